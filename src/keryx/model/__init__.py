@@ -1,0 +1,1 @@
+"""Typed records, state rules and protocols. Import each from the module of its subject."""

@@ -1,0 +1,61 @@
+"""Errors that a caller can act on. Each door turns `code` into its own kind of status."""
+
+
+class KeryxError(Exception):
+    """A failure with a one-line message that names the cause."""
+
+    code = "internal"
+    http_status = 500
+
+
+class InvalidInput(KeryxError):
+    """The request, or a file that it names, cannot be used as it is."""
+
+    code = "invalid"
+    http_status = 422
+
+
+class Unauthenticated(KeryxError):
+    """No credential, or one that is unknown or revoked."""
+
+    code = "unauthenticated"
+    http_status = 401
+
+
+class Forbidden(KeryxError):
+    """The principal may not do this."""
+
+    code = "forbidden"
+    http_status = 403
+
+
+class NotFound(KeryxError):
+    """No such thing in the caller's project."""
+
+    code = "not_found"
+    http_status = 404
+
+
+class Conflict(KeryxError):
+    """The request is sound, but the present state does not allow it."""
+
+    code = "conflict"
+    http_status = 409
+
+
+class TooLarge(KeryxError):
+    """The request is past a stated limit of size."""
+
+    code = "too_large"
+    http_status = 413
+
+
+class Unavailable(KeryxError):
+    """A program or service that the work needs is missing or does not answer."""
+
+    code = "unavailable"
+    http_status = 503
+
+
+class Stopped(Exception):
+    """The work was told to stop: its task was cancelled, or the hub is shutting down."""

@@ -1,0 +1,35 @@
+"""What an agent did and said, in one shape for every agent. All of it is untrusted."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from keryx.model.record import Record
+
+
+class ToolCall(Record):
+    id: str = ""
+    name: str
+    """The agent's own name for the tool."""
+    arguments: dict[str, JsonValue] = {}
+    command: str | None = None
+    """The shell command, if the tool runs one."""
+    edited: tuple[str, ...] = ()
+    """Paths that a file tool wrote."""
+    output: str = ""
+    exit_code: int | None = None
+    status: Literal["ok", "error", "blocked", "unknown"] = "unknown"
+    """`blocked`: it was denied and did not run. `unknown`: no outcome was recorded."""
+    subagent: bool = False
+
+
+class Transcript(Record):
+    format: str
+    goal: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    report: str = ""
+    """The agent's last message."""
+    model: str | None = None
+    session_id: str | None = None
+    truncated: str | None = None
+    """Why the record is incomplete, if it is."""
