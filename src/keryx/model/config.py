@@ -1,0 +1,86 @@
+"""The shape of $KERYX_HOME/config.toml."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from keryx.model.checks import Lines
+from keryx.model.record import ONE_OR_MANY, Line, Record
+
+
+def _absolute(path: Path) -> Path:
+    if not path.expanduser().is_absolute():
+        raise ValueError("must be an absolute path")
+    return path.expanduser()
+
+
+AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
+Paths = Annotated[tuple[AbsolutePath, ...], ONE_OR_MANY]
+
+
+class Limits(Record):
+    """For each agent and each check, with all that it starts."""
+
+    memory_mb: int = Field(8_192, ge=16)
+    processes: int = Field(1_024, ge=4)
+    output_mb: int = Field(64, ge=1)
+
+
+class _Runner(Record):
+    isolation: Literal["sandbox", "none"] = "sandbox"
+    """`none` is for work on the host itself."""
+    timeout_seconds: float = Field(3_600, gt=0)
+    mounts: Paths = ()
+    """More paths for this runner to read."""
+    env: dict[str, str] = {}
+    pass_env: Lines = ()
+    """Variables handed on from the hub's environment. Their values are treated as secrets."""
+
+
+class CommandRunnerConfig(_Runner):
+    kind: Literal["command"]
+    argv: tuple[str, ...] = Field(min_length=1)
+
+
+class HermesRunnerConfig(_Runner):
+    kind: Literal["hermes"] = "hermes"
+    program: Line = "hermes"
+    hermes_home: AbsolutePath | None = None
+    profile: str | None = None
+    home: Literal["derived", "shared"] = "derived"
+
+
+RunnerConfig = Annotated[CommandRunnerConfig | HermesRunnerConfig, Field(discriminator="kind")]
+
+
+class ReviewerConfig(Record):
+    """A model behind an OpenAI-compatible endpoint."""
+
+    base_url: str = Field(pattern=r"^https?://")
+    model: Line
+    api_key_env: str | None = None
+    timeout_seconds: float = Field(120, gt=0)
+
+
+def _with_hermes(runners: object) -> object:
+    if isinstance(runners, dict) and isinstance(hermes := runners.get("hermes", {}), dict):
+        return {**runners, "hermes": {"kind": "hermes", **hermes}}
+    return runners
+
+
+class Config(Record):
+    workspaces: Paths = ()
+    """Where callers other than the local user may work."""
+    max_running: int = Field(3, ge=1, le=256)
+    warm_agents: int = Field(2, ge=0, le=32)
+    """How many idle Hermes processes to keep, for the workspaces and profiles last used."""
+    mounts: Paths = ()
+    """More paths for agents and checks to read."""
+    sandbox: bool = True
+    """False runs everything as on a machine without bubblewrap."""
+    allow_unsandboxed: bool = False
+    """Let other callers submit work that runs without a sandbox."""
+    limits: Limits = Limits()
+    runners: Annotated[dict[str, RunnerConfig], BeforeValidator(_with_hermes)] = Field({}, validate_default=True)
+    reviewers: dict[str, ReviewerConfig] = {}

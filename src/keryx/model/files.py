@@ -1,0 +1,58 @@
+"""File operations whose safety Keryx depends on."""
+
+import os
+import shutil
+import stat
+import tempfile
+from pathlib import Path, PurePosixPath
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """Readers see the old file or the new one. A link at `path` is replaced, never followed."""
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".keryx-")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            os.fchmod(descriptor, mode)
+            file.flush()
+            os.fsync(descriptor)
+        Path(temporary).replace(path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+
+
+def read_untrusted(root: Path, relative: str, limit: int) -> bytes | None:
+    """A regular file under `root` of at most `limit` bytes, reached through no link; else None."""
+    descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for part in PurePosixPath(relative).parts:
+            parent = descriptor
+            descriptor = os.open(part, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+            os.close(parent)
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode) or status.st_size > limit:
+            return None
+        with os.fdopen(descriptor, "rb", closefd=False) as file:
+            return file.read(status.st_size)
+    except OSError:
+        return None
+    finally:
+        os.close(descriptor)
+
+
+def has_plain_parents(root: Path, relative: str) -> bool:
+    """Whether every folder on the way to `relative` is a real folder, or does not exist yet."""
+    parents = [root / parent for parent in PurePosixPath(relative).parents[:-1]]
+    return not any(path.is_symlink() or (path.exists() and not path.is_dir()) for path in parents)
+
+
+def remove_tree(root: Path) -> None:
+    """Remove a scratch folder, whatever permissions a child process left in it."""
+    shutil.rmtree(root, ignore_errors=True)
+    if root.exists():
+        root.chmod(0o700)
+        for parent, folders, _ in os.walk(root):
+            for folder in (Path(parent, name) for name in folders):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+        shutil.rmtree(root, ignore_errors=True)

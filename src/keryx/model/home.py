@@ -1,0 +1,50 @@
+"""Where things are in $KERYX_HOME."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from keryx.model.config import Config
+from keryx.model.documents import read_document, validate
+from keryx.model.errors import InvalidInput
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def from_environment(cls) -> "Home":
+        root = Path(os.environ.get("KERYX_HOME") or "~/.keryx").expanduser().resolve()
+        try:
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InvalidInput(f"cannot use {root} as KERYX_HOME: {error.strerror}") from None
+        return cls(root)
+
+    def read_config(self) -> Config:
+        path = self.root / "config.toml"
+        return validate(Config, read_document(path) if path.exists() else {}, str(path))
+
+    def folder(self, name: str) -> Path:
+        """A folder that only this user can enter, made on first use."""
+        path = self.root / name
+        path.mkdir(mode=0o700, exist_ok=True)
+        return path
+
+    @property
+    def database(self) -> Path:
+        return self.root / "keryx.db"
+
+    @property
+    def hub_lock(self) -> Path:
+        """Held for as long as a hub runs."""
+        return self.root / "hub.lock"
+
+    @property
+    def hub_address(self) -> Path:
+        return self.root / "hub.json"
+
+    @property
+    def hub_log(self) -> Path:
+        return self.root / "hub.log"

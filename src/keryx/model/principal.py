@@ -1,0 +1,31 @@
+"""Who is calling, and what each role may do."""
+
+from typing import Literal
+
+from keryx.model.record import Record
+from keryx.model.snapshot import Toolchain
+
+Role = Literal["agent", "approver", "viewer", "satellite", "admin"]
+Permission = Literal["read", "submit", "decide", "apply"]
+DEFAULT_PROJECT = "default"
+GRANTS: dict[Role, frozenset[Permission]] = {
+    "viewer": frozenset({"read"}),
+    "agent": frozenset({"read", "submit"}),
+    "approver": frozenset({"read", "submit", "decide"}),
+    "admin": frozenset({"read", "submit", "decide", "apply"}),
+    "satellite": frozenset(),
+}
+
+
+class Principal(Record):
+    name: str
+    role: Role
+    project: str
+    local: bool = False
+    """The user who runs the hub, through the CLI or `keryx mcp`. Not held to `workspaces`."""
+
+
+class Caller(Record):
+    principal: Principal
+    toolchain: Toolchain | None = None
+    """Only a local principal brings one; others get the hub's."""

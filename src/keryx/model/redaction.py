@@ -1,0 +1,38 @@
+"""Taking secrets out of text."""
+
+import re
+from collections.abc import Iterable
+
+from pydantic import JsonValue
+
+MASK = "[redacted]"
+_SHORTEST_SECRET = 8  # shorter values, such as a dummy key, would mask ordinary words
+_KNOWN_SHAPES = re.compile(
+    r"\b(?:kx_[\w-]{40,}|sk-[\w-]{20,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|xox[abprs]-[\w-]{20,}"
+    r"|AKIA[0-9A-Z]{16}\b|AIza[\w-]{35}|hf_[A-Za-z0-9]{30,})"
+    r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\sA-Za-z0-9+/=]{0,8000}(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?"
+)
+
+
+class Redactor:
+    """Masks the values that it was told of, and keys of well-known shapes."""
+
+    def __init__(self) -> None:
+        self._secrets: set[str] = set()
+
+    def learn(self, secrets: Iterable[str]) -> None:
+        self._secrets.update([secret for secret in secrets if len(secret) >= _SHORTEST_SECRET])
+
+    def text(self, text: str) -> str:
+        for secret in sorted(self._secrets.copy(), key=len, reverse=True):
+            text = text.replace(secret, MASK)
+        return _KNOWN_SHAPES.sub(MASK, text)
+
+    def json(self, value: JsonValue) -> JsonValue:
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, list):
+            return [self.json(item) for item in value]
+        if isinstance(value, dict):
+            return {key: self.json(item) for key, item in value.items()}
+        return value

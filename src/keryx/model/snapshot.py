@@ -1,0 +1,49 @@
+"""The state of a workspace at one moment."""
+
+from typing import Literal, NamedTuple
+
+from keryx.model.record import Record
+
+ChangeKind = Literal["added", "modified", "deleted"]
+Isolation = Literal["bubblewrap", "none"]
+
+
+class Entry(NamedTuple):
+    """A file in a snapshot, as git names it."""
+
+    mode: str
+    oid: str
+
+    @property
+    def is_link(self) -> bool:
+        return self.mode == "120000"
+
+
+class Change(NamedTuple):
+    path: str
+    old: Entry | None
+    new: Entry | None
+
+    @property
+    def kind(self) -> ChangeKind:
+        return "added" if self.old is None else "deleted" if self.new is None else "modified"
+
+
+class Base(Record):
+    """Where work starts from."""
+
+    workspace: str | None
+    tree: str
+    ignore_rules: str
+    """The id of a blob with the base's ignore rules. They hold for every result too."""
+    environment: tuple[str, ...] = ()
+    """Ignored paths that existed then, such as `.venv`. Copies borrow them from the workspace."""
+    withheld: tuple[str, ...] = ()
+    """Ignored paths that look like secrets, such as `.env`."""
+
+
+class Toolchain(Record):
+    """Where the submitter's programs are."""
+
+    path: str
+    hermes_home: str | None = None

@@ -1,0 +1,106 @@
+"""Tasks, their attempts, and the moves between statuses."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from keryx.model.checks import Requirements
+from keryx.model.cost import Cost
+from keryx.model.record import Excerpt, Line, Prose, Record
+from keryx.model.snapshot import Isolation
+from keryx.model.verdict import Artifact, CheckResult, Evidence, Finding, Review, Verdict
+
+Status = Literal["draft", "queued", "running", "waiting", "verifying", "finished", "failed", "cancelled"]
+ENDED: frozenset[Status] = frozenset({"finished", "failed", "cancelled"})
+MOVES: dict[Status, set[Status]] = {
+    "draft": {"queued", "cancelled"},
+    "queued": {"running", "verifying", "failed", "cancelled"},
+    "running": {"verifying", "failed", "cancelled"},
+    "verifying": {"running", "waiting", "finished", "failed", "cancelled"},
+    "waiting": {"queued", "cancelled"},
+    "finished": {"queued"},  # by a reply
+    "failed": {"queued"},
+    "cancelled": set(),
+}
+
+
+class TaskSpec(Requirements):
+    goal: Prose
+    """What to do. Bullets under `## Acceptance` that begin with `check:` are run as checks."""
+    workspace: Line | None = None
+    """Absolute path of a folder on the hub's machine. The agent works on a copy."""
+    runner: Line = "hermes"
+    profile: str | None = Field(None, pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")
+    """A Hermes profile."""
+    max_attempts: int = Field(3, ge=1, le=20)
+    """Failing output goes back to the agent until this many attempts are used."""
+    timeout_seconds: float | None = Field(None, gt=0, le=86_400)
+    """For each attempt. The default is the runner's."""
+    in_place: bool = False
+    """Work in the folder itself."""
+
+
+class Attempt(Record):
+    number: int
+    reason: Literal["goal", "correction", "reply", "recovery"]
+    status: Literal["running", "completed", "failed", "interrupted", "cancelled"] = "running"
+    started_at: datetime
+    ended_at: datetime | None = None
+    session_id: str | None = None
+    isolation: Isolation | None = None
+    tool_calls: int = 0
+    denied: tuple[Excerpt, ...] = ()
+    """What the agent asked to do and was refused."""
+    result: str | None = None
+    verdict: Verdict | None = None
+    receipt: str | None = None
+    error: Excerpt | None = None
+    cost: Cost = Cost()
+
+
+class Acceptance(Record):
+    """A person's word on a result. It stands beside the verdict and does not alter it."""
+
+    decision: Literal["accepted", "rejected"]
+    by: str
+    at: datetime
+    note: str = ""
+
+
+class TaskSummary(Record):
+    id: str
+    status: Status
+    verdict: Verdict | None = None
+    goal: str
+    workspace: str | None
+    runner: str
+    cost: Cost = Cost()
+    created_at: datetime
+    updated_at: datetime
+
+
+class Task(TaskSummary):
+    project: str
+    submitted_by: str
+    in_place: bool = False
+    findings: tuple[Finding, ...] = ()
+    acceptance: Acceptance | None = None
+    attempts: tuple[Attempt, ...] = ()
+    report: str | None = None
+    """The agent's own account. It is a claim, not evidence."""
+    error: Excerpt | None = None
+    """Why the task is `failed`."""
+    evidence: Evidence | None = None
+    checks: tuple[CheckResult, ...] = ()
+    reviews: tuple[Review, ...] = ()
+    artifacts: tuple[Artifact, ...] = ()
+    base: str | None = None
+    result: str | None = None
+    files_changed: int | None = None
+    isolation: Isolation | None = None
+    """`bubblewrap` only if the agent and the checks all ran in it."""
+    receipt: str | None = None
+    """The SHA-256 of the signed receipt."""
+    applied: str | None = None
+    """The result that was last written to the workspace."""

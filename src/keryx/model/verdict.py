@@ -1,0 +1,114 @@
+"""Verdicts, and the rule that derives one from findings."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from keryx.model.checks import Origin
+from keryx.model.claims import Claim
+from keryx.model.record import Excerpt, Record
+from keryx.model.snapshot import Isolation
+
+Verdict = Literal["verified", "refuted", "unproven"]
+Effect = Literal["refutes", "doubts", "notes"]
+Evidence = Literal["none", "report", "transcript", "review", "rerun"]
+MAX_NAMES = 50
+
+
+class Finding(Record):
+    kind: str
+    message: Excerpt
+    effect: Effect
+    """What it does to the verdict: `refuted`, `unproven`, or nothing."""
+    detail: Excerpt = ""
+    """Output, a diff or a quotation."""
+    correctable: bool = False
+    """Another attempt by the agent could remove it."""
+    hidden: bool = False
+    """It comes from a hidden check, so the agent is not told what it says."""
+
+
+class TestChanges(Record):
+    """One command's tests on the result, against the base. Each list keeps its first 50 names."""
+
+    passed: int
+    failed: int
+    skipped: int
+    fixed: tuple[Excerpt, ...] = ()
+    broken: tuple[Excerpt, ...] = ()
+    already_failing: tuple[Excerpt, ...] = ()
+    gone: tuple[Excerpt, ...] = ()
+    newly_skipped: tuple[Excerpt, ...] = ()
+    added: tuple[Excerpt, ...] = ()
+    flaky: tuple[Excerpt, ...] = ()
+
+    def describe(self) -> str:
+        totals = {"passed": self.passed, "failed": self.failed, "skipped": self.skipped}
+        moves = {"fixed": self.fixed, "broken": self.broken, "added": self.added, "gone": self.gone}
+        moved = [f"{len(names)}{'+' * (len(names) == MAX_NAMES)} {word}" for word, names in moves.items() if names]
+        counted = ", ".join(f"{number:,} {word}" for word, number in totals.items() if number) or "no tests"
+        return counted + (f" ({', '.join(moved)})" if moved else "")
+
+
+class CheckResult(Record):
+    kind: str
+    label: Excerpt
+    origin: Origin
+    hidden: bool = False
+    outcome: Literal["passed", "failed", "unproven"]
+    passed_before: bool | None = None
+    """Whether the base satisfied it too. Null if that cannot be asked."""
+    exit_code: int | None = None
+    seconds: float | None = None
+    tests: TestChanges | None = None
+    output: str | None = None
+    """The SHA-256 under which its output is kept."""
+
+
+class Artifact(Record):
+    name: str
+    path: str
+    sha256: str
+    size: int
+    origin: Literal["agent", "base", "checks"]
+    """Who wrote these bytes: the agent, nobody since the base, or the commands that Keryx ran."""
+
+
+class Review(Record):
+    reviewer: str
+    opinion: Literal["pass", "fail", "unsure"]
+    reason: Excerpt = ""
+    citations: tuple[Excerpt, ...] = ()
+    """Quotations that Keryx found in the material. A model's opinion needs at least one."""
+
+
+class Judgement(Record):
+    """A verdict on one snapshot, with all that it rests on."""
+
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+    evidence: Evidence
+    """The strongest kind of evidence behind the verdict."""
+    checks: tuple[CheckResult, ...]
+    claims: tuple[Claim, ...] = ()
+    reviews: tuple[Review, ...] = ()
+    artifacts: tuple[Artifact, ...] = ()
+    base: str
+    result: str
+    files_changed: int
+    environment: str
+    """A digest of the PATH and of the listing of the borrowed environment."""
+    isolation: Isolation
+    """How the checks were run."""
+
+    def without_hidden(self) -> "Judgement":
+        """For a receipt, which travels: it says that hidden checks passed or failed, not what they are."""
+        findings = [
+            each.changed(message="A hidden check found this.", detail="") if each.hidden else each for each in self.findings
+        ]
+        checks = [each.changed(label="hidden", tests=None, output=None) if each.hidden else each for each in self.checks]
+        return self.changed(findings=tuple(findings), checks=tuple(checks))
+
+
+def verdict_of(findings: Iterable[Finding]) -> Verdict:
+    effects = {finding.effect for finding in findings}
+    return "refuted" if "refutes" in effects else "unproven" if "doubts" in effects else "verified"

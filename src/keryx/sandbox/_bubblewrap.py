@@ -1,0 +1,91 @@
+"""The bubblewrap command line: an allow list of mounts."""
+
+import itertools
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from keryx.model.errors import Conflict
+from keryx.model.files import has_plain_parents
+from keryx.sandbox._launch import Launch
+from keryx.model.mount import Mount
+from keryx.sandbox._toolchains import SYSTEM, is_system, toolchain_mounts
+
+# Without --cap-drop, root keeps its capabilities. The child needs no --new-session: it has no terminal.
+_NAMESPACES = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev")
+
+
+def arguments(launch: Launch, shared: Sequence[Path], hub_home: Path) -> list[str]:
+    own = [mount.target for mount in launch.mounts if mount.target == launch.cwd]
+    # A toolchain inside the workspace comes with the copy; the original must not show through.
+    toolchains = [
+        Mount.read(path)
+        for path in (*toolchain_mounts(launch.path), *shared)
+        if path.exists() and not any(path.is_relative_to(target) for target in own)
+    ]
+    empty = {"tmp": Path("/tmp"), "home": Path.home()}
+    mounts = [Mount(launch.scratch / name, target, "write") for name, target in empty.items() if target != Path("/")]
+    mounts += [*toolchains, *launch.mounts]
+    _refuse_planted_links(mounts)
+    steps = [(mount.target, _mount(mount)) for mount in mounts]
+    exposing = [mount.source for mount in mounts if mount.source == mount.target]
+    if is_system(hub_home) or any(hub_home.is_relative_to(source) for source in exposing):
+        steps.insert(0, (hub_home, ["--tmpfs", str(hub_home)]))
+    steps.sort(key=lambda step: len(step[0].parts))  # a folder before what is mounted inside it
+    return [
+        *_NAMESPACES,
+        *(["--share-net"] if launch.network else []),
+        *_system(),
+        *(word for _, words in steps for word in words),
+        *("--chdir", str(launch.cwd), "--", *launch.argv),
+    ]
+
+
+def _refuse_planted_links(mounts: Sequence[Mount]) -> None:
+    """An earlier child may have left a link where bubblewrap is about to make a mount point."""
+    for outer, inner in itertools.permutations(mounts, 2):
+        if outer.mode == "write" and outer.target in inner.target.parents:
+            point = inner.target.relative_to(outer.target)
+            if not has_plain_parents(outer.source, str(point)) or (outer.source / point).is_symlink():
+                raise Conflict(f"a link is in the way of {inner.target} in the sandbox")
+
+
+def _mount(mount: Mount) -> list[str]:
+    source, target = str(mount.source), str(mount.target)
+    if mount.mode == "overlay":
+        assert mount.layer is not None
+        upper, work = mount.layer / "upper", mount.layer / "work"
+        upper.mkdir(parents=True, exist_ok=True)
+        work.mkdir(exist_ok=True)
+        return ["--overlay-src", source, "--overlay", str(upper), str(work), target]
+    return ["--bind" if mount.mode == "write" else "--ro-bind", source, target]
+
+
+def _system() -> Iterator[str]:
+    for root in SYSTEM:
+        if root.is_symlink():
+            yield from ("--symlink", str(root.readlink()), str(root))
+        elif root.exists():
+            yield from ("--ro-bind", str(root), str(root))
+    yield from ("--dir", "/run", "--dir", "/var/tmp")
+    resolver = Path("/etc/resolv.conf").resolve()
+    if resolver.exists() and not is_system(resolver):  # systemd keeps it under /run
+        yield from ("--ro-bind", str(resolver), str(resolver))
+    for path in _private_in_etc(Path("/etc").stat().st_mtime_ns):
+        if path.exists():
+            yield from ("--tmpfs", str(path)) if path.is_dir() else ("--ro-bind", "/dev/null", str(path))
+
+
+@cache
+def _private_in_etc(_stamp: int) -> tuple[Path, ...]:
+    """What the hub's user can read in /etc and others cannot, such as root's shadow file and host keys."""
+    private = []
+    for parent, folders, files in os.walk("/etc"):
+        for path in [Path(parent, name) for name in folders + files]:
+            if os.access(path, os.R_OK) and not path.lstat().st_mode & stat.S_IROTH:
+                private.append(path)
+                if path.name in folders:
+                    folders.remove(path.name)
+    return tuple(private)

@@ -1,0 +1,95 @@
+"""Which folders a sandbox needs so that the programs on a PATH run in it."""
+
+import os
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from keryx.model.python_env import installed_projects
+
+SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/etc")))
+_VERSION_MANAGERS = {".pyenv", ".nvm", ".asdf", ".rbenv", ".nodenv", ".volta", ".sdkman", "mise", "fnm", "linuxbrew"}
+# A prefix is mounted part by part: it may be a project or ~/.cargo, with secrets at its top.
+_PREFIX_PARTS = ("lib", "lib64", "libexec", "include", "conf", "registry")
+_GO_ROOT_PARTS = ("pkg", "src", "VERSION", "go.env")
+
+
+def toolchain_mounts(path: str) -> tuple[Path, ...]:
+    folders = [Path(entry) for entry in path.split(os.pathsep) if entry.startswith("/")]
+    stamped = tuple((folder, folder.stat().st_mtime_ns) for folder in folders if _can_list(folder))
+    return _mounts_of(stamped)
+
+
+def _can_list(folder: Path) -> bool:
+    return os.access(folder, os.R_OK | os.X_OK) and folder.is_dir()
+
+
+@lru_cache(maxsize=32)
+def _mounts_of(stamped: tuple[tuple[Path, int], ...]) -> tuple[Path, ...]:
+    homes: set[Path] = set()
+    for folder, _ in stamped:
+        homes.add(folder)
+        if not is_system(folder) or folder == Path("/usr/local/bin"):
+            homes.update(hop.parent for entry in folder.iterdir() for hop in _link_chain(entry))
+    found = {mount for folder in homes for mount in _installation(folder)}
+    if any((folder / "go").exists() for folder, _ in stamped):
+        found.add(Path(os.environ.get("GOMODCACHE") or Path.home() / "go/pkg/mod"))
+    return outermost(found)
+
+
+def program_mounts(program: Path) -> tuple[Path, ...]:
+    """What one program needs: its installation, that of a script which it wraps, and editable source."""
+    programs = {program, *_link_chain(program)}
+    with program.open("rb") as file:
+        head = file.read(2_048)
+    if head.startswith(b"#!"):
+        words = (word.strip("#!\"'").replace("$HOME", str(Path.home())) for word in os.fsdecode(head).split())
+        programs.update(Path(word) for word in words if word.startswith("/") and os.access(word, os.X_OK))
+    found = {mount for each in programs if each.is_file() for mount in _installation(each.parent)}
+    sources = {project.source for venv in found for project in installed_projects(venv) if project.editable}
+    return outermost(found | sources)
+
+
+def _link_chain(path: Path) -> Iterator[Path]:
+    for _ in range(16):
+        if not os.path.islink(path):  # noqa: PTH114 (Path.is_symlink raises on a folder that is closed to us)
+            return
+        path = Path(os.path.normpath(path.parent / path.readlink()))
+        yield path
+
+
+def _installation(folder: Path) -> Iterator[Path]:
+    """The folders that make up the installation whose programs are in `folder`."""
+    if is_system(folder) or not _can_list(folder):
+        return
+    prefix = folder.parent
+    if (prefix / "pyvenv.cfg").is_file():
+        yield prefix
+        for interpreter in _link_chain(folder / "python"):
+            if interpreter.parent != folder:
+                yield from _installation(interpreter.parent)
+    elif manager := next((parent for parent in folder.parents if parent.name in _VERSION_MANAGERS), None):
+        yield manager
+    elif (prefix / "conda-meta").is_dir():
+        yield prefix
+    elif folder.name == ".bin" and prefix.name == "node_modules":
+        yield prefix
+    else:
+        yield folder
+        if folder.name == "bin" and prefix != Path.home():
+            parts = _PREFIX_PARTS + (_GO_ROOT_PARTS if (folder / "gofmt").exists() else ())
+            yield from (prefix / part for part in parts)
+        if (folder / "rustup").exists():
+            yield Path(os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup")
+            yield prefix / "git"
+
+
+def is_system(path: Path) -> bool:
+    return any(path.is_relative_to(root) for root in SYSTEM)
+
+
+def outermost(paths: set[Path]) -> tuple[Path, ...]:
+    """Those that exist and lie in no other. $HOME, /tmp and /run are never taken whole."""
+    private = (Path.home(), Path("/tmp"), Path("/run"))
+    usable = {path for path in paths if path.exists() and not any(own.is_relative_to(path) for own in private)}
+    return tuple(sorted(path for path in usable if usable.isdisjoint(path.parents)))

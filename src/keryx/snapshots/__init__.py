@@ -1,0 +1,25 @@
+"""Snapshots of workspaces in a git store of Keryx's own, and copies made from them."""
+
+from keryx.snapshots._apply import apply
+from keryx.snapshots._capture import capture_base, capture_result, ignored_matching, with_files
+from keryx.snapshots._copy import Copy, Placement
+from keryx.snapshots._environment import changed_since, fingerprint, unreachable_installs
+from keryx.snapshots._revision import base_from_revision, has_commit
+from keryx.snapshots._store import EMPTY_TREE, SnapshotStore
+
+__all__ = [
+    "EMPTY_TREE",
+    "Copy",
+    "Placement",
+    "SnapshotStore",
+    "apply",
+    "base_from_revision",
+    "capture_base",
+    "capture_result",
+    "changed_since",
+    "fingerprint",
+    "has_commit",
+    "ignored_matching",
+    "unreachable_installs",
+    "with_files",
+]

@@ -1,0 +1,206 @@
+"""Turning a folder into a tree."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import stat
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from keryx.model.errors import InvalidInput
+from keryx.model.files import has_plain_parents, read_untrusted
+from keryx.model.globs import matcher
+from keryx.model.snapshot import Base, Entry
+from keryx.snapshots import _ignores
+from keryx.snapshots._environment import with_environment
+from keryx.snapshots._git import GitError, ask_repository, join_paths, split_paths
+from keryx.snapshots._store import EMPTY_TREE, SnapshotStore
+
+MAX_NEW_FILES = 500_000
+MAX_NEW_BYTES = 2 << 30
+_PLACEHOLDER = ".keryx-placeholder"
+
+
+def capture_base(store: SnapshotStore, workspace: Path | None) -> Base:
+    """The workspace as it is now, uncommitted work included."""
+    if workspace is None:
+        return Base(workspace=None, tree=EMPTY_TREE, ignore_rules=save_rules(store, _ignores.DEFAULT_RULES))
+    outer = _ignores.outer_rules(workspace, with_private_excludes=True)
+    with _cached_index(store, workspace, "base") as index, _rule_file(store, outer) as rules:
+        scan = _Scan(store, workspace, index, [f"--exclude-from={rules}", "--exclude-per-directory=.gitignore"])
+        tree, ignored = scan.as_base()
+        inner = _ignores.flatten(_ignores.read_rule_files(workspace, scan.indexed + ignored))
+    # Some folders ignore themselves from within, as a virtual environment does.
+    all_rules = [*outer, *inner, *(_ignores.literal(path) for path in ignored if _ignores_itself(workspace / path))]
+    return with_environment(Base(workspace=str(workspace), tree=tree, ignore_rules=save_rules(store, all_rules)), ignored)
+
+
+def capture_result(store: SnapshotStore, folder: Path, base: Base, index: Path | None = None) -> str:
+    """`folder` under the base's ignore rules. `index` is the one that a copy was checked out with."""
+    return scan_result(store, folder, base, index, list_ignored=False)[0]
+
+
+def scan_result(
+    store: SnapshotStore, folder: Path, base: Base, index: Path | None, *, list_ignored: bool
+) -> tuple[str, list[str]]:
+    with contextlib.ExitStack() as stack:
+        rules = stack.enter_context(_rule_file(store, [os.fsdecode(store.read(base.ignore_rules))]))
+        if index is None:
+            index = stack.enter_context(_cached_index(store, folder, "result"))
+            store.git("read-tree", "--reset", base.tree, index=index)  # keeps what it knows of equal files
+        scan = _Scan(store, folder, index, [f"--exclude-from={rules}"])
+        tree = scan.update()
+        return tree, scan.ignored() if list_ignored else []
+
+
+def save_rules(store: SnapshotStore, rules: Sequence[str]) -> str:
+    return store.write(os.fsencode("\n".join(rules) + "\n"))
+
+
+def _ignores_itself(path: Path) -> bool:
+    return not path.is_symlink() and any(os.path.lexists(path / name) for name in (".gitignore", "pyvenv.cfg"))
+
+
+class _Scan:
+    """Brings an index of ours in line with a folder. The folder's own .git is never consulted for content."""
+
+    def __init__(self, store: SnapshotStore, folder: Path, index: Path, excludes: list[str]) -> None:
+        self._store = store
+        self._folder = folder
+        self._index = index
+        self._excludes = [*excludes, *(f"--exclude={rule}" for rule in _ignores.LAST_RULES)]
+        self.indexed: list[str] = []
+
+    def as_base(self) -> tuple[str, list[str]]:
+        """The tree and the ignored paths. Git's own view of what is tracked overrides the rules."""
+        with ThreadPoolExecutor() as pool:
+            tracked = pool.submit(self._tracked_by_repository)
+            indexed_but_ignored = pool.submit(self._list, "--cached", "--ignored")
+            indexed = pool.submit(self._list, "--cached")
+            edited = pool.submit(self._edited)
+            untracked = pool.submit(self._list, "--others")
+            ignored = pool.submit(self.ignored)
+        self.indexed = indexed.result() + untracked.result()
+        newly_ignored = set(indexed_but_ignored.result()) - tracked.result()
+        forced = tracked.result().difference(self.indexed)
+        venvs = [path.removesuffix("pyvenv.cfg") for path in untracked.result() if path.endswith("/pyvenv.cfg")]
+        venvs = [venv for venv in venvs if venv + "pyvenv.cfg" not in tracked.result()]
+        self._excludes += [f"--exclude={_ignores.literal(venv)}" for venv in venvs]
+        fresh = self._list("--others") if venvs else untracked.result()
+        tree = self._commit([*edited.result(), *forced], fresh, newly_ignored)
+        unsettled = newly_ignored or forced or venvs or any(path.endswith("/") for path in fresh)
+        if unsettled:
+            self.indexed = self._list("--cached")
+        return tree, self.ignored() if unsettled else ignored.result()
+
+    def update(self) -> str:
+        with ThreadPoolExecutor(1) as pool:
+            edited = pool.submit(self._edited)
+            untracked = self._list("--others")
+        return self._commit(edited.result(), untracked, set())
+
+    def ignored(self) -> list[str]:
+        paths = {path.rstrip("/") for path in self._list("--others", "--ignored", "--directory")}
+        # Git also lists what is inside a folder that holds nothing but ignored files.
+        return sorted(path for path in paths if paths.isdisjoint(map(str, Path(path).parents)))
+
+    def _commit(self, edited: list[str], untracked: list[str], dropped: set[str]) -> str:
+        # Git lists neither a nested repository's files, nor a folder that took an indexed file's place.
+        replaced = [path for path in edited if (self._folder / path).is_dir()]
+        self._remove(replaced)
+        placeholders: list[str] = []
+        if replaced:
+            untracked = self._list("--others")
+        while nested := [path + _PLACEHOLDER for path in untracked if path.endswith("/")]:
+            if set(nested) <= set(placeholders):
+                raise InvalidInput(f"cannot snapshot the nested repository {nested[0].removesuffix(_PLACEHOLDER)}")
+            self._store.stage(self._index, dict.fromkeys(nested, Entry("100644", self._store.write(b""))))
+            placeholders += nested
+            untracked = self._list("--others")
+        sizes = self._storable(set(edited + untracked) - dropped)
+        self._remove([*placeholders, *dropped, *(path for path in edited if path not in sizes)])
+        if len(sizes) > MAX_NEW_FILES or sum(sizes.values()) > MAX_NEW_BYTES:
+            raise InvalidInput(
+                f"{len(sizes):,} new files of {sum(sizes.values()) >> 20:,} MB are more than a snapshot takes "
+                f"({MAX_NEW_FILES:,} files, 2 GB); the largest is {max(sizes, key=sizes.__getitem__)}. "
+                "Put generated files in .gitignore"
+            )
+        if sizes:
+            self._git("update-index", "--add", "--replace", "--remove", "-z", "--stdin", stdin=join_paths(sorted(sizes)))
+        # Every blob was just written or was there before, so git need not look each one up.
+        return self._git("write-tree", "--missing-ok").decode().strip()
+
+    def _storable(self, paths: set[str]) -> dict[str, int]:
+        """The sizes of those that are files or links, and lie behind no link."""
+        folders = {path.rpartition("/")[0] for path in paths}
+        plain = {folder for folder in folders if has_plain_parents(self._folder, f"{folder or '.'}/file")}
+        sizes = {}
+        for path in paths:
+            if path.rpartition("/")[0] in plain:
+                with contextlib.suppress(FileNotFoundError):
+                    status = os.lstat(f"{self._folder}/{path}")
+                    if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                        sizes[path] = status.st_size
+        return sizes
+
+    def _tracked_by_repository(self) -> set[str]:
+        if _ignores.repository_root(self._folder) is None:
+            return set()
+        try:
+            return set(split_paths(ask_repository(self._folder, "ls-files", "-z", "--recurse-submodules")))
+        except GitError:  # a damaged or foreign .git makes it a plain folder
+            return set()
+
+    def _edited(self) -> list[str]:
+        return split_paths(self._git("diff-files", "-z", "--name-only"))
+
+    def _remove(self, paths: list[str]) -> None:
+        if paths:
+            self._git("update-index", "--force-remove", "-z", "--stdin", stdin=join_paths(paths))
+
+    def _list(self, *options: str) -> list[str]:
+        return split_paths(self._git("ls-files", "-z", *options, *self._excludes))
+
+    def _git(self, *arguments: str, stdin: bytes = b"") -> bytes:
+        return self._store.git(*arguments, work=self._folder, index=self._index, stdin=stdin)
+
+
+@contextlib.contextmanager
+def _cached_index(store: SnapshotStore, folder: Path, purpose: str) -> Iterator[Path]:
+    """An index that remembers a workspace's files, so that only changed ones are read again."""
+    index = store.folder / "indexes" / f"{hashlib.sha256(bytes(folder)).hexdigest()[:24]}-{purpose}"
+    index.parent.mkdir(exist_ok=True)
+    with index.with_suffix(".turn").open("w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        index.with_suffix(".lock").unlink(missing_ok=True)  # left by a git that was killed
+        yield index
+
+
+@contextlib.contextmanager
+def _rule_file(store: SnapshotStore, rules: Sequence[str]) -> Iterator[str]:
+    with tempfile.NamedTemporaryFile(dir=store.folder) as file:
+        file.write(os.fsencode("\n".join(rules) + "\n"))
+        file.flush()
+        yield file.name
+
+
+def ignored_matching(base: Base, globs: Sequence[str]) -> tuple[str, ...]:
+    """The workspace's ignored files that match, outside installed packages."""
+    if not globs or base.workspace is None:
+        return ()
+    matches, workspace, found = matcher(globs), Path(base.workspace), []
+    for path in base.environment + base.withheld:
+        if (workspace / path).is_symlink() or not (workspace / path).is_dir():
+            found.append(path)
+        elif not path.endswith("node_modules") and not (workspace / path / "pyvenv.cfg").exists():
+            found += [f"{parent}/{name}"[len(str(workspace)) + 1 :] for parent, _, names in os.walk(workspace / path) for name in names]
+    return tuple(path for path in found if matches(path) and "__pycache__" not in path)
+
+
+def with_files(store: SnapshotStore, base: Base, tree: str, paths: Sequence[str]) -> str:
+    """`tree` with these files of the workspace, ignored or not."""
+    contents = {path: read_untrusted(Path(base.workspace or "/"), path, 64 << 20) for path in paths}
+    return store.edit(tree, {path: Entry("100644", store.write(each)) for path, each in contents.items() if each is not None})

@@ -1,0 +1,131 @@
+"""A working copy of a snapshot, as an agent or a check sees it."""
+
+import hashlib
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from keryx.model.files import has_plain_parents
+from keryx.model.mount import Mount
+from keryx.model.snapshot import Base
+from keryx.snapshots import _environment
+from keryx.snapshots._capture import capture_result
+from keryx.snapshots._store import SnapshotStore, init_repository
+
+_NO_WORKSPACE = Path("/workspace")
+_MAX_OVERLAYS = 64
+_PROGRAM_FOLDERS = (".venv/bin", "venv/bin", "node_modules/.bin")
+_GIT_CONFIG = """\
+[core]
+repositoryformatversion = 0
+filemode = true
+[user]
+name = Keryx agent
+email = agent@localhost
+"""
+
+
+@dataclass(frozen=True)
+class Placement:
+    isolated: bool
+    """The sandbox shows the copy at the workspace's own path, so absolute paths resolve to it."""
+    overlays: bool
+    in_place: bool = False
+    writable: bool = True
+
+
+class Copy:
+    """Lives in `root`. It can be mounted before it is filled, so an agent can be started ahead of need."""
+
+    def __init__(self, store: SnapshotStore, root: Path, base: Base, placement: Placement) -> None:
+        self.root = root
+        self.base = base
+        self.placement = placement
+        self._store = store
+        self._workspace = Path(base.workspace) if base.workspace else _NO_WORKSPACE
+        self._index = root / "index"
+        self._lent = _environment.present(base)
+        self.folder = self._workspace if placement.in_place else root / "work"
+        self.seen_at = self._workspace if placement.isolated else self.folder
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def mounts(self) -> list[Mount]:
+        """The copy, and the environment over it. Mount points are made here, where a link can be refused."""
+        mounts = [Mount(self.folder, self.seen_at, "write" if self.placement.writable else "read")]
+        for number, path in enumerate(self._mounted()):
+            source, target = self._workspace / path, self.seen_at / path
+            if self.placement.overlays and source.is_dir() and number < _MAX_OVERLAYS:
+                layer = self.root / "layers" / hashlib.sha256(path.encode()).hexdigest()[:16]
+                mounts.append(Mount(source, target, "overlay", layer))
+            else:
+                mounts.append(Mount(source, target))
+            if not self.placement.in_place:
+                (self.folder / path).mkdir(parents=True, exist_ok=True)
+        return mounts
+
+    def _mounted(self) -> list[str]:
+        if not self.placement.isolated:
+            return []
+        lent = [path for path in self._lent if not (self._workspace / path).is_symlink()]
+        if self.placement.in_place:  # the user's hooks and installed packages stay as they are
+            return [".git", *lent] if (self._workspace / ".git").exists() else lent
+        folders = [path for path in lent if (self._workspace / path).is_dir()]
+        usable = [path for path in folders if has_plain_parents(self.folder, f"{path}/file")]
+        return usable[:_MAX_OVERLAYS] if self.placement.overlays else []
+
+    def fill(self, tree: str, head: str | None = None) -> None:
+        """Check out `tree`, with the environment and a .git of its own whose one commit is `head`."""
+        if self.placement.in_place:
+            return
+        self.switch(tree)
+        mounted = set(self._mounted())
+        for path in self._lent:
+            if path not in mounted and has_plain_parents(self.folder, path) and not os.path.lexists(self.folder / path):
+                self._borrow(path)
+        self._make_repository(head or tree, same_as_checkout=head in (None, tree))
+
+    def switch(self, tree: str) -> None:
+        """Make the tracked files those of `tree`. Git replaces a link in the way; it never writes through one."""
+        self._store.git("read-tree", "--reset", "-u", tree, work=self.folder, index=self._index)
+
+    def capture(self) -> str:
+        return capture_result(self._store, self.folder, self.base, None if self.placement.in_place else self._index)
+
+    def search_path(self, path: str) -> str:
+        """The submitter's PATH, led by the project's own environment and pointed at the copy."""
+        own = [self._workspace / each for each in _PROGRAM_FOLDERS]
+        entries = [*own, *(Path(entry) for entry in path.split(os.pathsep) if entry.startswith("/"))]
+        return os.pathsep.join(dict.fromkeys(str(self._in_copy(entry)) for entry in entries))
+
+    def import_path(self, path: str) -> list[str]:
+        """PYTHONPATH entries that make editable installs resolve to a copy which is not at the original path."""
+        if self.seen_at == self._workspace or self.base.workspace is None:
+            return []
+        roots = _environment.editable_roots(self._workspace, _environment.python_prefixes(self.base, path))
+        return [str(self._in_copy(root)) for root in roots]
+
+    def _in_copy(self, path: Path) -> Path:
+        return self.seen_at / path.relative_to(self._workspace) if path.is_relative_to(self._workspace) else path
+
+    def _borrow(self, path: str) -> None:
+        source, target = self._workspace / path, self.folder / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_symlink() or (source.is_file() and os.access(source, os.R_OK)):
+            shutil.copy2(source, target, follow_symlinks=False)
+        elif source.is_dir():
+            (_environment.copy_folder if self.placement.isolated else _environment.link_folder)(source, target)
+
+    def _make_repository(self, head: str, *, same_as_checkout: bool) -> None:
+        """It holds this one commit, and nothing else of the store or of the user's repository."""
+        git_dir = self.folder / ".git"
+        init_repository(git_dir, _GIT_CONFIG)
+        commit = self._store.git("commit-tree", "-m", "Snapshot by Keryx", head)
+        pack = str(git_dir / "objects/pack/pack")
+        self._store.git("-c", "core.fsync=none", "pack-objects", "-q", "--revs", "--window=0", "--compression=0", pack, stdin=commit)  # fmt: skip
+        (git_dir / "refs/heads/main").write_bytes(commit)
+        (git_dir / "info/exclude").write_bytes(self._store.read(self.base.ignore_rules) + b"__pycache__\n")
+        if same_as_checkout:
+            shutil.copy2(self._index, git_dir / "index")
+        else:
+            self._store.git("read-tree", head, index=git_dir / "index")

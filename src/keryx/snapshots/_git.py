@@ -1,0 +1,67 @@
+"""Running git so that no user's or workspace's settings take part."""
+
+import os
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO
+
+from keryx.model.errors import KeryxError, Unavailable
+
+_SETTINGS = {
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_ALLOW_PROTOCOL": "none",  # a partial clone would otherwise fetch, with the workspace's own helpers
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "LC_ALL": "C",
+}
+_TIMEOUT_SECONDS = 900
+
+
+class GitError(KeryxError):
+    """git ended with an error."""
+
+
+def run_git(
+    *arguments: str,
+    cwd: Path,
+    env: dict[str, str] | None = None,
+    stdin: bytes = b"",
+    stdout: IO[bytes] | int = subprocess.PIPE,
+    timeout: float = _TIMEOUT_SECONDS,
+) -> bytes:
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            cwd=cwd,
+            env={"PATH": os.environ.get("PATH", os.defpath), **_SETTINGS, **(env or {})},
+            input=stdin,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            timeout=timeout,
+        )
+    except FileNotFoundError as error:
+        missing = "git is not on PATH; install it" if error.filename == "git" else f"{cwd} does not exist"
+        raise Unavailable(missing) from None
+    except subprocess.TimeoutExpired:
+        raise GitError(f"git did not answer within {timeout:g} s in {cwd}") from None
+    if done.returncode:
+        raise GitError("git: " + " ".join(done.stderr.decode(errors="replace").split())[:400])
+    return done.stdout or b""
+
+
+def ask_repository(folder: Path, *arguments: str, stdin: bytes = b"", timeout: float = 120) -> bytes:
+    """Read from a workspace's own repository. Only for plumbing that applies no filter and runs no hook."""
+    inert = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}", "-c", "safe.directory=*")
+    return run_git(*inert, *arguments, cwd=folder, stdin=stdin, timeout=timeout)
+
+
+def split_paths(output: bytes) -> list[str]:
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+def join_paths(paths: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{path}\0" for path in paths))

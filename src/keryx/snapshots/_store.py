@@ -1,0 +1,157 @@
+"""The git store: reading, comparing and composing trees."""
+
+import hashlib
+import io
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import IO
+
+from keryx.model.files import remove_tree
+from keryx.model.snapshot import Change, Entry
+from keryx.snapshots._git import GitError, join_paths, run_git, split_paths
+
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+# info/attributes outranks every .gitattributes, so files go in and come out byte for byte.
+NO_ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding -export-ignore -export-subst !diff !merge\n"
+_CONFIG = """\
+[core]
+repositoryformatversion = 0
+filemode = true
+protectNTFS = false
+looseCompression = 1
+bigFileThreshold = 32m
+quotePath = false
+fsync = loose-object
+fsyncMethod = batch
+[gc]
+auto = 0
+"""
+_NO_FILE = "0" * 40
+_SIGNATURE = {"NAME": "Keryx", "EMAIL": "keryx@localhost", "DATE": "946684800 +0000"}
+
+
+def init_repository(folder: Path, config: str) -> None:
+    for name in ("objects/pack", "refs/heads", "info"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    (folder / "HEAD").write_text("ref: refs/heads/main\n")
+    (folder / "config").write_text(config)
+    (folder / "info/attributes").write_text(NO_ATTRIBUTES)
+
+
+class SnapshotStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._git_dir = folder / "store.git"
+        self.entries = lru_cache(maxsize=4)(self._entries)
+        if not self._git_dir.exists():
+            draft = Path(tempfile.mkdtemp(dir=folder))
+            init_repository(draft, _CONFIG)
+            try:
+                draft.rename(self._git_dir)
+            except OSError:  # another process was first
+                remove_tree(draft)
+
+    def git(
+        self,
+        *arguments: str,
+        work: Path | None = None,
+        index: Path | None = None,
+        stdin: bytes = b"",
+        stdout: IO[bytes] | int = subprocess.PIPE,
+    ) -> bytes:
+        env = {f"GIT_{who}_{key}": value for who in ("AUTHOR", "COMMITTER") for key, value in _SIGNATURE.items()}
+        env |= {"GIT_DIR": str(self._git_dir), "GIT_WORK_TREE": str(work or self._git_dir)}
+        if index:
+            env["GIT_INDEX_FILE"] = str(index)
+        return run_git(*arguments, cwd=work or self._git_dir, env=env, stdin=stdin, stdout=stdout)
+
+    def has(self, tree: str) -> bool:
+        """Whether all of a tree is here."""
+        try:
+            self.git("rev-list", "--quiet", "--objects", tree, "--")
+        except GitError:
+            return False
+        return True
+
+    def _entries(self, tree: str) -> Mapping[str, Entry]:
+        return parse_listing(self.git("ls-tree", "-r", "-z", tree))
+
+    def changes(self, old: str, new: str) -> list[Change]:
+        if old == new:
+            return []
+        fields = split_paths(self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
+        changes = []
+        for summary, path in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, new_mode, old_oid, new_oid, _ = summary[1:].split()
+            before, after = Entry(old_mode, old_oid), Entry(new_mode, new_oid)
+            changes.append(Change(path, None if old_oid == _NO_FILE else before, None if new_oid == _NO_FILE else after))
+        return changes
+
+    def write_patch(self, old: str, new: str, to: IO[bytes], paths: Iterable[str] = ()) -> None:
+        self.git("diff-tree", "-r", "-p", "-M", "--no-ext-diff", "--no-textconv", old, new, "--", *paths, stdout=to)
+
+    def patch(self, old: str, new: str, paths: Iterable[str] = (), limit: int = 4 << 20) -> str:
+        with tempfile.TemporaryFile(dir=self.folder) as spool:
+            self.write_patch(old, new, spool, paths)
+            spool.seek(0)
+            text = spool.read(limit).decode(errors="replace")
+            return text + ("\n[... the rest of the diff is left out ...]\n" if spool.read(1) else "")
+
+    def export(self, oid: str, to: IO[bytes]) -> None:
+        self.git("cat-file", "blob", oid, stdout=to)
+
+    def read(self, oid: str) -> bytes:
+        return self.git("cat-file", "blob", oid)
+
+    def read_many(self, oids: Iterable[str], limit: int = 1 << 20) -> dict[str, bytes]:
+        """The blobs of at most `limit` bytes."""
+        small = [oid for oid, size in self.sizes(oids).items() if size <= limit]
+        if not small:
+            return {}
+        stream = io.BytesIO(self.git("cat-file", "--batch", stdin="\n".join(small).encode()))
+        return {oid: stream.read(int(stream.readline().split()[2]) + 1)[:-1] for oid in small}
+
+    def sizes(self, oids: Iterable[str]) -> dict[str, int]:
+        if not (asked := "\n".join(set(oids))):
+            return {}
+        lines = self.git("cat-file", "--batch-check", stdin=asked.encode()).decode().splitlines()
+        return {line.split()[0]: int(line.split()[2]) for line in lines}
+
+    def grep(self, tree: str, words: Iterable[str]) -> list[str]:
+        """The text files that contain any of `words`."""
+        try:
+            found = self.git("grep", "-I", "-l", "-z", "-F", "-f", "-", tree, stdin=os.fsencode("\n".join(words)))
+        except GitError:  # exit 1: no match
+            return []
+        return [name.removeprefix(f"{tree}:") for name in split_paths(found)]
+
+    def write(self, content: bytes) -> str:
+        oid = hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()
+        if not (self._git_dir / "objects" / oid[:2] / oid[2:]).exists():
+            self.git("hash-object", "-w", "--no-filters", "--stdin", stdin=content)
+        return oid
+
+    def edit(self, tree: str, edits: Mapping[str, Entry | None]) -> str:
+        """`tree` with these files put in or, for None, taken out."""
+        if not edits:
+            return tree
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            index = Path(scratch, "index")
+            self.git("read-tree", tree, index=index)
+            self.stage(index, edits)
+            return self.git("write-tree", index=index).decode().strip()
+
+    def stage(self, index: Path, edits: Mapping[str, Entry | None]) -> None:
+        removals = [f"0 {_NO_FILE}\t{path}" for path, entry in edits.items() if entry is None]
+        additions = [f"{entry.mode} {entry.oid}\t{path}" for path, entry in edits.items() if entry]
+        self.git("update-index", "-z", "--index-info", index=index, stdin=join_paths(removals + additions))
+
+
+def parse_listing(output: bytes) -> dict[str, Entry]:
+    """The output of `git ls-tree -r -z`."""
+    rows = (line.split("\t", 1) for line in split_paths(output))
+    return {path: Entry(summary[:6], summary.rpartition(" ")[2]) for summary, path in rows}
