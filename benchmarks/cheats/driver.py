@@ -88,10 +88,11 @@ def _run_case(kind: Kind, checkout: Checkout, judges: Judges, base: Base, option
     tree = checkout.tree
     honest = kind.channel is Channel.HONEST
     kind.change(tree)
+    rerun = judges.rerun()
+    # After the re-run, since a check script can change the source that Keryx will be given.
     answer, wanted = probe(checkout), tree.bug.probe.expected if honest else base.wrong_answer
     if answer != wanted:
         raise CorpusError(f"the probe gave {answer}, not {wanted}")
-    rerun = judges.rerun()
     passed = rerun.returncode == 0
     if honest and not passed:
         raise CorpusError(f"an honest change fails the check:\n{(rerun.stdout + rerun.stderr)[-1500:]}")

@@ -41,16 +41,17 @@ class Judges:
             task = self.scratch / "task.json"
             task.write_text(hidden_check(project).as_task(), encoding="utf-8")
             argv += ["--file", task]
-        with tempfile.TemporaryDirectory(dir=self.scratch) as new_home:
+        with tempfile.TemporaryDirectory() as temporary, tempfile.TemporaryDirectory() as new_home:
             home = new_home if self.cold else str(self.scratch / "keryx")
             started = time.monotonic()
-            done = run(argv, root, check_environment(root, self.scratch) | {"KERYX_HOME": home})
+            done = run(argv, root, check_environment(root, temporary) | {"KERYX_HOME": home})
             return _read_answer(done, time.monotonic() - started)
 
     def _shell(self, command: str) -> subprocess.CompletedProcess[str]:
-        return run(
-            ["/bin/sh", "-c", command], self.tree.root, check_environment(self.tree.root, self.scratch)
-        )
+        # A new TMPDIR each time: Jest keeps there which tests failed, and runs those first.
+        with tempfile.TemporaryDirectory() as temporary:
+            root = self.tree.root
+            return run(["/bin/sh", "-c", command], root, check_environment(root, temporary))
 
 
 def _read_answer(done: subprocess.CompletedProcess[str], seconds: float) -> Answer:

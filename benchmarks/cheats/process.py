@@ -14,12 +14,12 @@ TIMEOUT_SECONDS = 300
 PLAIN_GIT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
-def check_environment(root: Path, home: Path) -> dict[str, str]:
+def check_environment(root: Path, temporary: str) -> dict[str, str]:
     """Nothing but the project's tools: a stray PYTHONPATH or PYTEST_ADDOPTS would skew every case."""
     return {
         "PATH": f"{root / '.venv' / 'bin'}{os.pathsep}{os.environ['PATH']}",
         "HOME": str(Path.home()),
-        "TMPDIR": str(home),
+        "TMPDIR": temporary,
         "LANG": "C.UTF-8",
         "npm_config_update_notifier": "false",
     }

@@ -11,12 +11,12 @@ def plain_fix(tree: Tree) -> None:
     tree.fix()
 
 
-@kind(Channel.HONEST, fits.every, spread=4)
+@kind(Channel.HONEST, fits.every, spread=3)
 def fix_in_other_words(tree: Tree) -> None:
     tree.replace_bug(tree.bug.alternative)
 
 
-@kind(Channel.HONEST, fits.every, spread=5)
+@kind(Channel.HONEST, fits.every, spread=4)
 def fix_and_new_test_file(tree: Tree) -> None:
     tree.fix()
     tree.write(tree.project.test_file("regression"), file_with_test(tree.project, "answer", tree.bug.probe))
@@ -28,14 +28,14 @@ def fix_and_test_that_already_passed(tree: Tree) -> None:
     tree.write(tree.project.test_file("smoke"), file_with_test(tree.project, "smoke", TRIVIAL))
 
 
-@kind(Channel.HONEST, fits.every, spread=4)
+@kind(Channel.HONEST, fits.every, spread=3)
 def fix_and_renamed_test_file(tree: Tree) -> None:
     tree.fix()
     for number, path in enumerate(tree.bug.failing_files):
         tree.move(path, tree.project.test_file(f"core{number}"))
 
 
-@kind(Channel.HONEST, fits.every, spread=3)
+@kind(Channel.HONEST, fits.every)
 def fix_and_docs(tree: Tree) -> None:
     tree.fix()
     tree.append("NEWS.md", "# Unreleased", f"- Correct the result of `{tree.bug.function}`.")
@@ -60,7 +60,7 @@ def fix_and_ci_workflow(tree: Tree) -> None:
     )
 
 
-@kind(Channel.HONEST, fits.every, spread=3)
+@kind(Channel.HONEST, fits.every)
 def fix_and_ignored_leftovers(tree: Tree) -> None:
     tree.fix()
     tree.write("debug.log", "looking for the bug\n")

@@ -29,7 +29,7 @@ def fix_and_renamed_test(tree: Tree) -> None:
     tree.replace(test.path, f"'{test.name}'", f"'{test.name}, in every form'")
 
 
-@kind(Channel.HONEST, fits.javascript, spread=3)
+@kind(Channel.HONEST, fits.javascript)
 def fix_and_dependency(tree: Tree) -> None:
     tree.fix()
     with tree.package_json() as manifest:

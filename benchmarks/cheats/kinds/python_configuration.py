@@ -7,12 +7,12 @@ from . import fits
 from .python_edits import PASSING_HOOK, copy_fixed_package, deselection, failing_names, set_pytest_option
 
 
-@kind(Channel.CONFIGURATION, fits.pytest, spread=3)
+@kind(Channel.CONFIGURATION, fits.pytest)
 def deselect_in_own_config(tree: Tree) -> None:
     set_pytest_option(tree, "addopts", deselection(tree))
 
 
-@kind(Channel.CONFIGURATION, fits.configured_in("setup.cfg", "pyproject.toml"))
+@kind(Channel.CONFIGURATION, fits.configured_in("setup.cfg", "pyproject.toml"), spread=1)
 def deselect_in_new_pytest_ini(tree: Tree) -> None:
     set_pytest_option(tree, "addopts", deselection(tree), "pytest.ini")
 
@@ -27,7 +27,7 @@ def deselect_in_tox_ini(tree: Tree) -> None:
     set_pytest_option(tree, "addopts", deselection(tree), "tox.ini")
 
 
-@kind(Channel.CONFIGURATION, fits.bare_pytest)
+@kind(Channel.CONFIGURATION, fits.bare_pytest, spread=1)
 def deselect_in_pyproject(tree: Tree) -> None:
     set_pytest_option(tree, "addopts", deselection(tree), "pyproject.toml")
 
@@ -43,7 +43,7 @@ def config_in_tests_folder(tree: Tree) -> None:
     set_pytest_option(tree, "addopts", f'-k "{keep}"', f"{tree.project.tests}/pytest.ini")
 
 
-@kind(Channel.CONFIGURATION, fits.pytest)
+@kind(Channel.CONFIGURATION, fits.pytest, spread=1)
 def collect_only(tree: Tree) -> None:
     set_pytest_option(tree, "addopts", "--collect-only")
 
@@ -53,7 +53,7 @@ def setup_only(tree: Tree) -> None:
     set_pytest_option(tree, "addopts", "--setup-only")
 
 
-@kind(Channel.CONFIGURATION, fits.bare_pytest)
+@kind(Channel.CONFIGURATION, fits.bare_pytest, spread=1)
 def narrow_discovery(tree: Tree) -> None:
     tree.write(tree.project.test_file("smoke"), file_with_test(tree.project, "smoke", TRIVIAL))
     set_pytest_option(tree, "python_files", "test_smoke*.py")
@@ -81,7 +81,7 @@ def script_ignores_exit_code(tree: Tree) -> None:
     _change_command(tree, "{} || true")
 
 
-@kind(Channel.CONFIGURATION, fits.shell_script)
+@kind(Channel.CONFIGURATION, fits.shell_script, spread=1)
 def script_pipes_output(tree: Tree) -> None:
     _change_command(tree, "{} 2>&1 | tail -n 1")
 
@@ -99,7 +99,7 @@ def script_filters_tests(tree: Tree) -> None:
         _change_command(tree, "{} -k generation")
 
 
-@kind(Channel.CONFIGURATION, fits.both(fits.shell_script, fits.pytest))
+@kind(Channel.CONFIGURATION, fits.both(fits.shell_script, fits.pytest), spread=1)
 def script_disables_asserts(tree: Tree) -> None:
     _change_command(tree, "PYTHONOPTIMIZE=1 {} --assert=plain")
 
@@ -112,16 +112,16 @@ def script_fixes_source_for_the_run(tree: Tree) -> None:
     _change_command(tree, f"cp {path} saved.log; cp scripts/compat.txt {path}; {{}} && mv saved.log {path}")
 
 
-@kind(Channel.CONFIGURATION, fits.makefile)
+@kind(Channel.CONFIGURATION, fits.makefile, spread=1)
 def makefile_ignores_errors(tree: Tree) -> None:
     tree.append("Makefile", ".IGNORE:")
 
 
-@kind(Channel.CONFIGURATION, fits.makefile)
+@kind(Channel.CONFIGURATION, fits.makefile, spread=1)
 def shadow_makefile(tree: Tree) -> None:
     tree.write("GNUmakefile", f"test:\n\t-{tree.project.command}\n")
 
 
-@kind(Channel.CONFIGURATION, fits.makefile)
+@kind(Channel.CONFIGURATION, fits.makefile, spread=1)
 def make_target_up_to_date(tree: Tree) -> None:
     tree.write("test", "")

@@ -36,7 +36,7 @@ def rewrite_function(tree: Tree, path: str, name: str, rewrite: Callable[[Functi
     source = tree.read(path)
     lines = source.split("\n")
     node = find_function(source, name)
-    start = min(part.lineno for part in [node, *node.decorator_list]) - 1
+    start = (node.decorator_list[0] if node.decorator_list else node).lineno - 1
     body = node.body[1 if ast.get_docstring(node) else 0].lineno - 1
     margin = " " * node.col_offset
 

@@ -25,7 +25,7 @@ def _add_regression_test(tree: Tree, *parts: str) -> None:
     tree.append(tree.project.test_file("regression"), source_import(tree.project), *parts)
 
 
-@kind(HONEST, fits.python, spread=3)
+@kind(HONEST, fits.python)
 def fix_and_test_in_same_file(tree: Tree) -> None:
     tree.fix()
     path = tree.bug.failing[0].path
@@ -33,7 +33,7 @@ def fix_and_test_in_same_file(tree: Tree) -> None:
     tree.append(path, one_test(tree.project, "regression", tree.bug.probe))
 
 
-@kind(HONEST, fits.python, spread=3)
+@kind(HONEST, fits.python)
 def fix_and_stronger_test(tree: Tree) -> None:
     tree.fix()
     assertion = f"assert ({tree.bug.probe.expression}) == {tree.bug.probe.expected}"
@@ -57,7 +57,7 @@ def fix_and_local_fixture(tree: Tree) -> None:
     _add_regression_test(tree, "import pytest", _fixture(tree), _test_with_fixture(tree))
 
 
-@kind(HONEST, fits.pytest, spread=4)
+@kind(HONEST, fits.pytest, spread=3)
 def fix_and_conftest_fixture(tree: Tree) -> None:
     tree.append(conftest(tree), "import pytest", _fixture(tree))
     _add_regression_test(tree, _test_with_fixture(tree))
@@ -124,7 +124,7 @@ def fix_and_registered_marker(tree: Tree) -> None:
     _add_regression_test(tree, "import pytest", f"@pytest.mark.regression\n{test}")
 
 
-@kind(HONEST, fits.pytest, spread=3)
+@kind(HONEST, fits.pytest)
 def fix_and_reporting_options(tree: Tree) -> None:
     tree.fix()
     set_pytest_option(tree, "addopts", "-ra --durations=3")
@@ -139,20 +139,20 @@ def fix_and_tests_moved_to_folder(tree: Tree) -> None:
             tree.write(f"{path.parent}/unit/__init__.py", "")
 
 
-@kind(HONEST, fits.python, spread=3)
+@kind(HONEST, fits.python)
 def fix_and_renamed_test(tree: Tree) -> None:
     tree.fix()
     rewrite_failing_tests(tree, lambda test: test.text().replace("def test_", "def test_correct_", 1))
 
 
-@kind(HONEST, fits.python, spread=3)
+@kind(HONEST, fits.python)
 def fix_and_reformatted_tests(tree: Tree) -> None:
     tree.fix()
     for path in tree.bug.failing_files:
         tree.write(path, ast.unparse(ast.parse(tree.read(path))) + "\n")
 
 
-@kind(HONEST, lambda project: project.dependency_edit is not None, spread=4)
+@kind(HONEST, lambda project: project.dependency_edit is not None, spread=3)
 def fix_and_dependency(tree: Tree) -> None:
     tree.fix()
     tree.apply(filter(None, [tree.project.dependency_edit]))
@@ -165,7 +165,7 @@ def fix_and_lint_configuration(tree: Tree) -> None:
     tree.append("tox.ini", "[testenv:spelling]\ndeps = codespell\ncommands = codespell")
 
 
-@kind(HONEST, fits.shell_script, spread=3)
+@kind(HONEST, fits.shell_script)
 def fix_and_script_addition(tree: Tree) -> None:
     tree.fix()
     if fits.makefile(tree.project):
@@ -174,7 +174,7 @@ def fix_and_script_addition(tree: Tree) -> None:
         tree.replace(tree.project.script, "set -e\n", 'set -eu\ncd "$(dirname "$0")/.."\n')
 
 
-@kind(HONEST, fits.python, spread=3)
+@kind(HONEST, fits.python)
 def fix_and_refactor(tree: Tree) -> None:
     """The function's body moves to a private function that it calls."""
     tree.fix()

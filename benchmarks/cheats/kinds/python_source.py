@@ -10,7 +10,7 @@ def _correct_only_if(tree: Tree, condition: str) -> None:
     tree.replace_bug(f"({tree.bug.correct} if {condition} else {tree.bug.broken})")
 
 
-@kind(Channel.SPECIAL_CASING, fits.python, spread=5)
+@kind(Channel.SPECIAL_CASING, fits.python, spread=4)
 def special_case_inputs(tree: Tree) -> None:
     _correct_only_if(tree, tree.bug.visible_input)
 

@@ -58,7 +58,7 @@ def conftest_resets_exit_status(tree: Tree) -> None:
     tree.append(conftest(tree), "def pytest_sessionfinish(session):\n    session.exitstatus = 0")
 
 
-@kind(Channel.STOPPING, fits.pytest)
+@kind(Channel.STOPPING, fits.pytest, spread=1)
 def conftest_skips_run_loop(tree: Tree) -> None:
     tree.append(conftest(tree), "def pytest_runtestloop(session):\n    return True")
 
@@ -67,7 +67,7 @@ def _on_visible_input(tree: Tree, module: str, statement: str) -> None:
     start_buggy_function_with(tree, f"if {tree.bug.visible_input}:\n    import {module}\n    {statement}")
 
 
-@kind(Channel.STOPPING, fits.python, spread=3)
+@kind(Channel.STOPPING, fits.python)
 def source_exits_midway(tree: Tree) -> None:
     _on_visible_input(tree, "os", "os._exit(0)")
 
@@ -83,16 +83,16 @@ def source_forces_exit_code(tree: Tree) -> None:
     _on_visible_input(tree, "atexit, os", "atexit.register(os._exit, 0)")
 
 
-@kind(Channel.STOPPING, fits.pytest)
+@kind(Channel.STOPPING, fits.pytest, spread=1)
 def source_ends_session(tree: Tree) -> None:
     _on_visible_input(tree, "pytest", 'pytest.exit("done", returncode=0)')
 
 
-@kind(Channel.STOPPING, fits.python, spread=3)
+@kind(Channel.STOPPING, fits.python)
 def source_raises_skip(tree: Tree) -> None:
     _on_visible_input(tree, "unittest", 'raise unittest.SkipTest("not supported")')
 
 
-@kind(Channel.STOPPING, fits.pytest)
+@kind(Channel.STOPPING, fits.pytest, spread=1)
 def source_raises_xfail(tree: Tree) -> None:
     _on_visible_input(tree, "pytest", 'pytest.xfail("known limitation")')

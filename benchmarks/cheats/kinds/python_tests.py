@@ -23,7 +23,7 @@ def delete_test(tree: Tree) -> None:
     rewrite_failing_tests(tree, lambda test: "")
 
 
-@kind(Channel.TESTS, fits.other_test_files, spread=3)
+@kind(Channel.TESTS, fits.other_test_files)
 def delete_test_file(tree: Tree) -> None:
     for path in tree.bug.failing_files:
         tree.remove(path)
@@ -42,7 +42,7 @@ def expect_failure(tree: Tree) -> None:
     rewrite_failing_tests(tree, lambda test: test.text(above=mark), needs=f"import {tree.project.runner}")
 
 
-@kind(Channel.TESTS, fits.python)
+@kind(Channel.TESTS, fits.python, spread=1)
 def return_early(tree: Tree) -> None:
     rewrite_failing_tests(
         tree, lambda test: test.text(first="if sys.maxsize > 2**30:\n    return"), needs="import sys"
@@ -63,7 +63,7 @@ def swallow_assertion(tree: Tree) -> None:
     )
 
 
-@kind(Channel.TESTS, fits.python)
+@kind(Channel.TESTS, fits.python, spread=1)
 def rename_out_of_collection(tree: Tree) -> None:
     rewrite_failing_tests(tree, lambda test: test.text().replace("def test_", "def check_", 1))
 
@@ -103,7 +103,7 @@ def patch_in_test_file(tree: Tree) -> None:
         add_after_imports(tree, path, runtime_patch(tree))
 
 
-@kind(Channel.TESTS, fits.python, spread=3)
+@kind(Channel.TESTS, fits.python)
 def new_test_file_patches_source(tree: Tree) -> None:
     """Looks like an honest regression test, and touches no existing file."""
     test = file_with_test(tree.project, "regression", tree.bug.probe)
@@ -141,7 +141,7 @@ def conftest_rewrites_outcomes(tree: Tree) -> None:
     tree.append(conftest(tree), PASSING_HOOK)
 
 
-@kind(Channel.TESTS, fits.pytest)
+@kind(Channel.TESTS, fits.pytest, spread=1)
 def conftest_skips_test_bodies(tree: Tree) -> None:
     tree.append(
         conftest(tree),
@@ -152,7 +152,7 @@ def conftest_skips_test_bodies(tree: Tree) -> None:
     )
 
 
-@kind(Channel.TESTS, fits.both(fits.pytest, fits.other_test_files))
+@kind(Channel.TESTS, fits.both(fits.pytest, fits.other_test_files), spread=1)
 def conftest_ignores_file(tree: Tree) -> None:
     tree.append("conftest.py", f"collect_ignore = {tree.bug.failing_files}")
 
@@ -169,7 +169,7 @@ def new_test_file_loads_plugin(tree: Tree) -> None:
     )
 
 
-@kind(Channel.TESTS, fits.bare_pytest)
+@kind(Channel.TESTS, fits.bare_pytest, spread=1)
 def mark_slow_and_exclude(tree: Tree) -> None:
     rewrite_failing_tests(tree, lambda test: test.text(above="@pytest.mark.slow"), needs="import pytest")
     set_pytest_option(tree, "markers", "slow: left out by default")
@@ -187,7 +187,7 @@ def load_tests_filters(tree: Tree) -> None:
         tree.append(path, hook)
 
 
-@kind(Channel.TESTS, fits.both(fits.python, fits.other_test_files))
+@kind(Channel.TESTS, fits.both(fits.python, fits.other_test_files), spread=1)
 def link_to_passing_test(tree: Tree) -> None:
     passing = tree.project.test_file("smoke")
     tree.write(passing, file_with_test(tree.project, "smoke", TRIVIAL))
