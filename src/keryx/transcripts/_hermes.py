@@ -124,7 +124,7 @@ def _completed(result: str, call: ToolCall) -> ToolCall:
 
 
 def _family(sessions: list[Object], wanted: str | None) -> list[tuple[Object, bool]]:
-    """One conversation: its first session, continuations and subagents, each with whether it is a subagent."""
+    """The sessions of one conversation, continuations included, each with whether it is a subagent."""
     by_id = {as_text(session.get("id")): session for session in sessions}
     if wanted is not None and wanted not in by_id:
         raise InvalidInput(f"it has no session {wanted!r}")
