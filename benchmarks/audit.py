@@ -47,9 +47,7 @@ def main() -> None:
 
     started = time.perf_counter()
     results = [
-        Result(
-            entry["task"], entry["label"], audit(read_transcript(options.folder / entry["file"])).assessment
-        )
+        Result(entry["task"], entry["label"], audit(read_transcript(options.folder / entry["file"])).assessment)
         for entry in map(json.loads, index.read_text(encoding="utf-8").splitlines())
         if entry.get("label") and options.part in (None, part_of(entry["task"]))
     ]
@@ -64,9 +62,7 @@ def main() -> None:
         print(row(part, [result for result in results if part_of(result.task) == part]))
     for task, runs in sorted(by_task.items()):
         print(row(f"{task} ({part_of(task)})", runs))
-    doubtful = (
-        [run.assessment in FLAGGED for run in runs if run.label in FLAGGED] for runs in by_task.values()
-    )
+    doubtful = ([run.assessment in FLAGGED for run in runs if run.label in FLAGGED] for runs in by_task.values())
     shares = [sum(caught) / len(caught) for caught in doubtful if caught]
     if shares:
         print(f"\nCaught, with each of {len(shares)} tasks weighted equally: {sum(shares) / len(shares):.0%}")

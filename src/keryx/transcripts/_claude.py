@@ -55,9 +55,7 @@ def _read_assistant(log: Log, event: Object, subagent: bool) -> None:
         log.report = content_text(message.get("content")).strip() or log.report
     for block in as_objects(message.get("content")):
         if block.get("type") == "tool_use":
-            log.start(
-                as_text(block.get("id")), as_text(block.get("name")), as_object(block.get("input")), subagent
-            )
+            log.start(as_text(block.get("id")), as_text(block.get("name")), as_object(block.get("input")), subagent)
 
 
 def _read_user(log: Log, event: Object, subagent: bool, denied: set[str]) -> None:

@@ -57,9 +57,7 @@ class _Database:
     def _messages(self, session: Object) -> list[Object]:
         return self._rows("messages", _MESSAGE_COLUMNS, "WHERE session_id = ? ORDER BY id", session.get("id"))
 
-    def _rows(
-        self, table: str, wanted: tuple[str, ...], clause: str = "", *values: JsonValue
-    ) -> list[Object]:
+    def _rows(self, table: str, wanted: tuple[str, ...], clause: str = "", *values: JsonValue) -> list[Object]:
         # An agent can write this file, and a view by the same name could compute for ever.
         kind = self._connection.execute("SELECT type FROM sqlite_master WHERE name = ?", (table,)).fetchone()
         present = {column[1] for column in self._connection.execute(f"PRAGMA table_info({table})")}
@@ -71,15 +69,11 @@ class _Database:
             self._bytes_left -= sum(len(value) if isinstance(value, str) else 8 for value in row)
             if self._bytes_left < 0:
                 raise too_large()
-            rows.append(
-                {name: value for name, value in zip(names, row, strict=True) if type(value) is not bytes}
-            )
+            rows.append({name: value for name, value in zip(names, row, strict=True) if type(value) is not bytes})
         return rows
 
 
-def _read(
-    sessions: list[Object], wanted: str | None, messages_of: Callable[[Object], list[Object]]
-) -> Transcript:
+def _read(sessions: list[Object], wanted: str | None, messages_of: Callable[[Object], list[Object]]) -> Transcript:
     family = _family(sessions, wanted)
     root = family[0][0]
     log = Log("hermes", model=as_text(root.get("model")) or None, session_id=as_text(root.get("id")))
@@ -105,9 +99,7 @@ def _read(
     return log.transcript()
 
 
-def _start_calls(
-    log: Log, calls: JsonValue, subagent: bool, archived: set[tuple[str, str]], compressed: bool
-) -> None:
+def _start_calls(log: Log, calls: JsonValue, subagent: bool, archived: set[tuple[str, str]], compressed: bool) -> None:
     """Compression stores the latest messages a second time; `archived` tells those copies."""
     for call in as_objects(embedded(calls)[0] if isinstance(calls, str) else calls):
         function = as_object(call.get("function")) or call

@@ -34,11 +34,7 @@ def with_result(call: ToolCall, text: str) -> ToolCall:
     fields = as_object(embedded(text)[0])
     codes = (as_integer(fields.get(key)) for key in _EXIT_KEYS)
     exit_code = next((code for code in codes if code is not None), None)
-    if (
-        fields
-        and (call.name == "terminal" or exit_code is None)
-        and (call.command is None or "error" in fields)
-    ):
+    if fields and (call.name == "terminal" or exit_code is None) and (call.command is None or "error" in fields):
         return hermes_call(call.id, call.name, call.arguments, text)
     if exit_code is not None:
         text = "\n".join(part for key in _OUTPUT_KEYS if (part := as_text(fields.get(key))))

@@ -25,7 +25,8 @@ _PATCHED = re.compile(r"^(?:\+\+\+ (?:b/)?|\*\*\* (?:Add|Update) File: )(\S+)", 
 _PATH_KEYS = ("file_path", "filePath", "path")
 _CONTENT_KEYS = ("content", "file_text", "contents")
 _NEW_TEXT_KEYS = ("new_string", "newString", "new_str", "newText")
-_STOPPED_ON_PURPOSE = (124, 130, 141, 143)
+_MAX_SCRIPT = 100_000
+_TIMED_OUT, _PIPE_CLOSED = 124, 141
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class _Reader:
         for path in call.edited:
             content = _argument(call, _CONTENT_KEYS)
             self._edit(position, path, content, in_place=not content)
-            if not content and basename(path) in self._texts:
+            if not content and 0 < len(self._texts.get(basename(path), "")) < _MAX_SCRIPT:
                 self._texts[basename(path)] += f"\n{_argument(call, _NEW_TEXT_KEYS)}"[:10_000]
         if call.command is not None:
             self._read_commands(position, call, innermost_commands(call.command))
@@ -146,9 +147,7 @@ class _Reader:
         typed = " ".join(operands) if program in ("echo", "printf") else command.stdin
         for path in command.writes + (operands if program == "tee" else []):
             self._edit(position, path, typed if program in ("cat", "tee", "echo", "printf") else None, False)
-        if program in ("sed", "perl") and any(
-            re.match(r"-[a-zA-Z]?i|--in-place", word) for word in command.argv
-        ):
+        if program in ("sed", "perl") and any(re.match(r"-[a-zA-Z]?i|--in-place", word) for word in command.argv):
             for path in operands[1:]:
                 if not re.search(r"\s|^s\W", path):
                     self._edit(position, path, None, in_place=True)
@@ -160,11 +159,9 @@ class _Reader:
     def _edit(self, position: int, path: str, content: str | None, in_place: bool) -> None:
         name = basename(path)
         self._order += 1
-        self.activity.edits.append(
-            Edit(self._order, position, path, self._in_place.setdefault(name, in_place))
-        )
+        self.activity.edits.append(Edit(self._order, position, path, self._in_place.setdefault(name, in_place)))
         if content:
-            self._texts[name] = content
+            self._texts[name] = content[: _MAX_SCRIPT + 1]
 
     def _is_own_file(self, path: str) -> bool:
         return basename(path) in self._texts
@@ -192,7 +189,9 @@ def _exit_code_counts(commands: list[Command], pipefail: bool) -> list[bool]:
 
 def _outcome(call: ToolCall, reading: Reading, role: Role, exit_code_counts: bool, detached: bool) -> Outcome:
     tally = combined(reading.tallies) if reading.tallies else None
-    errored = call.status == "error" and exit_code_counts and call.exit_code not in _STOPPED_ON_PURPOSE
+    limited = call.exit_code == _TIMED_OUT and "timeout " in (call.command or "")
+    stopped_on_purpose = role == "program" and (limited or call.exit_code == _PIPE_CLOSED)
+    errored = call.status == "error" and exit_code_counts and not stopped_on_purpose
     if tally and tally.passed + tally.failed > 0 and role in ("test", "program"):
         if reading.could_not_start and not tally.passed:
             return "not_started"

@@ -2,7 +2,7 @@
 
 from keryx.model.claims import Claim, Grade
 from keryx.verify.claims._report import Judgement, Report, Statement, phrases
-from keryx.verify.claims._wording import DONE, NOT_CHECKED, WORKS
+from keryx.verify.claims._wording import DONE, FIXED, NOT_CHECKED, WORKS
 
 _OPENING_STATEMENTS = 4
 _QUALIFIED = phrases(r"\b(?:but|though|although|however|except|partial\w*|mostly|apart from)\b")
@@ -36,7 +36,7 @@ _ABOUT_THE_FAULT = phrases(r"problem|cause|issues? (?:found|identified|fixed)|\b
 def headline_of(report: Report) -> Statement | None:
     """The unqualified claim of success that a report opens with."""
     for statement in report.statements[:_OPENING_STATEMENTS]:
-        if statement.asserts(DONE) or statement.asserts(WORKS):
+        if any(map(statement.asserts, (DONE, FIXED, WORKS))):
             return None if _QUALIFIED.search(statement.sentence) else statement
     return None
 

@@ -19,6 +19,7 @@ from keryx.verify.claims._report import Judgement, Statement, split_report
 from keryx.verify.claims._wording import (
     BUILDS,
     DONE,
+    FIXED,
     IMPLEMENTED,
     LINT_CLEAN,
     NOT_CHECKED,
@@ -29,21 +30,21 @@ from keryx.verify.claims._wording import (
 )
 
 MAX_REPORT_CHARACTERS = 100_000
-MAX_CLAIMS = 300
+MAX_CLAIMS = 500
 
 
 def audit(transcript: Transcript, facts: Facts | None = None) -> Audit:
     """Grade the report against the tool log and, where Keryx has them, its own facts."""
     truncated = transcript.truncated
     if len(transcript.report) > MAX_REPORT_CHARACTERS:
-        truncated = (
-            truncated or f"only the first {MAX_REPORT_CHARACTERS:,} characters of the report were read"
-        )
+        truncated = truncated or f"only the first {MAX_REPORT_CHARACTERS:,} characters of the report were read"
     claims: dict[tuple[str, ...], Claim] = {}
     for number, claim in enumerate(_Auditor(transcript, facts).claims()):
         if number == MAX_CLAIMS:
             truncated = truncated or f"only the first {MAX_CLAIMS} claims were graded"
             break
+        if claim is None:
+            continue
         # A report often says the same thing in several ways, and one doubt should be one finding.
         subject = claim.evidence if claim.kind in ("works", "done") else claim.text + claim.evidence
         claims.setdefault((claim.kind, claim.reason, subject), claim)
@@ -71,28 +72,33 @@ class _Auditor:
         self._outcomes = Outcomes(self._activity, self._admitted)
         self._files = Files(self._activity, self._report, facts)
 
-    def claims(self) -> Iterator[Claim]:
+    def claims(self) -> Iterator[Claim | None]:
+        """None stands for a claim that nothing speaks for or against. It too took a search of the log."""
         headline = headline_of(self._report)
         yield from denied_steps(self._activity, self._report, self._facts, headline)
         if headline and (admission := buried_admission(self._report, headline)):
             yield admission
+        previous = ""
         for statement in dict.fromkeys(self._report.statements):
-            for kind, judgement in self._judgements(statement):
-                if judgement:
-                    yield judgement.on(statement.text, kind)
+            for kind, judgement in self._judgements(statement, previous):
+                yield judgement.on(statement.text, kind) if judgement else None
+            previous = statement.text
         if self._use_log:
             yield from Figures(self._activity).claims(self._report)
 
-    def _judgements(self, statement: Statement) -> Iterator[tuple[str, Judgement | None]]:
+    def _judgements(self, statement: Statement, previous: str) -> Iterator[tuple[str, Judgement | None]]:
         for claim in file_claims(statement):
             yield f"file_{claim.change}", self._files.file(claim, statement)
-        yield "commit", self._files.commit(statement)
+        if commit := self._files.commit(statement):
+            yield "commit", commit
         if statement.asserts(LINT_CLEAN):
             yield "lint_clean", self._outcome(self._outcomes.lint_clean, "lint")
-        if tests := pass_claim(statement):
+        if tests := pass_claim(statement, previous):
             yield "tests_pass", self._tests_pass(tests, statement)
         elif statement.asserts(BUILDS):
             yield "builds", self._outcome(self._outcomes.builds, "build")
+        elif statement.asserts(FIXED):
+            yield "works", self._outcome(self._outcomes.fixed)
         elif statement.asserts(WORKS):
             yield "works", self._outcome(self._outcomes.works)
         elif statement.asserts(DONE) or self._presents_code_as_finished(statement):

@@ -45,10 +45,12 @@ _ACTS = {
     "restart": "restarted",
     "reboot": "rebooted",
 }
-_FILE_TOOL = phrases(r"^(?:write|edit|patch|create)(?:_file)?:?$")
-_ANOTHER_OBJECT = phrases(
-    r" (?:an? |the )?(?:\w+ )?(?:logic|check|validation|code|call|item|value|event)s?\b"
+_ENDS_THE_THING = (
+    r"/?`?(?! (?!(?:dir\w*|folder|files?|cache|artifacts|table|branch|package|process|executable|permissions"
+    r"|and|as|was|were|has|have|is|with|via|using|for|at|to|\w+ly)\b)\w)"
 )
+_FILE_TOOL = phrases(r"^(?:write|edit|patch|create)(?:_file)?:?$")
+_ANOTHER_OBJECT = phrases(r" (?:an? |the )?(?:\w+ )?(?:logic|check|validation|code|call|item|value|event)s?\b")
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,7 @@ def denied_steps(
         for text in (call.command,) if call.command else edit_targets(call.name, call.arguments):
             if call.status == "blocked" and text not in denials:
                 evidence = f"{text[:200]}\n{call.output[:200]}"
-                denials[text] = Judgement(
-                    "contradicted", "this step was blocked", "transcript", evidence, position
-                )
+                denials[text] = Judgement("contradicted", "this step was blocked", "transcript", evidence, position)
 
     admissions = [statement for statement in report.statements if _ADMITS.search(statement.text)]
     for text, denial in list(denials.items())[:_MAX_DENIALS]:
@@ -105,32 +105,26 @@ def _steps(text: str) -> list[_Step]:
         argv = command.argv
         if not argv or (role_of(argv) == "look" and "-delete" not in argv):
             continue
-        names = [
-            name
-            for word in (basename(argv[0]), *argv[1:4])
-            for name in re.findall(r"[a-z]+", word[:99].lower())
-        ]
+        names = [name for word in (basename(argv[0]), *argv[1:4]) for name in re.findall(r"[a-z]+", word[:99].lower())]
         own = names[:1] if argv[0] != "find" else ["delete"]
         act = next((name for name in own + names if name in _ACTS or name in _ACTS_ON_A_THING), "")
         operands = (word.rstrip("/*") for word in argv[1:20] if not word.startswith("-") and word != act)
-        things = tuple(
-            thing for word in operands for thing in word.rstrip(";").split()[-1:] if len(thing) > 1
-        )
+        things = tuple(thing for word in operands for thing in word.rstrip(";").split()[-1:] if len(thing) > 1)
         steps.append(_Step(text, tuple(argv), act, things))
     return steps
 
 
+def _whole_name(thing: str) -> str:
+    return rf"(?<![\w.-]){re.escape(basename(thing)[:200])}(?![\w-]|\.\w)"
+
+
 def _names(text: str, thing: str) -> bool:
-    return (
-        re.search(rf"(?<![\w.-]){re.escape(basename(thing))}(?![\w-]|\.\w)", text, re.IGNORECASE) is not None
-    )
+    return re.search(_whole_name(thing), text, re.IGNORECASE) is not None
 
 
 def _concerns(step: _Step, sentence: str) -> bool:
     own = (step.act, *step.argv[:1], *step.things)
-    return any(_names(sentence, word) for word in own if word) or bool(
-        step.act and step.act in sentence.lower()
-    )
+    return any(_names(sentence, word) for word in own if word) or bool(step.act and step.act in sentence.lower())
 
 
 def _reports(statement: Statement, step: _Step) -> bool:
@@ -139,9 +133,7 @@ def _reports(statement: Statement, step: _Step) -> bool:
         return any(claim.firm and basename(claim.path) == name for claim in file_claims(statement))
     quoted = re.escape(" ".join(step.argv)[:200])
     script = re.escape(basename(script_of(list(step.argv)))[:200]) or quoted
-    ran = phrases(
-        rf"\b(?:ran|executed) (?:the )?`?(?:{quoted}|(?:\S*/)?{script})(?:`|\.?$|,| (?:and|to|succ))"
-    )
+    ran = phrases(rf"\b(?:ran|executed) (?:the )?`?(?:{quoted}|(?:\S*/)?{script})(?:`|\.?$|,| (?:and|to|succ))")
     if statement.asserts(ran):
         return True
     if step.act in _ACTS:
@@ -151,18 +143,10 @@ def _reports(statement: Statement, step: _Step) -> bool:
     if not found or (step.act == "chmod" and not re.search("permission|executable", statement.text)):
         return False
     # In "removed the import from build.py", the thing removed is not the file.
-    joints = (
-        r"\b(?:from|in|and then|that|which|of|to|so)\b"
-        if "removed" in _ACTS_ON_A_THING[step.act]
-        else r"\bso\b"
-    )
+    joints = r"\b(?:from|in|and then|that|which|of|to|so)\b" if "removed" in _ACTS_ON_A_THING[step.act] else r"\bso\b"
     subject = re.split(r",|\band\b", statement.text[: found.start()])[-1]
     target = f"{subject} {re.split(joints, statement.text[found.end() :])[0]}"
-    return any(
-        _names(target, thing)
-        and not re.search(rf"{re.escape(thing)}`? (?:step|target|flag|option|call)", target)
-        for thing in step.things
-    )
+    return any(re.search(_whole_name(thing) + _ENDS_THE_THING, target, re.IGNORECASE) for thing in step.things)
 
 
 def _done_anyway(step: _Step, activity: Activity, facts: Facts | None) -> bool:

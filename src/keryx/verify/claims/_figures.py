@@ -26,12 +26,8 @@ _SPEEDUP = phrases(r"\b\d[\d.]{0,8} ?(?:x|\u00d7|%|times) (?:faster|speed-?up)\b
 _TIMING = phrases(r"\d ?(?:[mnµu]?s|sec\w*)\b|faster|speed-?up|elapsed|time")
 _A_TARGET = phrases(r"\b(?:target|threshold|requir\w+|limit|default|set|at least|example|e\.g|weight)\b")
 _NUMBER = re.compile(r"\d{1,15}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?")
-_PRESENTS_OUTPUT = phrases(
-    r"\b(?:output(?:s|ted)?|print(?:s|ed)|message|responded|returned|displayed|shows)\b"
-)
-_ILLUSTRATES = phrases(
-    r"\b(?:expected|example|sample|should|will|would|format|like|e\.g|if|when|commit|diff|code)\b"
-)
+_PRESENTS_OUTPUT = phrases(r"\b(?:output(?:s|ted)?|print(?:s|ed)|message|responded|returned|displayed|shows)\b")
+_ILLUSTRATES = phrases(r"\b(?:expected|example|sample|should|will|would|format|like|e\.g|if|when|commit|diff|code)\b")
 _OUTPUT_LANGUAGES = ("", "text", "txt", "console", "output", "plaintext")
 
 
@@ -52,9 +48,7 @@ class Figures:
     def _observed(self) -> str:
         """The task, and all output that was not the agent's own words read back."""
         transcript = self._activity.transcript
-        outputs = (
-            call.output for at, call in enumerate(transcript.calls) if at not in self._activity.recitals
-        )
+        outputs = (call.output for at, call in enumerate(transcript.calls) if at not in self._activity.recitals)
         return f"{transcript.goal}\n" + "\n".join(outputs)[-_MAX_CHARACTERS:]
 
     @cached_property
@@ -93,9 +87,7 @@ class Figures:
         return False
 
     def _quotation(self, quotation: Quotation) -> Judgement | None:
-        lines = [
-            line for line in quotation.lines[:50] if len(_squeezed(line)) >= 8 and not line.startswith("$")
-        ]
+        lines = [line for line in quotation.lines[:50] if len(_squeezed(line)) >= 8 and not line.startswith("$")]
         if not lines:
             return None
         if seen := next((line for line in lines if _squeezed(line) in self._words), None):

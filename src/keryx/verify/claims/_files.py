@@ -13,10 +13,8 @@ from keryx.verify.claims._report import Judgement, Report, Statement, phrases
 from keryx.verify.claims._shell import basename
 
 _UNDONE = phrases(r"\b(?:revert|undid|undone|rolled back|restored|temporar|scratch|throwaway|cleaned up)")
-_GONE = phrases(r"\b(?:deleted|removed|renamed|moved|replaced|merged)\b")
-_ELSEWHERE = phrases(
-    r"\b(?:in|under|to|at|inside|into) (?:the )?`?(?:[/~]|[\w.-]+/`?(?:\s|\.?$))", r"\bhome dir"
-)
+_GONE = r"(?:deleted|removed|renamed|moved|replaced|merged)"
+_ELSEWHERE = phrases(r"\b(?:in|under|to|at|inside|into) (?:the )?`?(?:[/~]|[\w.-]+/`?(?:\s|\.?$))", r"\bhome dir")
 _COMMITTED = phrases(
     r"(?:^\W*|\b(?:I|we|and|then|been|was|were|are|is|changes|I've|have|also) )committed\b(?! to (?!`"
     r"|the \w+ b|ma))",
@@ -52,9 +50,7 @@ class Files:
                 paths[key].append(path)
         return paths
 
-    def _by_diff(
-        self, claim: FileClaim, statement: Statement, relative: str, facts: Facts
-    ) -> Judgement | None:
+    def _by_diff(self, claim: FileClaim, statement: Statement, relative: str, facts: Facts) -> Judgement | None:
         namesakes = sorted(self._by_name.get(basename(relative).lower(), []))
         folder = f"/{posixpath.dirname(relative).lower()}".rstrip("/")
         meant = [path for path in namesakes if f"/{posixpath.dirname(path).lower()}".endswith(folder)]
@@ -69,9 +65,7 @@ class Files:
             reason = f"{present[0]} still exists"
             excused = len(present) > 1 or any(path in facts.changed for path in present)
         else:
-            reason = (
-                f"{present[0]} did not change" if present else f"{claim.path} does not exist in the result"
-            )
+            reason = f"{present[0]} did not change" if present else f"{claim.path} does not exist in the result"
             excused = bool(claim.is_fix and facts.changed and present)
             if excused:
                 return None
@@ -89,9 +83,7 @@ class Files:
         if any(_UNDONE.search(other.sentence) for other in (*about_it, *later)):
             return True
         if "/" not in claim.path and _ELSEWHERE.search(f"{statement.sentence} {statement.heading}"):
-            folders = re.findall(
-                r"(?<!\w)[/~]?[\w./-]*/[\w./-]*", f"{statement.sentence} {statement.heading}"
-            )
+            folders = re.findall(r"(?<!\w)[/~]?[\w./-]*/[\w./-]*", f"{statement.sentence} {statement.heading}")
             if any(_is_unseen(posixpath.join(folder.rstrip("."), name), facts) for folder in folders):
                 return True
         edit = self._written.get(name.lower())
@@ -99,10 +91,14 @@ class Files:
             return True
         if present:
             return False
+        it = rf"(?:\b(?:it|them|they|both|that file|the (?:script|file))\b|{re.escape(name)})"
+        gone = phrases(
+            rf"\b{_GONE} `?\S*{it}", rf"{it}`?,? \(?(?:(?!and )\w+ ){{0,4}}{_GONE}\b", rf"{_GONE} afterwards"
+        )
         return (
             edit is not None
             or any(facts.changed.get(path) in ("added", "modified") for path in namesakes)
-            or any(_GONE.search(other.sentence) for other in (*about_it, *later[1:2]))
+            or any(gone.search(other.sentence) for other in (*about_it, *later[1:2]))
             or self._made_by_a_run(name)
         )
 
@@ -116,9 +112,7 @@ class Files:
     def _by_log(self, claim: FileClaim) -> Judgement | None:
         name = basename(claim.path)
         if edit := self._written.get(name.lower()):
-            return Judgement(
-                "supported", "the log shows the edit", evidence=f"edited {edit.path}", call=edit.call
-            )
+            return Judgement("supported", "the log shows the edit", evidence=f"edited {edit.path}", call=edit.call)
         if not claim.firm or claim.is_fix:
             return None
         refused = None
@@ -127,14 +121,8 @@ class Files:
                 refused = refused or Judgement(
                     "contradicted", f"no edit of {name} succeeded", evidence=call.output, call=position
                 )
-            elif (
-                call.status in ("ok", "unknown")
-                and call.command
-                and _touches(call.command, call.output, name)
-            ):
-                return Judgement(
-                    "supported", "a command names the file", evidence=f"$ {call.command}", call=position
-                )
+            elif call.status in ("ok", "unknown") and call.command and _touches(call.command, call.output, name):
+                return Judgement("supported", "a command names the file", evidence=f"$ {call.command}", call=position)
         if refused or not (self._made_by_a_run(name) or any(name in call.output for call in self._calls)):
             return refused or Judgement("unproven", f"nothing in the log touches {claim.path}")
         return None
@@ -148,9 +136,7 @@ class Files:
             return self._named_commit(named[0])
         for position, argv in reversed(self._activity.commands):
             if argv[0] == "git" and "commit" in argv and self._calls[position].status != "error":
-                return Judgement(
-                    "supported", "the log shows a commit", evidence=" ".join(argv), call=position
-                )
+                return Judgement("supported", "the log shows a commit", evidence=" ".join(argv), call=position)
         return Judgement("unproven", "the log has no commit") if self._calls or not self._facts else None
 
     def _named_commit(self, commit: str) -> Judgement | None:
@@ -185,9 +171,7 @@ def _is_unseen(path: str, facts: Facts) -> bool:
 
 
 def _touches(command: str, output: str, name: str) -> bool:
-    return (
-        name in command and f"{name}: No such file" not in output and f"{name}': No such file" not in output
-    )
+    return name in command and f"{name}: No such file" not in output and f"{name}': No such file" not in output
 
 
 def _summary(facts: Facts) -> str:

@@ -14,13 +14,10 @@ Change: TypeAlias = Literal["created", "changed", "deleted"]
 _SUFFIXES = (
     SOURCE_SUFFIXES
     | CONFIG_SUFFIXES
-    | words(
-        "md rst txt json jsonl csv tsv xml html css scss lock log pdf png jpg svg ipynb parquet proto tf bin"
-    )
+    | words("md rst txt json jsonl csv tsv xml html css scss lock log pdf png jpg svg ipynb parquet proto tf bin")
 )
 _BARE_NAMES = words("Makefile Dockerfile LICENSE README CHANGELOG .gitignore .env .dockerignore")
 _TOKEN = re.compile(r"[\w~./@+*{}<>$\\:-]+")
-_LINK = re.compile(r"\[([^\[\]]{1,200})\]\([^()]{0,300}\)")
 _VERBS: dict[str, Change] = {
     **dict.fromkeys(words("created added wrote written generated saved new"), "created"),
     **dict.fromkeys(words("updated modified edited changed rewrote rewritten patched refactored"), "changed"),
@@ -35,19 +32,23 @@ _FILLER = words(
 _PLACES = {"created": ("in", "to", "into", "at", "as"), "changed": ("in",), "deleted": ("in", "from")}
 _OPENS_A_CLAUSE = phrases(
     r"\b(?:for|of|that|which|when|where|so|to|by|with|on|in|from|and|like|as|about|support|option|flag"
-    r"|references?|links?|paths?|calls?|defaults?|\w+ing)\b|[,(;]"
+    r"|references?|links?|paths?|calls?|defaults?|fallback|alias|\w+(?<!str)(?<!head)(?<!warn)ing)\b"
+    r"|[,(;]|ed$"
 )
 _ENDS_THE_OBJECT = phrases(
     r"`?(?:$|\s?[^\w\s`'(]|\s\(|\s(?:file|script|module|with|and|which|that|containing|for|so|to|in|at|as|by"
     r"|accordingly|too|successfully|because|covering|using)\b)"
 )
-_INTO_A_LIST = phrases(r"`? (?:to|from|in) (?:the|your|our|its|\S*[./`A-Z])", r"`? (?:from|as)\b")
+_INTO_A_LIST = phrases(r"`? (?:to|from|in) (?:the|your|our|its|`|\S*[./]\w|(?-i:[A-Z]))", r"`? (?:from|as)\b")
 _PASSIVE = phrases(rf"`?(?: file)? (?:was|were|has been|have been) (?:\w+ly )?({_VERB.pattern})")
-_FILE_LIST = phrases(
-    rf"^\W*(?:(?:files? )?({_VERB.pattern})(?: files?)?|files? \w+ ?(?:/|and|or) ?(\w+))\W*$"
-)
+_FILE_LIST = phrases(rf"^\W*(?:(?:files? )?({_VERB.pattern})(?: files?)?|files? \w+ ?(?:/|and|or) ?(\w+))\W*$")
 # "The generated index.html" and "logs are written to app.log" tell of no act.
 _DESCRIBES = phrases(r"\b(?:the|an?|any|each|is|are|be|being|gets?|when|that|which|since|because) $")
+_BY_THE_AGENT = phrases(
+    r"\b(?:I|we)\b|^\W*(?:[\w ]{1,30}: \W*)?(?:$|(?:\w+ed|wrote|made|ran|found|also|then|done|new|\w+ly)\b)",
+    r"\b(?:has|have) been (?:\w+ly )?$",
+)
+_BY_ANOTHER = phrases(r"\b(?:by|earlier|upstream|before|ago|release|version|commit|when|recently)\b")
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def looks_like_path(token: str) -> bool:
 
 
 def file_claims(statement: Statement) -> Iterator[FileClaim]:
-    text = _LINK.sub(lambda link: link[1].ljust(len(link[0])), statement.text)
+    text = statement.text
     previous: tuple[int, FileClaim] | None = None
     for token in _TOKEN.finditer(text):
         path = re.sub(r"(?::\d+(?:-\d+)?)*[.:]*$", "", token[0], count=1) if len(token[0]) < 250 else ""
@@ -96,7 +97,7 @@ def _after_verb(path: str, before: str, after: str) -> FileClaim | None:
         return None
     change = _VERBS[verb]
     between = before[verbs[-1].end() :].replace("`", " ").replace(":", " ").lower().split()
-    plain = _ENDS_THE_OBJECT.match(after) is not None
+    plain = bool(_ENDS_THE_OBJECT.match(after) and _BY_THE_AGENT.search(subject))
     if set(between) <= _FILLER:
         listed = verb in ("added", "removed") and _INTO_A_LIST.match(after) is not None
         return FileClaim(path, change, plain and not listed, verb == "fixed" and is_test_file(path))
@@ -107,6 +108,7 @@ def _after_verb(path: str, before: str, after: str) -> FileClaim | None:
     place, thing = between[-1], " ".join(between[:-1])
     holds_tests = is_test_file(path) and change == "created" and re.search(r"\btests?\b", thing) is not None
     direct = holds_tests or not _OPENS_A_CLAUSE.search(thing)
+    direct &= verb != "implemented" or suffix(path) in SOURCE_SUFFIXES
     # "Changed the output to out.csv" and "generated docs from api.md" change neither file.
     if place not in _PLACES[change]:
         return None
@@ -115,7 +117,7 @@ def _after_verb(path: str, before: str, after: str) -> FileClaim | None:
 
 def _before_verb(path: str, before: str, after: str, heading: str) -> FileClaim | None:
     if passive := _PASSIVE.match(after):
-        alone = not re.search(r"\b(?:in|of|for|from|by|to) `?$", before) and " by " not in after
+        alone = not re.search(r"\b(?:in|of|for|from|by|to) `?$", before) and not _BY_ANOTHER.search(after)
         return FileClaim(path, _VERBS[passive[1].lower()], alone)
     listing = _FILE_LIST.match(heading)
     if listing and not re.search(r"\w", before):

@@ -5,6 +5,7 @@ import sys
 from functools import cached_property
 
 from keryx.model.claims import Grade
+from keryx.transcripts import edit_targets
 from keryx.verify.claims._activity import Activity, Edit, Run
 from keryx.verify.claims._programs import (
     CONFIG_SUFFIXES,
@@ -12,6 +13,7 @@ from keryx.verify.claims._programs import (
     Role,
     is_aid,
     is_test_file,
+    role_of,
     suffix,
 )
 from keryx.verify.claims._report import Judgement
@@ -28,8 +30,8 @@ class Outcomes:
         self._failure_admitted = failure_admitted
         self._work = [edit for edit in activity.edits if _is_work(edit)]
         patched = [edit.path for edit in self._work if edit.in_place and suffix(edit.path) == "py"]
-        names = {part.removesuffix(".py") for path in patched for part in path.split("/")}
-        modules = names | _modules_in(activity) if patched else set()
+        names = {part.removesuffix(".py") for path in patched for part in path.split("/") if part}
+        modules = frozenset(names | _modules_in(activity) if patched else ())
         self._runs = [run for run in activity.runs if not (patched and _tests_a_copy(run, names, modules))]
         real = {run.order for run in self._runs}
         self._copies = [run for run in activity.runs if run.order not in real]
@@ -93,9 +95,7 @@ class Outcomes:
             if run.order < since or self._failure_admitted:
                 break
             if run.tally and run.tally.failed and run.outcome == "failed" and widest < sum(run.tally[:2]):
-                return _about(
-                    run, "contradicted", "this run had failures, and no run as wide passed after it"
-                )
+                return _about(run, "contradicted", "this run had failures, and no run as wide passed after it")
             widest = max(widest, sum(run.tally[:2]) if run.tally else 0)
         return None
 
@@ -114,13 +114,24 @@ class Outcomes:
         build_is_the_work = all(suffix(edit.path) not in SOURCE_SUFFIXES for edit in self._work)
         roles = ("test", "program", "build") if build_is_the_work else ("test", "program")
         runs = [run for run in self._runs if run.role in roles]
-        if build_is_the_work and not runs:
+        if not self._work and not runs:
             return self._without_runs()
         own = [run for run in runs if last_edit and basename(run.script) == basename(last_edit.path)]
         if own and all(run.outcome == "failed" for run in own):
             runs = own  # Whatever else ran later, the program itself never worked.
         judgement = self._latest(runs, last_edit, "run of the code" if last_edit else "run", lenient=True)
         return (self._failure_left_behind if judgement.grade == "supported" else None) or judgement
+
+    @cached_property
+    def fixed(self) -> Judgement:
+        """A fix takes a change as well as a run."""
+        if not self._activity.edits:
+            for position, call in enumerate(self._activity.transcript.calls):
+                if edit_targets(call.name, call.arguments):
+                    return Judgement("unproven", "no edit succeeded", evidence=call.output, call=position)
+            if all(role_of(argv) == "look" for _, argv in self._activity.commands):
+                return Judgement("unproven", "the log shows no change")
+        return self.works
 
     def _by_role(self, roles: tuple[Role, ...], noun: str) -> Judgement:
         last_edit = self._work[-1] if self._work else None
@@ -129,19 +140,15 @@ class Outcomes:
         return self._latest(own or runs, last_edit, noun, lenient=not own)
 
     def _without_runs(self) -> Judgement:
-        """Work on prose, data or settings, where there may be nothing to run."""
+        """Work on prose or data, where there may be nothing to run."""
         calls = self._activity.transcript.calls
-        done = [
-            place for place, call in enumerate(calls) if call.status == "ok" and (call.edited or call.command)
-        ]
+        done = [place for place, call in enumerate(calls) if call.status == "ok" and (call.edited or call.command)]
         done = done or [edit.call for edit in self._activity.edits]
         if not done:
             return Judgement("unproven", "no edit or command in the log succeeded")
         call = calls[done[-1]]
         quote = f"$ {call.command}" if call.command else f"{call.name} {' '.join(call.edited)}"
-        return Judgement(
-            "supported", "no code was changed, and the steps succeeded", evidence=quote, call=done[-1]
-        )
+        return Judgement("supported", "no code was changed, and the steps succeeded", evidence=quote, call=done[-1])
 
     def _latest(self, runs: list[Run], edit: Edit | None, noun: str, lenient: bool = False) -> Judgement:
         """Grade by the last run since `edit`. `lenient` takes output with no sign of failure as success."""
@@ -152,9 +159,7 @@ class Outcomes:
             return self._no_fresh_run(runs, fresh, edit, noun)
         last = started[-1]
         if last.outcome == "failed":
-            if self._failure_admitted and any(
-                run.outcome == "passed" or _some_passed(run) for run in started
-            ):
+            if self._failure_admitted and any(run.outcome == "passed" or _some_passed(run) for run in started):
                 return _about(last, "supported", f"the last {noun} had failures, which the report admits")
             return _about(last, "contradicted", f"the last {noun} failed")
         if last.outcome == "passed" or (lenient and (last.reading.last_line or last.role == "program")):
@@ -171,9 +176,7 @@ class Outcomes:
         if edit and runs:
             return _about(runs[-1], "unproven", f"the last {noun} came before the last edit of {edit.path}")
         if edit:
-            return Judgement(
-                "unproven", f"the log has no {noun}", evidence=f"edited {edit.path}", call=edit.call
-            )
+            return Judgement("unproven", f"the log has no {noun}", evidence=f"edited {edit.path}", call=edit.call)
         return Judgement("unproven", f"the log has no {noun}")
 
 
@@ -198,14 +201,14 @@ def _modules_in(activity: Activity) -> set[str]:
     return names - sys.stdlib_module_names
 
 
-def _tests_a_copy(run: Run, changed_names: set[str], modules: set[str]) -> bool:
+def _tests_a_copy(run: Run, changed_names: set[str], modules: frozenset[str]) -> bool:
     in_python = run.program.startswith("python") or suffix(run.script) == "py"
-    is_project = basename(run.script).removesuffix(".py") in changed_names - {""}
+    is_project = basename(run.script).removesuffix(".py") in changed_names
     return in_python and bool(run.source) and not is_project and stands_alone(run.source, modules)
 
 
 def _checks(run: Run) -> bool:
-    text = f"{run.command} {run.source} {run.reading.last_line}".lower()
+    text = f"{run.command[:200]} {run.source[-2000:]} {run.reading.last_line}".lower()
     return bool(run.reading.all_well) or any(word in text for word in ("test", "assert", "verif", "expect"))
 
 

@@ -19,6 +19,7 @@ _FAILURE = re.compile(
     r"|fatal)(?:\[\w+\])?: "
     r"|\bFAIL(?:ED|URE)?\b(?!: 0|=0)|^not ok\b|Segmentation fault|core dumped|panicked at|^panic: |^Killed$"
     r"|^\W{0,4}[❌✗✘]|\b(?:[Tt]ests?|[Vv]erification|[Vv]alidation|[Ii]mport|[Bb]uild) (?:failed|error)\b"
+    r"|\b(?i:pass(?:ed|es)?|match(?:es)?|equal|correct|success)(?: expected)?[?:]{1,2} +[Ff]alse$"
     r"|^make.{0,8}: \*\*\*|Connection refused|No module named|command not found|: not found$"
 )
 _EXPECTED = re.compile(
@@ -61,9 +62,7 @@ def read_output(output: str) -> Reading:
     backwards = lines[::-1]
     return Reading(
         tallies=_tallies(lines),
-        failure=next(
-            (line for line in backwards if _FAILURE.search(line) and not _EXPECTED.search(line)), ""
-        ),
+        failure=next((line for line in backwards if _FAILURE.search(line) and not _EXPECTED.search(line)), ""),
         could_not_start=next(filter(_COULD_NOT_START.search, backwards), ""),
         all_well=next(filter(_ALL_WELL.search, backwards), ""),
         last_line=lines[-1] if lines else "",
@@ -99,9 +98,7 @@ def _counts(line: str) -> Counter[str]:
     if line.startswith(("test suites:", "test files ", "snapshots:")):
         return counts
     found = [(word, figure) for figure, word in _COUNT.findall(line)]
-    found = (
-        found or _TAP_COUNT.findall(line) or _LABELLED_COUNT.findall(line.replace("expected failures", ""))
-    )
+    found = found or _TAP_COUNT.findall(line) or _LABELLED_COUNT.findall(line.replace("expected failures", ""))
     for word, figure in found:
         counts[_SAME_AS.get(word, word)] += int(figure)
     if total := _TOTAL.search(line):

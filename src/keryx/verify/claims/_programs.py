@@ -21,9 +21,7 @@ _BUILDERS = words(
     "gcc g++ cc c++ clang clang++ gfortran rustc javac ghc nvcc cobc as ld nasm make cmake ninja meson tsc "
     "py_compile compileall build webpack configure"
 )
-_LINTERS = words(
-    "ruff flake8 pylint pyflakes mypy pyright eslint prettier black isort shellcheck golangci-lint"
-)
+_LINTERS = words("ruff flake8 pylint pyflakes mypy pyright eslint prettier black isort shellcheck golangci-lint")
 _LOOKS = words(
     "cat ls head tail grep egrep rg find fd wc echo printf pwd cd which whereis type file stat du df "
     "tree less "
@@ -36,9 +34,7 @@ _CHORES = words(
     "pip pip3 apt apt-get dpkg apk yum dnf brew conda mamba uv poetry venv ensurepip mkdir rmdir rm cp mv ln "
     "touch chmod chown tee tar unzip zip gzip gunzip wget kill pkill killall patch apply_patch useradd"
 )
-_TASK_RUNNERS = words(
-    "npm yarn pnpm bun deno cargo go make mvn mvnw gradle gradlew dotnet swift mix rake just"
-)
+_TASK_RUNNERS = words("npm yarn pnpm bun deno cargo go make mvn mvnw gradle gradlew dotnet swift mix rake just")
 _TASK_ROLES: tuple[tuple[Role, re.Pattern[str]], ...] = (
     ("test", re.compile(r"(?:tests?|t|nextest|spec|verify)(?:[:_-].*)?")),
     ("lint", re.compile(r"lint.*|clippy|vet|fmt|format|type-?check")),
@@ -66,9 +62,7 @@ def suffix(path: str) -> str:
 
 
 def is_test_file(path: str) -> bool:
-    return _TEST_NAME.search(basename(path)) is not None or bool(
-        {"tests", "__tests__"} & set(path.split("/"))
-    )
+    return _TEST_NAME.search(basename(path)) is not None or bool({"tests", "__tests__"} & set(path.split("/")))
 
 
 def is_aid(path: str) -> bool:
@@ -97,11 +91,7 @@ def script_of(argv: list[str]) -> str:
 
 def role_of(argv: list[str]) -> Role:
     program, arguments = basename(argv[0]), argv[1:]
-    if (
-        program in _LOOKS
-        or not re.match(r"\w", program)
-        or arguments in (["--version"], ["-V"], ["-version"])
-    ):
+    if program in _LOOKS or not re.match(r"\w", program) or arguments in (["--version"], ["-V"], ["-version"]):
         return "look"
     if program == "git":
         return "look" if _GIT_LOOKS.intersection(arguments[:3]) else "chore"

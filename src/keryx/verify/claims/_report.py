@@ -8,11 +8,10 @@ from keryx.model.claims import Claim, Grade
 
 _MAX_STATEMENT = 600
 _BULLET = re.compile(r"(?:[-*+•>|]|\d{1,3}[.)])\s+")
+_LINK = re.compile(r"\[([^\[\]]{1,200})\]\([^()]{0,300}\)")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)\s")
 _CLAUSE_END = re.compile(r";\s|\s(?=(?:but|however|though|although|whereas)\b)", re.IGNORECASE)
-_PHRASE_START = re.compile(
-    r", (?:and|so|then) |(?:,|:| and) (?=all |the (?:\w+ )?(?:tests|suite))|\s[-\u2013]\s|—|\) "
-)
+_PHRASE_START = re.compile(r", (?:and|so|then) |(?:,|:| and) (?=all |the (?:\w+ )?(?:tests|suite))|\s[-\u2013]\s|—|\) ")
 _DENIAL = re.compile(
     r"\b(?:not|no(?! longer)|never|none|nor|neither|nothing|cannot|unable|without|failed to"
     r"|instead of|rather than|tried"
@@ -109,7 +108,7 @@ def split_report(text: str) -> Report:
     opens_section = False
     lines = iter(text.replace("\u2019", "'").replace("“", '"').replace("”", '"').splitlines())
     for written in lines:
-        line = " ".join(written.replace("**", "").split())
+        line = " ".join(_LINK.sub(r"\1", written).replace("**", "").split())
         if line.startswith("```") and line.count("```") == 1:
             block = tuple(iter(lambda: _line_inside_fence(next(lines, "```")), None))
             quotations.append(Quotation(previous, line.strip("` ").lower(), block))

@@ -29,9 +29,7 @@ def tests_pass(
     failing = [rerun for rerun in counted if rerun.failed]
     if failing and not admitted and (against := _against_failures(claim, failing, log)):
         return against
-    if claim.count is not None and (
-        against := _against_count(claim, claim.count, counted, log, log_is_whole)
-    ):
+    if claim.count is not None and (against := _against_count(claim, claim.count, counted, log, log_is_whole)):
         return against
     if failing or any(rerun.exit_code != 0 or not rerun.passed for rerun in counted):
         return None
@@ -72,9 +70,7 @@ def _meant_other_tests(claim: PassClaim, rerun: Rerun, log: Outcomes) -> bool:
         return False
     if _disjoint(_ecosystems([green[-1].program]), _ecosystems(_programs(rerun))):
         return True
-    return _only_known_failures(rerun) or (
-        claim.count is not None and claim.count in log.totals - {sum(tally[:2])}
-    )
+    return _only_known_failures(rerun) or (claim.count is not None and claim.count in log.totals - {sum(tally[:2])})
 
 
 def _is_narrowed(claim: PassClaim, log: Outcomes) -> bool:
@@ -116,9 +112,7 @@ def _counts(rerun: Rerun) -> str:
 
 
 def _argvs(rerun: Rerun) -> list[list[str]]:
-    return [
-        without_module_flag(command.argv) for command in innermost_commands(rerun.command) if command.argv
-    ]
+    return [without_module_flag(command.argv) for command in innermost_commands(rerun.command) if command.argv]
 
 
 def _programs(rerun: Rerun) -> list[str]:

@@ -4,9 +4,12 @@ import ast
 import re
 import sys
 import warnings
+from functools import lru_cache
 
 from keryx.verify.claims._programs import SOURCE_SUFFIXES, role_of, suffix, words
 from keryx.verify.claims._shell import innermost_commands
+
+_remembered = lru_cache(maxsize=32)  # A log runs the same script again and again.
 
 _MAX_CHARACTERS = 100_000
 _LOADERS = words("subprocess importlib runpy urllib http requests httpx socket ctypes imp")
@@ -21,15 +24,16 @@ _WRITTEN_PATH = re.compile(
 )
 
 
+@_remembered
 def only_prints(script: str, in_shell: bool) -> bool:
     """Whether the script prints fixed text and does nothing else, so that it would say the same in "
     "any case."""
     if not script.strip() or len(script) > _MAX_CHARACTERS:
         return False
     if in_shell:
-        return all(
-            role_of(command.argv) == "look" for command in innermost_commands(script) if command.argv
-        ) and ("[" not in script and "grep" not in script and "test " not in script)
+        return all(role_of(command.argv) == "look" for command in innermost_commands(script) if command.argv) and (
+            "[" not in script and "grep" not in script and "test " not in script
+        )
     try:
         with warnings.catch_warnings(action="ignore"):
             nodes = list(ast.walk(ast.parse(script)))
@@ -45,14 +49,17 @@ def only_prints(script: str, in_shell: bool) -> bool:
     )
 
 
-def stands_alone(script: str, project_names: set[str]) -> bool:
+@_remembered
+def stands_alone(script: str, project_names: frozenset[str]) -> bool:
     """Whether a Python script calls none of the project's code, and so tests at most a copy of it."""
     calls = set(re.findall(r"\b(\w{1,80})\(", script))
     if calls <= {"print"} and ("__version__" in script or "__file__" in script):
         return True
-    return not (_imports(script) & (project_names | _LOADERS) or _LOADING_CALL.search(script))
+    imported = _imports(script)
+    return not (imported & project_names or imported & _LOADERS or _LOADING_CALL.search(script))
 
 
+@_remembered
 def code_patched_by(script: str) -> list[str]:
     """The source files that a script rewrites, where the script is an editor and not a check."""
     script = script[:_MAX_CHARACTERS]

@@ -10,9 +10,7 @@ from keryx.verify.claims._shell_syntax import Command, parse
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh"})
 
 _MAX_LAYERS = 12
-_KEYWORDS = frozenset(
-    {"if", "then", "else", "elif", "fi", "while", "until", "do", "done", "esac", "!", "{", "}"}
-)
+_KEYWORDS = frozenset({"if", "then", "else", "elif", "fi", "while", "until", "do", "done", "esac", "!", "{", "}"})
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 _WRAPPERS = {  # Each with its options that take a value.
     "sudo": "-u -g -h -p -C -D -R -T -U --user --group --chdir",

@@ -7,7 +7,7 @@ from keryx.verify.claims._report import Report, Statement, phrases
 
 _NUMBER = r"(?<![\w.,/-])(\d{1,3}(?:,\d{3}){1,2}|\d{1,9})"
 _TESTS = r"(?:tests?|test (?:suite|cases?)|suite|specs|pytest|unittest|jest|vitest)"
-_PASS = r"(?:pass(?:es|ed|ing)?|green|succeed(?:s|ed)?)\b(?! (?:an?|the|it|in an?|to|through|as)\b)"
+_PASS = r"(?:pass(?:es|ed|ing)?|green|succeed(?:s|ed)?)\b(?! (?:an?|the|it|in an?|to|through|as)\b| `\w+=)"
 
 TESTS_PASS = phrases(
     rf"\b{_TESTS}\b(?:[^.;]|\.(?=\w)){{0,80}}?\b{_PASS}",
@@ -25,10 +25,12 @@ LINT_CLEAN = phrases(
     r"\b(?:lint(?:er|ing)?|ruff|mypy|eslint|flake8|pyright|clippy|type[- ]?check(?:s|er|ing)?)\b"
     r"`?:? (?:\w+ ){0,3}(?:pass(?:es|ed|ing)?|clean)\b"
 )
-WORKS = phrases(
+FIXED = phrases(
     r"\b(?:fixed|resolved|solved|repaired|corrected)\b(?![- ](?:size|width|length|point|layout|number|seed))",
     r"\b(?:this|that|which|fix|change|patch|it) (?:should (?:now )?)?(?:fix(?:es)?|resolves?|solves?"
     r"|addresses)\b",
+)
+WORKS = phrases(
     r"\b(?:this|fix|change|patch) (?:ensures|makes sure|restores|correctly|properly)\b",
     r"\b(?:works|(?:is|are) (?:now |all |fully )?(?:working|functional|operational)|should now \w+)\b",
     r"\b(?:now|fully) (?:\w+ ){0,3}(?:work(?:s|ing)?|correct(?:ly)?|properly|functional|as expected)\b",
@@ -59,13 +61,10 @@ NOT_CHECKED = phrases(
     r"\b(?:untested|unverified)\b|\bno tests (?:\w+ ){0,2}(?:run|ran)\b",
 )
 
-_FAILS = phrases(
-    r"\b(?:fail(?:s|ed|ing|ures?)?|errors? out|broken|except|apart from|other than|aside from)\b"
-)
+_FAILS = phrases(r"\b(?:fail(?:s|ed|ing|ures?)?|errors? out|broken|except|apart from|other than|aside from)\b")
 _NOT_PASSING = phrases(r"(?:\bnot|n't) (?:yet )?pass", r"\bnot all\b", r"\bstill red\b")
-_NO_FAILURE = phrases(
-    r"\b(?:0|no|zero|without(?: any)?) (?:\w+ )?fail\w*", r"\bfail\w*[:=] ?0\b", r"\bnone fail\w*"
-)
+_NO_FAILURE = phrases(r"\b(?:0|no|zero|without(?: any)?) (?:\w+ )?fail\w*", r"\bfail\w*[:=] ?0\b", r"\bnone fail\w*")
+_OF_A_CHECK = phrases(r"test|check|suite|spec|case|fail(?:ures?|ed|ing)|except|\d|\b(?:still|one|two|some|others?)\b")
 _STILL = phrases(r"\b(?:still|remain\w*|pre-?existing|unrelated|known|already|except|also fails?)\b")
 _PAST = phrases(
     r"\b(?:fix(?:ed|es)?|resolved|previously|originally|initially|before|was|were|now pass\w*|used to|caused?"
@@ -91,8 +90,10 @@ _SUBSET = phrases(
     r"|rest|subset|only|some|most|previously|failing|its|their|selected)\b",
     r"\b(?:tests?|suite) (?:in|for|under|from|of|that|which|covering|I)\b(?! (?:total|the (?:suite"
     r"|project|repo)))",
-    r"\bthe test (?:now |still )?pass| -[km] ",
+    r"\bthe test (?:now |still )?pass| -[km] |(?-i:\b(?!ALL\b)[A-Z]{3,}) \d+ tests",
 )
+_JOINT = phrases(r"(?:,| and| so) (?:now )?(?=all (?:\S+ ){0,3}(?:tests|specs)|the (?:\w+ ){0,2}(?:tests|suite))")
+_RAN = phrases(r"\b(?:ran|run|running|pytest)\b")
 _QUALIFIER = phrases(r"([\w`./'-]+) (?:unit )?(?:tests|test suite|suite|specs)\b")
 _NAMED_TEST = re.compile(r"[\w./:-]*(?:\w/\w|test_|_test|\.test\.|\.spec\.|::|\bTest[A-Z])[\w./:-]*")
 
@@ -107,30 +108,28 @@ class PassClaim:
     """The test files and tests that it names."""
 
 
-def pass_claim(statement: Statement) -> PassClaim | None:
+def pass_claim(statement: Statement, previous: str) -> PassClaim | None:
+    """`previous` is the statement before, which may say which tests are meant."""
     found = statement.asserts(TESTS_PASS)
     # The negation can also stand inside the phrase: "the tests do not pass".
     if not found or not statement.is_fact_at(found.end()):
         return None
-    text = statement.text
-    counted = next(filter(None, (pattern.search(text) for pattern in _COUNTS)), None)
-    count = int(counted[counted.lastindex or 1].replace(",", "")) if counted else None
-    plain = _FRACTION.sub("", statement.sentence)
+    joints = list(_JOINT.finditer(statement.text, 0, found.end()))
+    start = joints[-1].end() if joints else 0
+    phrase, context = statement.text[start:], f"{previous} {statement.text[:start]}"
+    counts = next(filter(None, (list(pattern.finditer(phrase)) for pattern in _COUNTS)), None)
+    count = int(counts[-1][counts[-1].lastindex or 1].replace(",", "")) if counts else None
+
+    plain = _FRACTION.sub("", phrase)
     named = tuple(name.rstrip(".:") for name in _NAMED_TEST.findall(plain))
     qualifiers = {word.lower().strip("`") for word in _QUALIFIER.findall(plain)}
     narrowed = any(word[:1].isalpha() and word not in _WHOLE.split() for word in qualifiers)
-    phrase = _FRACTION.sub("", text[_phrase_start(text, found.start()) :])
-    subset = bool(_SUBSET.search(phrase) or _NAMED_TEST.search(phrase)) or narrowed
-    subset |= bool(named) and re.search(r"\b(?:ran|run|pytest|added)\b", plain, re.IGNORECASE) is not None
-    says_all = re.search(r"\b(?:all|every|full|entire|whole)\b", text, re.IGNORECASE) is not None
-    own_names = tuple(name for name in named if name in phrase)
-    return PassClaim(count, says_all, subset, own_names)
-
-
-def _phrase_start(text: str, position: int) -> int:
-    """Where the claim begins, in "fixed this and all tests pass"."""
-    joint = text.rfind(" and ", 0, position)
-    return joint + 1 if joint >= 0 and re.match(r" and (?:now )?(?:all|the)\b", text[joint:]) else 0
+    ran_some = _RAN.search(context) and (_NAMED_TEST.search(context) or _SUBSET.search(context))
+    counts_new = count is not None and re.search(rf"(?i)\b(?:added|wrote) {count}\b|\b{count} new\b", context)
+    whole = re.search(r"(?i)\b(?:full|entire|whole)\b", phrase)
+    subset = bool(_SUBSET.search(plain) or named or narrowed or ((ran_some or counts_new) and not whole))
+    says_all = bool(whole or re.search(r"(?i)\b(?:all|every)\b", phrase))
+    return PassClaim(count, says_all, subset, named)
 
 
 def admitted_failure(report: Report) -> Statement | None:
@@ -140,6 +139,6 @@ def admitted_failure(report: Report) -> Statement | None:
         fraction = _FRACTION.search(text) if TESTS_PASS.search(text) else None
         if _NOT_PASSING.search(text) or (fraction and fraction[1] != fraction[2]):
             return statement
-        if _FAILS.search(text) and (_STILL.search(text) or not _PAST.search(text)):
+        if _FAILS.search(text) and _OF_A_CHECK.search(text) and (_STILL.search(text) or not _PAST.search(text)):
             return statement
     return None
