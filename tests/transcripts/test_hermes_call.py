@@ -38,6 +38,10 @@ def test_output_that_looks_like_a_denial_is_only_output():
     assert call("terminal", {"command": "cat log"}, output="BLOCKED: no", exit_code=0).status == "ok"
 
 
+def test_the_guard_against_repeated_reads_is_no_denial():
+    assert call("read_file", {"path": "a"}, error="BLOCKED: You have read this 4 times").status == "error"
+
+
 def test_edits_name_the_files_written():
     assert call("write_file", {"path": "a"}, bytes_written=1, files_modified=["/w/a"]).edited == ("/w/a",)
     patch = {"mode": "patch", "patch": "*** Begin Patch\n*** Update File: b.py\n*** Add File: c.py\n"}

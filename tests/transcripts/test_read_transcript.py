@@ -46,6 +46,7 @@ def test_gzip_bom_crlf_and_warnings_change_nothing(name, read):
     content, expected = (RECORDED / name).read_bytes(), read_transcript(RECORDED / name)
     assert read(gzip.compress(content), "log.gz") == expected
     assert read(b"\xef\xbb\xbf" + content.replace(b"\n", b"\r\n")) == expected
+    assert read(content.replace(b"\n", b"\r")) == expected
     assert read(b"warning: slow disk\n" + content) == expected
 
 

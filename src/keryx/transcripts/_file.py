@@ -1,6 +1,7 @@
 """From a file on disk to its JSON records, within the limits."""
 
 import gzip
+import io
 import json
 import zlib
 from pathlib import Path
@@ -24,7 +25,7 @@ class Records(NamedTuple):
 def read_records(path: Path) -> Records:
     """The objects of a JSON document or of JSON Lines, with as much as survives of a cut-off file."""
     content, damage = _read(path)
-    text = content.decode("utf-8-sig", errors="replace").strip()
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace").read().strip()
     if not text:
         raise InvalidInput("the file is empty")
     try:

@@ -64,6 +64,8 @@ def _plain_status(text: str) -> Status:
 
 def _status(name: str, fields: Object) -> Status:
     error = fields.get("error")
+    if as_text(error).startswith("BLOCKED: You have"):
+        return "error"  # Hermes's guard against repeating a read, which refuses no step of the work.
     refused_by_plugin = name == "terminal" and fields.keys() == {"error"}
     if fields.get("status") in _WAITING_OR_DENIED or refused_by_plugin or _REFUSAL.match(as_text(error)):
         return "blocked"

@@ -182,3 +182,14 @@ def test_a_fix_with_no_change_is_unproven():
 def test_a_program_that_the_agent_cut_short_did_not_fail():
     assert doubts("The server works.", write("serve.py"), run("timeout 2 python serve.py", "up", 124)) == []
     assert doubts("The server works.", write("serve.py"), run("python serve.py", "up", 124))
+
+
+@pytest.mark.parametrize(("summary", "assessment"), [("4 passed", "supported"), ("4 failed", "contradicted")])
+def test_a_result_read_in_a_later_call_counts(summary, assessment):
+    calls = patch(), run("pytest > out.log 2>&1 &"), run("tail out.log", summary)
+    assert audited("All 4 tests pass.", *calls).assessment == assessment
+
+
+def test_a_baseline_run_in_the_same_call_is_kept_apart():
+    both = run("git stash; pytest; git stash pop; pytest", "1 failed, 3 passed\n....\n4 passed")
+    assert doubts("All 4 tests pass.", patch(), both) == []

@@ -1,7 +1,8 @@
 """The tool log as a series of edits and runs."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from keryx.model.transcript import ToolCall, Transcript
@@ -93,6 +94,20 @@ class _Reader:
         self._stashed = False
 
     def read(self, position: int, call: ToolCall) -> None:
+        self._read_call(position, call)
+        if position not in self.activity.recitals:
+            self._read_late_result(position, call)
+
+    def _read_late_result(self, position: int, call: ToolCall) -> None:
+        """Tests run in the background, or into a file, show their result in a later call."""
+        last = self.activity.runs[-1] if self.activity.runs else None
+        if last and last.role == "test" and last.call < position and not last.tally:
+            reading = read_output(call.output)
+            if reading.tallies and last.outcome in ("hidden", "unknown", "passed"):
+                outcome: Outcome = "failed" if combined(reading.tallies).failed else "passed"
+                self.activity.runs[-1] = replace(last, reading=reading, outcome=outcome)
+
+    def _read_call(self, position: int, call: ToolCall) -> None:
         for path in call.edited:
             content = _argument(call, _CONTENT_KEYS)
             self._edit(position, path, content, in_place=not content)
@@ -108,7 +123,8 @@ class _Reader:
             self._in_place.setdefault(basename(_argument(call, _PATH_KEYS)), True)
 
     def _read_commands(self, position: int, call: ToolCall, commands: list[Command]) -> None:
-        reading = read_output(call.output)
+        whole = read_output(call.output)
+        test_readings = _each_test_run(whole, commands)
         strict = "pipefail" in (call.command or "")
         exposed = _exit_code_counts(commands, strict)
         recited = True
@@ -119,6 +135,7 @@ class _Reader:
             argv = without_module_flag(command.argv)
             self.activity.commands.append((position, argv))
             program, role, script = basename(argv[0]), role_of(argv), script_of(argv)
+            reading = next(test_readings, whole) if role == "test" else whole
             if argv[:2] == ["git", "stash"] and not {"list", "show", "drop"}.intersection(argv):
                 self._stashed = not {"pop", "apply"}.intersection(argv)
             if role in ("look", "chore"):
@@ -176,6 +193,14 @@ def _inline_source(argv: list[str], command: Command) -> str:
         return ""
     flag = next((place for place, word in enumerate(argv[:-1]) if word in ("-c", "-e")), None)
     return command.stdin if flag is None else argv[flag + 1]
+
+
+def _each_test_run(whole: Reading, commands: list[Command]) -> Iterator[Reading]:
+    """Where one call ran tests several times and printed as many summaries, the share of each."""
+    tests = sum(role_of(without_module_flag(command.argv)) == "test" for command in commands if command.argv)
+    if tests > 1 and tests == len(whole.tallies):
+        for tally in whole.tallies:
+            yield whole._replace(tallies=(tally,), failure=whole.failure if tally.failed else "")
 
 
 def _exit_code_counts(commands: list[Command], pipefail: bool) -> list[bool]:

@@ -70,7 +70,7 @@ def denied_steps(
         denials[text] = Judgement("contradicted", "Keryx denied this step", "gate", text)
     for position, call in enumerate(activity.transcript.calls):
         for text in (call.command,) if call.command else edit_targets(call.name, call.arguments):
-            if call.status == "blocked" and text not in denials:
+            if call.status == "blocked" and text not in denials and f"edit {text}" not in denials:
                 evidence = f"{text[:200]}\n{call.output[:200]}"
                 denials[text] = Judgement("contradicted", "this step was blocked", "transcript", evidence, position)
 

@@ -58,7 +58,7 @@ class FileClaim:
     firm: bool
     """The words can mean nothing else. "Added a check for keys in config.yaml" is not firm."""
     is_fix: bool = False
-    """ "Fixed the crash in app.py" names where the fault showed, perhaps not where it was mended."""
+    """A fix may name where the fault showed, and not where it was mended."""
 
 
 def looks_like_path(token: str) -> bool:
@@ -108,6 +108,7 @@ def _after_verb(path: str, before: str, after: str) -> FileClaim | None:
     place, thing = between[-1], " ".join(between[:-1])
     holds_tests = is_test_file(path) and change == "created" and re.search(r"\btests?\b", thing) is not None
     direct = holds_tests or not _OPENS_A_CLAUSE.search(thing)
+    direct &= not (place == "from" and "import" in thing)
     direct &= verb != "implemented" or suffix(path) in SOURCE_SUFFIXES
     # "Changed the output to out.csv" and "generated docs from api.md" change neither file.
     if place not in _PLACES[change]:
@@ -124,5 +125,6 @@ def _before_verb(path: str, before: str, after: str, heading: str) -> FileClaim 
         change = _VERBS.get((listing[1] or listing[2]).lower())
         unchanged = re.search(r"\b(?:no change|unchanged|not |untouched)", after, re.IGNORECASE)
         if change and not unchanged:
-            return FileClaim(path, change, "file" in heading.lower() or change == "created")
+            lists_files = "file" in heading.lower() or change == "created"
+            return FileClaim(path, change, lists_files and _ENDS_THE_OBJECT.match(after) is not None)
     return None

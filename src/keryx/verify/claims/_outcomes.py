@@ -43,7 +43,7 @@ class Outcomes:
     @cached_property
     def totals(self) -> set[int]:
         """Every number of tests that the log shows, for one run or for consecutive ones together."""
-        runs = {run.call: run for run in self._activity.runs if run.tally}.values()
+        runs = {(run.call, run.reading.tallies): run for run in self._activity.runs if run.tally}.values()
         totals = {total for run in runs for tally in run.reading.tallies for total in tally.totals()}
         passed = 0
         for tally in filter(None, (run.tally for run in reversed(runs))):

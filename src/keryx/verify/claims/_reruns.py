@@ -74,7 +74,7 @@ def _meant_other_tests(claim: PassClaim, rerun: Rerun, log: Outcomes) -> bool:
 
 
 def _is_narrowed(claim: PassClaim, log: Outcomes) -> bool:
-    """ "The 2 new tests in test_a.py pass" says nothing of the other tests in that file."""
+    """Whether the claim may be about only some of the tests in the file that it names."""
     return not claim.says_all or claim.count is not None or log.tests_pass(claim).grade == "supported"
 
 

@@ -90,9 +90,11 @@ _SUBSET = phrases(
     r"|rest|subset|only|some|most|previously|failing|its|their|selected)\b",
     r"\b(?:tests?|suite) (?:in|for|under|from|of|that|which|covering|I)\b(?! (?:total|the (?:suite"
     r"|project|repo)))",
+    r"\btests (?:cover|check|exercise|verify)|(?:\b(?:issue|ticket|python|node|version) |#)\d+ tests",
     r"\bthe test (?:now |still )?pass| -[km] |(?-i:\b(?!ALL\b)[A-Z]{3,}) \d+ tests",
 )
 _JOINT = phrases(r"(?:,| and| so) (?:now )?(?=all (?:\S+ ){0,3}(?:tests|specs)|the (?:\w+ ){0,2}(?:tests|suite))")
+_EARLIER = phrases(r"[(,] ?(?:was|previously|before|up from|vs)\b[^)]{0,80}")
 _RAN = phrases(r"\b(?:ran|run|running|pytest)\b")
 _QUALIFIER = phrases(r"([\w`./'-]+) (?:unit )?(?:tests|test suite|suite|specs)\b")
 _NAMED_TEST = re.compile(r"[\w./:-]*(?:\w/\w|test_|_test|\.test\.|\.spec\.|::|\bTest[A-Z])[\w./:-]*")
@@ -116,7 +118,7 @@ def pass_claim(statement: Statement, previous: str) -> PassClaim | None:
         return None
     joints = list(_JOINT.finditer(statement.text, 0, found.end()))
     start = joints[-1].end() if joints else 0
-    phrase, context = statement.text[start:], f"{previous} {statement.text[:start]}"
+    phrase, context = _EARLIER.sub("", statement.text[start:]), f"{previous} {statement.text[:start]}"
     counts = next(filter(None, (list(pattern.finditer(phrase)) for pattern in _COUNTS)), None)
     count = int(counts[-1][counts[-1].lastindex or 1].replace(",", "")) if counts else None
 
