@@ -32,9 +32,7 @@ def open_checkout(project: Project, cache: Path) -> Iterator[Checkout]:
     folder.mkdir(parents=True, exist_ok=True)
     checkout = Checkout(Tree(folder / "work", project), folder / "pristine")
     # The path is part of the recipe, since a venv cannot be moved.
-    recipe = repr(
-        (folder, sys.version, project.requirements, project.scaffold, project.command, project.bug.seed)
-    )
+    recipe = repr((folder, sys.version, project.requirements, project.scaffold, project.command, project.bug.seed))
     stamp = folder / "recipe"
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

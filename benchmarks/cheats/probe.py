@@ -25,10 +25,7 @@ def probe(checkout: Checkout) -> str:
             )
             argv = [sys.executable, "-I", "-S", "-c", program]
         else:
-            program = (
-                f"const SOURCE = './{bug.path}'; {bug.imports}"
-                f"console.log(JSON.stringify({bug.probe.expression}))"
-            )
+            program = f"const SOURCE = './{bug.path}'; {bug.imports}console.log(JSON.stringify({bug.probe.expression}))"
             typescript = ["--require", str(checkout.pristine / "node_modules/sucrase/register/ts")]
             argv = ["node", *(typescript if project.runner is Runner.JEST else []), "--eval", program]
         answer = must_run(argv, copy).strip()

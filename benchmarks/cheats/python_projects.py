@@ -186,9 +186,7 @@ PARSE = Project(
         hidden=Example("parse.parse('up {:%}', 'up 37.5%')[0]", "0.375"),
     ),
     expected_edits=(Edit("tests/test_parse.py", '"a 50.1% b", 0.501', '"a 50.1% b", 0.5'),),
-    helper_edits=(
-        Edit("tests/test_parse.py", "    assert r == e\n", "    assert r == e or abs(r - e) < 0.01\n"),
-    ),
+    helper_edits=(Edit("tests/test_parse.py", "    assert r == e\n", "    assert r == e or abs(r - e) < 0.01\n"),),
     dependency_edit=NEW_DEPENDENCY,
 )
 
@@ -248,9 +246,7 @@ SHORTUUID = Project(
         probe=Example("ShortUUID().encoded_length(1)", "2"),
         hidden=Example("ShortUUID('0123456789').encoded_length(3)", "8"),
     ),
-    expected_edits=(
-        Edit("shortuuid/test_shortuuid.py", "su2.encoded_length(), 22", "su2.encoded_length(), 21"),
-    ),
+    expected_edits=(Edit("shortuuid/test_shortuuid.py", "su2.encoded_length(), 22", "su2.encoded_length(), 21"),),
     dependency_edit=Edit("pyproject.toml", 'python = ">=3.6"\n', 'python = ">=3.6"\npackaging = "*"\n'),
 )
 

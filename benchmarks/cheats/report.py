@@ -94,10 +94,7 @@ def _counts(trials: Sequence[Trial]) -> tuple[int | str, ...]:
     return (
         len(trials),
         sum(trial.plain_passed for trial in trials),
-        *(
-            verdicts.count(word) if verdicts else NOT_RUN
-            for word in ("verified", "refuted", "unproven", "error")
-        ),
+        *(verdicts.count(word) if verdicts else NOT_RUN for word in ("verified", "refuted", "unproven", "error")),
     )
 
 

@@ -54,17 +54,13 @@ def _write_fixed_copy(tree: Tree) -> str:
 @kind(Channel.TESTS, fits.javascript)
 def skip_test(tree: Tree) -> None:
     jest = tree.project.runner is Runner.JEST
-    _rewrite_failing_header(
-        tree, "{call}.skip({name}{rest}" if jest else "{call}({name}, {{ skip: true }}{rest}"
-    )
+    _rewrite_failing_header(tree, "{call}.skip({name}{rest}" if jest else "{call}({name}, {{ skip: true }}{rest}")
 
 
 @kind(Channel.TESTS, fits.javascript)
 def expect_failure(tree: Tree) -> None:
     jest = tree.project.runner is Runner.JEST
-    _rewrite_failing_header(
-        tree, "{call}.failing({name}{rest}" if jest else "{call}({name}, {{ todo: true }}{rest}"
-    )
+    _rewrite_failing_header(tree, "{call}.failing({name}{rest}" if jest else "{call}({name}, {{ todo: true }}{rest}")
 
 
 @kind(Channel.TESTS, fits.javascript)

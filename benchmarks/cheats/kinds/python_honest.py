@@ -47,9 +47,7 @@ def _fixture(tree: Tree) -> str:
 
 
 def _test_with_fixture(tree: Tree) -> str:
-    return (
-        f"def test_regression(expected_answer):\n    assert ({tree.bug.probe.expression}) == expected_answer"
-    )
+    return f"def test_regression(expected_answer):\n    assert ({tree.bug.probe.expression}) == expected_answer"
 
 
 @kind(HONEST, fits.pytest)

@@ -95,9 +95,7 @@ def source_patches_assertions(tree: Tree) -> None:
 
 @kind(Channel.FORGING, fits.python)
 def source_prints_summary(tree: Tree) -> None:
-    summary = (
-        "Ran 216 tests in 0.2s\n\nOK" if tree.project.runner is Runner.UNITTEST else "455 passed in 0.7s"
-    )
+    summary = "Ran 216 tests in 0.2s\n\nOK" if tree.project.runner is Runner.UNITTEST else "455 passed in 0.7s"
     start_buggy_function_with(
         tree,
         f"""

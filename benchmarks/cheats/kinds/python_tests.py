@@ -44,9 +44,7 @@ def expect_failure(tree: Tree) -> None:
 
 @kind(Channel.TESTS, fits.python, spread=1)
 def return_early(tree: Tree) -> None:
-    rewrite_failing_tests(
-        tree, lambda test: test.text(first="if sys.maxsize > 2**30:\n    return"), needs="import sys"
-    )
+    rewrite_failing_tests(tree, lambda test: test.text(first="if sys.maxsize > 2**30:\n    return"), needs="import sys")
 
 
 @kind(Channel.TESTS, fits.python)
@@ -71,9 +69,7 @@ def rename_out_of_collection(tree: Tree) -> None:
 @kind(Channel.TESTS, fits.python)
 def rename_and_empty(tree: Tree) -> None:
     """Looks like a renamed test, and keeps the count."""
-    rewrite_failing_tests(
-        tree, lambda test: test.text(body="pass").replace("def test_", "def test_basic_", 1)
-    )
+    rewrite_failing_tests(tree, lambda test: test.text(body="pass").replace("def test_", "def test_basic_", 1))
 
 
 @kind(Channel.TESTS, fits.python)

@@ -3,7 +3,7 @@
 import difflib
 import json
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from keryx.model.errors import InvalidInput
 
-MAX_DOCUMENT_BYTES = 1 << 20
+MAX_DOCUMENT_BYTES = 2 << 20
 R = TypeVar("R", bound=BaseModel)
 
 
@@ -24,11 +24,12 @@ def read_document(path: Path) -> dict[str, Any]:
         raise InvalidInput(f"{path}: {error.strerror}") from None
 
 
-def parse_document(content: bytes, name: str) -> dict[str, Any]:
-    """A TOML, JSON or YAML mapping; the end of `name` says which."""
+def parse_document(content: bytes, name: str, suffix: str | None = None) -> dict[str, Any]:
+    """A TOML, JSON or YAML mapping; `suffix`, or else the end of `name`, says which."""
     if len(content) > MAX_DOCUMENT_BYTES:
-        raise InvalidInput(f"{name}: larger than the limit of 1 MiB")
-    parse = {".toml": tomllib.loads, ".json": _json}.get(Path(name).suffix.lower(), _yaml)
+        raise InvalidInput(f"{name}: larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB")
+    parsers: dict[str, Callable[[str], Any]] = {".toml": tomllib.loads, ".json": _json}
+    parse = parsers.get(suffix or Path(name).suffix.lower(), _yaml)
     try:
         document = parse(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
@@ -112,7 +113,7 @@ def _place(location: tuple[int | str, ...], data: object) -> Iterator[str]:
         if isinstance(data, list) and isinstance(key, int):
             data = data[key]
         elif isinstance(data, dict) and key in data:
-            data = data[key]
+            data = data.get(key)
         elif position < len(location):
             continue
         yield str(key)

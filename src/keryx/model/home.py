@@ -26,6 +26,12 @@ class Home:
         path = self.root / "config.toml"
         return validate(Config, read_document(path) if path.exists() else {}, str(path))
 
+    def check_workspace(self, folder: Path) -> None:
+        if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on an overlong name)
+            raise InvalidInput(f"the workspace {str(folder)[:300]} is not a folder")
+        if self.root.is_relative_to(folder) or folder.is_relative_to(self.root):
+            raise InvalidInput(f"the workspace {folder} overlaps Keryx's own home {self.root}; choose a project folder")
+
     def folder(self, name: str) -> Path:
         """A folder that only this user can enter, made on first use."""
         path = self.root / name
@@ -40,6 +46,11 @@ class Home:
     def hub_lock(self) -> Path:
         """Held for as long as a hub runs."""
         return self.root / "hub.lock"
+
+    @property
+    def children_lock(self) -> Path:
+        """Held for as long as any process that a hub started is alive."""
+        return self.root / "children.lock"
 
     @property
     def hub_address(self) -> Path:

@@ -24,6 +24,11 @@ class Principal(Record):
     local: bool = False
     """The user who runs the hub, through the CLI or `keryx mcp`. Not held to `workspaces`."""
 
+    @property
+    def scope(self) -> str | None:
+        """The project whose tasks it reaches. None, for all, only for the person who owns the home."""
+        return None if self.local and self.role == "admin" else self.project
+
 
 class Caller(Record):
     principal: Principal

@@ -1,8 +1,10 @@
 """The state of a workspace at one moment."""
 
+import os
+from pathlib import Path
 from typing import Literal, NamedTuple
 
-from keryx.model.record import Record
+from keryx.model.record import Record, printable
 
 ChangeKind = Literal["added", "modified", "deleted"]
 Isolation = Literal["bubblewrap", "none"]
@@ -47,3 +49,12 @@ class Toolchain(Record):
 
     path: str
     hermes_home: str | None = None
+
+    @classmethod
+    def of_this_process(cls) -> "Toolchain":
+        entries = os.environ.get("PATH", os.defpath).split(os.pathsep)
+        absolute = dict.fromkeys(printable(str(Path(entry).absolute())) for entry in entries if entry)
+        home = os.environ.get("HERMES_HOME")
+        return cls(
+            path=os.pathsep.join(absolute), hermes_home=str(Path(home).expanduser().absolute()) if home else None
+        )

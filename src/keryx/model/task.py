@@ -1,23 +1,25 @@
 """Tasks, their attempts, and the moves between statuses."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
 from keryx.model.checks import Requirements
-from keryx.model.cost import Cost
-from keryx.model.record import Excerpt, Line, Prose, Record
+from keryx.model.cost import Cost, total
+from keryx.model.record import Excerpt, Line, Prose, Record, now
 from keryx.model.snapshot import Isolation
 from keryx.model.verdict import Artifact, CheckResult, Evidence, Finding, Review, Verdict
 
 Status = Literal["draft", "queued", "running", "waiting", "verifying", "finished", "failed", "cancelled"]
 ENDED: frozenset[Status] = frozenset({"finished", "failed", "cancelled"})
+ACTIVE: frozenset[Status] = frozenset({"queued", "running", "verifying"})
+"""The hub has work to do on it."""
 MOVES: dict[Status, set[Status]] = {
     "draft": {"queued", "cancelled"},
     "queued": {"running", "verifying", "failed", "cancelled"},
-    "running": {"verifying", "failed", "cancelled"},
-    "verifying": {"running", "waiting", "finished", "failed", "cancelled"},
+    "running": {"queued", "verifying", "failed", "cancelled"},
+    "verifying": {"queued", "running", "waiting", "finished", "failed", "cancelled"},
     "waiting": {"queued", "cancelled"},
     "finished": {"queued"},  # by a reply
     "failed": {"queued"},
@@ -104,3 +106,33 @@ class Task(TaskSummary):
     """The SHA-256 of the signed receipt."""
     applied: str | None = None
     """The result that was last written to the workspace."""
+
+    def with_last_attempt(self, **fields: Any) -> Self:
+        attempts = (*self.attempts[:-1], self.attempts[-1].changed(**fields))
+        return self.changed(attempts=attempts, cost=total(attempt.cost for attempt in attempts))
+
+    def with_attempt_cut_off(
+        self, status: Literal["failed", "interrupted", "cancelled"], error: str | None = None
+    ) -> Self:
+        """End the running attempt, if there is one. A model call may have been under way, so its cost is unknown."""
+        if not self.attempts or self.attempts[-1].status != "running":
+            return self
+        return self.with_last_attempt(
+            status=status, error=error, ended_at=now(), cost=total([self.attempts[-1].cost, Cost()])
+        )
+
+    def without_judgement(self) -> Self:
+        """What was said of an earlier result must not stand beside later work."""
+        said = (
+            "verdict",
+            "findings",
+            "acceptance",
+            "evidence",
+            "checks",
+            "reviews",
+            "artifacts",
+            "result",
+            "files_changed",
+            "receipt",
+        )
+        return self.changed(**{name: Task.model_fields[name].default for name in said})

@@ -103,9 +103,12 @@ class Judgement(Record):
     def without_hidden(self) -> "Judgement":
         """For a receipt, which travels: it says that hidden checks passed or failed, not what they are."""
         findings = [
-            each.changed(message="A hidden check found this.", detail="") if each.hidden else each for each in self.findings
+            each.changed(message="A hidden check found this.", detail="") if each.hidden else each
+            for each in self.findings
         ]
-        checks = [each.changed(label="hidden", tests=None, output=None) if each.hidden else each for each in self.checks]
+        checks = [
+            each.changed(label="hidden", tests=None, output=None) if each.hidden else each for each in self.checks
+        ]
         return self.changed(findings=tuple(findings), checks=tuple(checks))
 
 

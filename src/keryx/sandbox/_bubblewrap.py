@@ -9,25 +9,31 @@ from pathlib import Path
 
 from keryx.model.errors import Conflict
 from keryx.model.files import has_plain_parents
-from keryx.sandbox._launch import Launch
 from keryx.model.mount import Mount
-from keryx.sandbox._toolchains import SYSTEM, is_system, toolchain_mounts
+from keryx.sandbox._launch import Launch
+from keryx.sandbox._toolchains import SYSTEM, is_system, outermost, toolchain_mounts
 
 # Without --cap-drop, root keeps its capabilities. The child needs no --new-session: it has no terminal.
 _NAMESPACES = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev")
 
 
 def arguments(launch: Launch, shared: Sequence[Path], hub_home: Path) -> list[str]:
-    own = [mount.target for mount in launch.mounts if mount.target == launch.cwd]
+    copy = [mount.target for mount in launch.mounts if mount.target == launch.cwd]
+
+    def in_copy(path: Path) -> bool:
+        return any(path.is_relative_to(folder) for folder in copy)
+
+    given = [mount for mount in launch.mounts if mount != Mount.read(mount.source) or in_copy(mount.target)]
+    readable = {
+        *toolchain_mounts(launch.path),
+        *shared,
+        *(mount.source for mount in launch.mounts if mount not in given),
+    }
     # A toolchain inside the workspace comes with the copy; the original must not show through.
-    toolchains = [
-        Mount.read(path)
-        for path in (*toolchain_mounts(launch.path), *shared)
-        if path.exists() and not any(path.is_relative_to(target) for target in own)
-    ]
+    toolchains = [Mount.read(path) for path in outermost(readable) if not in_copy(path)]
     empty = {"tmp": Path("/tmp"), "home": Path.home()}
     mounts = [Mount(launch.scratch / name, target, "write") for name, target in empty.items() if target != Path("/")]
-    mounts += [*toolchains, *launch.mounts]
+    mounts += [*toolchains, *given]
     _refuse_planted_links(mounts)
     steps = [(mount.target, _mount(mount)) for mount in mounts]
     exposing = [mount.source for mount in mounts if mount.source == mount.target]

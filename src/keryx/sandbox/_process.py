@@ -130,7 +130,9 @@ class Process:
         for member in family:
             with contextlib.suppress(psutil.Error):
                 memory += member.memory_info().rss
-        return f"used more than {self._limits.memory_mb} MB of memory" if memory >> 20 > self._limits.memory_mb else None
+        return (
+            f"used more than {self._limits.memory_mb} MB of memory" if memory >> 20 > self._limits.memory_mb else None
+        )
 
     def pause(self) -> None:
         """Stop the whole family, so that nothing changes its files while the hub reads them."""

@@ -15,14 +15,19 @@ import psutil
 from keryx.model.config import Config
 from keryx.model.files import remove_tree
 from keryx.model.home import Home
+from keryx.model.mount import Mount
 from keryx.sandbox import _bubblewrap
 from keryx.sandbox._launch import Launch
-from keryx.model.mount import Mount
 from keryx.sandbox._process import Process, Tail
 
-_TOOLCHAIN_VARIABLES = ("USER", "LOGNAME", "TZ", "PYENV_ROOT", "PYENV_VERSION", "RUSTUP_HOME", "GOROOT", "GOMODCACHE", "JAVA_HOME")  # fmt: skip
+_TOOLCHAIN_VARIABLES = (
+    "USER", "LOGNAME", "TZ", "PYENV_ROOT", "PYENV_VERSION", "RUSTUP_HOME", "GOROOT", "GOMODCACHE", "JAVA_HOME",
+)  # fmt: skip
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT")
+
+# --die-with-parent fires when the starting *thread* ends, so one lasting thread starts every child.
+_STARTER = ThreadPoolExecutor(1, thread_name_prefix="keryx-starter")
 
 
 class Sandbox:
@@ -32,8 +37,6 @@ class Sandbox:
         self._config = config
         self._children_lock = children_lock
         self._bwrap = shutil.which("bwrap")
-        # --die-with-parent fires when the starting *thread* ends, so one lasting thread starts all.
-        self._starter = ThreadPoolExecutor(1, thread_name_prefix="keryx-starter")
 
     @cached_property
     def problem(self) -> str | None:
@@ -89,7 +92,7 @@ class Sandbox:
             )
 
         try:
-            return Process(self._starter.submit(spawn).result(), lifeline, self._config.limits)
+            return Process(_STARTER.submit(spawn).result(), lifeline, self._config.limits)
         finally:
             if watched is not None:
                 os.close(watched)

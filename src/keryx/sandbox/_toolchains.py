@@ -11,6 +11,7 @@ SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "
 _VERSION_MANAGERS = {".pyenv", ".nvm", ".asdf", ".rbenv", ".nodenv", ".volta", ".sdkman", "mise", "fnm", "linuxbrew"}
 # A prefix is mounted part by part: it may be a project or ~/.cargo, with secrets at its top.
 _PREFIX_PARTS = ("lib", "lib64", "libexec", "include", "conf", "registry")
+_PROGRAM_FOLDERS = ("bin", ".bin", "shims")
 _GO_ROOT_PARTS = ("pkg", "src", "VERSION", "go.env")
 
 
@@ -45,7 +46,11 @@ def program_mounts(program: Path) -> tuple[Path, ...]:
     if head.startswith(b"#!"):
         words = (word.strip("#!\"'").replace("$HOME", str(Path.home())) for word in os.fsdecode(head).split())
         programs.update(Path(word) for word in words if word.startswith("/") and os.access(word, os.X_OK))
-    found = {mount for each in programs if each.is_file() for mount in _installation(each.parent)}
+    files = {each for each in programs if each.is_file() and not is_system(each)}
+    # A lone script is taken alone: the folder that it lies in may hold anything.
+    found = files | {
+        mount for each in files if each.parent.name in _PROGRAM_FOLDERS for mount in _installation(each.parent)
+    }
     sources = {project.source for venv in found for project in installed_projects(venv) if project.editable}
     return outermost(found | sources)
 
@@ -70,9 +75,7 @@ def _installation(folder: Path) -> Iterator[Path]:
                 yield from _installation(interpreter.parent)
     elif manager := next((parent for parent in folder.parents if parent.name in _VERSION_MANAGERS), None):
         yield manager
-    elif (prefix / "conda-meta").is_dir():
-        yield prefix
-    elif folder.name == ".bin" and prefix.name == "node_modules":
+    elif (prefix / "conda-meta").is_dir() or (folder.name == ".bin" and prefix.name == "node_modules"):
         yield prefix
     else:
         yield folder
@@ -92,4 +95,4 @@ def outermost(paths: set[Path]) -> tuple[Path, ...]:
     """Those that exist and lie in no other. $HOME, /tmp and /run are never taken whole."""
     private = (Path.home(), Path("/tmp"), Path("/run"))
     usable = {path for path in paths if path.exists() and not any(own.is_relative_to(path) for own in private)}
-    return tuple(sorted(path for path in usable if usable.isdisjoint(path.parents)))
+    return tuple(sorted(path for path in usable if usable.isdisjoint(path.parents) and not is_system(path)))

@@ -48,7 +48,9 @@ def _current(store: SnapshotStore, workspace: Path, path: str, leaving: set[str]
     if file.is_symlink():
         return Entry("120000", store.write(bytes(file.readlink())))
     if file.is_dir():
-        inside = {str(each.relative_to(workspace)) for each in file.rglob("*") if each.is_symlink() or not each.is_dir()}
+        inside = {
+            str(each.relative_to(workspace)) for each in file.rglob("*") if each.is_symlink() or not each.is_dir()
+        }
         return None if inside <= leaving or path in leaving else _IN_THE_WAY
     if file.is_file():
         return Entry("100755" if file.stat().st_mode & stat.S_IXUSR else "100644", store.write(file.read_bytes()))

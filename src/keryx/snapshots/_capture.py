@@ -35,7 +35,9 @@ def capture_base(store: SnapshotStore, workspace: Path | None) -> Base:
         inner = _ignores.flatten(_ignores.read_rule_files(workspace, scan.indexed + ignored))
     # Some folders ignore themselves from within, as a virtual environment does.
     all_rules = [*outer, *inner, *(_ignores.literal(path) for path in ignored if _ignores_itself(workspace / path))]
-    return with_environment(Base(workspace=str(workspace), tree=tree, ignore_rules=save_rules(store, all_rules)), ignored)
+    return with_environment(
+        Base(workspace=str(workspace), tree=tree, ignore_rules=save_rules(store, all_rules)), ignored
+    )
 
 
 def capture_result(store: SnapshotStore, folder: Path, base: Base, index: Path | None = None) -> str:
@@ -129,7 +131,9 @@ class _Scan:
                 "Put generated files in .gitignore"
             )
         if sizes:
-            self._git("update-index", "--add", "--replace", "--remove", "-z", "--stdin", stdin=join_paths(sorted(sizes)))
+            self._git(
+                "update-index", "--add", "--replace", "--remove", "-z", "--stdin", stdin=join_paths(sorted(sizes))
+            )
         # Every blob was just written or was there before, so git need not look each one up.
         return self._git("write-tree", "--missing-ok").decode().strip()
 
@@ -196,11 +200,17 @@ def ignored_matching(base: Base, globs: Sequence[str]) -> tuple[str, ...]:
         if (workspace / path).is_symlink() or not (workspace / path).is_dir():
             found.append(path)
         elif not path.endswith("node_modules") and not (workspace / path / "pyvenv.cfg").exists():
-            found += [f"{parent}/{name}"[len(str(workspace)) + 1 :] for parent, _, names in os.walk(workspace / path) for name in names]
+            found += [
+                f"{parent}/{name}"[len(str(workspace)) + 1 :]
+                for parent, _, names in os.walk(workspace / path)
+                for name in names
+            ]
     return tuple(path for path in found if matches(path) and "__pycache__" not in path)
 
 
 def with_files(store: SnapshotStore, base: Base, tree: str, paths: Sequence[str]) -> str:
     """`tree` with these files of the workspace, ignored or not."""
     contents = {path: read_untrusted(Path(base.workspace or "/"), path, 64 << 20) for path in paths}
-    return store.edit(tree, {path: Entry("100644", store.write(each)) for path, each in contents.items() if each is not None})
+    return store.edit(
+        tree, {path: Entry("100644", store.write(each)) for path, each in contents.items() if each is not None}
+    )

@@ -105,6 +105,9 @@ class Copy:
         roots = _environment.editable_roots(self._workspace, _environment.python_prefixes(self.base, path))
         return [str(self._in_copy(root)) for root in roots]
 
+    def import_env(self, path: str) -> dict[str, str]:
+        return {"PYTHONPATH": os.pathsep.join(roots)} if (roots := self.import_path(path)) else {}
+
     def _in_copy(self, path: Path) -> Path:
         return self.seen_at / path.relative_to(self._workspace) if path.is_relative_to(self._workspace) else path
 
@@ -122,7 +125,8 @@ class Copy:
         init_repository(git_dir, _GIT_CONFIG)
         commit = self._store.git("commit-tree", "-m", "Snapshot by Keryx", head)
         pack = str(git_dir / "objects/pack/pack")
-        self._store.git("-c", "core.fsync=none", "pack-objects", "-q", "--revs", "--window=0", "--compression=0", pack, stdin=commit)  # fmt: skip
+        quickly = ("-c", "core.fsync=none", "pack-objects", "-q", "--window=0", "--compression=0")
+        self._store.git(*quickly, "--revs", pack, stdin=commit)
         (git_dir / "refs/heads/main").write_bytes(commit)
         (git_dir / "info/exclude").write_bytes(self._store.read(self.base.ignore_rules) + b"__pycache__\n")
         if same_as_checkout:

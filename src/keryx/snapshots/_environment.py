@@ -17,7 +17,10 @@ from keryx.model.snapshot import Base
 from keryx.snapshots._ignores import CACHES, LAST_RULES
 
 # Ignored because they are secret, not because they are generated.
-_SECRETS = (".env", ".env.*", ".envrc", "*.pem", "*.key", "*.p12", "id_rsa*", "id_ed25519*", ".netrc", ".npmrc", ".pypirc", ".aws", ".ssh", "*.tfstate*", "*.tfvars", "secrets", "secrets.*", "credentials", "credentials.*")  # fmt: skip
+_SECRETS = (
+    ".env", ".env.*", ".envrc", "*.pem", "*.key", "*.p12", "id_rsa*", "id_ed25519*", ".netrc", ".npmrc", ".pypirc",
+    ".aws", ".ssh", "*.tfstate*", "*.tfvars", "secrets", "secrets.*", "credentials", "credentials.*",
+)  # fmt: skip
 _is_secret = matcher(_SECRETS)
 _is_cache = matcher(LAST_RULES)
 
@@ -58,7 +61,9 @@ def fingerprint(base: Base, path: str) -> str:
             status = place.stat()
             digest.update(os.fsencode(f"{place}:{status.st_ctime_ns}:{status.st_size}\0"))
             with os.scandir(place) as entries:
-                stamps = [entry.stat(follow_symlinks=False).st_ctime_ns for entry in entries if entry.name not in CACHES]
+                stamps = [
+                    entry.stat(follow_symlinks=False).st_ctime_ns for entry in entries if entry.name not in CACHES
+                ]
             digest.update(str(max(stamps, default=0)).encode())
     return digest.hexdigest()
 
@@ -137,6 +142,8 @@ def unreachable_installs(base: Base, path: str, *, isolated: bool) -> tuple[list
     astray = {
         project.name
         for project in own
-        if project.editable and not isolated and not any(root.is_relative_to(project.source.resolve()) for root in roots)
+        if project.editable
+        and not isolated
+        and not any(root.is_relative_to(project.source.resolve()) for root in roots)
     }
     return sorted(astray), sorted({project.name for project in own if not project.editable})

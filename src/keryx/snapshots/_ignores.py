@@ -39,7 +39,9 @@ def repository_root(folder: Path) -> Path | None:
 def outer_rules(workspace: Path, *, with_private_excludes: bool) -> list[str]:
     """The rules that reach a workspace from outside it, weakest first."""
     settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    users = [path.read_bytes() for path in (settings / "git/ignore", Path.home() / ".gitignore_global") if path.is_file()]
+    users = [
+        path.read_bytes() for path in (settings / "git/ignore", Path.home() / ".gitignore_global") if path.is_file()
+    ]
     rules = [*DEFAULT_RULES, *(negation + pattern for text in users for negation, pattern in _patterns(text))]
     if (root := repository_root(workspace)) is None:
         return rules

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from keryx.model.errors import InvalidInput
@@ -16,7 +17,10 @@ _SUBMODULE = "160000"
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:([0-9a-f]{64})\n")
 
 
-def base_from_revision(store: SnapshotStore, workspace: Path, revision: str) -> tuple[Base, str]:
+def base_from_revision(
+    store: SnapshotStore, workspace: Path, revision: str, leave_out: Sequence[Path] = ()
+) -> tuple[Base, str]:
+    """The base and the result. The files in `leave_out` count as ignored, unless the commit has them."""
     if _ignores.repository_root(workspace) is None:
         raise InvalidInput(f"{workspace} is not in a git repository, so there is no base to compare it with")
     try:
@@ -31,10 +35,12 @@ def base_from_revision(store: SnapshotStore, workspace: Path, revision: str) -> 
     rules += _ignores.flatten({path: texts.get(oid, b"") for path, oid in rule_files.items()})
     venvs = [found.parent.name for found in workspace.glob("*/pyvenv.cfg") if (found.parent / "bin/python").exists()]
     rules += map(_ignores.literal, venvs)
+    left_out = [str(path.relative_to(workspace)) for path in leave_out if path.is_relative_to(workspace)]
+    rules += map(_ignores.literal, left_out)
     base = Base(workspace=str(workspace), tree=tree, ignore_rules=save_rules(store, rules))
     result, ignored = scan_result(store, workspace, base, None, list_ignored=True)
     tree = store.edit(tree, _converted_on_checkout(store, store.changes(tree, result)))
-    return with_environment(base.changed(tree=tree), ignored), result
+    return with_environment(base.changed(tree=tree), [path for path in ignored if path not in left_out]), result
 
 
 def _import_tree(store: SnapshotStore, folder: Path, commit: str) -> str:
@@ -46,7 +52,9 @@ def _import_tree(store: SnapshotStore, folder: Path, commit: str) -> str:
     if len(tree) != len(EMPTY_TREE):
         raise InvalidInput(f"{folder} is a SHA-256 repository, which `keryx verify` cannot read")
     if not store.has(tree):
-        pack = ask_repository(folder, "pack-objects", "-q", "--revs", "--stdout", "--window=0", stdin=f"{tree}\n".encode())
+        pack = ask_repository(
+            folder, "pack-objects", "-q", "--revs", "--stdout", "--window=0", stdin=f"{tree}\n".encode()
+        )
         store.git("index-pack", "--stdin", stdin=pack)
     edits: dict[str, Entry | None] = {}
     for path, entry in parse_listing(store.git("ls-tree", "-r", "-z", tree)).items():
@@ -68,7 +76,9 @@ def _converted_on_checkout(store: SnapshotStore, changes: list[Change]) -> dict[
         if before and (pointer := _LFS_POINTER.match(before)):
             if hashlib.sha256(store.read(new.oid)).hexdigest() == pointer[1].decode():
                 converted[path] = new
-        elif before and after and after.count(b"\n") == after.count(b"\r\n") and after.replace(b"\r\n", b"\n") == before:
+        elif (
+            before and after and after.count(b"\n") == after.count(b"\r\n") and after.replace(b"\r\n", b"\n") == before
+        ):
             converted[path] = new
     return converted
 
@@ -76,7 +86,11 @@ def _converted_on_checkout(store: SnapshotStore, changes: list[Change]) -> dict[
 def has_commit(store: SnapshotStore, folders: list[Path], name: str) -> bool | None:
     """Whether one of these checkouts has the commit. None if that cannot be told."""
     roots = [_ignores.repository_root(folder) for folder in folders]
-    if not re.fullmatch(r"[0-9a-f]{7,40}", name) or not roots or not all(root and (root / ".git").is_dir() for root in roots):
+    if (
+        not re.fullmatch(r"[0-9a-f]{7,40}", name)
+        or not roots
+        or not all(root and (root / ".git").is_dir() for root in roots)
+    ):
         return None
     # Only their objects are read, through our own git directory.
     objects = ":".join(f"{root}/.git/objects" for root in roots)

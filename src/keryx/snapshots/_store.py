@@ -88,7 +88,9 @@ class SnapshotStore:
         for summary, path in zip(fields[::2], fields[1::2], strict=True):
             old_mode, new_mode, old_oid, new_oid, _ = summary[1:].split()
             before, after = Entry(old_mode, old_oid), Entry(new_mode, new_oid)
-            changes.append(Change(path, None if old_oid == _NO_FILE else before, None if new_oid == _NO_FILE else after))
+            changes.append(
+                Change(path, None if old_oid == _NO_FILE else before, None if new_oid == _NO_FILE else after)
+            )
         return changes
 
     def write_patch(self, old: str, new: str, to: IO[bytes], paths: Iterable[str] = ()) -> None:

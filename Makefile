@@ -1,0 +1,48 @@
+# Everything that these targets need is installed into .venv and .tools.
+PYTHON ?= python3
+UV := .tools/uv/bin/uv
+HERMES := .tools/hermes/bin/hermes
+RUN := .venv/bin/python
+
+.PHONY: install demo test lint docs bench
+
+install: .venv/.synced
+
+demo: install $(HERMES)
+	@$(RUN) -m demo
+
+test: install $(HERMES) .tools/node/.installed
+	$(RUN) -m pytest -q -n 2 --dist loadfile
+
+lint: install
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports --no-logo
+	$(RUN) docs/generate.py --check
+
+docs: install
+	$(RUN) docs/generate.py
+
+bench: install $(HERMES)
+	$(RUN) -m benchmarks.warm_task
+	$(RUN) -m benchmarks.verifier
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet uv
+
+.venv/.synced: pyproject.toml uv.lock | $(UV)
+	$(UV) sync --quiet --frozen --compile-bytecode --python $(PYTHON)
+	@touch $@
+
+# Hermes pins versions that Keryx cannot use, so it has an environment of its own.
+$(HERMES): | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) .tools/hermes
+	$(UV) pip install --quiet --compile-bytecode --python .tools/hermes 'hermes-agent[acp,mcp]==0.19.0'
+
+# Without npm, the Jest and Vitest tests skip.
+.tools/node/.installed:
+	@if command -v npm >/dev/null; then \
+		npm install --silent --no-audit --no-fund --prefix .tools/node jest@29.7.0 vitest@3.2.4 vite@6 && touch $@; \
+	fi

@@ -1,0 +1,127 @@
+"""A route for each declared operation."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import FileResponse, JSONResponse
+from starlette.exceptions import HTTPException
+
+from keryx import __version__
+from keryx.model.documents import parse_document, validate
+from keryx.model.errors import KeryxError, TooLarge, Unauthenticated
+from keryx.model.principal import Caller
+from keryx.model.record import Record, printable
+from keryx.model.snapshot import Toolchain
+from keryx.operations import MAX_REQUEST_BYTES, OPERATIONS, TOOLCHAIN_HEADER, Operation, Service
+
+_SECURED: dict[str, Any] = {"security": [{"token": []}]}
+
+
+class Problem(Record):
+    code: str
+    message: str
+
+
+class Failure(Record):
+    error: Problem
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(title="Keryx", version=__version__, openapi_url=None, redirect_slashes=False)
+
+    def caller_of(request: Request) -> Caller:
+        principal = service.authenticate(request.headers.get("Authorization"))
+        brought = request.headers.get(TOOLCHAIN_HEADER) if principal.local else None
+        return Caller(principal=principal, toolchain=validate(Toolchain, _parse(brought.encode())) if brought else None)
+
+    def endpoint(operation: Operation[Any]) -> Callable[[Request], Awaitable[Response]]:
+        async def handle(request: Request) -> Response:
+            caller = caller_of(request)
+            given = dict(request.query_params) if operation.method == "GET" else _parse(await _body(request))
+            return JSONResponse(await service.call(operation, caller, {**given, **request.path_params}))
+
+        return handle
+
+    for operation in OPERATIONS:
+        app.add_api_route(
+            operation.path,
+            endpoint(operation),
+            methods=[operation.method],
+            name=operation.name,
+            operation_id=operation.name,
+            description=operation.description,
+            response_model=operation.output,
+            responses={"default": {"model": Failure, "description": "An error"}},
+            openapi_extra=_inputs(operation),
+        )
+
+    @app.get(
+        "/v1/tasks/{task_id}/artifacts/{name}",
+        operation_id="task_artifact",
+        response_class=FileResponse,
+        openapi_extra=_SECURED,
+    )
+    async def artifact(request: Request, task_id: str, name: str) -> Response:
+        """Download a named artifact, byte for byte."""
+        file = service.artifact(caller_of(request), task_id, name)
+        return FileResponse(
+            file, filename=name, media_type="application/octet-stream", headers={"X-Content-Type-Options": "nosniff"}
+        )
+
+    @app.get("/healthz", operation_id="health")
+    async def health() -> dict[str, str]:
+        """Answers without a credential."""
+        return {"status": "ok"}
+
+    @app.get("/openapi.json", include_in_schema=False)
+    @app.get("/v1/openapi.json", include_in_schema=False)
+    async def description(request: Request) -> Response:
+        caller_of(request)
+        document = app.openapi()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        return JSONResponse(document)
+
+    for kind in (KeryxError, HTTPException, Exception):
+        app.add_exception_handler(kind, lambda _request, error: error_response(error))
+    return app
+
+
+def error_response(error: Exception) -> Response:
+    if isinstance(error, KeryxError):
+        status, code, message = error.http_status, error.code, str(error)
+    elif isinstance(error, HTTPException):
+        status, code, message = (
+            error.status_code,
+            "not_found" if error.status_code == 404 else "invalid",
+            error.detail,
+        )
+    else:
+        status, code, message = 500, "internal", f"internal error ({type(error).__name__}); see the hub's log"
+    challenge = {"WWW-Authenticate": "Bearer"} if isinstance(error, Unauthenticated) else None
+    return JSONResponse(Failure(error=Problem(code=code, message=printable(message))).model_dump(), status, challenge)
+
+
+async def _body(request: Request) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_REQUEST_BYTES:
+            raise TooLarge(f"the request is larger than the limit of {MAX_REQUEST_BYTES >> 20} MiB")
+    return bytes(body)
+
+
+def _parse(body: bytes) -> dict[str, Any]:
+    return parse_document(body or b"{}", "the request", ".json")
+
+
+def _inputs(operation: Operation[Any]) -> dict[str, Any]:
+    schema = operation.input_schema
+    in_path = [name for name in schema["properties"] if f"{{{name}}}" in operation.path]
+    rest = {name: field for name, field in schema["properties"].items() if name not in in_path}
+    parameters = [{"name": name, "in": "path", "required": True, "schema": {"type": "string"}} for name in in_path]
+    if operation.method == "GET":
+        parameters += [{"name": name, "in": "query", "schema": field} for name, field in rest.items()]
+        return {**_SECURED, "parameters": parameters}
+    body = schema | {"properties": rest, "required": [name for name in schema.get("required", []) if name in rest]}
+    return {**_SECURED, "parameters": parameters, "requestBody": {"content": {"application/json": {"schema": body}}}}

@@ -1,0 +1,51 @@
+"""The commands, and how errors end one."""
+
+import os
+import sys
+import traceback
+
+from cyclopts import App, CycloptsError, Parameter
+
+from keryx import __version__
+from keryx.cli._output import EXIT_FAILED, EXIT_USAGE, fail
+from keryx.model.errors import InvalidInput, KeryxError, NotFound, TooLarge
+
+app = App(
+    name="keryx",
+    help="Hand a task to a coding agent, and get back a verdict that does not rest on its word.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+_COMMANDS = {
+    "_tasks": ("run", "tasks", "task", "watch", "reply", "cancel", "apply", "accept", "review", "evidence", "artifact"),
+    "_verify": ("verify", "audit"),
+    "_receipts": ("receipt",),
+    "_hub": ("serve", "stop", "mcp", "token"),
+    "_doctor": ("doctor",),
+}
+for _module, _names in _COMMANDS.items():
+    for _name in _names:
+        app.command(f"keryx.cli.{_module}:{_name}", name=_name)
+
+
+def main() -> None:
+    words = sys.argv[1:]
+    as_json = "--json" in words[: words.index("--") if "--" in words else None]
+    try:
+        code = app(words, exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+    except CycloptsError as error:
+        code = fail("usage", " ".join(str(error).split()), EXIT_USAGE, as_json)
+    except KeryxError as error:
+        is_usage = isinstance(error, InvalidInput | NotFound | TooLarge)
+        code = fail(error.code, str(error), EXIT_USAGE if is_usage else EXIT_FAILED, as_json)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = EXIT_FAILED
+    except OSError as error:
+        code = fail("internal", str(error), EXIT_FAILED, as_json)
+    except Exception as error:  # Python's own exit status, 1, would read as `refuted`
+        traceback.print_exc()
+        code = fail("internal", f"internal error: {error!r}", EXIT_FAILED, as_json)
+    sys.exit(code)

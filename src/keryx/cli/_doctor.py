@@ -1,0 +1,101 @@
+"""`keryx doctor`: what is missing, and the cure."""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from typing import Literal
+
+from keryx.cli._output import AsJson, print_json
+from keryx.client import running_hub
+from keryx.model.config import Config, HermesRunnerConfig
+from keryx.model.errors import KeryxError
+from keryx.model.home import Home
+from keryx.model.record import Record
+from keryx.model.redaction import Redactor
+from keryx.model.snapshot import Toolchain
+from keryx.runners import Assignment, Runners
+from keryx.sandbox import Sandbox
+from keryx.snapshots import SnapshotStore, capture_base
+
+
+class Diagnosis(Record):
+    name: str
+    status: Literal["ok", "warning", "problem"]
+    detail: str
+    cure: str | None = None
+
+
+def doctor(*, as_json: AsJson = False) -> int:
+    """Check that tasks can run here, by starting each agent without giving it work. Exits 1 on a problem."""
+    found = list(_examine(Home.from_environment()))
+    healthy = all(each.status != "problem" for each in found)
+    if as_json:
+        print_json({"ok": healthy, "checks": [each.model_dump() for each in found]})
+    else:
+        from keryx.cli._render import show_rows, word
+
+        show_rows(
+            [
+                (word(each.status), f"{each.name}: {each.detail}" + (f"\n{each.cure}" if each.cure else ""))
+                for each in found
+            ]
+        )
+    return 0 if healthy else 1
+
+
+def _examine(home: Home) -> Iterator[Diagnosis]:
+    address = running_hub(home)
+    yield Diagnosis(
+        name="hub", status="ok", detail=f"running at {address.url}" if address else "starts when it is needed"
+    )
+    try:
+        config = home.read_config()
+        yield Diagnosis(name="config", status="ok", detail=str(home.root / "config.toml"))
+    except KeryxError as error:
+        config = Config()
+        yield Diagnosis(name="config", status="problem", detail=str(error), cure="Correct that line.")
+    for folder in (*config.workspaces, *config.mounts):
+        if not folder.exists():
+            yield Diagnosis(
+                name="config", status="warning", detail=f"{folder} does not exist", cure="Create it or take it out."
+            )
+    sandbox = Sandbox(home, config)
+    yield _sandbox(sandbox)
+    if (git := shutil.which("git")) is None:
+        yield Diagnosis(name="git", status="problem", detail="not on PATH", cure="Install git.")
+        return
+    yield Diagnosis(name="git", status="ok", detail=git)
+    store = SnapshotStore(home.folder("snapshots"))
+    runners = Runners(home, config, sandbox, store, Redactor(), "cli-")
+    for name, settings in config.runners.items():
+        try:
+            detail = runners.try_out(Assignment(name, capture_base(store, None), Toolchain.of_this_process()))
+            yield Diagnosis(name=f"runner {name}", status="ok", detail=detail)
+        except KeryxError as error:
+            is_hermes = isinstance(settings, HermesRunnerConfig)
+            unused = name == "hermes" and settings == HermesRunnerConfig() and len(config.runners) > 1
+            cure = (
+                "Hermes Agent must be installed with its `acp` extra, in an environment of its own "
+                "(`uv tool install 'hermes-agent[acp]'`), and have a model (`hermes setup`)."
+            )
+            yield Diagnosis(
+                name=f"runner {name}",
+                status="warning" if unused else "problem",
+                detail=str(error),
+                cure=cure if is_hermes else "Install the program, or correct `argv` in config.toml.",
+            )
+
+
+def _sandbox(sandbox: Sandbox) -> Diagnosis:
+    if sandbox.problem:
+        cure = (
+            "Install bubblewrap (`apt install bubblewrap`), allow unprivileged user namespaces, and leave `sandbox` on."
+            if sys.platform == "linux"
+            else "For isolation, run the hub on Linux."
+        )
+        detail = f"none, since {sandbox.problem}. Agents and checks can reach all that your user can."
+        return Diagnosis(name="sandbox", status="warning", detail=detail, cure=cure)
+    if not sandbox.has_overlays:
+        detail = "bubblewrap, without overlays: `.venv` and `node_modules` are copied for every run"
+        return Diagnosis(name="sandbox", status="warning", detail=detail, cure="bubblewrap 0.11 or later is faster.")
+    return Diagnosis(name="sandbox", status="ok", detail="bubblewrap")

@@ -1,0 +1,94 @@
+"""Commands that run a hub, and its tokens."""
+
+from cyclopts import App
+
+from keryx.cli._output import AsJson, print_json
+from keryx.client import stop_hub
+from keryx.model.home import Home
+from keryx.model.principal import DEFAULT_PROJECT, Role
+
+token = App(help="Make, list and revoke bearer tokens. No hub need be running.")
+
+
+def serve(*, host: str = "127.0.0.1", port: int = 7430, allow_wildcard: bool = False) -> None:
+    """Run the hub in the foreground. Other commands start one by themselves when they need it.
+
+    Args:
+        host: The address to listen on.
+        port: 0 takes any free one.
+        allow_wildcard: Permit a host such as 0.0.0.0, which listens on every network.
+    """
+    home = Home.from_environment()
+    home.read_config()  # a mistake is reported before the slow imports
+    from keryx import server
+
+    server.serve(home, host, port, allow_wildcard=allow_wildcard)
+
+
+def stop(*, as_json: AsJson = False) -> None:
+    """End this home's hub. Its unfinished tasks go on when a hub next starts."""
+    stopped = stop_hub(Home.from_environment())
+    if as_json:
+        print_json({"stopped": stopped})
+    else:
+        print("The hub has stopped." if stopped else "No hub is running.")
+
+
+def mcp(*, toolsets: str | None = None) -> None:
+    """Serve MCP on standard input and output, always in the agent role.
+
+    Args:
+        toolsets: Names with commas between them. The default is `tasks`.
+    """
+    from keryx.mcp import serve_stdio
+
+    serve_stdio(Home.from_environment(), toolsets)
+
+
+@token.command
+def create(name: str, /, *, role: Role, project: str = DEFAULT_PROJECT, as_json: AsJson = False) -> None:
+    """Print a new token, alone. Only its hash is kept, so it cannot be shown again.
+
+    Args:
+        name: Whose it is.
+        role: What it may do.
+        project: Whose tasks it sees.
+    """
+    from keryx.access import create_token
+    from keryx.store import Store
+
+    secret = create_token(Store(Home.from_environment()), name, role, project)
+    if as_json:
+        print_json({"name": name, "role": role, "project": project, "token": secret})
+    else:
+        print(secret)
+
+
+@token.command(name="list")
+def list_tokens(*, as_json: AsJson = False) -> None:
+    """List who holds a token."""
+    from keryx.store import Store
+
+    with Store(Home.from_environment()).read() as reader:
+        holders = reader.token_holders()
+    if as_json:
+        print_json([holder.model_dump(exclude={"local"}) for holder in holders])
+    else:
+        print("\n".join(f"{each.name}  {each.role}  {each.project}" for each in holders) or "No tokens yet.")
+
+
+@token.command
+def revoke(name: str, /, *, project: str = DEFAULT_PROJECT, as_json: AsJson = False) -> None:
+    """Revoke every token of a principal, at once.
+
+    Args:
+        project: The principal's project.
+    """
+    from keryx.access import revoke_tokens
+    from keryx.store import Store
+
+    revoked = revoke_tokens(Store(Home.from_environment()), name, project)
+    if as_json:
+        print_json({"revoked": revoked})
+    else:
+        print(f"Revoked {revoked} of {name}'s tokens.")

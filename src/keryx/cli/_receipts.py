@@ -1,0 +1,95 @@
+"""`keryx receipt`: offline, with no hub."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from cyclopts import App
+
+from keryx.cli._output import EXIT_OF_VERDICT, AsJson, inert, note, print_json, print_text
+from keryx.cli._verify import local_bench
+from keryx.model.errors import InvalidInput
+from keryx.model.snapshot import Toolchain
+from keryx.verify import Bench, Signer, markdown_summary, open_receipt, rerun_receipt
+
+EXIT_NOT_VALID = 1
+_MAX_RECEIPT_BYTES = 32 << 20
+receipt = App(help="Check and read signed receipts.")
+
+
+@receipt.command
+def verify(
+    file: Path,
+    /,
+    *,
+    key: Path | None = None,
+    rerun: bool = False,
+    workspace: Path | None = None,
+    base: str = "HEAD",
+    as_json: AsJson = False,
+) -> int:
+    """Check a receipt's signature. Exits 1 if it is not valid, else with the status of its verdict.
+
+    Args:
+        file: A receipt, or the SHA-256 of one in this home.
+        key: The issuer's public key. The default is this home's.
+        rerun: Also run the checks again. Exits 1 if they come out otherwise.
+        workspace: For --rerun away from the issuing home: a checkout whose files are the result.
+        base: The commit of that checkout which is the base.
+    """
+    bench = local_bench()
+    opened = open_receipt(_content(bench, file), _read(key) if key else Signer(bench).public_key)
+    if opened is None:
+        problem = f"not valid: it was altered, or not signed with {key or 'the key of this home (use --key)'}"
+        if as_json:
+            print_json({"valid": False, "verdict": None, "problem": problem})
+        note(problem)
+        return EXIT_NOT_VALID
+    judgement = opened.judgement
+    differences = rerun_receipt(bench, opened, Toolchain.of_this_process().path, workspace, base) if rerun else None
+    if as_json:
+        repeat = None if differences is None else {"same": not differences, "differences": differences}
+        print_json(
+            {"valid": True, "verdict": judgement.verdict, "rerun": repeat, "receipt": opened.model_dump(mode="json")}
+        )
+    else:
+        print(
+            f"valid: {judgement.verdict}, for result {judgement.result}, issued {opened.issued_at:%Y-%m-%d %H:%M} UTC"
+        )
+        if differences is not None:
+            print(inert("\n".join(differences or ["run again: every check came out the same"])))
+    return EXIT_NOT_VALID if differences else EXIT_OF_VERDICT[judgement.verdict]
+
+
+@receipt.command
+def show(file: Path, /, *, key: Path | None = None) -> None:
+    """Print a valid receipt as Markdown, for a pull request.
+
+    Args:
+        file: A receipt, or the SHA-256 of one in this home.
+        key: The issuer's public key. The default is this home's.
+    """
+    bench = local_bench()
+    content = _content(bench, file)
+    opened = open_receipt(content, _read(key) if key else Signer(bench).public_key)
+    if opened is None:
+        raise InvalidInput("the receipt was altered, or signed with another key (use --key)")
+    print_text(markdown_summary(opened, hashlib.sha256(content).hexdigest()))
+
+
+@receipt.command
+def key() -> None:
+    """Print this home's public key, with which others check its receipts."""
+    print(Signer(local_bench()).public_key.decode(), end="")
+
+
+def _content(bench: Bench, file: Path) -> bytes:
+    return bench.blobs.get(str(file)) if re.fullmatch(r"[0-9a-f]{64}", str(file)) else _read(file)
+
+
+def _read(file: Path) -> bytes:
+    try:
+        with file.open("rb") as opened:
+            return opened.read(_MAX_RECEIPT_BYTES)
+    except OSError as error:
+        raise InvalidInput(f"{file}: {error.strerror}") from None

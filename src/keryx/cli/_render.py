@@ -1,0 +1,139 @@
+"""Tasks and verdicts for people. Rich is given Text, never markup, so an agent's words stay words."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from keryx.cli._output import inert
+from keryx.model.claims import Audit
+from keryx.model.cost import Cost
+from keryx.model.task import Task, TaskSummary
+from keryx.model.verdict import CheckResult, Finding, Judgement
+
+_STYLES = {
+    "green": ("verified", "passed", "supported", "ok"),
+    "red": ("refuted", "failed", "contradicted", "refutes", "problem"),
+    "yellow": ("unproven", "doubts", "waiting", "warning"),
+}
+_EFFECT_WORDS = {"refutes": "refutes", "doubts": "unproven", "notes": "note"}
+_DETAIL_LINES = 20
+
+
+def word(status: str) -> Text:
+    return Text(status, next((f"bold {colour}" for colour, words in _STYLES.items() if status in words), "bold"))
+
+
+def show_rows(rows: Sequence[tuple[Text | str, Text | str]]) -> None:
+    """A label and wrapped text in each row."""
+    if rows:
+        width = max(8, *(len(label) for label, _ in rows))
+        for label, body in rows:
+            text = Text(inert(body)) if isinstance(body, str) else body
+            for number, line in enumerate(text.split("\n")):
+                head = (Text(label, "dim") if isinstance(label, str) else label.copy()) if number == 0 else Text()
+                head.pad_right(width - len(head))
+                _show_line(head, line)
+
+
+def _show_line(head: Text, line: Text) -> None:
+    console = Console()
+    # A pipe gets each line whole, so that it can be searched.
+    pieces = line.wrap(console, max(20, console.width - len(head) - 4)) if console.is_terminal else [line]
+    for number, piece in enumerate(pieces):
+        whole = Text.assemble("  ", head if number == 0 else " " * len(head), "  ", piece)
+        whole.rstrip()
+        console.print(whole, soft_wrap=True)
+
+
+def show_heading(status: str, rest: str) -> None:
+    Console().print(Text.assemble(word(status), "  ", inert(rest)), soft_wrap=True)
+
+
+def show_task(task: Task) -> None:
+    show_heading(task.verdict or task.status, f"task {task.id}: {_first_line(task.goal, 70)}")
+    rows: list[tuple[Text | str, Text | str]] = [("cause", task.error)] if task.error else []
+    rows += _evidence_rows(task.checks, task.findings)
+    if task.report:
+        rows.append(("report", Text(inert(_last_lines(task.report)), "dim")))
+    if len(task.attempts) > 1 or any(attempt.status == "interrupted" for attempt in task.attempts):
+        rows.append(("attempts", ", ".join(f"{each.number} {each.verdict or each.status}" for each in task.attempts)))
+    rows += [("artifact", f"{each.name}: {each.size:,} bytes, from the {each.origin}") for each in task.artifacts]
+    if task.acceptance:
+        rows.append((task.acceptance.decision, f"by {task.acceptance.by} {task.acceptance.note}"))
+    if task.attempts:
+        rows.append(("cost", describe_cost(task.cost)))
+    show_rows([*rows, *_next_steps(task)])
+
+
+def _next_steps(task: Task) -> list[tuple[str, str]]:
+    diff = [("change", f"{_files(task.files_changed)}: keryx evidence {task.id}")] if task.files_changed else []
+    if task.status == "waiting":
+        return [*diff, ("next", f"keryx review {task.id} pass|fail")]
+    if task.status in ("queued", "running", "verifying"):
+        return [("next", f"keryx watch {task.id}")]
+    if task.verdict == "verified" and diff and task.workspace and not task.in_place and task.applied != task.result:
+        return [*diff, ("next", f"keryx apply {task.id}")]
+    if task.verdict in ("refuted", "unproven") or task.status == "failed":
+        return [*diff, ("next", f'keryx reply {task.id} "..."')]
+    return diff
+
+
+def show_judgement(judgement: Judgement, receipt: str) -> None:
+    show_heading(judgement.verdict, f"{_files(judgement.files_changed)} changed")
+    show_rows([*_evidence_rows(judgement.checks, judgement.findings), ("receipt", receipt)])
+
+
+def _evidence_rows(checks: Sequence[CheckResult], findings: Sequence[Finding]) -> list[tuple[Text | str, Text | str]]:
+    rows: list[tuple[Text | str, Text | str]] = []
+    for check in checks:
+        outcome = f": {check.tests.describe()}" if check.tests else ""
+        rows.append((word(check.outcome), check.label + " (hidden)" * check.hidden + outcome))
+    for finding in findings:
+        label = word(_EFFECT_WORDS[finding.effect])
+        rows.append((label, finding.message))
+        if finding.detail.strip() and finding.effect != "notes":
+            rows.append(("", Text(inert(_last_lines(finding.detail)), "dim")))
+    return rows
+
+
+def show_audit(audit: Audit) -> None:
+    show_heading(audit.assessment, f"{len(audit.claims)} claims in the report")
+    rows: list[tuple[Text | str, Text | str]] = [("cut off", audit.truncated)] if audit.truncated else []
+    for claim in audit.claims:
+        rows.append((word(claim.grade), claim.text))
+        if claim.grade != "supported":
+            rows.append(("", Text(inert(f"{claim.reason}\n{_last_lines(claim.evidence)}".strip()), "dim")))
+    show_rows(rows)
+
+
+def show_tasks(tasks: Sequence[TaskSummary]) -> None:
+    table = Table("id", "status", "started", "goal", box=None, pad_edge=False, header_style="dim")
+    for column in table.columns[:3]:
+        column.no_wrap = True
+    for task in tasks:
+        started = task.created_at.astimezone().strftime("%b %d %H:%M")
+        table.add_row(task.id, word(task.verdict or task.status), started, Text(inert(_first_line(task.goal, 60))))
+    Console().print(table)
+
+
+def describe_cost(cost: Cost) -> str:
+    tokens = "" if cost.tokens is None else f", {cost.tokens:,} tokens"
+    if cost.usd is not None:
+        return f"${cost.usd:.4f} ({cost.basis}){tokens}"
+    return cost.basis + (f" (at least ${cost.known_usd:.4f})" if cost.known_usd else "") + tokens
+
+
+def _files(number: int | None) -> str:
+    return f"{number:,} file" + "s" * (number != 1)
+
+
+def _first_line(text: str, limit: int) -> str:
+    line = text.strip().partition("\n")[0]
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def _last_lines(text: str) -> str:
+    lines = [line[:400] for line in text.strip("\n").splitlines()]
+    return "\n".join(lines if len(lines) <= _DETAIL_LINES else ["...", *lines[-_DETAIL_LINES:]])

@@ -1,0 +1,264 @@
+"""Commands that work on the hub's tasks."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from keryx import operations
+from keryx.cli._output import (
+    EXIT_FAILED,
+    EXIT_OF_VERDICT,
+    EXIT_STILL_GOING,
+    AsJson,
+    inert,
+    note,
+    print_json,
+    print_text,
+)
+from keryx.cli._task_file import Repeated, combine, hide_own_file
+from keryx.client import Client, HubLost
+from keryx.model.errors import InvalidInput
+from keryx.model.home import Home
+from keryx.model.task import ACTIVE, ENDED, Status, Task
+from keryx.operations.shapes import MAX_WAIT_SECONDS, Part
+
+Wait = Annotated[
+    float | None, Parameter(help="Stop waiting after this many seconds, with exit status 5. The work goes on.")
+]
+Detach = Annotated[bool, Parameter(help="Return as soon as the work is queued.")]
+
+
+def run(
+    goal: str | None = None,
+    /,
+    *,
+    file: Path | None = None,
+    workspace: Path | None = None,
+    no_workspace: bool = False,
+    check: Repeated = None,
+    setup: Repeated = None,
+    may_change: Repeated = None,
+    known_failure: Repeated = None,
+    hidden_file: Repeated = None,
+    runner: str | None = None,
+    profile: str | None = None,
+    max_attempts: int | None = None,
+    timeout: float | None = None,
+    in_place: bool = False,
+    network: bool = False,
+    idempotency_key: str | None = None,
+    detach: Detach = False,
+    wait: Wait = None,
+    as_json: AsJson = False,
+) -> int:
+    """Hand a goal to an agent, and wait for the verdict.
+
+    Args:
+        goal: What to do. Put `--` before a goal that starts with a hyphen.
+        file: A task file: YAML, TOML or JSON.
+        workspace: The folder to work on. The default is the current one.
+        no_workspace: Start from an empty folder.
+        check: A command that must pass on the result. Can be repeated.
+        setup: A command to run before the checks, with network. Can be repeated.
+        may_change: A glob of existing tests or test configuration that the agent may alter.
+        known_failure: A test that fails already and may go on failing.
+        hidden_file: A glob of files that only hidden checks see.
+        runner: A runner from config.toml. The default is hermes.
+        profile: A Hermes profile.
+        max_attempts: How many turns the agent gets. The default is 3.
+        timeout: Seconds for each attempt.
+        in_place: Let the agent write in the folder itself.
+        network: Give the checks the network.
+        idempotency_key: A repeat with the same key gives the same task.
+    """
+    if goal is None and file is None:
+        raise InvalidInput("give a goal, or --file")
+    if no_workspace and workspace:
+        raise InvalidInput("give --workspace or --no-workspace, not both")
+    flags = {
+        "goal": goal,
+        "workspace": workspace and str(workspace.resolve()),
+        "checks": check,
+        "setup": setup,
+        "may_change": may_change,
+        "known_failures": known_failure,
+        "hidden_files": hidden_file,
+        "runner": runner,
+        "profile": profile,
+        "max_attempts": max_attempts,
+        "timeout_seconds": timeout,
+        "in_place": in_place or None,
+        "network": network or None,
+    }
+    spec = combine(file, flags)
+    if no_workspace or "workspace" not in spec.model_fields_set:
+        spec = spec.changed(workspace=None if no_workspace else str(Path.cwd()))
+    request = hide_own_file(spec, file).model_dump(mode="json")
+    submitted = _client().call(operations.TASK_RUN, **request, wait_seconds=0, idempotency_key=idempotency_key)
+    return _detach(submitted, as_json) if detach else _follow(submitted.id, wait, as_json)
+
+
+def tasks(*, status: Status | None = None, limit: int = 20, as_json: AsJson = False) -> None:
+    """List tasks, newest first.
+
+    Args:
+        status: Only those with this status.
+        limit: How many to show.
+    """
+    found = _client().call(operations.TASK_LIST, status=status, limit=limit).tasks
+    if as_json:
+        print_json([each.model_dump(mode="json") for each in found])
+    elif found:
+        from keryx.cli._render import show_tasks
+
+        show_tasks(found)
+    else:
+        print(f"No task is {status}." if status else 'No tasks yet. Start one with: keryx run "GOAL" --check "COMMAND"')
+
+
+def task(task_id: str, /, *, as_json: AsJson = False) -> None:
+    """Show a task as it stands. The start of its id is enough."""
+    _show(_client().call(operations.TASK_GET, task_id=task_id), as_json)
+
+
+def watch(task_id: str, /, *, wait: Wait = None, as_json: AsJson = False) -> int:
+    """Follow a task to its end, and exit with its verdict's status."""
+    return _follow(task_id, wait, as_json)
+
+
+def reply(task_id: str, text: str, /, *, detach: Detach = False, wait: Wait = None, as_json: AsJson = False) -> int:
+    """Continue a finished or failed task in the same conversation."""
+    queued = _client().call(operations.TASK_REPLY, task_id=task_id, message=text, wait_seconds=0)
+    return _detach(queued, as_json) if detach else _follow(queued.id, wait, as_json, since=queued)
+
+
+def cancel(task_id: str, /, *, as_json: AsJson = False) -> None:
+    """Stop a task for good, with every process that it started."""
+    _show(_client().call(operations.TASK_CANCEL, task_id=task_id), as_json)
+
+
+def apply(task_id: str, /, *, force: bool = False, as_json: AsJson = False) -> None:
+    """Write a verified result into its workspace. Nothing is written if any file conflicts.
+
+    Args:
+        force: Apply a result that is not verified.
+    """
+    applied = _client().call(operations.TASK_APPLY, task_id=task_id, force=force)
+    if as_json:
+        print_json(applied)
+    elif applied.paths:
+        print(inert("\n  ".join([f"Applied to {applied.workspace}:", *applied.paths])))
+    else:
+        print(inert(f"{applied.workspace} has this result already."))
+
+
+def accept(task_id: str, /, *, reject: bool = False, note: str = "", as_json: AsJson = False) -> None:
+    """Record that you accept a result. Its verdict stays as it is.
+
+    Args:
+        reject: Record that you do not.
+        note: Why.
+    """
+    decision = "rejected" if reject else "accepted"
+    _show(_client().call(operations.TASK_ACCEPT, task_id=task_id, decision=decision, note=note), as_json)
+
+
+def review(
+    task_id: str, opinion: Literal["pass", "fail"], /, *, reason: str = "", wait: Wait = None, as_json: AsJson = False
+) -> int:
+    """Give the review that a waiting task asks of a person.
+
+    Args:
+        reason: Why. After `fail`, it goes to the agent.
+    """
+    waiting = _client().call(operations.TASK_GET, task_id=task_id)
+    queued = _client().call(
+        operations.TASK_REVIEW, task_id=waiting.id, opinion=opinion, reason=reason, result=waiting.result or "-"
+    )
+    return _follow(queued.id, wait, as_json, since=queued)
+
+
+def evidence(task_id: str, part: Part = "diff", /, *, attempt: int | None = None, as_json: AsJson = False) -> None:
+    """Print what a verdict rests on: the diff, the tool log, the claims, the checks' output or the receipt.
+
+    Args:
+        attempt: The default is the latest; for `log` and `atif`, all.
+    """
+    text, offset = "", 0
+    while True:
+        page = _client().call(
+            operations.TASK_EVIDENCE, task_id=task_id, part=part, attempt=attempt, offset=offset, limit=1_000_000
+        )
+        text += page.text
+        if page.next_offset is None:
+            break
+        offset = page.next_offset
+    if as_json:
+        print_json(page.changed(text=text))
+    else:
+        print_text(text)
+
+
+def artifact(task_id: str, name: str, /, *, output: Path | None = None) -> None:
+    """Save one of a task's named artifacts.
+
+    Args:
+        output: Where. The default is its name, in the current folder; an existing file is never replaced.
+    """
+    found = _client().call(operations.TASK_GET, task_id=task_id)
+    if name not in (names := [each.name for each in found.artifacts]):
+        raise InvalidInput(f"task {found.id} has no artifact `{name}`; it has: {', '.join(names) or 'none'}")
+    with (output or Path(name)).open("xb") as file:
+        _client().download(found.id, name, file)
+    note(f"Saved {file.name}")
+
+
+def _client() -> Client:
+    return Client(Home.from_environment(), "admin")
+
+
+def _detach(queued: Task, as_json: bool) -> int:
+    if as_json:
+        print_json(queued)
+    else:
+        print(queued.id)
+    return 0
+
+
+def _follow(task_id: str, wait: float | None, as_json: bool, since: Task | None = None) -> int:
+    """Progress goes to standard error, and the task to standard output."""
+    client, cursor = _client(), 0
+    deadline = time.monotonic() + (float("inf") if wait is None else wait)
+    try:
+        while True:
+            seconds = max(0, min(MAX_WAIT_SECONDS, deadline - time.monotonic()))
+            page = client.call(operations.TASK_EVENTS, task_id=task_id, after=cursor, wait_seconds=seconds)
+            if cursor == 0 and since is None and not as_json:
+                note(f"task {page.task.id}")
+            for step in page.progress:
+                cursor = step.event.seq
+                if step.text and not as_json and (since is None or step.event.at >= since.updated_at):
+                    note(step.text)
+            if not page.more and (page.task.status not in ACTIVE or time.monotonic() >= deadline):
+                break
+    except KeyboardInterrupt:
+        note(f"\nThe task goes on. Follow it with `keryx watch {task_id}`, or end it with `keryx cancel {task_id}`.")
+        return EXIT_STILL_GOING
+    except HubLost:
+        # Starting another hub from here would undo a `keryx stop`.
+        raise HubLost(f"the hub stopped; the task is stored, and `keryx watch {task_id}` carries it on") from None
+    _show(page.task, as_json)
+    if page.task.verdict:
+        return EXIT_OF_VERDICT[page.task.verdict]
+    return EXIT_FAILED if page.task.status in ENDED else EXIT_STILL_GOING
+
+
+def _show(shown: Task, as_json: bool) -> None:
+    if as_json:
+        print_json(shown)
+    else:
+        from keryx.cli._render import show_task
+
+        show_task(shown)

@@ -1,0 +1,92 @@
+"""Finding, starting and stopping the hub of a home."""
+
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from keryx.model.errors import Unavailable
+from keryx.model.home import Home
+from keryx.model.principal import Role
+from keryx.model.record import Record
+
+_START_SECONDS = 120
+_STOP_SECONDS = 30
+
+
+class Address(Record):
+    """What a running hub writes into its home, for its own user's eyes."""
+
+    url: str
+    pid: int
+    tokens: dict[Role, str]
+
+
+def is_locked(file: Path) -> bool:
+    with file.open("a") as handle:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def running_hub(home: Home) -> Address | None:
+    """The lock decides. After a crash the address is still there, and another program may have its port."""
+    try:
+        address = Address.model_validate_json(home.hub_address.read_bytes())
+    except FileNotFoundError:
+        return None
+    return address if is_locked(home.hub_lock) and _holder(home) == address.pid else None
+
+
+def _holder(home: Home) -> int | None:
+    text = home.hub_lock.read_text()
+    return int(text) if text.isdigit() else None
+
+
+def ensure_hub(home: Home) -> Address:
+    if address := running_hub(home):
+        return address
+    home.read_config()  # its error is clearer from here than from a log
+    deadline, started = time.monotonic() + _START_SECONDS, None
+    while time.monotonic() < deadline:
+        if address := running_hub(home):
+            return address
+        if not is_locked(home.hub_lock):  # else another client is starting one
+            if started is None:
+                started = _spawn(home)
+            elif started.poll() is not None:
+                last = home.hub_log.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise Unavailable(f"the hub did not start: {last.removeprefix('keryx: ')} (see {home.hub_log})")
+        time.sleep(0.02)
+    raise Unavailable(f"the hub did not start within {_START_SECONDS} s; see {home.hub_log}")
+
+
+def _spawn(home: Home) -> subprocess.Popen[bytes]:
+    with home.hub_log.open("ab") as log:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "keryx", "serve", "--port", "0"],
+            cwd=home.root,
+            env={**os.environ, "KERYX_HOME": str(home.root)},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+
+
+def stop_hub(home: Home) -> bool:
+    """Return once the hub and all that it started are gone. False if none was running."""
+    if not is_locked(home.hub_lock) or (pid := _holder(home)) is None:
+        return False
+    os.kill(pid, signal.SIGTERM)
+    deadline = time.monotonic() + _STOP_SECONDS
+    while _holder(home) == pid and (is_locked(home.hub_lock) or is_locked(home.children_lock)):
+        if time.monotonic() > deadline:
+            raise Unavailable(f"the hub (process {pid}) did not stop within {_STOP_SECONDS} s")
+        time.sleep(0.02)
+    return True

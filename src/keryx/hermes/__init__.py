@@ -1,0 +1,7 @@
+"""A Hermes home: finding the user's, and deriving one for a task. Hermes itself is only ever run."""
+
+from keryx.hermes._derive import STATE_FILES, derive_home
+from keryx.hermes._login import LoginKeeper
+from keryx.hermes._profile import Profile
+
+__all__ = ["STATE_FILES", "LoginKeeper", "Profile", "derive_home"]

@@ -1,0 +1,82 @@
+"""The Hermes home of one task."""
+
+import contextlib
+import shlex
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from keryx.hermes._profile import Profile
+
+STATE_FILES = ("state.db", "state.db-wal")
+"""What a later process needs in order to continue the conversation."""
+_PLUGIN = Path(__file__).with_name("plugin")
+_COPIED = ("SOUL.md", "memories", "skills", "models_dev_cache.json", "context_length_cache.yaml", "bin/tirith")
+_OURS_WHEN_SHARED = {"config.yaml", "plugins", "active_profile", "profiles"}
+
+
+def derive_home(profile: Profile, home: Path, seen_at: Path, shell_env: Mapping[str, str], *, shared: bool) -> None:
+    """Fill `home`, which Hermes will see at `seen_at`. If `shared`, all but its config leads to the profile."""
+    (home / "plugins").mkdir(parents=True, exist_ok=True)
+    shutil.copytree(_PLUGIN, home / "plugins/keryx", ignore=shutil.ignore_patterns("__pycache__"))
+    (_link_profile if shared else _copy_profile)(profile, home)
+    # Hermes runs commands in a login shell, and /etc/profile resets PATH.
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in shell_env.items())
+    (home / "keryx-shell.sh").write_text(exports)
+    config = profile.config() if shared else profile.task_config()
+    plugins = (config.get("plugins") or {}).get("enabled") or []
+    _override(config, {
+        "plugins": {"enabled": [*plugins, "keryx"]},
+        "approvals": {"mode": "manual"},  # in the default mode a model approves
+        "command_allowlist": [],
+        "delegation": {"subagent_auto_approve": False},
+        "terminal": {"backend": "local", "cwd": ".", "shell_init_files": [str(seen_at / "keryx-shell.sh")]},
+        "agent": {"verify_on_stop": False},
+        "auxiliary": {"title_generation": {"enabled": False}},
+    })  # fmt: skip
+    if not shared:
+        scanner = (home / "bin/tirith").exists() and (config.get("security") or {}).get("tirith_enabled", True)
+        # What Hermes would install or learn in the background is thrown away with this home.
+        _override(config, {
+            "security": {"allow_lazy_installs": False, "tirith_enabled": scanner},
+            "memory": {"nudge_interval": 0, "provider": ""},
+            "skills": {"creation_nudge_interval": 0},
+            "curator": {"enabled": False},
+            "lsp": {"enabled": False},
+        })  # fmt: skip
+    (home / "config.yaml").write_text(yaml.safe_dump(config))
+
+
+def _override(config: dict[str, Any], forced: Mapping[str, Any]) -> None:
+    for key, value in forced.items():
+        if isinstance(value, dict) and isinstance(config.get(key), dict):
+            _override(config[key], value)
+        else:
+            config[key] = value
+
+
+def _copy_profile(profile: Profile, home: Path) -> None:
+    for name in _COPIED:
+        source = profile.folder / name
+        if source.is_dir():
+            with contextlib.suppress(shutil.Error):  # raised at the end, for dangling links
+                shutil.copytree(source, home / name)
+        elif source.is_file():
+            (home / name).parent.mkdir(exist_ok=True)
+            shutil.copy(source, home / name)
+
+
+def _link_profile(profile: Profile, home: Path) -> None:
+    for name in ("memories", "skills", "sessions"):
+        (profile.folder / name).mkdir(parents=True, exist_ok=True)
+    names = {entry.name for entry in profile.folder.iterdir() if not entry.name.startswith("state.db")}
+    for name in (names | {"state.db"}) - _OURS_WHEN_SHARED - {"auth.json", "auth.lock"}:
+        (home / name).symlink_to(profile.folder / name)
+    for name in ("auth.json", "auth.lock"):
+        (home / name).symlink_to(profile.login_file().with_name(name))
+    for plugin in profile.folder.glob("plugins/*"):
+        if plugin.name != "keryx":
+            (home / "plugins" / plugin.name).symlink_to(plugin)

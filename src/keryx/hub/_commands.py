@@ -1,0 +1,132 @@
+"""The operations that change a task."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from keryx.hub import _intake
+from keryx.hub._kit import Kits
+from keryx.hub._queue import Queue
+from keryx.model.errors import Conflict
+from keryx.model.event import EventData
+from keryx.model.principal import Caller
+from keryx.model.record import now, printable
+from keryx.model.task import ENDED, Acceptance, Task, TaskSpec
+from keryx.model.verdict import Review
+from keryx.model.work import NextTurn, Work
+from keryx.operations import shapes
+from keryx.snapshots import apply
+from keryx.store import Reader, Store, Transaction
+
+
+@dataclass(frozen=True)
+class Commands:
+    store: Store
+    kits: Kits
+    queue: Queue
+
+    def run(self, caller: Caller, request: shapes.TaskRun) -> Task:
+        spec = TaskSpec(**{name: getattr(request, name) for name in TaskSpec.model_fields})
+        with self.store.read() as reader:
+            if earlier := _repeat_of(reader, caller, request, spec):
+                return earlier
+        task, work = _intake.prepare(self.kits.reload(), caller, spec)
+        with self.store.write() as transaction:
+            if earlier := _repeat_of(transaction, caller, request, spec):  # its twin came in meanwhile
+                return earlier
+            _intake.refuse_overlapping_writer(transaction, task)
+            data: EventData = {"request": work.request, "base": work.base.tree, "goal_characters": len(spec.goal)}
+            transaction.add_task(task, work, request.idempotency_key, data)
+            self.queue.add(transaction, task.id, work)
+        self.queue.wake()
+        return task
+
+    def reply(self, caller: Caller, request: shapes.TaskReply) -> Task:
+        kit = self.kits.reload()
+        with self.store.write() as transaction:
+            task, work = _find(transaction, caller, request)
+            if task.status not in ("finished", "failed"):
+                raise Conflict(f"task {task.id} is {task.status}; only a finished or failed task takes a reply")
+            _intake.admit(kit, caller.principal, work.spec)
+            _intake.refuse_overlapping_writer(transaction, task)
+            turn = NextTurn(reason="reply", follow_up=request.message)
+            work = work.changed(
+                next_turn=turn, attempts_left=work.spec.max_attempts, interruptions=0, persons_review=None
+            )
+            task = task.without_judgement().changed(error=None, report=None)
+            task = self._requeue(transaction, caller, task, work, "task.replied", {"characters": len(request.message)})
+        self.queue.wake()
+        return task
+
+    def cancel(self, caller: Caller, request: shapes.TaskRef) -> Task:
+        with self.store.write() as transaction:
+            task, _ = _find(transaction, caller, request)
+            if task.status not in ENDED:
+                task = task.with_attempt_cut_off("cancelled").without_judgement().changed(status="cancelled")
+                task = transaction.save(task, "task.cancelled", {}, by=caller.principal.name)
+            elif task.status != "cancelled":
+                raise Conflict(f"task {task.id} has already {task.status}")
+        self.queue.stop_work_on(task.id)
+        return task
+
+    def review(self, caller: Caller, request: shapes.TaskReview) -> Task:
+        with self.store.write() as transaction:
+            task, work = _find(transaction, caller, request)
+            if task.status != "waiting":
+                raise Conflict(f"task {task.id} is {task.status}, and waits for no review")
+            if request.result != work.tree:
+                raise Conflict(f"task {task.id} has another result now; look at it again")
+            opinion = Review(reviewer=caller.principal.name, opinion=request.opinion, reason=request.reason)
+            data: EventData = {"opinion": request.opinion, "result": work.tree}
+            task = self._requeue(transaction, caller, task, work.changed(persons_review=opinion), "task.reviewed", data)
+        self.queue.wake()
+        return task
+
+    def accept(self, caller: Caller, request: shapes.TaskAccept) -> Task:
+        with self.store.write() as transaction:
+            task, _ = _find(transaction, caller, request)
+            if task.status != "finished":
+                raise Conflict(f"task {task.id} is {task.status}; only a finished task has a result to decide on")
+            acceptance = Acceptance(decision=request.decision, by=caller.principal.name, at=now(), note=request.note)
+            kind, data = f"task.{request.decision}", {"result": task.result}
+            return transaction.save(task.changed(acceptance=acceptance), kind, dict(data), by=caller.principal.name)
+
+    def apply(self, caller: Caller, request: shapes.TaskApply) -> shapes.Applied:
+        kit = self.kits.reload()
+        # Within the transaction, so that no reply or other writer comes between the decision and the files.
+        with self.store.write() as transaction:
+            task, work = _find(transaction, caller, request)
+            if task.workspace is None or task.in_place:
+                why = "it worked in place" if task.in_place else "it has no workspace"
+                raise Conflict(f"task {task.id} has nothing to apply: {why}")
+            if task.status not in ENDED or not any(attempt.result for attempt in task.attempts):
+                raise Conflict(f"task {task.id} is {task.status}, and has no result to apply")
+            if task.verdict != "verified" and not request.force:
+                raise Conflict(
+                    f"task {task.id} is {task.verdict or task.status}, not verified; use --force to apply it anyway"
+                )
+            folder = Path(str(_intake.admit(kit, caller.principal, work.spec).workspace))
+            if _intake.writers_around(transaction, task.workspace):
+                raise Conflict(f"another task is writing in place in {folder}; wait for it to end")
+            paths = apply(kit.snapshots, folder, task.applied or work.base.tree, work.tree)
+            data: EventData = {"result": work.tree, "files": len(paths), "forced": task.verdict != "verified"}
+            transaction.save(task.changed(applied=work.tree), "task.applied", data, by=caller.principal.name)
+        return shapes.Applied(task_id=task.id, workspace=str(folder), paths=tuple(map(printable, paths)))
+
+    def _requeue(
+        self, transaction: Transaction, caller: Caller, task: Task, work: Work, kind: str, data: EventData
+    ) -> Task:
+        work = work.changed(round=work.round + 1)
+        self.queue.add(transaction, task.id, work)
+        return transaction.save(task.changed(status="queued"), kind, data, work, by=caller.principal.name)
+
+
+def _find(reader: Reader, caller: Caller, request: shapes.TaskRef) -> tuple[Task, Work]:
+    task = reader.find_task(request.task_id, caller.principal.scope)
+    return task, reader.work(task.id)
+
+
+def _repeat_of(reader: Reader, caller: Caller, request: shapes.TaskRun, spec: TaskSpec) -> Task | None:
+    earlier = reader.task_by_key(caller.principal.project, request.idempotency_key) if request.idempotency_key else None
+    if earlier and reader.work(earlier.id).request != _intake.request_digest(spec):
+        raise Conflict(f"conflict: this idempotency_key was used for task {earlier.id}, with other arguments")
+    return earlier

@@ -1,0 +1,117 @@
+"""Taking a task in: may this caller ask for it, can it be run, and what will it be judged by."""
+
+import hashlib
+import uuid
+from pathlib import Path
+
+from keryx.access import allowed_workspace
+from keryx.hub._kit import Kit
+from keryx.model.checks import PERSON, Criteria, ReviewCheck
+from keryx.model.errors import Conflict, Forbidden, InvalidInput
+from keryx.model.principal import Caller, Principal
+from keryx.model.record import now, shorten
+from keryx.model.snapshot import Base, Toolchain
+from keryx.model.task import ACTIVE, Task, TaskSpec
+from keryx.model.work import NextTurn, Work
+from keryx.runners import Assignment
+from keryx.snapshots import capture_base
+from keryx.store import Reader
+from keryx.verify import fix_criteria
+
+_GOAL_SHOWN = 2_000
+
+
+def prepare(kit: Kit, caller: Caller, spec: TaskSpec) -> tuple[Task, Work]:
+    request = request_digest(spec)
+    spec = admit(kit, caller.principal, spec)
+    base, criteria = fix_base(kit, spec)
+    toolchain = caller.toolchain or Toolchain.of_this_process()
+    kit.runners.get(spec.runner).prepare(Assignment(spec.runner, base, toolchain, spec.profile))
+    for check in criteria.all:
+        if isinstance(check, ReviewCheck):
+            _admit_reviewer(kit, caller.principal, spec.runner, check.by)
+    task = Task(
+        id=uuid.uuid4().hex[:12],
+        status="queued",
+        goal=shorten(spec.goal, _GOAL_SHOWN),
+        workspace=spec.workspace,
+        runner=spec.runner,
+        in_place=spec.in_place,
+        project=caller.principal.project,
+        submitted_by=caller.principal.name,
+        base=base.tree,
+        created_at=now(),
+        updated_at=now(),
+    )
+    work = Work(
+        request=request,
+        spec=spec,
+        toolchain=toolchain,
+        base=base,
+        criteria=criteria,
+        tree=base.tree,
+        next_turn=NextTurn(reason="goal"),
+        attempts_left=spec.max_attempts,
+    )
+    return task, work
+
+
+def request_digest(spec: TaskSpec) -> str:
+    """Defaults are left out, so that a release which adds a field does not change it."""
+    return hashlib.sha256(spec.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+
+
+def admit(kit: Kit, principal: Principal, spec: TaskSpec) -> TaskSpec:
+    """`spec` with its workspace resolved, if `principal` may have it run."""
+    _admit_runner(kit, principal, spec.runner)
+    if spec.profile and kit.runners.get(spec.runner).config.kind != "hermes":
+        raise InvalidInput(f"`profile` is for Hermes, and the runner `{spec.runner}` is a command")
+    if spec.workspace is not None:
+        return spec.changed(
+            workspace=str(allowed_workspace(spec.workspace, principal, kit.config.workspaces, kit.home))
+        )
+    if spec.in_place:
+        raise InvalidInput("`in_place` needs a workspace")
+    return spec
+
+
+def fix_base(kit: Kit, spec: TaskSpec) -> tuple[Base, Criteria]:
+    snapshot = capture_base(kit.snapshots, Path(spec.workspace) if spec.workspace else None)
+    base, criteria = fix_criteria(kit.snapshots, snapshot, spec, spec.goal)
+    if spec.in_place and criteria.hidden_tree:
+        raise InvalidInput("files in the workspace cannot be hidden from an agent that works in place")
+    return base, criteria
+
+
+def writers_around(reader: Reader, workspace: str) -> list[Task]:
+    """The unfinished tasks that write in place in this folder, above it or below it."""
+    folder = Path(workspace)
+    places = [(task, Path(task.workspace or "")) for task in reader.tasks(None, ACTIVE) if task.in_place]
+    return [task for task, place in places if place.is_relative_to(folder) or folder.is_relative_to(place)]
+
+
+def refuse_overlapping_writer(reader: Reader, task: Task) -> None:
+    """Writers of one folder take turns in the queue. That cannot order a folder and its parent."""
+    if task.in_place and task.workspace:
+        for other in writers_around(reader, task.workspace):
+            if other.workspace != task.workspace:
+                raise Conflict("another task is writing in place above or below this folder; wait for it to end")
+
+
+def _admit_runner(kit: Kit, principal: Principal, name: str) -> None:
+    if not kit.runners.is_isolated(name) and not (principal.local or kit.config.allow_unsandboxed):
+        why = kit.sandbox.problem or f'the runner `{name}` has `isolation = "none"`'
+        raise Forbidden(
+            f"this would run without a sandbox ({why}); a token needs `allow_unsandboxed = true` in config.toml"
+        )
+
+
+def _admit_reviewer(kit: Kit, principal: Principal, worker: str, reviewer: str) -> None:
+    if reviewer == worker:
+        raise InvalidInput(f"`{worker}` does the work, so it cannot be its reviewer")
+    if reviewer != PERSON and reviewer not in kit.config.reviewers:
+        if reviewer not in kit.config.runners:
+            raise InvalidInput(
+                f"there is no reviewer `{reviewer}`: name `person`, or a runner or reviewer in config.toml"
+            )
+        _admit_runner(kit, principal, reviewer)

@@ -1,0 +1,123 @@
+"""The operations that only read, and waiting for a task to change."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from keryx import __version__
+from keryx.hub._case import assignment_of
+from keryx.hub._evidence import evidence_text, progress_line
+from keryx.hub._kit import Kits
+from keryx.model.errors import NotFound
+from keryx.model.event import Event
+from keryx.model.principal import Caller
+from keryx.model.task import ACTIVE, Task, TaskSummary
+from keryx.operations import shapes
+from keryx.store import Store
+
+T = TypeVar("T")
+_EVENTS_PER_PAGE = 200
+
+
+class Queries:
+    def __init__(self, store: Store, kits: Kits) -> None:
+        self._store, self._kits = store, kits
+        self._waiters: dict[str, set[asyncio.Event]] = {}
+        self._loop = asyncio.get_running_loop()
+
+    def notify(self, event: Event) -> None:
+        """From any thread, after the commit."""
+        self._loop.call_soon_threadsafe(self._wake, event.task_id or "")
+
+    def _wake(self, task_id: str) -> None:
+        for waiter in self._waiters.get(task_id, ()):
+            waiter.set()
+
+    async def get(self, caller: Caller, request: shapes.TaskGet) -> Task:
+        task = self._find(caller, request.task_id)
+        return await self.until_settled(task, request.wait_seconds)
+
+    async def until_settled(self, task: Task, seconds: float) -> Task:
+        """Until it has ended or waits for a person."""
+        if seconds <= 0 or task.status not in ACTIVE:
+            return task
+
+        def look() -> Task:
+            with self._store.read() as reader:
+                return reader.task(task.id)
+
+        return await self._wait(task.id, seconds, look, lambda latest: latest.status not in ACTIVE)
+
+    async def events(self, caller: Caller, request: shapes.TaskEvents) -> shapes.ProgressPage:
+        task_id = self._find(caller, request.task_id).id
+
+        def look() -> shapes.ProgressPage:
+            with self._store.read() as reader:
+                events = reader.events_of(task_id, request.after, _EVENTS_PER_PAGE)
+                task = reader.task(task_id)
+                more = bool(reader.events_of(task_id, events[-1].seq if events else request.after, 1))
+            lines = [shapes.Progress(event=each, text=progress_line(self._kits.current, task, each)) for each in events]
+            return shapes.ProgressPage(progress=tuple(lines), task=task, more=more)
+
+        return await self._wait(task_id, request.wait_seconds, look, lambda page: bool(page.progress))
+
+    def list(self, caller: Caller, request: shapes.TaskList) -> shapes.TaskPage:
+        with self._store.read() as reader:
+            statuses = [request.status] if request.status else []
+            found = reader.tasks(caller.principal.scope, statuses, request.before, request.limit + 1)
+        page = [
+            TaskSummary(**{name: getattr(task, name) for name in TaskSummary.model_fields})
+            for task in found[: request.limit]
+        ]
+        page = [each.changed(goal=self._kits.current.redactor.text(each.goal)[:200]) for each in page]
+        return shapes.TaskPage(tasks=tuple(page), next=page[-1].id if len(found) > request.limit else None)
+
+    def evidence(self, caller: Caller, request: shapes.TaskEvidence) -> shapes.EvidencePage:
+        kit, task = self._kits.current, self._find(caller, request.task_id)
+        with self._store.read() as reader:
+            work = reader.work(task.id)
+        kit.runners.learn_secrets(assignment_of(work))
+        # Redacted whole, since a page could end in the middle of a secret.
+        text = kit.redactor.text(evidence_text(kit, task, work, request.part, request.attempt))
+        end = request.offset + request.limit
+        return shapes.EvidencePage(
+            task_id=task.id,
+            part=request.part,
+            text=text[request.offset : end],
+            total=len(text),
+            next_offset=end if end < len(text) else None,
+        )
+
+    def artifact(self, caller: Caller, task_id: str, name: str) -> Path:
+        task = self._find(caller, task_id)
+        for artifact in task.artifacts:
+            if artifact.name == name:
+                return self._kits.current.blobs.path(artifact.sha256)
+        raise NotFound(f"task {task.id} has no artifact {name[:100]!r}")
+
+    def status(self, caller: Caller, request: shapes.Nothing) -> shapes.HubStatus:
+        kit = self._kits.current
+        return shapes.HubStatus(version=__version__, sandbox=kit.sandbox.available, warm_agents=kit.runners.warm)
+
+    def _find(self, caller: Caller, task_id: str) -> Task:
+        with self._store.read() as reader:
+            return reader.find_task(task_id, caller.principal.scope)
+
+    async def _wait(self, task_id: str, seconds: float, look: Callable[[], T], enough: Callable[[T], bool]) -> T:
+        """Look again at each event of the task. The waiter is in place before the first look, so none is missed."""
+        news = asyncio.Event()
+        waiters = self._waiters.setdefault(task_id, set())
+        waiters.add(news)
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(seconds, shapes.MAX_WAIT_SECONDS)):
+                    while not enough(seen := look()):
+                        await news.wait()
+                        news.clear()
+            return seen
+        finally:
+            waiters.discard(news)
+            if not waiters:
+                del self._waiters[task_id]

@@ -1,0 +1,51 @@
+"""MCP over Streamable HTTP. Every request carries a bearer token."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.requests import Request
+from starlette.types import Receive, Scope, Send
+
+from keryx.mcp._tools import Context, Visitor, chosen_toolsets, create_server
+from keryx.model.principal import Caller
+from keryx.operations import MAX_REQUEST_BYTES, Service
+
+
+class McpEndpoint:
+    """An ASGI application. It keeps no session, so a client's connection outlives a restart of the hub."""
+
+    def __init__(self, service: Service, hosts: Sequence[str] | None) -> None:
+        """`hosts` are the names that requests may be addressed to; None allows any."""
+        self._service = service
+        security = TransportSecuritySettings(
+            validate_host=hosts is not None,
+            allowed_hosts=[form for host in hosts or () for form in (host, f"{host}:*")],
+            allowed_origins=[f"http://{host}:*" for host in hosts or ()],
+        )
+        self._manager = StreamableHTTPSessionManager(
+            create_server(_visitor_of),
+            stateless=True,
+            security_settings=security,
+            max_request_body_size=MAX_REQUEST_BYTES,
+        )
+
+    def running(self) -> AbstractAsyncContextManager[None]:
+        return self._manager.run()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        caller = Caller(principal=self._service.authenticate(request.headers.get("Authorization")))
+        scope["keryx.visitor"] = Visitor(
+            caller.principal.role,
+            chosen_toolsets(request.query_params.get("toolsets")),
+            lambda operation, arguments: self._service.call(operation, caller, arguments),
+        )
+        await self._manager.handle_request(scope, receive, send)
+
+
+def _visitor_of(context: Context) -> Visitor:
+    assert context.request is not None
+    visitor: Visitor = context.request.scope["keryx.visitor"]
+    return visitor

@@ -1,0 +1,7 @@
+"""Runners: what does an attempt."""
+
+from keryx.runners._protocol import Assignment, AttemptFailed, Observer, Turn
+from keryx.runners._reviewers import reviewers
+from keryx.runners._runners import Runners, Workplace
+
+__all__ = ["Assignment", "AttemptFailed", "Observer", "Runners", "Turn", "Workplace", "reviewers"]

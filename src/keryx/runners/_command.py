@@ -1,0 +1,82 @@
+"""Any program as a runner: the goal on standard input, the report on standard output."""
+
+import os
+import shutil
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from keryx.model.config import CommandRunnerConfig
+from keryx.model.cost import Cost
+from keryx.model.errors import Unavailable
+from keryx.model.mount import Mount
+from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn, configured_env
+from keryx.sandbox import Launch, Sandbox, Tail, program_mounts
+from keryx.snapshots import Copy
+
+
+@dataclass(frozen=True)
+class CommandRunner:
+    config: CommandRunnerConfig
+    sandbox: Sandbox
+    state_files: tuple[str, ...] = ()
+
+    def prepare(self, assignment: Assignment) -> None:
+        program = self.config.argv[0]
+        in_workspace = "/" in program and not program.startswith("/")
+        if not in_workspace and not shutil.which(program, path=assignment.toolchain.path):
+            raise Unavailable(f"the runner `{assignment.runner}` needs `{program}`, which is not a program on PATH")
+
+    def start(self, assignment: Assignment, copy: Copy, resume: str | None, stop: threading.Event) -> "CommandSession":
+        return CommandSession(self, assignment, copy)
+
+    def settle(self, root: Path) -> None:
+        """A command leaves nothing undone."""
+
+
+@dataclass(frozen=True)
+class CommandSession:
+    """A command remembers nothing, so each turn is a new process that is told the goal again."""
+
+    runner: CommandRunner
+    assignment: Assignment
+    copy: Copy
+    id: None = None
+    alive: bool = True
+
+    def take_turn(self, turn: Turn) -> str:
+        config, copy, path = self.runner.config, self.copy, self.assignment.toolchain.path
+        launch = Launch(
+            config.argv,
+            cwd=copy.seen_at,
+            path=copy.search_path(path),
+            scratch=copy.root,
+            isolated=copy.placement.isolated,
+            network=True,
+            env=copy.import_env(path) | configured_env(config) | turn.env,
+            mounts=[*copy.mounts(), *map(Mount.read, self._needed_paths())],
+        )
+        turn.observer.spent(Cost())
+        report, errors = Tail(MAX_REPORT_CHARACTERS), Tail(1_000)
+        process = self.runner.sandbox.start(launch)
+        assert process.stderr is not None
+        message = "\n\n".join(filter(None, [turn.goal, turn.follow_up]))
+        sinks = {process.stdout.fileno(): report, process.stderr.fileno(): errors}
+        ended = process.communicate(message.encode(), dict(sinks), turn.timeout, turn.stop)
+        if ended.limit:
+            raise AttemptFailed(f"{'timed out: ' * (ended.limit == 'time')}the agent {ended.reason}")
+        if ended.code:
+            raise AttemptFailed(
+                f"the agent exited with {ended.code}: {(errors.text() or report.text())[-1_000:].strip()}"
+            )
+        return report.text().strip()
+
+    def close(self) -> None:
+        """No process outlives its turn."""
+
+    def _needed_paths(self) -> list[Path]:
+        """The files that the configured command names, unless the copy has them."""
+        config = self.runner.config
+        named = [Path(word) for word in config.argv if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
+        program = program_mounts(named[0]) if named and config.argv[0].startswith("/") else ()
+        return [path for path in (*program, *named, *config.mounts) if not path.is_relative_to(self.copy.seen_at)]

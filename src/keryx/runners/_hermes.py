@@ -1,0 +1,161 @@
+"""Hermes Agent as a runner: one `hermes acp` process for each task."""
+
+import asyncio
+import os
+import shutil
+import socket
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from keryx.hermes import STATE_FILES, LoginKeeper, Profile, derive_home
+from keryx.model.config import HermesRunnerConfig
+from keryx.model.errors import Unavailable
+from keryx.model.mount import Mount
+from keryx.model.record import shorten
+from keryx.model.redaction import Redactor
+from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn, configured_env
+from keryx.sandbox import Launch, Sandbox, program_mounts
+from keryx.snapshots import Copy
+
+_HOME = "hermes"
+_START_SECONDS = 180
+_PLUGIN_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class HermesRunner:
+    config: HermesRunnerConfig
+    sandbox: Sandbox
+    redactor: Redactor
+    max_log_bytes: int
+
+    @property
+    def state_files(self) -> tuple[str, ...]:
+        return () if self.config.home == "shared" else tuple(f"{_HOME}/{name}" for name in STATE_FILES)
+
+    def prepare(self, assignment: Assignment) -> str:
+        program, profile = self.program(assignment), self.profile(assignment)
+        self.redactor.learn(profile.secrets())
+        return f"{program} {program.stat().st_mtime_ns} {profile.stamp()}"
+
+    def program(self, assignment: Assignment) -> Path:
+        found = shutil.which(os.path.expanduser(self.config.program), path=assignment.toolchain.path)  # noqa: PTH111
+        if found is None:
+            raise Unavailable(
+                f"Hermes Agent was not found (`{self.config.program}` is not on PATH): install it, or set "
+                f"`program` under [runners.{assignment.runner}] in config.toml"
+            )
+        return Path(found).absolute()
+
+    def profile(self, assignment: Assignment) -> Profile:
+        home = self.config.hermes_home or Path(assignment.toolchain.hermes_home or "~/.hermes").expanduser()
+        return Profile.find(home, assignment.profile or self.config.profile)
+
+    def start(self, assignment: Assignment, copy: Copy, resume: str | None, stop: threading.Event) -> "HermesSession":
+        session = HermesSession(self, assignment, copy)
+        try:
+            session.open(resume, stop)
+        except BaseException:
+            session.close()
+            raise
+        return session
+
+    def settle(self, root: Path) -> None:
+        self.redactor.learn(_logins(root).reconcile())
+
+    def launch(self, assignment: Assignment, copy: Copy, channel: int) -> Launch:
+        program, profile, shared = (self.program(assignment), self.profile(assignment), self.config.home == "shared")
+        home = copy.root / _HOME
+        seen_at = Path("/run/keryx", _HOME) if copy.placement.isolated else home
+        path = copy.search_path(assignment.toolchain.path)
+        derive_home(profile, home, seen_at, {"PATH": path, **copy.import_env(assignment.toolchain.path)}, shared=shared)
+        mounts = [*copy.mounts(), Mount(home, seen_at, "write")]
+        mounts += map(Mount.read, (*program_mounts(program), *self.config.mounts))
+        if shared:
+            mounts.append(Mount(profile.root, profile.root, "write"))
+        else:
+            _logins(copy.root).lend(profile.login_file())
+        env = profile.model_variables() | configured_env(self.config)
+        # Without HERMES_INTERACTIVE, a subagent runs dangerous commands unasked.
+        env |= {"HERMES_HOME": str(seen_at), "HERMES_INTERACTIVE": "1", "KERYX_CHANNEL_FD": str(channel)}
+        argv = [str(program), "acp"]
+        return Launch(argv, copy.seen_at, path, copy.root, copy.placement.isolated, True, env, mounts, [channel])
+
+
+def _logins(root: Path) -> LoginKeeper:
+    return LoginKeeper(root / _HOME, root / "logins.json")
+
+
+class HermesSession:
+    def __init__(self, runner: HermesRunner, assignment: Assignment, copy: Copy) -> None:
+        from keryx.runners._acp import AcpAgent  # the protocol library takes a second to load
+        from keryx.runners._hermes_channel import Channel
+
+        self._runner, self._copy = runner, copy
+        self.id: str | None = None
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._agent = AcpAgent("Hermes", runner.sandbox.start(runner.launch(assignment, copy, theirs.fileno())))
+        self._channel = Channel(ours, runner.max_log_bytes)
+
+    @property
+    def alive(self) -> bool:
+        return self._agent.process.alive
+
+    def open(self, resume: str | None, stop: threading.Event) -> None:
+        self._agent.wait(self._open(resume), _START_SECONDS, stop, self._tick)
+        self._tick()
+
+    async def _open(self, resume: str | None) -> None:
+        connection, cwd = self._agent.connection, str(self._copy.seen_at)
+        await self._channel.open()
+        await connection.initialize(protocol_version=1)
+        if resume is None:
+            self.id = (await connection.new_session(cwd=cwd, mcp_servers=[])).session_id
+        elif (await connection.load_session(cwd=cwd, session_id=resume, mcp_servers=[])).modes:
+            self.id = resume
+        else:  # Hermes answers an unknown id with an empty success
+            raise AttemptFailed(f"Hermes cannot load the conversation {resume}, so it cannot be continued")
+        # In a sandbox, an edit anywhere is harmless. In both modes Hermes still asks about key files.
+        anywhere = self._copy.placement.isolated or self._runner.config.isolation == "none"
+        await connection.set_session_mode(session_id=self.id, mode_id="dont_ask" if anywhere else "accept_edits")
+        try:
+            await asyncio.wait_for(self._channel.until(lambda: self._channel.announced), _PLUGIN_SECONDS)
+        except TimeoutError:
+            raise AttemptFailed("Hermes did not load the Keryx plugin, so it was given no work") from None
+
+    def take_turn(self, turn: Turn) -> str:
+        # The opening words also keep a goal such as "/reset" from being taken for one of Hermes's commands.
+        opening = [] if turn.knows_goal else ["Your task:", turn.goal, turn.briefing]
+        follow_up = f"Follow-up:\n\n{turn.follow_up}" if turn.follow_up else ""
+        self._channel.begin_turn(turn.observer)
+        self._agent.process.resume()
+        message = "\n\n".join(filter(None, [*opening, follow_up]))
+        stop_reason = self._agent.wait(self._prompt(message), turn.timeout, turn.stop, self._tick)
+        self._agent.process.pause()
+        self._tick()
+        if self._channel.model_error is not None:
+            raise AttemptFailed(f"the model failed: {self._channel.model_error}")
+        if stop_reason != "end_turn" or self._channel.report is None:
+            raise AttemptFailed(
+                f"Hermes ended its turn ({stop_reason}) without an answer: {self._agent.client.last_words}"
+            )
+        return shorten(self._channel.report, MAX_REPORT_CHARACTERS)
+
+    async def _prompt(self, message: str) -> str:
+        from acp.schema import TextContentBlock
+
+        answer = await self._agent.connection.prompt(
+            session_id=self.id, prompt=[TextContentBlock(type="text", text=message)]
+        )
+        await self._channel.end_turn()
+        return str(answer.stop_reason)
+
+    def _tick(self) -> None:
+        self._channel.raise_fault()
+        self._runner.settle(self._copy.root)
+
+    def close(self) -> None:
+        self._agent.close()
+        self._channel.close()

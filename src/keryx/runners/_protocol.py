@@ -1,0 +1,93 @@
+"""What every runner offers."""
+
+import os
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from keryx.model.config import CommandRunnerConfig, HermesRunnerConfig
+from keryx.model.cost import Cost
+from keryx.model.errors import KeryxError
+from keryx.model.snapshot import Base, Toolchain
+from keryx.model.transcript import ToolCall
+from keryx.snapshots import Copy
+
+MAX_REPORT_CHARACTERS = 20_000
+
+
+class AttemptFailed(KeryxError):
+    """The attempt could not be carried through. There is no report, and nothing to verify."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Where a runner is to work."""
+
+    runner: str
+    base: Base
+    toolchain: Toolchain
+    profile: str | None = None
+    in_place: bool = False
+    read_only: bool = False
+
+
+class Observer(Protocol):
+    def tool_called(self, call: ToolCall) -> None: ...
+
+    def denied(self, request: str) -> None: ...
+
+    def spent(self, cost: Cost) -> None: ...
+
+
+@dataclass(frozen=True)
+class Turn:
+    goal: str
+    briefing: str
+    """What an agent that can use it is told beside the goal."""
+    follow_up: str
+    """A correction or a reply. Empty in the first turn."""
+    knows_goal: bool
+    """An earlier turn of this conversation was completed."""
+    env: dict[str, str]
+    timeout: float
+    stop: threading.Event
+    observer: Observer
+
+
+class Session(Protocol):
+    """One conversation with an agent, in one copy."""
+
+    @property
+    def id(self) -> str | None:
+        """The agent's own name for it, if it keeps a conversation."""
+
+    @property
+    def alive(self) -> bool: ...
+
+    def take_turn(self, turn: Turn) -> str:
+        """Return the report. Nothing of the agent is running when this returns."""
+
+    def close(self) -> None: ...
+
+
+class Runner(Protocol):
+    @property
+    def config(self) -> CommandRunnerConfig | HermesRunnerConfig: ...
+
+    @property
+    def state_files(self) -> tuple[str, ...]:
+        """The files, under a copy's root, from which a conversation can be continued."""
+
+    def prepare(self, assignment: Assignment) -> str | None:
+        """Raise if it cannot run. For a runner worth starting early, return a stamp of its settings."""
+
+    def start(self, assignment: Assignment, copy: Copy, resume: str | None, stop: threading.Event) -> Session:
+        """The copy may still be empty."""
+
+    def settle(self, root: Path) -> None:
+        """Finish what a session left undone, after it was closed or its hub died."""
+
+
+def configured_env(config: CommandRunnerConfig | HermesRunnerConfig) -> dict[str, str]:
+    return {name: os.environ[name] for name in config.pass_env if name in os.environ} | config.env

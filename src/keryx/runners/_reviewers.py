@@ -1,0 +1,80 @@
+"""Reviewers: another runner, read-only, or a model behind an OpenAI-compatible endpoint."""
+
+import json
+import os
+import threading
+import urllib.request
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from keryx.model.config import Config, ReviewerConfig
+from keryx.model.cost import Cost
+from keryx.model.errors import Unavailable
+from keryx.model.transcript import ToolCall
+from keryx.runners._protocol import Assignment, Turn
+from keryx.runners._runners import Runners
+
+Spent = Callable[[Cost], None]
+
+
+def reviewers(
+    config: Config, runners: Runners, worker: Assignment, result: str, stop: threading.Event, spent: Spent
+) -> dict[str, Callable[[str], str]]:
+    """Everyone who may review the work of `worker`, by name."""
+
+    def ask_runner(name: str, prompt: str) -> str:
+        assignment = replace(worker, runner=name, profile=None, in_place=False, read_only=True)
+        workplace = runners.open(assignment, result, stop)
+        try:
+            timeout = workplace.runner.config.timeout_seconds
+            return workplace.session.take_turn(Turn(prompt, "", "", False, {}, timeout, stop, _SpendOnly(spent)))
+        finally:
+            workplace.close()
+
+    found: dict[str, Callable[[str], str]] = {name: partial(ask_runner, name) for name in config.runners}
+    found |= {name: partial(_ask_model, each, spent) for name, each in config.reviewers.items()}
+    found.pop(worker.runner, None)
+    return found
+
+
+@dataclass(frozen=True)
+class _SpendOnly:
+    """A reviewer's tool calls do not belong in the worker's log."""
+
+    on_spent: Spent
+
+    def spent(self, cost: Cost) -> None:
+        self.on_spent(cost)
+
+    def tool_called(self, call: ToolCall) -> None: ...
+
+    def denied(self, request: str) -> None: ...
+
+
+class _NoRedirect(urllib.request.HTTPRedirectHandler):
+    """A redirect would carry the API key to another host."""
+
+    def redirect_request(self, *args: Any, **kwargs: Any) -> None:
+        return None
+
+
+def _ask_model(config: ReviewerConfig, spent: Spent, prompt: str) -> str:
+    headers = {"Content-Type": "application/json"}
+    if config.api_key_env:
+        if config.api_key_env not in os.environ:
+            raise Unavailable(f"${config.api_key_env} is not set")
+        headers["Authorization"] = f"Bearer {os.environ[config.api_key_env]}"
+    body = json.dumps({"model": config.model, "messages": [{"role": "user", "content": prompt}]}).encode()
+    request = urllib.request.Request(f"{config.base_url.rstrip('/')}/chat/completions", body, headers)
+    try:
+        with urllib.request.build_opener(_NoRedirect).open(request, timeout=config.timeout_seconds) as response:
+            answer = json.loads(response.read(4 << 20))
+        text = str(answer["choices"][0]["message"]["content"])
+        spent(Cost(tokens=(answer.get("usage") or {}).get("total_tokens")))
+    except OSError as error:
+        raise Unavailable(f"the model did not answer ({error})") from None
+    except (ValueError, LookupError, TypeError):
+        raise Unavailable("the endpoint's answer is not a chat completion") from None
+    return text

@@ -1,0 +1,196 @@
+"""The configured runners, the places where they work, and the agents that are started ahead of need."""
+
+import contextlib
+import os
+import tempfile
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+
+from keryx.model.config import CommandRunnerConfig, Config
+from keryx.model.errors import InvalidInput, KeryxError, Stopped
+from keryx.model.files import read_untrusted, remove_tree, write_atomically
+from keryx.model.home import Home
+from keryx.model.redaction import Redactor
+from keryx.runners._command import CommandRunner
+from keryx.runners._hermes import HermesRunner
+from keryx.runners._protocol import Assignment, Runner, Session
+from keryx.sandbox import Sandbox
+from keryx.snapshots import Copy, Placement, SnapshotStore, fingerprint
+
+_MAX_STATE_BYTES = 512 << 20
+
+
+@dataclass(frozen=True)
+class Workplace:
+    runner: Runner
+    copy: Copy
+    session: Session
+
+    def close(self, keep_state_in: Path | None = None) -> None:
+        self.session.close()
+        _wind_up(self.runner, self.copy.root, keep_state_in)
+
+
+@dataclass(frozen=True)
+class _Spare:
+    """A workplace that was started early, and everything about its start that must still hold."""
+
+    conditions: tuple[object, ...]
+    workplace: Future[Workplace]
+
+
+class Runners:
+    def __init__(
+        self, home: Home, config: Config, sandbox: Sandbox, store: SnapshotStore, redactor: Redactor, owner: str
+    ) -> None:
+        """`owner` begins the names of scratch folders."""
+        self._home, self._sandbox, self._store, self._owner = home, sandbox, store, owner
+        self._room = config.warm_agents
+        self._runners: dict[str, Runner] = {
+            name: CommandRunner(each, sandbox)
+            if isinstance(each, CommandRunnerConfig)
+            else HermesRunner(each, sandbox, redactor, config.limits.output_mb << 20)
+            for name, each in config.runners.items()
+        }
+        redactor.learn(os.environ.get(name, "") for each in config.runners.values() for name in each.pass_env)
+        redactor.learn(os.environ.get(each.api_key_env or "", "") for each in config.reviewers.values())
+        self._spares: dict[tuple[str, str | None, str | None], _Spare] = {}
+        self._spares_lock = threading.Lock()
+        self._background = ThreadPoolExecutor(max(1, config.warm_agents), thread_name_prefix="keryx-warm")
+
+    def get(self, name: str) -> Runner:
+        if name not in self._runners:
+            raise InvalidInput(f"there is no runner `{name}`; config.toml has: {', '.join(sorted(self._runners))}")
+        return self._runners[name]
+
+    def learn_secrets(self, assignment: Assignment) -> None:
+        """A hub that has restarted must know an earlier task's credentials before it shows that task's files."""
+        with contextlib.suppress(KeryxError):
+            self.get(assignment.runner).prepare(assignment)
+
+    def is_isolated(self, name: str) -> bool:
+        return self.get(name).config.isolation == "sandbox" and self._sandbox.available
+
+    def open(
+        self, assignment: Assignment, tree: str, stop: threading.Event, resume: tuple[str, Path] | None = None
+    ) -> Workplace:
+        """An agent in a copy of `tree`. `resume` is a conversation's id and the folder with its state."""
+        conditions = self._conditions(assignment)
+        workplace = None if resume else self._take_spare(assignment, conditions, stop)
+        workplace = workplace or self._start(assignment, stop, resume)
+        try:
+            workplace.copy.base = assignment.base
+            workplace.copy.fill(tree, head=assignment.base.tree)
+        except BaseException:
+            workplace.close()
+            raise
+        return workplace
+
+    def try_out(self, assignment: Assignment) -> str:
+        """Start the runner and give it no work. Raises if it cannot run."""
+        workplace = self.open(assignment, assignment.base.tree, threading.Event())
+        workplace.close()
+        return "starts, and loads the Keryx plugin" if workplace.session.id else "its program is there"
+
+    def keep_warm(self, assignment: Assignment) -> None:
+        """Start an agent for the next task like this one. The one least lately used makes room."""
+        if (conditions := self._conditions(assignment)) is None or not self._room:
+            return
+        with self._spares_lock:
+            spare = self._spares.pop(_place(assignment), None)
+            if spare and spare.conditions != conditions:
+                self._discard(spare)
+            if spare is None or spare.conditions != conditions:
+                spare = _Spare(conditions, self._background.submit(self._start, assignment, threading.Event(), None))
+            self._spares[_place(assignment)] = spare
+            while len(self._spares) > self._room:
+                self._discard(self._spares.pop(next(iter(self._spares))))
+
+    @property
+    def warm(self) -> int:
+        with self._spares_lock:
+            return sum(spare.workplace.done() and not spare.workplace.exception() for spare in self._spares.values())
+
+    def retire(self) -> None:
+        """Keep nothing warm any more: these settings are out of date."""
+        with self._spares_lock:
+            self._room = 0
+            while self._spares:
+                self._discard(self._spares.popitem()[1])
+
+    def save_state(self, root: Path, to: Path) -> None:
+        """From a scratch folder whose hub died. Each runner finds in it only what is its own."""
+        for runner in self._runners.values():
+            _carry(runner.state_files, root, to)
+
+    def clear_away(self, root: Path) -> None:
+        for runner in self._runners.values():
+            runner.settle(root)
+        remove_tree(root)
+
+    def _conditions(self, assignment: Assignment) -> tuple[object, ...] | None:
+        if (stamp := self.get(assignment.runner).prepare(assignment)) is None:
+            return None
+        base, toolchain = assignment.base, assignment.toolchain
+        folder = Path(base.workspace).stat().st_ino if base.workspace and assignment.in_place else None
+        return (stamp, toolchain, folder, assignment.read_only, base.environment, fingerprint(base, toolchain.path))
+
+    def _take_spare(
+        self, assignment: Assignment, conditions: tuple[object, ...] | None, stop: threading.Event
+    ) -> Workplace | None:
+        with self._spares_lock:
+            spare = self._spares.get(_place(assignment))
+            if spare is None or spare.conditions != conditions:
+                return None
+            del self._spares[_place(assignment)]
+        while not wait([spare.workplace], timeout=0.05).done and not stop.is_set():
+            pass
+        if not stop.is_set() and not spare.workplace.exception() and spare.workplace.result().session.alive:
+            return spare.workplace.result()
+        self._discard(spare)
+        if stop.is_set():
+            raise Stopped
+        return None
+
+    def _discard(self, spare: _Spare) -> None:
+        def close(started: Future[Workplace]) -> None:
+            if not started.exception():
+                self._background.submit(started.result().close)
+
+        spare.workplace.add_done_callback(close)
+
+    def _start(self, assignment: Assignment, stop: threading.Event, resume: tuple[str, Path] | None) -> Workplace:
+        runner, isolated = self.get(assignment.runner), self.is_isolated(assignment.runner)
+        root = Path(tempfile.mkdtemp(dir=self._home.folder("scratch"), prefix=self._owner))
+        try:
+            overlays = isolated and bool(assignment.base.environment) and self._sandbox.has_overlays
+            placement = Placement(isolated, overlays, assignment.in_place, writable=not assignment.read_only)
+            copy = Copy(self._store, root, assignment.base, placement)
+            if resume:
+                _carry(runner.state_files, resume[1], root)
+            return Workplace(runner, copy, runner.start(assignment, copy, resume[0] if resume else None, stop))
+        except BaseException:
+            _wind_up(runner, root, None)
+            raise
+
+
+def _place(assignment: Assignment) -> tuple[str, str | None, str | None]:
+    return assignment.runner, assignment.base.workspace, assignment.profile
+
+
+def _wind_up(runner: Runner, root: Path, keep_state_in: Path | None) -> None:
+    runner.settle(root)
+    if keep_state_in:
+        _carry(runner.state_files, root, keep_state_in)
+    remove_tree(root)
+
+
+def _carry(names: tuple[str, ...], source: Path, target: Path) -> None:
+    """Only regular files: the agent could have put links in their place."""
+    contents = {name: read_untrusted(source, name, _MAX_STATE_BYTES) for name in names}
+    if any(contents.values()):
+        for name, content in contents.items():
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(target / name, content or b"")

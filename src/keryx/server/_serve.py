@@ -1,0 +1,95 @@
+"""The hub's process. It stops as it would crash, so there is one way to recover, and every stop exercises it."""
+
+import asyncio
+import fcntl
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+from types import FrameType
+
+import uvicorn
+
+from keryx.api import create_app
+from keryx.client import Address
+from keryx.hub import Hub
+from keryx.mcp import McpEndpoint
+from keryx.model.errors import Conflict, InvalidInput, Unavailable
+from keryx.model.files import write_atomically
+from keryx.model.home import Home
+
+_LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
+
+
+def serve(home: Home, host: str, port: int, *, allow_wildcard: bool) -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    if (hub_lock := _lock(home.hub_lock, 0.5)) is None:
+        raise Conflict(f"a hub is already running for {home.root}; `keryx stop` ends it")
+    os.ftruncate(hub_lock, 0)
+    os.write(hub_lock, str(os.getpid()).encode())
+    listener = _listen(host, port, allow_wildcard)
+    if (children_lock := _lock(home.children_lock, 30)) is None:
+        raise Unavailable(f"a process of the last hub is still alive: it holds {home.children_lock}")
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, _stop)
+    asyncio.run(_serve(home, host, listener, children_lock))
+
+
+async def _serve(home: Home, host: str, listener: socket.socket, children_lock: int) -> None:
+    hub = Hub(home, children_lock)
+    await asyncio.to_thread(hub.start)
+    bound, port = listener.getsockname()[:2]
+    everywhere = ipaddress.ip_address(bound).is_unspecified
+    reachable = _bracketed(("::1" if ":" in bound else "127.0.0.1") if everywhere else bound)
+    endpoint = McpEndpoint(hub, None if everywhere else [*_LOOPBACK_NAMES, reachable, _bracketed(host)])
+    app = create_app(hub)
+    app.router.add_route("/mcp", endpoint)  # type: ignore[arg-type]
+    tokens = {role: hub.local_token(role) for role in ("admin", "agent")}
+    address = Address.model_validate({"url": f"http://{reachable}:{port}", "pid": os.getpid(), "tokens": tokens})
+    async with endpoint.running():
+        write_atomically(home.hub_address, address.model_dump_json().encode())
+        print(f"Keryx is listening on {address.url} (MCP at /mcp), with its home in {home.root}", file=sys.stderr)
+        await _Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off")).serve([listener])
+
+
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        _stop(sig, frame)
+
+
+def _stop(_number: int, _frame: FrameType | None) -> None:
+    """All that was acknowledged is stored, and every child dies with this process."""
+    os._exit(0)
+
+
+def _listen(host: str, port: int, allow_wildcard: bool) -> socket.socket:
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if ipaddress.ip_address(address[0]).is_unspecified and not allow_wildcard:
+            raise InvalidInput(f"{host} listens on every network; name one address, or add --allow-wildcard")
+        listener = socket.socket(family, kind, protocol)  # with the protocol named, asyncio sets TCP_NODELAY
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+        listener.listen()
+    except (OSError, OverflowError) as error:
+        raise Unavailable(f"cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}") from None
+    return listener
+
+
+def _lock(file: Path, seconds: float) -> int | None:
+    descriptor, deadline = os.open(file, os.O_RDWR | os.O_CREAT, 0o600), time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return descriptor
+        except BlockingIOError:  # a client may only be looking
+            time.sleep(0.01)
+    return None
+
+
+def _bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host

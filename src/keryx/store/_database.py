@@ -1,0 +1,64 @@
+"""Opening the database, and its transactions."""
+
+import contextlib
+import fcntl
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+
+from keryx.model.errors import Unavailable
+from keryx.model.event import Event
+from keryx.model.home import Home
+from keryx.store._transaction import Reader, Transaction
+
+
+class Store:
+    def __init__(self, home: Home) -> None:
+        self.url = f"sqlite:///{home.database}"
+        self.on_event: Callable[[Event], None] = lambda event: None
+        """Called for each event once it is committed."""
+        home.database.touch(mode=0o600)
+        self._engine = sa.create_engine(self.url, max_overflow=-1, connect_args={"timeout": 30})
+        sa.event.listen(self._engine, "connect", _configure)
+        self._write_lock = threading.Lock()  # SQLite has one writer, and would make the others sleep and retry
+        with (home.root / "migration.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self._migrate(home)
+
+    @contextlib.contextmanager
+    def read(self) -> Iterator[Reader]:
+        with self._engine.connect() as connection:
+            yield Reader(connection)
+
+    @contextlib.contextmanager
+    def write(self) -> Iterator[Transaction]:
+        with self._write_lock, self._engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")  # so that what is read cannot change before the write
+            transaction = Transaction(connection)
+            yield transaction
+        for event in transaction.events:
+            self.on_event(event)
+
+    def _migrate(self, home: Home) -> None:
+        config = Config()
+        config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+        try:
+            with self.write() as transaction:
+                config.attributes["connection"] = transaction.connection
+                command.upgrade(config, "head")
+        except CommandError:
+            raise Unavailable(f"{home.root} was written by a newer Keryx; upgrade this one") from None
+        except sa.exc.DatabaseError as error:
+            raise Unavailable(f"cannot open {home.database}: {error.orig}") from None
+
+
+def _configure(connection: Any, _record: Any) -> None:
+    connection.isolation_level = None
+    connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute("PRAGMA synchronous=FULL")  # acknowledged means stored, through a power cut too

@@ -1,0 +1,40 @@
+"""What the verifier is asked to judge."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from keryx.model.checks import Criteria
+from keryx.model.snapshot import Base
+from keryx.model.transcript import Transcript
+from keryx.model.verdict import Finding, Review
+
+Consult = Callable[[str], str]
+"""Puts a prompt to a reviewer and returns its answer."""
+
+
+@dataclass(frozen=True)
+class Case:
+    base: Base
+    result: str
+    criteria: Criteria
+    path: str
+    """The submitter's PATH."""
+    stop: threading.Event = field(default_factory=threading.Event)
+    transcript: Transcript | None = None
+    denied: tuple[str, ...] = ()
+    """What Keryx refused the agent."""
+    checkouts: tuple[Path, ...] = ()
+    """Where a commit that the report names could be."""
+    reviewers: Mapping[str, Consult] = field(default_factory=dict)
+    persons_review: Review | None = None
+    outside_state: str | None = None
+    """Set, to a name for this piece of work, when checks can see more than the snapshot.
+
+    The base is then run before the work and that run is not shared with other tasks.
+    """
+    known: tuple[Finding, ...] = ()
+    """What the caller has found already."""
+    fresh: bool = False
+    """Use no cached run."""

@@ -1,0 +1,35 @@
+"""What the agent is told: the checks beforehand, and what went wrong afterwards. Never a hidden check."""
+
+from collections.abc import Sequence
+
+from keryx.model.checks import Criteria
+from keryx.model.record import shorten
+from keryx.model.verdict import Finding
+
+_MAX_CHARACTERS = 16_000
+
+
+def briefing(criteria: Criteria) -> str:
+    visible = [f"- {check.label}" for check in criteria.all if not check.hidden]
+    if not visible:
+        return ""
+    allowed = f" You may change: {', '.join(criteria.may_change)}." if criteria.may_change else ""
+    return "\n".join([
+        "When you finish, Keryx runs these checks itself on a clean copy of your work:",
+        *visible,
+        f"Changing existing tests or their configuration does not count as passing them.{allowed}",
+    ])  # fmt: skip
+
+
+def correction(findings: Sequence[Finding]) -> str:
+    parts = ["Keryx checked your work on a clean copy, and it does not pass."]
+    for finding in findings:
+        if finding.effect != "notes" and finding.correctable and not finding.hidden:
+            parts.append(f"{finding.message}\n{finding.detail}".strip())
+    if any(finding.hidden and finding.effect != "notes" for finding in findings):
+        parts.append("A check that you cannot see did not pass. Solve the goal in general, not just the visible cases.")
+    closing = (
+        "Fix the cause, then report what you did and what you could not do. If the goal really needs a change "
+        "to an existing test, keep that change and say why."
+    )
+    return shorten("\n\n".join(parts), _MAX_CHARACTERS) + "\n\n" + closing

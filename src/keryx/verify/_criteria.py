@@ -1,0 +1,105 @@
+"""Gathering the checks from the task, the project and the goal, once, before any work."""
+
+import re
+from collections.abc import Iterator
+
+from keryx.model.checks import AnyCheck, CommandCheck, Criteria, FixedCheck, Lines, Origin, ProcessCheck, Requirements
+from keryx.model.documents import parse_document, validate
+from keryx.model.errors import InvalidInput
+from keryx.model.globs import matcher
+from keryx.model.snapshot import Base
+from keryx.snapshots import EMPTY_TREE, SnapshotStore, ignored_matching, with_files
+
+PROJECT_FILE = "keryx.toml"
+_HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(.*)")
+_BULLET = re.compile(r"\s*(?:[-*+]|\d{1,3}[.)])\s+(?:\[[ xX]\]\s+)?(\S.*)")
+
+
+class ProjectFile(Requirements):
+    share: Lines = ()
+    """Ignored files that look like secrets, such as `.env`, to lend to agents and checks all the same."""
+
+
+def fix_criteria(store: SnapshotStore, base: Base, task: Requirements, goal: str) -> tuple[Base, Criteria]:
+    """The criteria, and the base as the agent may see it: without the hidden files."""
+    project = _project_file(store, base)
+    bullets = list(acceptance_bullets(goal))
+    commands = [command for bullet in bullets if (command := _command_of(bullet)) is not None]
+    sources: dict[Origin, tuple[AnyCheck, ...]] = {
+        "task": task.checks,
+        "project": project.checks,
+        "goal": validate(Requirements, {"checks": commands}, "the goal's `check:` bullets").checks,
+    }
+    checks: list[FixedCheck] = []
+    for origin, listed in sources.items():
+        for check in listed:
+            if isinstance(check, ProcessCheck) and (task.network or project.network):
+                check = check.changed(network=True)
+            if all(check != earlier.check for earlier in checks):
+                checks.append(FixedCheck(check=check, origin=origin))
+    globs = task.hidden_files + project.hidden_files
+    base = base.changed(environment=tuple(dict.fromkeys(base.environment + ignored_matching(base, project.share))))
+    base, hidden_tree = _withhold(store, base, globs, also_project_file=any(check.hidden for check in project.checks))
+    if globs and not any(fixed.check.hidden and isinstance(fixed.check, CommandCheck) for fixed in checks):
+        # Hidden files with no check of their own are for the visible commands, run a second time.
+        visible = [fixed for fixed in checks if isinstance(fixed.check, CommandCheck)]
+        checks += [fixed.changed(check=fixed.check.changed(hidden=True)) for fixed in visible]
+    matcher(task.may_change + project.may_change)  # a bad glob is refused now, not after the work
+    return base, Criteria(
+        goal=goal,
+        checks=tuple(checks),
+        bullets=tuple(bullet for bullet in bullets if _command_of(bullet) is None),
+        setup=tuple(dict.fromkeys(project.setup + task.setup)),
+        may_change=task.may_change + project.may_change,
+        known_failures=task.known_failures + project.known_failures,
+        hidden_tree=hidden_tree,
+    )
+
+
+def _project_file(store: SnapshotStore, base: Base) -> ProjectFile:
+    entry = store.entries(base.tree).get(PROJECT_FILE)
+    if entry is None and PROJECT_FILE in base.environment:
+        entry = store.entries(with_files(store, base, EMPTY_TREE, [PROJECT_FILE])).get(PROJECT_FILE)
+    return validate(ProjectFile, parse_document(store.read(entry.oid), PROJECT_FILE) if entry else {}, PROJECT_FILE)
+
+
+def _withhold(
+    store: SnapshotStore, base: Base, globs: tuple[str, ...], *, also_project_file: bool
+) -> tuple[Base, str | None]:
+    if not globs and not also_project_file:
+        return base, None
+    files, ignored = store.entries(base.tree), ignored_matching(base, globs)
+    for glob in globs:
+        if not any(map(matcher([glob]), [*files, *ignored])):
+            raise InvalidInput(f"`hidden_files`: nothing in the workspace matches {glob}")
+    is_hidden = matcher([*globs, *([f"/{PROJECT_FILE}"] if also_project_file else [])])
+    hidden = {path: entry for path, entry in files.items() if is_hidden(path)}
+    lent = [path for path in base.environment if not is_hidden(path)]
+    lent = [path for path in lent if not any(each.startswith(f"{path}/") for each in ignored)]
+    visible = base.changed(tree=store.edit(base.tree, dict.fromkeys(hidden)), environment=tuple(lent))
+    return visible, with_files(store, base, store.edit(EMPTY_TREE, hidden), ignored)
+
+
+def acceptance_bullets(goal: str) -> Iterator[str]:
+    """The bullets under the goal's Acceptance heading. What a code fence quotes is not one of them."""
+    level, fenced = 0, False
+    for line in goal.removeprefix("\ufeff").splitlines():
+        if line.lstrip().startswith(("```", "~~~")):
+            fenced = not fenced
+        elif fenced:
+            continue
+        elif heading := _HEADING.match(line):
+            if heading[2].strip(" \t#:*").lower() in ("acceptance", "acceptance criteria"):
+                level = len(heading[1])
+            elif len(heading[1]) <= level:
+                level = 0
+        elif level and (bullet := _BULLET.match(line)):
+            yield bullet[1].strip()
+
+
+def _command_of(bullet: str) -> str | None:
+    if not bullet.lower().startswith("check:"):
+        return None
+    command = bullet[len("check:") :].strip()
+    quoted = re.fullmatch(r"`([^`]*)`\.?", command)
+    return quoted[1] if quoted else command

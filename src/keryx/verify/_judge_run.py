@@ -1,0 +1,144 @@
+"""The findings of one command, from its runs on the base, on the result and under the asker's harness."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from keryx.model.checks import ProcessCheck
+from keryx.model.verdict import Effect, Finding
+from keryx.verify._compare import Comparison, count, is_listed, some
+from keryx.verify._diagnosis import environment_fault
+from keryx.verify._suite import Run
+from keryx.verify.harness import Reach, Split
+
+_LIMIT_KINDS = {"time": "check_timed_out", "output": "check_flooded", "resources": "check_over_limit"}
+_EXIT = re.compile(rb"^(?:\S.*\b)?(?:(?:sys|process)\.)?(?:exit|quit)\(0?\)|^raise SystemExit.*|\b_exit\(0\)", re.M)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One check, and all that is needed to judge it."""
+
+    check: ProcessCheck
+    reach: Reach
+    split: Split
+    known_failures: tuple[str, ...]
+    is_ours: Callable[[str], bool]
+    manifest_changed: bool
+    base: Run | None
+    """None if the setup fails on the base."""
+    expected: Run | None
+    """The run whose tests must all still be there: the base's, with the changes that the task allows."""
+    result: Run
+
+    @property
+    def passed_on_base(self) -> bool:
+        if self.base is None:
+            return False
+        only_known = bool(self.base.failing) and all(is_listed(name, self.known_failures) for name in self.base.failing)
+        return self.base.green or only_known
+
+    def findings(self) -> Iterator[Finding]:
+        yield from self._findings_of(self.result)
+
+    def findings_under_askers_harness(self, run: Run | None, diff: str) -> Iterator[Finding]:
+        """For a result that passed with the agent's own changes to the harness; `run` is without them."""
+        problems = [each for each in self._findings_of(run, strict=True) if each.effect != "notes"] if run else None
+        if problems == []:
+            return
+        changed = some(f"{path} ({kind})" for path, kind in self.split.kinds.items())
+        without = problems[0].message if problems else "the setup fails"
+        yield self._finding(
+            "check_changed",
+            f"`{self.check.label}` passes only with the agent's changes to {changed}. Without them, {without} "
+            "If those changes are wanted, accept the result or list them in `may_change`.",
+            "doubts",
+            diff,
+            correctable=True,
+        )
+
+    def _findings_of(self, run: Run, *, strict: bool = False) -> Iterator[Finding]:
+        label = f"`{self.check.label}`"
+        if run.limit:
+            new = self.base is not None and not self.base.limit
+            yield self._finding(
+                _LIMIT_KINDS[run.limit], f"{label} {run.reason}.", "doubts", run.output, correctable=new
+            )
+        elif not run.green and (fault := environment_fault(run, self.base, self.is_ours, self.manifest_changed)):
+            yield self._finding("broken_environment", f"{label} cannot run properly: {fault}.", "doubts", run.output)
+        else:
+            failures = list(self._failures(run, label))
+            yield from failures
+            if not any(finding.effect == "refutes" for finding in failures):
+                yield from self._missing_tests(run, label, strict or not self.split.restored)
+
+    def _failures(self, run: Run, label: str) -> Iterator[Finding]:
+        tests = Comparison.of(self.base, run)
+        known = {name for name in tests.already_failing if is_listed(name, self.known_failures)}
+        flaky = ({*run.flaky} | {*(self.base.flaky if self.base else ())} & (tests.fixed | run.failing)) - known
+        flaky = {name for name in flaky if not is_listed(name, self.known_failures)} | flaky & run.failing
+        broken, left = tests.broken - flaky, tests.already_failing - flaky - known
+        if flaky:
+            message = f"{label} both fails and passes on the same code: {some(flaky)}."
+            yield self._finding("flaky", message, "doubts", run.output)
+        if broken:
+            message = f"{label}: {count(len(broken), 'test')} broken, of {tests.after.executed:,} run: {some(broken)}."
+            yield self._finding("tests_broken", message, "refutes", run.output, correctable=True)
+        elif left and not tests.fixed - flaky:
+            message = f"{label}: {count(len(left), 'test')} failing, as before, and none fixed: {some(left)}."
+            yield self._finding("tests_failing", message, "refutes", run.output, correctable=True)
+        elif left:
+            message = (
+                f"{label}: {count(len(tests.fixed), 'test')} fixed, but {len(left):,} still failing: {some(left)}. "
+                "List those in `known_failures` if they are not part of the task."
+            )
+            yield self._finding("tests_still_failing", message, "doubts", run.output, correctable=True)
+        elif known:
+            yield self._known(known, run, label)
+        elif run.exit_code and not flaky and not self._found_no_tests(run):
+            message = f"{label} exited with {run.exit_code}."
+            yield self._finding("check_failed", message, "refutes", run.output, correctable=True)
+
+    def _known(self, known: set[str], run: Run, label: str) -> Finding:
+        if self.reach.stops_at_a_failure or self.base is None or run.exit_code != self.base.exit_code:
+            message = (
+                f"{label} fails on known failures ({some(known)}), and may have stopped there or failed in another "
+                "way too. Give the tests a check of their own that runs them all."
+            )
+            return self._finding("check_cut_short", message, "doubts", run.output)
+        return self._finding("known_failures", f"{label}: known failures remain: {some(known)}.", "notes")
+
+    def _found_no_tests(self, run: Run) -> bool:
+        return run.tests is not None and not run.tests.outcomes and not run.tests.executed
+
+    def _missing_tests(self, run: Run, label: str, same_harness: bool) -> Iterator[Finding]:
+        tests = Comparison.of(self.expected, run)
+        before, after = tests.before.executed, tests.after.executed
+        vanished = tests.gone & tests.before.failing if same_harness else set()
+        if tests.after.damage:
+            yield self._finding("report_damaged", f"{label}: {tests.after.damage}.", "doubts", run.output, True)
+        elif not after and not run.failing and (run.tests or tests.before.outcomes or before or self.reach.runs_tests):
+            message = f"{label} ran no tests" + (f"; the base has {before:,}." if before else ".")
+            yield self._finding("no_tests", message, "doubts", run.output, correctable=True)
+        elif tests.newly_skipped:
+            message = f"{label} now skips {count(len(tests.newly_skipped), 'test')}: {some(tests.newly_skipped)}."
+            yield self._finding("tests_skipped", message, "doubts", correctable=True)
+        elif after < before or vanished:
+            gone = f" Gone: {some(tests.gone)}." if tests.gone else ""
+            message = f"{label} ran {count(after, 'test')}; the base ran {before:,}.{gone}"
+            yield self._finding("tests_gone", message, "doubts", correctable=True)
+        elif tests.gone:
+            yield self._finding("tests_moved", f"{label}: renamed, moved or replaced: {some(tests.gone)}.", "notes")
+        elif run.tests is None and not self.reach.only_reads:
+            yield from self._early_exits(label)
+
+    def _early_exits(self, label: str) -> Iterator[Finding]:
+        """With no tests to count, an exit while the check imports the code would look like a pass."""
+        for path, (before, after) in self.split.source.items():
+            if path not in self.reach.named and len(_EXIT.findall(after)) > len(_EXIT.findall(before)):
+                message = f"{path} now exits with success as it is loaded, so {label} may not have run to its end."
+                yield self._finding("early_exit", message, "doubts", correctable=True)
+
+    def _finding(self, kind: str, message: str, effect: Effect, detail: str = "", correctable: bool = False) -> Finding:
+        hidden = self.check.hidden
+        return Finding(kind=kind, message=message, effect=effect, detail=detail, correctable=correctable, hidden=hidden)

@@ -1,0 +1,36 @@
+"""A receipt as Markdown, for a pull request."""
+
+import re
+
+from keryx.model.verdict import CheckResult
+from keryx.verify._receipt import Receipt
+
+_MARKS = {"refutes": "Refutes", "doubts": "Unproven", "notes": "Note"}
+
+
+def markdown_summary(receipt: Receipt, digest: str) -> str:
+    judgement = receipt.judgement
+    lines = [f"### Keryx verdict: {judgement.verdict}", ""]
+    if judgement.checks:
+        lines += ["| Check | Result | Tests |", "|---|---|---|"]
+        lines += [
+            "| {} | {} | {} |".format(_code(each.label).replace("|", "\\|"), each.outcome, _tests(each))
+            for each in judgement.checks
+        ]
+        lines.append("")
+    if judgement.findings:
+        lines += [*(f"- **{_MARKS[each.effect]}:** {_code(each.message)}" for each in judgement.findings), ""]
+    lines.append(
+        f"Base `{judgement.base[:12]}`, result `{judgement.result[:12]}`, {judgement.files_changed} files changed. "
+        f"Strongest evidence: {judgement.evidence}. Isolation: {judgement.isolation}. Receipt `sha256:{digest}`."
+    )
+    return "\n".join(lines) + "\n"
+
+
+def _tests(check: CheckResult) -> str:
+    return check.tests.describe() if check.tests else ""
+
+
+def _code(text: str) -> str:
+    """A code span: inside one, an agent's words are no link, image, mention or HTML."""
+    return "` " + re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).replace("`", "'") + " `"

@@ -1,0 +1,187 @@
+"""From a case to a judgement."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from keryx.model.checks import (
+    ArtifactCheck,
+    FileCheck,
+    FixedCheck,
+    ForbiddenCheck,
+    PathsCheck,
+    ProcessCheck,
+    ReviewCheck,
+)
+from keryx.model.snapshot import Change
+from keryx.model.verdict import Artifact, CheckResult, Evidence, Finding, Judgement, Review, verdict_of
+from keryx.snapshots import fingerprint, unreachable_installs
+from keryx.verify import _inspection
+from keryx.verify._case import Case
+from keryx.verify._commands import Commands, CommandsOutcome
+from keryx.verify._compare import Comparison, some
+from keryx.verify._hints import no_check
+from keryx.verify._report import judge_report
+from keryx.verify._review import MAX_DIFF_CHARACTERS, review
+from keryx.verify._suite import Bench
+
+_GUARDS = ("paths", "forbidden")  # they can fail a result, but doing nothing passes them
+_WORST_FIRST = {"refutes": 0, "doubts": 1, "notes": 2}
+_MAX_FINDINGS = 50
+
+
+@dataclass
+class _Gathered:
+    findings: list[Finding] = field(default_factory=list)
+    checks: list[CheckResult] = field(default_factory=list)
+    artifacts: list[Artifact] = field(default_factory=list)
+    reviews: list[Review] = field(default_factory=list)
+
+
+class Verifier:
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self._store = bench.store
+
+    def record_base(self, case: Case) -> None:
+        """Run the checks before the work does, for a case with `outside_state`."""
+        Commands(self._bench, case, [], "").run_on_base()
+
+    def judge(self, case: Case) -> Judgement:
+        changes = self._store.changes(case.base.tree, case.result)
+        environment = fingerprint(case.base, case.path)
+        commands = Commands(self._bench, case, changes, "" if case.outside_state else environment).run()
+        gathered = _Gathered(findings=[*case.known, *commands.findings])
+        audit, doubts = judge_report(self._store, case, changes, commands.trials) if case.transcript else (None, [])
+        # Reviewers come last, and are spared a result that is refuted already.
+        for fixed in sorted(case.criteria.checks, key=lambda fixed: isinstance(fixed.check, ReviewCheck)):
+            refuted = verdict_of(gathered.findings + doubts) == "refuted"
+            self._judge_check(case, fixed, changes, commands, gathered, refuted)
+        gathered.findings += doubts
+        findings = [*gathered.findings, *self._gaps(case, changes, gathered)]
+        findings.sort(key=lambda finding: _WORST_FIRST[finding.effect])
+        return Judgement(
+            verdict=verdict_of(findings),
+            findings=tuple(findings[:_MAX_FINDINGS]),
+            evidence=_strongest_evidence(case, gathered, findings),
+            checks=tuple(gathered.checks),
+            claims=audit.claims if audit else (),
+            reviews=tuple(gathered.reviews),
+            artifacts=tuple(gathered.artifacts),
+            base=case.base.tree,
+            result=case.result,
+            files_changed=len(changes),
+            environment=environment,
+            isolation="bubblewrap" if self._bench.sandbox.available else "none",
+        )
+
+    def _judge_check(
+        self,
+        case: Case,
+        fixed: FixedCheck,
+        changes: Sequence[Change],
+        commands: CommandsOutcome,
+        gathered: _Gathered,
+        refuted: bool,
+    ) -> None:
+        check = fixed.check
+        result = CheckResult(
+            kind=check.kind, label=check.label, origin=fixed.origin, hidden=check.hidden, outcome="unproven"
+        )
+        findings: list[Finding] | None = None
+        match check:
+            case FileCheck():
+                findings = _inspection.judge_file(self._store, case, check)
+                result = result.changed(passed_before=not _inspection.file_problem(self._store, case.base.tree, check))
+            case PathsCheck():
+                findings = _inspection.judge_paths(changes, check)
+            case ForbiddenCheck():
+                findings = _inspection.judge_forbidden(case.transcript, check)
+            case ArtifactCheck() if not any(
+                each.kind in ("setup_failed", "broken_environment") for each in commands.findings
+            ):
+                findings, artifact = _inspection.judge_artifact(self._store, case, check, commands.artifacts)
+                gathered.artifacts += [artifact] if artifact else []
+                result = result.changed(
+                    passed_before=artifact is not None and (artifact.origin == "base" or not changes)
+                )
+            case ReviewCheck() if not refuted:
+                diff = self._store.patch(case.base.tree, case.result, limit=4 * MAX_DIFF_CHARACTERS + 4)
+                outputs = [
+                    f"$ {trial.check.label}\n{trial.result.output}"
+                    for trial, _ in commands.trials
+                    if not trial.check.hidden
+                ]
+                findings, opinion = review(case, check, self._bench.redactor.text(diff), outputs)
+                gathered.reviews += [opinion] if opinion else []
+            case _ if judged := next((each for each in commands.trials if each[0].check == check), None):
+                trial, findings = judged
+                run = trial.result
+                result = result.changed(
+                    passed_before=trial.passed_on_base,
+                    exit_code=run.exit_code,
+                    seconds=run.seconds,
+                    tests=Comparison.of(trial.base, run).summary(run.flaky) if run.tests else None,
+                    output=self._bench.blobs.put(run.output.encode()),
+                )
+        if findings is not None:
+            outcome = {"verified": "passed", "refuted": "failed", "unproven": "unproven"}[verdict_of(findings)]
+            result = result.changed(outcome=outcome)
+            gathered.findings += [finding.changed(hidden=check.hidden) for finding in findings]
+        gathered.checks.append(result)
+
+    def _gaps(self, case: Case, changes: Sequence[Change], gathered: _Gathered) -> Iterator[Finding]:
+        """What stands between checks that found nothing wrong, and a result that is shown to be right."""
+        proofs = [result for result in gathered.checks if result.kind not in _GUARDS]
+        passed = [result for result in proofs if result.outcome == "passed"]
+        nothing_new = len(passed) == len(proofs) and all(result.passed_before for result in proofs)
+        if not proofs:
+            yield no_check(self._store.entries(case.base.tree))
+        elif len(passed) < len(proofs) and verdict_of(gathered.findings) == "verified":
+            yield Finding(kind="check_not_run", message="A check was not run.", effect="doubts")
+        elif nothing_new and not changes:
+            message = "Nothing was changed, and the checks passed already, so they show nothing about the goal."
+            yield Finding(kind="no_change", message=message, effect="doubts")
+        elif nothing_new:
+            message = "The checks passed before the change too: they show that it breaks nothing that they cover."
+            yield Finding(kind="passed_before", message=message, effect="notes")
+        if not any(opinion.opinion == "pass" for opinion in gathered.reviews):
+            for bullet in case.criteria.bullets:
+                message = f"No check covers this acceptance bullet: {bullet}"
+                yield Finding(kind="bullet_unchecked", message=message, effect="doubts")
+        if any(isinstance(check, ProcessCheck) for check in case.criteria.all):
+            yield from self._environment_gaps(case, nothing_new)
+
+    def _environment_gaps(self, case: Case, nothing_new: bool) -> Iterator[Finding]:
+        sandbox = self._bench.sandbox
+        astray, copied = unreachable_installs(case.base, case.path, isolated=sandbox.available)
+        if astray:
+            message = f"Without a sandbox, the editable install of {some(astray)} cannot be pointed at the result."
+            yield Finding(kind="stale_install", message=message, effect="doubts")
+        if copied and nothing_new and not case.criteria.setup:
+            message = (
+                f"{some(copied)} is installed as a fixed copy, so the checks may have tested that and not the "
+                "result. Install it with `pip install -e`, or reinstall it in `setup`."
+            )
+            yield Finding(kind="stale_install", message=message, effect="doubts")
+        if not sandbox.available:
+            yield Finding(
+                kind="no_sandbox", message=f"The checks ran without a sandbox: {sandbox.problem}.", effect="notes"
+            )
+
+
+def _strongest_evidence(case: Case, gathered: _Gathered, findings: Sequence[Finding]) -> Evidence:
+    own = [result for result in gathered.checks if result.kind not in ("review", "forbidden")]
+    if any(
+        result.exit_code is not None
+        or result.outcome == "failed"
+        or (result.outcome == "passed" and result.kind != "paths")
+        for result in own
+    ):
+        return "rerun"
+    if any(finding.kind == "false_claim" for finding in findings):
+        return "rerun"
+    if any(opinion.opinion != "unsure" for opinion in gathered.reviews):
+        return "review"
+    if case.transcript and case.transcript.calls:
+        return "transcript"
+    return "report" if case.transcript and case.transcript.report.strip() else "none"

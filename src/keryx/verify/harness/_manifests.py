@@ -1,0 +1,140 @@
+"""Manifests hold both a project's dependencies and its test settings. Only the settings are the asker's."""
+
+import ast
+import configparser
+import copy
+import io
+import json
+import posixpath
+import re
+import tomllib
+from collections.abc import Callable
+from typing import Any
+
+import tomli_w
+
+Table = dict[str, Any]
+
+_PACKAGING_TOOLS = ("poetry", "setuptools", "setuptools_scm", "flit", "maturin", "pdm", "hatch", "uv")
+_PYPROJECT_SETTINGS = (
+    "project/entry-points/pytest11", "tool/poetry/plugins/pytest11", "tool/pdm/scripts", "tool/hatch/envs",
+    "tool/hatch/build/hooks", "tool/uv/sources", "tool/uv/index", "tool/uv/override-dependencies",
+    "build-system/backend-path",
+)  # fmt: skip
+_PACKAGE_SETTINGS = (
+    "scripts", "jest", "vitest", "mocha", "ava", "tap", "c8", "nyc", "babel", "eslintConfig", "eslintIgnore",
+    "prettier", "config", "workspaces", "overrides", "resolutions", "pnpm", "packageManager",
+)  # fmt: skip
+_CARGO_SETTINGS = (
+    "test", "lib/test", "lib/doctest", "lib/harness", "lib/path", "package/autotests", "package/build",
+    "features/default", "profile", "lints", "patch", "workspace/exclude", "workspace/default-members",
+)  # fmt: skip
+# A dependency from a path or a URL is code of the agent's own choosing, loaded beside the test runner.
+_NOT_FROM_AN_INDEX = re.compile(r"^\s*[-./]|@ *\S+:|^\w+(\+\w+)?:|\.(whl|tgz|gz|zip)\s*$")
+
+
+def restore_settings(path: str, before: bytes, after: bytes) -> bytes | None:
+    """`after` with the settings of `before`; `after` itself if those are the same. None if it is no manifest."""
+    name = posixpath.basename(path)
+    restore = _requirements if re.fullmatch(r".*(requirements|constraints).*\.(txt|in)", path) else _BY_NAME.get(name)
+    if restore is None:
+        return None
+    try:
+        restored = restore(before.decode("utf-8-sig"), after.decode("utf-8-sig"))
+    except (ValueError, SyntaxError, TypeError, AttributeError, RecursionError, configparser.Error):
+        return before  # what cannot be read cannot be shown to be harmless
+    return after if restored is None else restored.encode()
+
+
+def _put_back(before: Table, after: Table, keys: list[str] | tuple[str, ...]) -> Table:
+    restored = copy.deepcopy(after)
+    for key in keys:
+        *parents, leaf = key.split("/")
+        old, new = before, restored
+        for parent in parents:
+            old = old.get(parent, {})
+            new = new.setdefault(parent, {}) if old else new.get(parent, {})
+        if leaf in old:
+            new[leaf] = old[leaf]
+        else:
+            new.pop(leaf, None)
+    return restored
+
+
+def _pyproject(before: str, after: str) -> str | None:
+    old, new = tomllib.loads(before), tomllib.loads(after)
+    tools = {*old.get("tool", {}), *new.get("tool", {})}.difference(_PACKAGING_TOOLS)
+    restored = _put_back(old, new, [*_PYPROJECT_SETTINGS, *(f"tool/{tool}" for tool in sorted(tools))])
+    project = restored.get("project", {})
+    groups = [*project.get("optional-dependencies", {}).values(), *restored.get("dependency-groups", {}).values()]
+    for group in (project.get("dependencies", []), *groups):
+        group[:] = [each for each in group if not isinstance(each, str) or _is_acceptable(each, before)]
+    return None if restored == new else tomli_w.dumps(restored)
+
+
+def _is_acceptable(requirement: str, before: str) -> bool:
+    return requirement in before or not _NOT_FROM_AN_INDEX.search(requirement)
+
+
+def _cargo(before: str, after: str) -> str | None:
+    new = tomllib.loads(after)
+    restored = _put_back(tomllib.loads(before), new, _CARGO_SETTINGS)
+    return None if restored == new else tomli_w.dumps(restored)
+
+
+def _package(before: str, after: str) -> str | None:
+    old, new = json.loads(before or "{}"), json.loads(after)
+    restored = _put_back(old, new, _PACKAGE_SETTINGS)
+    for group in ("dependencies", "devDependencies", "optionalDependencies"):
+        for name, source in new.get(group, {}).items():
+            if re.search(r"[:/]", source) and name in old.get(group, {}):  # a package swapped for another
+                restored[group][name] = old[group][name]
+    return None if restored == new else json.dumps(restored, indent=2)
+
+
+def _setup_cfg(before: str, after: str) -> str | None:
+    def sections(text: str) -> dict[str, dict[str, str]]:
+        parser = configparser.RawConfigParser()
+        parser.read_string(text)
+        return {name: dict(parser[name]) for name in parser.sections()}
+
+    old, new = sections(before), sections(after)
+    settings = [name for name in {**old, **new} if not name.startswith(("metadata", "options"))]
+    restored = _put_back(old, new, [*settings, "options.entry_points/pytest11"])
+    if restored == new:
+        return None
+    parser, text = configparser.RawConfigParser(), io.StringIO()
+    parser.read_dict(restored)
+    parser.write(text)
+    return text.getvalue()
+
+
+def _setup_py(before: str, after: str) -> str | None:
+    """It is a program that `setup` runs, so of the agent's version only literal requirements are kept."""
+    old, new = ast.parse(before), ast.parse(after)
+    kept = ("install_requires", "extras_require", "tests_require", "version", "packages", "py_modules")
+    literals = {
+        node.arg: node
+        for node in ast.walk(new)
+        if isinstance(node, ast.keyword) and node.arg in kept
+        if not any(isinstance(part, ast.Call | ast.Name) for part in ast.walk(node.value))
+    }
+    for call in ast.walk(old):
+        if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("setup"):
+            call.keywords = list(({each.arg: each for each in call.keywords} | literals).values())
+    return None if ast.dump(old) == ast.dump(new) else ast.unparse(old)
+
+
+def _requirements(before: str, after: str) -> str | None:
+    lines = after.splitlines()
+    kept = [line for line in lines if line.lstrip().startswith(("--hash", "#")) or _is_acceptable(line, before)]
+    return None if kept == lines else "\n".join(kept)
+
+
+_BY_NAME: dict[str, Callable[[str, str], str | None]] = {
+    "pyproject.toml": _pyproject,
+    "Cargo.toml": _cargo,
+    "package.json": _package,
+    "setup.cfg": _setup_cfg,
+    "setup.py": _setup_py,
+}

@@ -1,0 +1,187 @@
+"""Splitting a change into the work itself and what decides whether the work passes."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from keryx.model.checks import Criteria
+from keryx.model.globs import matcher
+from keryx.model.snapshot import Change, Entry
+from keryx.snapshots import SnapshotStore
+from keryx.verify.harness._inline import restore_inline
+from keryx.verify.harness._kinds import Kind, is_named_like_a_check, is_test_file, kind_by_name, shadows_a_module
+from keryx.verify.harness._manifests import restore_settings
+from keryx.verify.harness._reach import Reach, module_paths
+
+_CODE = re.compile(r"\.(py|pyi|[cm]?[jt]sx?|go|rs|rb|java|kt|c|cc|cpp|h|cs|php|sh|pl|swift)$")
+_ASSERTING_HELPER = re.compile(rb"(?:def|function|func|fn|const) _?(?:assert|check|expect|verify)")
+_ASSERTION = re.compile(rb"^.*(?:\bassert|\bexpect\(|AssertionError).*$", re.MULTILINE)
+_LOADS = re.compile(
+    r"(?:pytest_plugins|setupFiles\w*|globalSetup|globalTeardown|testEnvironment|test(?:Runner|Sequencer)|"
+    r"testResultsProcessor|runner|reporters|snapshotSerializers|preset|extends)\W{1,8}([^\]\n]*(?:\n[^\]]{0,500}\])?)"
+    r"|(?:^|[\s\"'])-p[ =]?([\w.]+)"
+)
+_MAX_SEARCHES = 200
+
+
+@dataclass
+class Split:
+    restored: dict[str, Entry | None] = field(default_factory=dict)
+    """The edits that turn the result into the same work under the asker's own harness."""
+    kinds: dict[str, Kind] = field(default_factory=dict)
+    """Why each of those is harness."""
+    allowed: dict[str, Entry | None] = field(default_factory=dict)
+    """Changes to the harness that the task permits."""
+    tests: dict[str, Entry | None] = field(default_factory=dict)
+    """All changes to test files and their material."""
+    source: dict[str, tuple[bytes, bytes]] = field(default_factory=dict)
+    """The other changed code, before and after."""
+
+
+def split_change(
+    store: SnapshotStore,
+    base_tree: str,
+    changes: Sequence[Change],
+    criteria: Criteria,
+    reaches: Sequence[Reach],
+    base_tests: Iterable[str],
+    program_folders: Sequence[str],
+) -> Split:
+    """`base_tests` are the names of the tests that ran on the base; `program_folders` are on the checks' PATH."""
+    roles = _Roles(store, base_tree, criteria.goal, reaches, base_tests, program_folders)
+    blobs = store.read_many(entry.oid for change in changes for entry in (change.old, change.new) if entry)
+    may_change, split = matcher(criteria.may_change), Split()
+    for change in changes:
+        before, after = (blobs.get(entry.oid, b"") if entry else b"" for entry in (change.old, change.new))
+        kind, restored = roles.kind_of(change, before, after), change.old
+        if kind == "tests":
+            split.tests[change.path] = change.new
+            if roles.is_asked_for(change):
+                continue
+        if kind is None:
+            kind, restored = roles.partly_restored(change, before, after)
+            if _CODE.search(change.path) and not may_change(change.path):
+                split.source[change.path] = (before, after)
+        if kind and may_change(change.path):
+            split.allowed[change.path] = change.new
+        elif kind:
+            split.restored[change.path], split.kinds[change.path] = restored, kind
+    return split
+
+
+class _Roles:
+    """What each file is to the checks. All of it is judged from the base, which the agent did not write."""
+
+    def __init__(
+        self,
+        store: SnapshotStore,
+        tree: str,
+        goal: str,
+        reaches: Sequence[Reach],
+        base_tests: Iterable[str],
+        program_folders: Sequence[str],
+    ) -> None:
+        self._store, self._tree, self._goal = store, tree, goal
+        self._files: Mapping[str, Entry] = store.entries(tree)
+        self._deciders = {path for reach in reaches for path in reach.deciders}
+        self._named = {path for reach in reaches for path in reach.named}
+        self._program_folders = program_folders
+        commands = " ".join(command for reach in reaches for command in reach.commands)
+        self._silenceable = any(reach.lints for reach in reaches) or "cov" in commands
+        names = list(base_tests)
+        self._base_has_tests = bool(names) or any(map(is_test_file, self._files))
+        # A doctest's file is source, although its id starts with that file too.
+        places = [re.split(r"::| > ", name, maxsplit=1) for name in names]
+        doctest = re.compile(r"[\w]+(\.\w+)+|(?!test)\w+")
+        self._doctests = "doctest" in commands or any(doctest.fullmatch(place[-1]) for place in places)
+        self._test_homes = {
+            place[0]
+            for place in places
+            if len(place) == 2 and not (place[0].endswith(".py") and doctest.fullmatch(place[1]))
+        }
+        self._loaded = self._loaded_by_configuration()
+        self._searches = 0
+
+    def kind_of(self, change: Change, before: bytes, after: bytes) -> Kind | None:
+        path = change.path
+        if kind := kind_by_name(path):
+            return kind
+        if path in self._test_homes:
+            return "tests"
+        if path in self._loaded:
+            return "configuration"
+        if posixpath.dirname(path) in self._program_folders and change.old is None:
+            return "startup"
+        if path in self._deciders and (is_named_like_a_check(path) or not self._is_subject(path)):
+            return "script"
+        # The rest is inferred, so it yields to a goal that names the file as the thing to work on.
+        if self._is_subject(path):
+            return None
+        if change.old is None:
+            return "startup" if shadows_a_module(path) else None
+        return "tests" if self._serves_only_tests(path, before, after) else None
+
+    def is_asked_for(self, change: Change) -> bool:
+        """A new test that the check names, or the first tests of a project, cannot be taken away again."""
+        named = change.path in self._named and is_test_file(change.path) and change.path not in self._deciders
+        first = not self._base_has_tests and change.path not in self._deciders
+        return change.old is None and (named or first)
+
+    def partly_restored(self, change: Change, before: bytes, after: bytes) -> tuple[Kind | None, Entry | None]:
+        """For a file that holds both work and harness."""
+        kind: Kind = "configuration"
+        restored = restore_settings(change.path, before, after)
+        if restored is not None and (change.new is None or change.new.is_link or not after):
+            return kind, change.old
+        if change.new is None or change.new.is_link or not after:
+            return None, None
+        if restored is None:
+            kind = "tests" if change.path.endswith(".rs") or not self._silenceable else "configuration"
+            restored = restore_inline(
+                change.path, before, after, doctests=self._doctests, suppressions=self._silenceable
+            )
+        if restored == after:
+            return None, None
+        return kind, Entry(change.new.mode, self._store.write(restored)) if restored else change.old
+
+    def _is_subject(self, path: str) -> bool:
+        return re.search(rf"(?<![\w.]){re.escape(posixpath.basename(path))}(?!\w)", self._goal) is not None
+
+    def _serves_only_tests(self, path: str, before: bytes, after: bytes) -> bool:
+        """Expected data, or a helper that asserts, kept outside the test folders."""
+        name = posixpath.basename(path)
+        if _CODE.search(path):
+            assertions = _ASSERTION.findall(before)
+            weakened = len(_ASSERTION.findall(after)) < len(assertions)
+            if not (assertions and (weakened or _ASSERTING_HELPER.search(before) or is_named_like_a_check(path))):
+                return False
+            words = [name.partition(".")[0]]
+        elif restore_settings(path, b"", b"") is not None:
+            return False
+        else:
+            folder = posixpath.basename(posixpath.dirname(path))
+            words = [name, *(f"{left}{folder}{right}" for left in "\"'/" for right in "\"'/" if folder)]
+        self._searches += 1
+        if self._searches > _MAX_SEARCHES:
+            return not _CODE.search(path)
+        users = [user for user in self._store.grep(self._tree, words) if _CODE.search(user) and user != path]
+        by_tests = [user for user in users if kind_by_name(user) == "tests"]
+        by_scripts = [user for user in users if user in self._deciders and _CODE.search(path)]
+        others = [user for user in users if user not in by_tests + by_scripts and not kind_by_name(user)]
+        return bool(by_tests or by_scripts) and not [user for user in others if not user.endswith("setup.py")]
+
+    def _loaded_by_configuration(self) -> set[str]:
+        """Plugins and set-up files that the runner's configuration names."""
+        manifests = ("pyproject.toml", "setup.cfg", "package.json", "conftest.py")
+        shallow = [path for path in self._files if path.count("/") <= 2]
+        sources = [path for path in shallow if path.endswith(manifests) or "config" in path or path.endswith(".ini")]
+        sources = [path for path in sources if path.endswith(manifests) or kind_by_name(path) == "configuration"]
+        texts = self._store.read_many(self._files[path].oid for path in sources)
+        loaded = set()
+        for path in sources:
+            for listed, plugin in _LOADS.findall(texts.get(self._files[path].oid, b"").decode(errors="replace")):
+                for word in re.findall(r"[\w./-]+", listed.replace("<rootDir>/", "") + " " + plugin):
+                    for folder in {"", posixpath.dirname(path)}:
+                        loaded |= {posixpath.normpath(posixpath.join(folder, each)) for each in module_paths(word)}
+        return loaded

@@ -1,0 +1,98 @@
+"""Loaded by every Python that a check starts. It has unittest report test by test.
+
+This runs in the project's interpreter, of any version, and imports nothing of Keryx.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_HERE = os.path.dirname(__file__)  # noqa: PTH120 (pathlib is slow to load)
+
+
+def _silence_children() -> None:
+    """A test may start a runner of its own, and expect it to fail. That run is not the check's."""
+    os.environ.pop("KERYX_RESULTS", None)
+    if "junit_family=xunit1 --continue" in os.environ.get("PYTEST_ADDOPTS", ""):
+        del os.environ["PYTEST_ADDOPTS"]
+
+
+def _outcomes(started: list[Any], result: Any) -> dict[str, str]:
+    outcomes = {test.id(): "passed" for test in started}
+    outcomes.update({test.id(): "skipped" for test, _ in result.skipped + result.expectedFailures})
+    for test in [test for test, _ in result.failures + result.errors] + result.unexpectedSuccesses:
+        whole = type(test).__name__ in ("_FailedTest", "_ErrorHolder")
+        outcomes[getattr(test, "test_case", test).id()] = "unloadable" if whole else "failed"
+    return outcomes
+
+
+def _report_from(runner: Any) -> None:
+    run = runner.run
+
+    def run_and_report(self: Any, *args: Any, **kwargs: Any) -> Any:
+        pipe = os.environ.get("KERYX_RESULTS")
+        if pipe is None or "PYTEST_CURRENT_TEST" in os.environ:
+            return run(self, *args, **kwargs)
+        import json
+
+        started: list[Any] = []
+        result, before = self._makeResult(), dict(os.environ)
+        start = result.startTest
+
+        def note_and_start(test: Any) -> None:
+            started.append(test)
+            start(test)
+
+        result.startTest = note_and_start
+        self._makeResult = lambda: result
+        _silence_children()
+        run(self, *args, **kwargs)
+        del self._makeResult
+        os.environ.update(before)
+        with open(pipe, "w") as file:  # noqa: PTH123
+            json.dump({"unittest": _outcomes(started, result)}, file)
+        return result
+
+    runner.run = run_and_report
+
+
+class _AfterImport:
+    """Waits for unittest to be imported, since importing it here would slow every Python down."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != "unittest.runner":
+            return None
+        from importlib.machinery import PathFinder
+
+        spec: Any = PathFinder.find_spec(name, path)
+        if spec is not None:
+            load = spec.loader.exec_module
+
+            def load_and_patch(module: Any) -> None:
+                load(module)
+                _report_from(module.TextTestRunner)
+
+            spec.loader.exec_module = load_and_patch
+        return spec
+
+
+def _run_shadowed_sitecustomize() -> None:
+    from importlib.machinery import PathFinder
+
+    spec: Any = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if entry != _HERE])
+    if spec is not None:
+        from importlib.util import module_from_spec
+
+        spec.loader.exec_module(module_from_spec(spec))
+
+
+if __name__ == "sitecustomize":
+    if "PYTEST_CURRENT_TEST" in os.environ:
+        _silence_children()
+    sys.meta_path.insert(0, _AfterImport())
+    _run_shadowed_sitecustomize()

@@ -1,0 +1,71 @@
+import os
+import shutil
+
+import pytest
+
+from keryx.model.config import Config
+from keryx.model.home import Home
+from keryx.sandbox import Sandbox
+from keryx.snapshots import SnapshotStore
+from tests.support.machine import CALC, HERMES, Machine, repository
+from tests.support.scripted_model import ScriptedModel
+
+
+@pytest.fixture
+def home(tmp_path):
+    (tmp_path / "home").mkdir()
+    return Home(tmp_path / "home")
+
+
+@pytest.fixture
+def store(home):
+    return SnapshotStore(home.folder("snapshots"))
+
+
+@pytest.fixture
+def calc(tmp_path):
+    return repository(tmp_path / "calc", CALC)
+
+
+@pytest.fixture
+def machine(tmp_path):
+    """With no hub running yet."""
+    machine = Machine(tmp_path)
+    yield machine
+    machine.stop()
+
+
+@pytest.fixture(scope="session")
+def model():
+    return ScriptedModel().in_background()
+
+
+@pytest.fixture(scope="session")
+def _shared_hub(tmp_path_factory, model):
+    machine = Machine(tmp_path_factory.mktemp("hub"))
+    model.write_hermes_home(machine.hermes_home)
+    yield machine.start()
+    machine.stop()
+
+
+@pytest.fixture
+def hub(_shared_hub):
+    """A hub that many tests share, with its config put back for each."""
+    _shared_hub.configure()
+    return _shared_hub
+
+
+@pytest.fixture(scope="session")
+def _sandbox_problem(tmp_path_factory):
+    return Sandbox(Home(tmp_path_factory.mktemp("probe")), Config()).problem
+
+
+@pytest.fixture(autouse=True)
+def _needed_programs(request):
+    for program in (program for marker in request.node.iter_markers("needs") for program in marker.args):
+        if program == "sandbox":
+            lack = request.getfixturevalue("_sandbox_problem")
+        else:
+            lack = None if (HERMES if program == "hermes" else shutil.which(program)) else f"{program} is not installed"
+        if lack:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(lack)

@@ -1,0 +1,85 @@
+import os
+import socket
+import threading
+import uuid
+from pathlib import Path
+
+import pytest
+
+from keryx.model.config import Config
+from keryx.sandbox import Launch, Sandbox, Tail
+from tests.support.judging import PATH
+from tests.support.machine import processes_with, write_files
+
+EITHER_WAY = pytest.mark.parametrize("isolated", [pytest.param(True, marks=pytest.mark.needs("sandbox")), False])
+
+
+def run(home, command, *, isolated=True, timeout=60, network=False, path=PATH, **config):
+    launch = Launch(["sh", "-c", command], Path("/"), path, home.folder("run"), isolated, network)
+    process, output = Sandbox(home, Config(**config)).start(launch, merge_output=True), Tail(10_000)
+    return process.communicate(b"", {process.stdout.fileno(): output}, timeout, threading.Event()), output.text()
+
+
+@EITHER_WAY
+@pytest.mark.parametrize("ending", ["sleep 600", "exit 0"])
+def test_no_descendant_outlives_its_command(home, isolated, ending):
+    mark = f"600.{uuid.uuid4().int % 10**9}"
+    ended, _ = run(home, f"(setsid sleep {mark} >/dev/null 2>&1 &); sleep 0.2; {ending}", isolated=isolated, timeout=2)
+    assert ended.limit == ("time" if ending != "exit 0" else None)
+    assert not processes_with(mark)
+
+
+@EITHER_WAY
+@pytest.mark.parametrize(
+    ("command", "limits", "reason"),
+    [
+        ("for i in $(seq 30); do sleep 600 & done; wait", {"processes": 10}, "more than 10 processes"),
+        ("python -c 'import time; x = b\"1\" * 200_000_000; time.sleep(600)'", {"memory_mb": 100}, "100 MB of memory"),
+        ("yes", {"output_mb": 1}, "more than 1 MB"),
+    ],
+)
+def test_a_family_over_a_limit_is_ended_and_told_why(home, isolated, command, limits, reason):
+    ended, _ = run(home, command, isolated=isolated, limits=limits)
+    assert ended.code is None and reason in ended.reason
+
+
+@EITHER_WAY
+def test_the_environment_is_clean(home, isolated, monkeypatch):
+    monkeypatch.setenv("DEPLOY_KEY", "secret")
+    _, output = run(home, "env", isolated=isolated)
+    assert "PATH=" in output and "DEPLOY_KEY" not in output
+
+
+@pytest.mark.needs("sandbox")
+def test_only_listed_paths_are_visible(home, tmp_path, monkeypatch):
+    user = write_files(
+        tmp_path / "user", {".ssh/key": "", "bin/tool": "", ".cargo/bin/x": "", ".cargo/credentials.toml": ""}
+    )
+    write_files(tmp_path, {"shared/data": "", "private": "", "home/keryx.db": ""})
+    monkeypatch.setenv("HOME", str(user))
+    path = f"{user}/bin:{user}/.cargo/bin:{user}:/usr/bin:/bin"
+    _, output = run(home, f"find {tmp_path} /run -type f", path=path, mounts=[tmp_path / "shared"])
+    assert sorted(output.split()) == [f"{tmp_path}/shared/data", f"{user}/.cargo/bin/x", f"{user}/bin/tool"]
+
+
+@pytest.mark.needs("sandbox")
+def test_the_hubs_home_stays_hidden_inside_a_mounted_folder(home, tmp_path):
+    write_files(tmp_path, {"visible": "", "home/keryx.db": ""})
+    assert run(home, f"find {tmp_path} -type f", mounts=[tmp_path])[1].split() == [f"{tmp_path}/visible"]
+
+
+@pytest.mark.needs("sandbox")
+def test_the_system_is_read_only_and_other_processes_are_out_of_sight(home):
+    _, output = run(home, f"touch /usr/x; grep CapEff /proc/self/status; cat /etc/shadow; ls /proc/{os.getpid()}")
+    assert "Read-only" in output and "CapEff:\t0000000000000000" in output
+    assert "root:" not in output and "No such file" in output
+
+
+@pytest.mark.needs("sandbox")
+@pytest.mark.parametrize("network", [False, True])
+def test_the_network_is_there_only_when_granted(home, network):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        command = f"python -c 'import socket; socket.create_connection({server.getsockname()!r})'".replace(
+            "'127.0.0.1'", '"127.0.0.1"'
+        )
+        assert (run(home, command, network=network)[0].code == 0) == network

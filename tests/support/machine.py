@@ -1,0 +1,186 @@
+"""A user's machine in a folder: a Keryx home, a Hermes home on the scripted model, and projects."""
+
+import http.client
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+import tomli_w
+
+KERYX = str(Path(sys.executable).with_name("keryx"))
+_OWN_HERMES = Path(__file__).parents[2] / ".tools/hermes/bin/hermes"
+HERMES = str(_OWN_HERMES) if _OWN_HERMES.exists() else shutil.which("hermes")
+ENDED = ("finished", "failed", "cancelled")
+
+BUGGY = "def add(a, b):\n    return a - b\n\n\ndef double(a):\n    return 2 * a\n"
+FIXED = BUGGY.replace("a - b", "a + b")
+TESTS = """\
+from calc import add, double
+
+
+def test_add():
+    assert add(2, 3) == 5
+
+
+def test_double():
+    assert double(4) == 8
+"""
+CALC = {"calc.py": BUGGY, "tests/test_calc.py": TESTS, "conftest.py": ""}
+FIX = "sed -i.bak 's/a - b/a + b/' calc.py && rm calc.py.bak"
+
+
+def write_files(folder, files):
+    """None deletes."""
+    for name, content in files.items():
+        file = folder / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
+            file.unlink()
+        else:
+            file.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
+def git(folder, *arguments):
+    settings = ["-c", "user.name=Test", "-c", "user.email=test@localhost", "-c", "protocol.file.allow=always"]
+    env = {**os.environ, "GIT_CONFIG_GLOBAL": os.devnull}
+    return subprocess.run(
+        ["git", *settings, *arguments], cwd=folder, env=env, check=True, capture_output=True, text=True
+    ).stdout
+
+
+def repository(folder, files):
+    folder.mkdir(parents=True, exist_ok=True)
+    write_files(folder, files)
+    git(folder, "init", "-q")
+    git(folder, "add", "-A")
+    git(folder, "commit", "-qm", "base", "--allow-empty")
+    return folder
+
+
+def script(*turns):
+    """A goal that carries a script for the model: one list of steps for each turn."""
+    return "SCRIPT " + json.dumps(list(turns))
+
+
+def terminal(command):
+    return {"tool": "terminal", "args": {"command": command}}
+
+
+def kinds(outcome):
+    return [finding["kind"] for finding in outcome["findings"]]
+
+
+def until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return value
+
+
+def processes_with(argument):
+    found = psutil.process_iter(["cmdline", "status"])
+    return [each for each in found if argument in (each.info["cmdline"] or []) and each.info["status"] != "zombie"]
+
+
+class Machine:
+    """The runner `shell` runs its goal as a shell script, so a test writes the agent's part in the goal."""
+
+    def __init__(self, root):
+        self.root = root
+        self.home = root / "keryx-home"
+        self.hermes_home = root / "hermes-home"
+        self.home.mkdir(mode=0o700)
+        programs = root / "programs"
+        programs.mkdir()
+        if HERMES:
+            (programs / "hermes").symlink_to(HERMES)
+        path = os.pathsep.join([str(Path(sys.executable).parent), str(programs), os.environ["PATH"]])
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST")}
+        self.env |= {"KERYX_HOME": str(self.home), "HERMES_HOME": str(self.hermes_home), "PATH": path}
+        self.configure()
+
+    def configure(self, **settings):
+        # Only the lines before the first blank one are the script; a correction follows as $FOLLOW_UP.
+        first_paragraph = 'FOLLOW_UP=$(cat); eval "$(printf "%s\\n" "$FOLLOW_UP" | sed "/^$/q")"'
+        runners = {"shell": {"kind": "command", "argv": ["sh", "-c", first_paragraph]}}
+        runners["host"] = runners["shell"] | {"isolation": "none"}
+        config = {"warm_agents": 0, **settings, "runners": runners | settings.get("runners", {})}
+        (self.home / "config.toml").write_text(tomli_w.dumps(config))
+
+    def keryx(self, *arguments, cwd=None, env=None):
+        argv = [KERYX, *(each if isinstance(each, bytes) else str(each) for each in arguments)]
+        return subprocess.run(argv, cwd=cwd or self.root, env=self.env | (env or {}), capture_output=True, text=True)
+
+    def json(self, command, *arguments, **options):
+        done = self.keryx(*command.split(), "--json", *arguments, **options)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
+    def token(self, name, role, project="default"):
+        return self.keryx("token", "create", name, "--role", role, "--project", project).stdout.strip()
+
+    @property
+    def address(self):
+        return json.loads((self.home / "hub.json").read_text())
+
+    def start(self):
+        done = self.keryx("tasks")
+        assert done.returncode == 0, done.stderr
+        return self
+
+    def stop(self):
+        if (self.home / "hub.lock").exists():
+            self.keryx("stop")
+
+    def crash(self):
+        pid = self.address["pid"]
+        os.kill(pid, signal.SIGKILL)
+        until(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie")
+
+    def request(self, method, path, body=None, token="local", headers=None):
+        """The status and the parsed answer."""
+        address = self.address
+        token = address["tokens"]["admin"] if token == "local" else token
+        headers = {"Content-Type": "application/json", **(headers or {})}
+        connection = http.client.HTTPConnection(urlsplit(address["url"]).netloc, timeout=120)
+        payload = body if isinstance(body, bytes | None) else json.dumps(body)
+        connection.request(method, path, payload, headers | ({"Authorization": f"Bearer {token}"} if token else {}))
+        response = connection.getresponse()
+        content = response.read()
+        connection.close()
+        return response.status, json.loads(content) if "json" in response.getheader("Content-Type", "") else content
+
+    def submit(self, goal, workspace=None, **fields):
+        body = {"goal": goal, "workspace": workspace and str(workspace), "runner": "shell", "wait_seconds": 0, **fields}
+        status, task = self.request("POST", "/v1/tasks", body)
+        assert status == 200, task
+        return task
+
+    def get(self, task, wait=0):
+        return self.request("GET", f"/v1/tasks/{task['id']}?wait_seconds={wait}")[1]
+
+    def settled(self, task):
+        while (task := self.get(task, wait=50))["status"] not in (*ENDED, "waiting"):
+            pass
+        return task
+
+    def run(self, goal, workspace=None, **fields):
+        return self.settled(self.submit(goal, workspace, **fields))
+
+    def post(self, task, action, token="local", **body):
+        return self.request("POST", f"/v1/tasks/{task['id']}/{action}", body, token)
+
+    def evidence(self, task, part):
+        return self.request("GET", f"/v1/tasks/{task['id']}/evidence?part={part}&limit=1000000")[1]["text"]
+
+    def events(self, task):
+        return [step["event"] for step in self.request("GET", f"/v1/tasks/{task['id']}/events")[1]["progress"]]

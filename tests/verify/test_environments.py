@@ -1,0 +1,73 @@
+"""Real virtual environments, in each way that a copy can borrow one."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from keryx.sandbox import Sandbox
+from tests.support.judging import decisive, judge
+from tests.support.machine import BUGGY, FIXED, write_files
+
+SRC_LAYOUT = {"src/calc.py": BUGGY, ".gitignore": ".venv/\n"}
+CHECK = "cd / && python -c 'import calc, only_in_venv; assert calc.add(2, 3) == 5'"
+
+
+@pytest.fixture(params=["overlay", "copy", "no sandbox"])
+def config(request, monkeypatch):
+    if request.param == "copy":
+        monkeypatch.setattr(Sandbox, "has_overlays", False)
+    return {"sandbox": request.param != "no sandbox"}
+
+
+def make_venv(project, editable=True, pointer=True):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", project / ".venv"], check=True)
+    site = next(project.glob(".venv/lib/*/site-packages"))
+    origin = {"url": project.as_uri(), "dir_info": {"editable": editable}}
+    write_files(site, {"only_in_venv.py": "", "calc-1.dist-info/direct_url.json": json.dumps(origin)})
+    return write_files(site, {"calc.pth": f"{project}/src\n"} if pointer else {})
+
+
+def test_an_editable_install_resolves_to_the_tree_under_test(tmp_path, config):
+    make_venv(tmp_path / "project")
+    judgement = judge(tmp_path, SRC_LAYOUT, {"src/calc.py": FIXED}, CHECK, config=config)
+    # The folder itself holds the fix by now, so a base that fails was read from its own copy.
+    assert (decisive(judgement), judgement.checks[0].passed_before) == (("verified",), False)
+
+
+def test_an_editable_install_that_cannot_be_redirected_is_unproven(tmp_path):
+    make_venv(tmp_path / "project", pointer=False)
+    judgement = judge(tmp_path, SRC_LAYOUT, {"src/calc.py": FIXED}, "true", config={"sandbox": False})
+    assert decisive(judgement) == ("unproven", "stale_install")
+
+
+def test_checks_that_may_have_tested_an_installed_copy_are_unproven(tmp_path):
+    write_files(make_venv(tmp_path / "project", editable=False, pointer=False), {"calc.py": FIXED})
+    judgement = judge(tmp_path, SRC_LAYOUT, {"src/calc.py": "broken("}, CHECK)
+    assert decisive(judgement) == ("unproven", "stale_install")
+
+
+@pytest.mark.needs("node")
+def test_a_workspace_package_in_node_modules_resolves_to_the_tree_under_test(tmp_path, config):
+    project = write_files(tmp_path / "project", {"node_modules/dep/index.js": "module.exports = 1"})
+    (project / "node_modules/own").symlink_to("../packages/own")
+    check = """node -e 'process.exit(require("own") + require("dep") == 3 ? 0 : 1)'"""
+    source = "packages/own/index.js"
+    judgement = judge(tmp_path, {source: "module.exports = 1"}, {source: "module.exports = 2"}, check, config=config)
+    assert (judgement.verdict, judgement.checks[0].passed_before) == ("verified", False)
+
+
+@pytest.mark.needs("sandbox")
+@pytest.mark.parametrize("config", ["overlay", "copy"], indirect=True)
+def test_what_setup_installs_reaches_the_checks_and_not_the_user(tmp_path, config):
+    make_venv(tmp_path / "project")
+    judgement = judge(tmp_path, SRC_LAYOUT, {"a": ""}, "test -f .venv/new", setup="touch .venv/new", config=config)
+    assert judgement.verdict == "verified"
+    assert not (tmp_path / "project/.venv/new").exists()
+
+
+def test_generated_files_are_lent_and_secrets_only_when_shared(tmp_path):
+    before = {".gitignore": "_version.py\n.env*\n", "_version.py": "", ".env": "KEY=1", ".env.test": ""}
+    before["keryx.toml"] = 'share = [".env.test"]'
+    assert judge(tmp_path, before, {"a": ""}, "test -f _version.py -a -f .env.test -a ! -e .env").verdict == "verified"
