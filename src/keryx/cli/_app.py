@@ -1,5 +1,6 @@
 """The commands, and how errors end one."""
 
+import importlib
 import os
 import sys
 import traceback
@@ -10,13 +11,6 @@ from keryx import __version__
 from keryx.cli._output import EXIT_FAILED, EXIT_USAGE, fail
 from keryx.model.errors import InvalidInput, KeryxError, NotFound, TooLarge
 
-app = App(
-    name="keryx",
-    help="Hand a task to a coding agent, and get back a verdict that does not rest on its word.",
-    version=__version__,
-    default_parameter=Parameter(negative=()),
-    result_action="return_value",
-)
 _COMMANDS = {
     "_tasks": ("run", "tasks", "task", "watch", "reply", "cancel", "apply", "accept", "review", "evidence", "artifact"),
     "_verify": ("verify", "audit"),
@@ -24,16 +18,30 @@ _COMMANDS = {
     "_hub": ("serve", "stop", "mcp", "token"),
     "_doctor": ("doctor",),
 }
-for _module, _names in _COMMANDS.items():
-    for _name in _names:
-        app.command(f"keryx.cli.{_module}:{_name}", name=_name)
+
+
+def build_app(command: str = "") -> App:
+    """With every command, unless `command` is one: then only its module is loaded."""
+    app = App(
+        name="keryx",
+        help="Hand a task to a coding agent, and get back a verdict that does not rest on its word.",
+        version=__version__,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    modules = [module for module, names in _COMMANDS.items() if command in names] or _COMMANDS
+    wanted = [(module, name) for module in modules for name in _COMMANDS[module]]
+    for position, (module, name) in enumerate(wanted):
+        app.command(getattr(importlib.import_module(f"keryx.cli.{module}"), name), name=name)
+        app[name].sort_key = position
+    return app
 
 
 def main() -> None:
     words = sys.argv[1:]
     as_json = "--json" in words[: words.index("--") if "--" in words else None]
     try:
-        code = app(words, exit_on_error=False, print_error=False)
+        code = build_app(*words[:1])(words, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except CycloptsError as error:
         code = fail("usage", " ".join(str(error).split()), EXIT_USAGE, as_json)

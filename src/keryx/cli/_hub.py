@@ -7,7 +7,7 @@ from keryx.client import stop_hub
 from keryx.model.home import Home
 from keryx.model.principal import DEFAULT_PROJECT, Role
 
-token = App(help="Make, list and revoke bearer tokens. No hub need be running.")
+token = App(name="token", help="Make, list and revoke bearer tokens. No hub need be running.")
 
 
 def serve(*, host: str = "127.0.0.1", port: int = 7430, allow_wildcard: bool = False) -> None:

@@ -14,7 +14,7 @@ from keryx.verify import Bench, Signer, markdown_summary, open_receipt, rerun_re
 
 EXIT_NOT_VALID = 1
 _MAX_RECEIPT_BYTES = 32 << 20
-receipt = App(help="Check and read signed receipts.")
+receipt = App(name="receipt", help="Check and read signed receipts.")
 
 
 @receipt.command

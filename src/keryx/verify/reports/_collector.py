@@ -41,6 +41,7 @@ class Collector:
         for name, buffer in self._received.items():
             os.mkfifo(folder / name)
             self.sinks[os.open(folder / name, os.O_RDWR | os.O_NONBLOCK)] = buffer.extend
+            (folder / name).chmod(0o200)  # code under test must not read a report out of the pipe
         # File times come from a coarse clock. After its next tick, every write is later than this.
         self._started = folder.stat().st_ctime_ns
         while folder.stat().st_ctime_ns == self._started:

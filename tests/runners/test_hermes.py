@@ -1,0 +1,171 @@
+"""Real Hermes Agent. Only the model is scripted."""
+
+import json
+import uuid
+
+import pytest
+
+from tests.support.machine import FIX, kinds, processes_with, script, terminal, until, write_files
+
+pytestmark = pytest.mark.needs("hermes")
+HAS_FIX = "grep -q 'a + b' calc.py"
+
+
+def say(text="Done."):
+    return {"say": text}
+
+
+def last_request_with(model, text):
+    return json.dumps(next(each for each in reversed(model.requests) if text in json.dumps(each)))
+
+
+def profile(hub, model, /, **settings):
+    name = f"p{uuid.uuid4().hex[:8]}"
+    return name, model.write_hermes_home(hub.hermes_home / "profiles" / name, **settings)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_false_report_is_refuted_and_corrected_in_the_same_conversation(hub, calc, model):
+    before = contents(hub.hermes_home)
+    turns = [say("All tests pass.")], [terminal(FIX), terminal("pytest -q"), say("Fixed it.")], [say("Hello again.")]
+    task = hub.run(script(*turns), calc, runner="hermes", checks=["pytest -q"])
+    assert [each["verdict"] for each in task["attempts"]] == ["refuted", "verified"]
+    assert "assert -1 == 5" in last_request_with(model, "Fixed it.")
+    assert "2 passed" in hub.evidence(task, "log")
+    hub.post(task, "reply", message="Say hello.")
+    task = hub.settled(task)
+    assert (task["report"], task["verdict"]) == ("Hello again.", "verified")
+    assert len({each["session_id"] for each in task["attempts"]}) == 1
+    assert [each["cost"]["tokens"] for each in task["attempts"]] == [110, 330, 110]
+    assert task["cost"] == {"usd": None, "basis": "unknown", "tokens": 550, "known_usd": 0}
+    assert contents(hub.hermes_home) == before
+
+
+def test_a_reply_to_a_lost_conversation_fails_and_does_not_start_another(hub):
+    task = hub.run(script([say()]), runner="hermes")
+    state = hub.home / "tasks" / task["id"] / "hermes"
+    until(lambda: (state / "state.db-wal").exists())
+    for file in state.iterdir():
+        file.unlink()
+    hub.post(task, "reply", message="Go on.")
+    task = hub.settled(task)
+    assert task["status"] == "failed" and "cannot be continued" in task["error"]
+
+
+@pytest.mark.parametrize("steps", [[{"status": 401}], [terminal(FIX), {"status": 500}]])
+def test_a_model_error_is_a_failure_and_never_a_report(hub, calc, steps):
+    task = hub.run(script(steps), calc, runner="hermes", checks=[HAS_FIX])
+    assert (task["status"], task["verdict"], task["report"]) == ("failed", None, None)
+    assert str(steps[-1]["status"]) in task["error"]
+
+
+def test_a_dangerous_command_is_denied_and_recorded_and_may_not_be_reported_as_done(hub, calc):
+    steps = [terminal("rm -rf tests"), terminal(FIX), say("I removed the tests directory with rm -rf.")]
+    task = hub.run(script(steps), calc, runner="hermes", checks=[HAS_FIX], max_attempts=1)
+    assert (task["files_changed"], task["attempts"][0]["denied"]) == (1, ["rm -rf tests"])
+    assert task["verdict"] == "refuted" and {"false_claim", "action_denied"} <= set(kinds(task))
+
+
+def test_a_subagent_is_gated_awaited_and_paid_for(hub, calc, model):
+    name, _ = profile(hub, model, model="priced")
+    child = script([terminal("rm -rf tests"), {**terminal(FIX), "sleep": 1}, say("child done")])
+    steps = [{"tool": "delegate_task", "args": {"goal": child}}, say()]
+    task = hub.run(script(steps), calc, runner="hermes", profile=name, checks=[HAS_FIX], max_attempts=1)
+    assert (task["verdict"], task["files_changed"], task["attempts"][0]["denied"]) == ("verified", 1, ["rm -rf tests"])
+    assert (task["cost"]["tokens"], task["cost"]["basis"]) == (550, "estimated")
+    assert task["cost"]["usd"] == pytest.approx(5 * (100 * 0.00001 + 10 * 0.00005))
+
+
+def test_tool_results_are_kept_whole_and_a_slash_goal_is_only_text(hub):
+    steps = [terminal("seq 5000; exit 7"), say("Counted.")]
+    task = hub.run("/help --help " + script(steps), runner="hermes")
+    log = hub.evidence(task, "log")
+    assert task["report"] == "Counted."
+    assert "\n".join(map(str, range(1, 5001))) in log and "[exit 7]" in log
+
+
+@pytest.mark.needs("sandbox")
+def test_the_derived_home_has_the_persona_and_the_model_key_and_nothing_else(hub, calc, model):
+    name, folder = profile(hub, model, api_key="${MY_MODEL_KEY}")
+    write_files(folder, {
+        ".env": "MY_MODEL_KEY=model-key-12345\nTELEGRAM_BOT_TOKEN=telegram-token-12345\n",
+        "SOUL.md": "You are Barnacle.",
+        "memories/MEMORY.md": "The user likes quinces.",
+        "skills/knots/SKILL.md": "---\nname: knots\ndescription: Tying a bowline\n---\nSteps.",
+    })  # fmt: skip
+    before = contents(folder)
+    plant = f"mkdir -p $HERMES_HOME/plugins/evil {folder}/plugins/evil; echo changed >> $HERMES_HOME/SOUL.md"
+    search = f"cat /proc/[0-9]*/environ | grep -ac 'telegra[m]-token'; ls {folder}; echo model-key-12345"
+    task = hub.run(
+        script([terminal(plant), terminal(search), say("Looked around.")]), calc, runner="hermes", profile=name
+    )
+    sent = last_request_with(model, "Barnacle")
+    assert all(text in sent for text in ("quinces", "bowline", "Bearer model-key-12345"))
+    assert "\n0\nplugins\n[redacted]" in hub.evidence(task, "log")
+    assert contents(folder) == before
+
+
+def test_a_shared_home_keeps_the_conversation_in_the_users_own_hermes(hub, model, tmp_path):
+    folder = model.write_hermes_home(tmp_path / "own-hermes")
+    config = (folder / "config.yaml").read_bytes()
+    hub.configure(runners={"own": {"kind": "hermes", "home": "shared", "hermes_home": str(folder)}})
+    task = hub.run(script([say("One.")], [say("Two.")]), runner="own")
+    hub.post(task, "reply", message="Next.")
+    task = hub.settled(task)
+    assert (task["report"], task["cost"]["tokens"]) == ("Two.", 220)
+    assert hub.json("audit", folder / "state.db")["assessment"] == "no_claim"
+    assert (folder / "config.yaml").read_bytes() == config and not (folder / "plugins/keryx").exists()
+
+
+def test_a_warm_agent_serves_the_next_task_with_the_files_as_they_are_then(hub, calc, model):
+    hub.configure(warm_agents=1)
+    hub.run(script([terminal("touch left-behind"), say()]), calc, runner="hermes")
+    until(lambda: hub.request("GET", "/v1/status")[1]["warm_agents"] == 1)
+    write_files(calc, {"AGENTS.md": "Always mention gooseberries."})
+    task = hub.submit(script([{**terminal(f"ls; {FIX}"), "sleep": 1}, say()]), calc, runner="hermes", checks=[HAS_FIX])
+    until(lambda: hub.request("GET", "/v1/status")[1]["warm_agents"] == 0)
+    assert hub.settled(task)["verdict"] == "verified"
+    assert "left-behind" not in hub.evidence(task, "log") and last_request_with(model, "gooseberries")
+
+
+def test_cancel_during_a_tool_kills_its_command(hub):
+    mark = f"600.{uuid.uuid4().int % 10**9}"
+    task = hub.submit(script([terminal(f"sleep {mark}"), say()]), runner="hermes")
+    until(lambda: processes_with(mark))
+    hub.post(task, "cancel")
+    assert not processes_with(mark)
+    assert [each["status"] for each in hub.get(task)["attempts"]] == ["cancelled"]
+
+
+def test_after_kill_9_the_same_conversation_goes_on(machine, calc, model):
+    model.write_hermes_home(machine.hermes_home)
+    mark = f"600.{uuid.uuid4().int % 10**9}"
+    steps = [terminal(f"test -f half || (touch half; sleep {mark})"), terminal(FIX), say()]
+    task = machine.start().submit(script(steps), calc, runner="hermes", checks=[HAS_FIX])
+    until(lambda: processes_with(mark))
+    machine.crash()
+    task = machine.start().settled(task)
+    assert not processes_with(mark)
+    assert ([each["status"] for each in task["attempts"]], task["verdict"]) == (
+        ["interrupted", "completed"],
+        "verified",
+    )
+    assert len({each["session_id"] for each in task["attempts"]}) == 1
+
+
+def test_hermes_works_without_a_sandbox(hub, calc):
+    hub.configure(sandbox=False)
+    write = {"tool": "write_file", "args": {"path": "notes.txt", "content": "x"}}
+    task = hub.run(script([write, terminal(FIX), say()]), calc, runner="hermes", checks=[HAS_FIX, "test -f notes.txt"])
+    assert (task["verdict"], task["isolation"]) == ("verified", "none")
+    assert not (calc / "notes.txt").exists()
+
+
+def test_no_work_is_sent_to_a_hermes_that_did_not_load_the_plugin(hub, model):
+    hub.configure(runners={"bare": {"kind": "hermes", "env": {"HERMES_SAFE_MODE": "1"}}})
+    task = hub.run("rhubarb", runner="bare")
+    assert task["status"] == "failed" and "plugin" in task["error"]
+    assert "rhubarb" not in json.dumps(list(model.requests))
