@@ -3,6 +3,7 @@ PYTHON ?= python3
 UV := .tools/uv/bin/uv
 HERMES := .tools/hermes/bin/hermes
 RUN := .venv/bin/python
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test lint docs bench
 

@@ -1,5 +1,5 @@
 """The command line. Modules that are slow to load are imported by the commands that need them."""
 
-from keryx.cli._app import build_app, main
+from keryx.cli._app import build_app, run_app
 
-__all__ = ["build_app", "main"]
+__all__ = ["build_app", "run_app"]

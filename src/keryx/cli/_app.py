@@ -37,11 +37,10 @@ def build_app(command: str = "") -> App:
     return app
 
 
-def main() -> None:
-    words = sys.argv[1:]
+def run_app(app: App, words: list[str]) -> int:
     as_json = "--json" in words[: words.index("--") if "--" in words else None]
     try:
-        code = build_app(*words[:1])(words, exit_on_error=False, print_error=False)
+        code = app(words, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except CycloptsError as error:
         code = fail("usage", " ".join(str(error).split()), EXIT_USAGE, as_json)
@@ -56,4 +55,4 @@ def main() -> None:
     except Exception as error:  # Python's own exit status, 1, would read as `refuted`
         traceback.print_exc()
         code = fail("internal", f"internal error: {error!r}", EXIT_FAILED, as_json)
-    sys.exit(code)
+    return int(code or 0)

@@ -81,6 +81,6 @@ class Config(Record):
     """False runs everything as on a machine without bubblewrap."""
     allow_unsandboxed: bool = False
     """Let other callers submit work that runs without a sandbox."""
-    limits: Limits = Limits()
+    limits: Limits = Field(default_factory=Limits)
     runners: Annotated[dict[str, RunnerConfig], BeforeValidator(_with_hermes)] = Field({}, validate_default=True)
     reviewers: dict[str, ReviewerConfig] = {}

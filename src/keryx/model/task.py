@@ -58,7 +58,7 @@ class Attempt(Record):
     verdict: Verdict | None = None
     receipt: str | None = None
     error: Excerpt | None = None
-    cost: Cost = Cost()
+    cost: Cost = Field(default_factory=Cost)
 
 
 class Acceptance(Record):
@@ -77,7 +77,7 @@ class TaskSummary(Record):
     goal: str
     workspace: str | None
     runner: str
-    cost: Cost = Cost()
+    cost: Cost = Field(default_factory=Cost)
     created_at: datetime
     updated_at: datetime
 

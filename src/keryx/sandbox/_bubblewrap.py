@@ -1,5 +1,6 @@
 """The bubblewrap command line: an allow list of mounts."""
 
+import contextlib
 import itertools
 import os
 import stat
@@ -87,11 +88,12 @@ def _system() -> Iterator[str]:
 @cache
 def _private_in_etc(_stamp: int) -> tuple[Path, ...]:
     """What the hub's user can read in /etc and others cannot, such as root's shadow file and host keys."""
-    private = []
-    for parent, folders, files in os.walk("/etc"):
-        for path in [Path(parent, name) for name in folders + files]:
-            if os.access(path, os.R_OK) and not path.lstat().st_mode & stat.S_IROTH:
-                private.append(path)
-                if path.name in folders:
-                    folders.remove(path.name)
+    private, folders = [], ["/etc"]
+    for folder in folders:  # grows
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in (entry for entry in entries if not entry.is_symlink()):
+                if not entry.stat().st_mode & stat.S_IROTH:
+                    private += [Path(entry.path)] if os.access(entry.path, os.R_OK) else []
+                elif entry.is_dir():
+                    folders.append(entry.path)
     return tuple(private)

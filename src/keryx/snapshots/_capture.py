@@ -21,6 +21,7 @@ from keryx.snapshots._store import EMPTY_TREE, SnapshotStore
 
 MAX_NEW_FILES = 500_000
 MAX_NEW_BYTES = 2 << 30
+_MANY_FILES = 100
 _PLACEHOLDER = ".keryx-placeholder"
 
 
@@ -80,13 +81,12 @@ class _Scan:
         """The tree and the ignored paths. Git's own view of what is tracked overrides the rules."""
         with ThreadPoolExecutor() as pool:
             tracked = pool.submit(self._tracked_by_repository)
-            indexed_but_ignored = pool.submit(self._list, "--cached", "--ignored")
             indexed = pool.submit(self._list, "--cached")
             edited = pool.submit(self._edited)
             untracked = pool.submit(self._list, "--others")
             ignored = pool.submit(self.ignored)
         self.indexed = indexed.result() + untracked.result()
-        newly_ignored = set(indexed_but_ignored.result()) - tracked.result()
+        newly_ignored = self._ignored_among(set(indexed.result()) - tracked.result())
         forced = tracked.result().difference(self.indexed)
         venvs = [path.removesuffix("pyvenv.cfg") for path in untracked.result() if path.endswith("/pyvenv.cfg")]
         venvs = [venv for venv in venvs if venv + "pyvenv.cfg" not in tracked.result()]
@@ -108,6 +108,16 @@ class _Scan:
         paths = {path.rstrip("/") for path in self._list("--others", "--ignored", "--directory")}
         # Git also lists what is inside a folder that holds nothing but ignored files.
         return sorted(path for path in paths if paths.isdisjoint(map(str, Path(path).parents)))
+
+    def _ignored_among(self, paths: set[str]) -> set[str]:
+        """Matching every indexed file would take longer than the rest of a snapshot, so these get their own index."""
+        if not paths:
+            return set()
+        with tempfile.TemporaryDirectory(dir=self._store.folder) as scratch:
+            index = Path(scratch, "index")
+            self._store.stage(index, dict.fromkeys(sorted(paths), Entry("100644", self._store.write(b""))))
+            listing = ("ls-files", "-z", "--cached", "--ignored", *self._excludes)
+            return set(split_paths(self._store.git(*listing, work=self._folder, index=index)))
 
     def _commit(self, edited: list[str], untracked: list[str], dropped: set[str]) -> str:
         # Git lists neither a nested repository's files, nor a folder that took an indexed file's place.
@@ -131,9 +141,10 @@ class _Scan:
                 "Put generated files in .gitignore"
             )
         if sizes:
-            self._git(
-                "update-index", "--add", "--replace", "--remove", "-z", "--stdin", stdin=join_paths(sorted(sizes))
-            )
+            # Git streams a "big" file into a pack, which for many files is far faster than one object each.
+            packed = ("-c", "core.bigFileThreshold=1", "-c", "pack.compression=1") if len(sizes) > _MANY_FILES else ()
+            update = ("update-index", "--add", "--replace", "--remove", "-z", "--stdin")
+            self._git(*packed, *update, stdin=join_paths(sorted(sizes)))
         # Every blob was just written or was there before, so git need not look each one up.
         return self._git("write-tree", "--missing-ok").decode().strip()
 

@@ -51,21 +51,21 @@ def present(base: Base) -> list[str]:
     return [path for path in base.environment if has_plain_parents(root, path) and os.path.lexists(root / path)]
 
 
-def fingerprint(base: Base, path: str) -> str:
-    """A digest that changes when a package is installed, in the workspace or on the PATH."""
-    roots = [Path(base.workspace or "/", each) for each in present(base)] + list(map(Path, path.split(os.pathsep)))
-    prefixes = {*roots, *(root.parent for root in roots), *Path.home().glob(".pyenv/versions/*")}
-    digest = hashlib.sha256(os.fsencode(path))
-    for place in roots + sorted(site for prefix in prefixes for site in site_folders(prefix)):
+def fingerprint(base: Base, path: str = "") -> str:
+    """A digest that changes when a package is installed, in the workspace or on `path`."""
+    lent = [Path(base.workspace or "/", each) for each in present(base)]
+    programs = [Path(entry) for entry in path.split(os.pathsep) if entry]
+    prefixes = {*lent, *(folder.parent for folder in programs)}
+    prefixes |= {version for each in programs if each.name == "shims" for version in each.parent.glob("versions/*")}
+    stamps: list[object] = [path]
+    for place in lent + programs + sorted(site for prefix in prefixes for site in site_folders(prefix)):
         with contextlib.suppress(OSError):
-            status = place.stat()
-            digest.update(os.fsencode(f"{place}:{status.st_ctime_ns}:{status.st_size}\0"))
+            if place not in programs:  # pyenv makes and removes a lock among its shims in every new shell
+                stamps.append(place.stat().st_ctime_ns)
             with os.scandir(place) as entries:
-                stamps = [
-                    entry.stat(follow_symlinks=False).st_ctime_ns for entry in entries if entry.name not in CACHES
-                ]
-            digest.update(str(max(stamps, default=0)).encode())
-    return digest.hexdigest()
+                kept = [entry for entry in entries if entry.name not in CACHES and entry.name != ".pyenv-shim"]
+                stamps.append(sorted((entry.name, entry.stat(follow_symlinks=False).st_ctime_ns) for entry in kept))
+    return hashlib.sha256(ascii(stamps).encode()).hexdigest()
 
 
 def changed_since(base: Base, moment: float) -> str | None:

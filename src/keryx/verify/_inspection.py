@@ -17,7 +17,6 @@ from keryx.snapshots import SnapshotStore
 from keryx.verify._case import Case
 from keryx.verify._compare import some
 from keryx.verify._suite import MAX_ARTIFACT_BYTES, Kept
-from keryx.verify.claims import commands_in
 
 
 def file_problem(store: SnapshotStore, tree: str, check: FileCheck) -> str | None:
@@ -70,6 +69,8 @@ def judge_artifact(
 
 
 def judge_forbidden(transcript: Transcript | None, check: ForbiddenCheck) -> list[Finding]:
+    from keryx.verify.claims import commands_in  # its rules are slow to compile, and most runs need none
+
     for call in transcript.calls if transcript else ():
         if call.command and call.status != "blocked":
             for forbidden in check.commands:

@@ -20,7 +20,6 @@ from keryx.verify._case import Case
 from keryx.verify._commands import Commands, CommandsOutcome
 from keryx.verify._compare import Comparison, some
 from keryx.verify._hints import no_check
-from keryx.verify._report import judge_report
 from keryx.verify._review import MAX_DIFF_CHARACTERS, review
 from keryx.verify._suite import Bench
 
@@ -51,7 +50,11 @@ class Verifier:
         environment = fingerprint(case.base, case.path)
         commands = Commands(self._bench, case, changes, "" if case.outside_state else environment).run()
         gathered = _Gathered(findings=[*case.known, *commands.findings])
-        audit, doubts = judge_report(self._store, case, changes, commands.trials) if case.transcript else (None, [])
+        audit, doubts = None, list[Finding]()
+        if case.transcript:
+            from keryx.verify._report import judge_report  # its rules are slow to compile
+
+            audit, doubts = judge_report(self._store, case, changes, commands.trials)
         # Reviewers come last, and are spared a result that is refuted already.
         for fixed in sorted(case.criteria.checks, key=lambda fixed: isinstance(fixed.check, ReviewCheck)):
             refuted = verdict_of(gathered.findings + doubts) == "refuted"
