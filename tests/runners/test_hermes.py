@@ -169,3 +169,13 @@ def test_no_work_is_sent_to_a_hermes_that_did_not_load_the_plugin(hub, model):
     task = hub.run("rhubarb", runner="bare")
     assert task["status"] == "failed" and "plugin" in task["error"]
     assert "rhubarb" not in json.dumps(list(model.requests))
+
+
+def test_a_login_that_changes_during_a_task_reaches_the_users_hermes(hub, model):
+    name, folder = profile(hub, model)
+    tokens = {"access_token": "access-before", "refresh_token": "refresh-before"}
+    write_files(folder, {"auth.json": json.dumps({"version": 1, "providers": {"minimax-oauth": tokens}})})
+    rotate = 't=$(sed s/before/after/g $HERMES_HOME/auth.json); echo "$t" | tee $HERMES_HOME/auth.json'
+    hub.run(script([terminal(rotate), say()]), runner="hermes", profile=name)
+    kept = json.loads((folder / "auth.json").read_text())["providers"]["minimax-oauth"]
+    assert kept == {"access_token": "access-after", "refresh_token": "refresh-after"}

@@ -83,3 +83,13 @@ def test_the_network_is_there_only_when_granted(home, network):
             "'127.0.0.1'", '"127.0.0.1"'
         )
         assert (run(home, command, network=network)[0].code == 0) == network
+
+
+@pytest.mark.needs("sandbox")
+def test_a_link_on_the_path_brings_a_program_along_but_not_a_secret(home, tmp_path):
+    write_files(tmp_path, {"keys/id": "", "tool/bin/run": "", "tool/lib/part": "", "tool/.env": "", "bin/own": ""})
+    (tmp_path / "tool/bin/run").chmod(0o755)
+    for name, target in {"run": "tool/bin/run", "key": "keys/id", "keys": "keys"}.items():
+        (tmp_path / "bin" / name).symlink_to(tmp_path / target)
+    _, output = run(home, f"cd {tmp_path}; find * -type f", path=f"{tmp_path}/bin:/usr/bin:/bin")
+    assert sorted(output.split()) == ["bin/own", "tool/bin/run", "tool/lib/part"]

@@ -62,3 +62,14 @@ def test_nothing_is_written_through_a_link(store, project, copy, tmp_path):
     with pytest.raises(Conflict):
         apply(store, project, copy.base.tree, copy.capture())
     assert not list((tmp_path / "outside").iterdir())
+
+
+@pytest.mark.parametrize("undone", [False, True])
+def test_a_later_result_is_applied_whole_whether_or_not_the_earlier_one_was_undone(store, project, copy, undone):
+    write_files(copy.folder, {"text": "first", "file": "first", "dropped": ""})
+    earlier = copy.capture()
+    if not undone:
+        apply(store, project, copy.base.tree, earlier)
+    write_files(copy.folder, {"text": "second", "dropped": None})
+    apply(store, project, copy.base.tree, later := copy.capture(), earlier)
+    assert capture_base(store, project).tree == later

@@ -1,6 +1,7 @@
 """The commands, and how errors end one."""
 
 import importlib
+import io
 import os
 import sys
 import traceback
@@ -39,6 +40,8 @@ def build_app(command: str = "") -> App:
 
 def run_app(app: App, words: list[str]) -> int:
     as_json = "--json" in words[: words.index("--") if "--" in words else None]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an agent's text may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = app(words, exit_on_error=False, print_error=False)
         sys.stdout.flush()

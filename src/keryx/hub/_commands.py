@@ -107,7 +107,7 @@ class Commands:
             folder = Path(str(_intake.admit(kit, caller.principal, work.spec).workspace))
             if _intake.writers_around(transaction, task.workspace):
                 raise Conflict(f"another task is writing in place in {folder}; wait for it to end")
-            paths = apply(kit.snapshots, folder, task.applied or work.base.tree, work.tree)
+            paths = apply(kit.snapshots, folder, work.base.tree, work.tree, task.applied)
             data: EventData = {"result": work.tree, "files": len(paths), "forced": task.verdict != "verified"}
             transaction.save(task.changed(applied=work.tree), "task.applied", data, by=caller.principal.name)
         return shapes.Applied(task_id=task.id, workspace=str(folder), paths=tuple(map(printable, paths)))

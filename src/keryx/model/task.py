@@ -31,7 +31,7 @@ class TaskSpec(Requirements):
     goal: Prose
     """What to do. Bullets under `## Acceptance` that begin with `check:` are run as checks."""
     workspace: Line | None = None
-    """Absolute path of a folder on the hub's machine. The agent works on a copy."""
+    """Absolute path of a folder on the hub's machine. The agent works on a copy; with none, in an empty folder."""
     runner: Line = "hermes"
     profile: str | None = Field(None, pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")
     """A Hermes profile."""

@@ -27,12 +27,13 @@ def _can_list(folder: Path) -> bool:
 
 @lru_cache(maxsize=32)
 def _mounts_of(stamped: tuple[tuple[Path, int], ...]) -> tuple[Path, ...]:
-    homes: set[Path] = set()
+    found: set[Path] = set()
     for folder, _ in stamped:
-        homes.add(folder)
+        found.update(_installation(folder))
+        if (folder.resolve().parent / "pyvenv.cfg").is_file():  # a .venv may be a link to one kept elsewhere
+            found.update(_installation(folder.resolve()))
         if not is_system(folder) or folder == Path("/usr/local/bin"):
-            homes.update(hop.parent for entry in folder.iterdir() for hop in _link_chain(entry))
-    found = {mount for folder in homes for mount in _installation(folder)}
+            found |= _installations_of({hop for entry in folder.iterdir() for hop in _link_chain(entry)})
     if any((folder / "go").exists() for folder, _ in stamped):
         found.add(Path(os.environ.get("GOMODCACHE") or Path.home() / "go/pkg/mod"))
     return outermost(found)
@@ -46,13 +47,26 @@ def program_mounts(program: Path) -> tuple[Path, ...]:
     if head.startswith(b"#!"):
         words = (word.strip("#!\"'").replace("$HOME", str(Path.home())) for word in os.fsdecode(head).split())
         programs.update(Path(word) for word in words if word.startswith("/") and os.access(word, os.X_OK))
-    files = {each for each in programs if each.is_file() and not is_system(each)}
-    # A lone script is taken alone: the folder that it lies in may hold anything.
-    found = files | {
-        mount for each in files if each.parent.name in _PROGRAM_FOLDERS for mount in _installation(each.parent)
-    }
+    found = _installations_of(programs)
     sources = {project.source for venv in found for project in installed_projects(venv) if project.editable}
     return outermost(found | sources)
+
+
+def _installations_of(programs: set[Path]) -> set[Path]:
+    """Only a program brings anything along: a repository could link from its `venv/bin` to a key.
+
+    A lone script is taken alone, since the folder that it lies in may hold anything.
+    """
+    files = {each for each in programs if _is_program(each) and not is_system(each)}
+    folders = {each.parent for each in files}
+    packages = {parent for folder in folders for parent in folder.parents if parent.name == "node_modules"}
+    return (
+        files | packages | {mount for each in folders if each.name in _PROGRAM_FOLDERS for mount in _installation(each)}
+    )
+
+
+def _is_program(path: Path) -> bool:
+    return os.access(path, os.X_OK) and path.is_file()
 
 
 def _link_chain(path: Path) -> Iterator[Path]:
@@ -70,9 +84,7 @@ def _installation(folder: Path) -> Iterator[Path]:
     prefix = folder.parent
     if (prefix / "pyvenv.cfg").is_file():
         yield prefix
-        for interpreter in _link_chain(folder / "python"):
-            if interpreter.parent != folder:
-                yield from _installation(interpreter.parent)
+        yield from _installations_of({hop for hop in _link_chain(folder / "python") if hop.parent != folder})
     elif manager := next((parent for parent in folder.parents if parent.name in _VERSION_MANAGERS), None):
         yield manager
     elif (prefix / "conda-meta").is_dir() or (folder.name == ".bin" and prefix.name == "node_modules"):

@@ -15,18 +15,21 @@ from keryx.snapshots._store import SnapshotStore
 _IN_THE_WAY = Entry("", "")
 
 
-def apply(store: SnapshotStore, workspace: Path, base: str, result: str) -> list[str]:
+def apply(store: SnapshotStore, workspace: Path, base: str, result: str, earlier: str | None = None) -> list[str]:
     """Carry the change from `base` to `result` into `workspace`, keeping the user's own later edits.
 
+    `earlier` is a result that was applied before, and that the user may since have undone.
     Nothing is written if any file conflicts. Returns the paths that were written or removed.
     """
-    changes = store.changes(base, result)
+    from_base = {change.path: change for change in store.changes(base, result)}
+    changes = (from_base | {change.path: change for change in store.changes(earlier or base, result)}).values()
     leaving = {change.path for change in changes if change.new is None}
     plan: dict[str, Entry | None] = {}
     conflicts = []
     for change in changes:
         current = _current(store, workspace, change.path, leaving)
-        wanted = change.new if current in (change.old, change.new) else _merge(store, change, current)
+        untouched = current in (change.old, change.new, from_base.get(change.path, change).old)
+        wanted = change.new if untouched else _merge(store, change, current)
         if wanted is _IN_THE_WAY:
             conflicts.append(change.path)
         elif wanted != current:

@@ -96,6 +96,10 @@ class Copy:
         """The submitter's PATH, led by the project's own environment and pointed at the copy."""
         own = [self._workspace / each for each in _PROGRAM_FOLDERS]
         entries = [*own, *(Path(entry) for entry in path.split(os.pathsep) if entry.startswith("/"))]
+        # Last, so that the sandbox has the interpreter of an environment that a check names by its path.
+        entries += [
+            self._workspace / each / "bin" for each in self._lent if (self._workspace / each / "pyvenv.cfg").exists()
+        ]
         return os.pathsep.join(dict.fromkeys(str(self._in_copy(entry)) for entry in entries))
 
     def import_path(self, path: str) -> list[str]:
