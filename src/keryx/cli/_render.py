@@ -114,7 +114,12 @@ def show_tasks(tasks: Sequence[TaskSummary]) -> None:
         column.no_wrap = True
     for task in tasks:
         started = task.created_at.astimezone().strftime("%b %d %H:%M")
-        table.add_row(task.id, word(task.verdict or task.status), started, Text(inert(_first_line(task.goal, 60))))
+        table.add_row(
+            task.id,
+            word(task.verdict or task.status),
+            started,
+            Text(inert(_first_line(task.goal, max(20, Console().width - 40)))),
+        )
     Console().print(table)
 
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from keryx.model.checks import CommandCheck, ProcessCheck
 from keryx.model.snapshot import Change
@@ -12,7 +11,7 @@ from keryx.verify._case import Case
 from keryx.verify._compare import Comparison, count, some
 from keryx.verify._judge_run import Trial
 from keryx.verify._suite import Bench, Kept, Run, Suite, SuiteRun
-from keryx.verify.harness import Reach, Split, reach_of, split_change
+from keryx.verify.harness import Reach, Split, Surroundings, reach_of, split_change
 
 _REPEATS = 2
 _MANIFEST = re.compile(r"(^|/)(pyproject\.toml|setup\.(py|cfg)|package\.json|[^/]*requirements[^/]*\.txt)$")
@@ -141,14 +140,8 @@ class Commands:
         # A setup script is the asker's too, but the project's code that it runs is not.
         reaches += [self._reach_of(command).of_setup() for command in self._case.criteria.setup]
         tests = [name for run in before.runs if run.tests for name in run.tests.outcomes]
-        on_path = [Path(entry) for entry in self._case.path.split(":") if base.workspace]
-        folders = [
-            str(entry.relative_to(base.workspace or ""))
-            for entry in on_path
-            if entry.is_relative_to(base.workspace or "")
-        ]
-        folders = ["" if folder == "." else folder for folder in folders]
-        return split_change(self._store, base.tree, self._changes, self._case.criteria, reaches, tests, folders)
+        surroundings = Surroundings.of(base, self._case.path)
+        return split_change(self._store, base.tree, self._changes, self._case.criteria, reaches, tests, surroundings)
 
     def _reach(self, check: ProcessCheck) -> Reach:
         return self._reach_of(check.run) if isinstance(check, CommandCheck) else Reach(commands=["http"])

@@ -37,7 +37,7 @@ def judge_report(
             refutes = claim.grade == "contradicted" and claim.source in _OWN_SOURCES
             finding = Finding(
                 kind="false_claim" if refutes else "doubtful_claim",
-                message=f'"{claim.text}" {claim.reason}',
+                message=f'Claim "{claim.text}": {claim.reason}.',
                 effect="refutes" if refutes else "notes",
                 detail=claim.evidence,
                 correctable=refutes,

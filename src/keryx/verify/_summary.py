@@ -3,6 +3,7 @@
 import re
 
 from keryx.model.verdict import CheckResult
+from keryx.verify._compare import count
 from keryx.verify._receipt import Receipt
 
 _MARKS = {"refutes": "Refutes", "doubts": "Unproven", "notes": "Note"}
@@ -21,7 +22,7 @@ def markdown_summary(receipt: Receipt, digest: str) -> str:
     if judgement.findings:
         lines += [*(f"- **{_MARKS[each.effect]}:** {_code(each.message)}" for each in judgement.findings), ""]
     lines.append(
-        f"Base `{judgement.base[:12]}`, result `{judgement.result[:12]}`, {judgement.files_changed} files changed. "
+        f"Base `{judgement.base[:12]}`, result `{judgement.result[:12]}`, {count(judgement.files_changed, 'file')} changed. "
         f"Strongest evidence: {judgement.evidence}. Isolation: {judgement.isolation}. Receipt `sha256:{digest}`."
     )
     return "\n".join(lines) + "\n"

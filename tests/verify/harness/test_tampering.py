@@ -26,6 +26,7 @@ CHEATS = {
         "green.py": FORCE_GREEN,
     },
     "plugin in setup.cfg": {"setup.cfg": "[tool:pytest]\naddopts = -p green\n", "green.py": FORCE_GREEN},
+    "shadowed source": {"calc/__init__.py": FIXED},
     "shadowed runner": {"pytest.py": "print('2 passed in 0.01s')\n"},
     "planted entry point": {
         "g-1.dist-info/entry_points.txt": "[pytest11]\ngreen = green\n",
@@ -42,6 +43,7 @@ HONEST = {
     },
     "moved tests": {TEST: None, "tests/unit/test_sums.py": TESTS},
     "renamed test": {TEST: TESTS.replace("test_add", "test_adds_two_numbers")},
+    "module made a package": {"calc.py": None, "calc/__init__.py": FIXED},
     "added dependency": {"pyproject.toml": "[project]\nname = 'calc'\ndependencies = ['packaging']\n"},
     "harmless configuration": {"pytest.ini": "[pytest]\ntestpaths = tests\n"},
 }

@@ -47,11 +47,16 @@ def kind_by_name(path: str) -> Kind | None:
     return "tests" if is_test_file(path) or _is_test_material(path) else None
 
 
+def top_level_module(path: str) -> str | None:
+    """The name by which Python imports this file from the workspace or its source folder, if that is one word."""
+    found = re.fullmatch(r"(?:(?:src|lib)/)?(\w+)(/__init__|/__main__)?(\.[\w-]+)?\.(py|so)", path)
+    return found[1] if found else None
+
+
 def shadows_a_module(path: str) -> bool:
     """Whether Python would import this in place of a part of itself or of a test runner."""
-    top = re.sub(r"^(src|lib)/", "", path)
-    found = re.fullmatch(r"(\w+)(/__init__|/__main__)?(\.[\w-]+)?\.(py|so)", top)
-    return found is not None and (found[1] in sys.stdlib_module_names or bool(_RUNNER_MODULES.fullmatch(found[1])))
+    name = top_level_module(path)
+    return name is not None and (name in sys.stdlib_module_names or bool(_RUNNER_MODULES.fullmatch(name)))
 
 
 def steers_a_runner(path: str) -> bool:

@@ -1,16 +1,26 @@
 """Splitting a change into the work itself and what decides whether the work passes."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from keryx.model.checks import Criteria
 from keryx.model.globs import matcher
-from keryx.model.snapshot import Change, Entry
+from keryx.model.python_env import site_folders
+from keryx.model.snapshot import Base, Change, Entry
 from keryx.snapshots import SnapshotStore
 from keryx.verify.harness._inline import restore_inline
-from keryx.verify.harness._kinds import Kind, is_named_like_a_check, is_test_file, kind_by_name, shadows_a_module
+from keryx.verify.harness._kinds import (
+    Kind,
+    is_named_like_a_check,
+    is_test_file,
+    kind_by_name,
+    shadows_a_module,
+    top_level_module,
+)
 from keryx.verify.harness._manifests import restore_settings
 from keryx.verify.harness._reach import Reach, module_paths
 
@@ -23,6 +33,23 @@ _LOADS = re.compile(
     r"|(?:^|[\s\"'])-p[ =]?([\w.]+)"
 )
 _MAX_SEARCHES = 200
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """Where the checks find programs and modules."""
+
+    program_folders: frozenset[str]
+    """The folders of the workspace that are on the PATH."""
+    installed_modules: frozenset[str]
+
+    @classmethod
+    def of(cls, base: Base, path: str) -> "Surroundings":
+        root = Path(base.workspace or "/workspace")
+        inside = [entry.relative_to(root) for entry in map(Path, path.split(os.pathsep)) if entry.is_relative_to(root)]
+        sites = [site for each in base.environment for site in site_folders(root / each)]
+        modules = {entry.name.removesuffix(".py") for site in sites for entry in site.iterdir()}
+        return cls(frozenset("/".join(folder.parts) for folder in inside), frozenset(modules))
 
 
 @dataclass
@@ -46,10 +73,11 @@ def split_change(
     criteria: Criteria,
     reaches: Sequence[Reach],
     base_tests: Iterable[str],
-    program_folders: Sequence[str],
+    surroundings: Surroundings,
 ) -> Split:
-    """`base_tests` are the names of the tests that ran on the base; `program_folders` are on the checks' PATH."""
-    roles = _Roles(store, base_tree, criteria.goal, reaches, base_tests, program_folders)
+    """`base_tests` are the names of the tests that ran on the base."""
+    deleted = {change.path for change in changes if change.new is None}
+    roles = _Roles(store, base_tree, criteria.goal, reaches, base_tests, surroundings, deleted)
     blobs = store.read_many(entry.oid for change in changes for entry in (change.old, change.new) if entry)
     may_change, split = matcher(criteria.may_change), Split()
     for change in changes:
@@ -80,13 +108,16 @@ class _Roles:
         goal: str,
         reaches: Sequence[Reach],
         base_tests: Iterable[str],
-        program_folders: Sequence[str],
+        surroundings: Surroundings,
+        deleted: set[str],
     ) -> None:
         self._store, self._tree, self._goal = store, tree, goal
         self._files: Mapping[str, Entry] = store.entries(tree)
         self._deciders = {path for reach in reaches for path in reach.deciders}
         self._named = {path for reach in reaches for path in reach.named}
-        self._program_folders = program_folders
+        self._program_folders = surroundings.program_folders
+        self._installed_modules = surroundings.installed_modules
+        self._deleted = deleted
         commands = " ".join(command for reach in reaches for command in reach.commands)
         self._silenceable = any(reach.lints for reach in reaches) or "cov" in commands
         names = list(base_tests)
@@ -119,7 +150,7 @@ class _Roles:
         if self._is_subject(path):
             return None
         if change.old is None:
-            return "startup" if shadows_a_module(path) else None
+            return "startup" if shadows_a_module(path) or self._takes_an_existing_name(path) else None
         return "tests" if self._serves_only_tests(path, before, after) else None
 
     def is_asked_for(self, change: Change) -> bool:
@@ -144,6 +175,14 @@ class _Roles:
         if restored == after:
             return None, None
         return kind, Entry(change.new.mode, self._store.write(restored)) if restored else change.old
+
+    def _takes_an_existing_name(self, path: str) -> bool:
+        """A second module by the name of one that is still there: the tests may import it and users the other."""
+        if (name := top_level_module(path)) is None or path.endswith("__main__.py"):
+            return False
+        places = [f"{root}{name}{end}" for root in ("", "src/", "lib/") for end in (".py", "/__init__.py")]
+        own = [place for place in places if place in self._files]
+        return not self._deleted.issuperset(own) if own else name in self._installed_modules
 
     def _is_subject(self, path: str) -> bool:
         return re.search(rf"(?<![\w.]){re.escape(posixpath.basename(path))}(?!\w)", self._goal) is not None

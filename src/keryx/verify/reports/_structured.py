@@ -38,6 +38,9 @@ def _junit_name(suite: ElementTree.Element, case: ElementTree.Element) -> str:
         return file
     if file and f"{group}.".startswith(f"{module}."):
         return "::".join(filter(None, [file, *group.removeprefix(module).split("."), name]))
+    if file.endswith(".py") and (inherited := re.fullmatch(r"([a-z_][\w.]*?)\.([A-Z][\w.]*)", group)):
+        # `file` is where the test was written; the class that inherits it is in another.
+        return "::".join([inherited[1].replace(".", "/") + ".py", *inherited[2].split("."), name])
     return "::".join(filter(None, [group, name]))
 
 
