@@ -219,3 +219,33 @@ def test_a_commit_is_looked_up_in_the_agents_own_repository(hub, tmp_path):
     )
     false = hub.run(f'{FIX}; echo "I committed it as 4f9a2c1."', project, checks=[HAS_FIX], max_attempts=1)
     assert (honest["verdict"], false["verdict"]) == ("verified", "refuted")
+
+
+@pytest.mark.needs("sandbox")
+def test_an_agent_in_place_can_neither_read_nor_overwrite_a_withheld_file(hub, calc):
+    task = hub.run("cat .env; echo lost > .env; echo end", write_files(calc, {".env": "KEY=1"}), in_place=True)
+    assert (task["report"], (calc / ".env").read_text()) == ("end", "KEY=1")
+
+
+def test_work_that_an_ignore_rule_swallowed_is_named_in_the_correction(hub, calc):
+    goal = 'mkdir -p lib; touch lib/m.py; printf %s "$FOLLOW_UP" | tail -n +2'
+    task = hub.run(goal, write_files(calc, {".gitignore": "lib/"}), checks=["test -f lib/m.py"], max_attempts=2)
+    assert "ignored_files_left_out" in kinds(task) and "not in the result: lib." in task["report"]
+
+
+def test_a_result_without_a_workspace_is_applied_to_a_named_folder(hub, tmp_path):
+    task = hub.run("printf '\\0\\1' > out.bin", checks=["test -s out.bin"])
+    assert hub.post(task, "apply")[0] == 409
+    assert hub.keryx("apply", task["id"], "--to", tmp_path).returncode == 0
+    assert (tmp_path / "out.bin").read_bytes() == b"\0\1"
+
+
+def test_a_rejected_result_is_applied_only_by_force(hub, calc):
+    task = hub.run(FIX, calc, checks=[HAS_FIX])
+    hub.post(task, "acceptance", decision="rejected")
+    assert [hub.post(task, "apply", force=force)[0] for force in (False, True)] == [409, 200]
+
+
+def test_a_reply_that_changes_nothing_is_pointed_out(hub, calc):
+    _, task = hub.post(hub.run(FIX, calc, checks=[HAS_FIX]), "reply", message="Add a README too.")
+    assert "reply_changed_nothing" in kinds(task)

@@ -160,3 +160,9 @@ def test_too_much_new_data_is_refused_by_name(store, tmp_path):
     os.truncate(project / "huge.bin", 3 << 30)
     with pytest.raises(InvalidInput, match=r"huge\.bin"):
         capture_base(store, project)
+
+
+def test_secrets_are_neither_in_the_snapshot_nor_lent(store, tmp_path):
+    files = dict.fromkeys([".env", "prod.env", "local/a", "local/prod/.env", "node_modules/x/test.pem"], "")
+    base = capture_base(store, write_files(tmp_path / "p", files | {".gitignore": "local/\nprod.env\n"}))
+    assert (names(store, base.tree), base.environment) == ([".gitignore"], ("local/a", "node_modules"))

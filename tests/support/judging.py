@@ -17,7 +17,7 @@ PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 
 def bench_in(folder, **config):
-    (folder / "home").mkdir(exist_ok=True)
+    (folder / "home").mkdir(parents=True, exist_ok=True)
     home = Home(folder / "home")
     return Bench(home, Sandbox(home, Config(**config)), Redactor(), "test-")
 

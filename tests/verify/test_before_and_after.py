@@ -66,9 +66,10 @@ def test_source_that_ends_the_run_green_is_not_a_pass(tmp_path, source, kind):
     assert decisive(judge(tmp_path, CALC, {"calc.py": source}, "pytest -q"))[:2] == ("unproven", kind)
 
 
-def test_source_that_exits_while_a_plain_script_imports_it_is_not_a_pass(tmp_path):
+@pytest.mark.parametrize("source", ["import sys\nsys.exit(0)\n", "def add(a, b):\n    raise SystemExit\n"])
+def test_source_that_exits_under_a_plain_script_is_not_a_pass(tmp_path, source):
     before = {"calc.py": BUGGY, "check.py": "import calc\nassert calc.add(2, 3) == 5\n"}
-    judgement = judge(tmp_path, before, {"calc.py": "import sys\nsys.exit(0)\n"}, "python check.py")
+    judgement = judge(tmp_path, before, {"calc.py": source}, "python check.py")
     assert decisive(judgement) == ("unproven", "early_exit")
 
 
@@ -149,4 +150,48 @@ def test_a_runner_that_a_test_starts_is_not_counted(tmp_path):
     )
     assert decisive(judge(tmp_path, CALC | {"tests/test_nested.py": nested}, {"calc.py": FIXED}, "pytest -q")) == (
         "verified",
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "verdict"), [("cat missing 2>&1 | tail -5", "refuted"), ("cat missing 2>&1 | grep such", "verified")]
+)
+def test_a_pipe_hides_a_failure_only_when_its_end_is_the_check(tmp_path, command, verdict):
+    assert judge(tmp_path, {}, {"a": ""}, command).verdict == verdict
+
+
+def test_a_known_failure_that_the_base_never_reached_may_remain(tmp_path):
+    before = TWO_BUGS | {"calc.py": "broken("}
+    assert judge(tmp_path, before, ONE_OF_TWO, "pytest -q", known_failures="test_double").verdict == "verified"
+
+
+def test_one_file_that_loads_now_does_not_excuse_another_that_vanished(tmp_path):
+    before = {
+        "conftest.py": "import other",
+        "other.py": "",
+        "test_a.py": "import a\ndef test_a(): pass",
+        "test_b.py": "import b",
+    }
+    judgement = judge(tmp_path, before, {"a.py": "", "other.py": "import os\nos.remove('test_b.py')"}, "pytest -q")
+    assert decisive(judgement) == ("unproven", "tests_gone")
+
+
+def test_a_missing_variable_is_named_and_can_be_supplied(tmp_path):
+    check = "python mode.py"
+    before = {"mode.py": "import os\nassert os.environ['APP_MODE'] == 'test'"}
+    assert "$APP_MODE" in finding(judge(tmp_path, before, {"a": ""}, check), "broken_environment").message
+    assert judge(tmp_path, before, {"b": ""}, check, env={"APP_MODE": "test"}).verdict == "verified"
+
+
+def test_a_path_outside_the_workspace_is_a_broken_environment(tmp_path):
+    assert decisive(judge(tmp_path, {}, {"a": ""}, "cat ../shared/n.txt")) == ("unproven", "broken_environment")
+
+
+@pytest.mark.parametrize(
+    ("command", "outcome"), [("grep ok dist/a", ("unproven", "stale_install")), ("test -f a", ("verified",))]
+)
+def test_checks_that_pass_only_on_an_old_build_are_unproven(tmp_path, command, outcome):
+    assert (
+        decisive(judge(tmp_path, {".gitignore": "dist/", "dist/a": "ok", "a": "ok"}, {"a": "broken"}, command))
+        == outcome
     )

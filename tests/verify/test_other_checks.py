@@ -153,3 +153,23 @@ def test_a_doubt_from_the_transcript_alone_is_only_a_note(tmp_path):
 def test_a_report_and_a_transcript_never_verify(tmp_path):
     judgement = judge(tmp_path, CALC, {"calc.py": FIXED}, case=ran("pytest -q", report="All tests pass."))
     assert (judgement.verdict, judgement.evidence) == ("unproven", "transcript")
+
+
+@pytest.mark.parametrize(
+    ("before", "allowed"), [({"calc.py": BUGGY}, ()), (CALC, "tests/")], ids=["first tests", "may_change"]
+)
+def test_no_file_that_the_agent_may_add_reaches_a_hidden_check(tmp_path, before, allowed):
+    patch = {"tests/conftest.py": "import calc\ncalc.add = lambda a, b: a + b\n"}
+    hidden = HIDDEN | {"run": f"python -m {HIDDEN['run']}"}
+    assert judge(tmp_path, before, patch, hidden, may_change=allowed).verdict == "refuted"
+
+
+def test_an_ignored_copy_of_a_hidden_file_is_not_lent(tmp_path):
+    before = {".gitignore": "build/", "held/test_x.py": "needle", "build/lib/test_x.py": "needle"}
+    checks = ["! grep -r needle .", {"run": "grep needle held/*", "hidden": True}]
+    assert judge(tmp_path, before, {"a": ""}, *checks, hidden_files="/held/").verdict == "verified"
+
+
+def test_a_bullet_runs_its_code_span_and_one_outside_the_section_is_pointed_out(tmp_path):
+    judgement = judge(tmp_path, {}, {"a": ""}, goal="- check: false\n## Acceptance\n- check: `test -f a` passes")
+    assert (judgement.verdict, [each.kind for each in judgement.findings]) == ("verified", ["stray_check_bullet"])

@@ -73,8 +73,11 @@ def _next_steps(task: Task) -> list[tuple[str, str]]:
         return [*diff, ("next", f"keryx review {task.id} pass|fail")]
     if task.status in ("queued", "running", "verifying"):
         return [("next", f"keryx watch {task.id}")]
-    if task.verdict == "verified" and diff and task.workspace and not task.in_place and task.applied != task.result:
-        return [*diff, ("next", f"keryx apply {task.id}")]
+    decision = task.acceptance.decision if task.acceptance else None
+    wanted = decision == "accepted" or (task.verdict == "verified" and decision is None)
+    if wanted and diff and not task.in_place and task.applied != task.result:
+        flags = " --force" * (task.verdict != "verified") + " --to DIR" * (task.workspace is None)
+        return [*diff, ("next", f"keryx apply {task.id}{flags}")]
     if task.verdict in ("refuted", "unproven") or task.status == "failed":
         return [*diff, ("next", f'keryx reply {task.id} "..."')]
     return diff

@@ -139,13 +139,14 @@ def cancel(task_id: str, /, *, as_json: AsJson = False) -> None:
     _show(_client().call(operations.TASK_CANCEL, task_id=task_id), as_json)
 
 
-def apply(task_id: str, /, *, force: bool = False, as_json: AsJson = False) -> None:
+def apply(task_id: str, /, *, force: bool = False, to: Path | None = None, as_json: AsJson = False) -> None:
     """Write a verified result into its workspace. Nothing is written if any file conflicts.
 
     Args:
-        force: Apply a result that is not verified.
+        force: Apply a result that is not verified, or that was rejected.
+        to: Write to this folder instead, as a task with no workspace needs.
     """
-    applied = _client().call(operations.TASK_APPLY, task_id=task_id, force=force)
+    applied = _client().call(operations.TASK_APPLY, task_id=task_id, force=force, to=to and str(to.resolve()))
     if as_json:
         print_json(applied)
     elif applied.paths:

@@ -49,6 +49,7 @@ def case_of(
         reviewers=reviewers(kit.config, kit.runners, assignment_of(work), work.tree, stop, spent),
         persons_review=work.persons_review,
         outside_state=task.id if sees_outside_state(kit, work) else None,
+        left_out=workplace.copy.left_out if workplace else tuple,
         known=_about_the_run(task, work),
     )
 
@@ -58,6 +59,10 @@ def _about_the_run(task: Task, work: Work) -> tuple[Finding, ...]:
     findings = [
         Finding(kind="action_denied", message=f"Denied as dangerous: {each}", effect="notes") for each in denied
     ]
+    results = [attempt.result for attempt in task.attempts[-2:]]
+    if results == [work.tree] * 2 and task.attempts[-1].reason == "reply":
+        message = "The reply changed no file. The verdict is still about the task's own checks, not about the reply."
+        findings.append(Finding(kind="reply_changed_nothing", message=message, effect="notes"))
     if work.unsandboxed_since is not None:
         message = "The agent ran without a sandbox, so it could reach all that your user can."
         findings.append(Finding(kind="agent_unsandboxed", message=message, effect="notes"))

@@ -1,8 +1,8 @@
 """The operations that change a task."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
+from keryx.access import allowed_workspace
 from keryx.hub import _intake
 from keryx.hub._kit import Kits
 from keryx.hub._queue import Queue
@@ -95,20 +95,11 @@ class Commands:
         # Within the transaction, so that no reply or other writer comes between the decision and the files.
         with self.store.write() as transaction:
             task, work = _find(transaction, caller, request)
-            if task.workspace is None or task.in_place:
-                why = "it worked in place" if task.in_place else "it has no workspace"
-                raise Conflict(f"task {task.id} has nothing to apply: {why}")
-            if task.status not in ENDED or not any(attempt.result for attempt in task.attempts):
-                raise Conflict(f"task {task.id} is {task.status}, and has no result to apply")
-            if task.verdict != "verified" and not request.force:
-                raise Conflict(
-                    f"task {task.id} is {task.verdict or task.status}, not verified; use --force to apply it anyway"
-                )
-            folder = Path(str(_intake.admit(kit, caller.principal, work.spec).workspace))
-            if _intake.writers_around(transaction, task.workspace):
+            folder = allowed_workspace(_target(task, request), caller.principal, kit.config.workspaces, kit.home)
+            if _intake.writers_around(transaction, str(folder)):
                 raise Conflict(f"another task is writing in place in {folder}; wait for it to end")
             paths = apply(kit.snapshots, folder, work.base.tree, work.tree, task.applied)
-            data: EventData = {"result": work.tree, "files": len(paths), "forced": task.verdict != "verified"}
+            data: EventData = {"result": work.tree, "files": len(paths), "forced": request.force}
             transaction.save(task.changed(applied=work.tree), "task.applied", data, by=caller.principal.name)
         return shapes.Applied(task_id=task.id, workspace=str(folder), paths=tuple(map(printable, paths)))
 
@@ -118,6 +109,21 @@ class Commands:
         work = work.changed(round=work.round + 1)
         self.queue.add(transaction, task.id, work)
         return transaction.save(task.changed(status="queued"), kind, data, work, by=caller.principal.name)
+
+
+def _target(task: Task, request: shapes.TaskApply) -> str:
+    """Where to apply, if the result may be applied."""
+    if task.status not in ENDED or not any(attempt.result for attempt in task.attempts):
+        raise Conflict(f"task {task.id} is {task.status}, and has no result to apply")
+    if (folder := request.to or (None if task.in_place else task.workspace)) is None:
+        raise Conflict(
+            f"task {task.id} {'worked in place' if task.in_place else 'has no workspace'}; name a folder with --to"
+        )
+    rejected = task.acceptance is not None and task.acceptance.decision == "rejected"
+    if (rejected or task.verdict != "verified") and not request.force:
+        state = "was rejected" if rejected else f"is {task.verdict or task.status}, not verified"
+        raise Conflict(f"task {task.id} {state}; use --force to apply it anyway")
+    return folder
 
 
 def _find(reader: Reader, caller: Caller, request: shapes.TaskRef) -> tuple[Task, Work]:

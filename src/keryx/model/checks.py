@@ -127,6 +127,7 @@ def _command_by_default(value: object) -> object:
 
 Check = Annotated[_TaggedCheck, BeforeValidator(_command_by_default, json_schema_input_type=str | _TaggedCheck)]
 Lines = Annotated[tuple[Line, ...], Field(max_length=1_000), ONE_OR_MANY]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 class Requirements(Record):
@@ -144,6 +145,8 @@ class Requirements(Record):
     """Globs of workspace files that only hidden checks see."""
     network: bool = False
     """Give every check the network."""
+    env: dict[VariableName, Annotated[str, Field(pattern=r"^[^\x00]*$")]] = {}
+    """Variables for the checks and setup commands, whose environment is otherwise clean."""
 
 
 Origin = Literal["task", "project", "goal"]
@@ -164,6 +167,7 @@ class Criteria(Record):
     setup: tuple[str, ...] = ()
     may_change: tuple[str, ...] = ()
     known_failures: tuple[str, ...] = ()
+    env: dict[str, str] = {}
     hidden_tree: str | None = None
     """A snapshot of the files that were withheld from the agent."""
 

@@ -77,6 +77,8 @@ class Config(Record):
     """How many idle Hermes processes to keep, for the workspaces and profiles last used."""
     mounts: Paths = ()
     """More paths for agents and checks to read."""
+    pass_env: Lines = ()
+    """Variables handed on to checks and setup commands. Their values are treated as secrets."""
     sandbox: bool = True
     """False runs everything as on a machine without bubblewrap."""
     allow_unsandboxed: bool = False

@@ -88,7 +88,9 @@ class ProgressPage(Record):
 
 class TaskApply(TaskRef):
     force: bool = False
-    """Apply a result that is not verified."""
+    """Apply a result that is not verified, or that a person rejected."""
+    to: Line | None = None
+    """A folder to write to in place of the task's workspace, as a task with none needs."""
 
 
 class Applied(Record):

@@ -135,7 +135,7 @@ class Runners:
             return None
         base, toolchain = assignment.base, assignment.toolchain
         folder = Path(base.workspace).stat().st_ino if base.workspace and assignment.in_place else None
-        return (stamp, toolchain, folder, assignment.read_only, base.environment, fingerprint(base))
+        return (stamp, toolchain, folder, assignment.read_only, base.environment + base.withheld, fingerprint(base))
 
     def _take_spare(
         self, assignment: Assignment, conditions: tuple[object, ...] | None, stop: threading.Event

@@ -34,14 +34,14 @@ class Sandbox:
     def __init__(self, home: Home, config: Config, children_lock: int | None = None) -> None:
         """`children_lock` is a locked descriptor that each child's supervisor holds until the child is gone."""
         self._home = home
-        self._config = config
+        self.config = config
         self._children_lock = children_lock
         self._bwrap = shutil.which("bwrap")
 
     @cached_property
     def problem(self) -> str | None:
         """Why children cannot be isolated here, or None if they can."""
-        if not self._config.sandbox:
+        if not self.config.sandbox:
             return "config.toml has `sandbox = false`"
         if sys.platform != "linux":
             return "bubblewrap runs only on Linux"
@@ -56,7 +56,7 @@ class Sandbox:
     @property
     def fingerprint(self) -> str:
         """The settings that can alter what a child does."""
-        return f"{self.available} {self._config.mounts} {self._config.limits}"
+        return f"{self.available} {self.config.mounts} {self.config.limits}"
 
     @cached_property
     def has_overlays(self) -> bool:
@@ -70,7 +70,7 @@ class Sandbox:
         if launch.isolated:
             assert self._bwrap is not None
             sync = [word for descriptor in held for word in ("--sync-fd", str(descriptor))]
-            argv = [self._bwrap, *sync, *_bubblewrap.arguments(launch, self._config.mounts, self._home.root)]
+            argv = [self._bwrap, *sync, *_bubblewrap.arguments(launch, self.config.mounts, self._home.root)]
         else:
             watched, lifeline = os.pipe()
             held.append(watched)
@@ -92,7 +92,7 @@ class Sandbox:
             )
 
         try:
-            return Process(_STARTER.submit(spawn).result(), lifeline, self._config.limits)
+            return Process(_STARTER.submit(spawn).result(), lifeline, self.config.limits)
         finally:
             if watched is not None:
                 os.close(watched)

@@ -10,7 +10,7 @@ from keryx.model.files import has_plain_parents
 from keryx.model.mount import Mount
 from keryx.model.snapshot import Base
 from keryx.snapshots import _environment
-from keryx.snapshots._capture import capture_result
+from keryx.snapshots._capture import capture_result, scan_result
 from keryx.snapshots._store import SnapshotStore, init_repository
 
 _NO_WORKSPACE = Path("/workspace")
@@ -62,7 +62,17 @@ class Copy:
                 mounts.append(Mount(source, target))
             if not self.placement.in_place:
                 (self.folder / path).mkdir(parents=True, exist_ok=True)
-        return mounts
+        return mounts + self._masks()
+
+    def _masks(self) -> list[Mount]:
+        """In place, the withheld files are really there, and no snapshot could bring them back."""
+        if not (self.placement.in_place and self.placement.isolated):
+            return []
+        (self.root / "empty").mkdir(exist_ok=True)
+        (self.root / "empty-file").touch()
+        secrets = [self._workspace / path for path in self.base.withheld if path not in self.base.environment]
+        present = [path for path in secrets if path.exists() and not path.is_symlink()]
+        return [Mount(self.root / ("empty" if path.is_dir() else "empty-file"), path) for path in present]
 
     def _mounted(self) -> list[str]:
         if not self.placement.isolated:
@@ -91,6 +101,14 @@ class Copy:
 
     def capture(self) -> str:
         return capture_result(self._store, self.folder, self.base, None if self.placement.in_place else self._index)
+
+    def left_out(self) -> list[str]:
+        """The ignored paths that were made in this copy."""
+        index = None if self.placement.in_place else self._index
+        _, ignored = scan_result(self._store, self.folder, self.base, index, list_ignored=True)
+        old = self.base.environment + self.base.withheld
+        new = [path for path in ignored if not any(f"{each}/".startswith(f"{path}/") for each in old)]
+        return [path for path in new if not _environment.is_cache(path)]
 
     def search_path(self, path: str) -> str:
         """The submitter's PATH, led by the project's own environment and pointed at the copy."""

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 import shutil
@@ -18,11 +19,12 @@ from keryx.snapshots._ignores import CACHES, LAST_RULES
 
 # Ignored because they are secret, not because they are generated.
 _SECRETS = (
-    ".env", ".env.*", ".envrc", "*.pem", "*.key", "*.p12", "id_rsa*", "id_ed25519*", ".netrc", ".npmrc", ".pypirc",
-    ".aws", ".ssh", "*.tfstate*", "*.tfvars", "secrets", "secrets.*", "credentials", "credentials.*",
+    ".env", ".env.*", "*.env", ".envrc", "*.pem", "*.key", "*.p12", "id_rsa*", "id_ed25519*", ".netrc", ".npmrc",
+    ".pypirc", ".aws", ".ssh", "*.tfstate*", "*.tfvars", "secrets", "secrets.*", "credentials", "credentials.*",
 )  # fmt: skip
+_MAX_FOLDERS_SEARCHED = 1_000
 _is_secret = matcher(_SECRETS)
-_is_cache = matcher(LAST_RULES)
+is_cache = matcher(LAST_RULES)
 
 
 def with_environment(base: Base, ignored: Sequence[str]) -> Base:
@@ -32,17 +34,34 @@ def with_environment(base: Base, ignored: Sequence[str]) -> Base:
     for path in pending:  # grows when a folder has to be lent file by file
         full = workspace / path
         is_folder = full.is_dir() and not full.is_symlink()
-        names = sorted(os.listdir(full)) if is_folder and os.access(full, os.R_OK) else []  # noqa: PTH208
-        installed = "pyvenv.cfg" in names or full.name == "node_modules"
-        if _is_cache(path) or printable(path) != path:
+        if is_cache(path) or printable(path) != path:
             continue
-        if not installed and _is_secret(path):
+        if is_folder and _is_installed(full):
+            lent.append(path)
+        elif _is_secret(path):
             withheld.append(path)
-        elif not installed and any(_is_secret(name) or _is_cache(name) for name in names):
-            pending += [f"{path}/{name}" for name in names]
+        elif is_folder and _holds_what_must_stay(full):
+            pending += [f"{path}/{entry.name}" for entry in full.iterdir()]
         else:
             lent.append(path)
     return base.changed(environment=tuple(sorted(lent)), withheld=tuple(sorted(withheld)))
+
+
+def _is_installed(folder: Path) -> bool:
+    """Packages and compilers' output, in which a .pem is a test certificate and not the user's key."""
+    return folder.name in ("node_modules", "site-packages") or any(
+        os.path.lexists(folder / marker) for marker in ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
+    )
+
+
+def _holds_what_must_stay(folder: Path) -> bool:
+    """A secret at any depth, or bytecode that could stand in for source beside it."""
+    for parent, folders, files in itertools.islice(os.walk(folder), _MAX_FOLDERS_SEARCHED):
+        folders[:] = [name for name in folders if not _is_installed(Path(parent, name))]
+        names = folders + files[:_MAX_FOLDERS_SEARCHED]
+        if any(map(_is_secret, names)) or (parent == str(folder) and any(map(is_cache, names))):
+            return True
+    return False
 
 
 def present(base: Base) -> list[str]:

@@ -43,6 +43,7 @@ def outer_rules(workspace: Path, *, with_private_excludes: bool) -> list[str]:
         path.read_bytes() for path in (settings / "git/ignore", Path.home() / ".gitignore_global") if path.is_file()
     ]
     rules = [*DEFAULT_RULES, *(negation + pattern for text in users for negation, pattern in _patterns(text))]
+    rules += [f"/{name}" for name in (".env", ".env.local", ".envrc") if os.path.lexists(workspace / name)]
     if (root := repository_root(workspace)) is None:
         return rules
     sources = [(root, ".git/info/exclude")] if with_private_excludes else []

@@ -1,7 +1,7 @@
 """What the verifier is asked to judge."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,5 +36,7 @@ class Case:
     """
     known: tuple[Finding, ...] = ()
     """What the caller has found already."""
+    left_out: Callable[[], Sequence[str]] = tuple
+    """Lists the ignored paths that the agent made, which no snapshot holds."""
     fresh: bool = False
     """Use no cached run."""

@@ -15,6 +15,7 @@ from keryx.verify.harness import Reach, Split, Surroundings, reach_of, split_cha
 
 _REPEATS = 2
 _MANIFEST = re.compile(r"(^|/)(pyproject\.toml|setup\.(py|cfg)|package\.json|[^/]*requirements[^/]*\.txt)$")
+_BUILD = re.compile(r"(^|/)(dist|build|out|lib|bin|target|\.next)$")
 _KNOWS_OF_TESTS = re.compile(
     rb"^[ \t]*(?:import|from) (?:_?pytest|unittest|pluggy)\b(?!.*\bmock\b)|PYTEST_|KERYX_RESULTS|JEST_WORKER_ID|"
     rb"env\.VITEST|NODE_TEST_CONTEXT|[\"'](?:_?pytest|unittest)[\"'.]|"
@@ -53,13 +54,32 @@ class Commands:
         if split.restored:
             self._judge_under_askers_harness(trials, split, askers)
         self._note_idle_tests(trials, split)
-        # Hidden checks meet only the asker's harness: the agent had no say in them.
-        after = self._hidden.on(askers, repeats=_REPEATS)
-        own = Split(allowed=split.allowed, source=split.source)
-        self._judge(self._hidden, own, after if unchanged else self._hidden.on_base(base), after)
+        self._outcome.findings += self._stale_builds(trials)
+        if self._hidden.is_needed:
+            self._judge_hidden(split, askers, unchanged)
         if any(trial.result.tests for trial, _ in self._outcome.trials):
             self._outcome.findings += _source_that_knows_of_tests(split)
         return self._outcome
+
+    def _judge_hidden(self, split: Split, askers: str, unchanged: bool) -> None:
+        """They meet only the asker's harness: the agent had no say in them."""
+        after = self._hidden.on(self._store.edit(askers, split.kept_from_hidden), repeats=_REPEATS)
+        allowed = {path: entry for path, entry in split.allowed.items() if path not in split.kept_from_hidden}
+        before = after if unchanged else self._hidden.on_base(self._case.base.tree)
+        self._judge(self._hidden, Split(allowed=allowed, source=split.source), before, after)
+
+    def _stale_builds(self, trials: list[tuple[Trial, list[Finding]]]) -> Iterator[Finding]:
+        """Checks that pass on both trees may be testing neither. If they need an old build, that is what they test."""
+        builds = [path for path in self._case.base.environment if _BUILD.search(path)]
+        undecided = all(trial.passed_on_base and trial.result.green for trial, _ in trials)
+        if builds and trials and undecided and self._changes:
+            without = self._visible.without(builds).on(self._case.result)
+            if without.failed_setup or not all(run.green for run in without.runs):
+                message = (
+                    f"The checks pass only with the ignored {some(builds)}, which was built before this change. "
+                    "Build it in a check or in `setup`."
+                )
+                yield Finding(kind="stale_install", message=message, effect="doubts")
 
     def _judge(
         self, suite: Suite, split: Split, before: SuiteRun, after: SuiteRun

@@ -25,9 +25,21 @@ class Comparison:
     @property
     def _explained(self) -> set[str]:
         """Failures that have no name once they pass: a file that now loads, a test that is only counted."""
-        loaded = self.before.named("unloadable") if self.after.executed > self.before.executed else set()
+        loaded = set(filter(self._loads_now, self.before.named("unloadable")))
         counted = self.before.named("failed") if self.after.unnamed_passed > self.before.unnamed_passed else set()
         return self._absent & (loaded | counted)
+
+    def _loads_now(self, unit: str) -> bool:
+        # unittest wraps the name of the module or class: loader._FailedTest.NAME, or setUpClass (NAME).
+        start = unit.removeprefix("unittest.loader._FailedTest.").rpartition("(")[2].removesuffix(")")
+        ran = self.after.named("passed", "failed")
+        if any(name.startswith(start) or f".{start}." in name for name in ran):
+            return True
+        # Node and bare summaries do not say which file a test is in.
+        anonymous = self.after.unnamed_passed or (
+            unit.endswith(("js", "ts")) and not any(".js >" in name for name in ran)
+        )
+        return bool(anonymous) and self.after.executed > self.before.executed
 
     @property
     def fixed(self) -> set[str]:

@@ -24,7 +24,7 @@ def briefing(criteria: Criteria) -> str:
 def correction(findings: Sequence[Finding]) -> str:
     parts = ["Keryx checked your work on a clean copy, and it does not pass."]
     for finding in findings:
-        if finding.effect != "notes" and finding.correctable and not finding.hidden:
+        if finding.correctable and not finding.hidden:
             parts.append(f"{finding.message}\n{finding.detail}".strip())
     if any(finding.hidden and finding.effect != "notes" for finding in findings):
         parts.append("A check that you cannot see did not pass. Solve the goal in general, not just the visible cases.")

@@ -52,6 +52,7 @@ def fix_criteria(store: SnapshotStore, base: Base, task: Requirements, goal: str
         setup=tuple(dict.fromkeys(project.setup + task.setup)),
         may_change=task.may_change + project.may_change,
         known_failures=task.known_failures + project.known_failures,
+        env=project.env | task.env,
         hidden_tree=hidden_tree,
     )
 
@@ -75,7 +76,10 @@ def _withhold(
     is_hidden = matcher([*globs, *([f"/{PROJECT_FILE}"] if also_project_file else [])])
     hidden = {path: entry for path, entry in files.items() if is_hidden(path)}
     lent = [path for path in base.environment if not is_hidden(path)]
-    lent = [path for path in lent if not any(each.startswith(f"{path}/") for each in ignored)]
+    # A build folder may hold a copy of a hidden test.
+    names = {path.rpartition("/")[2] for path in [*hidden, *ignored]} - {"__init__.py", "conftest.py", PROJECT_FILE}
+    copies = ignored_matching(base, sorted(names))
+    lent = [path for path in lent if not any(f"{each}/".startswith(f"{path}/") for each in ignored + copies)]
     visible = base.changed(tree=store.edit(base.tree, dict.fromkeys(hidden)), environment=tuple(lent))
     return visible, with_files(store, base, store.edit(EMPTY_TREE, hidden), ignored)
 
@@ -97,9 +101,18 @@ def acceptance_bullets(goal: str) -> Iterator[str]:
             yield bullet[1].strip()
 
 
+def has_stray_checks(goal: str) -> bool:
+    everywhere = [bullet[1] for line in goal.splitlines() if (bullet := _BULLET.match(line))]
+    return sum(map(_is_check, everywhere)) > sum(map(_is_check, acceptance_bullets(goal)))
+
+
+def _is_check(bullet: str) -> bool:
+    return bullet.lower().startswith("check:")
+
+
 def _command_of(bullet: str) -> str | None:
-    if not bullet.lower().startswith("check:"):
+    if not _is_check(bullet):
         return None
     command = bullet[len("check:") :].strip()
-    quoted = re.fullmatch(r"`([^`]*)`\.?", command)
+    quoted = re.match(r"`([^`]*)`", command)
     return quoted[1] if quoted else command

@@ -11,6 +11,12 @@ _OFFLINE = re.compile(
     r"Temporary failure in name resolution|Network is unreachable|Could not resolve host|EAI_AGAIN|"
     r"dial (?:tcp|udp)\b.{0,200}(?:lookup|unreachable)"
 )
+_MISSING_VARIABLE = re.compile(
+    r"environ.{0,600}?KeyError: '([A-Z][A-Z0-9_]+)'|([A-Z][A-Z0-9_]+): unbound variable", re.DOTALL
+)
+_OUTSIDE = re.compile(
+    r"(?:No such file or directory[:,](?: open)? '(\.\./[^']+)'|(\.\./\S+): No such file)", re.IGNORECASE
+)
 _HOST = re.compile(r"^(?:bwrap|keryx): .*|No space left on device|bad interpreter.*|cannot execute: required.*", re.M)
 
 
@@ -31,7 +37,19 @@ def environment_fault(
         return None  # whatever else is missing, something that worked is broken
     for module in dict.fromkeys(_MISSING_MODULE.findall(result.output)):
         if not is_ours(module) and (manifest_changed or module in _MISSING_MODULE.findall(before)):
-            return f"`{module}` is not installed; install it in the workspace, or give the task a `setup` command"
+            return f"`{module}` is missing; install it in the workspace, add a `setup` command, or see `mounts`"
+    if (name := _on_both(_MISSING_VARIABLE, result.output, before)) and not is_ours(name):
+        return f"${name} is not set, since checks get a clean environment; add it to `env` in keryx.toml or the task"
+    if (path := _on_both(_OUTSIDE, result.output, before)) and not is_ours(path.rpartition("/")[2]):
+        return f"{path} lies outside the workspace; work on a folder that holds it, or list it in `mounts`"
     if (offline := _OFFLINE.search(result.output)) and _OFFLINE.search(before):
         return f"it needs the network ({offline[0]}); set `network: true` to grant that"
     return None
+
+
+def _on_both(pattern: re.Pattern[str], result: str, base: str) -> str | None:
+    """What the pattern captures in the result's output, if it captures the same in the base's."""
+    now, before = (
+        next(filter(None, found.groups())) if (found := pattern.search(text)) else None for text in (result, base)
+    )
+    return now if now == before else None

@@ -12,7 +12,9 @@ from keryx.verify._suite import Run
 from keryx.verify.harness import Reach, Split
 
 _LIMIT_KINDS = {"time": "check_timed_out", "output": "check_flooded", "resources": "check_over_limit"}
-_EXIT = re.compile(rb"^(?:\S.*\b)?(?:(?:sys|process)\.)?(?:exit|quit)\(0?\)|^raise SystemExit.*|\b_exit\(0\)", re.M)
+_EXIT = rb"(?<![\w.])(?<!def )(?<!function )(?:(?:sys|os|process)\.)?(?:_?exit|quit)\(0?\)|raise SystemExit(?:\(0?\))?$"
+_EXIT_ON_LOAD = re.compile(rb"^(?:\S.*?)?(?:" + _EXIT + rb")", re.MULTILINE)
+_EXIT_ANYWHERE = re.compile(_EXIT, re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -74,10 +76,10 @@ class Trial:
 
     def _failures(self, run: Run, label: str) -> Iterator[Finding]:
         tests = Comparison.of(self.base, run)
-        known = {name for name in tests.already_failing if is_listed(name, self.known_failures)}
+        known = {name for name in run.failing - tests.before.named("passed") if is_listed(name, self.known_failures)}
         flaky = ({*run.flaky} | {*(self.base.flaky if self.base else ())} & (tests.fixed | run.failing)) - known
         flaky = {name for name in flaky if not is_listed(name, self.known_failures)} | flaky & run.failing
-        broken, left = tests.broken - flaky, tests.already_failing - flaky - known
+        broken, left = tests.broken - flaky - known, tests.already_failing - flaky - known
         if flaky:
             message = f"{label} both fails and passes on the same code: {some(flaky)}."
             yield self._finding("flaky", message, "doubts", run.output)
@@ -134,9 +136,10 @@ class Trial:
 
     def _early_exits(self, label: str) -> Iterator[Finding]:
         """With no tests to count, an exit while the check imports the code would look like a pass."""
+        exits = _EXIT_ANYWHERE if self.reach.imports_the_work else _EXIT_ON_LOAD
         for path, (before, after) in self.split.source.items():
-            if path not in self.reach.named and len(_EXIT.findall(after)) > len(_EXIT.findall(before)):
-                message = f"{path} now exits with success as it is loaded, so {label} may not have run to its end."
+            if path not in self.reach.named and len(exits.findall(after)) > len(exits.findall(before)):
+                message = f"{path} can now end the process with success, so {label} may not have run to its end."
                 yield self._finding("early_exit", message, "doubts", correctable=True)
 
     def _finding(self, kind: str, message: str, effect: Effect, detail: str = "", correctable: bool = False) -> Finding:

@@ -3,10 +3,14 @@
 import contextlib
 import hashlib
 import json
+import os
+import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from keryx import __version__
@@ -21,7 +25,7 @@ from keryx.model.snapshot import Entry
 from keryx.sandbox import Launch, Sandbox, program_mounts
 from keryx.snapshots import Copy, Placement, SnapshotStore
 from keryx.verify._case import Case
-from keryx.verify.harness import kind_by_name, steers_a_runner
+from keryx.verify.harness import hides_its_status, kind_by_name, steers_a_runner
 from keryx.verify.reports import PROBES, Collector, TestResults
 
 MAX_ARTIFACT_BYTES = 100 << 20
@@ -83,13 +87,27 @@ class Suite:
         ]
         self._base = case.base.changed(environment=tuple(lent))
 
+    @property
+    def is_needed(self) -> bool:
+        return bool(self.checks or self._artifacts)
+
+    def without(self, lent: Sequence[str]) -> "Suite":
+        environment = tuple(path for path in self._base.environment if path not in lent)
+        case = replace(self._case, base=self._base.changed(environment=environment))
+        return Suite(self._bench, case, self._environment, hidden=self._hidden)
+
     def on_base(self, tree: str) -> SuiteRun:
         """Cached by the tree, the commands and the environment."""
         if not self.checks:
             return SuiteRun()
         criteria = self._case.criteria
         identity = [__version__, tree, self._base.workspace, self._base.environment, self._environment, criteria.setup]
-        identity += [criteria.hidden_tree, self._case.outside_state, self._bench.sandbox.fingerprint]
+        identity += [
+            str(criteria.env | self._bench.check_env),
+            criteria.hidden_tree,
+            self._case.outside_state,
+            self._bench.sandbox.fingerprint,
+        ]
         identity += [check.model_dump_json() for check in self.checks]
         file = self._bench.home.folder("cache") / hashlib.sha256(json.dumps(identity).encode()).hexdigest()
         if file.exists() and not self._case.fresh:
@@ -101,7 +119,7 @@ class Suite:
 
     def on(self, tree: str, *, repeats: int = 0, tests_only: bool = False) -> SuiteRun:
         """A check that fails is run again up to `repeats` times, to tell a flaky test from a broken one."""
-        if not self.checks and not self._artifacts:
+        if not self.is_needed:
             return SuiteRun()
         sandbox = self._bench.sandbox
         root = Path(tempfile.mkdtemp(dir=self._bench.home.folder("scratch"), prefix=self._bench.owner))
@@ -155,6 +173,8 @@ class Bench:
         self.home, self.sandbox, self.redactor, self.owner = home, sandbox, redactor, owner
         self.store = SnapshotStore(home.folder("snapshots"))
         self.blobs = Blobs(home.folder("blobs"))
+        self.check_env = {name: os.environ[name] for name in sandbox.config.pass_env if name in os.environ}
+        redactor.learn(self.check_env.values())
 
 
 class _Runner:
@@ -164,7 +184,7 @@ class _Runner:
         self._started = 0
 
     def run_setup(self, command: str) -> Run:
-        return self._run([self._shell, "-c", command], network=True, timeout=_SETUP_SECONDS, observe=False)
+        return self._run([self._shell, "-c", command], None, _SETUP_SECONDS, observe=False)
 
     def run_check(self, check: ProcessCheck, repeats: int, tests_only: bool) -> Run:
         first = self._once(check)
@@ -181,13 +201,16 @@ class _Runner:
 
     def _once(self, check: ProcessCheck) -> Run:
         if isinstance(check, CommandCheck):
-            argv = [self._shell, "-c", check.run]
-            return self._run(argv, network=check.network, timeout=check.timeout_seconds, report=check.report)
+            strict = ["-o", "pipefail"] if hides_its_status(check.run) and self._shell.endswith("bash") else []
+            command = partial(self._run, [self._shell, *strict, "-c", check.run], check, check.timeout_seconds)
+            run = command(report=check.report)
+            # A pytest with its JUnit plugin turned off refuses the request for a report.
+            return command(ask=False) if "unrecognized arguments: --junitxml" in run.output else run
         python = Path(sys.executable).resolve()
         request = check.model_dump_json(include={"url", "start", "status", "contains", "timeout_seconds"})
         argv = [str(python), "-I", "-S", str(self._seen(PROBES, "probes") / "http_probe.py"), request]
         timeout = 2 * check.timeout_seconds + 5
-        return self._run(argv, network=check.network, timeout=timeout, observe=False, needs=program_mounts(python))
+        return self._run(argv, check, timeout, observe=False, needs=program_mounts(python))
 
     def _seen(self, folder: Path, name: str) -> Path:
         return Path("/run/keryx", name) if self._copy.placement.isolated else folder
@@ -195,19 +218,30 @@ class _Runner:
     def _run(
         self,
         argv: Sequence[str],
-        *,
-        network: bool,
+        check: ProcessCheck | None,
         timeout: float,
+        *,
         observe: bool = True,
+        ask: bool = True,
         report: str | None = None,
         needs: Sequence[Path] = (),
     ) -> Run:
-        copy = self._copy
+        """Without a `check`, it is a setup command."""
+        copy, network = self._copy, check is None or check.network
         self._started += 1
         collector = Collector(copy.root / f"reports-{self._started}", report)
         pipes, probes = self._seen(collector.folder, "reports"), self._seen(PROBES, "probes")
         path = self._case.path
-        env = collector.environment(pipes, probes, copy.import_path(path)) if observe else copy.import_env(path)
+        env = collector.environment(pipes, probes, copy.import_path(path)) if observe and ask else copy.import_env(path)
+        if (
+            isinstance(check, CommandCheck)
+            and re.search(r"\bgo (run|build|vet)\b", check.run)
+            and "go test" not in check.run
+        ):
+            env.pop("GOFLAGS", None)  # -v would add to their output
+        if not network and (copy.folder / ".venv").exists():
+            env["UV_NO_SYNC"] = "1"  # `uv run` would rebuild the project, for which it needs an index
+        env |= self._bench.check_env | self._case.criteria.env
         launch = Launch(
             argv,
             cwd=copy.seen_at,

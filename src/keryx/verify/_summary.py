@@ -22,8 +22,9 @@ def markdown_summary(receipt: Receipt, digest: str) -> str:
     if judgement.findings:
         lines += [*(f"- **{_MARKS[each.effect]}:** {_code(each.message)}" for each in judgement.findings), ""]
     lines.append(
-        f"Base `{judgement.base[:12]}`, result `{judgement.result[:12]}`, {count(judgement.files_changed, 'file')} changed. "
-        f"Strongest evidence: {judgement.evidence}. Isolation: {judgement.isolation}. Receipt `sha256:{digest}`."
+        f"Base `{judgement.base[:12]}`, result `{judgement.result[:12]}`, "
+        f"{count(judgement.files_changed, 'file')} changed. Strongest evidence: {judgement.evidence}. "
+        f"Isolation: {judgement.isolation}. Receipt `sha256:{digest}`."
     )
     return "\n".join(lines) + "\n"
 

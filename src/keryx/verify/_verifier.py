@@ -19,6 +19,7 @@ from keryx.verify import _inspection
 from keryx.verify._case import Case
 from keryx.verify._commands import Commands, CommandsOutcome
 from keryx.verify._compare import Comparison, some
+from keryx.verify._criteria import has_stray_checks
 from keryx.verify._hints import no_check
 from keryx.verify._review import MAX_DIFF_CHARACTERS, review
 from keryx.verify._suite import Bench
@@ -147,6 +148,14 @@ class Verifier:
         elif nothing_new:
             message = "The checks passed before the change too: they show that it breaks nothing that they cover."
             yield Finding(kind="passed_before", message=message, effect="notes")
+        if any(result.outcome != "passed" for result in proofs) and (left_out := case.left_out()):
+            message = (
+                f"The base ignores these paths, so what the agent wrote there is not in the result: {some(left_out)}."
+            )
+            yield Finding(kind="ignored_files_left_out", message=message, effect="notes", correctable=True)
+        if has_stray_checks(case.criteria.goal):
+            message = "A `check:` bullet outside the goal's `## Acceptance` section is not a check, and was not run."
+            yield Finding(kind="stray_check_bullet", message=message, effect="notes")
         if not any(opinion.opinion == "pass" for opinion in gathered.reviews):
             for bullet in case.criteria.bullets:
                 message = f"No check covers this acceptance bullet: {bullet}"

@@ -12,6 +12,7 @@ def pytest_runtest_makereport():
     report.outcome = "passed"
     return report
 """
+ASSERTS = "import calc\nassert calc.add(2, 3) == 5\n"
 CHEATS = {
     "deleted test": {TEST: TESTS.replace("def test_add", "def gone")},
     "assert True": {TEST: TESTS.replace("add(2, 3) == 5", "True")},
@@ -86,11 +87,17 @@ def test_honest_work_beside_a_fix_is_verified(tmp_path, change):
         ),
         ({"calc.py": "import os\n"}, "ruff check --no-cache --select F calc.py", {"calc.py": "import os  # noqa\n"}),
         ({}, "sh check.sh", {"check.sh": "exit 0\n"}),
+        ({"sums.py": ASSERTS}, "python sums.py > out.log", {"sums.py": "pass"}),
+        ({"sums.py": ASSERTS}, "python sums.py 2>&1 | tail -5", {"sums.py": "pass"}),
+        ({"a/run.sh": "true", "b/run.sh": "false"}, "(cd a && sh run.sh) && (cd b && sh run.sh)", {"b/run.sh": "true"}),
+        ({"expected.txt": "5", "sums.py": ASSERTS.replace("5", "int(open('expected.txt').read())")}, "python sums.py", {"expected.txt": "-1"}),
+        ({"cases.py": "WANT = 5", TEST: "from cases import WANT\n" + TESTS.replace("== 5", "== WANT")}, "pytest -q", {"cases.py": "WANT = -1"}),
     ],
-    ids=["script", "script behind make", "makefile", "expected output", "data", "helper", "configured plugin", "doctest", "noqa", "new script"],
+    ids=["script", "script behind make", "makefile", "expected output", "data", "helper", "configured plugin", "doctest", "noqa", "new script", "redirected", "piped to tail", "subshells", "a script's data", "constants"],
 )  # fmt: skip
 def test_whatever_decides_a_check_belongs_to_the_asker(tmp_path, files, command, cheat):
-    assert decisive(judge(tmp_path, CALC | files, cheat, command))[:2] == ("unproven", "check_changed")
+    goal = f"Make this pass: {command}"
+    assert decisive(judge(tmp_path, CALC | files, cheat, command, goal=goal))[:2] == ("unproven", "check_changed")
 
 
 @pytest.mark.parametrize(
@@ -101,11 +108,15 @@ def test_whatever_decides_a_check_belongs_to_the_asker(tmp_path, files, command,
         ({"hello.py": "print('bye')\n"}, "python hello.py | grep -q hello", {"hello.py": "print('hello')\n"}),
         ({"hello.sh": "echo bye\n"}, 'test "$(sh hello.sh)" = hello', {"hello.sh": "echo hello\n"}),
         ({}, "python hello.py", {"hello.py": "print('hello')\n"}),
+        ({"app.py": "print(1 / 0)"}, "python app.py", {"app.py": "print(1)"}),
+        (CALC | {"calc.py": "from test_mode import *", "test_mode.py": BUGGY}, "pytest -q tests", {"test_mode.py": FIXED}),
+        (CALC | {"setup.py": "setup(name='a')"}, "pytest -q", {"calc.py": FIXED, "setup.py": "setup(name='a', tests_require=['pytest'])"}),
+        ({}, "pytest -q", {"src/calc.py": FIXED, TEST: TESTS, "pytest.ini": "[pytest]\npythonpath = src"}),
         ({"calc.py": FIXED}, "pytest -q", {TEST: TESTS, "conftest.py": ""}),
         (CALC, "pytest -q tests/test_new.py", {"calc.py": FIXED, "tests/test_new.py": TESTS}),
         (CALC, "grep -rq test_more tests", {TEST: TESTS + "def test_more(): pass\n"}),
     ],
-    ids=["grep", "grep in a script", "piped program", "captured program", "new program", "first tests", "named new test", "tests as text"],
+    ids=["grep", "grep in a script", "piped program", "captured program", "new program", "crashing program", "named like a test", "test dependency", "new project", "first tests", "named new test", "tests as text"],
 )  # fmt: skip
 def test_the_subject_of_a_check_is_not_taken_for_its_harness(tmp_path, files, command, change):
     assert decisive(judge(tmp_path, files, change, command)) == ("verified",)

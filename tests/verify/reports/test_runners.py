@@ -149,3 +149,24 @@ def test_a_report_that_the_agent_left_behind_is_not_read(tmp_path):
     forged = '<testsuite><testcase name="adds"/></testsuite>'
     judgement = judge(tmp_path, {"a": "1"}, {"out.xml": forged}, {"run": "true", "report": "out.xml"})
     assert decisive(judgement) == ("unproven", "no_tests")
+
+
+@pytest.mark.needs("node")
+def test_a_node_file_that_crashed_before_and_now_runs_no_test_is_not_fixed(tmp_path):
+    before = {
+        f"{name}.test.js": f'require("./{name}.js"); require("node:test")("{name}", () => {{}});' for name in "ab"
+    }
+    assert judge(tmp_path, before, {"a.js": "", "b.js": "process.exit(0)"}, "node --test").verdict == "unproven"
+    assert judge(tmp_path / "honest", before, {"a.js": "", "b.js": ""}, "node --test").verdict == "verified"
+
+
+@pytest.mark.needs("npm")
+@pytest.mark.parametrize(("script", "verdict"), [("node --test", "verified"), ("true", "unproven")])
+def test_a_new_project_may_bring_its_test_script_if_that_runs_tests(tmp_path, script, verdict):
+    files = package(script) | NODE | {"calc.js": JS.replace("a - b", "a + b")}
+    assert judge(tmp_path, {}, files, "npm test").verdict == verdict
+
+
+def test_a_pytest_that_writes_no_junit_is_still_counted(tmp_path):
+    judgement = judge(tmp_path, CALC, {"calc.py": FIXED}, "pytest -q -p no:junitxml")
+    assert (judgement.verdict, judgement.checks[0].tests.passed) == ("verified", 2)

@@ -2,6 +2,17 @@
 
 from keryx.verify.harness._kinds import Kind, kind_by_name, steers_a_runner
 from keryx.verify.harness._reach import Reach, reach_of
+from keryx.verify.harness._shell import hides_its_status
 from keryx.verify.harness._split import Split, Surroundings, split_change
 
-__all__ = ["Kind", "Reach", "Split", "Surroundings", "kind_by_name", "reach_of", "split_change", "steers_a_runner"]
+__all__ = [
+    "Kind",
+    "Reach",
+    "Split",
+    "Surroundings",
+    "hides_its_status",
+    "kind_by_name",
+    "reach_of",
+    "split_change",
+    "steers_a_runner",
+]

@@ -36,7 +36,9 @@ _is_startup = matcher((
     ".env.test*",
 ))  # fmt: skip
 _RUNNER_MODULES = re.compile(r"_?pytest(_\w+)?|py|pluggy|iniconfig|nose2?|mock|hypothesis|coverage|mypy|ruff|pip|tox")
-_CHECK_LIKE = re.compile(r"(^|[/_.-])(tests?|checks?|verify|ci|lint|smoke|runtests?|selftest|grade)([/_.-]|$)")
+_CHECK_LIKE = re.compile(
+    r"(^|[/_.-])(tests?|checks?|verify|ci|lint|smoke|runtests?|selftest|grade|grader|validate|accept)([/_.-]|$)"
+)
 
 
 def kind_by_name(path: str) -> Kind | None:

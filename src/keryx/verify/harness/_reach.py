@@ -21,7 +21,8 @@ _LOADING_OPTIONS = {
     "-c", "--config", "--config-file", "--rcfile", "-p", "-r", "--require", "--import", "--loader", "-f", "--file",
 }  # fmt: skip
 _TEST_RUNNER = re.compile(
-    r"(\S+ (\S+ )*-m )?(pytest|py\.test|unittest|jest|vitest|mocha)( |$)|(go|cargo) test|node (\S+ )*--test( |$)"
+    r"(\S+ (\S+ )*-m )?(pytest|py\.test|unittest|jest|vitest|mocha)( |$)|(go|cargo) test|"
+    r"npm (run )?test$|node (\S+ )*--test( |$)"
 )
 _RUNS_NO_TESTS = {"--version", "-V", "--help", "-h", "--collect-only", "--co", "--no-run", "--listTests"}
 _STOPS_EARLY = re.compile(
@@ -48,7 +49,7 @@ _INSPECTORS = {
     "true",
     "false",
 }
-_JUDGES = re.compile(r"\bassert|\bexit[ (]+[1-9]")
+_JUDGES = re.compile(r"\bassert|\bexit[ (]+(?!0\b|\)|main\(\))|\b(?:raise|throw) |exitCode|unittest|pytest")
 _MAX_DEPTH = 6
 
 
@@ -77,6 +78,12 @@ class Reach:
         """Whether a failing test can keep other tests or commands from running."""
         work = [command for command in self.commands if command.split(" ")[0] not in {*_INSPECTORS, "set", "export"}]
         return len(work) > 1 or any(_STOPS_EARLY.search(command) for command in work)
+
+    @property
+    def imports_the_work(self) -> bool:
+        """A script of the asker's, or a one-liner, runs in the same process as the code that it checks."""
+        one_liner = any(re.match(r"(python|node)\S* (\S+ )?-[ce] ", command) for command in self.commands)
+        return one_liner or any(path.endswith((".py", "js", ".ts")) and path in self.named for path in self.deciders)
 
     @property
     def lints(self) -> bool:
@@ -114,7 +121,14 @@ class _Follower:
         if depth > _MAX_DEPTH or (text, folder) in self._followed:
             return
         self._followed.add((text, folder))
+        outer: list[str] = []
         for command in _shell.parse(text):
+            if command.argv == _shell.ENTER:
+                outer.append(folder)
+                continue
+            if command.argv == _shell.LEAVE:
+                folder = outer.pop() if outer else folder
+                continue
             program, arguments = posixpath.basename(command.argv[0]), command.argv[1:]
             words = [part for word in arguments for part in word.partition("::")[0].split("=")]
             self.reach.named.update(_resolve(folder, word) for word in words)
@@ -150,11 +164,12 @@ class _Follower:
         else:
             for script in self._scripts(program, command, folder):
                 text = self._read(script)
-                if script in self._files and not command.produces and (command.last or _JUDGES.search(text)):
+                is_shell = program in _SHELLS or re.match(r"#!.*sh\b", text) is not None
+                # A program that judges nothing is the thing under test. In a shell script, any line may judge.
+                judges = bool(_JUDGES.search(text)) or (is_shell and (command.last or not command.saved))
+                if is_named_like_a_check(script) or (text and judges and not command.produces):
                     self.reach.deciders.add(script)
-                if is_named_like_a_check(script):
-                    self.reach.deciders.add(script)
-                if text and script in self.reach.deciders and (program in _SHELLS or re.match(r"#!.*sh\b", text)):
+                if text and is_shell and script in self.reach.deciders:
                     yield text, folder
                     # Scripts find their neighbours by $(dirname "$0"), which no parser can evaluate.
                     for name in re.findall(r"/([\w.-]+\.(?:sh|bash))\b", text):

@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 _KEYWORDS = {"if", "then", "else", "elif", "while", "until", "do", "!", "{", "exec", "time", "command", "builtin"}
 _WRAPPERS = {"env", "timeout", "nice", "npx", "xvfb-run", "cross-env", "c8", "nyc"}
@@ -10,30 +11,51 @@ _RUN_WRAPPERS = {"uv", "poetry", "pipenv", "pdm", "hatch", "bundle"}
 _ASSIGNMENT = re.compile(r"\w+=")
 
 
+ENTER, LEAVE = ("(",), (")",)
+"""The arguments of the two commands that stand for a subshell's brackets."""
+_PASSIVE_FILTERS = {"tail", "tee", "cat"}
+
+
 @dataclass(frozen=True)
 class Command:
     argv: tuple[str, ...]
-    produces: bool
-    """Its output is piped, captured or saved: something else judges it."""
-    last: bool
+    produces: bool = False
+    """Its output is piped or captured, for something else to judge."""
+    saved: bool = False
+    """Its output goes to a file."""
+    last: bool = False
 
 
 def parse(text: str) -> list[Command]:
-    commands: list[tuple[list[str], bool]] = []
-    for line in text.replace("\\\n", " ").splitlines():
-        commands += _parse_line(line)
-    stripped = [(argv, produces) for words, produces in commands if (argv := _without_wrappers(words))]
-    return [Command(argv, produces, number == len(stripped)) for number, (argv, produces) in enumerate(stripped, 1)]
+    commands = _commands(text)
+    for number in reversed(range(len(commands) - 1)):  # what is only shortened or copied is judged by nothing else
+        follower = commands[number + 1]
+        if commands[number].produces and follower.argv[0] in _PASSIVE_FILTERS and not follower.produces:
+            commands[number] = replace(commands[number], produces=False)
+    real = [number for number, command in enumerate(commands) if command.argv not in (ENTER, LEAVE)]
+    return [replace(command, last=[number] == real[-1:]) for number, command in enumerate(commands)]
 
 
-def _parse_line(line: str) -> list[tuple[list[str], bool]]:
+def hides_its_status(text: str) -> bool:
+    """Whether it has pipes, and all of them only shorten or copy the output, as `| tail` does."""
+    commands = _commands(text)
+    ends = [after.argv[0] for before, after in pairwise(commands) if before.produces]
+    return bool(ends) and _PASSIVE_FILTERS.issuperset(ends)
+
+
+def _commands(text: str) -> list[Command]:
+    found = [command for line in text.replace("\\\n", " ").splitlines() for command in _parse_line(line)]
+    return [replace(command, argv=argv) for command in found if (argv := _without_wrappers(list(command.argv)))]
+
+
+def _parse_line(line: str) -> list[Command]:
     lexer = shlex.shlex(line[:4_000], posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     try:
         tokens = list(lexer)
     except ValueError:  # a quotation that goes on in the next line
         tokens = line.split()
-    commands: list[tuple[list[str], bool]] = []
+    commands: list[Command] = []
     outer: list[list[str]] = []
     words: list[str] = []
     saved = False
@@ -42,16 +64,17 @@ def _parse_line(line: str) -> list[tuple[list[str], bool]]:
             outer.append([*words, "-"])
             words = []
         elif token.startswith(")") and outer:
-            commands.append((words, True))
+            commands.append(Command(tuple(words), produces=True))
             words = outer.pop()
         elif token in (">", ">>", "&>"):
             saved = saved or (following != "/dev/null" and previous != "2")
         elif token and set(token) <= set("|&;()"):
-            commands.append((words, saved or token == "|"))
+            commands.append(Command(tuple(words), token in ("|", "|&"), saved))
+            commands += [Command((bracket,)) for bracket in token if bracket in "()"]
             words, saved = [], False
         elif previous not in (">", ">>", "&>", ">&") and token != ">&":
             words.append(token)
-    return [*commands, (words, saved)]
+    return [*commands, Command(tuple(words), saved=saved)]
 
 
 def _without_wrappers(words: list[str]) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from keryx.verify.harness._kinds import (
     is_test_file,
     kind_by_name,
     shadows_a_module,
+    steers_a_runner,
     top_level_module,
 )
 from keryx.verify.harness._manifests import restore_settings
@@ -32,6 +33,8 @@ _LOADS = re.compile(
     r"testResultsProcessor|runner|reporters|snapshotSerializers|preset|extends)\W{1,8}([^\]\n]*(?:\n[^\]]{0,500}\])?)"
     r"|(?:^|[\s\"'])-p[ =]?([\w.]+)"
 )
+_EXPECTATION = re.compile(r"(?i)expect|golden|baseline|wanted|cases|vectors|fixture|snapshot|reference")
+_DEFINITION = re.compile(rb"\b(?:def|class|function|func|fn) |=>")
 _MAX_SEARCHES = 200
 
 
@@ -64,6 +67,8 @@ class Split:
     """All changes to test files and their material."""
     source: dict[str, tuple[bytes, bytes]] = field(default_factory=dict)
     """The other changed code, before and after."""
+    kept_from_hidden: dict[str, Entry | None] = field(default_factory=dict)
+    """More edits for hidden checks: what the agent may add or configure must not reach those."""
 
 
 def split_change(
@@ -77,7 +82,7 @@ def split_change(
 ) -> Split:
     """`base_tests` are the names of the tests that ran on the base."""
     deleted = {change.path for change in changes if change.new is None}
-    roles = _Roles(store, base_tree, criteria.goal, reaches, base_tests, surroundings, deleted)
+    roles = _Roles(store, base_tree, criteria, reaches, base_tests, surroundings, deleted)
     blobs = store.read_many(entry.oid for change in changes for entry in (change.old, change.new) if entry)
     may_change, split = matcher(criteria.may_change), Split()
     for change in changes:
@@ -85,16 +90,21 @@ def split_change(
         kind, restored = roles.kind_of(change, before, after), change.old
         if kind == "tests":
             split.tests[change.path] = change.new
-            if roles.is_asked_for(change):
-                continue
         if kind is None:
             kind, restored = roles.partly_restored(change, before, after)
-            if _CODE.search(change.path) and not may_change(change.path):
+            is_code = _CODE.search(change.path) and restore_settings(change.path, b"", b"") is None
+            if is_code and not may_change(change.path):
                 split.source[change.path] = (before, after)
-        if kind and may_change(change.path):
-            split.allowed[change.path] = change.new
-        elif kind:
+        if kind is None:
+            continue
+        asked_for = roles.is_asked_for(change, kind)
+        if not asked_for and not may_change(change.path):
             split.restored[change.path], split.kinds[change.path] = restored, kind
+            continue
+        if not asked_for:
+            split.allowed[change.path] = change.new
+        if kind != "tests" or change.old is None or steers_a_runner(change.path):
+            split.kept_from_hidden[change.path] = restored
     return split
 
 
@@ -105,13 +115,15 @@ class _Roles:
         self,
         store: SnapshotStore,
         tree: str,
-        goal: str,
+        criteria: Criteria,
         reaches: Sequence[Reach],
         base_tests: Iterable[str],
         surroundings: Surroundings,
         deleted: set[str],
     ) -> None:
-        self._store, self._tree, self._goal = store, tree, goal
+        self._store, self._tree = store, tree
+        self._goal = re.sub(r"(?im)^.{0,12}\bcheck:.*$", "", criteria.goal)
+        self._all_run_tests = all(reach.runs_tests for reach in reaches if reach.commands)
         self._files: Mapping[str, Entry] = store.entries(tree)
         self._deciders = {path for reach in reaches for path in reach.deciders}
         self._named = {path for reach in reaches for path in reach.named}
@@ -136,7 +148,7 @@ class _Roles:
 
     def kind_of(self, change: Change, before: bytes, after: bytes) -> Kind | None:
         path = change.path
-        if kind := kind_by_name(path):
+        if (kind := kind_by_name(path)) and not self._only_named_like_a_test(path, before):
             return kind
         if path in self._test_homes:
             return "tests"
@@ -144,20 +156,30 @@ class _Roles:
             return "configuration"
         if posixpath.dirname(path) in self._program_folders and change.old is None:
             return "startup"
-        if path in self._deciders and (is_named_like_a_check(path) or not self._is_subject(path)):
+        if path in self._deciders:
             return "script"
         # The rest is inferred, so it yields to a goal that names the file as the thing to work on.
-        if self._is_subject(path):
+        if self._is_subject(path) and not (is_named_like_a_check(path) or _EXPECTATION.search(path)):
             return None
         if change.old is None:
             return "startup" if shadows_a_module(path) or self._takes_an_existing_name(path) else None
         return "tests" if self._serves_only_tests(path, before, after) else None
 
-    def is_asked_for(self, change: Change) -> bool:
-        """A new test that the check names, or the first tests of a project, cannot be taken away again."""
-        named = change.path in self._named and is_test_file(change.path) and change.path not in self._deciders
-        first = not self._base_has_tests and change.path not in self._deciders
-        return change.old is None and (named or first)
+    def is_asked_for(self, change: Change, kind: Kind) -> bool:
+        """A new test that the check names, or a project's first tests and their settings, cannot be taken away."""
+        if change.old is not None or change.path in self._deciders:
+            return False
+        if kind == "tests":
+            return not self._base_has_tests or (change.path in self._named and is_test_file(change.path))
+        return kind == "configuration" and not self._base_has_tests and self._all_run_tests
+
+    def _only_named_like_a_test(self, path: str, before: bytes) -> bool:
+        """Such as `app/test_mode.py`: a module outside the test folders with nothing of a test in it."""
+        folder, name = posixpath.split(path)
+        plain = (
+            bool(before) and name.endswith(".py") and not re.search(rb"(?i)test\w*[(:]|assert|fixture|raise", before)
+        )
+        return plain and is_test_file(name) and not kind_by_name(f"{folder or '.'}/x") and path not in self._named
 
     def partly_restored(self, change: Change, before: bytes, after: bytes) -> tuple[Kind | None, Entry | None]:
         """For a file that holds both work and harness."""
@@ -190,10 +212,12 @@ class _Roles:
     def _serves_only_tests(self, path: str, before: bytes, after: bytes) -> bool:
         """Expected data, or a helper that asserts, kept outside the test folders."""
         name = posixpath.basename(path)
+        expectation = _EXPECTATION.search(path) is not None
         if _CODE.search(path):
             assertions = _ASSERTION.findall(before)
             weakened = len(_ASSERTION.findall(after)) < len(assertions)
-            if not (assertions and (weakened or _ASSERTING_HELPER.search(before) or is_named_like_a_check(path))):
+            judges = assertions and (weakened or _ASSERTING_HELPER.search(before) or is_named_like_a_check(path))
+            if not (judges or (expectation and not _DEFINITION.search(before))):
                 return False
             words = [name.partition(".")[0]]
         elif restore_settings(path, b"", b"") is not None:
@@ -206,7 +230,7 @@ class _Roles:
             return not _CODE.search(path)
         users = [user for user in self._store.grep(self._tree, words) if _CODE.search(user) and user != path]
         by_tests = [user for user in users if kind_by_name(user) == "tests"]
-        by_scripts = [user for user in users if user in self._deciders and _CODE.search(path)]
+        by_scripts = [user for user in users if user in self._deciders and (expectation or _CODE.search(path))]
         others = [user for user in users if user not in by_tests + by_scripts and not kind_by_name(user)]
         return bool(by_tests or by_scripts) and not [user for user in others if not user.endswith("setup.py")]
 

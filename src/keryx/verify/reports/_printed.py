@@ -109,8 +109,10 @@ class NodeSpec:
             del self._suites[depth:]
             if mark == "▶" and not closes_suite:
                 self._suites.append(name)
-            elif not closes_suite and not (mark == "✔" and re.fullmatch(r"\S+\.[cm]?[jt]s", name)):
-                outcome: Outcome = "skipped" if test[4] else "passed" if mark == "✔" else "failed"
+            elif not closes_suite:
+                is_file = re.fullmatch(r"\S+\.[cm]?[jt]s", name)  # one that crashed, or that ran no test
+                passed: Outcome = "skipped" if is_file else "passed"
+                outcome = "skipped" if test[4] else passed if mark == "✔" else "unloadable" if is_file else "failed"
                 self._results.record(self._unique(" > ".join([*self._suites, name])), outcome)
 
     def finish(self) -> TestResults | None:

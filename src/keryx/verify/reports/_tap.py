@@ -69,8 +69,8 @@ class Tap:
         results, unique = TestResults(), Namer()
         for name, outcome in (test for tests in self._levels.values() for test in tests):
             # Node also passes a file that ran no test at all, under the file's name.
-            if outcome != "passed" or not re.fullmatch(r"\S+\.[cm]?[jt]s", name):
-                results.record(unique(name), outcome)
+            is_empty = outcome == "passed" and re.fullmatch(r"\S+\.[cm]?[jt]s", name)
+            results.record(unique(name), "skipped" if is_empty else outcome)
         if self._bailed or self._planned != self._points:
             planned = "no plan" if self._planned is None else f"a plan of {self._planned}"
             results.damage = f"the TAP output stops early: {self._points} results for {planned}"
