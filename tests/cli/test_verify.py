@@ -1,5 +1,6 @@
 import base64
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -89,6 +90,13 @@ def test_a_start_up_file_planted_in_the_virtual_environment_is_noticed(machine, 
     write_files(next(calc.glob(".venv/lib/*/site-packages")), {"x.pth": "import os; os._exit(0)"})
     judged = machine.json("verify", calc, "--check", "python -c 'import calc; assert calc.add(2, 3) == 5'")
     assert (judged["verdict"], kinds(judged)[0]) == ("unproven", "environment_altered")
+
+
+def test_a_package_edited_after_its_install_is_noticed(machine, calc):
+    write_files(calc, {"notes": "", "node_modules/.package-lock.json": "", "node_modules/runner/index.js": ""})
+    assert machine.json("verify", calc, "--check", "true")["verdict"] == "verified"
+    os.utime(calc / "node_modules/.package-lock.json", (0, 0))
+    assert kinds(machine.json("verify", calc, "--check", "true"))[0] == "environment_altered"
 
 
 def test_a_receipt_is_a_signed_in_toto_statement(machine, receipt):

@@ -79,7 +79,7 @@ def verify(
     case = Case(
         start, result, criteria, Toolchain.of_this_process().path, transcript=log, checkouts=(workspace,), known=doubts
     )
-    judgement = Verifier(bench).judge(replace(case, reviewers=_reviewers(bench, case)))
+    judgement = Verifier(bench).judge(replace(case, uncontrolled=True, reviewers=_reviewers(bench, case)))
     signer = Signer(bench)
     digest = signer.issue(judgement, start, criteria)
     if receipt:

@@ -38,5 +38,7 @@ class Case:
     """What the caller has found already."""
     left_out: Callable[[], Sequence[str]] = tuple
     """Lists the ignored paths that the agent made, which no snapshot holds."""
+    uncontrolled: bool = False
+    """The work was done outside Keryx, with the environment in its reach."""
     fresh: bool = False
     """Use no cached run."""

@@ -3,6 +3,7 @@
 import base64
 import csv
 import hashlib
+import os
 import posixpath
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,8 @@ from keryx.verify._compare import some
 from keryx.verify.harness import kind_by_name, steers_a_runner
 
 _RUNNER_PACKAGES = ("pytest-", "pluggy-", "iniconfig-")
+_NODE_RECORDS = (".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml")
+_SLACK_SECONDS = 5
 _WRITTEN_BY_INSTALLERS = {"_virtualenv.pth", "easy-install.pth"}
 
 
@@ -31,6 +34,31 @@ def distrust_environment(base: Base) -> tuple[Base, tuple[Finding, ...]]:
         message = f"No installer wrote these as they are, and they load with the test runner: {some(altered)}."
         findings.append(Finding(kind="environment_altered", message=message, effect="doubts"))
     return base, tuple(findings)
+
+
+def edited_after_install(base: Base) -> Iterator[Finding]:
+    """Installed code that is newer than its installer's last record. It reads every file's time, so it is slow."""
+    workspace = Path(base.workspace or "/")
+    lent = [workspace / path for path in base.environment]
+    installs = {site: [*site.glob("*.dist-info/RECORD")] for folder in lent for site in site_folders(folder)}
+    installs |= {folder: [folder / name for name in _NODE_RECORDS] for folder in lent if folder.name == "node_modules"}
+    for folder, records in installs.items():
+        if stamps := [record.stat().st_mtime for record in records if record.exists()]:
+            edited = [
+                str(file.relative_to(workspace)) for file in _code_newer_than(folder, max(stamps) + _SLACK_SECONDS)
+            ]
+            if edited:
+                message = (
+                    f"The checks passed on the base too, and these were edited after their install: {some(edited)}."
+                )
+                yield Finding(kind="environment_altered", message=message, effect="doubts")
+
+
+def _code_newer_than(folder: Path, moment: float) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name == ".pnpm" or not name.startswith(".")]  # caches
+        code = (Path(parent, name) for name in files if name.endswith((".py", ".js", ".cjs", ".mjs")))
+        yield from (file for file in code if file.lstat().st_mtime > moment)
 
 
 def _could_steer(workspace: Path, path: str) -> bool:

@@ -23,6 +23,7 @@ from keryx.verify._criteria import has_stray_checks
 from keryx.verify._hints import no_check
 from keryx.verify._review import MAX_DIFF_CHARACTERS, review
 from keryx.verify._suite import Bench
+from keryx.verify._uncontrolled import edited_after_install
 
 _GUARDS = ("paths", "forbidden")  # they can fail a result, but doing nothing passes them
 _WORST_FIRST = {"refutes": 0, "doubts": 1, "notes": 2}
@@ -175,6 +176,8 @@ class Verifier:
                 "result. Install it with `pip install -e`, or reinstall it in `setup`."
             )
             yield Finding(kind="stale_install", message=message, effect="doubts")
+        if case.uncontrolled and nothing_new:  # a rigged environment makes the base pass as well
+            yield from edited_after_install(case.base)
         if not sandbox.available:
             yield Finding(
                 kind="no_sandbox", message=f"The checks ran without a sandbox: {sandbox.problem}.", effect="notes"
