@@ -1,6 +1,8 @@
 """Commands that need no hub."""
 
+import importlib
 import json
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from keryx.verify import (
     Bench,
     Case,
     Consult,
+    Receipt,
     Signer,
     Verifier,
     distrust_environment,
@@ -64,6 +67,7 @@ def verify(
     spec = combine(file, {**flags, "network": network or None}, needs_goal=False)
     workspace, bench = Path(folder or spec.workspace or ".").resolve(), local_bench()
     bench.home.check_workspace(workspace)
+    threading.Thread(target=_load_ahead, args=(as_json,), daemon=True).start()
     log = None
     if transcript:
         from keryx.transcripts import read_transcript
@@ -118,6 +122,14 @@ def audit(transcript: Path, /, *, session: str | None = None, atif: Path | None 
 
         show_audit(graded)
     return _EXIT_OF_ASSESSMENT[graded.assessment]
+
+
+def _load_ahead(as_json: bool) -> None:
+    """What is needed after the checks is loaded while git and the checks run."""
+    for shape in (Judgement, Receipt):
+        shape.model_rebuild()
+    if not as_json:
+        importlib.import_module("keryx.cli._render")
 
 
 def local_bench() -> Bench:

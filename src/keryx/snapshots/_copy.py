@@ -120,15 +120,12 @@ class Copy:
         ]
         return os.pathsep.join(dict.fromkeys(str(self._in_copy(entry)) for entry in entries))
 
-    def import_path(self, path: str) -> list[str]:
-        """PYTHONPATH entries that make editable installs resolve to a copy which is not at the original path."""
-        if self.seen_at == self._workspace or self.base.workspace is None:
-            return []
-        roots = _environment.editable_roots(self._workspace, _environment.python_prefixes(self.base, path))
-        return [str(self._in_copy(root)) for root in roots]
-
     def import_env(self, path: str) -> dict[str, str]:
-        return {"PYTHONPATH": os.pathsep.join(roots)} if (roots := self.import_path(path)) else {}
+        """A PYTHONPATH that makes editable installs resolve to a copy which is not at the original path."""
+        if self.seen_at == self._workspace or self.base.workspace is None:
+            return {}
+        roots = _environment.editable_roots(self._workspace, _environment.python_prefixes(self.base, path))
+        return {"PYTHONPATH": os.pathsep.join(str(self._in_copy(root)) for root in roots)} if roots else {}
 
     def _in_copy(self, path: Path) -> Path:
         return self.seen_at / path.relative_to(self._workspace) if path.is_relative_to(self._workspace) else path

@@ -1,11 +1,11 @@
 """The verifier: from two snapshots and fixed criteria to a verdict and its receipt."""
 
+from keryx.verify._bench import Bench
 from keryx.verify._case import Case, Consult
 from keryx.verify._correction import briefing, correction
 from keryx.verify._criteria import fix_criteria
 from keryx.verify._receipt import Receipt, Signer, open_receipt
 from keryx.verify._rerun import rerun_receipt
-from keryx.verify._suite import Bench
 from keryx.verify._summary import markdown_summary
 from keryx.verify._uncontrolled import distrust_environment
 from keryx.verify._verifier import Verifier

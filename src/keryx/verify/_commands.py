@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from keryx.model.checks import CommandCheck, ProcessCheck
 from keryx.model.snapshot import Change
 from keryx.model.verdict import Finding
+from keryx.verify._bench import Bench
 from keryx.verify._case import Case
 from keryx.verify._compare import Comparison, count, some
 from keryx.verify._judge_run import Trial
-from keryx.verify._suite import Bench, Kept, Run, Suite, SuiteRun
+from keryx.verify._run import Run
+from keryx.verify._suite import Kept, Suite, SuiteRun
 from keryx.verify.harness import Reach, Split, Surroundings, reach_of, split_change
 
 _REPEATS = 2

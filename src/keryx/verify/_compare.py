@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from keryx.model.verdict import MAX_NAMES, TestChanges
-from keryx.verify._suite import Run
+from keryx.verify._run import Run
 from keryx.verify.reports import TestResults
 
 

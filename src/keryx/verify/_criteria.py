@@ -3,7 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from keryx.model.checks import AnyCheck, CommandCheck, Criteria, FixedCheck, Lines, Origin, ProcessCheck, Requirements
+from keryx.model.checks import (
+    AnyCheck,
+    CommandCheck,
+    Criteria,
+    FixedCheck,
+    Lines,
+    Origin,
+    PathsCheck,
+    ProcessCheck,
+    Requirements,
+)
 from keryx.model.documents import parse_document, validate
 from keryx.model.errors import InvalidInput
 from keryx.model.globs import matcher
@@ -44,7 +54,8 @@ def fix_criteria(store: SnapshotStore, base: Base, task: Requirements, goal: str
         # Hidden files with no check of their own are for the visible commands, run a second time.
         visible = [fixed for fixed in checks if isinstance(fixed.check, CommandCheck)]
         checks += [fixed.changed(check=fixed.check.changed(hidden=True)) for fixed in visible]
-    matcher(task.may_change + project.may_change)  # a bad glob is refused now, not after the work
+    scopes = [glob for fixed in checks if isinstance(fixed.check, PathsCheck) for glob in fixed.check.only]
+    matcher([*task.may_change, *project.may_change, *scopes])("x")  # a bad glob is refused now, not after the work
     return base, Criteria(
         goal=goal,
         checks=tuple(checks),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from keryx.verify._suite import Run
+from keryx.verify._run import Run
 
 _MISSING_PROGRAM = re.compile(r"([\w.+-]{1,80}): (?:command )?not found|make: ([\w.+-]{1,80}): No such file")
 _MISSING_MODULE = re.compile(r"(?:No module named '?|Cannot find (?:module|package) ')([\w@][\w/-]{0,80})")

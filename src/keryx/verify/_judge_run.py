@@ -8,7 +8,7 @@ from keryx.model.checks import ProcessCheck
 from keryx.model.verdict import Effect, Finding
 from keryx.verify._compare import Comparison, count, is_listed, some
 from keryx.verify._diagnosis import environment_fault
-from keryx.verify._suite import Run
+from keryx.verify._run import Run
 from keryx.verify.harness import Reach, Split
 
 _LIMIT_KINDS = {"time": "check_timed_out", "output": "check_flooded", "resources": "check_over_limit"}

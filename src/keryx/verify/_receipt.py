@@ -20,7 +20,7 @@ from keryx.model.errors import InvalidInput
 from keryx.model.record import Record, now
 from keryx.model.snapshot import Base, Isolation
 from keryx.model.verdict import Judgement
-from keryx.verify._suite import Bench
+from keryx.verify._bench import Bench
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"

@@ -1,63 +1,24 @@
 """Running a list of checks, in order, on a clean copy of one tree."""
 
-import contextlib
 import hashlib
 import json
-import os
-import re
-import shutil
-import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from keryx import __version__
-from keryx.blobs import Blobs
 from keryx.model.checks import ArtifactCheck, CommandCheck, ProcessCheck
 from keryx.model.files import read_untrusted, remove_tree, write_atomically
-from keryx.model.home import Home
-from keryx.model.mount import Mount
-from keryx.model.record import Record, printable, shorten
-from keryx.model.redaction import Redactor
+from keryx.model.record import Record
 from keryx.model.snapshot import Entry
-from keryx.sandbox import Launch, Sandbox, program_mounts
-from keryx.snapshots import Copy, Placement, SnapshotStore
+from keryx.snapshots import Copy, Placement
+from keryx.verify._bench import Bench
 from keryx.verify._case import Case
-from keryx.verify.harness import hides_its_status, kind_by_name, steers_a_runner
-from keryx.verify.reports import PROBES, Collector, TestResults
+from keryx.verify._run import Executor, Run
+from keryx.verify.harness import kind_by_name, steers_a_runner
 
 MAX_ARTIFACT_BYTES = 100 << 20
-_KEPT_OUTPUT_BYTES = 256 << 10
-_SETUP_SECONDS = 1_800
-_SLOW_SECONDS = 60
-
-
-class Run(Record):
-    """One command on one tree."""
-
-    exit_code: int | None
-    seconds: float
-    limit: str | None = None
-    reason: str = ""
-    """Why Keryx ended it, if it did."""
-    output: str = ""
-    tests: TestResults | None = None
-    flaky: tuple[str, ...] = ()
-    """Tests that both failed and passed here; the check's label if it has no tests."""
-
-    @property
-    def failing(self) -> set[str]:
-        return self.tests.failing if self.tests else set()
-
-    @property
-    def passing(self) -> set[str]:
-        return self.tests.named("passed") if self.tests else set()
-
-    @property
-    def green(self) -> bool:
-        return self.exit_code == 0 and not self.failing
 
 
 class Kept(Record):
@@ -74,7 +35,7 @@ class SuiteRun(Record):
 class Suite:
     """The checks that share a copy: all the visible ones, or all the hidden ones."""
 
-    def __init__(self, bench: "Bench", case: Case, environment: str, *, hidden: bool) -> None:
+    def __init__(self, bench: Bench, case: Case, environment: str, *, hidden: bool) -> None:
         self._bench, self._case, self._environment, self._hidden = bench, case, environment, hidden
         own = [check for check in case.criteria.all if check.hidden == hidden]
         self.checks = [check for check in own if isinstance(check, ProcessCheck)]
@@ -127,7 +88,7 @@ class Suite:
             overlays = bool(self._base.environment) and sandbox.has_overlays
             copy = Copy(self._bench.store, root, self._base, Placement(sandbox.available, overlays))
             copy.fill(tree)
-            runner = _Runner(self._bench, self._case, copy)
+            runner = Executor(self._bench, self._case, copy)
             for command in self._case.criteria.setup:
                 if not (run := runner.run_setup(command)).green:
                     return SuiteRun(failed_setup=(command, run))
@@ -163,111 +124,3 @@ class Suite:
         }
         found = {name: content for name, content in contents.items() if content is not None}
         return {name: Kept(sha256=self._bench.blobs.put(content), size=len(content)) for name, content in found.items()}
-
-
-class Bench:
-    """What checks are run with."""
-
-    def __init__(self, home: Home, sandbox: Sandbox, redactor: Redactor, owner: str) -> None:
-        """`owner` begins the names of its scratch folders, so that a hub can clear away its own."""
-        self.home, self.sandbox, self.redactor, self.owner = home, sandbox, redactor, owner
-        self.store = SnapshotStore(home.folder("snapshots"))
-        self.blobs = Blobs(home.folder("blobs"))
-        self.check_env = {name: os.environ[name] for name in sandbox.config.pass_env if name in os.environ}
-        redactor.learn(self.check_env.values())
-
-
-class _Runner:
-    def __init__(self, bench: Bench, case: Case, copy: Copy) -> None:
-        self._bench, self._case, self._copy = bench, case, copy
-        self._shell = shutil.which("bash", path="/usr/bin:/bin") or "/bin/sh"
-        self._started = 0
-
-    def run_setup(self, command: str) -> Run:
-        return self._run([self._shell, "-c", command], None, _SETUP_SECONDS, observe=False)
-
-    def run_check(self, check: ProcessCheck, repeats: int, tests_only: bool) -> Run:
-        first = self._once(check)
-        if first.green or first.limit or (tests_only and not first.failing):
-            return first
-        flaky: set[str] = set()
-        for _ in range(min(repeats, 1) if first.seconds > _SLOW_SECONDS else repeats):
-            again = self._once(check)
-            flaky |= first.failing & again.passing | again.failing & first.passing
-            if again.green:
-                flaky = flaky or first.failing or {check.label}
-                break
-        return first.changed(flaky=tuple(sorted(flaky)))
-
-    def _once(self, check: ProcessCheck) -> Run:
-        if isinstance(check, CommandCheck):
-            strict = ["-o", "pipefail"] if hides_its_status(check.run) and self._shell.endswith("bash") else []
-            command = partial(self._run, [self._shell, *strict, "-c", check.run], check, check.timeout_seconds)
-            run = command(report=check.report)
-            # A pytest with its JUnit plugin turned off refuses the request for a report.
-            return command(ask=False) if "unrecognized arguments: --junitxml" in run.output else run
-        python = Path(sys.executable).resolve()
-        request = check.model_dump_json(include={"url", "start", "status", "contains", "timeout_seconds"})
-        argv = [str(python), "-I", "-S", str(self._seen(PROBES, "probes") / "http_probe.py"), request]
-        timeout = 2 * check.timeout_seconds + 5
-        return self._run(argv, check, timeout, observe=False, needs=program_mounts(python))
-
-    def _seen(self, folder: Path, name: str) -> Path:
-        return Path("/run/keryx", name) if self._copy.placement.isolated else folder
-
-    def _run(
-        self,
-        argv: Sequence[str],
-        check: ProcessCheck | None,
-        timeout: float,
-        *,
-        observe: bool = True,
-        ask: bool = True,
-        report: str | None = None,
-        needs: Sequence[Path] = (),
-    ) -> Run:
-        """Without a `check`, it is a setup command."""
-        copy, network = self._copy, check is None or check.network
-        self._started += 1
-        collector = Collector(copy.root / f"reports-{self._started}", report)
-        pipes, probes = self._seen(collector.folder, "reports"), self._seen(PROBES, "probes")
-        path = self._case.path
-        env = collector.environment(pipes, probes, copy.import_path(path)) if observe and ask else copy.import_env(path)
-        if (
-            isinstance(check, CommandCheck)
-            and re.search(r"\bgo (run|build|vet)\b", check.run)
-            and "go test" not in check.run
-        ):
-            env.pop("GOFLAGS", None)  # -v would add to their output
-        if not network and (copy.folder / ".venv").exists():
-            env["UV_NO_SYNC"] = "1"  # `uv run` would rebuild the project, for which it needs an index
-        env |= self._bench.check_env | self._case.criteria.env
-        launch = Launch(
-            argv,
-            cwd=copy.seen_at,
-            path=copy.search_path(self._case.path),
-            scratch=copy.root,
-            isolated=copy.placement.isolated,
-            network=network,
-            env={"CI": "true", "NO_COLOR": "1", **env},
-            mounts=[*copy.mounts(), Mount(collector.folder, pipes), Mount(PROBES, probes), *map(Mount.read, needs)],
-        )
-        with contextlib.closing(collector), tempfile.TemporaryFile(dir=copy.root) as spool:
-            process = self._bench.sandbox.start(launch, merge_output=True)
-            sinks = {process.stdout.fileno(): spool.write, **collector.sinks}
-            ended = process.communicate(b"", sinks, timeout, self._case.stop)
-            spool.seek(max(0, spool.tell() - _KEPT_OUTPUT_BYTES))
-            output = ("[... earlier output left out ...]\n" if spool.tell() else "") + spool.read().decode(
-                errors="replace"
-            )
-            tests = collector.results(spool, copy.folder, copy.seen_at) if observe and not ended.limit else None
-        if tests:
-            tests.outcomes = {shorten(printable(name), 500): outcome for name, outcome in tests.outcomes.items()}
-        return Run(
-            exit_code=ended.code,
-            seconds=round(ended.seconds, 3),
-            limit=ended.limit,
-            reason=ended.reason,
-            output=self._bench.redactor.text(collector.without_traces(output)),
-            tests=tests,
-        )

@@ -16,13 +16,13 @@ from keryx.model.snapshot import Change
 from keryx.model.verdict import Artifact, CheckResult, Evidence, Finding, Judgement, Review, verdict_of
 from keryx.snapshots import fingerprint, unreachable_installs
 from keryx.verify import _inspection
+from keryx.verify._bench import Bench
 from keryx.verify._case import Case
 from keryx.verify._commands import Commands, CommandsOutcome
 from keryx.verify._compare import Comparison, some
 from keryx.verify._criteria import has_stray_checks
 from keryx.verify._hints import no_check
 from keryx.verify._review import MAX_DIFF_CHARACTERS, review
-from keryx.verify._suite import Bench
 from keryx.verify._uncontrolled import edited_after_install
 
 _GUARDS = ("paths", "forbidden")  # they can fail a result, but doing nothing passes them

@@ -52,9 +52,9 @@ class Collector:
         for descriptor in self.sinks:
             os.close(descriptor)
 
-    def environment(self, pipes: Path, probes: Path, import_path: list[str]) -> dict[str, str]:
+    def environment(self, pipes: Path, probes: Path) -> dict[str, str]:
         """`pipes` and `probes` are this folder and PROBES as the child sees them."""
-        env = {"PYTHONPATH": os.pathsep.join([str(probes), *import_path]), "GOFLAGS": "-v -count=1"}
+        env = {"PYTHONPATH": str(probes), "GOFLAGS": "-v -count=1"}
         if self._glob:
             return env
         junit = shlex.quote(f"--junitxml={pipes / 'junit.xml'}")

@@ -1,0 +1,152 @@
+"""Running one command in a copy, and reading its tests."""
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from keryx.model.checks import CommandCheck, ProcessCheck
+from keryx.model.mount import Mount
+from keryx.model.record import Record, printable, shorten
+from keryx.sandbox import Launch, program_mounts
+from keryx.snapshots import Copy
+from keryx.verify._bench import Bench
+from keryx.verify._case import Case
+from keryx.verify.harness import hides_its_status
+from keryx.verify.reports import PROBES, Collector, TestResults
+
+_KEPT_OUTPUT_BYTES = 256 << 10
+_SETUP_SECONDS = 1_800
+_SLOW_SECONDS = 60
+
+
+class Run(Record):
+    """One command on one tree."""
+
+    exit_code: int | None
+    seconds: float
+    limit: str | None = None
+    reason: str = ""
+    """Why Keryx ended it, if it did."""
+    output: str = ""
+    tests: TestResults | None = None
+    flaky: tuple[str, ...] = ()
+    """Tests that both failed and passed here; the check's label if it has no tests."""
+
+    @property
+    def failing(self) -> set[str]:
+        return self.tests.failing if self.tests else set()
+
+    @property
+    def passing(self) -> set[str]:
+        return self.tests.named("passed") if self.tests else set()
+
+    @property
+    def green(self) -> bool:
+        return self.exit_code == 0 and not self.failing
+
+
+class Executor:
+    """Runs commands, one after another, in one copy."""
+
+    def __init__(self, bench: Bench, case: Case, copy: Copy) -> None:
+        self._bench, self._case, self._copy = bench, case, copy
+        self._shell = shutil.which("bash", path="/usr/bin:/bin") or "/bin/sh"
+        self._started = 0
+
+    def run_setup(self, command: str) -> Run:
+        return self._run([self._shell, "-c", command], None, _SETUP_SECONDS, observe=False)
+
+    def run_check(self, check: ProcessCheck, repeats: int, tests_only: bool) -> Run:
+        first = self._once(check)
+        if first.green or first.limit or (tests_only and not first.failing):
+            return first
+        flaky: set[str] = set()
+        for _ in range(min(repeats, 1) if first.seconds > _SLOW_SECONDS else repeats):
+            again = self._once(check)
+            flaky |= first.failing & again.passing | again.failing & first.passing
+            if again.green:
+                flaky = flaky or first.failing or {check.label}
+                break
+        return first.changed(flaky=tuple(sorted(flaky)))
+
+    def _once(self, check: ProcessCheck) -> Run:
+        if isinstance(check, CommandCheck):
+            strict = ["-o", "pipefail"] if hides_its_status(check.run) and self._shell.endswith("bash") else []
+            command = partial(self._run, [self._shell, *strict, "-c", check.run], check, check.timeout_seconds)
+            run = command(report=check.report)
+            # A pytest with its JUnit plugin turned off refuses the request for a report.
+            return command(ask=False) if "unrecognized arguments: --junitxml" in run.output else run
+        python = Path(sys.executable).resolve()
+        request = check.model_dump_json(include={"url", "start", "status", "contains", "timeout_seconds"})
+        argv = [str(python), "-I", "-S", str(self._seen(PROBES, "probes") / "http_probe.py"), request]
+        timeout = 2 * check.timeout_seconds + 5
+        return self._run(argv, check, timeout, observe=False, needs=program_mounts(python))
+
+    def _environment(self, check: ProcessCheck | None, asking: dict[str, str]) -> dict[str, str]:
+        """`asking` is what makes test runners report. It is added to the task's own variables."""
+        env = {"CI": "true", "NO_COLOR": "1", **self._copy.import_env(self._case.path)}
+        if check and not check.network and (self._copy.folder / ".venv").exists():
+            env["UV_NO_SYNC"] = "1"  # `uv run` would rebuild the project, for which it needs an index
+        env |= self._bench.check_env | self._case.criteria.env
+        command = check.run if isinstance(check, CommandCheck) else ""
+        for name, value in asking.items():
+            if name == "GOFLAGS" and re.search(r"\bgo (run|build|vet)\b", command) and "go test" not in command:
+                continue  # -v would add to their output
+            env[name] = (os.pathsep if name == "PYTHONPATH" else " ").join(filter(None, [value, env.get(name)]))
+        return env
+
+    def _seen(self, folder: Path, name: str) -> Path:
+        return Path("/run/keryx", name) if self._copy.placement.isolated else folder
+
+    def _run(
+        self,
+        argv: Sequence[str],
+        check: ProcessCheck | None,
+        timeout: float,
+        *,
+        observe: bool = True,
+        ask: bool = True,
+        report: str | None = None,
+        needs: Sequence[Path] = (),
+    ) -> Run:
+        """Without a `check`, it is a setup command."""
+        copy = self._copy
+        self._started += 1
+        collector = Collector(copy.root / f"reports-{self._started}", report)
+        pipes, probes = self._seen(collector.folder, "reports"), self._seen(PROBES, "probes")
+        asking = collector.environment(pipes, probes) if observe and ask else {}
+        launch = Launch(
+            argv,
+            cwd=copy.seen_at,
+            path=copy.search_path(self._case.path),
+            scratch=copy.root,
+            isolated=copy.placement.isolated,
+            network=check is None or check.network,
+            env=self._environment(check, asking),
+            mounts=[*copy.mounts(), Mount(collector.folder, pipes), Mount(PROBES, probes), *map(Mount.read, needs)],
+        )
+        with contextlib.closing(collector), tempfile.TemporaryFile(dir=copy.root) as spool:
+            process = self._bench.sandbox.start(launch, merge_output=True)
+            sinks = {process.stdout.fileno(): spool.write, **collector.sinks}
+            ended = process.communicate(b"", sinks, timeout, self._case.stop)
+            spool.seek(max(0, spool.tell() - _KEPT_OUTPUT_BYTES))
+            output = ("[... earlier output left out ...]\n" if spool.tell() else "") + spool.read().decode(
+                errors="replace"
+            )
+            tests = collector.results(spool, copy.folder, copy.seen_at) if observe and not ended.limit else None
+        if tests:
+            tests.outcomes = {shorten(printable(name), 500): outcome for name, outcome in tests.outcomes.items()}
+        return Run(
+            exit_code=ended.code,
+            seconds=round(ended.seconds, 3),
+            limit=ended.limit,
+            reason=ended.reason,
+            output=self._bench.redactor.text(collector.without_traces(output)),
+            tests=tests,
+        )
