@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -34,6 +35,14 @@ def test_an_editable_install_resolves_to_the_tree_under_test(tmp_path, config):
     judgement = judge(tmp_path, SRC_LAYOUT, {"src/calc.py": FIXED}, CHECK, config=config)
     # The folder itself holds the fix by now, so a base that fails was read from its own copy.
     assert (decisive(judgement), judgement.checks[0].passed_before) == (("verified",), False)
+
+
+def test_uv_run_uses_the_lent_environment_without_an_index(tmp_path, config):
+    make_venv(tmp_path / "project")
+    uv = Path(__file__).parents[2] / ".tools/uv/bin/uv"
+    files = SRC_LAYOUT | {"pyproject.toml": "[project]\nname = 'calc'\nversion = '1'\ndependencies = ['six']\n"}
+    check = f"{uv} run --offline --no-cache python -c 'import calc; assert calc.add(2, 3) == 5'"
+    assert judge(tmp_path, files, {"src/calc.py": FIXED}, check, config=config | {"mounts": [uv]}).verdict == "verified"
 
 
 def test_an_editable_install_that_cannot_be_redirected_is_unproven(tmp_path):

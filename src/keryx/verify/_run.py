@@ -91,7 +91,8 @@ class Executor:
     def _environment(self, check: ProcessCheck | None, asking: dict[str, str]) -> dict[str, str]:
         """`asking` is what makes test runners report. It is added to the task's own variables."""
         env = {"CI": "true", "NO_COLOR": "1", **self._copy.import_env(self._case.path)}
-        if check and not check.network and (self._copy.folder / ".venv").exists():
+        has_venv = ".venv" in self._copy.base.environment or (self._copy.folder / ".venv").exists()
+        if check and not check.network and has_venv:
             env["UV_NO_SYNC"] = "1"  # `uv run` would rebuild the project, for which it needs an index
         env |= self._bench.check_env | self._case.criteria.env
         command = check.run if isinstance(check, CommandCheck) else ""

@@ -131,9 +131,17 @@ def _requirements(before: str, after: str) -> str | None:
     return None if kept == lines else "\n".join(kept)
 
 
+def _go_mod(before: str, after: str) -> str | None:
+    """A new `replace` swaps a module, such as the assertion library, for the agent's own."""
+    lines = after.splitlines()
+    kept = [line for line in lines if "=>" not in line or line.strip() in before]
+    return None if kept == lines else "\n".join(kept) + "\n"
+
+
 _BY_NAME: dict[str, Callable[[str, str], str | None]] = {
     "pyproject.toml": _pyproject,
     "Cargo.toml": _cargo,
+    "go.mod": _go_mod,
     "package.json": _package,
     "setup.cfg": _setup_cfg,
     "setup.py": _setup_py,
