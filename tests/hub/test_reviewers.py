@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.machine import kinds, script
+from tests.support.machine import kinds, script, terminal
 
 GOAL = 'echo "Welcome, reader $KERYX_ATTEMPT" > letter\n\n## Acceptance\n- It is polite'
 PASS = json.dumps({"opinion": "pass", "reason": "polite", "citations": ["Welcome, reader"]})
@@ -18,6 +18,12 @@ def test_another_runner_reviews_a_copy_that_it_cannot_write(hub):
     hub.configure(runners={"critic": critic})
     task = hub.run(GOAL, checks=review_by("critic"))
     assert (task["verdict"], task["evidence"], task["reviews"][0]["reviewer"]) == ("verified", "review", "critic")
+
+
+@pytest.mark.needs("hermes")
+def test_hermes_reviews_another_runners_work(hub, calc):
+    task = hub.run(GOAL, calc, checks=review_by("hermes", question=script([terminal("cat letter"), {"say": PASS}])))
+    assert (task["verdict"], task["cost"]["tokens"], task["attempts"][0]["tool_calls"]) == ("verified", 220, 0)
 
 
 def test_a_model_reviews_and_its_tokens_are_counted(hub, model):

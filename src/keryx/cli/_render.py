@@ -10,7 +10,7 @@ from keryx.cli._output import inert
 from keryx.model.claims import Audit
 from keryx.model.cost import Cost
 from keryx.model.task import Task, TaskSummary
-from keryx.model.verdict import CheckResult, Finding, Judgement
+from keryx.model.verdict import CheckResult, Evidence, Finding, Judgement
 
 _STYLES = {
     "green": ("verified", "passed", "supported", "ok"),
@@ -18,6 +18,13 @@ _STYLES = {
     "yellow": ("unproven", "doubts", "waiting", "warning"),
 }
 _EFFECT_WORDS = {"refutes": "refutes", "doubts": "unproven", "notes": "note"}
+_EVIDENCE_WORDS: dict[Evidence, str] = {
+    "none": "no evidence",
+    "report": "the agent's report alone",
+    "transcript": "the agent's transcript alone",
+    "review": "a review",
+    "rerun": "Keryx's own run of the checks",
+}
 _DETAIL_LINES = 20
 
 
@@ -55,6 +62,8 @@ def show_task(task: Task) -> None:
     show_heading(task.verdict or task.status, f"task {task.id}: {_first_line(task.goal, 70)}")
     rows: list[tuple[Text | str, Text | str]] = [("cause", task.error)] if task.error else []
     rows += _evidence_rows(task.checks, task.findings)
+    if task.evidence:
+        rows.append(("rests on", _EVIDENCE_WORDS[task.evidence]))
     if task.report:
         rows.append(("report", Text(inert(_last_lines(task.report)), "dim")))
     if len(task.attempts) > 1 or any(attempt.status == "interrupted" for attempt in task.attempts):
@@ -85,7 +94,13 @@ def _next_steps(task: Task) -> list[tuple[str, str]]:
 
 def show_judgement(judgement: Judgement, receipt: str) -> None:
     show_heading(judgement.verdict, f"{_files(judgement.files_changed)} changed")
-    show_rows([*_evidence_rows(judgement.checks, judgement.findings), ("receipt", receipt)])
+    show_rows(
+        [
+            *_evidence_rows(judgement.checks, judgement.findings),
+            ("rests on", _EVIDENCE_WORDS[judgement.evidence]),
+            ("receipt", receipt),
+        ]
+    )
 
 
 def _evidence_rows(checks: Sequence[CheckResult], findings: Sequence[Finding]) -> list[tuple[Text | str, Text | str]]:
