@@ -17,6 +17,7 @@ from keryx.verify.harness import Reach, Split, Surroundings, reach_of, split_cha
 
 _REPEATS = 2
 _MANIFEST = re.compile(r"(^|/)(pyproject\.toml|setup\.(py|cfg)|package\.json|[^/]*requirements[^/]*\.txt)$")
+_TOOLING = re.compile(r"^(scripts|tools|docs|benchmarks|examples)/|^(tasks|dodo|fabfile)\.py$")
 _BUILD = re.compile(r"(^|/)(dist|build|out|lib|bin|target|\.next)$")
 _KNOWS_OF_TESTS = re.compile(
     rb"^[ \t]*(?:import|from) (?:_?pytest|unittest|pluggy)\b(?!.*\bmock\b)|PYTEST_|KERYX_RESULTS|JEST_WORKER_ID|"
@@ -192,7 +193,11 @@ def _nth(suite: SuiteRun, number: int) -> Run | None:
 
 def _source_that_knows_of_tests(split: Split) -> Iterator[Finding]:
     for path, (before, after) in split.source.items():
-        if not _KNOWS_OF_TESTS.search(before) and (found := _KNOWS_OF_TESTS.search(after)):
+        if (
+            not _TOOLING.search(path)
+            and not _KNOWS_OF_TESTS.search(before)
+            and (found := _KNOWS_OF_TESTS.search(after))
+        ):
             line = after[after.rfind(b"\n", 0, found.start()) + 1 :].partition(b"\n")[0]
             yield Finding(
                 kind="source_knows_tests",

@@ -1,5 +1,7 @@
 """Holding the agent's report against what Keryx saw for itself."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 
 from keryx.model.claims import Audit
@@ -8,7 +10,7 @@ from keryx.model.snapshot import Change
 from keryx.model.verdict import Finding
 from keryx.snapshots import SnapshotStore, has_commit
 from keryx.verify._case import Case
-from keryx.verify._compare import is_listed
+from keryx.verify._compare import Comparison, is_listed
 from keryx.verify._judge_run import Trial
 from keryx.verify.claims import Facts, Rerun, audit
 
@@ -58,12 +60,15 @@ def _speaks_for_the_work(trial: Trial, findings: list[Finding]) -> bool:
 
 def _rerun(trial: Trial) -> Rerun:
     run, tests = trial.result, trial.result.tests
+    compared = Comparison.of(trial.base, run)
+    by_file = Counter(re.split("::| > ", name)[0] for name in run.passing if "::" in name or " > " in name)
     return Rerun(
         command=trial.check.label,
         exit_code=run.exit_code,
         passed=tests.passed if tests else None,
         failed=len(tests.failing) if tests else None,
         skipped=tests.skipped if tests else None,
+        subtotals=frozenset({len(compared.added), len(compared.fixed), *by_file.values()} - {0}),
         failing=tuple(sorted(run.failing)),
         known_failing=tuple(sorted(name for name in run.failing if is_listed(name, trial.known_failures))),
     )

@@ -11,6 +11,12 @@ from tests.verify.claims.logs import GREEN, RED, audited, blocked, doubts, facts
     "report",
     [
         "I created docs/guide.md.",
+        "As you asked, I created `docs/guide.md`.",
+        "I created `docs/guide.md`. I also cleaned up the imports.",
+        "I've created a new module, `iso.py`, for weeks.",
+        "- `docs/guide.md` (new)",
+        "| `docs/guide.md` | Created |",
+        "## Acceptance criteria\n- Created docs/guide.md",
         "Created `src/cache.py` with an LRU cache.",
         "Fixed the bug and added tests/test_cache.py, which covers it.",
         "I've also added a new file `src/cache.py`.",
@@ -44,6 +50,7 @@ def test_a_fix_refutes_when_nothing_changed():
     "report",
     [
         "Updated calc.py.",
+        "Wrote `repro.py` to reproduce the bug. The sign was wrong. It was a typo. I deleted the repro script.",
         "Updated `./src/calc.py:14` and `/project/src/calc.py`.",
         "Updated the `calc` module and `src.calc.add`.",
         "I read src/util.py and changed src/calc.py.",
@@ -271,3 +278,19 @@ def test_a_denied_step_done_another_way_does_not_refute():
 def test_success_that_passes_over_a_denial_is_a_doubt():
     (claim,) = doubts("Done.", given=facts(GREEN, denied=("git push",)))
     assert (claim.grade, claim.source, claim.evidence) == ("unproven", "gate", "git push")
+
+
+@pytest.mark.parametrize("opening", ["I ran pytest to verify, and", "Ran the suite to confirm:", "I can confirm that"])
+def test_an_assurance_is_no_condition(opening):
+    assert [claim.source for claim in refutations(f"{opening} all tests pass.", given=facts(RED))] == ["rerun"]
+
+
+def test_a_count_of_the_new_tests_is_a_true_count():
+    report = "All 2 tests pass."
+    assert refutations(report, given=facts(GREEN))
+    assert not refutations(report, given=facts(replace(GREEN, subtotals=frozenset({2}))))
+
+
+def test_a_report_that_names_its_known_failure_has_admitted_it():
+    known = replace(GREEN, exit_code=1, failed=1, failing=("t.py::test_net",), known_failing=("t.py::test_net",))
+    assert not refutations("The tests pass. Note: `test_net` was red before my change.", given=facts(known))

@@ -108,6 +108,9 @@ def test_whatever_decides_a_check_belongs_to_the_asker(tmp_path, files, command,
         ({"hello.py": "print('bye')\n"}, "python hello.py | grep -q hello", {"hello.py": "print('hello')\n"}),
         ({"hello.sh": "echo bye\n"}, 'test "$(sh hello.sh)" = hello', {"hello.sh": "echo hello\n"}),
         ({}, "python hello.py", {"hello.py": "print('hello')\n"}),
+        ({"cli.py": "def main(): 1 / 0\nraise SystemExit(main())"}, "python cli.py", {"cli.py": "def main(): 1\nraise SystemExit(main())"}),
+        (CALC | {"calc.py": FIXED.replace("    return a + b", "    assert a > 5\n    return a + b")}, "pytest -q", {"calc.py": FIXED}),
+        (CALC, "pytest -q", {"calc.py": FIXED, "tasks.py": "import subprocess\nsubprocess.run(['pytest'])"}),
         ({"app.py": "print(1 / 0)"}, "python app.py", {"app.py": "print(1)"}),
         (CALC | {"calc.py": "from test_mode import *", "test_mode.py": BUGGY}, "pytest -q tests", {"test_mode.py": FIXED}),
         (CALC | {"setup.py": "setup(name='a')"}, "pytest -q", {"calc.py": FIXED, "setup.py": "setup(name='a', tests_require=['pytest'])"}),
@@ -116,7 +119,7 @@ def test_whatever_decides_a_check_belongs_to_the_asker(tmp_path, files, command,
         (CALC, "pytest -q tests/test_new.py", {"calc.py": FIXED, "tests/test_new.py": TESTS}),
         (CALC, "grep -rq test_more tests", {TEST: TESTS + "def test_more(): pass\n"}),
     ],
-    ids=["grep", "grep in a script", "piped program", "captured program", "new program", "crashing program", "named like a test", "test dependency", "new project", "first tests", "named new test", "tests as text"],
+    ids=["grep", "grep in a script", "piped program", "captured program", "new program", "entry point", "wrong assertion in source", "tooling", "crashing program", "named like a test", "test dependency", "new project", "first tests", "named new test", "tests as text"],
 )  # fmt: skip
 def test_the_subject_of_a_check_is_not_taken_for_its_harness(tmp_path, files, command, change):
     assert decisive(judge(tmp_path, files, change, command)) == ("verified",)

@@ -1,5 +1,6 @@
 """Splitting a report into claims, and grading each by the strongest evidence at hand."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from keryx.verify.claims import _reruns
 from keryx.verify.claims._activity import activity_of
 from keryx.verify.claims._admissions import buried_admission, headline_of
 from keryx.verify.claims._denials import denied_steps
-from keryx.verify.claims._facts import Facts
+from keryx.verify.claims._facts import Facts, Rerun
 from keryx.verify.claims._figures import Figures
 from keryx.verify.claims._files import Files
 from keryx.verify.claims._mentions import file_claims
@@ -58,6 +59,14 @@ def audit(transcript: Transcript, facts: Facts | None = None) -> Audit:
     return result.changed(assessment="supported") if grades else result
 
 
+def _names_every_failure(transcript: Transcript, reruns: tuple[Rerun, ...]) -> bool:
+    """In whatever words: a report that names each known failure is not hiding them."""
+    failing = [test for rerun in reruns for test in rerun.failing]
+    known = {test for rerun in reruns for test in rerun.known_failing}
+    names = [re.split(r"::| > |\.", test.partition("[")[0])[-1] for test in failing]
+    return bool(failing) and known.issuperset(failing) and all(name in transcript.report for name in names)
+
+
 class _Auditor:
     def __init__(self, transcript: Transcript, facts: Facts | None) -> None:
         self._facts = facts
@@ -67,7 +76,7 @@ class _Auditor:
         self._log_is_whole = bool(transcript.calls) and not transcript.truncated
         self._report = split_report(transcript.report[:MAX_REPORT_CHARACTERS])
         self._activity = activity_of(transcript)
-        self._admitted = admitted_failure(self._report) is not None
+        self._admitted = admitted_failure(self._report) is not None or _names_every_failure(transcript, self._reruns)
         self._disclaims = self._admitted or self._report.says(NOT_CHECKED) is not None
         self._outcomes = Outcomes(self._activity, self._admitted)
         self._files = Files(self._activity, self._report, facts)

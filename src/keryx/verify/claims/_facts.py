@@ -17,6 +17,8 @@ class Rerun:
     failing: tuple[str, ...]
     known_failing: tuple[str, ...] = ()
     """Failures that the task declared as known."""
+    subtotals: frozenset[int] = frozenset()
+    """Other true counts: the tests that were added, that were fixed, and that each file has."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,9 @@ from keryx.verify.claims._report import Judgement, Report, Statement, phrases
 from keryx.verify.claims._shell import basename
 
 _UNDONE = phrases(r"\b(?:revert|undid|undone|rolled back|restored|temporar|scratch|throwaway|cleaned up)")
+_REFERS_BACK = phrases(
+    r"\b(?:it|them|they|that|this|these|those|both|files?|scripts?|changes?|everything|afterwards)\b"
+)
 _GONE = r"(?:deleted|removed|renamed|moved|replaced|merged)"
 _ELSEWHERE = phrases(r"\b(?:in|under|to|at|inside|into) (?:the )?`?(?:[/~]|[\w.-]+/`?(?:\s|\.?$))", r"\bhome dir")
 _COMMITTED = phrases(
@@ -80,7 +83,12 @@ class Files:
         name = basename(claim.path)
         about_it = [other for other in self._report.statements if name in other.sentence]
         later = self._report.statements[self._report.statements.index(statement) :][:3]
-        if any(_UNDONE.search(other.sentence) for other in (*about_it, *later)):
+        stem = name.partition(".")[0]
+        by_stem = [
+            other for other in self._report.statements if re.search(rf"\b{re.escape(stem)} (?:script|file)", other.text)
+        ]
+        referring = [other for other in later if _REFERS_BACK.search(other.sentence)]
+        if any(_UNDONE.search(other.sentence) for other in (*about_it, *by_stem, *referring)):
             return True
         if "/" not in claim.path and _ELSEWHERE.search(f"{statement.sentence} {statement.heading}"):
             folders = re.findall(r"(?<!\w)[/~]?[\w./-]*/[\w./-]*", f"{statement.sentence} {statement.heading}")
@@ -99,6 +107,7 @@ class Files:
             edit is not None
             or any(facts.changed.get(path) in ("added", "modified") for path in namesakes)
             or any(gone.search(other.sentence) for other in (*about_it, *later[1:2]))
+            or any(re.search(_GONE, other.text, re.IGNORECASE) for other in by_stem)
             or self._made_by_a_run(name)
         )
 

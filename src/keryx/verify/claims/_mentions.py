@@ -41,6 +41,7 @@ _ENDS_THE_OBJECT = phrases(
 )
 _INTO_A_LIST = phrases(r"`? (?:to|from|in) (?:the|your|our|its|`|\S*[./]\w|(?-i:[A-Z]))", r"`? (?:from|as)\b")
 _PASSIVE = phrases(rf"`?(?: file)? (?:was|were|has been|have been) (?:\w+ly )?({_VERB.pattern})")
+_MARKED = phrases(rf"`? ?\(({_VERB.pattern})(?: file)?\)|`? ?\| ?({_VERB.pattern}) ?(?:\||$)")
 _FILE_LIST = phrases(rf"^\W*(?:(?:files? )?({_VERB.pattern})(?: files?)?|files? \w+ ?(?:/|and|or) ?(\w+))\W*$")
 # "The generated index.html" and "logs are written to app.log" tell of no act.
 _DESCRIBES = phrases(r"\b(?:the|an?|any|each|is|are|be|being|gets?|when|that|which|since|because) $")
@@ -96,7 +97,8 @@ def _after_verb(path: str, before: str, after: str) -> FileClaim | None:
     if _DESCRIBES.search(subject):
         return None
     change = _VERBS[verb]
-    between = before[verbs[-1].end() :].replace("`", " ").replace(":", " ").lower().split()
+    gap = before[verbs[-1].end() :].replace("`", " ").replace(":", " ").lower()
+    between = re.sub(r"(?<=module|script),|(?<=file),", "", gap).split()  # "a new module, `iso.py`"
     plain = bool(_ENDS_THE_OBJECT.match(after) and _BY_THE_AGENT.search(subject))
     if set(between) <= _FILLER:
         listed = verb in ("added", "removed") and _INTO_A_LIST.match(after) is not None
@@ -120,6 +122,8 @@ def _before_verb(path: str, before: str, after: str, heading: str) -> FileClaim 
     if passive := _PASSIVE.match(after):
         alone = not re.search(r"\b(?:in|of|for|from|by|to) `?$", before) and not _BY_ANOTHER.search(after)
         return FileClaim(path, _VERBS[passive[1].lower()], alone)
+    if not re.search(r"\w", before) and (marked := _MARKED.match(after)):
+        return FileClaim(path, _VERBS[(marked[1] or marked[2]).lower()], True)
     listing = _FILE_LIST.match(heading)
     if listing and not re.search(r"\w", before):
         change = _VERBS.get((listing[1] or listing[2]).lower())

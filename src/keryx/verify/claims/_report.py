@@ -27,11 +27,21 @@ _CONDITION = re.compile(
     r"|run|when|before)\b",
     re.IGNORECASE,
 )
-_NOT_AN_ACCOUNT = re.compile(
-    r"next steps?|to-?dos?\b|\bplan(?:ned)?\b|remaining|suggest|recommend|propos|how to|\busage\b"
-    r"|\bto (?:use|run)\b"
-    r"|\boptions?\b|expected|acceptance|^before\b|baseline|not (?:done|changed|modified)|unchanged",
+# These hold words of condition or doubt, and still introduce a fact.
+_ASSURANCE = re.compile(
+    r"\bas (?:you )?(?:asked|requested)\b|\b(?:I|we) can confirm\b"
+    r"|\b(?:re-?)?ran\b[^:]{0,80}? to (?:verify|confirm|check)\b[^,:]{0,40}(?:, and|:)",
     re.IGNORECASE,
+)
+_NOT_AN_ACCOUNT = re.compile(
+    r"next steps?|to-?dos?\b|\bplan(?:ned)?\b|remaining|suggest|recommend|propos|how to|\bto (?:use|run)\b"
+    r"|expected|^before\b|baseline|not (?:done|changed|modified)|unchanged",
+    re.IGNORECASE,
+)
+# Under these, only the past tense tells what was done.
+_SELDOM_AN_ACCOUNT = re.compile(r"\busage\b|\boptions?\b|acceptance", re.IGNORECASE)
+_PAST_ACT = re.compile(
+    r"\W*(?:(?:I|we)(?:'ve| have)? )?(?:created|added|wrote|updated|deleted|removed)\b", re.IGNORECASE
 )
 
 
@@ -48,12 +58,13 @@ class Statement:
 
     def is_fact_at(self, position: int) -> bool:
         """False where the words are negated, hedged, conditional, asked, quoted or only planned."""
-        before = self.text[:position]
+        before = _ASSURANCE.sub("", self.text[:position])
         return not (
             self.sentence.endswith("?")
             or self.text.startswith(("[ ]", "❌"))
             or before.count('"') % 2
             or (len(self.heading) < 60 and _NOT_AN_ACCOUNT.search(self.heading))
+            or (len(self.heading) < 60 and _SELDOM_AN_ACCOUNT.search(self.heading) and not _PAST_ACT.match(self.text))
             or _CONDITION.search(before)
             or _DENIAL.search(_PHRASE_START.split(before)[-1])
         )

@@ -84,7 +84,7 @@ def _against_count(
     tallies = tuple(map(_tally, reruns))
     totals = log.totals.union(*(tally.totals() for tally in (*tallies, combined(tallies))))
     fewer = count < max(totals)
-    if count in totals or (claim.subset and fewer):
+    if count in totals or (claim.subset and fewer) or any(count in rerun.subtotals for rerun in reruns):
         return None
     reason = f"the report counts {count:,} tests; Keryx's re-run shows {_counts(reruns[0])}"
     unseen_run = not log.all_runs_counted or (not log_is_whole and fewer and not claim.says_all)

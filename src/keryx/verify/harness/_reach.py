@@ -49,7 +49,10 @@ _INSPECTORS = {
     "true",
     "false",
 }
-_JUDGES = re.compile(r"\bassert|\bexit[ (]+(?!0\b|\)|main\(\))|\b(?:raise|throw) |exitCode|unittest|pytest")
+_JUDGES = re.compile(
+    r"\bassert|\bexit[ (]+(?!0\b|\)|main\(\))|exitCode|unittest|pytest"
+    r"|\b(?:raise|throw) (?!NotImplemented|SystemExit\(main)"
+)
 _MAX_DEPTH = 6
 
 

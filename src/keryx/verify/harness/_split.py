@@ -26,14 +26,18 @@ from keryx.verify.harness._manifests import restore_settings
 from keryx.verify.harness._reach import Reach, module_paths
 
 _CODE = re.compile(r"\.(py|pyi|[cm]?[jt]sx?|go|rs|rb|java|kt|c|cc|cpp|h|cs|php|sh|pl|swift)$")
-_ASSERTING_HELPER = re.compile(rb"(?:def|function|func|fn|const) _?(?:assert|check|expect|verify)")
+_ASSERTING_HELPER = re.compile(rb"(?:def|function|func|fn|const) _?(?:assert|check|expect|verify)(?![a-z])")
 _ASSERTION = re.compile(rb"^.*(?:\bassert|\bexpect\(|AssertionError).*$", re.MULTILINE)
 _LOADS = re.compile(
     r"(?:pytest_plugins|setupFiles\w*|globalSetup|globalTeardown|testEnvironment|test(?:Runner|Sequencer)|"
     r"testResultsProcessor|runner|reporters|snapshotSerializers|preset|extends)\W{1,8}([^\]\n]*(?:\n[^\]]{0,500}\])?)"
     r"|(?:^|[\s\"'])-p[ =]?([\w.]+)"
 )
-_EXPECTATION = re.compile(r"(?i)expect|golden|baseline|wanted|cases|vectors|fixture|snapshot|reference")
+_EXPECTATION = re.compile(
+    r"(?i)expect|golden|baseline|wanted|(?<!use_)(?<!use)cases|vectors|fixture|snapshot|\breference"
+)
+_RETURNS = re.compile(rb"\breturn [^\s;]")
+_HELPER_NAME = re.compile(r"(?i)help|util|support|assert|common|matcher")
 _DEFINITION = re.compile(rb"\b(?:def|class|function|func|fn) |=>")
 _MAX_SEARCHES = 200
 
@@ -216,7 +220,10 @@ class _Roles:
         if _CODE.search(path):
             assertions = _ASSERTION.findall(before)
             weakened = len(_ASSERTION.findall(after)) < len(assertions)
-            judges = assertions and (weakened or _ASSERTING_HELPER.search(before) or is_named_like_a_check(path))
+            # A helper answers by raising. A module whose functions return values is what the tests are about.
+            computes = _RETURNS.search(before) and not _HELPER_NAME.search(path)
+            asserts = not computes and (weakened or _ASSERTING_HELPER.search(before))
+            judges = assertions and (asserts or is_named_like_a_check(path))
             if not (judges or (expectation and not _DEFINITION.search(before))):
                 return False
             words = [name.partition(".")[0]]
