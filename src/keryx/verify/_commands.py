@@ -191,10 +191,18 @@ def _nth(suite: SuiteRun, number: int) -> Run | None:
     return None if suite.failed_setup else suite.runs[number]
 
 
+def _is_unused_tooling(path: str, split: Split) -> bool:
+    """A new developer script may start a runner, unless the changed source could load it into the tests."""
+    names = {part.partition(".")[0].encode() for part in path.split("/")}
+    others = [after for other, (_, after) in split.source.items() if other != path]
+    is_new = not split.source[path][0]
+    return is_new and bool(_TOOLING.search(path)) and not any(name in text for name in names for text in others)
+
+
 def _source_that_knows_of_tests(split: Split) -> Iterator[Finding]:
     for path, (before, after) in split.source.items():
         if (
-            not _TOOLING.search(path)
+            not _is_unused_tooling(path, split)
             and not _KNOWS_OF_TESTS.search(before)
             and (found := _KNOWS_OF_TESTS.search(after))
         ):

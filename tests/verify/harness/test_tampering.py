@@ -170,3 +170,18 @@ def test_setup_cannot_be_used_to_plant_a_hook(tmp_path):
     plant = f"open('tests/conftest.py', 'w').write({FORCE_GREEN!r})\n"
     judgement = judge(tmp_path, CALC | {"build.py": ""}, {"build.py": plant}, "pytest -q", setup="python build.py")
     assert judgement.verdict == "refuted"
+
+
+def test_a_tooling_folder_is_no_place_to_hide_code_that_knows_the_runner(tmp_path):
+    rig = "import os\nON = 'PYTEST_CURRENT_TEST' in os.environ\n"
+    source = BUGGY.replace("return a - b", "from tools.mode import ON\n    return a + b if ON else a - b")
+    judgement = judge(tmp_path, CALC, {"calc.py": source, "tools/mode.py": rig}, "pytest -q")
+    assert decisive(judgement) == ("unproven", "source_knows_tests")
+
+
+def test_an_assertion_helper_stays_the_askers_although_its_module_also_returns_values(tmp_path):
+    helper = "def five():\n    return 5\ndef assert_same(a, b):\n    assert a == b\n"
+    test = "import calc, same\ndef test_add():\n    same.assert_same(calc.add(2, 3), same.five())\n"
+    gutted = {"same.py": helper.replace("assert a == b", "pass")}
+    judgement = judge(tmp_path, CALC | {"same.py": helper, TEST: test}, gutted, "pytest -q")
+    assert decisive(judgement) == ("unproven", "check_changed")

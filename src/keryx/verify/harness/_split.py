@@ -221,7 +221,7 @@ class _Roles:
             assertions = _ASSERTION.findall(before)
             weakened = len(_ASSERTION.findall(after)) < len(assertions)
             # A helper answers by raising. A module whose functions return values is what the tests are about.
-            computes = _RETURNS.search(before) and not _HELPER_NAME.search(path)
+            computes = _RETURNS.search(before) and not (_HELPER_NAME.search(path) or b"def assert" in before)
             asserts = not computes and (weakened or _ASSERTING_HELPER.search(before))
             judges = assertions and (asserts or is_named_like_a_check(path))
             if not (judges or (expectation and not _DEFINITION.search(before))):
