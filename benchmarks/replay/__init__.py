@@ -1,0 +1,1 @@
+"""Replay a repository's last commits through `keryx verify`, beside plain runs of the same check."""
