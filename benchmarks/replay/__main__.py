@@ -32,6 +32,7 @@ def parse_options() -> argparse.Namespace:
     add("--out", type=Path, metavar="FILE", help="add the results to this file; a commit's latest one counts")
     add("--goal-from-message", action="store_true", help="give Keryx each commit's message as the goal")
     add("--truth-only", action="store_true", help="make and cache the plain runs, and do not run Keryx")
+    add("--retime", action="store_true", help="repeat each commit's own plain run, to time it under today's load")
     add("--fresh", action="store_true", help="forget the cached plain runs, as after a change to the environment")
     add("--timeout", type=float, default=120, metavar="SECONDS", help="for one plain run (default 120)")
     options = parser.parse_args()
@@ -71,7 +72,7 @@ def replay(checkout: Checkout, commits: list[Commit], options: argparse.Namespac
     judge = Judge(checkout, options.check, options.timeout * RUNS_IN_A_VERDICT, options.goal_from_message)
     results = []
     for commit in commits:
-        truth = plain.truth(commit)
+        truth = plain.truth(commit, retime=options.retime)
         print(f"{commit}: {describe(truth)}", file=sys.stderr)
         if options.truth_only:
             continue

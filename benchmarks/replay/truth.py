@@ -84,8 +84,8 @@ class PlainRunner:
     timeout: float
     cache: Path
 
-    def truth(self, commit: Commit) -> Truth:
-        own = self.run(source=commit.id, tests=commit.id)
+    def truth(self, commit: Commit, *, retime: bool) -> Truth:
+        own = self.run(source=commit.id, tests=commit.id, again=retime)
         new_tests = self.run(source=commit.parent, tests=commit.id)
         return Truth(
             passes=own.passed,
@@ -95,13 +95,13 @@ class PlainRunner:
             keeps_expectations=self.run(source=commit.id, tests=commit.parent).passed,
         )
 
-    def run(self, *, source: str, tests: str) -> PlainRun:
+    def run(self, *, source: str, tests: str, again: bool = False) -> PlainRun:
         """Run the check on this mix, unless the cache has a run on the same files."""
         mix(self.checkout, source=source, tests=tests)
         root = self.checkout.root
         key = repr((str(root), self.check, self.timeout, self.checkout.git("write-tree")))
         file = self.cache / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
-        if not file.exists():
+        if again or not file.exists():
             path = os.pathsep.join([*(str(root / folder) for folder in ENVIRONMENTS), os.environ["PATH"]])
             # Python would take bytecode for current if its source was swapped within the same second.
             variables = {"PATH": path, "CI": "true", "PYTHONDONTWRITEBYTECODE": "1"}
