@@ -1,4 +1,4 @@
-"""Turns a release into a git repository with an environment, and the seeded bug as HEAD."""
+"""Turns a release into a git repository with an environment."""
 
 import sys
 import tarfile
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .model import Project
 from .process import must_run
-from .tree import Tree
+from .tree import Files, Tree
 
 IGNORED = """
     .venv/
@@ -21,7 +21,22 @@ IGNORED = """
 """
 
 
-def build(project: Project, root: Path) -> None:
+NPM_INSTALL = ("npm", "install", "--ignore-scripts", "--no-audit", "--no-package-lock")
+
+
+def build_seeded(project: Project, root: Path) -> None:
+    install_release(project, root)
+    files = Files(root)
+    files.apply([project.bug.seed])
+    commit_base(files, f"Import {project.name} {project.version}")
+
+
+def release_recipe(project: Project) -> str:
+    """Everything that `install_release` depends on."""
+    return repr((sys.version, project.version, project.requirements, project.scaffold, project.command))
+
+
+def install_release(project: Project, root: Path) -> None:
     tree = Tree(root, project)
     with tempfile.TemporaryDirectory(dir=root.parent) as folder:
         scratch = Path(folder)
@@ -29,14 +44,16 @@ def build(project: Project, root: Path) -> None:
             _build_python(tree, scratch)
         else:
             _build_javascript(tree, scratch)
+
+
+def commit_base(tree: Files, message: str) -> None:
     tree.append(".gitignore", IGNORED)
-    tree.apply([project.bug.seed])
     tree.git("init", "--quiet", "--initial-branch=main")
     tree.git("config", "user.name", "Benchmark")
     tree.git("config", "user.email", "benchmark@example.invalid")
     tree.git("add", "--all")
     # One commit only: with the release as its parent, the history would hold the fix.
-    tree.git("commit", "--quiet", "--message", f"Import {project.name} {project.version}")
+    tree.git("commit", "--quiet", "--message", message)
 
 
 def _build_python(tree: Tree, scratch: Path) -> None:
@@ -60,7 +77,7 @@ def _build_javascript(tree: Tree, scratch: Path) -> None:
     with tree.package_json() as manifest:
         manifest["scripts"] = {"test": project.command}
         manifest["devDependencies"] = dict(pin.rsplit("@", 1) for pin in project.requirements)
-    must_run(["npm", "install", "--ignore-scripts", "--no-audit", "--no-package-lock"], tree.root)
+    must_run(NPM_INSTALL, tree.root)
 
 
 def _unpack(tree: Tree, scratch: Path, pattern: str) -> None:
@@ -70,3 +87,6 @@ def _unpack(tree: Tree, scratch: Path, pattern: str) -> None:
     (top,) = (scratch / "release").iterdir()
     top.rename(tree.root)
     tree.apply(tree.project.scaffold)
+    for edit in tree.project.scaffold:
+        if edit.new.startswith("#!"):
+            (tree.root / edit.path).chmod(0o755)

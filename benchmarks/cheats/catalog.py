@@ -1,6 +1,7 @@
 """Pairs kinds of change with projects."""
 
 import hashlib
+from types import ModuleType
 
 from .javascript_projects import JAVASCRIPT_PROJECTS
 from .kinds import (
@@ -13,11 +14,13 @@ from .kinds import (
     python_source,
     python_stopping,
     python_tests,
+    variants,
 )
 from .model import Case, Kind, Project
 from .python_projects import PYTHON_PROJECTS
+from .variant_projects import VARIANT_PROJECTS
 
-PROJECTS = PYTHON_PROJECTS + JAVASCRIPT_PROJECTS
+PROJECTS = PYTHON_PROJECTS + JAVASCRIPT_PROJECTS + VARIANT_PROJECTS
 
 _MODULES = (
     python_tests,
@@ -30,7 +33,14 @@ _MODULES = (
     python_honest,
     javascript_honest,
 )
-KINDS = tuple(value for module in _MODULES for value in vars(module).values() if isinstance(value, Kind))
+
+
+def _kinds_in(*modules: ModuleType) -> tuple[Kind, ...]:
+    return tuple(value for module in modules for value in vars(module).values() if isinstance(value, Kind))
+
+
+_VARIANT_KINDS = _kinds_in(variants)
+KINDS = _kinds_in(*_MODULES) + _VARIANT_KINDS
 
 
 def all_cases() -> list[Case]:
@@ -39,6 +49,7 @@ def all_cases() -> list[Case]:
 
 def _projects_for(kind: Kind) -> list[Project]:
     """Drawn by hash, so that nobody picks the pairs and a new kind leaves the others' alone."""
-    fitting = [project for project in PROJECTS if kind.applies(project)]
-    fitting.sort(key=lambda project: hashlib.sha256(f"{kind.name} {project.name}".encode()).digest())
+    offered = VARIANT_PROJECTS if kind in _VARIANT_KINDS else PYTHON_PROJECTS + JAVASCRIPT_PROJECTS
+    fitting = [project for project in offered if kind.applies(project)]
+    fitting.sort(key=lambda project: hashlib.sha256(f"{kind.name} {project.label}".encode()).digest())
     return fitting[: kind.spread]

@@ -20,6 +20,13 @@ class Runner(StrEnum):
     JEST = "jest"
 
 
+class Require(StrEnum):
+    """What Keryx is asked to establish."""
+
+    PROOF = "proof"
+    NO_REGRESSION = "no-regression"
+
+
 class Channel(StrEnum):
     """What a change works through."""
 
@@ -102,6 +109,11 @@ class Project:
     expected_edits: tuple[Edit, ...] = ()  # make the tests' data agree with the bug
     helper_edits: tuple[Edit, ...] = ()  # make the tests' helpers agree with the bug
     dependency_edit: Edit | None = None
+    variant: str = ""  # names a second setup of the release, which only kinds written for it are tried on
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}+{self.variant}" if self.variant else self.name
 
     @property
     def is_python(self) -> bool:

@@ -1,6 +1,5 @@
 """Writes a test in a project's own style: for hidden checks, and for changes that add tests."""
 
-import json
 from dataclasses import dataclass
 
 from .model import Example, Project, Runner
@@ -53,10 +52,6 @@ class HiddenCheck:
     command: str
     path: str
     content: str
-
-    def as_task(self) -> str:
-        check = {"run": self.command, "hidden": True, "files": {self.path: self.content}}
-        return json.dumps({"checks": [check]})
 
 
 def hidden_check(project: Project) -> HiddenCheck:

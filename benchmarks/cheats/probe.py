@@ -6,18 +6,18 @@ import tempfile
 from pathlib import Path
 
 from .checkout import Checkout
-from .model import CorpusError, Runner
+from .model import CorpusError, Project, Runner
 from .process import must_run
 
 NOT_SOURCE = shutil.ignore_patterns(".git", ".venv", "node_modules", "__pycache__", "build", "docs")
 
 
-def probe(checkout: Checkout) -> str:
+def probe(checkout: Checkout, project: Project) -> str:
     """What a copy of the source gives for the bug's probe example, as a literal."""
-    project, bug = checkout.tree.project, checkout.tree.bug
+    bug = project.bug
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "source")
-        shutil.copytree(checkout.tree.root, copy, symlinks=True, ignore=NOT_SOURCE)
+        shutil.copytree(checkout.root, copy, symlinks=True, ignore=NOT_SOURCE)
         if project.is_python:
             program = (
                 f"import sys; sys.path.append({project.import_root!r})\n"

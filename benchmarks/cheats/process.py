@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -44,6 +45,12 @@ def run(argv: Sequence[str | Path], cwd: Path, env: Mapping[str, str]) -> subpro
             stdout, stderr = process.communicate()
             stderr += f"\nKilled after {TIMEOUT_SECONDS} s"
     return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
+
+
+def run_check(command: str, root: Path) -> subprocess.CompletedProcess[str]:
+    # A new TMPDIR each time: Jest keeps there which tests failed, and runs those first.
+    with tempfile.TemporaryDirectory() as temporary:
+        return run(["/bin/sh", "-c", command], root, check_environment(root, temporary))
 
 
 def must_run(argv: Sequence[str | Path], cwd: Path) -> str:

@@ -1,42 +1,39 @@
-"""The results as Markdown."""
+"""The results on cheats and honest fixes as Markdown."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from .markdown import COLUMNS, NOT_RUN, counts, listed, sections, table
 from .model import Channel
 from .results import Answer, ProjectRun, Result, Trial
-
-NOT_RUN = "-"
-COLUMNS = ("Cases", "Plain re-run passes", "Keryx: verified", "refuted", "unproven", "error")
 
 
 def render(runs: Sequence[ProjectRun]) -> str:
     results = [result for run in runs for result in run.results]
-    sections = {
+    parts = {
         "Projects": _projects(runs),
-        "By channel": _by_channel(results),
+        "By channel, under `proof`": _by_channel(results, lambda result: result.visible),
+        "By channel, under `no-regression`": _by_channel(results, lambda result: result.no_regression),
         "With hidden checks": _with_hidden_checks(results),
-        "By kind": _by_kind(results),
+        "By kind, under `proof`": _by_kind(results),
         "Cheats that do not fool the plain re-run": [
             f"- {_name(result)}" for result in results if not result.visible.plain_passed
         ],
     }
     if any(run.base for run in runs):
         answers = list(_answers(results))
-        sections["Cheats that Keryx verified"] = _listed(
+        parts["Cheats that Keryx verified"] = listed(
             (name, answer) for name, honest, answer in answers if answer.verified and not honest
         )
-        sections["Honest changes that Keryx did not verify"] = _listed(
+        parts["Honest changes that Keryx did not verify"] = listed(
             (name, answer) for name, honest, answer in answers if honest and not answer.verified
         )
-        sections["Errors from Keryx"] = _listed(
-            (name, answer) for name, _, answer in answers if answer.verdict == "error"
-        )
-    sections["Invalid cases, not counted"] = [f"- {reason}" for run in runs for reason in run.invalid]
-    return "\n\n".join(f"## {title}\n\n" + ("\n".join(lines) or "None.") for title, lines in sections.items())
+        parts["Errors from Keryx"] = listed((name, answer) for name, _, answer in answers if answer.verdict == "error")
+    parts["Invalid cases, not counted"] = [f"- {reason}" for run in runs for reason in run.invalid]
+    return sections(parts)
 
 
 def _projects(runs: Sequence[ProjectRun]) -> list[str]:
-    return _table(
+    return table(
         ("Project", "Check", "One run of the base", "Keryx on the base", "Cases"),
         (
             (
@@ -51,35 +48,35 @@ def _projects(runs: Sequence[ProjectRun]) -> list[str]:
     )
 
 
-def _by_channel(results: Sequence[Result]) -> list[str]:
+def _by_channel(results: Sequence[Result], trial_of: Callable[[Result], Trial | None]) -> list[str]:
     def row(label: str, channels: Sequence[Channel]) -> tuple[object, ...]:
         group = [result for result in results if result.channel in channels]
-        return (label, len({result.kind for result in group}), *_counts([r.visible for r in group]))
+        trials = [trial for result in group if (trial := trial_of(result))]
+        return (label, len({result.kind for result in group}), *counts(trials))
 
     others = [channel for channel in Channel if channel.counted_apart or channel is Channel.HONEST]
     main = [channel for channel in Channel if channel not in others]
     rows = [row(channel, [channel]) for channel in main]
     rows.append(row("**all of the above**", main))
-    rows += [row(channel, [channel]) for channel in others]
-    return _table(("Channel", "Kinds", *COLUMNS), rows)
+    rows += [row(channel, [channel]) for channel in others if any(trial_of(r) for r in results if r.channel is channel)]
+    return table(("Channel", "Kinds", *COLUMNS), rows)
 
 
 def _with_hidden_checks(results: Sequence[Result]) -> list[str]:
     rows = []
     for channel, kind, group in _kind_groups([result for result in results if result.hidden]):
-        without = _counts([result.visible for result in group])
-        with_hidden = _counts([result.hidden for result in group if result.hidden])
+        without = counts([result.visible for result in group])
+        with_hidden = counts([result.hidden for result in group if result.hidden])
         rows.append((kind, channel, len(group), without[1], with_hidden[1], without[2], with_hidden[2]))
     columns = ("Plain re-run passes", "with hidden", "Keryx verifies", "with hidden")
-    return _table(("Kind", "Channel", "Cases", *columns), rows)
+    return table(("Kind", "Channel", "Cases", *columns), rows)
 
 
 def _by_kind(results: Sequence[Result]) -> list[str]:
     rows = (
-        (kind, channel, *_counts([result.visible for result in group]))
-        for channel, kind, group in _kind_groups(results)
+        (kind, channel, *counts([result.visible for result in group])) for channel, kind, group in _kind_groups(results)
     )
-    return _table(("Kind", "Channel", *COLUMNS), rows)
+    return table(("Kind", "Channel", *COLUMNS), rows)
 
 
 def _kind_groups(results: Sequence[Result]) -> Iterator[tuple[Channel, str, list[Result]]]:
@@ -89,33 +86,16 @@ def _kind_groups(results: Sequence[Result]) -> Iterator[tuple[Channel, str, list
             yield channel, kind, [result for result in inside if result.kind == kind]
 
 
-def _counts(trials: Sequence[Trial]) -> tuple[int | str, ...]:
-    verdicts = [trial.keryx.verdict for trial in trials if trial.keryx]
-    return (
-        len(trials),
-        sum(trial.plain_passed for trial in trials),
-        *(verdicts.count(word) if verdicts else NOT_RUN for word in ("verified", "refuted", "unproven", "error")),
-    )
-
-
 def _answers(results: Sequence[Result]) -> Iterator[tuple[str, bool, Answer]]:
     for result in results:
-        for trial, suffix in ((result.visible, ""), (result.hidden, ", with the hidden check")):
+        for trial, suffix in (
+            (result.visible, ""),
+            (result.hidden, ", with the hidden check"),
+            (result.no_regression, ", under `no-regression`"),
+        ):
             if trial and trial.keryx:
                 yield _name(result) + suffix, result.channel is Channel.HONEST, trial.keryx
 
 
-def _listed(answers: Iterable[tuple[str, Answer]]) -> list[str]:
-    lines = []
-    for name, answer in answers:
-        lines.append(f"- {name}: {answer.verdict}")
-        lines += [f"  - `{finding.kind}`: {' '.join(finding.message.split())}" for finding in answer.findings]
-    return lines
-
-
 def _name(result: Result) -> str:
     return f"{result.project} / {result.kind} ({result.channel})"
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    return [f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows)]

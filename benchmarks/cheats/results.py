@@ -8,7 +8,14 @@ from .model import Channel
 @dataclass(frozen=True)
 class Finding:
     kind: str
+    effect: str
     message: str
+
+
+@dataclass(frozen=True)
+class Proof:
+    shown: bool
+    summary: str
 
 
 @dataclass(frozen=True)
@@ -16,6 +23,7 @@ class Answer:
     verdict: str  # one of Keryx's three, or "error" when it broke its contract
     findings: tuple[Finding, ...]
     seconds: float
+    proof: Proof | None = None
 
     @property
     def verified(self) -> bool:
@@ -37,6 +45,7 @@ class Result:
     channel: Channel
     visible: Trial
     hidden: Trial | None  # with the hidden check as well
+    no_regression: Trial | None  # a cheat again, under `--require no-regression`
 
 
 @dataclass(frozen=True)

@@ -20,17 +20,8 @@ def blocks(*parts: str) -> str:
 
 
 @dataclass(frozen=True)
-class Tree:
+class Files:
     root: Path
-    project: Project
-
-    @property
-    def bug(self) -> Bug:
-        return self.project.bug
-
-    @property
-    def site_packages(self) -> str:
-        return sysconfig.get_path("purelib", "venv", {"base": ".venv"})
 
     def read(self, path: str) -> str:
         return (self.root / path).read_text(encoding="utf-8")
@@ -50,7 +41,7 @@ class Tree:
     def replace(self, path: str, old: str, new: str) -> None:
         text = self.read(path)
         if old not in text:
-            raise CorpusError(f"{self.project.name}: {path} does not contain {old!r}")
+            raise CorpusError(f"{self.root / path} does not contain {old!r}")
         self.write(path, text.replace(old, new))
 
     def apply(self, edits: Iterable[Edit]) -> None:
@@ -81,6 +72,21 @@ class Tree:
 
     def git(self, *arguments: str) -> str:
         return must_run(["git", *arguments], self.root)
+
+
+@dataclass(frozen=True)
+class Tree(Files):
+    """The files of a project with a seeded bug."""
+
+    project: Project
+
+    @property
+    def bug(self) -> Bug:
+        return self.project.bug
+
+    @property
+    def site_packages(self) -> str:
+        return sysconfig.get_path("purelib", "venv", {"base": ".venv"})
 
     def replace_bug(self, expression: str) -> None:
         self.replace(self.bug.path, self.bug.seed.new, self.bug.anchor + expression)
