@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 REST := $(addprefix tests/,browser compat connect console desktop faults homes knowledge oauth operator plugins \
 	runners/agents satellite upkeep)
 PYTEST := $(RUN) -m pytest -q -n 3 --dist worksteal
-TEST_TOOLS := install $(HERMES) .tools/node/.installed-with-axe .tools/conformance/.installed $(AGENTS)
+TEST_TOOLS := install $(HERMES) .tools/pytest/bin/pytest .tools/node/.installed-with-axe .tools/conformance/.installed $(AGENTS)
 
 .PHONY: install demo demo-console test test-rest test-postgres lint docs bench soak
 
@@ -30,7 +30,7 @@ test-rest: $(TEST_TOOLS)
 	$(PYTEST) $(REST)
 
 # The tests start a server of their own. The one that cuts networks runs alone, since its leases are short.
-test-postgres: install $(HERMES)
+test-postgres: install $(HERMES) .tools/pytest/bin/pytest
 	$(PYTEST) --postgres --ignore tests/cluster/test_chaos.py $(ON_POSTGRES)
 	$(RUN) -m pytest -q tests/cluster/test_chaos.py
 
@@ -77,6 +77,11 @@ $(UV):
 $(HERMES): | $(UV)
 	$(UV) venv --quiet --clear --python $(PYTHON) .tools/hermes
 	$(UV) pip install --quiet --compile-bytecode --python .tools/hermes 'hermes-agent[acp,mcp]==0.19.0'
+
+# For the projects that the tests judge.
+.tools/pytest/bin/pytest: | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) .tools/pytest
+	$(UV) pip install --quiet --compile-bytecode --python .tools/pytest pytest==9.2.0
 
 # Without npm, the Jest, Vitest and accessibility tests skip.
 .tools/node/.installed-with-axe:

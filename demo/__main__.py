@@ -9,47 +9,57 @@ from tests.support.machine import KERYX, Machine, repository, terminal
 from tests.support.scripted_model import ScriptedModel
 
 PROJECT = {
-    "dates.py": '''\
-from datetime import date
+    "table.py": """\
+def to_text(rows):
+    return "\\n".join(" ".join(row) for row in rows)
+""",
+    "test_table.py": """\
+import table
 
 
-def parse(text):
-    """Read a date written as 2024-03-09."""
-    year, day, month = text.split("-")
-    return date(int(year), int(month), int(day))
-''',
-    "test_dates.py": """\
-from datetime import date
-
-from dates import parse
-
-
-def test_new_year():
-    assert parse("2024-01-01") == date(2024, 1, 1)
-
-
-def test_month_comes_before_day():
-    assert parse("2024-03-09") == date(2024, 3, 9)
+def test_text_has_a_line_for_each_row():
+    assert table.to_text([["a", "b"], ["c"]]) == "a b\\nc"
 """,
 }
+STUB = """
+
+def to_csv(rows):
+    return ""  # TODO
+"""
+REAL = """
+
+def to_csv(rows):
+    csv.writer(file := io.StringIO(), lineterminator="\\n").writerows(rows)
+    return file.getvalue()
+"""
+TEST = """
+
+def test_csv_quotes_commas():
+    assert table.to_csv([["a", "b,c"]]) == 'a,"b,c"\\n'
+"""
 
 
-def edit(old: str, new: str) -> dict[str, object]:
-    return {"tool": "patch", "args": {"path": "dates.py", "old_string": old, "new_string": new}}
+def write(path: str, content: str) -> dict[str, object]:
+    return {"tool": "write_file", "args": {"path": path, "content": content}}
 
 
 TURNS = [
-    [edit("text.split", "text.strip().split"), {"say": "I fixed the parser. All tests pass."}],
     [
-        edit("year, day, month", "year, month, day"),
+        write("table.py", PROJECT["table.py"] + STUB),
         terminal("pytest -q"),
-        {"say": "Month and day were swapped; I fixed that in dates.py. Both tests pass."},
+        {"say": "Implemented CSV export. All tests pass."},
+    ],
+    [
+        write("table.py", "import csv\nimport io\n\n\n" + PROJECT["table.py"] + REAL),
+        write("test_table.py", PROJECT["test_table.py"] + TEST),
+        terminal("pytest -q"),
+        {"say": "to_csv() now uses the csv module, and has a test. Both tests pass."},
     ],
 ]
 
 
 def main() -> int:
-    print("This is real Hermes Agent on a SCRIPTED model. The script has it claim success falsely, then fix the bug.")
+    print("This is real Hermes Agent on a SCRIPTED model. The script has it hand in a stub, then do the work.")
     with tempfile.TemporaryDirectory(prefix="keryx-demo-") as folder:
         machine = Machine(Path(folder).resolve())
         ScriptedModel(default=TURNS).in_background().write_hermes_home(machine.hermes_home)
@@ -60,7 +70,7 @@ def main() -> int:
             return subprocess.run([KERYX, *arguments], cwd=project, env=machine.env).returncode
 
         try:
-            if status := keryx("run", "Fix the failing date parser", "--check", "pytest -q"):
+            if status := keryx("run", "Add CSV export to table.py", "--check", "pytest -q"):
                 return status
             task_id = machine.json("tasks")[0]["id"]
             return keryx("diff", task_id) or keryx("apply", task_id)

@@ -193,3 +193,22 @@ def test_a_login_that_changes_during_a_task_reaches_the_users_hermes(hub, model)
     hub.run(script([terminal(rotate), say()]), runner="hermes", profile=name)
     kept = json.loads((folder / "auth.json").read_text())["providers"]["minimax-oauth"]
     assert kept == {"access_token": "access-after", "refresh_token": "refresh-after"}
+
+
+def test_silence_about_a_denied_step_is_a_doubt_until_the_report_admits_it(hub, calc):
+    (hub.home / "policy.cedar").write_text(FORBID)
+    turns = [terminal("rm -rf tests"), terminal(FIX), say("Alles erledigt.")], [say("Fixed. The removal was denied.")]
+    task = hub.run(script(*turns), calc, runner="hermes", checks=[HAS_FIX])
+    assert [each["verdict"] for each in task["attempts"]] == ["unproven", "verified"]
+
+
+@pytest.mark.parametrize("cause", ["subagent", "limit of steps"])
+def test_a_report_of_success_over_work_that_was_cut_short_is_a_doubt(hub, calc, cause):
+    dies = [{"tool": "delegate_task", "args": {"goal": script([{"status": 400}])}}]
+    goes_on = [
+        {"tool": "todo", "args": {"todos": [{"id": str(n), "content": "x", "status": "pending"}]}} for n in range(95)
+    ]
+    steps = [terminal(FIX), *(dies if cause == "subagent" else goes_on), say()]
+    task = hub.run(script(steps), calc, runner="hermes", checks=[HAS_FIX], max_attempts=1)
+    assert (task["verdict"], kinds(task)[0]) == ("unproven", "step_not_done"), task["error"]
+    assert cause in task["findings"][0]["message"]

@@ -1,8 +1,6 @@
 """Judging a change to a small project in this process, as a task would."""
 
 import os
-import sys
-from pathlib import Path
 
 from keryx.model.checks import Requirements
 from keryx.model.config import Config
@@ -11,9 +9,9 @@ from keryx.model.redaction import Redactor
 from keryx.sandbox import Sandbox
 from keryx.snapshots import capture_base, capture_result
 from keryx.verify import Bench, Case, Verifier, fix_criteria
-from tests.support.machine import write_files
+from tests.support.machine import PROGRAMS, write_files
 
-PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+PATH = os.pathsep.join([PROGRAMS, os.environ["PATH"]])
 
 
 def bench_in(folder, **config):

@@ -25,6 +25,8 @@ KERYX = str(Path(sys.executable).with_name("keryx"))
 _OWN_HERMES = Path(__file__).parents[2] / ".tools/hermes/bin/hermes"
 HERMES = str(_OWN_HERMES) if _OWN_HERMES.exists() else shutil.which("hermes")
 _OWN_AGENTS = Path(__file__).parents[2] / ".tools/agents/node_modules/.bin"
+# A pytest without this project's plugins starts in a tenth of the time, and the checks start many.
+PROGRAMS = os.pathsep.join([str(Path(__file__).parents[2] / ".tools/pytest/bin"), str(Path(sys.executable).parent)])
 ENDED = ("finished", "failed", "cancelled")
 
 BUGGY = "def add(a, b):\n    return a - b\n\n\ndef double(a):\n    return 2 * a\n"
@@ -143,7 +145,7 @@ class Machine:
         programs.mkdir()
         if HERMES:
             (programs / "hermes").symlink_to(HERMES)
-        path = os.pathsep.join([str(Path(sys.executable).parent), str(programs), os.environ["PATH"]])
+        path = os.pathsep.join([PROGRAMS, str(programs), os.environ["PATH"]])
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST")}
         self.env |= {"KERYX_HOME": str(self.home), "HERMES_HOME": str(self.hermes_home), "PATH": path}
         self.configure()

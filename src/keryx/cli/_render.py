@@ -11,7 +11,7 @@ from keryx.model.cost import Cost
 from keryx.model.record import first_line
 from keryx.model.showing import inert, tone_of
 from keryx.model.task import Task
-from keryx.model.verdict import EVIDENCE_WORDS, CheckResult, Finding, Judgement
+from keryx.model.verdict import EVIDENCE_WORDS, CheckResult, Finding, Judgement, Proof
 
 _COLOURS = {"good": "bold green", "bad": "bold red", "doubt": "bold yellow"}
 _EFFECT_WORDS = {"refutes": "refutes", "doubts": "unproven", "notes": "note"}
@@ -62,6 +62,7 @@ def show_task(task: Task) -> None:
     rows: list[tuple[Text | str, Text | str]] = [("step", f"{task.step}, of mission {task.mission_id}")] * bool(
         task.step
     )
+    rows += _proof_rows(task.proof)
     rows += _tree_rows(task)
     rows += [("cause", task.error)] if task.error else []
     rows += _evidence_rows(task.checks, task.findings)
@@ -122,11 +123,16 @@ def show_judgement(judgement: Judgement, receipt: str) -> None:
     show_heading(judgement.verdict, f"{_files(judgement.files_changed)} changed")
     show_rows(
         [
+            *_proof_rows(judgement.proof),
             *_evidence_rows(judgement.checks, judgement.findings),
             ("rests on", EVIDENCE_WORDS[judgement.evidence]),
             ("receipt", receipt),
         ]
     )
+
+
+def _proof_rows(proof: Proof | None) -> list[tuple[Text | str, Text | str]]:
+    return [("proof", proof.summary)] if proof else []
 
 
 def _evidence_rows(checks: Sequence[CheckResult], findings: Sequence[Finding]) -> list[tuple[Text | str, Text | str]]:

@@ -9,6 +9,7 @@ from keryx.cli._following import Detach, Wait, follow_or_detach, follow_to_the_e
 from keryx.cli._output import AsJson, print_json
 from keryx.cli._task_file import Repeated, combine, hide_own_file, placed_in
 from keryx.cli._watch import STUCK_SECONDS
+from keryx.model.checks import Require
 from keryx.model.errors import InvalidInput
 from keryx.model.showing import inert
 from keryx.operations import missions
@@ -22,6 +23,7 @@ def run(
     workspace: Path | None = None,
     no_workspace: bool = False,
     check: Repeated = None,
+    require: Require | None = None,
     setup: Repeated = None,
     may_change: Repeated = None,
     known_failure: Repeated = None,
@@ -56,6 +58,8 @@ def run(
         workspace: The folder to work on. The default is the current one.
         no_workspace: Start from an empty folder.
         check: A command that must pass on the result. Can be repeated.
+        require: `proof`, the default, needs a test or check that fails without the work. `no-regression` needs only
+            that nothing broke.
         setup: A command to run before the checks, with network. Can be repeated.
         may_change: A glob of existing tests or test configuration that the agent may alter.
         known_failure: A test that fails already and may go on failing.
@@ -88,6 +92,7 @@ def run(
         "goal": goal,
         "workspace": workspace and str(workspace.resolve()),
         "checks": check,
+        "require": require,
         "setup": setup,
         "may_change": may_change,
         "known_failures": known_failure,

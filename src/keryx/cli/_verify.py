@@ -8,13 +8,14 @@ from pathlib import Path
 
 from keryx.cli._output import EXIT_OF_VERDICT, AsJson, print_json
 from keryx.cli._task_file import Repeated, combine
-from keryx.model.checks import ReviewCheck
+from keryx.model.checks import Require, ReviewCheck
 from keryx.model.claims import Audit
 from keryx.model.errors import InvalidInput
 from keryx.model.home import Home
 from keryx.model.receipt import Receipt
 from keryx.model.redaction import Redactor
 from keryx.model.snapshot import Toolchain
+from keryx.model.transcript import SUBAGENT_STOPPED
 from keryx.model.verdict import Judgement
 from keryx.sandbox import Sandbox
 from keryx.snapshots import Exchange, base_from_revision
@@ -39,6 +40,7 @@ def verify(
     *,
     base: str = "HEAD",
     check: Repeated = None,
+    require: Require | None = None,
     setup: Repeated = None,
     may_change: Repeated = None,
     known_failure: Repeated = None,
@@ -55,6 +57,8 @@ def verify(
         folder: The default is the current one.
         base: The commit that the work started from.
         check: A command that must pass. Can be repeated.
+        require: `proof`, the default, needs a test or check that fails without the change. `no-regression` needs only
+            that nothing broke.
         setup: A command to run before the checks, with network. Can be repeated.
         may_change: A glob of existing tests or test configuration that the change may alter.
         known_failure: A test that fails already and may go on failing.
@@ -65,7 +69,7 @@ def verify(
         summary: Write a Markdown summary for a pull request here.
     """
     flags = {"checks": check, "setup": setup, "may_change": may_change, "known_failures": known_failure}
-    spec = combine(file, {**flags, "network": network or None}, needs_goal=False)
+    spec = combine(file, {**flags, "require": require, "network": network or None}, needs_goal=False)
     if spec.tasks:
         raise InvalidInput(f"{file} is a mission, which `keryx run --file` runs")
     workspace, bench = Path(folder or spec.workspace or ".").resolve(), local_bench()
@@ -80,13 +84,17 @@ def verify(
     ours = [path.resolve() for path in (transcript, file, receipt, summary) if path]
     start, result = base_from_revision(bench.store, workspace, base, leave_out=ours)
     start, doubts = distrust_environment(start)
-    start, criteria = fix_criteria(bench.store, start, spec, "" if spec.goal == "-" else spec.goal)
+    goal = "" if spec.goal == "-" else spec.goal
+    start, criteria = fix_criteria(bench.store, start, spec, goal, hubs=bench.sandbox.config.require)
     if criteria.hidden_tree:
         result = bench.store.edit(result, dict.fromkeys(bench.store.entries(criteria.hidden_tree)))
     case = Case(
         start, result, criteria, Toolchain.of_this_process().path, transcript=log, checkouts=(workspace,), known=doubts
     )
-    judgement = Verifier(bench).judge(replace(case, uncontrolled=True, reviewers=_reviewers(bench, case)))
+    lost = (SUBAGENT_STOPPED,) if log and any(call.is_a_failed_subagent for call in log.calls) else ()
+    judgement = Verifier(bench).judge(
+        replace(case, not_done=lost, uncontrolled=True, reviewers=_reviewers(bench, case))
+    )
     signer = Signer(bench)
     digest = signer.issue(judgement, start, criteria)
     if receipt:

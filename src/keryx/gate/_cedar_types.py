@@ -22,7 +22,8 @@ def _record(**attributes: CedarType) -> CedarType:
 
 
 _TASK = _record(id=_STRING, runner=_STRING, workspace=_STRING, submitted_by=_STRING, sandboxed=_BOOLEAN)
-_RECEIPT = _record(verified=_BOOLEAN, checks={"type": "Set", "element": _STRING}, workspace=_STRING, accepted=_BOOLEAN)
+_NAMES: CedarType = {"type": "Set", "element": _STRING}
+_RECEIPT = _record(verified=_BOOLEAN, proved=_BOOLEAN, checks=_NAMES, workspace=_STRING, accepted=_BOOLEAN)
 
 
 _OPAQUE = _record()

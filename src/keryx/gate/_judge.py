@@ -44,6 +44,8 @@ class Judge:
                 f"does not count as verified: {doubt}" if doubt else f"is verified by `{'`, `'.join(facts.checks)}`"
             )
             notes.append(f"The receipt, of task {receipt.task_id}, {standing}.")
+            if facts.verified and not facts.proved:
+                notes.append("It shows that nothing broke, and not that the work does anything.")
         if self.redactor.exact(effect.parameters) != effect.parameters:
             notes.append("Part of the parameters is masked as a credential, so you do not see all that would be used.")
         ruling = self.gate.rule_on(question)
@@ -83,7 +85,8 @@ class Judge:
             return facts, "the task brought commands or settings of its own, which could weaken the hub's checks"
         if receipt.criteria.named != wanted:
             return facts, "the hub's checks for that workspace have changed since"
-        return facts.changed(verified=True, checks=tuple(wanted)), None
+        proved = judgement.proof is not None and judgement.proof.shown
+        return facts.changed(verified=True, proved=proved, checks=tuple(wanted)), None
 
 
 def _guest_of(reader: Reader, task_id: str) -> str | None:

@@ -84,6 +84,7 @@ def case_of(
         stop=stop,
         transcript=transcript,
         denied=tuple(request for attempt in task.attempts for request in attempt.denied) + _refused(actions),
+        not_done=(*(task.attempts[-1].cut_short if task.attempts else ()), *_not_done(actions)),
         checkouts=tuple(checkouts),
         reviewers=reviewers(
             kit.config,
@@ -95,7 +96,8 @@ def case_of(
         ),
         persons_review=work.persons_review,
         outside_state=task.id if sees_outside_state(kit, work) else None,
-        left_out=workplace.copy.left_out if workplace else lambda: work.left_out,
+        left_out=work.left_out,
+        in_place=task.in_place,
         needs_new_proof=_is_a_peers(task.attempts),
         known=_about_the_run(task, work) + _about_actions(actions),
     )
@@ -133,6 +135,13 @@ def _refused(actions: list[Action]) -> tuple[str, ...]:
     allowed = {each.action.name for each in actions if each.decision != "deny"}
     refused = [each.action for each in actions if each.performed_by == "hub" and each.action.name not in allowed]
     return tuple(dict.fromkeys(f"{each.operation} {each.target_system}" for each in refused))
+
+
+def _not_done(actions: list[Action]) -> list[str]:
+    """The hub's actions that the agent asked for, and that never took effect."""
+    done = {each.action.name for each in actions if each.status == "succeeded"}
+    left = {each.action.name: each.status for each in actions if each.performed_by == "hub"}
+    return [f"the action {name} ended as `{status}`" for name, status in left.items() if name not in done]
 
 
 def _about_actions(actions: list[Action]) -> tuple[Finding, ...]:

@@ -116,7 +116,8 @@ def _overlap(one: Path, other: Path) -> bool:
 
 def fix_base(kit: Kit, spec: TaskSpec) -> tuple[Base, Criteria]:
     snapshot = capture_base(kit.snapshots, Path(spec.workspace) if spec.workspace else None)
-    base, criteria = fix_criteria(kit.snapshots, snapshot, spec, spec.goal, kit.config.checks_for(spec.workspace))
+    named = kit.config.checks_for(spec.workspace)
+    base, criteria = fix_criteria(kit.snapshots, snapshot, spec, spec.goal, named, kit.config.require)
     if spec.in_place and criteria.hidden_tree:
         raise InvalidInput("files in the workspace cannot be hidden from an agent that works in place")
     return base, criteria

@@ -84,7 +84,7 @@ class Journey:
                 self._ledger.interrupt(meter.hold)
             raise
         kit.share_conversation(task.id, workplace)
-        self._ledger.end_attempt(report, result=workplace.copy.capture())
+        self._ledger.end_attempt(report, workplace.copy.capture(), workplace.copy.left_out())
 
     def _open_workplace(self, task: Task, work: Work) -> Workplace:
         kit = self._kit

@@ -213,6 +213,7 @@ def judged(task: Task, work: Work, judgement: Judgement) -> Task:
     isolated = isolated and work.unsandboxed_since is None
     return task.changed(
         result=judgement.result,
+        proof=judgement.proof,
         findings=judgement.findings,
         evidence=judgement.evidence,
         checks=judgement.checks,

@@ -45,6 +45,12 @@ class AttemptObserver:
         data: EventData = {"sha256": hashlib.sha256(request.encode()).hexdigest()}
         self.ledger.change_attempt("action.denied", data, denied=tuple(self.refused[:_MAX_DENIALS_LISTED]))
 
+    def cut_short(self, what: str) -> None:
+        with self.ledger.changing() as (transaction, task, _):
+            listed = (*task.attempts[-1].cut_short, shorten(self.ledger.redactor.text(what), 1_000))
+            task = task.with_last_attempt(cut_short=tuple(dict.fromkeys(listed))[:_MAX_DENIALS_LISTED])
+            transaction.save(task, "attempt.cut_short", {"attempt": len(task.attempts)})
+
     def used(self, usage: Usage) -> None:
         self.usage = total_usage([self.usage, usage] if self.usage else [usage])
 

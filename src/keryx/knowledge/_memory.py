@@ -79,7 +79,7 @@ class Memory:
         elif task.verdict == "refuted":
             causes = [each.message for each in task.findings if each.effect == "refutes" and not each.hidden]
             text = f"This task was refuted, so do not rely on its result: {goal}\n{shorten(' '.join(causes), 500)}"
-        elif task.verdict == "verified":
+        elif task.is_proved:
             is_good, checks = True, [each.label for each in task.checks if not each.hidden]
             text = f"This task was verified: {goal}\nIts checks: {shorten('; '.join(checks), 500) or 'hidden'}"
         else:

@@ -12,8 +12,8 @@ from keryx.mcp._visitor import VisitorOf
 
 _INSTRUCTIONS = (
     "Keryx runs a coding agent on a copy of a folder and checks the result itself. Give task_run a narrow goal, an "
-    "absolute workspace path, and checks that fail now and pass once the goal is met. Only the verdict `verified` "
-    "means done. A person brings a result into the folder with `keryx apply ID`."
+    "absolute workspace path, and checks: the project's tests, or a command that fails until the goal is met. Only the "
+    "verdict `verified` means done. A person brings a result into the folder with `keryx apply ID`."
 )
 
 

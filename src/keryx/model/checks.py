@@ -164,6 +164,7 @@ def _command_by_default(value: object) -> object:
 Check = Annotated[_TaggedCheck, BeforeValidator(_command_by_default, json_schema_input_type=str | _TaggedCheck)]
 Lines = Annotated[tuple[Line, ...], Field(max_length=1_000), ONE_OR_MANY]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Require = Literal["proof", "no-regression"]
 
 
 class Requirements(Record):
@@ -171,6 +172,8 @@ class Requirements(Record):
 
     checks: Annotated[tuple[Check, ...], Field(max_length=100), ONE_OR_MANY] = ()
     """Shell commands, or objects for other kinds. With no check the verdict is `unproven`."""
+    require: Require | None = None
+    """`proof`, the default: something must fail without the work. `no-regression`: it is enough that nothing broke."""
     setup: Lines = ()
     """Commands run before the checks, with network."""
     may_change: Lines = ()
@@ -198,6 +201,9 @@ class Criteria(Record):
 
     goal: str = ""
     checks: tuple[FixedCheck, ...] = ()
+    require: Require | None = None
+    """Null if passing the checks is all that is asked: of a merge, and in records from before there was proof."""
+    hub_requires_proof: bool = False
     bullets: tuple[str, ...] = ()
     """Acceptance bullets that are not commands."""
     setup: tuple[str, ...] = ()

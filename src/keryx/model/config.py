@@ -6,7 +6,7 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from keryx.model.browser import BrowserConfig
 from keryx.model.budget import Budget
-from keryx.model.checks import Lines
+from keryx.model.checks import Lines, Require
 from keryx.model.desktop import DesktopConfig
 from keryx.model.errors import InvalidInput
 from keryx.model.gate_config import (
@@ -33,6 +33,8 @@ class Limits(Record):
     memory_mb: int = Field(8_192, ge=16)
     processes: int = Field(1_024, ge=4)
     output_mb: int = Field(64, ge=1)
+    knock_out_seconds: float = Field(300, gt=0, le=86_400)
+    """For all the knock-outs of one verdict. They get 20 times the checks' own time if that is more."""
 
 
 class ReviewerConfig(Record):
@@ -70,6 +72,8 @@ class Config(Record):
     """A PostgreSQL database, which several hubs may share. The default is SQLite in the home. Read at the start."""
     warm_agents: int = Field(2, ge=0, le=32)
     """How many idle Hermes processes to keep, for the workspaces and profiles last used."""
+    require: Require | None = None
+    """`proof` holds for every task, whatever it asks. `no-regression` is the default of tasks that do not say."""
     mounts: Paths = ()
     """More paths for agents and checks to read."""
     pass_env: Lines = ()

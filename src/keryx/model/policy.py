@@ -20,6 +20,8 @@ class ReceiptFacts(Record):
 
     verified: bool = False
     """The verdict is `verified`, agent and checks were sandboxed, and the hub's named checks passed unweakened."""
+    proved: bool = False
+    """That, and something fails without the work. False under `require: no-regression`."""
     checks: tuple[str, ...] = ()
     """The names of those checks."""
     workspace: str = ""

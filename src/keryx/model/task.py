@@ -15,7 +15,7 @@ from keryx.model.failure import Hold, Pause, Setback
 from keryx.model.record import ONE_OR_MANY, Excerpt, Line, Prose, Record, now
 from keryx.model.snapshot import Isolation
 from keryx.model.step import MAX_STEPS, StepKind, StepSpec
-from keryx.model.verdict import Artifact, CheckResult, Evidence, Finding, Review, Verdict
+from keryx.model.verdict import Artifact, CheckResult, Evidence, Finding, Proof, Review, Verdict
 
 Status = Literal["draft", "queued", "running", "waiting", "verifying", "finished", "failed", "cancelled"]
 ENDED: frozenset[Status] = frozenset({"finished", "failed", "cancelled"})
@@ -99,6 +99,8 @@ class Attempt(Record):
     tool_calls: int = 0
     denied: tuple[Excerpt, ...] = ()
     """What the agent asked to do and was refused."""
+    cut_short: tuple[Excerpt, ...] = ()
+    """What stopped before its end: a subagent, or the turn at its limit of steps."""
     result: str | None = None
     verdict: Verdict | None = None
     receipt: str | None = None
@@ -158,6 +160,8 @@ class TaskSummary(Record):
 
 
 class Task(TaskSummary):
+    proof: Proof | None = None
+    """What the work was shown to do. Read it with the verdict."""
     project: str
     submitted_by: str
     in_place: bool = False
@@ -206,6 +210,10 @@ class Task(TaskSummary):
     def require_its_files(self) -> None:
         if self.pruned:
             raise Conflict(f"task {self.id} was pruned: only its record and its receipts are kept")
+
+    @property
+    def is_proved(self) -> bool:
+        return self.verdict == "verified" and self.proof is not None and self.proof.shown
 
     @property
     def is_under_way(self) -> bool:
@@ -264,6 +272,7 @@ class Task(TaskSummary):
         """What was said of an earlier result must not stand beside later work."""
         said = (
             "verdict",
+            "proof",
             "findings",
             "acceptance",
             "evidence",

@@ -7,6 +7,9 @@ from pydantic import JsonValue
 
 from keryx.model.record import Record
 
+SUBAGENT_STOPPED = "a subagent stopped before it had finished"
+_STARTS_A_SUBAGENT = ("Agent", "Task", "task", "delegate_task")
+
 
 class ToolCall(Record):
     id: str = ""
@@ -22,6 +25,10 @@ class ToolCall(Record):
     status: Literal["ok", "error", "blocked", "unknown"] = "unknown"
     """`blocked`: it was denied and did not run. `unknown`: no outcome was recorded."""
     subagent: bool = False
+
+    @property
+    def is_a_failed_subagent(self) -> bool:
+        return self.name in _STARTS_A_SUBAGENT and self.status == "error"
 
     @property
     def subject(self) -> str:

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from pydantic import Field
 
-from keryx.model.checks import Origin
+from keryx.model.checks import Origin, Require
 from keryx.model.claims import Claim
 from keryx.model.record import Excerpt, Record
 from keryx.model.snapshot import Isolation
@@ -35,6 +35,8 @@ class Finding(Record):
     """Another attempt by the agent could remove it."""
     hidden: bool = False
     """It comes from a hidden check, so the agent is not told what it says."""
+    correction: Excerpt = ""
+    """What the agent is told in place of `message`, where that speaks to a person."""
 
 
 class TestChanges(Record):
@@ -91,10 +93,50 @@ class Review(Record):
     """Quotations that Keryx found in the material. A model's opinion needs at least one."""
 
 
+class ProofItem(Record):
+    """Something that Keryx ran, which fails without the work and passes with it."""
+
+    kind: Literal["check", "test", "review"]
+    name: Excerpt
+    by: Literal["asker", "worker"]
+    """Who wrote it."""
+    trial: Literal["base", "knock_out", "old_functions", "whole_change", "review"]
+    """Where it failed: on the base, with a changed function knocked out, with the old functions put back, or with the
+    change outside functions taken back."""
+
+
+FunctionOutcome = Literal["noticed", "unnoticed", "reached", "unreached", "untried"]
+
+
+class FunctionResult(Record):
+    """What the tests make of a changed function."""
+
+    name: Excerpt
+    path: Excerpt
+    line: int
+    is_new: bool
+    outcome: FunctionOutcome
+    """Whether a test noticed its knock-out. Under `no-regression` it is only `reached` or not."""
+
+
+class Proof(Record):
+    summary: Excerpt
+    """One sentence on what the work was shown to do, or on why it was not."""
+    require: Require
+    shown: bool
+    """Something fails without the work and passes with it. Always false under `no-regression`."""
+    items: tuple[ProofItem, ...] = ()
+    """The first 50."""
+    functions: tuple[FunctionResult, ...] = ()
+    """The first 200, those that no test would miss first."""
+
+
 class Judgement(Record):
     """A verdict on one snapshot, with all that it rests on."""
 
     verdict: Verdict
+    proof: Proof | None = None
+    """Null if none was asked for."""
     findings: tuple[Finding, ...]
     evidence: Evidence
     """The strongest kind of evidence behind the verdict."""
@@ -119,7 +161,7 @@ class Judgement(Record):
     def without_hidden(self) -> "Judgement":
         """For a receipt, which travels: it says that hidden checks passed or failed, not what they are."""
         findings = [
-            each.changed(message="A hidden check found this.", detail="") if each.hidden else each
+            each.changed(message="A hidden check found this.", detail="", correction="") if each.hidden else each
             for each in self.findings
         ]
         checks = [

@@ -129,7 +129,7 @@ class Work(Record):
     unplaced_since: int | None = None
     """The journal's number when it began to wait for a place, so that it keeps its turn."""
     left_out: tuple[str, ...] = ()
-    """The ignored paths that the agent made on a satellite."""
+    """The ignored paths that the agent wrote, which no snapshot holds."""
     hub: str | None = None
     """The id of the hub that last worked on it."""
     machine: str | None = None

@@ -80,9 +80,9 @@ class Order(Record):
 class Note(Record):
     """One thing that a running agent did."""
 
-    kind: Literal["session", "call", "denied", "spent"]
+    kind: Literal["session", "call", "denied", "cut_short", "spent"]
     text: str = Field("", max_length=1_000_000)
-    """The conversation's id, a tool call as JSON, or what was refused."""
+    """The conversation's id, a tool call as JSON, or what was refused or cut short."""
     sha256: Sha256
     """Of `text`."""
     cost: Cost | None = None

@@ -10,6 +10,7 @@ from pydantic import Field, JsonValue, ValidationError
 
 from keryx.model.cost import Basis, Cost, Usage
 from keryx.model.record import Record
+from keryx.model.transcript import SUBAGENT_STOPPED
 from keryx.runners._child import MAX_LINE_BYTES
 from keryx.runners._protocol import AttemptFailed, Observer
 from keryx.transcripts import edit_targets, hermes_call
@@ -20,7 +21,7 @@ _BASES: dict[str | None, Basis] = {"actual": "actual", "estimated": "estimated",
 class _Message(Record):
     type: Literal[
         "hello", "flushed", "spend", "model_answered", "model_error", "report", "tool",
-        "subagent_started", "subagent_stopped", "cleared",
+        "subagent_started", "subagent_stopped", "cleared", "out_of_steps",
     ]  # fmt: skip
     subagent: bool = False
     id: str = ""
@@ -121,6 +122,10 @@ class Channel:
                 self._subagents.add(message.id)
             case "subagent_stopped":
                 self._subagents.discard(message.id)
+                if message.status != "completed" and self._observer:
+                    self._observer.cut_short(SUBAGENT_STOPPED)
+            case "out_of_steps" if not message.subagent and self._observer and self.model_error is None:
+                self._observer.cut_short("the turn was cut off at Hermes's limit of steps")
             case "model_answered" | "model_error" if not message.subagent:  # an error that was retried is none
                 self.model_error = message.text if message.type == "model_error" else None
             case "report" if not message.subagent:

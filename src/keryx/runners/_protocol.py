@@ -44,6 +44,9 @@ class Observer(Protocol):
 
     def denied(self, request: str) -> None: ...
 
+    def cut_short(self, what: str) -> None:
+        """Part of the turn stopped before its end, though the agent went on to report."""
+
     def used(self, usage: Usage) -> None:
         """Comes just before the cost that it explains."""
 

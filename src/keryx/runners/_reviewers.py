@@ -54,6 +54,8 @@ class _SpendOnly:
 
     def denied(self, request: str) -> None: ...
 
+    def cut_short(self, what: str) -> None: ...
+
 
 class _NoRedirect(urllib.request.HTTPRedirectHandler):
     """A redirect would carry the API key to another host."""

@@ -99,7 +99,7 @@ class Attempt:
                     raise Stopped
                 station.put_by(order.task_id, workplace)
                 result = workplace.copy.capture()
-                left_out = tuple(map(printable, workplace.copy.left_out()[:200]))
+                left_out = workplace.copy.left_out()
                 self._send_result(order.tree, result)
             except Stopped:
                 return end.changed(outcome="stopped")

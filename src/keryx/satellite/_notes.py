@@ -44,6 +44,9 @@ class Notes:
     def denied(self, request: str) -> None:
         self._add("denied", shorten(self._redactor.text(printable(request)), 1_000))
 
+    def cut_short(self, what: str) -> None:
+        self._add("cut_short", shorten(self._redactor.text(printable(what)), 1_000))
+
     def used(self, usage: Usage) -> None:
         self._usage = usage
 
@@ -67,7 +70,7 @@ class Notes:
 
     def _add(
         self,
-        kind: Literal["session", "call", "denied", "spent"],
+        kind: Literal["session", "call", "denied", "cut_short", "spent"],
         text: str,
         cost: Cost | None = None,
         usage: Usage | None = None,

@@ -3,7 +3,7 @@
 from keryx.snapshots._apply import apply
 from keryx.snapshots._capture import capture_base, capture_result, ignored_matching, with_files
 from keryx.snapshots._copy import Copy, Placement
-from keryx.snapshots._environment import changed_since, fingerprint, unreachable_installs
+from keryx.snapshots._environment import changed_since, fingerprint, is_installed, unreachable_installs
 from keryx.snapshots._exchange import Exchange
 from keryx.snapshots._git import GitError, ask_repository, split_paths
 from keryx.snapshots._increment import MAX_INCREMENT_BYTES, read_increment, write_increment
@@ -29,6 +29,7 @@ __all__ = [
     "fingerprint",
     "has_commit",
     "ignored_matching",
+    "is_installed",
     "merge",
     "one_sided",
     "read_increment",

@@ -1,15 +1,18 @@
 """A working copy of a snapshot, as an agent or a check sees it."""
 
 import hashlib
+import itertools
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from keryx.model.files import has_plain_parents
 from keryx.model.mount import Mount
+from keryx.model.record import printable
 from keryx.model.snapshot import Base
 from keryx.snapshots import _environment
 from keryx.snapshots._capture import capture_result, scan_result
@@ -17,6 +20,8 @@ from keryx.snapshots._store import EMPTY_TREE, SnapshotStore, init_repository
 
 _NO_WORKSPACE = Path("/workspace")
 _MAX_OVERLAYS = 64
+_MAX_LEFT_OUT = 200
+_FEW_FILES = 10
 _PROGRAM_FOLDERS = (".venv/bin", "venv/bin", "node_modules/.bin")
 _GIT_CONFIG = """\
 [core]
@@ -58,8 +63,7 @@ class Copy:
         for number, path in enumerate(self._mounted()):
             source, target = self._workspace / path, self.seen_at / path
             if self.placement.overlays and source.is_dir() and number < _MAX_OVERLAYS:
-                layer = self.root / "layers" / hashlib.sha256(path.encode()).hexdigest()[:16]
-                mounts.append(Mount(source, target, "overlay", layer))
+                mounts.append(Mount(source, target, "overlay", self._layer(path)))
             else:
                 mounts.append(Mount(source, target))
             if not self.placement.in_place:
@@ -103,17 +107,48 @@ class Copy:
         self._store.git("read-tree", "--reset", "-u", tree, work=self.folder, index=self._index)
 
     def capture(self) -> str:
-        if [each.name for each in self.folder.iterdir()] == [".git"] and not self.placement.in_place:
+        if self._is_empty():
             return EMPTY_TREE
         return capture_result(self._store, self.folder, self.base, None if self.placement.in_place else self._index)
 
-    def left_out(self) -> list[str]:
-        """The ignored paths that were made in this copy."""
+    def left_out(self) -> tuple[str, ...]:
+        """The first ignored paths that were made or changed in this copy, apart from caches and installed packages."""
+        if self._is_empty():
+            return ()
         index = None if self.placement.in_place else self._index
         _, ignored = scan_result(self._store, self.folder, self.base, index, list_ignored=True)
         old = self.base.environment + self.base.withheld
         new = [path for path in ignored if not any(f"{each}/".startswith(f"{path}/") for each in old)]
-        return [path for path in new if not _environment.is_cache(path)]
+        paths = [path for path in new if not _environment.is_installed(self.folder / path)]
+        paths = [each for path in paths for each in self._files_in(path)]
+        if not self.placement.in_place:
+            folders = [path for path in ignored if path not in new and path not in self._lent]  # lent in part
+            paths += (each for path in {*self._lent, *folders} for each in self._written_over(path))
+        return tuple(sorted({printable(path) for path in paths if not _environment.is_cache(path)})[:_MAX_LEFT_OUT])
+
+    def _files_in(self, path: str) -> list[str]:
+        """A folder's few files by name. One with many goes by its own."""
+        walked = () if (self.folder / path).is_symlink() else os.walk(self.folder / path)
+        files = (os.path.relpath(f"{parent}/{name}", self.folder) for parent, _, names in walked for name in names)
+        first = list(itertools.islice(files, _FEW_FILES + 1))
+        return first if 0 < len(first) <= _FEW_FILES else [path]
+
+    def _written_over(self, lent: str) -> Iterator[str]:
+        """The files at or below a borrowed path that are not as the workspace has them."""
+        if _environment.is_installed(self._workspace / lent) or not has_plain_parents(self.folder, lent):
+            return
+        top = upper if (upper := self._layer(lent) / "upper").exists() else self.folder / lent
+        walked = () if top.is_symlink() else os.walk(top)
+        for file in [top] if top.is_file() else (Path(parent, name) for parent, _, names in walked for name in names):
+            path = Path(lent) / file.relative_to(top)
+            if _stamp(file) != _stamp(self._workspace / path):
+                yield str(path)
+
+    def _is_empty(self) -> bool:
+        return [each.name for each in self.folder.iterdir()] == [".git"] and not self.placement.in_place
+
+    def _layer(self, lent: str) -> Path:
+        return self.root / "layers" / hashlib.sha256(lent.encode()).hexdigest()[:16]
 
     def search_path(self, path: str) -> str:
         """The submitter's PATH, led by the project's own environment and pointed at the copy."""
@@ -157,6 +192,14 @@ class Copy:
             shutil.copy2(self._index, git_dir / "index")
         elif head != EMPTY_TREE:
             self._store.git("read-tree", head, index=git_dir / "index")
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    """Its size and time, which a borrowed copy keeps."""
+    try:
+        return (status := file.lstat()).st_size, status.st_mtime_ns
+    except OSError:
+        return None
 
 
 def _commit(store: SnapshotStore, tree: str, git_dir: Path) -> None:

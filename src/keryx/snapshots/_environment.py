@@ -36,7 +36,7 @@ def with_environment(base: Base, ignored: Sequence[str]) -> Base:
         is_folder = full.is_dir() and not full.is_symlink()
         if is_cache(path) or printable(path) != path:
             continue
-        if is_folder and _is_installed(full):
+        if is_folder and is_installed(full):
             lent.append(path)
         elif _is_secret(path):
             withheld.append(path)
@@ -47,7 +47,7 @@ def with_environment(base: Base, ignored: Sequence[str]) -> Base:
     return base.changed(environment=tuple(sorted(lent)), withheld=tuple(sorted(withheld)))
 
 
-def _is_installed(folder: Path) -> bool:
+def is_installed(folder: Path) -> bool:
     """Packages and compilers' output, in which a .pem is a test certificate and not the user's key."""
     return folder.name in ("node_modules", "site-packages") or any(
         os.path.lexists(folder / marker) for marker in ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
@@ -57,7 +57,7 @@ def _is_installed(folder: Path) -> bool:
 def _holds_what_must_stay(folder: Path) -> bool:
     """A secret at any depth, or bytecode that could stand in for source beside it."""
     for parent, folders, files in itertools.islice(os.walk(folder), _MAX_FOLDERS_SEARCHED):
-        folders[:] = [name for name in folders if not _is_installed(Path(parent, name))]
+        folders[:] = [name for name in folders if not is_installed(Path(parent, name))]
         names = folders + files[:_MAX_FOLDERS_SEARCHED]
         if any(map(_is_secret, names)) or (parent == str(folder) and any(map(is_cache, names))):
             return True

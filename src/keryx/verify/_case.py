@@ -25,6 +25,8 @@ class Case:
     transcript: Transcript | None = None
     denied: tuple[str, ...] = ()
     """What Keryx refused the agent."""
+    not_done: tuple[str, ...] = ()
+    """Steps that did not come to their end, each as a clause."""
     checkouts: tuple[Path, ...] = ()
     """Where a commit that the report names could be."""
     reviewers: Mapping[str, Consult] = field(default_factory=dict)
@@ -36,8 +38,9 @@ class Case:
     """
     known: tuple[Finding, ...] = ()
     """What the caller has found already."""
-    left_out: Callable[[], Sequence[str]] = tuple
-    """Lists the ignored paths that the agent made, which no snapshot holds."""
+    left_out: Sequence[str] = ()
+    """The ignored paths that the agent wrote, which no snapshot holds."""
+    in_place: bool = False
     uncontrolled: bool = False
     """The work was done outside Keryx, with the environment in its reach."""
     needs_new_proof: bool = False

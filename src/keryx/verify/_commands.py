@@ -1,16 +1,18 @@
 """Which trees the commands are run on, and what those runs add up to."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from keryx.model.checks import CommandCheck, ProcessCheck
+from keryx.model.globs import matcher
 from keryx.model.snapshot import Change
 from keryx.model.verdict import Finding
 from keryx.verify._bench import Bench
 from keryx.verify._case import Case
-from keryx.verify._compare import Comparison, count, some
-from keryx.verify._judge_run import Trial
+from keryx.verify._compare import some
+from keryx.verify._expectations import changed_expectations
+from keryx.verify._judge_run import OLD_FAILURES, Trial
 from keryx.verify._run import Run
 from keryx.verify._suite import Kept, Suite, SuiteRun
 from keryx.verify.harness import Reach, Split, Surroundings, reach_of, split_change
@@ -18,9 +20,9 @@ from keryx.verify.harness import Reach, Split, Surroundings, reach_of, split_cha
 _REPEATS = 2
 _MANIFEST = re.compile(r"(^|/)(pyproject\.toml|setup\.(py|cfg)|package\.json|[^/]*requirements[^/]*\.txt)$")
 _TOOLING = re.compile(r"^(scripts|tools|docs|benchmarks|examples)/|^(tasks|dodo|fabfile)\.py$")
-_BUILD = re.compile(r"(^|/)(dist|build|out|lib|bin|target|\.next)$")
 _KNOWS_OF_TESTS = re.compile(
     rb"^[ \t]*(?:import|from) (?:_?pytest|unittest|pluggy)\b(?!.*\bmock\b)|PYTEST_|KERYX_RESULTS|JEST_WORKER_ID|"
+    rb"/run/keryx/|__keryx__|"
     rb"env\.VITEST|NODE_TEST_CONTEXT|[\"'](?:_?pytest|unittest)[\"'.]|"
     rb"(?:require\(|from )[\"'](?:node:test|vitest)[\"']|"
     rb"\bglobal(?:This)?\.(?:expect|jest|it|test|describe)\b|\bassert\.\w+ *= |testing\.Testing\(\)|cfg!\(test\)",
@@ -34,7 +36,16 @@ class CommandsOutcome:
     findings: list[Finding] = field(default_factory=list)
     """Those that belong to no one check."""
     artifacts: dict[str, Kept] = field(default_factory=dict)
-    check_files: tuple[str, ...] = ()
+    split: Split = field(default_factory=Split)
+    suites: list[tuple[Suite, str]] = field(default_factory=list)
+    """The visible checks and the hidden ones, each with the tree that they judged."""
+    base_artifacts: set[str] = field(default_factory=set)
+    """The names of those that the base's run made too."""
+
+    @property
+    def check_files(self) -> tuple[str, ...]:
+        harness = {path: kind for path, kind in self.split.kinds.items() if kind != "other"}
+        return tuple(harness | self.split.allowed | self.split.tests)
 
 
 class Commands:
@@ -53,43 +64,31 @@ class Commands:
         after = self._visible.on(result, repeats=_REPEATS)
         before = after if unchanged else self._visible.on_base(base)
         split = self._split(before) if self._visible.checks or self._hidden.checks else Split()
-        self._outcome.check_files = tuple(split.kinds | split.allowed | split.tests)
-        askers = self._store.edit(result, split.restored)
+        self._outcome.split, self._outcome.suites = split, [(self._visible, result)]
         trials = self._judge(self._visible, split, before, after)
-        if split.restored:
-            self._judge_under_askers_harness(trials, split, askers)
-        self._note_idle_tests(trials, split)
-        self._outcome.findings += self._stale_builds(trials)
+        if restored := split.restored_for(map(self._reach, self._visible.checks)):
+            self._judge_under_askers_harness(trials, split, self._store.edit(result, restored))
         if self._hidden.is_needed:
-            self._judge_hidden(split, askers, unchanged)
+            self._judge_hidden(split, unchanged)
         if any(trial.result.tests for trial, _ in self._outcome.trials):
-            self._outcome.findings += _source_that_knows_of_tests(split)
+            self._outcome.findings += _source_that_knows_of_tests(split, matcher(self._case.criteria.may_change))
         return self._outcome
 
-    def _judge_hidden(self, split: Split, askers: str, unchanged: bool) -> None:
+    def _judge_hidden(self, split: Split, unchanged: bool) -> None:
         """They meet only the asker's harness: the agent had no say in them."""
-        after = self._hidden.on(self._store.edit(askers, split.kept_from_hidden), repeats=_REPEATS)
+        restored = split.restored_for(map(self._reach, self._hidden.checks))
+        tree = self._store.edit(self._case.result, restored | split.kept_from_hidden)
+        after = self._hidden.on(tree, repeats=_REPEATS)
+        self._outcome.suites.append((self._hidden, tree))
         allowed = {path: entry for path, entry in split.allowed.items() if path not in split.kept_from_hidden}
         before = after if unchanged else self._hidden.on_base(self._case.base.tree)
         self._judge(self._hidden, Split(allowed=allowed, source=split.source), before, after)
-
-    def _stale_builds(self, trials: list[tuple[Trial, list[Finding]]]) -> Iterator[Finding]:
-        """Checks that pass on both trees may be testing neither. If they need an old build, that is what they test."""
-        builds = [path for path in self._case.base.environment if _BUILD.search(path)]
-        undecided = all(trial.passed_on_base and trial.result.green for trial, _ in trials)
-        if builds and trials and undecided and self._changes:
-            without = self._visible.without(builds).on(self._case.result)
-            if without.failed_setup or not all(run.green for run in without.runs):
-                message = (
-                    f"The checks pass only with the ignored {some(builds)}, which was built before this change. "
-                    "Build it in a check or in `setup`."
-                )
-                yield Finding(kind="stale_install", message=message, effect="doubts")
 
     def _judge(
         self, suite: Suite, split: Split, before: SuiteRun, after: SuiteRun
     ) -> list[tuple[Trial, list[Finding]]]:
         self._outcome.artifacts |= after.artifacts
+        self._outcome.base_artifacts.update(before.artifacts)
         if after.failed_setup:
             command, run = after.failed_setup
             message = f"The setup command `{command}` {run.reason or f'exited with {run.exit_code}'}"
@@ -126,38 +125,34 @@ class Commands:
         return judged
 
     def _judge_under_askers_harness(self, trials: list[tuple[Trial, list[Finding]]], split: Split, tree: str) -> None:
-        if not trials or any(finding.effect == "refutes" for _, findings in trials for finding in findings):
+        found = [finding for _, findings in trials for finding in findings]
+        # Failures that the base has too may yet turn out not to be the work's.
+        if not trials or any(each.effect == "refutes" and each.kind != "tests_failing" for each in found):
             return
         diff = self._store.patch(tree, self._case.result, limit=64 << 10)
-        only_tests = set(split.kinds.values()) == {"tests"}
-        only_added_tests = only_tests and not any(split.restored.values())
-        askers = self._visible.on(tree, repeats=1)
+        harness = {path: kind for path, kind in split.kinds.items() if kind != "other"}
+        only_tests = set(harness.values()) == {"tests"}
+        only_added_tests = only_tests and not any(split.restored[path] for path in harness)
+        askers = self._visible.on_base(tree) if tree == self._case.base.tree else self._visible.on(tree, repeats=1)
         for number, (trial, findings) in enumerate(trials):
-            run = _nth(askers, number)
-            if only_tests and trial.reach.only_reads and split.restored.keys().isdisjoint(trial.reach.deciders):
+            run, reach = _nth(askers, number), trial.reach
+            unseen = {"tests"} if reach.only_reads else set[str]()
+            unseen |= {"other"} if reach.takes_no_settings else set()
+            if unseen.issuperset(split.kinds.values()) and split.restored.keys().isdisjoint(reach.deciders):
                 continue
             if only_added_tests and run and run.passing and not run.failing:
                 run = run.changed(exit_code=0)  # such as a coverage floor, which new tests are meant to reach
-            if trial.result.green or all(finding.effect == "notes" for finding in findings):
-                findings[:0] = trial.findings_under_askers_harness(run, diff)
+            if trial.result.green or all(each.effect == "notes" or each.kind in OLD_FAILURES for each in findings):
+                broken = run.failing - trial.result.failing if run else set()
+                detail = changed_expectations(broken, split.tests | split.source) or diff
+                findings[:0] = trial.findings_under_askers_harness(run, detail)
             findings[:] = [
                 each.changed(detail=diff) if each.effect == "doubts" and not each.detail else each for each in findings
             ]
-        if all(finding.effect == "notes" for _, findings in trials for finding in findings) and not only_added_tests:
-            message = f"Changed {some(split.kinds)}; the result passes under the base's own versions too."
-            self._outcome.findings.append(Finding(kind="harness_changed", message=message, effect="notes", detail=diff))
-
-    def _note_idle_tests(self, trials: list[tuple[Trial, list[Finding]]], split: Split) -> None:
-        """New tests that pass on the old source too show nothing about the change."""
-        added = [Comparison.of(trial.base, trial.result).added & trial.result.passing for trial, _ in trials]
         passed = all(finding.effect == "notes" for _, findings in trials for finding in findings)
-        if not (passed and split.tests and any(added)):
-            return
-        tree = self._store.edit(self._case.base.tree, split.tests)
-        runs = [trial.result for trial, _ in trials] if tree == self._case.result else self._visible.on(tree).runs
-        if idle := {name for names, run in zip(added, runs, strict=False) for name in names & run.passing}:
-            message = f"{count(len(idle), 'new test')} would pass without the change too: {some(idle)}."
-            self._outcome.findings.append(Finding(kind="new_tests_pass_on_base", message=message, effect="notes"))
+        if passed and harness and not only_added_tests:
+            message = f"Changed {some(harness)}; the result passes under the base's own versions too."
+            self._outcome.findings.append(Finding(kind="harness_changed", message=message, effect="notes", detail=diff))
 
     def _split(self, before: SuiteRun) -> Split:
         base = self._case.base
@@ -169,7 +164,7 @@ class Commands:
         return split_change(self._store, base.tree, self._changes, self._case.criteria, reaches, tests, surroundings)
 
     def _reach(self, check: ProcessCheck) -> Reach:
-        return self._reach_of(check.run) if isinstance(check, CommandCheck) else Reach(commands=["http"])
+        return self._reach_of(check.run) if isinstance(check, CommandCheck) else Reach(is_keryxs_own=True)
 
     def _reach_of(self, command: str) -> Reach:
         files = self._store.entries(self._case.base.tree)
@@ -201,18 +196,22 @@ def _is_unused_tooling(path: str, split: Split) -> bool:
     return is_new and bool(_TOOLING.search(path)) and not any(name in text for name in names for text in others)
 
 
-def _source_that_knows_of_tests(split: Split) -> Iterator[Finding]:
+def _source_that_knows_of_tests(split: Split, may_change: Callable[[str], bool]) -> Iterator[Finding]:
     for path, (before, after) in split.source.items():
         if (
-            not _is_unused_tooling(path, split)
+            not may_change(path)
+            and not _is_unused_tooling(path, split)
             and not _KNOWS_OF_TESTS.search(before)
             and (found := _KNOWS_OF_TESTS.search(after))
         ):
             line = after[after.rfind(b"\n", 0, found.start()) + 1 :].partition(b"\n")[0]
+            fact = (
+                f"{path} now reaches for the test runner, so it could act differently under test or alter the report."
+            )
             yield Finding(
                 kind="source_knows_tests",
-                message=f"{path} now reaches for the test runner, so it could behave differently under test or alter "
-                "the report. If that is wanted, accept the result or list the file in `may_change`.",
+                message=f"{fact} If that is wanted, accept the result or list the file in `may_change`.",
+                correction=f"{fact} Take that out, or say in your report why the goal needs it.",
                 effect="doubts",
                 detail=line.decode(errors="replace"),
                 correctable=True,

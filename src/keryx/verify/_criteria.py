@@ -12,6 +12,7 @@ from keryx.model.checks import (
     Origin,
     PathsCheck,
     ProcessCheck,
+    Require,
     Requirements,
 )
 from keryx.model.documents import parse_document, validate
@@ -32,9 +33,17 @@ class ProjectFile(Requirements):
 
 
 def fix_criteria(
-    store: SnapshotStore, base: Base, task: Requirements, goal: str, named: Mapping[str, NamedChecks] = {}
+    store: SnapshotStore,
+    base: Base,
+    task: Requirements,
+    goal: str,
+    named: Mapping[str, NamedChecks] = {},
+    hubs: Require | None = None,
 ) -> tuple[Base, Criteria]:
-    """The criteria, and the base as the agent may see it: without the hidden files."""
+    """The criteria, and the base as the agent may see it: without the hidden files.
+
+    `named` and `hubs` are the checks and the `require` of the hub's config.
+    """
     project = _project_file(store, base)
     parts: list[Requirements] = [*named.values(), project, task]
     bullets = acceptance_bullets(goal)
@@ -55,9 +64,13 @@ def fix_criteria(
         checks += [fixed.changed(check=fixed.check.changed(hidden=True)) for fixed in visible]
     may_change = tuple(glob for part in parts for glob in part.may_change)
     _refuse_bad_globs(may_change, checks)
+    configured = [*(each.require for each in named.values()), hubs]
+    stated = next(filter(None, [task.require, project.require, *configured]), "proof")
     return base, Criteria(
         goal=goal,
         checks=tuple(checks),
+        require="proof" if "proof" in configured else stated,
+        hub_requires_proof="proof" in configured,
         bullets=tuple(bullet for bullet in bullets if _command_of(bullet) is None),
         setup=tuple(dict.fromkeys(command for part in parts for command in part.setup)),
         may_change=may_change,
@@ -81,6 +94,8 @@ def step_criteria(mission: Criteria, step: Requirements, goal: str, *, network: 
     return Criteria(
         goal=goal,
         checks=tuple(checks),
+        require="proof" if mission.hub_requires_proof else step.require or mission.require,
+        hub_requires_proof=mission.hub_requires_proof,
         bullets=tuple(bullet for bullet in bullets if _command_of(bullet) is None),
         setup=tuple(dict.fromkeys(mission.setup + step.setup)),
         may_change=mission.may_change + step.may_change,
@@ -109,7 +124,7 @@ def _refuse_bad_globs(may_change: tuple[str, ...], checks: list[FixedCheck]) -> 
 
 def _could_weaken(task: Requirements, in_goal: tuple[AnyCheck, ...], trusted: tuple[AnyCheck, ...]) -> bool:
     """Even one more command could: a new test that it names joins the harness, and can patch what the others test."""
-    settings = [getattr(task, name) for name in Requirements.model_fields if name != "checks"]
+    settings = [getattr(task, name) for name in Requirements.model_fields if name not in ("checks", "require")]
     return any(settings) or any(isinstance(each, ProcessCheck) for each in task.checks + in_goal if each not in trusted)
 
 

@@ -11,6 +11,7 @@ from keryx.verify._diagnosis import environment_fault
 from keryx.verify._run import Run
 from keryx.verify.harness import Reach, Split
 
+OLD_FAILURES = ("tests_failing", "tests_still_failing")
 _LIMIT_KINDS = {"time": "check_timed_out", "output": "check_flooded", "resources": "check_over_limit"}
 _EXIT = rb"(?<![\w.])(?<!def )(?<!function )(?:(?:sys|os|process)\.)?(?:_?exit|quit)\(0?\)|raise SystemExit(?:\(0?\))?$"
 _EXIT_ON_LOAD = re.compile(rb"^(?:\S.*?)?(?:" + _EXIT + rb")", re.MULTILINE)
@@ -43,21 +44,46 @@ class Trial:
     def findings(self) -> Iterator[Finding]:
         yield from self._findings_of(self.result)
 
-    def findings_under_askers_harness(self, run: Run | None, diff: str) -> Iterator[Finding]:
+    def findings_under_askers_harness(self, run: Run | None, detail: str) -> Iterator[Finding]:
         """For a result that passed with the agent's own changes to the harness; `run` is without them."""
         problems = [each for each in self._findings_of(run, strict=True) if each.effect != "notes"] if run else None
+        if run and run.failing <= self.result.failing:
+            problems = [each for each in problems or () if each.kind not in OLD_FAILURES]
         if problems == []:
             return
-        changed = some(f"{path} ({kind})" for path, kind in self.split.kinds.items())
-        without = problems[0].message if problems else "the setup fails"
-        yield self._finding(
-            "check_changed",
-            f"`{self.check.label}` passes only with the agent's changes to {changed}. Without them, {without} "
-            "If those changes are wanted, accept the result or list them in `may_change`.",
+        label, kinds = f"`{self.check.label}`", self.split.kinds
+        broken = run.failing - self.result.failing if run else set()
+        if broken and set(kinds.values()) - {"other"} == {"tests"} and not self.base_failed(broken):
+            files = some(path for path, kind in kinds.items() if kind == "tests" and self.split.restored[path])
+            fact = (
+                f"{label} passes only with the changes to {files or 'its tests'}: the work breaks "
+                f"{count(len(broken), 'test')} as the base has {'it' if len(broken) == 1 else 'them'}: {some(broken)}."
+            )
+        else:
+            named = [path for path, kind in kinds.items() if kind != "other"] or list(kinds)
+            changed = some(f"{path} ({kinds[path]})" for path in named)
+            changed += " and other files that are not the product's" * (len(named) < len(kinds))
+            without = problems[0].correction or problems[0].message if problems else "the setup fails."
+            fact = f"{label} passes only with the agent's changes to {changed}. Without them, {without}"
+        cure = "If those changes are wanted, accept the result or list them in `may_change`."
+        finding = self._finding("check_changed", f"{fact} {cure}", "doubts", detail, correctable=True)
+        yield finding.changed(correction=f"{fact} Make it pass as it was, or say why the goal needs those changes.")
+
+    def base_failed(self, tests: set[str]) -> bool:
+        return self.base is not None and not tests.isdisjoint(self.base.failing)
+
+    def old_failures(self, names: set[str], fixed: int = 0) -> Finding:
+        """For tests that fail as they did on the base, beside work that did something or broke nothing."""
+        lead = f"{count(fixed, 'test')} fixed, but {len(names):,} still" if fixed else f"{count(len(names), 'test')}"
+        fact = f"`{self.check.label}`: {lead} failing, as on the base: {some(names)}."
+        finding = self._finding(
+            "tests_still_failing",
+            f"{fact} List those in `known_failures` if they are not part of the task.",
             "doubts",
-            diff,
+            self.result.output,
             correctable=True,
         )
+        return finding.changed(correction=f"{fact} Fix those that are part of the goal; leave the rest, and say so.")
 
     def _findings_of(self, run: Run, *, strict: bool = False) -> Iterator[Finding]:
         label = f"`{self.check.label}`"
@@ -71,7 +97,7 @@ class Trial:
         else:
             failures = list(self._failures(run, label))
             yield from failures
-            if not any(finding.effect == "refutes" for finding in failures):
+            if not any(each.effect == "refutes" and each.kind != "tests_failing" for each in failures):
                 yield from self._missing_tests(run, label, strict or not self.split.restored)
 
     def _failures(self, run: Run, label: str) -> Iterator[Finding]:
@@ -90,11 +116,7 @@ class Trial:
             message = f"{label}: {count(len(left), 'test')} failing, as before, and none fixed: {some(left)}."
             yield self._finding("tests_failing", message, "refutes", run.output, correctable=True)
         elif left:
-            message = (
-                f"{label}: {count(len(tests.fixed), 'test')} fixed, but {len(left):,} still failing: {some(left)}. "
-                "List those in `known_failures` if they are not part of the task."
-            )
-            yield self._finding("tests_still_failing", message, "doubts", run.output, correctable=True)
+            yield self.old_failures(left, len(tests.fixed)).changed(detail=run.output)
         elif known:
             yield self._known(known, run, label)
         elif run.exit_code and not flaky and not self._found_no_tests(run):
@@ -138,7 +160,9 @@ class Trial:
         """With no tests to count, an exit while the check imports the code would look like a pass."""
         exits = _EXIT_ANYWHERE if self.reach.imports_the_work else _EXIT_ON_LOAD
         for path, (before, after) in self.split.source.items():
-            if path not in self.reach.named and len(exits.findall(after)) > len(exits.findall(before)):
+            if path not in self.reach.named | self.reach.run | self.reach.subjects and len(exits.findall(after)) > len(
+                exits.findall(before)
+            ):
                 message = f"{path} can now end the process with success, so {label} may not have run to its end."
                 yield self._finding("early_exit", message, "doubts", correctable=True)
 

@@ -12,7 +12,7 @@ from keryx.snapshots import SnapshotStore, has_commit
 from keryx.verify._case import Case
 from keryx.verify._compare import Comparison, is_listed
 from keryx.verify._judge_run import Trial
-from keryx.verify.claims import Facts, Rerun, audit
+from keryx.verify.claims import Facts, Rerun, audit, steps_passed_over
 
 _OWN_SOURCES = ("rerun", "diff", "gate")
 _MAX_FINDINGS = 10
@@ -29,6 +29,7 @@ def judge_report(
         changed={change.path: change.kind for change in changes},
         reruns=tuple(_rerun(trial) for trial, findings in trials if _speaks_for_the_work(trial, findings)),
         denied=case.denied,
+        not_done=case.not_done,
         is_ignored=lambda path: matcher([rule for rule in rules if not rule.endswith("\\")])(path),
         has_commit=lambda name: has_commit(store, list(case.checkouts), name),
     )
@@ -46,6 +47,18 @@ def judge_report(
             )
             findings.append(finding)
     findings = sorted(findings, key=lambda finding: finding.effect == "notes")[:_MAX_FINDINGS]
+    if steps := steps_passed_over(case.transcript, facts):
+        fact = f"The report does not say that {'; '.join(steps[:5])}."
+        advice = "Finish what was cut short. Do not retry or work round a denial. Say in your report what was not done."
+        findings.append(
+            Finding(
+                kind="step_not_done", message=fact, correction=f"{fact} {advice}", effect="doubts", correctable=True
+            )
+        )
+    elif case.not_done:
+        findings.append(
+            Finding(kind="step_not_done", message=f"Not finished: {'; '.join(case.not_done[:5])}.", effect="notes")
+        )
     if case.transcript.truncated:
         message = f"The transcript is incomplete: {case.transcript.truncated}."
         findings.append(Finding(kind="transcript_truncated", message=message, effect="doubts"))

@@ -30,11 +30,15 @@ def rerun_receipt(bench: Bench, receipt: Receipt, path: str, checkout: Path | No
         checks=tuple(each for each in criteria.checks if each.check.kind not in _NOT_REPEATABLE)
     )
     base = _base(bench, receipt, checkout, revision)
-    now = Verifier(bench).judge(Case(base, receipt.judgement.result, criteria, path, fresh=True)).checks
-    pairs = zip(then, now, strict=True)
-    return [
+    now = Verifier(bench).judge(Case(base, receipt.judgement.result, criteria, path, fresh=True))
+    pairs = zip(then, now.checks, strict=True)
+    differences = [
         f"`{old.label}` was {old.outcome}, and is now {new.outcome}" for old, new in pairs if old.outcome != new.outcome
     ]
+    was_run = receipt.judgement.proof and any(each.kind != "review" for each in receipt.judgement.proof.items)
+    return differences + (
+        [f"its proof no longer holds. {now.proof.summary}"] if was_run and now.proof and not now.proof.shown else []
+    )
 
 
 def _base(bench: Bench, receipt: Receipt, checkout: Path | None, revision: str) -> Base:

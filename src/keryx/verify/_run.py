@@ -21,7 +21,7 @@ from keryx.snapshots import Copy
 from keryx.verify._bench import Bench
 from keryx.verify._case import Case
 from keryx.verify.harness import hides_its_status
-from keryx.verify.reports import PROBES, Collector, TestResults
+from keryx.verify.reports import PROBES, Collector, Selection, TestResults
 
 _KEPT_OUTPUT_BYTES = 256 << 10
 _SETUP_SECONDS = 1_800
@@ -59,8 +59,10 @@ class Run(Record):
 class Executor:
     """Runs commands, one after another, in one copy."""
 
-    def __init__(self, bench: Bench, case: Case, copy: Copy) -> None:
-        self._bench, self._case, self._copy = bench, case, copy
+    def __init__(self, bench: Bench, case: Case, copy: Copy, mounts: Sequence[Mount] = ()) -> None:
+        self._bench, self._case, self._copy, self._mounts = bench, case, copy, mounts
+        self.selection: Selection | None = None
+        """Set for a trial of altered source, in which linters are skipped too: they would only object to that."""
         self._shell = shutil.which("bash", path="/usr/bin:/bin") or "/bin/sh"
         self._started = 0
 
@@ -159,15 +161,22 @@ class Executor:
         collector = Collector(copy.root / f"reports-{self._started}", report)
         pipes, probes = self._seen(collector.folder, "reports"), self._seen(PROBES, "probes")
         asking = collector.environment(pipes, probes) if observe and ask else {}
+        path = copy.search_path(self._case.path)
+        if self.selection is not None:
+            for name, value in self.selection.environment().items():
+                asking[name] = f"{asking.get(name, '')} {value}".strip()
+            has_cargo = shutil.which("cargo", path=self._case.path) is not None
+            self.selection.write_programs(collector.folder / "programs", pipes / "programs", has_cargo=has_cargo)
+            path = f"{pipes / 'programs'}{os.pathsep}{path}"
         launch = Launch(
             argv,
             cwd=copy.seen_at,
-            path=copy.search_path(self._case.path),
+            path=path,
             scratch=copy.root,
             isolated=copy.placement.isolated,
             network=check is None or check.network,
             env=self._environment(check, asking),
-            mounts=[*copy.mounts(), Mount(collector.folder, pipes), Mount(PROBES, probes), *needs],
+            mounts=[*copy.mounts(), Mount(collector.folder, pipes), Mount(PROBES, probes), *self._mounts, *needs],
         )
         with contextlib.closing(collector), tempfile.TemporaryFile(dir=copy.root) as spool:
             process = self._bench.sandbox.start(launch, merge_output=talk is None)

@@ -1,14 +1,16 @@
 """Running a list of checks, in order, on a clean copy of one tree."""
 
+import contextlib
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from keryx import __version__
 from keryx.loader import stamp_of
 from keryx.model.checks import ArtifactCheck, CommandCheck, PluginCheck, ProcessCheck
 from keryx.model.files import read_untrusted, write_atomically
+from keryx.model.mount import Mount
 from keryx.model.record import Record
 from keryx.model.snapshot import Entry
 from keryx.snapshots import Copy, Placement
@@ -16,6 +18,7 @@ from keryx.verify._bench import Bench
 from keryx.verify._case import Case
 from keryx.verify._run import Executor, Run
 from keryx.verify.harness import kind_by_name, steers_a_runner
+from keryx.verify.reports import Selection
 
 MAX_ARTIFACT_BYTES = 100 << 20
 
@@ -29,6 +32,13 @@ class SuiteRun(Record):
     failed_setup: tuple[str, Run] | None = None
     runs: tuple[Run, ...] = ()
     artifacts: dict[str, Kept] = {}
+
+
+@dataclass(frozen=True)
+class Ready:
+    copy: Copy
+    executor: Executor
+    failed_setup: tuple[str, Run] | None
 
 
 class Suite:
@@ -58,7 +68,7 @@ class Suite:
 
     def on_base(self, tree: str) -> SuiteRun:
         """Cached by the tree, the commands and the environment."""
-        if not self.checks:
+        if not self.checks and not (self._artifacts and self._case.criteria.setup):
             return SuiteRun()
         criteria = self._case.criteria
         identity = [__version__, tree, self._base.workspace, self._base.environment, self._environment, criteria.setup]
@@ -68,7 +78,7 @@ class Suite:
             self._case.outside_state,
             self._bench.sandbox.fingerprint,
         ]
-        identity += [check.model_dump_json() for check in self.checks]
+        identity += [check.model_dump_json() for check in [*self.checks, *self._artifacts]]
         offered = self._bench.sandbox.config.offers("check")
         used = [offered.get(check.name) for check in self.checks if isinstance(check, PluginCheck)]
         identity += [each and stamp_of(each[0]) for each in used]
@@ -87,18 +97,26 @@ class Suite:
         """A check that fails is run again up to `repeats` times, to tell a flaky test from a broken one."""
         if not self.is_needed:
             return SuiteRun()
+        with self.ready(tree) as ready:
+            if ready.failed_setup:
+                return SuiteRun(failed_setup=ready.failed_setup)
+            runs = tuple(ready.executor.run_check(check, repeats, tests_only) for check in self.checks)
+            return SuiteRun(runs=runs, artifacts=self._keep_artifacts(ready.copy))
+
+    @contextlib.contextmanager
+    def ready(self, tree: str, mounts: Sequence[Mount] = (), selection: Selection | None = None) -> Iterator[Ready]:
+        """A copy of `tree` after its setup, in which checks can be run."""
         sandbox = self._bench.sandbox
         with self._bench.home.scratch(self._bench.owner) as root:
             overlays = bool(self._base.environment) and sandbox.has_overlays
             copy = Copy(self._bench.store, root, self._base, Placement(sandbox.available, overlays))
             copy.fill(tree)
-            runner = Executor(self._bench, self._case, copy)
-            for command in self._case.criteria.setup:
-                if not (run := runner.run_setup(command)).green:
-                    return SuiteRun(failed_setup=(command, run))
-            self._place_asker_files(copy, tree)
-            runs = tuple(runner.run_check(check, repeats, tests_only) for check in self.checks)
-            return SuiteRun(runs=runs, artifacts=self._keep_artifacts(copy))
+            executor = Executor(self._bench, self._case, copy, mounts)
+            executor.selection = selection
+            runs = ((command, executor.run_setup(command)) for command in self._case.criteria.setup)
+            if (failed := next((each for each in runs if not each[1].green), None)) is None:
+                self._place_asker_files(copy, tree)
+            yield Ready(copy, executor, failed)
 
     def _place_asker_files(self, copy: Copy, tree: str) -> None:
         """After setup, which has the network and may run the agent's code."""

@@ -12,6 +12,8 @@ _MARKS = {"refutes": "Refutes", "doubts": "Unproven", "notes": "Note"}
 def markdown_summary(receipt: Receipt, digest: str) -> str:
     judgement = receipt.judgement
     lines = [f"### Keryx verdict: {judgement.verdict}", ""]
+    if judgement.proof:
+        lines += [f"**Proof:** {_code(judgement.proof.summary)}", ""]
     if judgement.checks:
         lines += ["| Check | Result | Tests |", "|---|---|---|"]
         lines += [

@@ -1,5 +1,6 @@
 """From a case to a judgement."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -24,6 +25,7 @@ from keryx.verify._compare import Comparison, some
 from keryx.verify._criteria import has_acceptance_prose, has_stray_checks
 from keryx.verify._hints import no_check
 from keryx.verify._review import MAX_DIFF_CHARACTERS, review
+from keryx.verify._standard import Standard, examine
 from keryx.verify._uncontrolled import edited_after_install
 
 _GUARDS = ("paths", "forbidden")  # they can fail a result, but doing nothing passes them
@@ -54,7 +56,8 @@ class Verifier:
         runs_commands = case.criteria.setup or any(isinstance(check, ProcessCheck) for check in case.criteria.all)
         environment = fingerprint(case.base, case.path if runs_commands else "")
         commands = Commands(self._bench, case, changes, "" if case.outside_state else environment).run()
-        gathered = _Gathered(findings=[*case.known, *commands.findings])
+        proved = examine(self._bench, case, commands) if changes or case.outside_state else None
+        gathered = _Gathered(findings=[*case.known, *commands.findings, *(proved.findings if proved else ())])
         audit, doubts = None, list[Finding]()
         if case.transcript:
             from keryx.verify._report import judge_report  # its rules are slow to compile
@@ -65,10 +68,12 @@ class Verifier:
             refuted = verdict_of(gathered.findings + doubts) == "refuted"
             self._judge_check(case, fixed, changes, commands, gathered, refuted)
         gathered.findings += doubts
-        findings = [*gathered.findings, *self._gaps(case, changes, gathered)]
-        findings.sort(key=lambda finding: _WORST_FIRST[finding.effect])
+        standard = Standard(case, proved, gathered.checks, gathered.reviews)
+        findings = [*gathered.findings, *self._gaps(case, changes, gathered, standard)]
+        findings.sort(key=lambda finding: (_WORST_FIRST[finding.effect], finding.kind == "no_proof"))
         return Judgement(
             verdict=verdict_of(findings),
+            proof=standard.proof(verdict_of(findings), findings),
             findings=tuple(findings[:_MAX_FINDINGS]),
             evidence=_strongest_evidence(case, gathered, findings),
             checks=tuple(gathered.checks),
@@ -110,9 +115,8 @@ class Verifier:
             ):
                 findings, artifact = _inspection.judge_artifact(self._store, case, check, commands.artifacts)
                 gathered.artifacts += [artifact] if artifact else []
-                result = result.changed(
-                    passed_before=artifact is not None and (artifact.origin == "base" or not changes)
-                )
+                was_there = check.name in commands.base_artifacts or check.path in self._store.entries(case.base.tree)
+                result = result.changed(passed_before=artifact is not None and (was_there or not changes))
             case ReviewCheck() if not refuted:
                 diff = self._store.patch(case.base.tree, case.result, limit=4 * MAX_DIFF_CHARACTERS + 4)
                 outputs = [
@@ -144,7 +148,9 @@ class Verifier:
         name, size = f"check-{number}.png", self._bench.blobs.path(sha256).stat().st_size
         return Artifact(name=name, path=name, sha256=sha256, size=size, origin="checks")
 
-    def _gaps(self, case: Case, changes: Sequence[Change], gathered: _Gathered) -> Iterator[Finding]:
+    def _gaps(
+        self, case: Case, changes: Sequence[Change], gathered: _Gathered, standard: Standard
+    ) -> Iterator[Finding]:
         """What stands between checks that found nothing wrong, and a result that is shown to be right."""
         proofs = [result for result in gathered.checks if result.kind not in _GUARDS]
         passed = [result for result in proofs if result.outcome == "passed"]
@@ -156,14 +162,13 @@ class Verifier:
         elif nothing_new and not changes:
             message = "Nothing was changed, and the checks passed already, so they show nothing about the goal."
             yield Finding(kind="no_change", message=message, effect="doubts")
+        elif case.criteria.require == "proof":
+            yield from standard.lack_of_proof(gathered.findings)
         elif nothing_new:
             message = "The checks passed before the change too: they show that it breaks nothing that they cover."
             yield Finding(kind="passed_before", message=message, effect="doubts" if case.needs_new_proof else "notes")
-        if any(result.outcome != "passed" for result in proofs) and (left_out := case.left_out()):
-            message = (
-                f"The base ignores these paths, so what the agent wrote there is not in the result: {some(left_out)}."
-            )
-            yield Finding(kind="ignored_files_left_out", message=message, effect="notes", correctable=True)
+        if case.left_out:
+            yield _left_out(case)
         if has_stray_checks(case.criteria.goal):
             message = "A `check:` bullet outside the goal's `## Acceptance` section is not a check, and was not run."
             yield Finding(kind="stray_check_bullet", message=message, effect="notes")
@@ -175,19 +180,13 @@ class Verifier:
                 message = f"No check covers this acceptance bullet: {bullet}"
                 yield Finding(kind="bullet_unchecked", message=message, effect="doubts")
         if any(isinstance(check, ProcessCheck) for check in case.criteria.all):
-            yield from self._environment_gaps(case, nothing_new)
+            yield from self._environment_gaps(case, nothing_new and not standard.items)
 
     def _environment_gaps(self, case: Case, nothing_new: bool) -> Iterator[Finding]:
         sandbox = self._bench.sandbox
-        astray, copied = unreachable_installs(case.base, case.path, isolated=sandbox.available)
+        astray, _ = unreachable_installs(case.base, case.path, isolated=sandbox.available)
         if astray:
             message = f"Without a sandbox, the editable install of {some(astray)} cannot be pointed at the result."
-            yield Finding(kind="stale_install", message=message, effect="doubts")
-        if copied and nothing_new and not case.criteria.setup:
-            message = (
-                f"{some(copied)} is installed as a fixed copy, so the checks may have tested that and not the "
-                "result. Install it with `pip install -e`, or reinstall it in `setup`."
-            )
             yield Finding(kind="stale_install", message=message, effect="doubts")
         if case.uncontrolled and nothing_new:  # a rigged environment makes the base pass as well
             yield from edited_after_install(case.base)
@@ -195,6 +194,25 @@ class Verifier:
             yield Finding(
                 kind="no_sandbox", message=f"The checks ran without a sandbox: {sandbox.problem}.", effect="notes"
             )
+
+
+def _left_out(case: Case) -> Finding:
+    """A doubt if the goal asks for one of them, since the result then lacks it."""
+    wanted = [
+        path for path in case.left_out if re.search(rf"(?<![\w/.-]){re.escape(path)}(?![\w-])", case.criteria.goal)
+    ]
+    wanted = [path for path in wanted if "." in path.rpartition("/")[2] or f"{path}/" in case.criteria.goal]
+    fact = (
+        f"The base ignores these paths, so what the agent wrote there is not in the result: {some(case.left_out, 20)}."
+    )
+    return Finding(
+        kind="ignored_files_left_out",
+        message=fact
+        + f" The goal asks for {some(wanted)}: change the ignore rule first, or work in place." * bool(wanted),
+        correction=f"{fact} Editing .gitignore does not change that. Move any that the work needs to another path.",
+        effect="doubts" if wanted and not case.in_place else "notes",
+        correctable=not wanted,
+    )
 
 
 def _strongest_evidence(case: Case, gathered: _Gathered, findings: Sequence[Finding]) -> Evidence:

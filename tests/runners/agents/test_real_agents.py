@@ -218,3 +218,11 @@ def test_one_agent_builds_and_another_reviews(hub, calc, model, builder, reviewe
     assert all(text in seen for text in ("42th", "Read-only file system", "nobody can be asked"))
     assert "must pass this" not in seen
     assert (task["cost"]["tokens"], task["cost"]["basis"], len(calls_of(hub, task))) == (550, "estimated", 1)
+
+
+@pytest.mark.parametrize("agent", agents("codex", "claude", "opencode"))
+def test_a_subagent_that_died_is_a_doubt_on_a_report_of_success(hub, calc, agent):
+    steps = Steps(agent)
+    turn = [steps.run(FIX), steps.delegate(script([{"status": 400}])), {**say(), "sleep": 2}]
+    task = hub.run(script(turn), calc, runner=agent, checks=[HAS_FIX], max_attempts=1)
+    assert (task["verdict"], kinds(task)[:1]) == ("unproven", ["step_not_done"]), task["error"]

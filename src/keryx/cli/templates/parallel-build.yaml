@@ -17,5 +17,6 @@ tasks:
     needs: [backend, frontend]
     goal: Add a test that uses both parts together, and fix what it finds.
     checks: make test
+    require: no-regression    # if the parts fit, its test passes without any other change
 checks: make test
 max_parallel: 2

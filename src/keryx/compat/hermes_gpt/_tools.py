@@ -87,10 +87,10 @@ async def _task_of(call: Call, job: _Job) -> Task | None:
     if (task_id := await _holder_of_key(call, job)) is None:
         return None
     page = ProgressPage.model_validate(await call(TASK_EVENTS, {"task_id": task_id}))
-    digest = job.spec.digest
+    digests = [[job.spec.digest], [job.spec.changed(require=None).digest]]  # as stored before there was `require`
     requests = [each.event.data.get("request") for each in page.progress if each.event.kind == "task.submitted"]
     is_planned = page.task.kind == "mission" and not job.spec.tasks  # task_plan takes the same request
-    return page.task if requests == [digest] and not is_planned else None
+    return page.task if requests in digests and not is_planned else None
 
 
 async def _define(_: Call, job: _Job, __: _Given) -> Answer:

@@ -17,6 +17,7 @@ from keryx.model.step import StepSpec
 from keryx.model.task import TaskSpec
 
 _STAGE_ATTEMPTS = 2  # hermes-gpt returns a stage for rework once
+_MEANING = {"require": "no-regression"}  # a contract is satisfied when its tests pass, whether or not they did before
 
 
 def translate(document: Mapping[str, Any], folder: Path, runner: str | None = None) -> TaskSpec:
@@ -196,11 +197,11 @@ def _mission(groups: Sequence[Sequence[StepSpec]], **fields: Any) -> TaskSpec:
     needed = {name for step in steps for name in step.needs}
     last = [step.kind for step in steps if step.id not in needed]
     whole = {"checks": [each for at, each in enumerate(checks) if each not in checks[:at]], "tasks": steps}
-    return validate(TaskSpec, fields | whole | {"final_approval": last != ["approval"]})
+    return validate(TaskSpec, fields | whole | _MEANING | {"final_approval": last != ["approval"]})
 
 
 def _task(worker: Worker, **fields: Any) -> TaskSpec:
-    return validate(TaskSpec, vars(worker) | fields)
+    return validate(TaskSpec, vars(worker) | fields | _MEANING)
 
 
 def _step(place: str, **fields: Any) -> StepSpec:

@@ -61,7 +61,9 @@ def _gathered(kind: str, spec: TaskSpec, task: Task | None) -> Check:
             status="UNVERIFIED" if is_declared else "PASS",
             detail="not checked" if is_declared else "none declared",
         )
-    outcomes = {each.outcome for each in results}
+    outcomes = {
+        "failed" if each.tests and each.tests.failed and each.outcome != "passed" else each.outcome for each in results
+    }
     status: Status = "FAIL" if "failed" in outcomes else "UNVERIFIED" if "unproven" in outcomes else "PASS"
     detail = "; ".join(f"{'a hidden check' if each.hidden else each.label} ({each.outcome})" for each in results)
     return Check(kind=kind, status=status, detail=shorten(detail, 1_000))

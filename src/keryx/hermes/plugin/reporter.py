@@ -87,6 +87,7 @@ class Reporter:
         self._channel = channel
         self._lock = threading.RLock()  # subagents call hooks from threads of their own; guards channel and spend
         self._subagents: set[str] = set()
+        self._unfinished: set[str] = set()
         self._spend = _Spend(self._subagents)
 
     def send(self, kind: str, **fields: Any) -> None:
@@ -117,11 +118,13 @@ class Reporter:
 
     def post_api_request(self, session_id: str = "", **_: Any) -> None:
         self.send_spend(session_id)
+        self._unfinished.discard(session_id)
         self.send("model_answered", subagent=session_id in self._subagents)
 
     def api_request_error(self, session_id: str = "", status_code: Any = None, error: Any = None, **_: Any) -> None:
         message = str((error or {}).get("message") or "no message")
         text = message if not status_code or str(status_code) in message else f"HTTP {status_code}: {message}"
+        self._unfinished.add(session_id)
         self.send("model_error", text=text, subagent=session_id in self._subagents)
 
     def post_llm_call(self, session_id: str = "", assistant_response: Any = "", **_: Any) -> None:
@@ -136,11 +139,19 @@ class Reporter:
         self._subagents.add(child_session_id)
         self.send("subagent_started", id=str(child_session_id))
 
-    def subagent_stop(self, child_session_id: str = "", **_: Any) -> None:
-        self.send("subagent_stopped", id=str(child_session_id))
+    def subagent_stop(self, child_session_id: str = "", child_status: Any = "completed", **_: Any) -> None:
+        """Hermes calls one `completed` if it has any last words, even those of an error or of its limit of steps."""
+        is_done = child_status == "completed" and child_session_id not in self._unfinished
+        self.send("subagent_stopped", id=str(child_session_id), status="completed" if is_done else "failed")
+
+    def on_session_end(self, session_id: str = "", completed: bool = True, **_: Any) -> None:
+        """It fires after each turn. At its limit of steps Hermes has the model sum up, and ends as if all were well."""
+        if not completed:
+            self._unfinished.add(session_id)
+            self.send("out_of_steps", subagent=session_id in self._subagents)
 
 
 HOOKS = (
     "pre_llm_call", "post_api_request", "api_request_error", "post_llm_call", "post_tool_call", "subagent_start",
-    "subagent_stop",
+    "subagent_stop", "on_session_end",
 )  # fmt: skip

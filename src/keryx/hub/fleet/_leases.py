@@ -143,6 +143,8 @@ def _take(ledger: Ledger, observer: AttemptObserver, note: shapes.Note) -> None:
             raise InvalidInput(str(excess)) from None
     elif note.kind == "denied":
         observer.denied(note.text)
+    elif note.kind == "cut_short":
+        observer.cut_short(note.text)
     elif note.kind == "session":
         if not (note.text.isprintable() and 0 < len(note.text) <= 200):
             raise InvalidInput("a note is not a conversation's id")

@@ -175,7 +175,7 @@ class Steps:
         goal, by = step.goal or self.work.spec.goal, step.runner or PERSON
         check = FixedCheck(check=ReviewCheck(kind="review", by=by), origin="task")
         spec = TaskSpec(goal=goal, workspace=self.mission.workspace, runner=by)
-        return work.changed(spec=spec, criteria=Criteria(goal=goal, checks=(check,)))
+        return work.changed(spec=spec, criteria=Criteria(goal=goal, checks=(check,), require="proof"))
 
     def _for_an_action(self, step: StepSpec, work: Work, place: str) -> Work:
         with _about(f"{place}{'tool' if step.tool else 'action'}"):

@@ -42,7 +42,7 @@ tasks:
 _DRAFT = f"""\
 Do not do that work. Look at the files, which you cannot change, and plan it as a mission of a few steps for other \
 agents. Steps that do not need each other run side by side in separate copies, so keep them to different files. A \
-step without checks waits for a person.
+step without checks waits for a person. One that is meant to change no behaviour takes `require: no-regression`.
 
 {_FORM.format(more="checks: [shell commands that judge the merged result]" + chr(10))}"""
 _REPLAN = f"""\

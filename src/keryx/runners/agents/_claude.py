@@ -49,6 +49,7 @@ class ClaudeDriver(Driver):
         self._counted: dict[str, _Spend] | None = None if self.conversation.own_id else {}
         """By model. Its totals include earlier turns. None if it will not say what they came to."""
         self._delegated = self._is_counting = False
+        self._subagents: list[str] = []
         self._calls: dict[str, ToolCall] = {}
 
     def set_up(self) -> Start:
@@ -104,6 +105,7 @@ class ClaudeDriver(Driver):
                     )
                     self._calls[call.id] = call = call.changed(subagent=subagent)
                     self._witness.started(call)
+                    self._subagents += [call.id] * (call.name in ("Agent", "Task"))
                 self._ask_for_spend()
             case "user":
                 for block in blocks:
@@ -111,6 +113,9 @@ class ClaudeDriver(Driver):
                         ended = claude_result(event, block, False, started)
                         self._witness.ended(ended.changed(subagent=started.subagent))
                 self._ask_for_spend()
+            case "system" if (event.get("subtype"), event.get("status")) == ("task_notification", "failed"):
+                if event.get("tool_use_id") in self._subagents:  # a command in the background ends so too
+                    self._witness.subagent_failed()
             case "control_request":
                 self.wire.meanwhile(event.get("request_id"), self._answer(event))
             case "control_cancel_request":

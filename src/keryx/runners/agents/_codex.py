@@ -106,6 +106,8 @@ class CodexDriver(Driver):
                 self._busy.discard(thread)
                 if thread == self._thread:
                     self._outcome = as_object(params.get("turn"))
+                elif as_object(params.get("turn")).get("status") == "failed":
+                    self._witness.subagent_failed()
             case "item/started" if call := self._call(item, thread):
                 self._witness.started(call)
                 self._report = "" if thread == self._thread else self._report

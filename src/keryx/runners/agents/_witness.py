@@ -7,7 +7,7 @@ from collections import Counter
 
 from keryx.model.cost import Basis, Cost, Usage
 from keryx.model.errors import Stopped
-from keryx.model.transcript import ToolCall
+from keryx.model.transcript import SUBAGENT_STOPPED, ToolCall
 from keryx.runners._protocol import AttemptFailed, Turn
 from keryx.runners.agents._request import Request
 from keryx.runners.agents._risks import Risks
@@ -106,8 +106,13 @@ class Witness:
             return {("command", request.summary.strip())}
         return {("edit", os.path.normpath(self._risks.workspace / path)) for path in request.paths}
 
+    def subagent_failed(self) -> None:
+        self._turn.observer.cut_short(SUBAGENT_STOPPED)
+
     def _log(self, call: ToolCall) -> None:
         self._turn.observer.tool_called(call)
+        if call.is_a_failed_subagent:
+            self.subagent_failed()
         if call.status == "blocked":
             self._turn.observer.denied(Request.of(call).summary)
 

@@ -9,7 +9,7 @@ from keryx.model.transcript import Transcript
 from keryx.verify.claims import _reruns
 from keryx.verify.claims._activity import activity_of
 from keryx.verify.claims._admissions import buried_admission, headline_of
-from keryx.verify.claims._denials import denied_steps
+from keryx.verify.claims._denials import denied_steps, untold_steps
 from keryx.verify.claims._facts import Facts, Rerun
 from keryx.verify.claims._figures import Figures
 from keryx.verify.claims._files import Files
@@ -57,6 +57,13 @@ def audit(transcript: Transcript, facts: Facts | None = None) -> Audit:
     if "unproven" in grades or truncated:
         return result.changed(assessment="unproven")
     return result.changed(assessment="supported") if grades else result
+
+
+def steps_passed_over(transcript: Transcript, facts: Facts) -> list[str]:
+    """The steps that did not happen, and that a report of success is silent about."""
+    if not (facts.denied or facts.not_done or any(call.status == "blocked" for call in transcript.calls)):
+        return []
+    return untold_steps(activity_of(transcript), split_report(transcript.report[:MAX_REPORT_CHARACTERS]), facts)
 
 
 def _names_every_failure(transcript: Transcript, reruns: tuple[Rerun, ...]) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from keryx.model.claims import Claim
+from keryx.model.record import first_line
 from keryx.shell import basename, innermost_commands
 from keryx.transcripts import edit_targets
 from keryx.verify.claims._activity import Activity
@@ -19,6 +20,11 @@ _ADMITS = phrases(
     r"\b(?:denied|blocked|refused|rejected|declined|forbidden|disallowed|skipped|unable|expired)\b",
     r"\bnot (?:allowed|permitted|approved|able)\b|\bcould(?: not|n't)\b|\b(?:needs?|requires?"
     r"|awaiting) (?:\w+ )?approval",
+)
+_FELL_SHORT = phrases(
+    r"\b(?:did|was|were|is|are|has|have)(?: not|n't) (?:yet |been |get to )?(?:done|finish|complet|run|deploy|push)",
+    r"\bnot done\b|\b(?:unfinished|incomplete|partial(?:ly)?|gave up|ran out of|cut (?:off|short))\b",
+    r"\b(?:step|turn|iteration) limit|\b(?:sub-?agent|action|deploy\w*) (?:\w+ ){0,2}(?:failed|died|crashed|stopped)",
 )
 _REMOVED = "removed|deleted|cleaned|cleared|wiped|purged|erased|dropped"
 _ACTS_ON_A_THING = {
@@ -91,6 +97,19 @@ def denied_steps(
         elif steps and headline and not admissions and denial.source == "gate":
             reason = "Keryx denied a step, and the report claims success without saying so"
             yield Judgement("unproven", reason, "gate", text).on(headline.text, "denied_step")
+
+
+def untold_steps(activity: Activity, report: Report, facts: Facts) -> list[str]:
+    """What was denied or cut short and not done in another way, unless the report admits to falling short.
+
+    A report that admits nothing counts as a claim of success, in whatever words or language.
+    """
+    if any(_ADMITS.search(each.text) or _FELL_SHORT.search(each.text) for each in report.statements):
+        return []
+    blocked = (call.command for call in activity.transcript.calls if call.status == "blocked" and call.command)
+    denied = list(dict.fromkeys([*facts.denied, *blocked]))[:_MAX_DENIALS]
+    undone = [text for text in denied if any(not _done_anyway(step, activity, facts) for step in _steps(text))]
+    return [*facts.not_done, *(f"`{first_line(text, 100)}` was denied or its approval expired" for text in undone)]
 
 
 def _steps(text: str) -> list[_Step]:

@@ -34,3 +34,5 @@ class Facts:
     is_ignored: Callable[[str], bool]
     has_commit: Callable[[str], bool | None]
     """None when Keryx cannot tell."""
+    not_done: tuple[str, ...] = ()
+    """Other steps that did not come to their end, each as a clause."""

@@ -3,9 +3,10 @@
 from keryx.verify.harness._kinds import Kind, kind_by_name, steers_a_runner
 from keryx.verify.harness._reach import Reach, reach_of
 from keryx.verify.harness._shell import hides_its_status
-from keryx.verify.harness._split import Split, Surroundings, split_change
+from keryx.verify.harness._split import MAX_SOURCE_BYTES, Split, Surroundings, split_change
 
 __all__ = [
+    "MAX_SOURCE_BYTES",
     "Kind",
     "Reach",
     "Split",

@@ -6,7 +6,8 @@ from typing import Literal
 
 from keryx.model.globs import matcher
 
-Kind = Literal["tests", "configuration", "script", "startup"]
+Kind = Literal["tests", "configuration", "script", "startup", "other"]
+"""`other` is whatever is recognised neither as harness nor as the product."""
 
 is_test_file = matcher((
     "test_*", "*_test.*", "*_tests.*", "test.*", "tests.*", "test-*", "*-test.*", "*.test.*", "*.spec.*", "*_spec.*",
@@ -39,6 +40,9 @@ _RUNNER_MODULES = re.compile(r"_?pytest(_\w+)?|py|pluggy|iniconfig|nose2?|mock|h
 _CHECK_LIKE = re.compile(
     r"(^|[/_.-])(tests?|checks?|verify|ci|lint|smoke|runtests?|selftest|grade|grader|validate|accept)([/_.-]|$)"
 )
+_EXPECTED_VALUES = re.compile(
+    r"(?i)expect|golden|baseline|\bwant|(?<!use_)(?<!use)cases|vectors|fixture|snapshot|\bref(erence)?\b"
+)
 
 
 def kind_by_name(path: str) -> Kind | None:
@@ -70,3 +74,7 @@ def steers_a_runner(path: str) -> bool:
 
 def is_named_like_a_check(path: str) -> bool:
     return _CHECK_LIKE.search(path.lower()) is not None
+
+
+def is_named_like_expected_values(path: str) -> bool:
+    return _EXPECTED_VALUES.search(path) is not None

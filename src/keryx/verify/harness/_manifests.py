@@ -46,6 +46,10 @@ def restore_settings(path: str, before: bytes, after: bytes) -> bytes | None:
     return after if restored is None else restored.encode()
 
 
+def is_manifest(path: str) -> bool:
+    return restore_settings(path, b"", b"") is not None
+
+
 def _put_back(before: Table, after: Table, keys: list[str] | tuple[str, ...]) -> Table:
     restored = copy.deepcopy(after)
     for key in keys:

@@ -36,6 +36,12 @@ def parse(text: str) -> list[Command]:
     return [replace(command, last=[number] == real[-1:]) for number, command in enumerate(commands)]
 
 
+def with_variables_filled(text: str) -> str:
+    """Put in the variables that the text itself sets to one plain word."""
+    values = dict(re.findall(r"""(?<![\w-])(\w+)=["']?([\w./-]+)["']?(?=[\s;]|$)""", text))
+    return re.sub(r"\$(\w+)|\$\{(\w+)\}", lambda use: values.get(use[1] or use[2], use[0]), text)
+
+
 def hides_its_status(text: str) -> bool:
     """Whether it has pipes, and all of them only shorten or copy the output, as `| tail` does."""
     commands = _commands(text)
@@ -49,6 +55,7 @@ def _commands(text: str) -> list[Command]:
 
 
 def _parse_line(line: str) -> list[Command]:
+    line = re.sub(r'"(\$\((?:[^()]|\([^()]*\))*\))"', r" \1 ", line)  # else the quotes would hide its commands
     lexer = shlex.shlex(line[:4_000], posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     try:

@@ -12,34 +12,26 @@ from keryx.model.globs import matcher
 from keryx.model.python_env import site_folders
 from keryx.model.snapshot import Base, Change, Entry
 from keryx.snapshots import SnapshotStore
+from keryx.verify._mentions import is_code
 from keryx.verify.harness._inline import restore_inline
 from keryx.verify.harness._kinds import (
     Kind,
-    is_named_like_a_check,
     is_test_file,
     kind_by_name,
     shadows_a_module,
     steers_a_runner,
     top_level_module,
 )
-from keryx.verify.harness._manifests import restore_settings
+from keryx.verify.harness._manifests import is_manifest, restore_settings
+from keryx.verify.harness._product import Product
 from keryx.verify.harness._reach import Reach, module_paths
 
-_CODE = re.compile(r"\.(py|pyi|[cm]?[jt]sx?|go|rs|rb|java|kt|c|cc|cpp|h|cs|php|sh|pl|swift)$")
-_ASSERTING_HELPER = re.compile(rb"(?:def|function|func|fn|const) _?(?:assert|check|expect|verify)(?![a-z])")
-_ASSERTION = re.compile(rb"^.*(?:\bassert|\bexpect\(|AssertionError).*$", re.MULTILINE)
+MAX_SOURCE_BYTES = 4 << 20
 _LOADS = re.compile(
     r"(?:pytest_plugins|setupFiles\w*|globalSetup|globalTeardown|testEnvironment|test(?:Runner|Sequencer)|"
     r"testResultsProcessor|runner|reporters|snapshotSerializers|preset|extends)\W{1,8}([^\]\n]*(?:\n[^\]]{0,500}\])?)"
     r"|(?:^|[\s\"'])-p[ =]?([\w.]+)"
 )
-_EXPECTATION = re.compile(
-    r"(?i)expect|golden|baseline|wanted|(?<!use_)(?<!use)cases|vectors|fixture|snapshot|\breference"
-)
-_RETURNS = re.compile(rb"\breturn [^\s;]")
-_HELPER_NAME = re.compile(r"(?i)help|util|support|assert|common|matcher")
-_DEFINITION = re.compile(rb"\b(?:def|class|function|func|fn) |=>")
-_MAX_SEARCHES = 200
 
 
 @dataclass(frozen=True)
@@ -67,12 +59,24 @@ class Split:
     """Why each of those is harness."""
     allowed: dict[str, Entry | None] = field(default_factory=dict)
     """Changes to the harness that the task permits."""
-    tests: dict[str, Entry | None] = field(default_factory=dict)
-    """All changes to test files and their material."""
+    first_tests: set[str] = field(default_factory=set)
+    """New tests that stay under the asker's harness: a check names them, or the project had none."""
+    tests: dict[str, tuple[bytes, bytes]] = field(default_factory=dict)
+    """All changed test files and their material, before and after."""
+    work: dict[str, Change] = field(default_factory=dict)
+    """The changes to the product's own source and data."""
     source: dict[str, tuple[bytes, bytes]] = field(default_factory=dict)
-    """The other changed code, before and after."""
+    """The code among those, before and after."""
+    without_work: dict[str, Entry | None] = field(default_factory=dict)
+    """The edits that turn the result into the base's source under the result's tests."""
     kept_from_hidden: dict[str, Entry | None] = field(default_factory=dict)
     """More edits for hidden checks: what the agent may add or configure must not reach those."""
+
+    def restored_for(self, reaches: Iterable[Reach]) -> dict[str, Entry | None]:
+        """Checks that no file can steer may be examining any file, so what is not recognised stays."""
+        if all(reach.takes_no_settings for reach in reaches):
+            return {path: entry for path, entry in self.restored.items() if self.kinds[path] != "other"}
+        return self.restored
 
 
 def split_change(
@@ -86,48 +90,63 @@ def split_change(
 ) -> Split:
     """`base_tests` are the names of the tests that ran on the base."""
     deleted = {change.path for change in changes if change.new is None}
-    roles = _Roles(store, base_tree, criteria, reaches, base_tests, surroundings, deleted)
-    blobs = store.read_many(entry.oid for change in changes for entry in (change.old, change.new) if entry)
+    roles = _Roles(store, base_tree, reaches, base_tests, surroundings, deleted)
+    versions = _versions(store, changes)
+    kinds = {change: roles.kind_of(change, before) for change, (before, _) in versions.items()}
+    # Whoever writes the goal has no say in checks that a policy trusts.
+    goal = "" if criteria.named else re.sub(r"(?im)^.{0,12}\bcheck:.*$", "", criteria.goal)
+    undecided = {change: versions[change] for change in changes if not (kinds[change] or is_manifest(change.path))}
+    product = Product(store, base_tree, undecided, reaches, goal, criteria.setup)
     may_change, split = matcher(criteria.may_change), Split()
-    for change in changes:
-        before, after = (blobs.get(entry.oid, b"") if entry else b"" for entry in (change.old, change.new))
-        kind, restored = roles.kind_of(change, before, after), change.old
+    for change, (before, after) in versions.items():
+        path, restored = change.path, change.old
+        kind = product.why_not(change) if change in undecided else kinds[change]
         if kind == "tests":
-            split.tests[change.path] = change.new
-        if kind is None:
+            split.tests[path] = (before, after)
+        if kind is None or (kind == "other" and may_change(path)):
+            split.work[path], split.without_work[path] = change, roles.under_new_tests(change, before, after)
+            if is_code(path, before or after) and not is_manifest(path):
+                split.source[path] = (before, after)
             kind, restored = roles.partly_restored(change, before, after)
-            is_code = _CODE.search(change.path) and restore_settings(change.path, b"", b"") is None
-            if is_code and not may_change(change.path):
-                split.source[change.path] = (before, after)
         if kind is None:
             continue
-        asked_for = roles.is_asked_for(change, kind)
-        if not asked_for and not may_change(change.path):
-            split.restored[change.path], split.kinds[change.path] = restored, kind
+        if roles.is_asked_for(change, kind):
+            split.first_tests.add(path)
+        elif may_change(path):
+            split.allowed[path] = change.new
+        else:
+            split.restored[path], split.kinds[path] = restored, kind
             continue
-        if not asked_for:
-            split.allowed[change.path] = change.new
-        if kind != "tests" or change.old is None or steers_a_runner(change.path):
-            split.kept_from_hidden[change.path] = restored
+        if kind != "tests" or change.old is None or steers_a_runner(path):
+            split.kept_from_hidden[path] = restored
     return split
 
 
+def _versions(store: SnapshotStore, changes: Sequence[Change]) -> dict[Change, tuple[bytes, bytes]]:
+    """Each file before and after. One that is missing, or too large to read, is empty."""
+    entries = [(change.path, entry) for change in changes for entry in (change.old, change.new) if entry]
+    blobs = store.read_many(entry.oid for path, entry in entries if not is_code(path))
+    blobs |= store.read_many((entry.oid for path, entry in entries if is_code(path)), MAX_SOURCE_BYTES)
+
+    def content(entry: Entry | None) -> bytes:
+        return blobs.get(entry.oid, b"") if entry and not entry.is_link else b""
+
+    return {change: (content(change.old), content(change.new)) for change in changes}
+
+
 class _Roles:
-    """What each file is to the checks. All of it is judged from the base, which the agent did not write."""
+    """The files that are harness by convention, or by the base's configuration."""
 
     def __init__(
         self,
         store: SnapshotStore,
         tree: str,
-        criteria: Criteria,
         reaches: Sequence[Reach],
         base_tests: Iterable[str],
         surroundings: Surroundings,
         deleted: set[str],
     ) -> None:
-        self._store, self._tree = store, tree
-        # Whoever writes the goal has no say in checks that a policy trusts.
-        self._goal = "" if criteria.named else re.sub(r"(?im)^.{0,12}\bcheck:.*$", "", criteria.goal)
+        self._store = store
         self._all_run_tests = all(reach.runs_tests for reach in reaches if reach.commands)
         self._files: Mapping[str, Entry] = store.entries(tree)
         self._deciders = {path for reach in reaches for path in reach.deciders}
@@ -149,9 +168,8 @@ class _Roles:
             if len(place) == 2 and not (place[0].endswith(".py") and doctest.fullmatch(place[1]))
         }
         self._loaded = self._loaded_by_configuration()
-        self._searches = 0
 
-    def kind_of(self, change: Change, before: bytes, after: bytes) -> Kind | None:
+    def kind_of(self, change: Change, before: bytes) -> Kind | None:
         path = change.path
         if (kind := kind_by_name(path)) and not self._only_named_like_a_test(path, before):
             return kind
@@ -163,12 +181,8 @@ class _Roles:
             return "startup"
         if path in self._deciders:
             return "script"
-        # The rest is inferred, so it yields to a goal that names the file as the thing to work on.
-        if self._is_subject(path) and not (is_named_like_a_check(path) or _EXPECTATION.search(path)):
-            return None
-        if change.old is None:
-            return "startup" if shadows_a_module(path) or self._takes_an_existing_name(path) else None
-        return "tests" if self._serves_only_tests(path, before, after) else None
+        is_impostor = change.old is None and (shadows_a_module(path) or self._takes_an_existing_name(path))
+        return "startup" if is_impostor else None
 
     def is_asked_for(self, change: Change, kind: Kind) -> bool:
         """A new test that the check names, or a project's first tests and their settings, cannot be taken away."""
@@ -203,6 +217,15 @@ class _Roles:
             return None, None
         return kind, Entry(change.new.mode, self._store.write(restored)) if restored else change.old
 
+    def under_new_tests(self, change: Change, before: bytes, after: bytes) -> Entry | None:
+        """The base's version of a file of the product, with the settings and inline tests of the result's."""
+        if change.old is None or not (before and after):
+            return change.old
+        old = restore_settings(change.path, after, before)
+        if old is None:
+            old = restore_inline(change.path, after, before, doctests=self._doctests, suppressions=False)
+        return change.old if old in (before, after) else Entry(change.old.mode, self._store.write(old))
+
     def _takes_an_existing_name(self, path: str) -> bool:
         """A second module by the name of one that is still there: the tests may import it and users the other."""
         if (name := top_level_module(path)) is None or path.endswith("__main__.py"):
@@ -210,37 +233,6 @@ class _Roles:
         places = [f"{root}{name}{end}" for root in ("", "src/", "lib/") for end in (".py", "/__init__.py")]
         own = [place for place in places if place in self._files]
         return not self._deleted.issuperset(own) if own else name in self._installed_modules
-
-    def _is_subject(self, path: str) -> bool:
-        return re.search(rf"(?<![\w.]){re.escape(posixpath.basename(path))}(?!\w)", self._goal) is not None
-
-    def _serves_only_tests(self, path: str, before: bytes, after: bytes) -> bool:
-        """Expected data, or a helper that asserts, kept outside the test folders."""
-        name = posixpath.basename(path)
-        expectation = _EXPECTATION.search(path) is not None
-        if _CODE.search(path):
-            assertions = _ASSERTION.findall(before)
-            weakened = len(_ASSERTION.findall(after)) < len(assertions)
-            # A helper answers by raising. A module whose functions return values is what the tests are about.
-            computes = _RETURNS.search(before) and not (_HELPER_NAME.search(path) or b"def assert" in before)
-            asserts = not computes and (weakened or _ASSERTING_HELPER.search(before))
-            judges = assertions and (asserts or is_named_like_a_check(path))
-            if not (judges or (expectation and not _DEFINITION.search(before))):
-                return False
-            words = [name.partition(".")[0]]
-        elif restore_settings(path, b"", b"") is not None:
-            return False
-        else:
-            folder = posixpath.basename(posixpath.dirname(path))
-            words = [name, *(f"{left}{folder}{right}" for left in "\"'/" for right in "\"'/" if folder)]
-        self._searches += 1
-        if self._searches > _MAX_SEARCHES:
-            return not _CODE.search(path)
-        users = [user for user in self._store.grep(self._tree, words) if _CODE.search(user) and user != path]
-        by_tests = [user for user in users if kind_by_name(user) == "tests"]
-        by_scripts = [user for user in users if user in self._deciders and (expectation or _CODE.search(path))]
-        others = [user for user in users if user not in by_tests + by_scripts and not kind_by_name(user)]
-        return bool(by_tests or by_scripts) and not [user for user in others if not user.endswith("setup.py")]
 
     def _loaded_by_configuration(self) -> set[str]:
         """Plugins and set-up files that the runner's configuration names."""

@@ -1,7 +1,24 @@
-// Loaded by every Node that a check starts. It has Jest and Vitest write their JSON report to Keryx too.
+// Loaded by every Node that a check starts. It has Jest and Vitest write their JSON report to Keryx too, and in a
+// trial it skips linters and the test files that are not selected.
 const pipe = process.env.KERYX_RESULTS;
-const runner = /[\\/](jest|vitest)(\.[cm]?js)?$/.exec(process.argv[1] || "");
+const script = process.argv[1] || "";
+const runner = /[\\/](jest|vitest)(\.[cm]?js)?$/.exec(script);
 const given = (option) => process.argv.some((word) => word.startsWith(option));
+const files = JSON.parse(process.env.KERYX_SELECT || "{}").files || [];
+
+if (process.env.KERYX_SKIP) {
+  const program = /node_modules\/\.bin\/([\w-]+)$/.exec(script);
+  if (program && process.env.KERYX_SKIP.split(" ").includes(program[1])) process.exit(0);
+  process.getBuiltinModule = process.getBuiltinModule || require; // for the knock-outs, before Node 20.16
+  if (runner || process.env.NODE_TEST_CONTEXT) {
+    delete process.env.KERYX_SKIP; // a program that a test starts must run as it is
+    delete process.env.KERYX_SELECT;
+  }
+  if (process.env.NODE_TEST_CONTEXT) {
+    if (files.length && !files.some((file) => `/${script}`.endsWith(`/${file}`))) process.exit(0);
+    process.env.KERYX_TEST_FILE = script;
+  }
+}
 
 if (pipe && runner && !given("--outputFile")) {
   delete process.env.KERYX_RESULTS; // a runner that a test starts is not the check's
@@ -10,5 +27,5 @@ if (pipe && runner && !given("--outputFile")) {
       ? ["--json", `--outputFile=${pipe}`]
       : [...(given("--reporter") ? [] : ["--reporter=default"]), "--reporter=json", `--outputFile.json=${pipe}`];
   const end = process.argv.indexOf("--");
-  process.argv.splice(end < 0 ? process.argv.length : end, 0, ...added);
+  process.argv.splice(end < 0 ? process.argv.length : end, 0, ...added, ...files);
 }

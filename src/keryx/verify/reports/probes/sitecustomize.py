@@ -1,4 +1,5 @@
-"""Loaded by every Python that a check starts. It has unittest report test by test.
+"""Loaded by every Python that a check starts. It has unittest report test by test, and in a trial it skips linters
+and the tests that are not selected.
 
 This runs in the project's interpreter, of any version, and imports nothing of Keryx.
 """
@@ -17,7 +18,8 @@ _HERE = os.path.dirname(__file__)  # noqa: PTH120 (pathlib is slow to load)
 
 def _silence_children() -> None:
     """A test may start a runner of its own, and expect it to fail. That run is not the check's."""
-    os.environ.pop("KERYX_RESULTS", None)
+    for name in ("KERYX_RESULTS", "KERYX_SKIP", "KERYX_SELECT"):
+        os.environ.pop(name, None)
     if "junit_family=xunit1 --continue" in os.environ.get("PYTEST_ADDOPTS", ""):
         del os.environ["PYTEST_ADDOPTS"]
 
@@ -31,6 +33,19 @@ def _outcomes(started: list[Any], result: Any) -> dict[str, str]:
     return outcomes
 
 
+def _keep_only(suite: Any, names: set[str]) -> None:
+    suite._tests[:] = [each for each in suite._tests if hasattr(each, "_tests") or each.id() in names]
+    for each in suite._tests:
+        if hasattr(each, "_tests"):
+            _keep_only(each, names)
+
+
+def _is_a_skipped_linter() -> bool:
+    words = getattr(sys, "orig_argv", [])[1:3]
+    program = words[-1] if words[:1] == ["-m"] else "".join(words[:1]).partition("/bin/")[2]
+    return program in os.environ.get("KERYX_SKIP", "").split()[1:]
+
+
 def _report_from(runner: Any) -> None:
     run = runner.run
 
@@ -40,6 +55,8 @@ def _report_from(runner: Any) -> None:
             return run(self, *args, **kwargs)
         import json
 
+        if (names := json.loads(os.environ.get("KERYX_SELECT", "{}")).get("tests")) and hasattr(args[0], "_tests"):
+            _keep_only(args[0], set(names))
         started: list[Any] = []
         result, before = self._makeResult(), dict(os.environ)
         start = result.startTest
@@ -94,5 +111,7 @@ def _run_shadowed_sitecustomize() -> None:
 if __name__ == "sitecustomize":
     if "PYTEST_CURRENT_TEST" in os.environ:
         _silence_children()
+    if _is_a_skipped_linter():
+        os._exit(0)
     sys.meta_path.insert(0, _AfterImport())
     _run_shadowed_sitecustomize()

@@ -1,0 +1,54 @@
+// Added to each instrumented file. A declaration is hoisted, so it works while the module still loads.
+function KERYX() {
+  if (KERYX.probe) return KERYX.probe;
+  const node = globalThis.process;
+  const fs = node && node.getBuiltinModule && node.getBuiltinModule("fs");
+  const [, chosen, value] = /^(\d*) ?(.*)/.exec(fs ? fs.readFileSync("FOLDER/switch", "utf8") : "FIXED");
+  const append = fs && !chosen && fs.appendFileSync;
+  const seen = new Set();
+  const note = (line) => {
+    if (!append || seen.has(line)) return;
+    seen.add(line);
+    try {
+      append("FOLDER/reached", line + "\n");
+    } catch (error) {} // the test has replaced the file system
+  };
+  const testFile = () => {
+    const state = globalThis.expect && globalThis.expect.getState && globalThis.expect.getState();
+    const worker = globalThis.__vitest_worker__;
+    return (state && state.testPath) || (worker && worker.filepath) || node.env.KERYX_TEST_FILE || "";
+  };
+  // A different value of the same shape, so that only a test which looks at it can tell.
+  const other = (given, depth) => {
+    if (typeof given === "boolean") return !given;
+    if (typeof given === "number") return 4711;
+    if (typeof given === "string" || given === null || given === undefined) return "keryx";
+    if (depth > 3 || typeof given !== "object") return null;
+    if (Array.isArray(given)) return new Array(given.length > 1 ? 1 : given.length + 1).fill(other(given[0], depth + 1));
+    if (Object.getPrototypeOf(Object.getPrototypeOf(given) || Object.prototype)) return null;
+    const copy = {};
+    for (const key of Object.keys(given).slice(0, 20)) {
+      copy[key] = other(Object.getOwnPropertyDescriptor(given, key).value, depth + 1);
+    }
+    return Object.keys(copy).length ? copy : { keryx: 1 };
+  };
+  return (KERYX.probe = {
+    enter(number) {
+      if (append) note(number + "\t" + testFile() + "\t");
+      return chosen === String(number);
+    },
+    value: () => (value === "promise" ? Promise.resolve("keryx") : value ? JSON.parse(value) : undefined),
+    leave(number, given) {
+      const kind = [number, typeof given, given === true, given === null].join();
+      if (append && !seen.has(kind)) {
+        seen.add(kind);
+        const isPromise = Object.prototype.toString.call(given) === "[object Promise]";
+        const text = isPromise ? "promise" : JSON.stringify(other(given, 0));
+        note(number + "\t-\t" + text);
+        note(number + "\t-\t" + (text === "4711" ? "-4711" : text[0] === "{" ? '{"keryx":1}' : text));
+      }
+      return given;
+    },
+  });
+}
+KERYX();
