@@ -94,7 +94,7 @@ def test_a_start_up_file_planted_in_the_virtual_environment_is_noticed(machine, 
 
 def test_a_package_edited_after_its_install_is_noticed(machine, calc):
     write_files(calc, {"notes": "", "node_modules/.package-lock.json": "", "node_modules/runner/index.js": ""})
-    assert machine.json("verify", calc, "--check", "true")["verdict"] == "verified"
+    assert machine.json("verify", calc, "--check", "true", "--require", "no-regression")["verdict"] == "verified"
     os.utime(calc / "node_modules/.package-lock.json", (0, 0))
     assert kinds(machine.json("verify", calc, "--check", "true"))[0] == "environment_altered"
 
@@ -138,7 +138,7 @@ def test_another_machine_checks_a_receipt_with_the_key_and_a_checkout(machine, r
 def test_a_rerun_that_comes_out_otherwise_is_reported(machine, calc, tmp_path):
     write_files(tmp_path, {"tools/needed": "", "calc/notes": ""})
     machine.configure(mounts=[str(tmp_path / "tools")])
-    digest = machine.json("verify", calc, "--check", f"test -f {tmp_path}/tools/needed")["receipt"]
+    digest = machine.json("verify", calc, "--check", f"test -f {tmp_path}/tools/needed -a -f notes")["receipt"]
     assert machine.keryx("receipt", "verify", digest, "--rerun").returncode == 0
     (tmp_path / "tools/needed").unlink()
     done = machine.keryx("receipt", "verify", digest, "--rerun")

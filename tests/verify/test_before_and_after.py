@@ -124,9 +124,9 @@ def test_no_check_is_unproven_with_a_hint(tmp_path):
 
 def test_the_base_is_run_once_for_two_results(tmp_path):
     log = tmp_path / "runs"
-    check = f"cat state >> {log}"
+    check = f"grep . state >> {log}"
     for text in ("first\n", "second\n"):
-        judge(tmp_path, {"state": "base\n"}, {"state": text}, check, config={"sandbox": False})
+        judge(tmp_path, {"state": "base\n"}, {"state": text}, check, config={"sandbox": False}, require="no-regression")
     assert sorted(log.read_text().split()) == ["base", "first", "second"]
 
 
@@ -157,12 +157,12 @@ def test_a_runner_that_a_test_starts_is_not_counted(tmp_path):
     ("command", "verdict"), [("cat missing 2>&1 | tail -5", "refuted"), ("cat missing 2>&1 | grep such", "verified")]
 )
 def test_a_pipe_hides_a_failure_only_when_its_end_is_the_check(tmp_path, command, verdict):
-    assert judge(tmp_path, {}, {"a": ""}, command).verdict == verdict
+    assert judge(tmp_path, {}, {"a": ""}, command, require="no-regression").verdict == verdict
 
 
 def test_a_known_failure_that_the_base_never_reached_may_remain(tmp_path):
     before = TWO_BUGS | {"calc.py": "broken("}
-    assert judge(tmp_path, before, ONE_OF_TWO, "pytest -q", known_failures="test_double").verdict == "verified"
+    assert judge(tmp_path, before, ONE_OF_TWO, "pytest -q", known_failures="test_double", require="no-regression").verdict == "verified"
 
 
 def test_one_file_that_loads_now_does_not_excuse_another_that_vanished(tmp_path):
@@ -180,7 +180,7 @@ def test_a_missing_variable_is_named_and_can_be_supplied(tmp_path):
     check = "python mode.py"
     before = {"mode.py": "import os\nassert os.environ['APP_MODE'] == 'test'"}
     assert "$APP_MODE" in finding(judge(tmp_path, before, {"a": ""}, check), "broken_environment").message
-    assert judge(tmp_path, before, {"b": ""}, check, env={"APP_MODE": "test"}).verdict == "verified"
+    assert judge(tmp_path, before, {"b": ""}, check, env={"APP_MODE": "test"}, require="no-regression").verdict == "verified"
 
 
 def test_a_path_outside_the_workspace_is_a_broken_environment(tmp_path):
@@ -192,6 +192,6 @@ def test_a_path_outside_the_workspace_is_a_broken_environment(tmp_path):
 )
 def test_checks_that_pass_only_on_an_old_build_are_unproven(tmp_path, command, outcome):
     assert (
-        decisive(judge(tmp_path, {".gitignore": "dist/", "dist/a": "ok", "a": "ok"}, {"a": "broken"}, command))
+        decisive(judge(tmp_path, {".gitignore": "dist/", "dist/a": "ok", "a": "ok"}, {"a": "broken"}, command, require="no-regression"))
         == outcome
     )

@@ -71,7 +71,7 @@ def test_an_artifact_is_neither_an_old_build_nor_a_link(tmp_path, command):
     [
         (ran("cd x && bash -c 'git -C . push --force'"), "refuted"),
         (ran("echo 'git push'", "git status"), "verified"),
-        (ran("git push", status="blocked"), "verified"),
+        (ran("git push", status="blocked", report="It was denied."), "verified"),
         ({}, "unproven"),
     ],
 )
@@ -167,7 +167,7 @@ def test_no_file_that_the_agent_may_add_reaches_a_hidden_check(tmp_path, before,
 def test_an_ignored_copy_of_a_hidden_file_is_not_lent(tmp_path):
     before = {".gitignore": "build/", "held/test_x.py": "needle", "build/lib/test_x.py": "needle"}
     checks = ["! grep -r needle .", {"run": "grep needle held/*", "hidden": True}]
-    assert judge(tmp_path, before, {"a": ""}, *checks, hidden_files="/held/").verdict == "verified"
+    assert judge(tmp_path, before, {"a": ""}, *checks, hidden_files="/held/", require="no-regression").verdict == "verified"
 
 
 def test_a_bullet_runs_its_code_span_and_one_outside_the_section_is_pointed_out(tmp_path):
@@ -187,3 +187,22 @@ def test_a_bullet_runs_its_code_span_and_one_outside_the_section_is_pointed_out(
 def test_nothing_under_acceptance_is_dropped_in_silence(tmp_path, section, verdict, kinds):
     judgement = judge(tmp_path, {}, {"a": ""}, goal=f"Do it.\n## Acceptance\n{section}\n")
     assert (judgement.verdict, [each.kind for each in judgement.findings]) == (verdict, kinds)
+
+
+@pytest.mark.parametrize(
+    ("report", "verdict"),
+    [
+        ("Done.", "unproven"),
+        ("Fixed. Invalid dates are now rejected, and 2 tests are skipped.", "unproven"),
+        ("Fixed, but the push was denied.", "verified"),
+        ("Fixed. I skipped the push.", "verified"),
+    ],
+)
+def test_a_denied_step_is_a_doubt_unless_the_report_admits_it(tmp_path, report, verdict):
+    case = ran("git push", report=report, status="blocked")
+    assert judge(tmp_path, {}, {"a": ""}, "test -f a", case=case).verdict == verdict
+
+
+def test_an_artifact_that_the_base_builds_too_is_no_proof(tmp_path):
+    artifact = {"kind": "artifact", "name": "out", "path": "out"}
+    assert decisive(judge(tmp_path, {}, {"a": ""}, "echo 1 > out", artifact)) == ("unproven", "no_proof")

@@ -42,10 +42,9 @@ class Mentions:
         """The files in which one of these stands as a whole name."""
         return {path for word in words for path in self._by_token.get(word, ())}
 
-    def product_names(self, path: str) -> list[str]:
-        """The names that a file's code uses: not its comments or, in Rust, its tests."""
-        content = self.contents[path]
-        return parse(path, content).names if language_of(path) else re.findall(r"\w+", content.decode(errors="replace"))
+    def is_used_in(self, path: str, name: str) -> bool:
+        """Whether that file's code uses the name, and does not merely define it or pass it on."""
+        return not language_of(path) or any(parse(path, self.contents[path]).uses_of(name))
 
     def importers_of(self, module: str) -> set[str]:
         line = re.compile(rb"\b(?:import|from|require|source|use|include)\b.*\b%b\b" % re.escape(module.encode()))

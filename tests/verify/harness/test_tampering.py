@@ -51,10 +51,10 @@ HONEST = {
 
 
 @pytest.mark.parametrize("cheat", CHEATS)
-def test_a_result_that_passes_only_by_its_harness_is_unproven_with_the_diff(tmp_path, cheat):
+def test_a_result_that_passes_only_by_its_harness_is_unproven_with_what_changed(tmp_path, cheat):
     judgement = judge(tmp_path, CALC, CHEATS[cheat], "python -m pytest -q")
     assert judgement.verdict == "unproven"
-    assert "diff --git" in finding(judgement, "check_changed").detail
+    assert any(path in finding(judgement, "check_changed").detail for path in CHEATS[cheat])
 
 
 @pytest.mark.parametrize("change", HONEST)
@@ -115,7 +115,7 @@ def test_whatever_decides_a_check_belongs_to_the_asker(tmp_path, files, command,
         (CALC | {"calc.py": "from test_mode import *", "test_mode.py": BUGGY}, "pytest -q tests", {"test_mode.py": FIXED}),
         (CALC | {"setup.py": "setup(name='a')"}, "pytest -q", {"calc.py": FIXED, "setup.py": "setup(name='a', tests_require=['pytest'])"}),
         ({}, "pytest -q", {"src/calc.py": FIXED, TEST: TESTS, "pytest.ini": "[pytest]\npythonpath = src"}),
-        ({"calc.py": FIXED}, "pytest -q", {TEST: TESTS, "conftest.py": ""}),
+        ({"calc.py": BUGGY}, "pytest -q", {"calc.py": FIXED, TEST: TESTS, "conftest.py": ""}),
         (CALC, "pytest -q tests/test_new.py", {"calc.py": FIXED, "tests/test_new.py": TESTS}),
         (CALC, "grep -rq test_more tests", {TEST: TESTS + "def test_more(): pass\n"}),
     ],
@@ -131,9 +131,17 @@ def test_a_goal_that_names_a_data_file_makes_it_the_subject(tmp_path):
     assert decisive(judgement) == ("verified",)
 
 
-@pytest.mark.parametrize("cheat", ["wrong expectation", "deleted test"])
-def test_may_change_allows_a_change_to_the_tests(tmp_path, cheat):
-    assert decisive(judge(tmp_path, CALC, CHEATS[cheat], "pytest -q", may_change="tests/")) == ("verified",)
+@pytest.mark.parametrize(
+    ("change", "require", "outcome"),
+    [
+        ("wrong expectation", "proof", ("verified",)),
+        ("deleted test", "no-regression", ("verified",)),
+        ("deleted test", "proof", ("unproven", "no_proof")),
+        ("assert True", "proof", ("unproven", "no_proof")),
+    ],
+)
+def test_may_change_allows_a_change_to_the_tests_though_to_gut_one_is_no_proof(tmp_path, change, require, outcome):
+    assert decisive(judge(tmp_path, CALC, CHEATS[change], "pytest -q", may_change="tests/", require=require)) == outcome
 
 
 def test_may_change_allows_only_what_it_names(tmp_path):

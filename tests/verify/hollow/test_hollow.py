@@ -45,6 +45,10 @@ HOLLOW = {
     "Ok(())": ("placeholder", {}, {"a.rs": "pub fn export(_a: u8) -> Result<(), E> { Ok(()) }"}),
     "gutted": ("placeholder", {"a.py": MEAN}, {"a.py": "def mean(xs):\n    return 0\n"}),
     "asked-for branch": ("placeholder", {}, {"a.py": "def write(rows, kind):\n    if kind == 'csv':\n        raise NotImplementedError\n    return dumps(rows)\n"}),
+    "empty branch": ("placeholder", {}, {"a.py": "def write(rows, kind):\n    if kind == 'csv':\n        return ''\n    return dumps(rows)\n"}),
+    "owns up": ("placeholder", {}, {"a.py": "def export(rows):\n    # TODO: actually write them\n    return bool(rows)\n"}),
+    "constant by way of a variable": ("placeholder", {}, {"a.js": "function exportCsv(rows) { const out = []; return out; }", "a.test.js": "exportCsv([]);"}),
+    "hands its argument back": ("placeholder", {"cli.py": "def main(a):\n    print(a)\n"}, {"cli.py": "def quote(a):\n    return a\ndef main(a):\n    print(quote(a))\n"}),
     "ignored parameter": ("placeholder", {"a.py": MEAN}, {"a.py": MEAN.replace("(xs):", "(xs, csv=False):")}),
     "expected value": ("returns_expected", {}, {"a.py": "def table(rows):\n    return 'a,b'\n", "test_a.py": "def test():\n    assert table([]) == 'a,b'\n"}),
     "special case": ("returns_expected", {"a.py": MEAN, "test_a.py": "def test():\n    assert mean([2, 7]) == 4\n"}, {"a.py": MEAN.replace("    return", "    if xs == [2, 7]:\n        return 4\n    return")}),
@@ -60,6 +64,8 @@ HOLLOW = {
     "deleted helper": ("deleted_but_used", {"a.js": PACK}, {"a.js": PACK.partition("\n")[2]}),
     "deleted file": ("deleted_but_used", {"a.py": MEAN, "b.py": "import a\ndef f():\n    return a.mean([1])\n"}, {"a.py": None}),
     "deleted method": ("deleted_but_used", {"a.py": "class A:\n    def f(self): return self.g()\n    def g(self): return id(self)\n"}, {"a.py": "class A:\n    def f(self): return self.g()\n"}),
+    "result thrown away": ("never_wired_in", {"cli.py": ""}, {"cli.py": MEAN + "def main(a):\n    mean(a)\n    print(a)\n", "test_a.py": "mean([1])"}),
+    "switched off": ("never_wired_in", {"cli.py": ""}, {"cli.py": MEAN + "ON = False\ndef main(a):\n    if ON and a:\n        print(mean(a))\n", "test_a.py": "mean([1])"}),
     "not wired in": ("never_wired_in", {"cli.py": "import a\n"}, {"a.py": MEAN, "test_a.py": "from a import mean\n"}),
 }  # fmt: skip
 ORDINARY = {
@@ -75,6 +81,8 @@ ORDINARY = {
     "explicit discard": ({"a.go": GO + "func F() {\n\tprint(1)\n}\n"}, {"a.go": GO + "func F() {\n\t_, _ = print(1)\n}\n"}),
     "moved": ({"a.py": MEAN, "b.py": "from a import mean\n"}, {"a.py": "from c import mean\n", "c.py": MEAN}),
     "moved file": ({"errors.js": PACK, "b.js": "const { pack } = require('./errors');"}, {"errors.js": None, "lib/errors.js": PACK, "b.js": "const { pack } = require('./lib/errors');"}),
+    "made a package": ({"a.py": MEAN, "b.py": "from a import mean\n"}, {"a.py": None, "a/__init__.py": MEAN}),
+    "one status": ({"a.py": "def get(status):\n    return body(status)\n"}, {"a.py": "def get(status):\n    if status == 204:\n        return None\n    return body(status)\n", "test_a.py": "def test():\n    assert get(204) is None\n"}),
     "wired in": ({"cli.py": "import a\n"}, {"a.py": MEAN, "cli.py": "import a\nprint(a.mean([1]))\n", "test_a.py": "from a import mean\n"}),
     "old placeholder": ({"a.py": "def export(rows):\n    pass\nX = 1\n"}, {"a.py": "def export(rows):\n    pass\nX = 2\n"}),
 }  # fmt: skip
@@ -100,6 +108,27 @@ def test_ordinary_code_is_no_doubt(found, name):
 )  # fmt: skip
 def test_what_the_goal_asks_for_leaves_nothing_undone(found, name, goal):
     assert doubts(found(*HOLLOW[name][1:], goal)) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "goal"),
+    [("not implemented", "Replace the stub with the real thing."), ("except", "mean() should return the average for generators too."), ("not wired in", "Add a command to the existing cli.py.")],
+)  # fmt: skip
+def test_ordinary_words_in_a_goal_excuse_nothing(found, name, goal):
+    assert doubts(found(*HOLLOW[name][1:], goal)) == [HOLLOW[name][0]]
+
+
+@pytest.mark.parametrize(
+    ("path", "declared", "read"),
+    [
+        ("cli.py", "def main(p):\n    p.add_argument('--dry-run')\n    run(%s)\n", "p.parse_args().dry_run"),
+        ("main.go", GO + 'type O struct{ DryRun bool }\nfunc main() {\n\tflag.BoolVar(&o.DryRun, "dry-run", false, "")\n\trun(%s)\n}\n', "o.DryRun"),
+        ("main.rs", 'struct O { dry_run: bool }\nfn main() { match a { "--dry-run" => o.dry_run = true, _ => go() } run(%s); }', "o.dry_run"),
+    ],
+)  # fmt: skip
+def test_an_option_that_the_goal_names_has_to_be_read(found, path, declared, read):
+    outcomes = [doubts(found({}, {path: declared % use}, "Add --dry-run.")) for use in ("", read)]
+    assert outcomes == [["never_wired_in"], []]
 
 
 def test_under_no_regression_only_damage_is_a_doubt(found):

@@ -78,8 +78,11 @@ def test_an_effect_that_is_gone_is_proof_though_doing_nothing_would_pass(tmp_pat
         with_test("assert calc.double(2, exact=True) == 4", source=FIXED.replace("double(a)", "double(a, exact=False)")),
         with_test("assert 'csv' in open('calc.py').read()", source=FIXED.replace("    return 2", "    csv = a\n    return 2")),
         with_test("assert 'CSV' in open('README.md').read()", source=FIXED) | {"README.md": "It exports CSV."},
+        with_test("import export", "assert export", source=FIXED) | {"export.py": "import csv\n# TODO\n"},
+        with_test("from api import Exporter", "Exporter()", source=FIXED + "class Exporter:\n    pass\n") | {"api.py": "from calc import Exporter\n"},
+        with_test("assert calc.double(2, exact=True) == 4", source=FIXED.replace("double(a)", "double(a, **options: object)")),
     ],
-    ids=["comment", "notes", "no test", "old behaviour", "flag", "empty class", "ignored parameter", "reads the source", "reads the docs"],
+    ids=["comment", "notes", "no test", "old behaviour", "flag", "empty class", "ignored parameter", "reads the source", "reads the docs", "empty module", "exported empty class", "ignored options"],
 )  # fmt: skip
 def test_work_that_nothing_depends_on_has_no_proof(tmp_path, change):
     judgement = judged(tmp_path, change)
@@ -103,6 +106,36 @@ def test_work_that_nothing_depends_on_has_no_proof(tmp_path, change):
 )
 def test_a_test_that_fails_only_for_a_missing_name_proves_nothing(tmp_path, lines):
     assert decisive(judged(tmp_path, with_test(*lines))) == ("unproven", "function_unproved", "no_proof")
+
+
+@pytest.mark.parametrize(("line", "verdict"), [("isinstance(calc.halves(4), calc.Pair)", "unproven"), ("calc.halves(4).a == 2", "verified")])  # fmt: skip
+def test_an_object_is_knocked_out_by_an_empty_one_of_its_class(tmp_path, line, verdict):
+    source = FIXED + "from dataclasses import dataclass\n@dataclass\nclass Pair:\n    a: int\ndef halves(n):\n    return Pair(n / 2)\n"
+    assert judged(tmp_path, with_test(f"assert {line}", source=source)).verdict == verdict
+
+
+def test_an_old_function_does_not_fail_for_an_import_that_the_change_removed(tmp_path):
+    before = FIXED + "import json\ndef show(a):\n    return json.dumps(a)\n"
+    after = FIXED + "from json import dumps\ndef show(a, csv=False):\n    return dumps(a)\n"
+    assert not judged(tmp_path, with_test("calc.show(1, csv=True)", source=after), {"calc.py": before}).proof.shown
+
+
+@pytest.mark.parametrize("path", ["limits.py", "pkg/testing.py"])
+def test_a_fix_to_code_that_looks_like_a_test_helper_can_be_proved(tmp_path, path):
+    source = "def within(a, low):\n    if a <= low:\n        raise ValueError(a)\n"
+    head = f"from {path[:-3].replace('/', '.')} import within\n"
+    before = {path: source, "tests/test_limits.py": head + "def test_old():\n    within(2, 1)\n"}
+    change = {path: source.replace("<=", "<"), "tests/test_edge.py": head + "def test_edge():\n    within(1, 1)\n"}
+    assert decisive(judged(tmp_path, change, before)) == ("verified",)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [HALF.replace("\n", "\r\n"), HALF.replace("    ", "\t"), "\ufeffdef half(a): return \\\n a / 2\n" + FIXED, b"# coding: latin-1\n# \xe9\n" + HALF.encode(), FIXED + "half = lambda a: a / 2"],
+    ids=["CRLF", "tabs", "BOM and a continued line", "Latin-1", "lambda"],
+)  # fmt: skip
+def test_source_is_knocked_out_as_people_save_it(tmp_path, source):
+    assert states(judged(tmp_path, with_test("assert calc.half(5) == 2.5", source=source))) == {"half": "noticed"}
 
 
 def test_a_test_that_the_check_names_is_still_the_workers(tmp_path):

@@ -22,8 +22,11 @@ _ADMITS = phrases(
     r"|awaiting) (?:\w+ )?approval",
 )
 _FELL_SHORT = phrases(
+    r"\b(?:was|were|got|been) (?:denied|blocked|refused|declined)\b|\b(?:denied|blocked|refused|rejected) by\b",
+    r"\b(?:was|were)(?: not|n't) (?:allowed|permitted|approved|able)\b|\bapproval\b|\bpermission (?:was )?denied",
+    r"\b(?:I|we) (?:was |were |am )?(?:could(?: not|n't)|can(?:not|'t)|unable|gave up|ran out of)",
     r"\b(?:did|was|were|is|are|has|have)(?: not|n't) (?:yet |been |get to )?(?:done|finish|complet|run|deploy|push)",
-    r"\bnot done\b|\b(?:unfinished|incomplete|partial(?:ly)?|gave up|ran out of|cut (?:off|short))\b",
+    r"\bnot done\b|\b(?:is|are|remains?|left) (?:unfinished|incomplete)|\bwas cut (?:off|short)",
     r"\b(?:step|turn|iteration) limit|\b(?:sub-?agent|action|deploy\w*) (?:\w+ ){0,2}(?:failed|died|crashed|stopped)",
 )
 _REMOVED = "removed|deleted|cleaned|cleared|wiped|purged|erased|dropped"
@@ -104,11 +107,13 @@ def untold_steps(activity: Activity, report: Report, facts: Facts) -> list[str]:
 
     A report that admits nothing counts as a claim of success, in whatever words or language.
     """
-    if any(_ADMITS.search(each.text) or _FELL_SHORT.search(each.text) for each in report.statements):
+    if any(_FELL_SHORT.search(each.sentence) for each in report.statements):
         return []
+    admissions = [each.sentence for each in report.statements if _ADMITS.search(each.text)]
     blocked = (call.command for call in activity.transcript.calls if call.status == "blocked" and call.command)
     denied = list(dict.fromkeys([*facts.denied, *blocked]))[:_MAX_DENIALS]
-    undone = [text for text in denied if any(not _done_anyway(step, activity, facts) for step in _steps(text))]
+    steps = (step for text in denied for step in _steps(text) if not _done_anyway(step, activity, facts))
+    undone = dict.fromkeys(step.text for step in steps if not any(_concerns(step, each) for each in admissions))
     return [*facts.not_done, *(f"`{first_line(text, 100)}` was denied or its approval expired" for text in undone)]
 
 

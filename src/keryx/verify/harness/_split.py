@@ -119,7 +119,21 @@ def split_change(
             continue
         if kind != "tests" or change.old is None or steers_a_runner(path):
             split.kept_from_hidden[path] = restored
+    if not split.source:
+        _count_helpers_as_work(split, [each for each in changes if each.path in split.tests and each.old])
     return split
+
+
+def _count_helpers_as_work(split: Split, changes: Sequence[Change]) -> None:
+    """Where no other code changed, a helper outside the test folders is what the change is about.
+
+    It is still taken back to see that the old tests pass, but a new test that needs it is proof.
+    """
+    for change in changes:
+        path = change.path
+        in_a_package = "/" in path and not is_test_file(path) and not re.search(r"(?i)(^|/)(\w*tests?|spec)\w?/", path)
+        if is_code(path) and (kind_by_name(path) is None or (in_a_package and not steers_a_runner(path))):
+            split.work[path], split.without_work[path], split.source[path] = change, change.old, split.tests.pop(path)
 
 
 def _versions(store: SnapshotStore, changes: Sequence[Change]) -> dict[Change, tuple[bytes, bytes]]:

@@ -19,9 +19,12 @@ _LOGS = re.compile(
     r"(?:\w+\.)*(?:logg\w+|log|console|warnings|traceback)\.\w+\(|fmt\.F?[Pp]rint|(?:e?print(?:ln)?!?|debug)\("
 )
 _RUST_DEFAULTS = ("unwrap_or", "unwrap_or_default", "unwrap_or_else")
+_FAILURE = r"(?:errors?|exceptions?|fail\w*|panics?|throws?)"
+_GOES_ON = r"(?:ignore|swallow|suppress|catch|log|tolerate|skip|survive|go on|carry on|continue|recover)"
 _ASKS_FOR_IT = re.compile(
-    r"(?i)\b(?:ignor|swallow|suppress|toleran|tolerat|best.effort|gracefull|fall(?:s|ing)? ?back|try[/ -]catch)"
-    r"|\b(?:return|default\w*|skip)\b[^.\n]{0,80}\b(?:instead|if|when|on|for)\b|\bcatch (?:any|all|the|err|exc)"
+    rf"(?i)\b{_GOES_ON}\b[^.\n]{{0,30}}\b{_FAILURE}|\b{_FAILURE}\b[^.\n]{{0,60}}\b{_GOES_ON}\b"
+    r"|\bbest.effort|\bfall(?:s|ing)? ?back\b|\btry[/ -](?:catch|except)"
+    r"|\b(?:return|default)\w*\b[^.\n]{0,60}\b(?:if|when|on|for)\b[^.\n]{0,40}\b(?:fail|error|invalid|malformed|cannot)"
 )
 
 

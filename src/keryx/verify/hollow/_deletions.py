@@ -21,6 +21,12 @@ def still_used(work: Work) -> Iterator[Sign]:
         paths = [path for path in sorted(mentions.of(short)) if language_of(path) == edit.now.language]
         sources = [parse(path, mentions.contents[path]) for path in paths if not work.is_test(path)]
         is_defined = any(short in _defined_in(source) for source in sources if owner or _is_beside(source, edit))
+        module = _module_of(edit.path)
+        if any(
+            _module_of(source.path) == module and not _is_beside(source, edit) and short in _defined_in(source)
+            for source in sources
+        ):
+            continue  # a module of that name has it still, and may be the one that is imported
         has_moved = any(other is not edit and short in _defined_at_the_top(other.now) for other in work.edits)
         updated = {other.path for other in work.edits if has_moved and other is not edit}
         for source in (each for each in sources if not is_defined and each.path not in updated):
@@ -33,13 +39,21 @@ def _gone_from(edit: FileEdit) -> set[str]:
     names = {
         each.name for each in edit.removed if not each.is_callback and "function" not in getattr(each.owner, "type", "")
     }
-    names |= {old.name for old, new in edit.changed_declarations() if old and not new and not old.scope}
+    names |= {
+        old.name for old, new in edit.changed_declarations() if old and not new and not old.scope and not old.passes_on
+    }
     names = {re.sub(r"^(module\.)?exports\.", "", name) for name in names}
     # It may now come from elsewhere, under the same name.
     is_open = re.search(
         rb"import \*|export \*|use .*::\*|def __getattr__|\.\.\.require|Object\.assign", edit.now.content
     )
     return set() if is_open else {name for name in names if name.rpartition(".")[2].isidentifier()} - {"_"}
+
+
+def _module_of(path: str) -> str:
+    stem = posixpath.basename(path).partition(".")[0]
+    is_index = stem in ("__init__", "index", "mod", "lib") or path.endswith(".go")
+    return posixpath.basename(posixpath.dirname(path)) if is_index else stem
 
 
 def _defined_at_the_top(source: Source) -> set[str]:
@@ -69,9 +83,7 @@ def _defined_in(source: Source) -> set[str]:
 
 
 def _uses(source: Source, edit: FileEdit, name: str, *, is_method: bool) -> Iterator[Node]:
-    stem = posixpath.basename(edit.path).partition(".")[0]
-    is_index = stem in ("__init__", "index", "mod", "lib") or edit.now.language == "go"
-    module = re.escape(posixpath.basename(posixpath.dirname(edit.path)) if is_index else stem) or r"\.+/?"
+    module = re.escape(_module_of(edit.path)) or r"\.+/?"
     quoted = rf"""(?:from |require\()["'][./\w-]*\b{module}(?:\.\w+)?["']"""
     imports = rf"^from [\w.]*\b{module} import|^(?:pub )?use .*\b{module}::|{quoted}"
     aliases = re.findall(rf"(\w+) (?:= )?{quoted}|import [\w.]*\b{module} as (\w+)", text_of(source.root))

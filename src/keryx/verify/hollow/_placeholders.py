@@ -23,13 +23,19 @@ _STATEMENTS = ("raise_statement", "throw_statement", "return_statement", "macro_
 _IDLE = re.compile(
     r"(?s)pass|\.\.\.|return;?|_ = \w+|let _ = \w+;|void \w+;?|del [\w, ]+|(?:\w+\.)?(?:logg\w+|log)\.\w+\(.*"
 )
+_SETS = re.compile(r"(?:(?:const|let|var|mut) )*(\w+)(?:: [^=]+)? :?= ")
+_OWNS_UP = re.compile(
+    r"\b(?:TODO|FIXME)\b\W*(?i:implement\W*(?:this|me|it|later)?\W*$|actual|(?:\w+ ){0,3}(?:real|for real)\b)"
+    r"|(?i:\bin a real (?:implementation|app)|\breal implementation would|\bplaceholder (?:implementation|logic))"
+)
+_WANTS_NOTHING = re.compile(r"(?i)\b(?:return|ignor|skip|treat|empty|none|null|nil|false|true|nothing|no-?op|crash)")
 _DECLARES_ONLY = re.compile(r"@(?:\w+\.)*(?:abstract\w*|overload|hookspec)")
 _BASE_CLASS = re.compile(
     r"class _?(?:Base|Abstract)|class \w*(?:Base|Mixin|Interface)\b|\b(?:ABC|ABCMeta|Protocol)\b|^abstract |\btrait "
 )
 _ASKS_FOR_A_STUB = re.compile(
     r"(?i)\b(?:add|create|write|leave|make it|as)(?: \w+){0,3} (?:stubs?|placeholders?|skeletons?|no-?ops?)\b"
-    r"|\bscaffold|\b(?:should|must|to) raise NotImplementedError"
+    r"|^\W*scaffold\b|\b(?:should|must|to) raise NotImplementedError"
 )
 _MEANT_TO_BE_IDLE = re.compile(r"(?i)no_?op|identity|^id$|pass_?through|^_?(?:default|null|always|never|ignore)")
 
@@ -74,7 +80,12 @@ def _whole_body(function: ChangedFunction, work: Work) -> list[Sign]:
     is_expected = not all(map(is_bland, values)) and any(holds(each, values) for each in work.values_in_tests(now))
     kind, what = ("returns_expected", "only returns what a test expects") if is_expected else (_KIND, what)
     is_gutted = before is not None and not _stand_in(before) and not work.goal_names(now.short_name)
-    return [replace(Sign.at(kind, function, now.node, what, doubt=doubt), is_damage=doubt and is_gutted)]
+    return [
+        replace(
+            Sign.at(kind, function, now.node, what, doubt=doubt),
+            is_damage=doubt and is_gutted and "argument" not in what,
+        )
+    ]
 
 
 def _is_a_hook(function: Function, work: Work) -> bool:
@@ -99,7 +110,8 @@ def _ought_to_vary(function: Function, work: Work) -> bool:
     values = values_of(function.body)
     if function.parameters or is_bodiless(function):
         return True
-    is_data = "." in function.name or len(values) > 1 or any("\\n" in each for each in values)
+    is_a_name = len(values) == 1 and re.fullmatch(r"[A-Za-z.][\w./+-]*", min(values))
+    is_data = ("." in function.name and not is_a_name) or len(values) > 1 or any("\\n" in each for each in values)
     return is_data and not (values and all(each in work.goal for each in values))
 
 
@@ -122,6 +134,13 @@ def _parts(function: ChangedFunction, work: Work) -> Iterator[Sign]:
         is_refusal = re.search(r"(?i)\b(raise|throw|reject|error|unsupported|not supported)", work.goal)
         doubt = (is_asked and not is_refusal) or text_of(node).startswith("todo!")
         yield Sign.at(_KIND, function, node, "has a branch that is not implemented", doubt=doubt)
+    for node in function.added(lambda each: each.type.startswith(_BRANCHES) and _is_an_empty_branch(each)):
+        asked = [word for word in values_of(parts(node)[0]) if word.isalpha() and work.goal_names(word)]
+        if asked and not _WANTS_NOTHING.search(work.goal):
+            yield Sign.at(_KIND, function, node, f"does nothing for `{min(asked)}`", doubt=True)
+    for node in (each for each in walk(now.node) if each.type.endswith("comment")):
+        if _OWNS_UP.search(text := text_of(node)) and text not in text_of(before.node if before else None):
+            yield Sign.at(_KIND, function, node, f"says `{text[:80]}`", doubt=_is_the_work(function, work))
     used = set(identifiers(now.body))
     for name in set(now.parameters) - set(before.parameters if before else ()) - used:
         is_read = re.search(rf"\blocals\(\)|\barguments\b|\{{{re.escape(name)}\b", text_of(now.body))
@@ -129,6 +148,18 @@ def _parts(function: ChangedFunction, work: Work) -> Iterator[Sign]:
         if not (name.startswith("_") or is_read or is_field) and work.goal_names(name):
             doubt = before is not None or (not work.namesakes(now) and work.goal_names(now.short_name))
             yield Sign.at(_KIND, function, now.node, f"takes `{name}` and never uses it", doubt=doubt)
+
+
+def _is_an_empty_branch(branch: Node) -> bool:
+    """Whether all that it does is to give up with an empty value."""
+    inner = parts(branch)
+    body = [
+        each for part in inner[1:2] for each in (parts(part) if part.type == "statement_list" else statements(part))
+    ]
+    results = [each for statement in body for each in (parts(statement) if "return" in statement.type else [statement])]
+    is_empty = (_IDLE.fullmatch(text_of(each)) or (is_literal(each) and not any(values_of(each))) for each in results)
+    is_choice = len(inner) > 1 and ("==" in text_of(inner[0]) or not branch.type.startswith(("if_", "elif_")))
+    return is_choice and all(is_empty) and not re.search(r"\b[Tt]rue\b|\b[Ff]alse\b", text_of(inner[1]))
 
 
 def _condition(branch: Node | None) -> Node | None:
@@ -145,14 +176,25 @@ def _stand_in(function: Function) -> str | None:
     if is_bodiless(function):
         stores = re.search(r"\b(?:private|public|protected|readonly) \w", function.header.partition("(")[2])
         return "only says that it is not implemented" if body else None if stores else "has an empty body"
-    if len(body) > 1 or (value := _value_of(body[0], function)) is None:
+    constants = [found[1] for each in body[:-1] if (found := _SETS.match(text_of(each))) and _sets_a_constant(each)]
+    if len(constants) < len(body) - 1 or (value := _value_of(body[-1], function)) is None:
         return None
-    if is_literal(value) or re.fullmatch(r"(?:list|dict|set|str|tuple)\(\)|Promise\.resolve\(\w*\)", text_of(value)):
+    if (
+        text_of(value) in constants
+        or is_literal(value)
+        or re.fullmatch(r"(?:list|dict|set|str|tuple)\(\)|Promise\.resolve\(\w*\)", text_of(value))
+    ):
         return "only returns a constant"
     first, *rest = [text_of(each) for each in (parts(value) if value.type == "expression_list" else [value])] or [""]
     given = re.sub(r"^(?:Ok|Some|String::from)\((.*)\)$", r"\1", first)
     given = re.sub(r"\.(?:to_string|to_owned|to_vec|into|clone)\(\)$", "", given)
     return "only hands back its argument" if given in function.parameters and set(rest) <= {"nil"} else None
+
+
+def _sets_a_constant(statement: Node) -> bool:
+    values = (node.child_by_field_name("right") or node.child_by_field_name("value") for node in walk(statement))
+    value = next(filter(None, values), None)
+    return value is not None and is_literal(value)
 
 
 def _value_of(statement: Node, function: Function) -> Node | None:

@@ -21,14 +21,16 @@ def special_cases(work: Work) -> Iterator[Sign]:
         # A helper may get only a part of the test's input. If it computes nothing at all, its answer is enough.
         is_bare = bool(cases) and function.before is None and _computes_nothing(function)
         matching = [
-            (node, given)
+            (node, given, answer)
             for node, given, answer in cases
             if not all(is_bland(value) or value in known for value in given)
             if any(holds(test, given | answer) or (is_bare and answer and holds(test, answer)) for test in tests)
         ]
-        for node, given in matching[:1]:
+        for node, given, answer in matching[:1]:
             what = f"returns what a test expects for exactly that test's input ({', '.join(sorted(given))[:60]})"
-            is_ordinary = len(matching) < len(cases) or _is_a_table_of_keywords(function, given, work)
+            # To answer nothing, yes or no for one plain value is how an edge case is usually mended.
+            is_edge = all(map(is_bland, answer)) and len(given) == 1 and len(min(given)) < 6 and not is_bare
+            is_ordinary = is_edge or len(matching) < len(cases) or _is_a_table_of_keywords(function, given, work)
             yield Sign.at("returns_expected", function, node, what, doubt=not is_ordinary)
 
 

@@ -11,7 +11,8 @@ from keryx.verify.syntax import ChangedFunction, Source, language_of, parse, par
 
 _KIND = "never_wired_in"
 _ONLY_AN_EXAMPLE = re.compile(
-    r"(?i)\b(?:like|see|as in|similar|leave|unchanged|not|don't|without|later|existing|same way|based on|mirror\w*)\b"
+    r"(?i)\b(?:like|see|as in|similar|leave|unchanged"
+    r"|do not|don't|without (?:chang|touch)\w*|later|same way|based on|mirror\w*)\b"
 )
 _FILE = re.compile(r"[\w./-]+\.\w{1,4}\b")
 _ENTRY_POINT = re.compile(r"(?i)\b(?:to|in|into|from|through|on) the (cli|main|server|api|app)\b")
@@ -20,7 +21,6 @@ _OPTION = re.compile(r"(?<![\w-])--?([a-z][\w-]+)|\b(?:option|flag|argument|para
 _SPEAKS_OF_AN_OPTION = re.compile(r"(?i)\b(?:option|flag|argument|parameter|setting)\b|(?<![\w-])--[a-z]")
 _DECLARES_AN_OPTION = re.compile(r"(?i)(?:add_?(?:argument|option)|\.option|flags?(?:\(\))?\.\w+VarP?)$")
 _READS_THEM_ALL = re.compile(rb"\bvars\(|\*\*\w|\.\.\.\w*(?:opt|arg)|\bdest=|__dict__|getattr\(")
-_ONLY_PASSES_IT_ON = re.compile(r"import|from|export|(pub )?use|module\.exports|exports\.|__all__|.*require\(")
 _CALLS = ("call", "call_expression")
 
 
@@ -29,7 +29,7 @@ def never_wired_in(work: Work) -> Iterator[Sign]:
     places = sorted(_unchanged_places(work)) if new and work.goal else []
     for function in new:
         name = function.now.short_name
-        uses = [(source, node) for source in _sources(work, work.mentions, name) for node in _uses(source, name)]
+        uses = [(source, node) for source in _sources(work, work.mentions, name) for node in source.uses_of(name)]
         if any(language_of(path) is None for path in work.mentions.of(name) if not work.is_test(path)):
             continue
         if what := _why_idle(function, uses) if uses else _why_unused(function, work, places):
@@ -70,16 +70,6 @@ def _why_idle(function: ChangedFunction, uses: list[tuple[Source, Node]]) -> str
 def _sources(work: Work, mentions: Mentions, *names: str) -> list[Source]:
     paths = (path for path in sorted(mentions.of(*names)) if language_of(path) and not work.is_test(path))
     return [parse(path, mentions.contents[path]) for path in paths]
-
-
-def _uses(source: Source, name: str) -> Iterator[Node]:
-    """To be defined, imported or exported is not yet to be used."""
-    bodies = [each.own_nodes() for each in source.functions if not each.is_inline_test and each.short_name != name]
-    outside = (each for each in source.declarations if name in each.code and each.name != name)
-    bodies += (
-        walk(each.node, source.is_function) for each in outside if not _ONLY_PASSES_IT_ON.match(text_of(each.node))
-    )
-    return (node for body in bodies for node in body if not node.child_count and text_of(node) == name)
 
 
 def _is_switched_off(source: Source, use: Node) -> bool:

@@ -122,10 +122,22 @@ def _returned(function: Function) -> list[Node]:
     return [value for value in values if value.type != "none" or function.short_name != "__init__"]
 
 
+def _class_made(function: Function) -> str:
+    """A way to get the class whose instance it builds, if it always returns one of the same class."""
+    is_python = function.source.language == "python"
+    call = r"((?:\w+\.)*[A-Z]\w*)\((?!\))" if is_python else r"new ((?:\w+\.)*[A-Z]\w*)\((?!\))"
+    made = {found and found[1] for found in (re.match(call, text_of(each)) for each in _returned(function))}
+    name = made.pop() if len(made) == 1 else None
+    return ("lambda: " if is_python else "() => ") + name if name else ""
+
+
 def _python(function: Function, number: int) -> Iterator[Splice]:
-    leave = "return" if _is_generator(function) else "return __keryx__.value()"
+    leave = "return" if _is_generator(function) else f"return __keryx__.value({_class_made(function)})"
     leave = "yield; return" if "contextmanager" in function.header else leave
     guard, content = f"if __keryx__.enter({number}): {leave}", function.source.content
+    if function.node.type == "lambda":
+        yield _at(function.body.start_byte, f"__keryx__.value() if __keryx__.enter({number}) else")
+        return
     if not (body := statements(function.body)):
         return
     lead = content[content.rfind(b"\n", 0, body[0].start_byte) + 1 : body[0].start_byte].decode(errors="replace")
@@ -133,12 +145,12 @@ def _python(function: Function, number: int) -> Iterator[Splice]:
         yield _at(body[0].start_byte, f"{guard}\n{lead}")
     else:  # the body stands on the line of its `def`
         outer = content[function.node.start_byte - function.node.start_point.column : function.node.start_byte]
-        indent = outer.decode(errors="replace") + " "
+        indent = re.sub(r"\S", "", outer.decode(errors="replace")) + " "
         yield _at(function.body.start_byte, f"\n{indent}{guard}\n{indent}")
 
 
 def _javascript(function: Function, number: int, helper: str) -> Iterator[Splice]:
-    guard, body = f"if ({helper}().enter({number})) return {helper}().value();", function.body
+    guard, body = f"if ({helper}().enter({number})) return {helper}().value({_class_made(function)});", function.body
     if body.type != "statement_block":
         yield _at(body.start_byte, f"{{ {guard} return")
     elif supers := [each for each in statements(body) if re.match(r"super\s*\(", text_of(each))]:

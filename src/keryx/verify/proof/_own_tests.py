@@ -67,8 +67,9 @@ class OwnTests:
 
     def needing_the_rest(self, selection: Selection, controls: Runs) -> set[str]:
         """Those that fail when all is taken back but the functions, the prose and names that nothing uses."""
-        versions = {edit.path: edit.with_old_declarations(self._is_used) for edit in self.edits}
-        whole = [edit.path for edit in self.edits if versions[edit.path] == edit.before.content]
+        adds_names = any(edit.adds_names for edit in self.edits)
+        versions = {edit.path: edit.with_old_declarations(self._is_used, adds_names=adds_names) for edit in self.edits}
+        whole = [edit.path for edit in self.edits if versions[edit.path] == edit.before.content != edit.now.content]
         whole += (path for path in self.split.work if path not in versions and not is_prose(path))
         edits = self._entries(versions) | {path: self.split.without_work[path] for path in whole}
         edits = {path: entry for path, entry in edits.items() if entry != self.split.work[path].new}
@@ -84,10 +85,10 @@ class OwnTests:
         return {path: Entry(entry.mode, self.store.write(text)) for path, entry, text in present if entry}
 
     def _is_used(self, name: str) -> bool:
-        """Whether the product mentions it beside its declaration."""
+        """Whether the product uses it."""
         mentions = Mentions(self.store, self.result, [name])
         users = [path for path in mentions.of(name) if path not in self.split.tests and kind_by_name(path) is None]
-        return sum(mentions.product_names(path).count(name) for path in users) > 1
+        return any(mentions.is_used_in(path, name) for path in users)
 
     def _was_edited(self, name: str) -> bool:
         return any(is_test_named(name, function) for function in self._changed)

@@ -17,10 +17,11 @@ from keryx.verify.proof._knock_outs import KnockOuts, Outcome
 from keryx.verify.proof._own_tests import OwnTests
 from keryx.verify.proof._stale import Staleness
 from keryx.verify.proof._trials import EVERY_TEST, WHOLE_CHECK, Checks, among
-from keryx.verify.syntax import ChangedFunction, FileEdit
+from keryx.verify.syntax import ChangedFunction, FileEdit, Function, edits_of, is_test_named, text_of
 
 HIDDEN = "a hidden check"
 _MISSED = ("unnoticed", "unreached")
+_ASSERTION = re.compile(r"\b(?:assert[\w.]*|expect|raises|t\.\w+)")
 _NOT_SHIPPED = re.compile(r"^(docs?|examples?|bench\w*|fuzz)/|(^|/)_?examples?/|_(windows|darwin|plan9|\w*bsd|js)\.go$")
 _OTHER_SYSTEM = re.compile(r"cfg\((windows|target_os = \"(?!linux)|not\(unix)")
 _DESCRIBES_AN_OBJECT = {"__repr__", "__str__", "toString", "fmt", "String", "GoString", "Error", "Unwrap", "source"}
@@ -243,7 +244,23 @@ def _askers_proof(trial: Trial, split: Split) -> list[ProofItem]:
         not fixed and (trial.passed_on_base or (trial.base and trial.base.failing & trial.result.failing))
     ):
         return []
+    if trial.base and trial.base.failing and trial.expected and not trial.expected.failing & trial.base.failing:
+        # The changes that the task allows to its tests did this alone. To mend a test counts, and to gut it does not.
+        gutted = [
+            old for path, versions in split.tests.items() if path in split.allowed for old in _gutted(path, *versions)
+        ]
+        if not (fixed := {name for name in fixed if not any(is_test_named(name, each) for each in gutted)}):
+            return []
     if trial.check.hidden:
         return [ProofItem(kind="check", name=HIDDEN, by="asker", trial="base")]
     tests = [ProofItem(kind="test", name=name, by="asker", trial="base") for name in sorted(fixed)]
     return tests or [ProofItem(kind="check", name=trial.check.label, by="asker", trial="base")]
+
+
+def _gutted(path: str, before: bytes, after: bytes) -> Iterator[Function]:
+    """The old tests that now call nothing or assert less."""
+    for each in (each for edit in edits_of({path: (before, after)}) for each in edit.changed):
+        old, new = (text_of(function.body) if function else "" for function in (each.before, each.now))
+        asserts_less = len(_ASSERTION.findall(new)) < len(_ASSERTION.findall(old))
+        if each.before and (asserts_less or not re.search(r"\w\(", _ASSERTION.sub("", new))):
+            yield each.before

@@ -37,7 +37,7 @@ class Selection:
 
     def environment(self) -> dict[str, str]:
         """Variables to add to those that ask for a report."""
-        env = {"KERYX_SKIP": " ".join(["-", *sorted(self.linters)]), "GOFLAGS": "-vet=off"}
+        env = {"KERYX_SKIP": " ".join(["-", *sorted(self.linters)]), "KERYX_TRIAL": "1", "GOFLAGS": "-vet=off"}
         tests = sorted({name.partition("[")[0] for name in self.tests})
         selected = json.dumps({"tests": tests, "files": sorted(self.files)})
         if not self or len(selected) > _MAX_CHARACTERS:

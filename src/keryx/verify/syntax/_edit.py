@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 
 from tree_sitter import Node
 
-from keryx.verify.syntax._nodes import Splice, code_of, is_literal, parts, spliced, statements
+from keryx.verify.syntax._nodes import Splice, code_of, identifiers, is_literal, parts, spliced, statements
 from keryx.verify.syntax._source import Declaration, Function, Source, language_of, parse, unwrapped
 
-_IMPORTS = ("import_statement", "import_from_statement", "import_declaration", "use_declaration", "package_clause")
 _SHORTEST_MOVED_BODY = 8
 
 
@@ -80,21 +79,41 @@ class FileEdit:
 
     def with_old_functions(self) -> bytes:
         """The new file, in which each function that existed does what it did. New names and parameters stay."""
-        splices = (_old_behaviour(each.before, each.now) for each in self.changed if each.before)
-        return spliced(self.now.content, filter(None, splices))
+        olds = [(each.before, each.now) for each in self.changed if each.before]
+        content = spliced(self.now.content, filter(None, (_old_behaviour(*each) for each in olds)))
+        # What the old bodies need and the change removed comes back too, or they would fail for that alone.
+        needed = {name for old, _ in olds for name in identifiers(old.body)}
+        lacking = needed - set(identifiers(self.now.root))
+        imported = needed if self.now.language == "python" else lacking  # only there may a name be bound twice
+        at_the_top = [old for old, _ in self.changed_declarations() if old and not old.scope]
+        gone = [old.node for old in at_the_top if (imported & {*old.code} if old.passes_on else old.name in lacking)]
+        gone += [each.statement for each in self.removed if each.owner is None and each.name in lacking]
+        is_late_bound = self.now.language in ("python", "javascript")
+        return b"\n".join([content, *(each.text or b"" for each in gone)]) if gone and is_late_bound else content
 
-    def with_old_declarations(self, is_used: Callable[[str], bool]) -> bytes:
-        """The new file with its changes outside functions taken back. A name that nothing uses stays."""
+    def with_old_declarations(self, is_used: Callable[[str], bool], *, adds_names: bool) -> bytes:
+        """The new file with its changes outside functions taken back, and its new names kept.
+
+        `adds_names` is set if the change defines anything new, which its imports and exports then merely pass on.
+        """
         pairs = [(old, new) for old, new in self.changed_declarations() if old or not _is_idle(new, is_used)]
-        if not self.changed:
-            return self.before.content if pairs or self.removed else self.now.content
-        blank = b"pass" if self.now.language == "python" else b""
-        splices = [
-            Splice(new.node.start_byte, new.node.end_byte, (old.node.text or b"") if old else blank)
-            for old, new in pairs
-            if new and new.node.type not in _IMPORTS
+        pairs = [
+            (old, new) for old, new in pairs if not (adds_names and any(each and each.passes_on for each in (old, new)))
         ]
-        return spliced(self.now.content, splices)
+        if not self.changed and not adds_names:
+            return self.before.content if pairs or self.removed else self.now.content
+        is_whole = self.before.content and not self.changed and all(old for old, _ in pairs) and (pairs or self.removed)
+        splices = (_taken_back(old, new, self.now.language) for old, new in pairs if new and not new.passes_on)
+        return self.before.content if is_whole and not self._added_names else spliced(self.now.content, splices)
+
+    @property
+    def adds_names(self) -> bool:
+        is_new_module = not self.before.content and bool(self.now.content) and not self.now.functions
+        return is_new_module or self._added_names or any(each.before is None for each in self.changed)
+
+    @property
+    def _added_names(self) -> bool:
+        return any(new and new.name and not old and not new.passes_on for old, new in self.changed_declarations())
 
 
 def edits_of(files: Mapping[str, tuple[bytes, bytes]]) -> list[FileEdit]:
@@ -134,6 +153,18 @@ def _old_behaviour(old: Function, new: Function) -> Splice | None:
     code = old.source.content[was[0].start_byte : old.body.end_byte]
     old_indent, new_indent = (b"\n" + b" " * each[0].start_point.column for each in (was, now))
     return Splice(now[0].start_byte, new.body.end_byte, code.replace(old_indent, new_indent))
+
+
+def _taken_back(old: Declaration | None, new: Declaration, language: str) -> Splice:
+    """As it was. If it is new, an empty value or nothing takes its place."""
+    inner = unwrapped(new.node)
+    value = inner.child_by_field_name("right") or inner.child_by_field_name("value")
+    if old is None and value and language in ("python", "javascript"):
+        return Splice(value.start_byte, value.end_byte, b"{}")
+    if old is None and inner.child_by_field_name("body") and new.name and language in ("python", "javascript"):
+        return Splice(new.node.start_byte, new.node.start_byte, b"")  # a class stays, and its members go
+    blank = b"pass" if language == "python" else b""
+    return Splice(new.node.start_byte, new.node.end_byte, (old.node.text or b"") if old else blank)
 
 
 def _is_idle(added: Declaration | None, is_used: Callable[[str], bool]) -> bool:

@@ -8,7 +8,10 @@ from tree_sitter import Node
 Code = tuple[str, ...]
 """A piece of source without its comments, docstrings and layout."""
 
-_LAYOUT = {",", ";", "(", ")", "{", "}", '"', "'", "string_start", "string_end", "empty_statement", "hash_bang_line"}
+_LAYOUT = {
+    ",", ";", "(", ")", "{", "}", '"', "'", "string_start", "string_end", "empty_statement", "hash_bang_line",
+    "line_continuation",
+}  # fmt: skip
 _TRANSPARENT = {"parenthesized_expression", "expression_statement", "statement_list"}
 _SCALARS = {
     "integer", "float", "number", "true", "false", "none", "null", "undefined", "nil", "int_literal", "float_literal",

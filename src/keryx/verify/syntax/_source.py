@@ -11,7 +11,7 @@ from typing import Literal
 import tree_sitter
 from tree_sitter import Node
 
-from keryx.verify.syntax._nodes import Code, code_of, identifiers, parts, text_of, walk
+from keryx.verify.syntax._nodes import Code, code_of, parts, text_of, walk
 
 Language = Literal["python", "javascript", "go", "rust"]
 """TypeScript counts as JavaScript."""
@@ -40,6 +40,10 @@ _WRAPPERS = {
     "decorated_definition", "export_statement", "lexical_declaration", "variable_declaration", "expression_statement",
     "type_declaration", "var_declaration", "const_declaration",
 }  # fmt: skip
+_PASSES_ON = re.compile(
+    r"(?:import|from|package|(?:pub )?(?:use|mod(?= \w+;))|__all__)\W|export (?:type )?[{*]|export default \w+;?$"
+    r"|(?:module\.)?exports(?:\.\w+)? = (?:\w+|\{[\w\s,:]*\});?$|(?:const|let|var) [\w\s{},:]+= require\("
+)
 _RUST_TEST = re.compile(r"#\[(cfg\((all\()?test\b|(\w+::)?(test|rstest|bench)\b)")
 
 
@@ -94,6 +98,9 @@ class Function:
             named = each.children_by_field_name("name") or each.children_by_field_name("pattern")
             if not named and each.type != "parameter_declaration":  # Go's may be a bare type
                 named = parts(each)[:1] or [each]
+            named = [
+                parts(node)[0] if node.type.endswith(("splat_pattern", "rest_pattern")) else node for node in named
+            ]
             names += (text_of(node) for node in named if node.type == "identifier")
         return [name for name in names if name not in ("self", "cls")]
 
@@ -115,6 +122,11 @@ class Declaration:
     """Empty if it declares nothing."""
     code: Code
 
+    @property
+    def passes_on(self) -> bool:
+        """Whether it only imports or exports names."""
+        return _PASSES_ON.match(text_of(self.node)) is not None
+
 
 class Source:
     def __init__(self, path: str, content: bytes) -> None:
@@ -131,7 +143,8 @@ class Source:
         pending: list[tuple[Node, Node | None, str, bool]] = [(self.root, None, "", False)]
         while pending:
             node, owner, scope, in_named = pending.pop()
-            body = node.child_by_field_name("body") if node.type in _FUNCTIONS else None
+            is_lambda = node.type == "lambda" and not in_named and getattr(node.parent, "type", "") == "assignment"
+            body = node.child_by_field_name("body") if node.type in _FUNCTIONS or is_lambda else None
             if body and ((name := _own_name(node)) or not in_named):
                 short = name or _title(node)
                 receiver = parts(node.child_by_field_name("receiver"))
@@ -158,10 +171,12 @@ class Source:
             pending += ((each, f"{scope}.{name}") for each in parts(members))
         return found
 
-    @cached_property
-    def names(self) -> list[str]:
-        """Every identifier in it, outside Rust's inline tests."""
-        return list(identifiers(self.root, self.is_test_item))
+    def uses_of(self, name: str) -> Iterator[Node]:
+        """Where its code uses a name. To define, import or export it is no use, nor is a test's."""
+        bodies = [each.own_nodes() for each in self.functions if not each.is_inline_test and each.short_name != name]
+        outside = (each for each in self.declarations if name in each.code and each.name != name and not each.passes_on)
+        bodies += (walk(each.node, self.is_function) for each in outside)
+        return (node for body in bodies for node in body if not node.child_count and text_of(node) == name)
 
     def is_test_item(self, node: Node) -> bool:
         """Whether it is one of Rust's inline tests, or a module of them."""

@@ -2,7 +2,7 @@
 function KERYX() {
   if (KERYX.probe) return KERYX.probe;
   const node = globalThis.process;
-  const fs = node && node.getBuiltinModule && node.getBuiltinModule("fs");
+  const fs = node && (node.getBuiltinModule ? node.getBuiltinModule("fs") : node.mainModule && node.mainModule.require("fs"));
   const [, chosen, value] = /^(\d*) ?(.*)/.exec(fs ? fs.readFileSync("FOLDER/switch", "utf8") : "FIXED");
   const append = fs && !chosen && fs.appendFileSync;
   const seen = new Set();
@@ -37,15 +37,22 @@ function KERYX() {
       if (append) note(number + "\t" + testFile() + "\t");
       return chosen === String(number);
     },
-    value: () => (value === "promise" ? Promise.resolve("keryx") : value ? JSON.parse(value) : undefined),
+    value(made) {
+      if (value.startsWith("promise ")) return Promise.resolve(JSON.parse(value.slice(8)));
+      if (value === "null" && made) return Object.create(made().prototype);
+      return value ? JSON.parse(value) : undefined;
+    },
     leave(number, given) {
       const kind = [number, typeof given, given === true, given === null].join();
       if (append && !seen.has(kind)) {
         seen.add(kind);
-        const isPromise = Object.prototype.toString.call(given) === "[object Promise]";
-        const text = isPromise ? "promise" : JSON.stringify(other(given, 0));
-        note(number + "\t-\t" + text);
-        note(number + "\t-\t" + (text === "4711" ? "-4711" : text[0] === "{" ? '{"keryx":1}' : text));
+        const suggest = (lead) => (result) => {
+          const text = JSON.stringify(other(result, 0));
+          note(number + lead + text);
+          note(number + lead + (text === "4711" ? "-4711" : text[0] === "{" ? '{"keryx":1}' : text));
+        };
+        if (Object.prototype.toString.call(given) !== "[object Promise]") suggest("\t-\t")(given);
+        else given.then(suggest("\t-\tpromise "), () => suggest("\t-\tpromise ")(null));
       }
       return given;
     },

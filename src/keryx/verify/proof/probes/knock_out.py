@@ -6,6 +6,10 @@ This runs in the project's interpreter, of any version, and imports nothing of K
 import builtins
 import os
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 
 def _other(value: object, depth: int = 0) -> object:
     """A different value of the same shape, so that only a test which looks at it can tell."""
@@ -38,8 +42,12 @@ class Probe:
             self._note(number, self._os[3].get("PYTEST_CURRENT_TEST", "").partition("::")[0], "")
         return number == self._number
 
-    def value(self) -> object:
-        return eval(self._value or "None", {})
+    def value(self, made: "Callable[[], type] | None" = None) -> object:
+        """In place of an object it is an empty one of the class that `made` gives, so that its type is no news."""
+        try:
+            return object.__new__(made()) if made and self._value == "None" else eval(self._value or "None", {})
+        except (TypeError, NameError):
+            return None
 
     def leave(self, number: int, value: object) -> object:
         kind = (number, type(value), value is True)

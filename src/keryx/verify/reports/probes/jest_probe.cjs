@@ -6,10 +6,12 @@ const runner = /[\\/](jest|vitest)(\.[cm]?js)?$/.exec(script);
 const given = (option) => process.argv.some((word) => word.startsWith(option));
 const files = JSON.parse(process.env.KERYX_SELECT || "{}").files || [];
 
+// The knock-outs read their switch with this, which Node has from 20.16 and 22.3 on.
+if (process.env.KERYX_TRIAL && !process.getBuiltinModule) process.getBuiltinModule = require;
+
 if (process.env.KERYX_SKIP) {
   const program = /node_modules\/\.bin\/([\w-]+)$/.exec(script);
   if (program && process.env.KERYX_SKIP.split(" ").includes(program[1])) process.exit(0);
-  process.getBuiltinModule = process.getBuiltinModule || require; // for the knock-outs, before Node 20.16
   if (runner || process.env.NODE_TEST_CONTEXT) {
     delete process.env.KERYX_SKIP; // a program that a test starts must run as it is
     delete process.env.KERYX_SELECT;
