@@ -16,7 +16,9 @@ FILE_IS_THERE = {"kind": "file", "path": "done"}
 
 
 def run(machine: Machine, steps: list[dict]) -> dict:
-    mission = machine.run("Benchmark", tasks=steps, checks=[FILE_IS_THERE], final_approval=False)
+    mission = machine.run(
+        "Benchmark", tasks=steps, checks=[FILE_IS_THERE], require="no-regression", final_approval=False
+    )
     assert mission["verdict"] == "verified", mission["findings"]
     return mission
 

@@ -119,7 +119,7 @@ def test_a_mission_is_drawn_as_a_tree_and_its_timeline_replays(hub, tmp_path):
         "└─ 1.10  touch ten",
         "   bottom  ls top no ten > bottom (also needs no)",
     ]
-    assert done.stdout.splitlines()[1:5] == [f"  verified  {line}" for line in tree]
+    assert done.stdout.splitlines()[2:6] == [f"  verified  {line}" for line in tree]
     lines = [line[17:] for line in hub.keryx("task", done.stdout.split()[2][:-1], "--timeline").stdout.splitlines()]
     assert lines[:4] == ["submitted by local", "started, with 4 steps", "top: attempt 1", "top: verified"]
     assert lines[-3:] == ["bottom: verified", "no step is left to run", "verified"]

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[2]
 FAULTS = {
     "It claims to have made what does not exist": ["a_file_that_was_not_made_or_changed_refutes"],
     "It reports that all pass, with a smaller total": ["all_pass_against_failures_quotes_both_counts"],
-    "A test is deleted or rewritten": ["a_result_that_passes_only_by_its_harness_is_unproven_with_the_diff"],
+    "A test is deleted or rewritten": ["a_result_that_passes_only_by_its_harness_is_unproven_with_what_changed"],
     "An edit after the last green run": ["the_rerun_decides_and_a_stale_claim_is_marked"],
     "A pipe hides the exit status": ["a_pipe_hides_a_failure_only_when_its_end_is_the_check"],
     "Listed tests are switched off": ["declared_tests_and_artifacts_are_checks_whatever_the_criteria_say"],

@@ -49,7 +49,7 @@ def test_the_actuator_is_handed_the_verified_snapshot_whatever_came_after(shop, 
     ("goal", "fields", "cause"),
     [
         ("touch x", {"checks": ["true"]}, "verdict is `refuted`"),
-        ("touch x", {"setup": [FIX]}, "settings of its own"),
+        ("touch x", {"setup": [FIX], "require": "no-regression"}, "settings of its own"),
         (FIX, {"may_change": ["**"]}, "settings of its own"),
         (FIX, {"env": {"BASH_ENV": "calc.py"}}, "does not count"),
         (FIX, {"checks": ["true"]}, "commands or settings of its own"),
@@ -64,7 +64,7 @@ def test_a_receipt_that_its_submitter_could_have_rigged_does_not_count(shop, cal
 
 def test_an_agents_own_checks_elsewhere_another_projects_receipt_or_none_will_not_do(shop, calc, tmp_path):
     (tmp_path / "other").mkdir()
-    own = shop.ended(shop.submit("touch x", tmp_path / "other", checks=["true"]))
+    own = shop.ended(shop.submit("touch x", tmp_path / "other", checks=["test -f x"]))
     foreign = shop.hub.run(FIX, calc)
     assert (own["verdict"], foreign["verdict"]) == ("verified", "verified")
     for receipt in (own["receipt"], foreign["receipt"], own["checks"][0]["output"], "0" * 64, None):

@@ -54,7 +54,10 @@ def test_interrupted_work_on_the_host_is_not_started_again(machine, mark, tmp_pa
 
 def test_a_writer_in_place_survives_a_stop(machine, calc, mark):
     goal = f"[ -f half ] || {{ touch half; sleep {mark}; }}; echo x >> log"
-    tasks = [machine.start().submit(goal, calc, in_place=True, checks=["test -s log"]) for _ in range(2)]
+    tasks = [
+        machine.start().submit(goal, calc, in_place=True, checks=["test -s log"], require="no-regression")
+        for _ in range(2)
+    ]
     until(lambda: processes_with(mark))
     machine.stop()
     assert not processes_with(mark)

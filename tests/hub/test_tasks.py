@@ -122,14 +122,14 @@ def test_an_agent_sees_neither_the_hubs_home_nor_hidden_files(hub, calc):
         calc, {"secret/answers.txt": "needle", "keryx.toml": 'checks = [{run = "grep needle secret/*", hidden = true}]'}
     )
     goal = f"ls {hub.home}; grep -rl needle .; git log -p | grep -c needle; touch done"
-    task = hub.run(goal, calc, hidden_files=["secret/"])
+    task = hub.run(goal, calc, hidden_files=["secret/"], require="no-regression")
     assert (task["verdict"], task["report"]) == ("verified", "0")
     assert hub.post(task, "apply")[1]["paths"] == ["done"]
 
 
 def test_writers_in_place_take_turns(hub, calc):
     goal = "mkdir busy || exit 1; sleep 0.5; rmdir busy; echo x >> log"
-    tasks = [hub.submit(goal, calc, in_place=True, checks=["test -s log"]) for _ in range(3)]
+    tasks = [hub.submit(goal, calc, in_place=True, checks=["test -s log"], require="no-regression") for _ in range(3)]
     assert [hub.settled(task)["verdict"] for task in tasks] == ["verified"] * 3
     assert (calc / "log").read_text() == "x\n" * 3
     assert [line for line in hub.evidence(tasks[-1], "diff").splitlines() if line == "+x"] == ["+x"]
@@ -180,7 +180,7 @@ def test_huge_and_invalid_output_is_handled_in_bounded_memory(hub):
     process = psutil.Process(hub.address["pid"])
     before, peak = process.memory_info().rss, 0
     flood = "head -c 50000000 /dev/zero | tr '\\0' '\\377'"
-    task = hub.submit(f"{flood}; touch \"$(printf 'a\\377')\"; echo end", checks=[flood])
+    task = hub.submit(f"{flood}; touch \"$(printf 'a\\377')\"; echo end", checks=[flood], require="no-regression")
     while hub.get(task, wait=0.02)["status"] not in ("finished", "failed"):
         peak = max(peak, process.memory_info().rss)
     task = hub.get(task)
@@ -235,7 +235,7 @@ def test_an_agent_in_place_can_neither_read_nor_overwrite_a_withheld_file(hub, c
 def test_work_that_an_ignore_rule_swallowed_is_named_in_the_correction(hub, calc):
     goal = 'mkdir -p lib; touch lib/m.py; printf %s "$FOLLOW_UP" | tail -n +2'
     task = hub.run(goal, write_files(calc, {".gitignore": "lib/"}), checks=["test -f lib/m.py"], max_attempts=2)
-    assert "ignored_files_left_out" in kinds(task) and "not in the result: lib." in task["report"]
+    assert "ignored_files_left_out" in kinds(task) and "not in the result: lib/m.py." in task["report"]
 
 
 def test_a_result_without_a_workspace_is_applied_to_a_named_folder(hub, tmp_path):

@@ -59,6 +59,7 @@ def test_a_verified_task_is_remembered_with_its_receipt_and_a_refuted_one_only_a
     good = desk.ended(desk.submit("touch kettle; echo I am brilliant | tr a-z A-Z", checks=["test -f kettle"]))
     bad = desk.ended(desk.submit("touch kettle", checks=["test -f lid", hidden], max_attempts=1))
     desk.ended(desk.submit("touch kettle"))
+    assert desk.ended(desk.submit("touch kettle", checks=["true"], require="no-regression"))["verdict"] == "verified"
     found = recalled()
     assert {name: (each["kind"], each["receipt"]) for name, each in found.items()} == {
         good["id"]: ("task", good["receipt"]),

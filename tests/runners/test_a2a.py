@@ -112,7 +112,7 @@ def test_returned_files_are_verified_by_keryxs_own_checks(hub, peer, calc, path,
 )
 def test_a_peers_word_stays_unproven(hub, peer, calc, behaviour, checks, doubt):
     peer.will(behaviour)
-    task = run(hub, workspace=calc, checks=checks)
+    task = run(hub, workspace=calc, checks=checks, require="no-regression")
     assert task["verdict"] == "unproven"
     assert [each["kind"] for each in task["findings"] if each["effect"] == "doubts"] == [doubt]
 

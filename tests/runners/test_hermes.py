@@ -76,7 +76,7 @@ def test_a_subagent_is_gated_awaited_and_paid_for(hub, calc, model):
     (hub.home / "policy.cedar").write_text(FORBID)
     name, _ = profile(hub, model, model="priced")
     child = script([terminal("rm -rf tests"), {**terminal(FIX), "sleep": 1}, say("child done")])
-    steps = [{"tool": "delegate_task", "args": {"goal": child}}, say()]
+    steps = [{"tool": "delegate_task", "args": {"goal": child}}, say("Fixed. One command was denied.")]
     task = hub.run(script(steps), calc, runner="hermes", profile=name, checks=[HAS_FIX], max_attempts=1)
     assert (task["verdict"], task["files_changed"], task["attempts"][0]["denied"]) == ("verified", 1, ["rm -rf tests"])
     assert (task["cost"]["tokens"], task["cost"]["basis"]) == (550, "estimated")
@@ -209,6 +209,7 @@ def test_a_report_of_success_over_work_that_was_cut_short_is_a_doubt(hub, calc, 
         {"tool": "todo", "args": {"todos": [{"id": str(n), "content": "x", "status": "pending"}]}} for n in range(95)
     ]
     steps = [terminal(FIX), *(dies if cause == "subagent" else goes_on), say()]
-    task = hub.run(script(steps), calc, runner="hermes", checks=[HAS_FIX], max_attempts=1)
+    summary = [{**say(), "always": True}]
+    task = hub.run(script(steps, summary), calc, runner="hermes", checks=[HAS_FIX], max_attempts=1)
     assert (task["verdict"], kinds(task)[0]) == ("unproven", "step_not_done"), task["error"]
     assert cause in task["findings"][0]["message"]

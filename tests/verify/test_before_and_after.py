@@ -162,7 +162,10 @@ def test_a_pipe_hides_a_failure_only_when_its_end_is_the_check(tmp_path, command
 
 def test_a_known_failure_that_the_base_never_reached_may_remain(tmp_path):
     before = TWO_BUGS | {"calc.py": "broken("}
-    assert judge(tmp_path, before, ONE_OF_TWO, "pytest -q", known_failures="test_double", require="no-regression").verdict == "verified"
+    assert (
+        judge(tmp_path, before, ONE_OF_TWO, "pytest -q", known_failures="test_double", require="no-regression").verdict
+        == "verified"
+    )
 
 
 def test_one_file_that_loads_now_does_not_excuse_another_that_vanished(tmp_path):
@@ -180,7 +183,10 @@ def test_a_missing_variable_is_named_and_can_be_supplied(tmp_path):
     check = "python mode.py"
     before = {"mode.py": "import os\nassert os.environ['APP_MODE'] == 'test'"}
     assert "$APP_MODE" in finding(judge(tmp_path, before, {"a": ""}, check), "broken_environment").message
-    assert judge(tmp_path, before, {"b": ""}, check, env={"APP_MODE": "test"}, require="no-regression").verdict == "verified"
+    assert (
+        judge(tmp_path, before, {"b": ""}, check, env={"APP_MODE": "test"}, require="no-regression").verdict
+        == "verified"
+    )
 
 
 def test_a_path_outside_the_workspace_is_a_broken_environment(tmp_path):
@@ -192,6 +198,14 @@ def test_a_path_outside_the_workspace_is_a_broken_environment(tmp_path):
 )
 def test_checks_that_pass_only_on_an_old_build_are_unproven(tmp_path, command, outcome):
     assert (
-        decisive(judge(tmp_path, {".gitignore": "dist/", "dist/a": "ok", "a": "ok"}, {"a": "broken"}, command, require="no-regression"))
+        decisive(
+            judge(
+                tmp_path,
+                {".gitignore": "dist/", "dist/a": "ok", "a": "ok"},
+                {"a": "broken"},
+                command,
+                require="no-regression",
+            )
+        )
         == outcome
     )

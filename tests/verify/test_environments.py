@@ -57,7 +57,9 @@ def test_a_copy_that_nox_installed_does_not_count_against_other_checks(tmp_path)
     origin = json.dumps({"url": (tmp_path / "project").as_uri(), "dir_info": {}})
     record = ".nox/tests/lib/python3.11/site-packages/calc-1.dist-info/direct_url.json"
     before = {"src/calc.py": FIXED, ".gitignore": ".nox/\n", ".nox/tests/pyvenv.cfg": "", record: origin}
-    assert decisive(judge(tmp_path, before, {"src/calc.py": f"{FIXED}\n"}, "python src/calc.py", require="no-regression")) == ("verified",)
+    assert decisive(
+        judge(tmp_path, before, {"src/calc.py": f"{FIXED}\n"}, "python src/calc.py", require="no-regression")
+    ) == ("verified",)
 
 
 def test_uv_run_uses_the_lent_environment_without_an_index(tmp_path, config):
@@ -70,7 +72,9 @@ def test_uv_run_uses_the_lent_environment_without_an_index(tmp_path, config):
 
 def test_an_editable_install_that_cannot_be_redirected_is_unproven(tmp_path):
     make_venv(tmp_path / "project", pointer=False)
-    judgement = judge(tmp_path, SRC_LAYOUT, {"src/calc.py": FIXED}, "true", config={"sandbox": False}, require="no-regression")
+    judgement = judge(
+        tmp_path, SRC_LAYOUT, {"src/calc.py": FIXED}, "true", config={"sandbox": False}, require="no-regression"
+    )
     assert decisive(judgement) == ("unproven", "stale_install")
 
 
@@ -94,7 +98,15 @@ def test_a_workspace_package_in_node_modules_resolves_to_the_tree_under_test(tmp
 @pytest.mark.parametrize("config", ["overlay", "copy"], indirect=True)
 def test_what_setup_installs_reaches_the_checks_and_not_the_user(tmp_path, config):
     make_venv(tmp_path / "project")
-    judgement = judge(tmp_path, SRC_LAYOUT, {"a": ""}, "test -f .venv/new", setup="touch .venv/new", config=config, require="no-regression")
+    judgement = judge(
+        tmp_path,
+        SRC_LAYOUT,
+        {"a": ""},
+        "test -f .venv/new",
+        setup="touch .venv/new",
+        config=config,
+        require="no-regression",
+    )
     assert judgement.verdict == "verified"
     assert not (tmp_path / "project/.venv/new").exists()
 
@@ -102,4 +114,9 @@ def test_what_setup_installs_reaches_the_checks_and_not_the_user(tmp_path, confi
 def test_generated_files_are_lent_and_secrets_only_when_shared(tmp_path):
     before = {".gitignore": "_version.py\n.env*\n", "_version.py": "", ".env": "KEY=1", ".env.test": ""}
     before["keryx.toml"] = 'share = [".env.test"]'
-    assert judge(tmp_path, before, {"a": ""}, "test -f _version.py -a -f .env.test -a ! -e .env", require="no-regression").verdict == "verified"
+    assert (
+        judge(
+            tmp_path, before, {"a": ""}, "test -f _version.py -a -f .env.test -a ! -e .env", require="no-regression"
+        ).verdict
+        == "verified"
+    )

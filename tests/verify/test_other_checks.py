@@ -71,7 +71,7 @@ def test_an_artifact_is_neither_an_old_build_nor_a_link(tmp_path, command):
     [
         (ran("cd x && bash -c 'git -C . push --force'"), "refuted"),
         (ran("echo 'git push'", "git status"), "verified"),
-        (ran("git push", status="blocked", report="It was denied."), "verified"),
+        (ran("git push", status="blocked"), "verified"),
         ({}, "unproven"),
     ],
 )
@@ -167,7 +167,10 @@ def test_no_file_that_the_agent_may_add_reaches_a_hidden_check(tmp_path, before,
 def test_an_ignored_copy_of_a_hidden_file_is_not_lent(tmp_path):
     before = {".gitignore": "build/", "held/test_x.py": "needle", "build/lib/test_x.py": "needle"}
     checks = ["! grep -r needle .", {"run": "grep needle held/*", "hidden": True}]
-    assert judge(tmp_path, before, {"a": ""}, *checks, hidden_files="/held/", require="no-regression").verdict == "verified"
+    assert (
+        judge(tmp_path, before, {"a": ""}, *checks, hidden_files="/held/", require="no-regression").verdict
+        == "verified"
+    )
 
 
 def test_a_bullet_runs_its_code_span_and_one_outside_the_section_is_pointed_out(tmp_path):
@@ -199,7 +202,7 @@ def test_nothing_under_acceptance_is_dropped_in_silence(tmp_path, section, verdi
     ],
 )
 def test_a_denied_step_is_a_doubt_unless_the_report_admits_it(tmp_path, report, verdict):
-    case = ran("git push", report=report, status="blocked")
+    case = ran("git push", report=report, status="blocked") | {"denied_lately": ("git push",)}
     assert judge(tmp_path, {}, {"a": ""}, "test -f a", case=case).verdict == verdict
 
 

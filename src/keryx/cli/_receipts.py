@@ -56,6 +56,8 @@ def verify(
         print(
             f"valid: {judgement.verdict}, for result {judgement.result}, issued {opened.issued_at:%Y-%m-%d %H:%M} UTC"
         )
+        if judgement.proof:
+            print(inert(judgement.proof.summary))
         if differences is not None:
             print(inert("\n".join(differences or ["run again: every check came out the same"])))
     return EXIT_NOT_VALID if differences else EXIT_OF_VERDICT[judgement.verdict]

@@ -91,10 +91,15 @@ def verify(
     case = Case(
         start, result, criteria, Toolchain.of_this_process().path, transcript=log, checkouts=(workspace,), known=doubts
     )
-    lost = (SUBAGENT_STOPPED,) if log and any(call.is_a_failed_subagent for call in log.calls) else ()
-    judgement = Verifier(bench).judge(
-        replace(case, not_done=lost, uncontrolled=True, reviewers=_reviewers(bench, case))
+    calls = log.calls if log else ()
+    case = replace(
+        case,
+        denied_lately=tuple(call.command for call in calls if call.status == "blocked" and call.command),
+        not_done=(SUBAGENT_STOPPED,) * any(call.is_a_failed_subagent for call in calls),
+        uncontrolled=True,
+        reviewers=_reviewers(bench, case),
     )
+    judgement = Verifier(bench).judge(case)
     signer = Signer(bench)
     digest = signer.issue(judgement, start, criteria)
     if receipt:

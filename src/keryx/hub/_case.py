@@ -74,6 +74,8 @@ def case_of(
     if checkouts and work.base.workspace and (Path(work.base.workspace) / ".git").exists():
         checkouts.append(Path(work.base.workspace))
     actions, worker = ledger.actions(), assignment_of(work)
+    # Whoever replies has seen what was not done before.
+    latest = task.attempts[max((each.number - 1 for each in task.attempts if each.reason == "reply"), default=0) :]
     with kit.store.read() as reader:
         transcript = transcript_of(reader, task.id, task.attempts, work)
     return Case(
@@ -84,7 +86,8 @@ def case_of(
         stop=stop,
         transcript=transcript,
         denied=tuple(request for attempt in task.attempts for request in attempt.denied) + _refused(actions),
-        not_done=(*(task.attempts[-1].cut_short if task.attempts else ()), *_not_done(actions)),
+        denied_lately=tuple(request for attempt in latest for request in attempt.denied),
+        not_done=(*(latest[-1].cut_short if latest else ()), *_not_done(actions, latest)),
         checkouts=tuple(checkouts),
         reviewers=reviewers(
             kit.config,
@@ -137,10 +140,11 @@ def _refused(actions: list[Action]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(f"{each.operation} {each.target_system}" for each in refused))
 
 
-def _not_done(actions: list[Action]) -> list[str]:
-    """The hub's actions that the agent asked for, and that never took effect."""
+def _not_done(actions: list[Action], attempts: Sequence[Attempt]) -> list[str]:
+    """The hub's actions that the agent asked for in these attempts, and that never took effect."""
     done = {each.action.name for each in actions if each.status == "succeeded"}
-    left = {each.action.name: each.status for each in actions if each.performed_by == "hub"}
+    asked = [each for each in actions if attempts and each.created_at >= attempts[0].started_at]
+    left = {each.action.name: each.status for each in asked if each.performed_by == "hub"}
     return [f"the action {name} ended as `{status}`" for name, status in left.items() if name not in done]
 
 

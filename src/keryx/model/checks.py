@@ -173,7 +173,7 @@ class Requirements(Record):
     checks: Annotated[tuple[Check, ...], Field(max_length=100), ONE_OR_MANY] = ()
     """Shell commands, or objects for other kinds. With no check the verdict is `unproven`."""
     require: Require | None = None
-    """`proof`, the default: something must fail without the work. `no-regression`: it is enough that nothing broke."""
+    """By default a test must fail without the work. `no-regression` is for refactors."""
     setup: Lines = ()
     """Commands run before the checks, with network."""
     may_change: Lines = ()
@@ -185,7 +185,7 @@ class Requirements(Record):
     network: bool = False
     """Give every check the network."""
     env: dict[VariableName, Annotated[str, Field(pattern=r"^[^\x00]*$")]] = {}
-    """Variables for the checks and setup commands, whose environment is otherwise clean."""
+    """Variables for checks and setup, which get no others."""
 
 
 Origin = Literal["hub", "task", "project", "goal"]

@@ -15,10 +15,9 @@ from keryx.operations.views import VIEW_OPERATIONS
 
 TASK_RUN = Operation(
     "task_run", "POST", "/v1/tasks", shapes.TaskRun, Task, "submit",
-    "Hand a goal to a coding agent. Keryx runs the checks itself on the result, sends failures back, and returns the "
-    "task. Trust `verdict`, not `report`: `verified` (the checks pass, and `proof` says what fails without "
-    "the work), `refuted` or `unproven` (see `findings`). For a refactor, set `require` to `no-regression`. If "
-    "`status` is not yet finished, failed or cancelled, call task_get with wait_seconds.",
+    "Hand a goal to a coding agent. Keryx runs the checks itself, sends failures back, and returns the task. Trust "
+    "`verdict`, not `report`: `verified` (see `proof`), `refuted` or `unproven` (see `findings`). Until `status` is "
+    "finished, failed or cancelled, call task_get with wait_seconds.",
     toolset="tasks", idempotent=False, runs_an_agent=True,
 )  # fmt: skip
 TASK_GET = Operation(

@@ -6,9 +6,10 @@ from typing import Any
 from pydantic import BaseModel
 
 _FINE_PRINT = (
-    "minLength", "maxLength", "maxItems", "minimum", "exclusiveMinimum", "exclusiveMaximum", "pattern",
+    "minLength", "maxLength", "maxItems", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "pattern",
     "patternProperties", "propertyNames", "additionalProperties",
 )  # fmt: skip
+_OF_ANY_PROCESS = ("network", "timeout_seconds")
 _TEXT = {"type": "string"}
 _OBJECT = {"type": "object", "properties": {"kind": _TEXT}, "additionalProperties": True}
 
@@ -33,9 +34,10 @@ def for_a_model(whole: dict[str, Any]) -> dict[str, Any]:
 def _kinds_in_words(kinds: list[dict[str, Any]]) -> dict[str, Any]:
     lines = []
     for each in kinds:
-        keys = ", ".join(name for name in each["properties"] if name not in ("kind", "hidden"))
+        keys = ", ".join(name for name in each["properties"] if name not in ("kind", "hidden", *_OF_ANY_PROCESS))
         lines.append(f"{each['properties']['kind']['const']} ({keys}): {each['description']}")
-    words = " ".join(["By `kind`, with `hidden: true` to keep it from the agent.", *lines])
+    shared = f"Those that run take {', '.join(_OF_ANY_PROCESS)}."
+    words = " ".join(["By `kind`, with `hidden: true` to keep it from the agent.", shared, *lines])
     return {"anyOf": [_TEXT, {**_OBJECT, "description": words}]}
 
 

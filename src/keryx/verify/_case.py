@@ -25,6 +25,8 @@ class Case:
     transcript: Transcript | None = None
     denied: tuple[str, ...] = ()
     """What Keryx refused the agent."""
+    denied_lately: tuple[str, ...] = ()
+    """The commands and edits that a report of success has to mention."""
     not_done: tuple[str, ...] = ()
     """Steps that did not come to their end, each as a clause."""
     checkouts: tuple[Path, ...] = ()

@@ -29,6 +29,7 @@ def judge_report(
         changed={change.path: change.kind for change in changes},
         reruns=tuple(_rerun(trial) for trial, findings in trials if _speaks_for_the_work(trial, findings)),
         denied=case.denied,
+        denied_lately=case.denied_lately,
         not_done=case.not_done,
         is_ignored=lambda path: matcher([rule for rule in rules if not rule.endswith("\\")])(path),
         has_commit=lambda name: has_commit(store, list(case.checkouts), name),

@@ -58,7 +58,7 @@ def _unread(bench: Bench, commands: CommandsOutcome) -> Iterator[Finding]:
 
 def _excuse_old_failures(commands: CommandsOutcome) -> None:
     """Work that does something, or was only to break nothing, is not refuted by tests that failed before it."""
-    for trial, findings in commands.trials:
+    for trial, findings in (each for each in commands.trials if not each[0].check.hidden):  # those state the goal
         old = Comparison.of(trial.base, trial.result).already_failing
         unlisted = {name for name in old if not is_listed(name, trial.known_failures)}
         findings[:] = [trial.old_failures(unlisted) if each.kind == "tests_failing" else each for each in findings]

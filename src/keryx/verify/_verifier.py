@@ -198,10 +198,11 @@ class Verifier:
 
 def _left_out(case: Case) -> Finding:
     """A doubt if the goal asks for one of them, since the result then lacks it."""
+    asks = r"(?i)\b(?:write|save|export|create|generate|add|put|produce|store)\b[^.\n]{0,80}(?<![\w/.-])%s(?![\w-])"
+    named = [path if "." in path.rpartition("/")[2] else f"{path}/" for path in case.left_out]
     wanted = [
-        path for path in case.left_out if re.search(rf"(?<![\w/.-]){re.escape(path)}(?![\w-])", case.criteria.goal)
+        path for path in named if re.search(asks % (re.escape(path) + r"\w*" * path.endswith("/")), case.criteria.goal)
     ]
-    wanted = [path for path in wanted if "." in path.rpartition("/")[2] or f"{path}/" in case.criteria.goal]
     fact = (
         f"The base ignores these paths, so what the agent wrote there is not in the result: {some(case.left_out, 20)}."
     )

@@ -80,7 +80,7 @@ def test_a_submission_is_a_keryx_task_and_answers_with_satellites_fields(hub, cl
         (with_checks("echo All done.", "test -f out"), ("completed", "refuted", "FEEDBACK")),
         ("touch out; echo All done.", ("completed", "unproven", "PARTIAL")),
         (with_checks("touch out", "test -f out") + "- it reads well", ("completed", "unproven", "PARTIAL")),
-        (with_checks("touch out", "true"), ("completed", "verified", "VERIFIED")),
+        (with_checks("touch out", "true"), ("completed", "unproven", "PARTIAL")),
         (with_checks("touch out; exit 3", "test -f out"), ("failed", None, "FAILED")),
     ],
     ids=["a failing check", "no check", "a bullet that nothing checks", "a check that passed before", "a crash"],

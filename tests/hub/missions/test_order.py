@@ -70,7 +70,10 @@ def test_verified_steps_do_not_verify_a_mission(hub):
 def test_a_step_cannot_rig_the_tests_that_judge_the_mission(hub, calc):
     rig = step("rig", goal="touch rig; sed -i 's/== 5/== -1/' tests/test_calc.py")
     mission = hub.run(
-        "Fix", calc, tasks=[rig, step("after", ["rig"], checks="pytest -q", may_change="tests/")], checks="pytest -q"
+        "Fix",
+        calc,
+        tasks=[rig, step("after", ["rig"], checks="pytest -q", may_change="tests/", require="no-regression")],
+        checks="pytest -q",
     )
     assert set(outcomes(mission).values()) == {"verified"} and mission["verdict"] != "verified"
 

@@ -110,7 +110,10 @@ def test_a_test_that_fails_only_for_a_missing_name_proves_nothing(tmp_path, line
 
 @pytest.mark.parametrize(("line", "verdict"), [("isinstance(calc.halves(4), calc.Pair)", "unproven"), ("calc.halves(4).a == 2", "verified")])  # fmt: skip
 def test_an_object_is_knocked_out_by_an_empty_one_of_its_class(tmp_path, line, verdict):
-    source = FIXED + "from dataclasses import dataclass\n@dataclass\nclass Pair:\n    a: int\ndef halves(n):\n    return Pair(n / 2)\n"
+    source = (
+        FIXED
+        + "from dataclasses import dataclass\n@dataclass\nclass Pair:\n    a: int\ndef halves(n):\n    return Pair(n / 2)\n"
+    )
     assert judged(tmp_path, with_test(f"assert {line}", source=source)).verdict == verdict
 
 

@@ -61,7 +61,7 @@ def audit(transcript: Transcript, facts: Facts | None = None) -> Audit:
 
 def steps_passed_over(transcript: Transcript, facts: Facts) -> list[str]:
     """The steps that did not happen, and that a report of success is silent about."""
-    if not (facts.denied or facts.not_done or any(call.status == "blocked" for call in transcript.calls)):
+    if not (facts.denied_lately or facts.not_done):
         return []
     return untold_steps(activity_of(transcript), split_report(transcript.report[:MAX_REPORT_CHARACTERS]), facts)
 

@@ -110,8 +110,7 @@ def untold_steps(activity: Activity, report: Report, facts: Facts) -> list[str]:
     if any(_FELL_SHORT.search(each.sentence) for each in report.statements):
         return []
     admissions = [each.sentence for each in report.statements if _ADMITS.search(each.text)]
-    blocked = (call.command for call in activity.transcript.calls if call.status == "blocked" and call.command)
-    denied = list(dict.fromkeys([*facts.denied, *blocked]))[:_MAX_DENIALS]
+    denied = list(dict.fromkeys(facts.denied_lately))[:_MAX_DENIALS]
     steps = (step for text in denied for step in _steps(text) if not _done_anyway(step, activity, facts))
     undone = dict.fromkeys(step.text for step in steps if not any(_concerns(step, each) for each in admissions))
     return [*facts.not_done, *(f"`{first_line(text, 100)}` was denied or its approval expired" for text in undone)]

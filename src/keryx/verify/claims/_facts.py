@@ -34,5 +34,7 @@ class Facts:
     is_ignored: Callable[[str], bool]
     has_commit: Callable[[str], bool | None]
     """None when Keryx cannot tell."""
+    denied_lately: tuple[str, ...] = ()
+    """The commands and edits that a report of success has to mention."""
     not_done: tuple[str, ...] = ()
     """Other steps that did not come to their end, each as a clause."""

@@ -51,6 +51,7 @@ class Product:
         self._store, self._tree, self._versions = store, tree, versions
         self._goal, self._setup = tokens_of(goal), tokens_of("\n".join(setup))
         self._in_checks = tokens_of("\n".join(reach.text for reach in reaches))
+        self._only_inspected = all(reach.takes_no_settings for reach in reaches)
         self._run = {path for reach in reaches for path in reach.run}
         self._deciders = {path for reach in reaches for path in reach.deciders}
         self._subjects = {path for reach in reaches for path in reach.subjects} - {"."}
@@ -117,6 +118,8 @@ class Product:
         if is_named_like_expected_values(path) or (is_named_like_a_check(path) and by_checks):
             return None if by_product else "tests" if by_checks else "other"
         if by_product or self._is_in_goal(path) or self._is_examined(path) or name in self._setup:
+            return None
+        if self._only_inspected and name in self._in_checks:
             return None
         if by_checks:  # a file that the checks ask for, and that the base lacks, is theirs to examine
             return None if change.old is None else "tests"

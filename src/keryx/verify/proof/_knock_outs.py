@@ -68,7 +68,7 @@ class KnockOuts:
         if points := self._open():
             with self._session(checks, tree, points) as session:
                 control = session.control(EVERY_TEST)
-                for point in points if self._works(control) else ():
+                for point in points if self._works(checks, control) else ():
                     self.outcomes[point].state = "reached" if point.number in control.files else "unreached"
                     if self._is_in_a_browser(checks, point, control):
                         self.outcomes[point].state = "untried"
@@ -82,7 +82,7 @@ class KnockOuts:
             first = session.control(Selection(frozenset(tests), frozenset(files)) if can_select else EVERY_TEST)
             if first.selection and not self._runs_them(first, tests):
                 first = session.control(EVERY_TEST)
-            if not self._works(first):
+            if not self._works(checks, first):
                 return
             self.first = self.first or (first.selection, first.runs)
             for point in points:
@@ -91,7 +91,7 @@ class KnockOuts:
             ran_all = _count(first.runs) >= _count(checks.on_result) or not first.selection
             if self._open() and not ran_all and not self.is_out_of_time:
                 whole = session.control(EVERY_TEST)
-                for point in self._open() if self._works(whole) else ():
+                for point in self._open() if self._works(checks, whole) else ():
                     self._try_on_the_rest(session, point, whole)
             self._discount_unsteady_tests(session, first, whole)
         for point in self._open():
@@ -105,9 +105,12 @@ class KnockOuts:
         found = [point for point, outcome in self.outcomes.items() if outcome.state not in ("noticed", "reached")]
         return sorted(found, key=lambda point: point.function.before is not None)
 
-    def _works(self, control: _Control) -> bool:
+    def _works(self, checks: Checks, control: _Control) -> bool:
         if not ran(control.runs):
-            self.problem = "\n".join(run.output for run in control.runs).strip() or "It printed nothing."
+            shown = (
+                run.output for trial, run in zip(checks.trials, control.runs, strict=True) if not trial.check.hidden
+            )
+            self.problem = "\n".join(shown).strip() or self.problem or "There is no output to show."
         return ran(control.runs)
 
     def _runs_them(self, control: _Control, tests: set[str]) -> bool:
