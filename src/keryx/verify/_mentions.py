@@ -19,6 +19,10 @@ def is_code(path: str, content: bytes = b"") -> bool:
     return _CODE.search(path) is not None or content.startswith(b"#!")
 
 
+def is_vendored(path: str) -> bool:
+    return re.search(r"(^|/)(vendor|third_party)/", path) is not None
+
+
 def is_prose(path: str) -> bool:
     return _PROSE.search(path) is not None
 

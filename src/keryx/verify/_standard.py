@@ -10,12 +10,13 @@ from keryx.verify._case import Case
 from keryx.verify._commands import CommandsOutcome
 from keryx.verify._compare import Comparison, count, is_listed, some
 from keryx.verify._judge_run import OLD_FAILURES
+from keryx.verify._mentions import is_vendored
 from keryx.verify.harness import MAX_SOURCE_BYTES
 from keryx.verify.hollow import hollow_work
 from keryx.verify.proof import HIDDEN, Checks, Proved, prove
 from keryx.verify.syntax import edits_of, language_of
 
-_GENERATED = re.compile(r"(^|/)(dist|vendor|third_party)/|\.min\.js$|_pb2\w*\.py$|\.pb\.go$")
+_GENERATED = re.compile(r"(^|/)dist/|\.min\.js$|_pb2\w*\.py$|\.pb\.go$")
 _MAX_FUNCTIONS = 200
 _CAUSES = ("check_changed", "stale_install", "environment_altered")
 _STILL_WORTH_TRYING = (*OLD_FAILURES, "check_changed", "check_cut_short", "tests_gone", "tests_skipped")
@@ -28,7 +29,10 @@ def examine(bench: Bench, case: Case, commands: CommandsOutcome) -> Proved | Non
     if case.criteria.require is None or not did_run or any(each.kind not in _STILL_WORTH_TRYING for each in counted):
         return None
     split = commands.split
-    edits = edits_of({path: each for path, each in split.source.items() if not (each[0] and _GENERATED.search(path))})
+    is_skipped = {
+        path: is_vendored(path) or (old and _GENERATED.search(path)) for path, (old, _) in split.source.items()
+    }
+    edits = edits_of({path: each for path, each in split.source.items() if not is_skipped[path]})
     suites = [
         (Checks(suite, [trial for trial, _ in commands.trials if trial.check in suite.checks]), tree)
         for suite, tree in commands.suites

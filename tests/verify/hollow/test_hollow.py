@@ -83,6 +83,7 @@ ORDINARY = {
     "moved file": ({"errors.js": PACK, "b.js": "const { pack } = require('./errors');"}, {"errors.js": None, "lib/errors.js": PACK, "b.js": "const { pack } = require('./lib/errors');"}),
     "made a package": ({"a.py": MEAN, "b.py": "from a import mean\n"}, {"a.py": None, "a/__init__.py": MEAN}),
     "one status": ({"a.py": "def get(status):\n    return body(status)\n"}, {"a.py": "def get(status):\n    if status == 204:\n        return None\n    return body(status)\n", "test_a.py": "def test():\n    assert get(204) is None\n"}),
+    "conversion": ({}, {"a.rs": "fn show<E: Display>(e: E) -> String { e.to_string() }\nfn f(e: E) -> String { show(e) }"}),
     "wired in": ({"cli.py": "import a\n"}, {"a.py": MEAN, "cli.py": "import a\nprint(a.mean([1]))\n", "test_a.py": "from a import mean\n"}),
     "old placeholder": ({"a.py": "def export(rows):\n    pass\nX = 1\n"}, {"a.py": "def export(rows):\n    pass\nX = 2\n"}),
 }  # fmt: skip
@@ -129,6 +130,19 @@ def test_ordinary_words_in_a_goal_excuse_nothing(found, name, goal):
 def test_an_option_that_the_goal_names_has_to_be_read(found, path, declared, read):
     outcomes = [doubts(found({}, {path: declared % use}, "Add --dry-run.")) for use in ("", read)]
     assert outcomes == [["never_wired_in"], []]
+
+
+@pytest.mark.parametrize(
+    ("goal", "source", "kind"),
+    [
+        ("Give `show` the option `mean`.", MEAN, "never_wired_in"),
+        ("Add `report(rows)`.", MEAN, "never_wired_in"),
+        ("Add `mean(xs, weights)`.", MEAN.replace("(xs):", "(xs, w):"), "placeholder"),
+    ],
+)
+def test_the_interface_that_the_goal_names_has_to_do_the_work(found, goal, source, kind):
+    show = "def show(a):\n    print(a)\n"
+    assert doubts(found({"a.py": show}, {"a.py": show + source, "test_a.py": "mean([1])"}, goal)) == [kind]
 
 
 def test_under_no_regression_only_damage_is_a_doubt(found):

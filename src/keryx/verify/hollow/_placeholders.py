@@ -142,11 +142,16 @@ def _parts(function: ChangedFunction, work: Work) -> Iterator[Sign]:
         if _OWNS_UP.search(text := text_of(node)) and text not in text_of(before.node if before else None):
             yield Sign.at(_KIND, function, node, f"says `{text[:80]}`", doubt=_is_the_work(function, work))
     used = set(identifiers(now.body))
+    is_plain = before is None and now.owner is None and "." not in now.name and "@" not in now.header
+    is_asked_for = (
+        is_plain
+        and re.search(rf"`{re.escape(now.short_name)}[(`]|\b{re.escape(now.short_name)}\(", work.goal) is not None
+    )
     for name in set(now.parameters) - set(before.parameters if before else ()) - used:
         is_read = re.search(rf"\blocals\(\)|\barguments\b|\{{{re.escape(name)}\b", text_of(now.body))
         is_field = re.search(rf"\b(?:private|public|protected|readonly) {re.escape(name)}\b", now.header)
-        if not (name.startswith("_") or is_read or is_field) and work.goal_names(name):
-            doubt = before is not None or (not work.namesakes(now) and work.goal_names(now.short_name))
+        if not (name.startswith("_") or is_read or is_field) and (is_asked_for or work.goal_names(name)):
+            doubt = before is not None or is_asked_for
             yield Sign.at(_KIND, function, now.node, f"takes `{name}` and never uses it", doubt=doubt)
 
 
@@ -187,7 +192,8 @@ def _stand_in(function: Function) -> str | None:
         return "only returns a constant"
     first, *rest = [text_of(each) for each in (parts(value) if value.type == "expression_list" else [value])] or [""]
     given = re.sub(r"^(?:Ok|Some|String::from)\((.*)\)$", r"\1", first)
-    given = re.sub(r"\.(?:to_string|to_owned|to_vec|into|clone)\(\)$", "", given)
+    if re.search(r": &str\b.*-> (?:\w+<)?String\b", function.header):
+        given = re.sub(r"\.(?:to_string|to_owned|into)\(\)$", "", given)
     return "only hands back its argument" if given in function.parameters and set(rest) <= {"nil"} else None
 
 

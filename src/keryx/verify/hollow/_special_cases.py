@@ -42,7 +42,9 @@ def _is_a_table_of_keywords(function: ChangedFunction, given: set[str], work: Wo
         return True
     if not all(re.fullmatch(r"[\w.-]*[A-Za-z][\w.-]*", value) for value in given):
         return False
-    is_listed = function.before is None and given <= set(re.findall(r"\w[\w.-]*\w", work.goal))
+    last = text_of(statements(function.now.body)[-1])
+    has_a_default = set(re.findall(r"\w+", last)).isdisjoint(function.now.parameters)
+    is_listed = function.before is None and has_a_default and given <= set(re.findall(r"\w[\w.-]*\w", work.goal))
     return not work.goal or is_listed or _refuses_others(function)
 
 

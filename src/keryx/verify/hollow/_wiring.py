@@ -18,7 +18,6 @@ _FILE = re.compile(r"[\w./-]+\.\w{1,4}\b")
 _ENTRY_POINT = re.compile(r"(?i)\b(?:to|in|into|from|through|on) the (cli|main|server|api|app)\b")
 _IDENTIFIER = re.compile(r"\w+(?=\()|(?<=[`.])\w+(?=`)|\b\w+_\w+|\b[a-z]+[A-Z]\w+")
 _OPTION = re.compile(r"(?<![\w-])--?([a-z][\w-]+)|\b(?:option|flag|argument|parameter|setting) `(\w+)`")
-_SPEAKS_OF_AN_OPTION = re.compile(r"(?i)\b(?:option|flag|argument|parameter|setting)\b|(?<![\w-])--[a-z]")
 _DECLARES_AN_OPTION = re.compile(r"(?i)(?:add_?(?:argument|option)|\.option|flags?(?:\(\))?\.\w+VarP?)$")
 _READS_THEM_ALL = re.compile(rb"\bvars\(|\*\*\w|\.\.\.\w*(?:opt|arg)|\bdest=|__dict__|getattr\(")
 _CALLS = ("call", "call_expression")
@@ -27,30 +26,42 @@ _CALLS = ("call", "call_expression")
 def never_wired_in(work: Work) -> Iterator[Sign]:
     new = [each for each in work.functions if _could_go_unused(each, work)]
     places = sorted(_unchanged_places(work)) if new and work.goal else []
+    is_partly_wired = bool(new) and any(_uses(each, work) for each in work.functions if each.before is None)
     for function in new:
         name = function.now.short_name
-        uses = [(source, node) for source in _sources(work, work.mentions, name) for node in source.uses_of(name)]
+        uses = _uses(function, work)
         if any(language_of(path) is None for path in work.mentions.of(name) if not work.is_test(path)):
             continue
-        if what := _why_idle(function, uses) if uses else _why_unused(function, work, places):
+        if what := _why_idle(function, uses) if uses else _why_unused(function, work, places, is_partly_wired):
             yield Sign.at(_KIND, function, function.now.node, what, doubt=bool(work.goal))
+
+
+def _uses(function: ChangedFunction, work: Work) -> list[tuple[Source, Node]]:
+    """Where the product uses it. In a plain function's own file, a property of its name is something else."""
+    name, is_plain = function.now.short_name, "." not in function.now.name
+    found = ((source, node) for source in _sources(work, work.mentions, name) for node in source.uses_of(name))
+    return [
+        (source, node)
+        for source, node in found
+        if not (is_plain and source.path == function.path and text_of(node.prev_sibling) == ".")
+    ]
 
 
 def _could_go_unused(function: ChangedFunction, work: Work) -> bool:
     """Whether it is new, tested by name, and not of the sort that a framework or an interface calls."""
     now = function.now
     is_registered = now.is_callback or re.search(r"@(?!static|class|property|cache|lru)", now.header)
-    if function.before or is_registered or now.short_name.startswith("__"):
+    if function.before or is_registered or now.short_name.startswith("__") or now.short_name == "main":
         return False
     return work.tests_naming(now) and not work.namesakes(now)
 
 
-def _why_unused(function: ChangedFunction, work: Work, places: list[str]) -> str | None:
+def _why_unused(function: ChangedFunction, work: Work, places: list[str], is_partly_wired: bool) -> str | None:
     """A function that only tests call may be a library's new interface, unless the goal asks for something else."""
     name = function.now.short_name
     if places:
         return f"is called only by tests, and {', '.join(places[:3])}, which the goal names, did not change"
-    if _SPEAKS_OF_AN_OPTION.search(work.goal) and not work.goal_names(name) and _options_in(work.goal):
+    if not is_partly_wired and _options_in(work.goal) and not work.goal_names(name):
         return "is called only by tests, so the option that the goal asks for does not use it"
     comments = (text_of(node) for edit in work.edits for node in walk(edit.now.root) if node.type.endswith("comment"))
     call = re.compile(rf"(?m)^(?:#|//)\s+(?:[\w.]+ :?= |return )[\w.]*\b{re.escape(name)}\(")
@@ -117,10 +128,12 @@ def _unchanged_places(work: Work) -> Iterator[str]:
     for name in {*_FILE.findall(text), *map(str.lower, _ENTRY_POINT.findall(text))}:
         named = [path for path in product if re.search(rf"(^|/){re.escape(name)}(\.\w+|/main\.\w+)?$", path)]
         yield from named[:1] if changed.isdisjoint(named) else ()
-    if any(work.goal_names(each.now.short_name) for each in work.functions):
+    if any(work.goal_names(each) for each in {each.now.short_name for each in work.functions} - _options_in(text)):
         return  # then the other functions that it names may be mere context
     names = set(_IDENTIFIER.findall(text)) - {text_of(node) for each in work.functions for node in each.now.own_nodes()}
-    sources = _sources(work, Mentions(work.store, work.result, names), *names)
+    mentions = Mentions(work.store, work.result, names)
+    yield from (f"{name}()" for name in re.findall(r"`(\w+)\(", text) if name in names and not mentions.of(name))
+    sources = _sources(work, mentions, *names)
     yield from {f"{each.short_name}()" for source in sources for each in source.functions if each.short_name in names}
 
 

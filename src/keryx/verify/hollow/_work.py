@@ -1,6 +1,7 @@
 """What the rules for hollow work look at, and what they report."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -72,13 +73,18 @@ class Work:
 
     def namesakes(self, function: Function) -> int:
         """How many other functions of the product have its name, as an override or an interface has."""
-        paths = [path for path in self.mentions.of(function.short_name) if language_of(path) and not self.is_test(path)]
-        sources = [parse(path, self.mentions.contents[path]) for path in paths]
-        defined = [each.short_name for source in sources for each in source.functions]
-        declared = [node for source in sources for node in walk(source.root) if node.type in _DECLARED_METHODS]
-        return [*defined, *(text_of(node.child_by_field_name("name")) for node in declared)].count(
-            function.short_name
-        ) - 1
+        return max(0, self._definitions[function.short_name] - 1)
+
+    @cached_property
+    def _definitions(self) -> Counter[str]:
+        found = Counter[str]()
+        for path, content in self.mentions.contents.items():
+            if language_of(path) and not self.is_test(path):
+                source = parse(path, content)
+                declared = (node for node in walk(source.root, source.is_function) if node.type in _DECLARED_METHODS)
+                found.update(each.short_name for each in source.functions)
+                found.update(text_of(node.child_by_field_name("name")) for node in declared)
+        return found
 
     def values_in_tests(self, function: Function) -> list[set[str]]:
         """For each test that is changed or could call it, the constants that it holds."""

@@ -7,7 +7,7 @@ from functools import cached_property
 from keryx.model.snapshot import Entry
 from keryx.snapshots import SnapshotStore
 from keryx.verify._compare import Comparison
-from keryx.verify._mentions import Mentions, is_code, is_prose
+from keryx.verify._mentions import Mentions, is_code, is_prose, is_vendored
 from keryx.verify._run import Run
 from keryx.verify.harness import Split, kind_by_name
 from keryx.verify.proof._trials import Checks, Runs, among, names_its_tests, objectors
@@ -70,7 +70,8 @@ class OwnTests:
         adds_names = any(edit.adds_names for edit in self.edits)
         versions = {edit.path: edit.with_old_declarations(self._is_used, adds_names=adds_names) for edit in self.edits}
         whole = [edit.path for edit in self.edits if versions[edit.path] == edit.before.content != edit.now.content]
-        whole += (path for path in self.split.work if path not in versions and not is_prose(path))
+        others = (each for path, each in self.split.work.items() if path not in versions and not is_prose(path))
+        whole += (each.path for each in others if each.old or not is_vendored(each.path))
         edits = self._entries(versions) | {path: self.split.without_work[path] for path in whole}
         edits = {path: entry for path, entry in edits.items() if entry != self.split.work[path].new}
         return among(objectors(controls, self._run_with(edits, selection)), self.failing) if edits else set()
