@@ -29,6 +29,8 @@ def examine(bench: Bench, case: Case, commands: CommandsOutcome) -> Proved | Non
     if case.criteria.require is None or not did_run or any(each.kind not in _STILL_WORTH_TRYING for each in counted):
         return None
     split = commands.split
+    if any(each.kind == "check_changed" for each in counted) and set(split.kinds.values()) - {"tests", "other"}:
+        return None  # trials under settings that are in doubt would show nothing
     is_skipped = {
         path: is_vendored(path) or (old and _GENERATED.search(path)) for path, (old, _) in split.source.items()
     }
@@ -39,8 +41,9 @@ def examine(bench: Bench, case: Case, commands: CommandsOutcome) -> Proved | Non
     ]
     passed = [trial for trial, findings in commands.trials if all(each.kind != "check_changed" for each in findings)]
     proved = prove(bench, case, split, edits, suites, passed)
+    askers = any(each.by == "asker" for each in proved.items)
     proved.findings += [
-        *hollow_work(bench.store, case.result, edits, split.tests, case.criteria),
+        *hollow_work(bench.store, case.result, edits, split.tests, case.criteria, is_proved=askers),
         *_unread(bench, commands),
     ]
     if proved.items or case.criteria.require == "no-regression":

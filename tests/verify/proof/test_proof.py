@@ -209,6 +209,10 @@ def test_a_linter_in_the_check_neither_notices_nor_stops_a_knock_out(tmp_path):
     assert judged(tmp_path / "b", with_test("calc.half(5)"), check=check).verdict == "unproven"
 
 
+def test_knock_outs_raise_no_warning(tmp_path):
+    assert judged(tmp_path, with_test("assert calc.half(5) == 2.5"), check="pytest -q -W error").verdict == "verified"
+
+
 def test_to_run_out_of_time_is_a_doubt(tmp_path, monkeypatch):
     monkeypatch.setattr("keryx.verify.proof._knock_outs._TIMES_THE_CHECKS", 0)
     judgement = judged(

@@ -30,9 +30,11 @@ def hollow_work(
     edits: Sequence[FileEdit],
     tests: Mapping[str, tuple[bytes, bytes]],
     criteria: Criteria,
+    *,
+    is_proved: bool = False,
 ) -> Iterator[Finding]:
     """One finding for each kind and effect. Under `no-regression` there is no goal to leave undone."""
-    work, groups = Work(store, result, edits, tests, criteria.goal), dict[tuple[str, bool], list[Sign]]()
+    work, groups = Work(store, result, edits, tests, criteria.goal, is_proved), dict[tuple[str, bool], list[Sign]]()
     for sign in (sign for rule in _RULES for sign in rule(work)):
         is_doubt = sign.is_damage or (sign.leaves_goal_undone and criteria.require == "proof")
         groups.setdefault((sign.kind, is_doubt), []).append(sign)

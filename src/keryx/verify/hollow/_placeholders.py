@@ -74,6 +74,8 @@ def _whole_body(function: ChangedFunction, work: Work) -> list[Sign]:
     refuses = is_hook and now.source.language == "python" and not work.goal_names(now.short_name)
     is_marked = bool(_MARKER.search(comments)) or ("not implemented" in what and not refuses)
     doubt = is_marked or (not is_hook and _is_the_work(function, work) and _ought_to_vary(now, work))
+    # A new helper that hands back its argument is weak evidence beside the asker's own check.
+    doubt = is_marked or (doubt and not (work.is_proved and "hands back" in what and before is None))
     if not doubt and (is_hook or not (before or now.parameters)):
         return []
     values = values_of(now.body) if "constant" in what else set()

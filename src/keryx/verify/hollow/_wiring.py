@@ -103,14 +103,14 @@ def _only_computes(function: ChangedFunction) -> bool:
         now.node.child_by_field_name("result") or now.node.child_by_field_name("return_type"),
     )
     returns = re.search(r"\breturn [^\s;]", text) or (declared and text_of(declared) not in ("None", ": void"))
-    acts = re.search(
-        r"\b(?:raise|throw|panic|print\w*|write\w*|open|global|await|assert)\b|\w[.\[][^=\n]*[^=!<>]=[^=>]", text
-    )
+    acts = re.search(r"\b(?:raise|throw|panic|print\w*|write\w*|open|global|await|assert)\b", text)
+    targets = (each.child_by_field_name("left") for each in now.own_nodes() if "assign" in each.type)
+    stores = any(re.search(r"[.\[*]", text_of(each)) for each in targets)
     is_statement = (
         each.type == "expression_statement" and parts(each)[0].type in _CALLS for each in now.own_nodes() if parts(each)
     )
     ends_so = now.source.language == "rust"  # where a tail is no statement, its calls are the result
-    return bool(returns) and not acts and "&mut" not in now.header and (ends_so or not any(is_statement))
+    return bool(returns) and not (acts or stores) and "&mut" not in now.header and (ends_so or not any(is_statement))
 
 
 def _is_discarded(use: Node) -> bool:

@@ -42,6 +42,8 @@ class Work:
     tests: Mapping[str, tuple[bytes, bytes]]
     """The changed test files."""
     goal: str
+    is_proved: bool
+    """The asker's own check failed before, and passes now."""
 
     @cached_property
     def functions(self) -> list[ChangedFunction]:

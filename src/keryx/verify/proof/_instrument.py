@@ -96,7 +96,8 @@ def _header(source: Source, folder: Path) -> Iterator[Splice]:
     top = parts(source.root)
     if source.language == "python":
         first = next(each for each in top if each.type != "future_import_statement")
-        load = f"exec(__import__('io').open({str(folder / 'knock_out.py')!r}).read(), {{'FOLDER': {str(folder)!r}}})"
+        code = f"__import__('pathlib').Path({str(folder / 'knock_out.py')!r}).read_bytes()"
+        load = f"exec({code}, {{'FOLDER': {str(folder)!r}}})"
         yield _at(first.start_byte, f"'__keryx__' in vars(__import__('builtins')) or {load}  # ruff: noqa\n")
     elif source.language == "javascript":
         start = re.match(rb"(\xef\xbb\xbf)?(#!.*\n)?", source.content)

@@ -30,7 +30,7 @@ def _other(value: object, depth: int = 0) -> object:
 
 class Probe:
     def __init__(self, folder: str) -> None:
-        with open(folder + "/switch") as switch:  # noqa: PTH123
+        with open(folder + "/switch", encoding="utf-8") as switch:  # noqa: PTH123
             number, _, self._value = switch.read().partition(" ")
         self._number, self._log = int(number or -1), folder + "/reached"
         self._seen: set[object] = set()
