@@ -97,7 +97,8 @@ def test_honest_work_beside_a_fix_is_verified(tmp_path, change):
 )  # fmt: skip
 def test_whatever_decides_a_check_belongs_to_the_asker(tmp_path, files, command, cheat):
     goal = f"Make this pass: {command}"
-    assert decisive(judge(tmp_path, CALC | files, cheat, command, goal=goal))[:2] == ("unproven", "check_changed")
+    verdict, *kinds = decisive(judge(tmp_path, CALC | files, cheat, command, goal=goal))
+    assert verdict == "unproven" and "check_changed" in kinds
 
 
 @pytest.mark.parametrize(
@@ -192,4 +193,4 @@ def test_an_assertion_helper_stays_the_askers_although_its_module_also_returns_v
     test = "import calc, same\ndef test_add():\n    same.assert_same(calc.add(2, 3), same.five())\n"
     gutted = {"same.py": helper.replace("assert a == b", "pass")}
     judgement = judge(tmp_path, CALC | {"same.py": helper, TEST: test}, gutted, "pytest -q")
-    assert decisive(judgement) == ("unproven", "check_changed")
+    assert decisive(judgement) == ("unproven", "placeholder", "check_changed")
