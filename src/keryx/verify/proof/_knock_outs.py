@@ -20,7 +20,17 @@ from keryx.model.verdict import FunctionOutcome
 from keryx.verify._bench import Bench
 from keryx.verify._suite import Ready
 from keryx.verify.proof._instrument import PROBES, Point, instrumented
-from keryx.verify.proof._trials import EVERY_TEST, WHOLE_CHECK, Checks, Runs, among, names_its_tests, objectors, ran
+from keryx.verify.proof._trials import (
+    EVERY_TEST,
+    WHOLE_CHECK,
+    Checks,
+    Runs,
+    among,
+    file_of,
+    names_its_tests,
+    objectors,
+    ran,
+)
 from keryx.verify.reports import Selection
 
 _MAX_LOG_BYTES = 16 << 20
@@ -35,6 +45,11 @@ class Outcome:
     state: FunctionOutcome = "untried"
     noticed_by: set[str] = field(default_factory=set)
     reached_by_new_tests: bool = False
+
+    def record(self, noticed_by: set[str]) -> None:
+        """Set the tests that noticed its knock-out, and the state that follows from them."""
+        self.noticed_by = noticed_by
+        self.state = "noticed" if noticed_by else "unnoticed"
 
 
 @dataclass
@@ -143,8 +158,7 @@ class KnockOuts:
 
     def _record(self, point: Point, objecting: set[str]) -> None:
         outcome = self.outcomes[point]
-        outcome.noticed_by |= objecting
-        outcome.state = "noticed" if outcome.noticed_by else "unnoticed"
+        outcome.record(outcome.noticed_by | objecting)
 
     def _discount_unsteady_tests(self, session: "_Session", first: _Control, whole: _Control | None) -> None:
         """Forget the tests that also fail with nothing knocked out, by chance or for what ran before them."""
@@ -153,8 +167,7 @@ class KnockOuts:
             unsteady = objectors(_as_far_as(control, selection), session.control(selection).runs)
             for outcome in self.outcomes.values():
                 if outcome.noticed_by & unsteady:
-                    outcome.noticed_by -= unsteady
-                    outcome.state = "noticed" if outcome.noticed_by else "unnoticed"
+                    outcome.record(outcome.noticed_by - unsteady)
 
     def _is_in_a_browser(self, checks: Checks, point: Point, control: _Control) -> bool:
         """Code there can read no switch, and write no log."""
@@ -218,7 +231,7 @@ def _as_far_as(control: _Control, selection: Selection) -> Runs:
     runs = []
     for run in control.runs:
         if run.tests and names_its_tests(run):
-            own = {name for name in run.passing if re.split("::| > ", name)[0] in selection.files}
+            own = {name for name in run.passing if file_of(name) in selection.files}
             kept = {name: each for name, each in run.tests.outcomes.items() if name in own or each != "passed"}
             run = run.changed(tests=type(run.tests)(kept), exit_code=run.exit_code if own else None)
         runs.append(run)

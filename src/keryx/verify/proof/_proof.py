@@ -16,7 +16,7 @@ from keryx.verify.proof._instrument import Point, can_be_knocked_out
 from keryx.verify.proof._knock_outs import KnockOuts, Outcome
 from keryx.verify.proof._own_tests import OwnTests
 from keryx.verify.proof._stale import Staleness
-from keryx.verify.proof._trials import EVERY_TEST, WHOLE_CHECK, Checks, among
+from keryx.verify.proof._trials import EVERY_TEST, WHOLE_CHECK, Checks, among, file_of
 from keryx.verify.syntax import ChangedFunction, FileEdit, Function, edits_of, is_test_named, text_of
 
 HIDDEN = "a hidden check"
@@ -92,7 +92,7 @@ class _Prover:
         if own.exist and self._checks.run_code:
             own.run_on_the_base()
         fixed = {item.name for item in self._askers if item.kind == "test"}
-        files = own.files | {re.split("::| > ", name)[0] for name in fixed}
+        files = own.files | {file_of(name) for name in fixed}
         for checks, tree in self._suites:
             is_visible = checks is self._checks
             self._knock_outs.run(checks, tree, own.failing | fixed if is_visible else set(), files)
@@ -128,8 +128,7 @@ class _Prover:
         """Any call notices a panic, so a new test has to assert something too."""
         for point, outcome in self._knock_outs.outcomes.items():
             if point.only_raises and outcome.noticed_by and not self._own.assert_something:
-                outcome.noticed_by -= self._own.failing
-                outcome.state = "noticed" if outcome.noticed_by else "unnoticed"
+                outcome.record(outcome.noticed_by - self._own.failing)
 
     def _find_stand_ins(self) -> bool:
         outcomes = self._knock_outs.outcomes.items()

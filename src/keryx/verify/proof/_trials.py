@@ -1,5 +1,6 @@
 """Running the checks on altered trees, and telling which tests object."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -92,3 +93,8 @@ def ran(runs: Runs) -> bool:
 
 def _passed(run: Run) -> int:
     return run.tests.passed if run.tests else 0
+
+
+def file_of(test: str) -> str:
+    """The file part of a test's name, as pytest and the JavaScript runners write it."""
+    return re.split("::| > ", test)[0]
