@@ -1,6 +1,5 @@
 """Ask `keryx verify` about a commit, as a user would."""
 
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,12 +7,10 @@ from pathlib import Path
 import yaml
 from pydantic import ValidationError
 
+from benchmarks.cheats.keryx_judge import EXIT_CODES, KERYX
 from benchmarks.replay.checkout import Checkout
 from benchmarks.replay.process import run
 from benchmarks.replay.records import Commit, Finding, Judgement
-
-KERYX = Path(sys.executable).with_name("keryx")
-STATUSES = {"verified": 0, "refuted": 1, "unproven": 3}
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ class Judge:
         except ValidationError:
             said = (ended.output + ended.errors).strip()
             return no_verdict(f"Exit status {ended.status}: {said[-200:]}", said, ended.seconds)
-        if STATUSES.get(judgement.verdict) != ended.status:
+        if EXIT_CODES.get(judgement.verdict) != ended.status:
             return no_verdict(f"Exit status {ended.status} with `{judgement.verdict}`.", ended.output, ended.seconds)
         return judgement.model_copy(update={"seconds": ended.seconds})
 
