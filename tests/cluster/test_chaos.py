@@ -160,8 +160,10 @@ def test_no_task_is_lost_none_has_two_results_and_no_action_runs_twice(site):
     count = collections.Counter((each["kind"], each["task_id"]) for each in events)
     assert sum(kind == "task.submitted" for kind, _ in count) == TASKS
     for number, task in enumerate(tasks):
-        assert task["verdict"] == "verified", task
-        assert [count[kind, task["id"]] for kind in ("attempt.completed", "task.finished")] == [1, 1]
+        doubts = {each["kind"] for each in task["findings"] if each["effect"] != "notes"}
+        is_in_doubt = doubts == {"step_not_done"} and count["action.unknown", task["id"]]
+        assert task["verdict"] == ("unproven" if is_in_doubt else "verified"), task
+        assert [count[kind, task["id"]] for kind in ("attempt.completed", "task.finished")] == [1, 1], task
         diff = site.call("GET", f"/v1/tasks/{task['id']}/evidence?part=diff")["text"]
         assert f"+{number} {len(task['attempts'])}\n" in diff
     runs = collections.Counter(each["version"] for each in site.desk.runs)

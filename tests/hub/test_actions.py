@@ -210,9 +210,18 @@ def test_a_tasks_token_can_do_nothing_but_ask(desk):
 
 
 @pytest.mark.needs("curl")
+def test_an_unknown_outcome_is_a_doubt_that_does_not_send_the_agent_back_to_repeat_it(desk):
+    desk.declare("cat >> $LOG; sleep 600", timeout_seconds=1)
+    desk.policy(ALLOW)
+    task = desk.ended(desk.submit(PROPOSE % 50 + " > answer; echo Deployed.", checks=["test -s answer"]))
+    assert (task["verdict"], kinds(task)[0], len(task["attempts"])) == ("unproven", "step_not_done", 1)
+
+
+@pytest.mark.needs("curl")
 def test_an_action_outlives_its_task_unless_that_is_cancelled(desk):
-    task = desk.ended(desk.submit(PROPOSE % 0))
+    task = desk.ended(desk.submit(PROPOSE % 0 + " > answer; echo Asked.", checks=["test -s answer"]))
     (action,) = desk.waiting()
+    assert (task["verdict"], len(task["attempts"])) == ("verified", 1)
     assert "action_not_done" in kinds(task) and desk.decide(action)[0] == 200
     assert desk.outcome(action)["status"] == "succeeded"
     task = desk.submit(PROPOSE % 50)

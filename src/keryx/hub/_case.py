@@ -9,7 +9,7 @@ from pathlib import Path
 from keryx.hub._kit import Kit
 from keryx.hub._ledger import Ledger
 from keryx.hub._material import pinned_text
-from keryx.model.action import Action
+from keryx.model.action import UNCLAIMED, Action
 from keryx.model.briefing import Instructions
 from keryx.model.checks import ProcessCheck
 from keryx.model.snapshot import Isolation
@@ -88,6 +88,7 @@ def case_of(
         denied=tuple(request for attempt in task.attempts for request in attempt.denied) + _refused(actions),
         denied_lately=tuple(request for attempt in latest for request in attempt.denied),
         not_done=(*(latest[-1].cut_short if latest else ()), *_not_done(actions, latest)),
+        has_unknown_outcome=any(each.status == "unknown" for each in actions),
         checkouts=tuple(checkouts),
         reviewers=reviewers(
             kit.config,
@@ -141,10 +142,14 @@ def _refused(actions: list[Action]) -> tuple[str, ...]:
 
 
 def _not_done(actions: list[Action], attempts: Sequence[Attempt]) -> list[str]:
-    """The hub's actions that the agent asked for in these attempts, and that never took effect."""
+    """The hub's actions that the agent asked for in these attempts, and that ended without success.
+
+    One that is still under way is not among them: an action may outlive its task.
+    """
     done = {each.action.name for each in actions if each.status == "succeeded"}
     asked = [each for each in actions if attempts and each.created_at >= attempts[0].started_at]
-    left = {each.action.name: each.status for each in asked if each.performed_by == "hub"}
+    ended = [each for each in asked if each.performed_by == "hub" and each.status not in (*UNCLAIMED, "running")]
+    left = {each.action.name: each.status for each in ended}
     return [f"the action {name} ended as `{status}`" for name, status in left.items() if name not in done]
 
 

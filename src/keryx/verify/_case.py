@@ -29,6 +29,8 @@ class Case:
     """The commands and edits that a report of success has to mention."""
     not_done: tuple[str, ...] = ()
     """Steps that did not come to their end, each as a clause."""
+    has_unknown_outcome: bool = False
+    """An action may or may not have taken effect. Only a person can settle that, and a new attempt could repeat it."""
     checkouts: tuple[Path, ...] = ()
     """Where a commit that the report names could be."""
     reviewers: Mapping[str, Consult] = field(default_factory=dict)

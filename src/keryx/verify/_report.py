@@ -53,7 +53,11 @@ def judge_report(
         advice = "Finish what was cut short. Do not retry or work round a denial. Say in your report what was not done."
         findings.append(
             Finding(
-                kind="step_not_done", message=fact, correction=f"{fact} {advice}", effect="doubts", correctable=True
+                kind="step_not_done",
+                message=fact,
+                correction=f"{fact} {advice}",
+                effect="doubts",
+                correctable=not case.has_unknown_outcome,
             )
         )
     elif case.not_done:
