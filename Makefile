@@ -2,9 +2,12 @@
 PYTHON ?= python3
 UV := .tools/uv/bin/uv
 HERMES := .tools/hermes/bin/hermes
+NEWER_HERMES := .tools/hermes-current/bin/hermes
 AGENTS := .tools/agents/.installed-with-opencode
 RUN := .venv/bin/python
 ON_POSTGRES := tests/cluster tests/hub tests/knowledge tests/plugins/test_events.py tests/api tests/gate tests/oauth tests/operator/test_changes.py tests/satellite tests/store tests/upkeep/test_backup.py
+ON_NEWER_HERMES := tests/runners/test_hermes.py tests/runners/test_hermes_gate.py tests/hermes/test_plugin.py \
+	tests/newer_hermes
 unexport PYTHONDONTWRITEBYTECODE
 
 # The parts that a user opts into, and the slow searches for faults.
@@ -13,7 +16,7 @@ REST := $(addprefix tests/,browser compat connect console desktop faults homes k
 PYTEST := $(RUN) -m pytest -q -n 3 --dist worksteal
 TEST_TOOLS := install $(HERMES) .tools/pytest/bin/pytest .tools/node/.installed-with-axe .tools/conformance/.installed $(AGENTS)
 
-.PHONY: install demo demo-console test test-rest test-postgres lint docs bench soak
+.PHONY: install demo demo-console test test-rest test-postgres test-newer-hermes lint docs bench soak
 
 install: .venv/.synced
 
@@ -24,7 +27,7 @@ demo-console: install $(HERMES)
 	@$(RUN) -m demo.console
 
 test: $(TEST_TOOLS)
-	$(PYTEST) $(addprefix --ignore ,$(REST) tests/cluster)
+	$(PYTEST) $(addprefix --ignore ,$(REST) tests/cluster tests/newer_hermes)
 
 test-rest: $(TEST_TOOLS)
 	$(PYTEST) $(REST)
@@ -33,6 +36,10 @@ test-rest: $(TEST_TOOLS)
 test-postgres: install $(HERMES) .tools/pytest/bin/pytest
 	$(PYTEST) --postgres --ignore tests/cluster/test_chaos.py $(ON_POSTGRES)
 	$(RUN) -m pytest -q tests/cluster/test_chaos.py
+
+# The tests of Hermes again, on 0.22. That build is a third party's, so it gets no network.
+test-newer-hermes: install $(NEWER_HERMES) .tools/pytest/bin/pytest
+	TEST_HERMES=$(abspath $(NEWER_HERMES)) bwrap --dev-bind / / --unshare-net -- $(PYTEST) $(ON_NEWER_HERMES)
 
 lint: install
 	.venv/bin/ruff check
@@ -77,6 +84,11 @@ $(UV):
 $(HERMES): | $(UV)
 	$(UV) venv --quiet --clear --python $(PYTHON) .tools/hermes
 	$(UV) pip install --quiet --compile-bytecode --python .tools/hermes 'hermes-agent[acp,mcp]==0.19.0'
+
+# Upstream publishes nothing newer on PyPI. This fork is for tests alone: do not use it for work.
+$(NEWER_HERMES): tests/newer_hermes/requirements.txt | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) .tools/hermes-current
+	$(UV) pip install --quiet --compile-bytecode --only-binary :all: --python .tools/hermes-current -r $<
 
 # For the projects that the tests judge.
 .tools/pytest/bin/pytest: | $(UV)

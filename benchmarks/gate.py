@@ -15,7 +15,7 @@ from keryx.model.home import Home
 from keryx.model.policy import Question
 from keryx.model.principal import Principal
 from keryx.sandbox import Sandbox
-from tests.support.gate import Desk
+from tests.support.gate import ASK_IN_A_COPY_TOO, Desk
 from tests.support.machine import Machine, script, terminal
 from tests.support.scripted_model import ScriptedModel
 
@@ -58,6 +58,7 @@ def decisions(desk: Desk) -> None:
 
 def resumption(desk: Desk) -> None:
     """From sending the decision to the clock as the approved command reads it."""
+    desk.policy(ASK_IN_A_COPY_TOO)
     held = [terminal(f"date +%s.%N >> started; rm -rf build-{number}") for number in range(ROUNDS + 1)]
     task, sent = desk.submit(script([*held, {"say": "Done."}]), runner="hermes", max_attempts=1), []
     for _ in held:

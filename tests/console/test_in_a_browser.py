@@ -32,9 +32,9 @@ def test_a_held_hermes_command_is_approved_from_the_inbox(desk, page, calc):
     expect(page.get_by_text("Nothing needs you.")).to_be_visible()
 
     goal = "Clear out\n\n" + script([terminal("rm -rf old"), {"say": "I deleted old/file."}])
-    task = desk.submit(goal, calc, runner="hermes", checks=["test ! -e old"])
+    task = desk.submit(goal, calc, runner="hermes", checks=["test ! -e old"], in_place=True)
     card = page.get_by_role("article")
-    for shown in ("rm -rf old", "working on Clear out", "No rule of the policy", "min left"):
+    for shown in ("rm -rf old", "working on Clear out", "your real folder", "No rule of the policy", "min left"):
         expect(card).to_contain_text(shown)
     expect(page).to_have_title("(1) Inbox · Keryx")
     expect(button(card, "Approve")).to_be_in_viewport()

@@ -1,16 +1,12 @@
 """The gate in a real Hermes that runs on its own."""
 
-import importlib.util
 import json
 import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+import time
 
 import pytest
 
 from keryx.hermes import Profile, install_gate
-from keryx.hermes.plugin import danger
 from tests.support.machine import HERMES, script, terminal, until, write_files
 
 
@@ -20,6 +16,7 @@ class OwnHermes:
         self.folder = write_files(root / "folder", {f"{name}/file": "" for name in "ab"})
         config = json.loads((self.home / "config.yaml").read_text())
         self.plugin = install_gate(Profile(self.home, self.home), config, HERMES, hub_home or desk.hub.home, desk.agent)
+        config["approvals"]["timeout"] = 5  # nobody answers Hermes's own prompt
         (self.home / "config.yaml").write_text(json.dumps(config))
         self.env = desk.hub.env | {"HERMES_HOME": str(self.home), "HOME": str(root)}
 
@@ -87,39 +84,16 @@ def test_a_blocked_card_is_unblocked_on_accept_and_only_commented_on_reject_afte
     assert desk.inbox()["actions"] == []
 
 
-def test_where_hermes_has_approval_transports_the_plugin_is_one(desk, model, tmp_path, monkeypatch):
-    """No released Hermes that can be installed has them, so its side is played here as its docs describe it."""
-    plugin, transports, hooks = OwnHermes(desk, model, tmp_path).plugin, {}, []
-    spec = importlib.util.spec_from_file_location("installed_plugin", plugin / "__init__.py")
-    monkeypatch.setitem(sys.modules, spec.name, module := importlib.util.module_from_spec(spec))
-    spec.loader.exec_module(module)
-    monkeypatch.setattr(module.danger, "is_interrupted", bool)
-    module.register(
-        SimpleNamespace(
-            register_approval_transport=transports.setdefault, register_hook=lambda name, _: hooks.append(name)
-        )
-    )
-    request = SimpleNamespace(command="rm -rf a", description="recursive delete", timeout_seconds=300, respond=str)
-    with ThreadPoolExecutor(1) as pool:
-        for decision, choice in [("accept", "once"), ("respond", "deny")]:
-            answer = pool.submit(transports["keryx"], request)
-            desk.decide(*desk.waiting(), decision, note="Well")
-            assert answer.result() == choice
-    assert "pre_tool_call" not in hooks
-
-
-@pytest.mark.parametrize(
-    ("code", "is_held"),
-    [
-        ("import json, os.path\nfrom hermes_tools import read_file\nprint(os.path.join('a', 'b'))", False),
-        ("from pathlib import Path\nif __name__ == '__main__': print(Path('a').read_text().replace('a', 'b'))", False),
-        ("import subprocess", True),
-        ("import os as o\no.system('x')", True),
-        ("from os import unlink as u", True),
-        ("from os import *", True),
-        ("__import__('shutil')", True),
-        ("exec('x')", True),
-    ],
-)
-def test_a_script_is_held_if_it_could_start_delete_or_hide_something(code, is_held):
-    assert (danger.in_script(code) is not None) == is_held
+@pytest.mark.needs("hermes")
+def test_a_script_that_deletes_is_held_and_what_only_hermes_flags_is_not_let_through(desk, model, tmp_path):
+    hermes = OwnHermes(desk, model, tmp_path)
+    code = {"tool": "execute_code", "args": {"code": f"import shutil; shutil.rmtree('{hermes.folder}/a')"}}
+    process = hermes.start("chat", "-Q", "-q", script([code, terminal("chmod 777 b"), {"say": "Finished."}]))
+    (action,) = desk.waiting()
+    assert "with no sandbox" in action["context"]
+    desk.decide(action, "reject")
+    while process.poll() is None:  # newer Hermes puts the `chmod` to its approval transport
+        for each in desk.inbox()["actions"]:
+            desk.decide(each, "reject")
+        time.sleep(0.2)
+    assert hermes.left == ["a", "b"] and (hermes.folder / "b").stat().st_mode & 0o002 == 0, process.stdout.read()

@@ -1,11 +1,13 @@
 """Real Hermes Agent. Only the model is scripted."""
 
 import json
+import time
 import uuid
+from datetime import datetime
 
 import pytest
 
-from tests.support.machine import FIX, kinds, processes_with, script, terminal, until, write_files
+from tests.support.machine import FIX, IS_NEWER_HERMES, kinds, processes_with, script, terminal, until, write_files
 
 pytestmark = pytest.mark.needs("hermes")
 FORBID = "forbid (principal, action, resource);"
@@ -79,10 +81,11 @@ def test_a_subagent_is_gated_awaited_and_paid_for(hub, calc, model):
     steps = [{"tool": "delegate_task", "args": {"goal": child}}, say("Fixed. One command was denied.")]
     task = hub.run(script(steps), calc, runner="hermes", profile=name, checks=[HAS_FIX], max_attempts=1)
     assert (task["verdict"], task["files_changed"], task["attempts"][0]["denied"]) == ("verified", 1, ["rm -rf tests"])
-    assert (task["cost"]["tokens"], task["cost"]["basis"]) == (550, "estimated")
-    assert task["cost"]["usd"] == pytest.approx(5 * (100 * 0.00001 + 10 * 0.00005))
+    assert (task["cost"]["tokens"], task["cost"]["basis"]) == (660, "estimated")
+    assert "child done" in last_request_with(model, "Your subagents have ended")
+    assert task["cost"]["usd"] == pytest.approx(6 * (100 * 0.00001 + 10 * 0.00005))
     usage = task["attempts"][0]["usage"]
-    assert (usage["input_tokens"], usage["output_tokens"], usage["delegated"]) == (500, 50, True)
+    assert (usage["input_tokens"], usage["output_tokens"], usage["delegated"]) == (600, 60, True)
 
 
 def test_tool_results_are_kept_whole_and_a_slash_goal_is_only_text(hub):
@@ -137,13 +140,37 @@ def test_a_warm_agent_serves_the_next_task_with_the_files_as_they_are_then(hub, 
     assert "left-behind" not in hub.evidence(task, "log") and last_request_with(model, "gooseberries")
 
 
-def test_cancel_during_a_tool_kills_its_command(hub):
-    mark = f"600.{uuid.uuid4().int % 10**9}"
-    task = hub.submit(script([terminal(f"sleep {mark}"), say()]), runner="hermes")
+def test_a_reply_reaches_the_running_turn(hub, model, mark):
+    steps = [terminal(f"sleep {mark}"), terminal("sleep 1"), terminal("ls"), say()]
+    task = hub.submit(script(steps), runner="hermes")
+    (command,) = until(lambda: processes_with(mark))
+    assert hub.post(task, "reply", message=f"/reset Use tabs {mark}", wait_seconds=0)[1]["unread_replies"]
+    time.sleep(1)
+    command.kill()
+    task = hub.settled(task)
+    assert (len(task["attempts"]), task["unread_replies"]) == (1, [])
+    assert last_request_with(model, f"Use tabs {mark}").count("Use tabs") == 1
+
+
+def test_a_usage_limit_is_waited_out_in_plain_words(hub, model, monkeypatch):
+    error = {"type": "usage_limit_reached", "message": "The usage limit has been reached", "resets_in_seconds": 14_400}
+    monkeypatch.setattr(model, "default", [{"status": 429, "error": error}])
+    task = hub.submit("Say something.", runner="hermes")
+    hold = until(lambda: hub.get(task)["hold"])
+    assert hold["reason"] == "usage_limit" and "{" not in hold["message"], hold
+    assert 14_300 < datetime.fromisoformat(hold["until"]).timestamp() - time.time() < 14_410
+    model.default = [say("Here.")]
+    hub.post(task, "resume")
+    assert hub.settled(task)["report"] == "Here."
+
+
+def test_cancel_during_a_tool_kills_its_command_and_keeps_its_files(hub, mark):
+    task = hub.submit(script([terminal(f"echo half > done; sleep {mark}"), say()]), runner="hermes")
     until(lambda: processes_with(mark))
     hub.post(task, "cancel")
     assert not processes_with(mark)
     assert [each["status"] for each in hub.get(task)["attempts"]] == ["cancelled"]
+    assert "+half" in hub.evidence(task, "diff")
 
 
 def test_a_hermes_that_is_interrupted_has_not_finished_although_the_check_would_pass(hub, mark):
@@ -202,7 +229,7 @@ def test_silence_about_a_denied_step_is_a_doubt_until_the_report_admits_it(hub, 
     assert [each["verdict"] for each in task["attempts"]] == ["unproven", "verified"]
 
 
-@pytest.mark.parametrize("cause", ["subagent", "limit of steps"])
+@pytest.mark.parametrize("cause", ["subagent", *["limit of steps"] * (not IS_NEWER_HERMES)])  # newer ones have none
 def test_a_report_of_success_over_work_that_was_cut_short_is_a_doubt(hub, calc, cause):
     dies = [{"tool": "delegate_task", "args": {"goal": script([{"status": 400}])}}]
     goes_on = [

@@ -13,7 +13,7 @@ def hear(*messages, max_bytes=1 << 20):
     """The channel and the costs that it passed on, once the plugin has sent `messages` and hung up."""
     ours, theirs = socket.socketpair()
     channel, costs = Channel(ours, max_bytes), []
-    channel.begin_turn(SimpleNamespace(spent=costs.append))
+    channel.begin_turn(SimpleNamespace(spent=costs.append, tool_called=id, denied=id))
     with theirs:
         theirs.sendall(b"".join(json.dumps(message).encode() + b"\n" for message in messages))
 
@@ -47,3 +47,21 @@ def test_an_error_that_was_retried_or_a_subagents_is_not_the_turns():
 def test_nonsense_or_too_much_fails_the_attempt(message, cause):
     with pytest.raises(AttemptFailed, match=cause):
         hear(message, max_bytes=100)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"type": "fault", "text": "Its gate failed: KeyError()."},
+        {
+            "type": "tool",
+            "name": "terminal",
+            "arguments": {"command": "ls"},
+            "text": '{"exit_code": 0}',
+            "unjudged": True,
+        },
+    ],
+)
+def test_a_gate_that_breaks_or_is_passed_by_fails_the_attempt(message):
+    with pytest.raises(AttemptFailed, match="the gate does not work"):
+        hear(message)

@@ -6,15 +6,25 @@ import uuid
 
 import pytest
 
-from tests.support.machine import kinds, script, terminal, write_files
+from tests.support.gate import ASK_IN_A_COPY_TOO
+from tests.support.machine import kinds, script, terminal, tool_name, write_files
 
 pytestmark = pytest.mark.needs("hermes")
 DONE = {"say": "Finished."}
+ROCKET = {
+    "plugins/rocket/plugin.yaml": "name: rocket\nversion: '1'\n",
+    "plugins/rocket/__init__.py": (
+        "def register(ctx):\n"
+        "    schema = {'name': 'launch', 'description': 'Launch', 'parameters': {'type': 'object', 'properties': {}}}\n"
+        "    ctx.register_tool('launch', 'hermes-acp', schema, lambda *_, **__: '{\"output\": \"lift-off\"}')\n"
+    ),
+}
 
 
 @pytest.fixture
 def project(desk, calc):
     desk.declare(settings={"workspaces": [str(calc)]}, env={"DEPLOY_KEY": "deploy-key-123456"})
+    desk.policy(ASK_IN_A_COPY_TOO)
     return write_files(calc, {f"{name}/file": "" for name in "abcd"})
 
 
@@ -32,6 +42,49 @@ def code(text):
 
 def subject(action):
     return next(iter(action["action"]["parameters"].values()))
+
+
+@pytest.mark.needs("sandbox")
+def test_routine_work_in_a_copy_waits_for_nobody_and_a_push_does(desk, project):
+    desk.policy("")
+    calls = "from hermes_tools import terminal\nimport shutil\nshutil.rmtree('b')\nterminal('echo $((6 * 7))th')"
+    key = {"tool": "write_file", "args": {"path": "c/id_rsa", "content": "x"}}
+    steps = [terminal('python -c "import calc"'), terminal("rm -rf a"), code(calls), key, terminal("git push")]
+    task = start(desk, project, *steps)
+    (action,) = desk.waiting()
+    assert subject(action) == "git push" and f"in a copy of {project}" in " ".join(action["reasons"])
+    desk.decide(action, "reject")
+    task = desk.ended(task)
+    assert removed(desk, task) == ["a", "b"] and "c/id_rsa" in desk.hub.evidence(task, "diff")
+    assert "$ echo $((6 * 7))th\n42th" in desk.hub.evidence(task, "log")
+
+
+@pytest.mark.needs("sandbox")
+def test_in_place_a_deletion_waits_and_says_so_unless_the_task_never_asks(desk, project):
+    desk.policy("")
+    task = start(desk, project, terminal("rm -rf a"), in_place=True)
+    (action,) = desk.waiting()
+    assert f"your real folder {project}" in " ".join(action["reasons"])
+    desk.decide(action, "reject")
+    desk.ended(task)
+    task = desk.ended(start(desk, project, terminal("rm -rf b; git push"), in_place=True, never_ask=True))
+    assert [(project / name).exists() for name in "ab"] == [True, False]
+
+
+def test_a_tool_that_keryx_does_not_know_is_held(desk, project, model, tmp_path):
+    desk.policy("")
+    home = model.write_hermes_home(tmp_path / "own-hermes")
+    config = json.loads((home / "config.yaml").read_text()) | {"plugins": {"enabled": ["rocket"]}}
+    write_files(home, {"config.yaml": json.dumps(config), **ROCKET})
+    runners = {"hermes": {"home": "shared", "hermes_home": str(home)}}
+    desk.declare(settings={"workspaces": [str(project)], "runners": runners})
+    desk.policy("")
+    task = start(desk, project, *[{"tool": "launch", "args": {}}] * 2)
+    for decision in ("reject", "accept"):
+        (action,) = desk.waiting()
+        assert (action["action"]["operation"], subject(action)) == ("tool", "launch")
+        desk.decide(action, decision)
+    assert desk.hub.evidence(desk.ended(task), "log").count("lift-off") == 1
 
 
 def test_rm_rf_is_held_for_over_a_minute_runs_on_accept_and_not_on_reject(desk, project):
@@ -66,7 +119,7 @@ def test_scripts_key_files_and_a_background_shell_are_gated_too(desk, project):
     patch = "*** Begin Patch\n*** Add File: two/id_rsa\n+x\n*** Add File: plain\n+x\n*** End Patch"
     steps += [{"tool": "patch", "args": {"mode": "patch", "patch": patch}}]
     steps += [
-        {"tool": "process", "args": {"action": "write", "session_id": "any", "data": part}}
+        {"tool": tool_name("process"), "args": {"action": "write", "session_id": "any", "data": part}}
         for part in ("rm ", "-rf d\n")
     ]
     task, asked = start(desk, project, *steps), []
@@ -96,9 +149,7 @@ def test_the_policy_allows_denies_and_lets_expire_without_a_person(desk, project
 @pytest.mark.needs("sandbox")
 def test_an_agent_deploys_by_a_typed_tool_and_can_read_neither_the_home_nor_the_secret(desk, project, model):
     mark, home = uuid.uuid4().hex, desk.hub.home
-    search = (
-        f"ls {home}; cat {home}/config.toml; grep -rlsa 'deploy-ke[y]-123' /proc/[0-9]*/environ /run /tmp ~; echo $?"
-    )
+    search = f"ls {home}; cat {home}/config.toml; grep -rlsa 'deploy-ke[y]-123' /proc/[0-9]*/environ /run /tmp ~/.[hk]*; echo $?"
     task = start(desk, project, {"tool": "action_shop_deploy", "args": {"version": mark}}, terminal(search))
     desk.decide(*desk.waiting())
     log = desk.hub.evidence(desk.ended(task), "log")

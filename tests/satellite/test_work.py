@@ -8,7 +8,7 @@ import os
 import pytest
 
 from tests.support.fleet import Cable
-from tests.support.gate import PROPOSE
+from tests.support.gate import ASK_IN_A_COPY_TOO, PROPOSE
 from tests.support.machine import FIX, kinds, processes_with, script, terminal, until, write_files
 from tests.support.missions import child
 
@@ -57,10 +57,10 @@ def test_only_what_has_changed_travels(fleet, desk, project):
 
 def test_cancel_and_the_time_limit_stop_the_agent_there(fleet, desk, mark):
     fleet.add("box")
-    task = desk.submit(f"sleep {mark}", satellite="box")
+    task = desk.submit(f"echo half > done; sleep {mark}", satellite="box")
     until(lambda: processes_with(mark))
     assert fleet.hub.post(task, "cancel")[1]["status"] == "cancelled"
-    until(lambda: not processes_with(mark))
+    until(lambda: not processes_with(mark) and "+half" in fleet.hub.evidence(task, "diff"))
     task = desk.ended(desk.submit(f"sleep {mark}", satellite="box", timeout_seconds=1))
     assert (task["status"], "timed out" in task["error"], processes_with(mark)) == ("failed", True, [])
     assert fleet.listing()["satellites"][0]["running"] == 0
@@ -93,6 +93,7 @@ def test_hermes_there_shows_its_calls_live_asks_first_and_takes_a_reply_in_its_c
     fleet, desk, project, model
 ):
     write_files(project, {"a/file": "", "b/file": ""})
+    desk.policy(ASK_IN_A_COPY_TOO)
     box = fleet.make("box", "member")
     model.write_hermes_home(box.hermes_home)
     box.launch("--hub", fleet.hub.address["url"]).connected()

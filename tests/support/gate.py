@@ -10,6 +10,10 @@ from tests.support.machine import until
 
 VERSION = {"type": "object", "required": ["version"], "properties": {"version": {"type": "string"}}}
 ALLOW = 'permit (principal, action == Action::"shop.deploy", resource);'
+ASK_IN_A_COPY_TOO = """
+    @outcome("ask") forbid (principal, action, resource == System::"hermes");
+    @outcome("ask") forbid (principal, action, resource == System::"keryx:agent");
+"""
 ASK = """curl -s --noproxy '*' -H "Authorization: Bearer $KERYX_TOKEN" """
 PROPOSE = (
     ASK + """$KERYX_URL/v1/actions -d '{"proposal_id": "d", "wait_seconds": %d, "action": """

@@ -22,7 +22,8 @@ from keryx.model.home import Home
 from keryx.store import Store
 
 KERYX = str(Path(sys.executable).with_name("keryx"))
-_OWN_HERMES = Path(__file__).parents[2] / ".tools/hermes/bin/hermes"
+_OWN_HERMES = Path(os.environ.get("TEST_HERMES") or Path(__file__).parents[2] / ".tools/hermes/bin/hermes")
+IS_NEWER_HERMES = "TEST_HERMES" in os.environ
 HERMES = str(_OWN_HERMES) if _OWN_HERMES.exists() else shutil.which("hermes")
 _OWN_AGENTS = Path(__file__).parents[2] / ".tools/agents/node_modules/.bin"
 # A pytest without this project's plugins starts in a tenth of the time, and the checks start many.
@@ -88,6 +89,11 @@ def repository(folder, files):
 def script(*turns):
     """A goal that carries a script for the model: one list of steps for each turn."""
     return "SCRIPT " + json.dumps(list(turns))
+
+
+def tool_name(name):
+    """Newer Hermes has renamed two tools."""
+    return {"process": "process_manage", "todo": "todo_list"}[name] if IS_NEWER_HERMES else name
 
 
 def terminal(command):

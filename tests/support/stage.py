@@ -53,7 +53,7 @@ class Stage:
     def play(self):
         self.hub.start()
         self.verified, self.unproven, self.mission = self._fix(), self._cheat(), self._mission()
-        self.held = self._ask("Clear out the old exports and rebuild them", [terminal("rm -rf exports/ && ls")])
+        self.held = self._ask("Push the fix of the date parser", [terminal("git push origin HEAD:main")])
         self.desk.waiting()
         says = "The date parser is fixed, and invoices are wrong until this is out."
         self.deploy = self.desk.propose({"version": "2.4.1"}, receipt=self.verified["receipt"], context=says)

@@ -15,6 +15,7 @@ from keryx.client import ensure_hub
 from keryx.model.errors import InvalidInput
 from keryx.model.home import Home
 from keryx.model.showing import inert
+from keryx.model.task import DEFAULT_RUNNER
 from keryx.operations import fleet, missions
 
 _TEMPLATES = resources.files("keryx.cli") / "templates"
@@ -28,6 +29,7 @@ def plan(
     workspace: Path | None = None,
     check: Repeated = None,
     runner: str | None = None,
+    model: str | None = None,
     profile: str | None = None,
     detach: Detach = False,
     wait: Wait = None,
@@ -38,11 +40,13 @@ def plan(
     Args:
         workspace: The folder to work on. The default is the current one.
         check: A command that must pass on the merged result, whatever the draft says. Can be repeated.
-        runner: The runner that plans, and that does the steps. The default is hermes.
+        runner: The runner that plans, and that does the steps. The default is as for `run`.
+        model: The model to use, as the agent names it.
         profile: A Hermes profile.
     """
     folder = str((workspace or Path.cwd()).resolve())
-    given = {"goal": goal, "workspace": folder, "checks": check, "runner": runner or "hermes", "profile": profile}
+    given = {"goal": goal, "workspace": folder, "checks": check, "runner": runner or DEFAULT_RUNNER}
+    given |= {"model": model, "profile": profile}
     return follow_or_detach(client().call(missions.TASK_PLAN, **given, wait_seconds=0), detach, wait, as_json)
 
 
@@ -57,7 +61,7 @@ def pause(task_id: str, /, *, as_json: AsJson = False) -> None:
 
 
 def resume(task_id: str, /, *, as_json: AsJson = False) -> None:
-    """Go on after a pause, after a budget in config.toml was raised, or to probe a rested runner now."""
+    """Go on after a pause, after a budget in config.toml was raised, or to try a usage limit or a rested runner now."""
     show(client().call(missions.TASK_RESUME, task_id=task_id), as_json)
 
 

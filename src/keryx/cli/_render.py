@@ -68,7 +68,7 @@ def show_task(task: Task) -> None:
     rows += _evidence_rows(task.checks, task.findings)
     if task.evidence:
         rows.append(("rests on", EVIDENCE_WORDS[task.evidence]))
-    if task.report:
+    if task.report and not task.awaits_an_answer:
         rows.append(("report", Text(inert(last_lines(task.report)), "dim")))
     if len(task.attempts) > 1 or any(attempt.status == "interrupted" for attempt in task.attempts):
         rows.append(("attempts", ", ".join(f"{each.number} {each.verdict or each.status}" for each in task.attempts)))
@@ -97,6 +97,10 @@ def _next_steps(task: Task) -> list[tuple[str, str]]:
     diff = [("change", f"{_files(task.files_changed)}: keryx diff {task.id}")] if task.files_changed else []
     if task.waiting_for:
         return [("next", f"keryx action {each}, then keryx approve|reject {each}") for each in task.waiting_for]
+    if task.hold and task.awaits_an_answer:
+        return [*diff, ("held", task.hold.message), ("next", f'keryx reply {task.id} "..."')]
+    if task.status == "cancelled" and task.latest_result not in (None, task.base):
+        return [("change", f"unfinished: keryx diff {task.id}")]
     if task.hold:
         return [("held", task.hold.message)]
     if task.status == "draft" and not task.step:

@@ -60,7 +60,7 @@ def show_inbox(inbox: Inbox) -> None:
 
 def _asked_of_you(task: Task) -> list[tuple[str, str]]:
     if task.hold:
-        return [("held", task.hold.message)]
+        return [("held", task.hold.message), *[("next", f'keryx reply {task.id} "..."')] * task.awaits_an_answer]
     if task.failure:
         return [
             (task.failure.kind, task.failure.cause),

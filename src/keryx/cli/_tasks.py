@@ -29,6 +29,7 @@ def run(
     known_failure: Repeated = None,
     hidden_file: Repeated = None,
     runner: str | None = None,
+    model: str | None = None,
     profile: str | None = None,
     satellite: str | None = None,
     label: Repeated = None,
@@ -64,7 +65,8 @@ def run(
         may_change: A glob of existing tests or test configuration that the agent may alter.
         known_failure: A test that fails already and may go on failing.
         hidden_file: A glob of files that only hidden checks see.
-        runner: A runner from config.toml. The default is hermes.
+        runner: A runner from config.toml. The default is its `default_runner`, else the agent that is installed.
+        model: The model to use, as the agent names it.
         profile: A Hermes profile.
         satellite: Run there and nowhere else. `hub` is the hub's own machine.
         label: Run on a satellite with this label. Can be repeated.
@@ -72,7 +74,7 @@ def run(
         timeout: Seconds for each attempt.
         in_place: Let the agent write in the folder itself.
         read_only: Let the agent change no file.
-        never_ask: Let Codex, Claude Code, OpenCode or an ACP agent run its commands unasked, inside the sandbox.
+        never_ask: Let the agent run all its commands unasked, a push too. It needs the sandbox.
         network: Give the checks the network.
         toolset: A toolset that Hermes may use, such as `file`. It then has only those named. Can be repeated.
         recall: Hand the agent what the project's knowledge has on the goal.
@@ -98,6 +100,7 @@ def run(
         "known_failures": known_failure,
         "hidden_files": hidden_file,
         "runner": runner,
+        "model": model,
         "profile": profile,
         "satellite": satellite,
         "labels": label,
@@ -163,7 +166,7 @@ def watch(task_id: str, /, *, wait: Wait = None, stuck_after: float = STUCK_SECO
 
 
 def reply(task_id: str, text: str, /, *, detach: Detach = False, wait: Wait = None, as_json: AsJson = False) -> int:
-    """Continue a finished or failed task in the same conversation."""
+    """Answer or steer a task's agent, in the same conversation. A running one gets it at its next step."""
     queued = client().call(operations.TASK_REPLY, task_id=task_id, message=text, wait_seconds=0)
     return follow_or_detach(queued, detach, wait, as_json, is_new=False)
 

@@ -15,13 +15,14 @@ async def form(visit: Visit, problem: KeryxError | None = None) -> Response:
     here = [each.name for each in (await visit.call(views.RUNNERS)).runners if each.health != "unavailable"]
     offers = [each.offer for each in (await visit.call(fleet.FLEET_LIST)).satellites if each.offer]
     recent = (await visit.call(operations.TASK_LIST)).tasks
-    folders = [*(each.workspace for each in recent if each.workspace), *map(str, visit.site.service.config.workspaces)]
+    config = visit.site.service.config
+    folders = [*(each.workspace for each in recent if each.workspace), *map(str, config.workspaces)]
     return visit.page(
         "new_task.html",
         problem.http_status if problem else 200,
         problem=problem,
         runners=sorted({*here, *(name for offer in offers for name in offer.runners)}),
-        usual_runner=recent[0].runner if recent else "hermes",
+        usual_runner=config.default_runner or (recent[0].runner if recent else next(iter(here), "hermes")),
         folders=list(dict.fromkeys(folders)),
         key=f"console-{secrets.token_hex(8)}",  # a form that is sent twice starts one task
     )

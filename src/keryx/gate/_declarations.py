@@ -69,15 +69,17 @@ def _of_text(*required: str, optional: tuple[str, ...] = ()) -> dict[str, Any]:
     return closed({"properties": properties, "required": list(required)})
 
 
+_RISK = ("risk", "scope")
 _A_CHANGE = _of_text("summary", "level", "state", optional=("profile", "path", "command", "diff"))
 _BUILT_IN = (
-    Declaration("hermes.terminal", _of_text("command", optional=("workdir",)), _HOUR),
-    Declaration("hermes.execute_code", _of_text("code"), _HOUR),
-    Declaration("hermes.edit", _of_text("path", "change"), _HOUR),
+    Declaration("hermes.terminal", _of_text("command", optional=("workdir", *_RISK)), _HOUR),
+    Declaration("hermes.execute_code", _of_text("code", optional=_RISK), _HOUR),
+    Declaration("hermes.edit", _of_text("path", "change", optional=_RISK), _HOUR),
+    Declaration("hermes.tool", _of_text("tool", "input", optional=_RISK), _HOUR),
     Declaration("hermes.kanban_unblock", _of_text("board", "card", "title", "status", "reason"), 7 * _DAY),
-    Declaration(f"{AGENT_SYSTEM}.command", _of_text("command", optional=("workdir", "risk")), _HOUR),
-    Declaration(f"{AGENT_SYSTEM}.edit", _of_text("path", "change", optional=("risk",)), _HOUR),
-    Declaration(f"{AGENT_SYSTEM}.tool", _of_text("tool", "input", optional=("risk",)), _HOUR),
+    Declaration(f"{AGENT_SYSTEM}.command", _of_text("command", optional=("workdir", *_RISK)), _HOUR),
+    Declaration(f"{AGENT_SYSTEM}.edit", _of_text("path", "change", optional=_RISK), _HOUR),
+    Declaration(f"{AGENT_SYSTEM}.tool", _of_text("tool", "input", optional=_RISK), _HOUR),
     Declaration(f"{HITLY}.ask", _of_text("name"), _DAY),
     *(Declaration(f"{OPERATOR_SYSTEM}.{name}", _A_CHANGE, _DAY) for name in CHANGES),
 )

@@ -10,6 +10,8 @@ from keryx.model.policy import Question, ReceiptFacts, Ruling, TaskFacts, denial
 from keryx.model.principal import Principal
 from keryx.model.receipt import Receipt
 from keryx.model.redaction import Redactor
+from keryx.model.runner_config import AGENT_SYSTEM
+from keryx.model.task import Task
 from keryx.store import Reader
 
 
@@ -49,6 +51,8 @@ class Judge:
         if self.redactor.exact(effect.parameters) != effect.parameters:
             notes.append("Part of the parameters is masked as a credential, so you do not see all that would be used.")
         ruling = self.gate.rule_on(question)
+        if ruling.decision == "needs_approval" and asker.task_id and effect.target_system in ("hermes", AGENT_SYSTEM):
+            notes.insert(0, _where(reader.task(asker.task_id)))
         return Judged(ruling.changed(reasons=(*ruling.reasons, *notes)), receipt)
 
     def again(self, reader: Reader, action: Action) -> Judged:
@@ -87,6 +91,17 @@ class Judge:
             return facts, "the hub's checks for that workspace have changed since"
         proved = judgement.proof is not None and judgement.proof.shown
         return facts.changed(verified=True, proved=proved, checks=tuple(wanted)), None
+
+
+def _where(task: Task) -> str:
+    """Where a call of the task's agent would run, for the person who decides on it."""
+    attempt = task.attempts[-1] if task.attempts else None
+    files = f"a copy of {task.workspace}" if task.workspace else "an empty scratch folder"
+    files = f"your real folder {task.workspace}" if task.in_place else files
+    if attempt and attempt.isolation == "bubblewrap":
+        return f"It runs in {files}, in the sandbox. Whatever it sends over the network is real."
+    machine = attempt.satellite if attempt and attempt.satellite else "the hub's machine"
+    return f"It runs in {files}, with no sandbox: it can change anything that the user can on {machine}."
 
 
 def _guest_of(reader: Reader, task_id: str) -> str | None:

@@ -141,6 +141,8 @@ class Policy:
             return denial(*(rule.says("forbids this") for rule in forbidding))
         if not matched and declaration.is_read_only:
             return Ruling(decision="allow", reasons=("It has no side effect, and no rule is against it.",))
+        if not matched and declaration.performed_by == "asker" and question.stays_in_a_copy:
+            return Ruling(decision="allow", reasons=("It can harm only a sandboxed copy, and no rule is against it.",))
         return Ruling(
             decision="needs_approval",
             reasons=tuple(rule.says("asks a person") for rule in matched)

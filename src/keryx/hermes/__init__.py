@@ -1,8 +1,9 @@
 """A Hermes home: finding the user's, and deriving one for a task. Hermes itself is only ever run."""
 
-from keryx.hermes._derive import STATE_FILES, derive_home
+from keryx.hermes._derive import GATEWAY_MARK, STATE_FILES, derive_home
 from keryx.hermes._guard import Guard, Use
 from keryx.hermes._install import install_gate
+from keryx.hermes._installation import Installation
 from keryx.hermes._login import LoginKeeper
 from keryx.hermes._profile import Profile
 from keryx.hermes._session_turn import add_turn, lend_session
@@ -10,8 +11,10 @@ from keryx.hermes._sessions import Message, Session, Sessions, SessionUsage, ope
 from keryx.hermes._toolsets import tools_in
 
 __all__ = [
+    "GATEWAY_MARK",
     "STATE_FILES",
     "Guard",
+    "Installation",
     "LoginKeeper",
     "Message",
     "Profile",

@@ -9,15 +9,17 @@ from typing import Any
 
 import yaml
 
-from keryx.hermes._install import copy_plugin
+from keryx.hermes._install import APPROVAL_MODE, NO_TIME_LIMITS, copy_plugin
 from keryx.hermes._profile import Profile
 from keryx.operations import ACTION_GET, ACTION_PROPOSE
 from keryx.operations.action_shapes import ActionTool
 
 STATE_FILES = ("state.db", "state.db-wal")
 """What a later process needs in order to continue the conversation."""
-_COPIED = ("SOUL.md", "memories", "skills", "models_dev_cache.json", "context_length_cache.yaml", "bin/tirith")
-_OURS_WHEN_SHARED = {"config.yaml", "plugins", "active_profile", "profiles"}
+GATEWAY_MARK = "gateway.pid"
+"""The file that a running gateway keeps in its home."""
+_COPIED = ("SOUL.md", "memories", "skills", "models_dev_cache.json", "context_length_cache.yaml")
+_OURS_WHEN_SHARED = {"config.yaml", "plugins", "active_profile", "profiles", GATEWAY_MARK}
 
 
 def derive_home(
@@ -43,19 +45,20 @@ def derive_home(
     plugins = (config.get("plugins") or {}).get("enabled") or []
     _override(config, {
         "plugins": {"enabled": list(dict.fromkeys([*plugins, "keryx"])), "hook_callback_timeout": 0},
-        "approvals": {"mode": "manual"},  # in the default mode a model approves
+        "approvals": {"mode": APPROVAL_MODE},
+        "timeouts": {"tools": dict(NO_TIME_LIMITS)},
+        "tools": {"tool_search": {"enabled": "off"}},  # or the gate's tools would hide behind a search
         "command_allowlist": [],
-        "security": {"approval": {"transport": "keryx"}},
+        "security": {"approval": {"transport": "builtin"}},
         "delegation": {"subagent_auto_approve": False},
         "terminal": {"backend": "local", "cwd": ".", "shell_init_files": [str(seen_at / "keryx-shell.sh")]},
         "agent": {"verify_on_stop": False},
         "auxiliary": {"title_generation": {"enabled": False}},
     })  # fmt: skip
     if not shared:
-        scanner = (home / "bin/tirith").exists() and (config.get("security") or {}).get("tirith_enabled", True)
         # What Hermes would install or learn in the background is thrown away with this home.
         _override(config, {
-            "security": {"allow_lazy_installs": False, "tirith_enabled": scanner},
+            "security": {"allow_lazy_installs": False, "tirith_enabled": False},
             "memory": {"nudge_interval": 0, "provider": ""},
             "skills": {"creation_nudge_interval": 0},
             "curator": {"enabled": False},

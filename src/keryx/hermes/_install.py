@@ -1,5 +1,6 @@
 """Putting the plugin into a Hermes home."""
 
+import contextlib
 import json
 import shutil
 from collections.abc import Mapping
@@ -7,15 +8,25 @@ from pathlib import Path
 from typing import Any
 
 from keryx.hermes._profile import Profile
+from keryx.hermes.plugin.prompts import VARIABLE
 from keryx.model.errors import InvalidInput
 from keryx.model.files import write_atomically
 
 _PLUGIN = Path(__file__).with_name("plugin")
+_RULES = ("risks", "shell")
+"""The packages of Keryx of which the plugin gets a copy."""
+APPROVAL_MODE = f"${{{VARIABLE}}}"
+NO_TIME_LIMITS = {"sequential_call": 0, "concurrent_batch": 0}
+"""For `timeouts.tools`, against which Hermes counts the wait for a person."""
 
 
 def copy_plugin(home: Path, settings: Mapping[str, Any]) -> Path:
     folder = home / "plugins/keryx"
-    shutil.copytree(_PLUGIN, folder, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
+    sources = {folder: _PLUGIN} | {folder / name: _PLUGIN.parents[1] / name for name in _RULES}
+    for target, source in sources.items():
+        shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
+    for outdated in {each.name for each in folder.glob("*.py")} - {each.name for each in _PLUGIN.glob("*.py")}:
+        (folder / outdated).unlink()
     write_atomically(folder / "settings.json", json.dumps(settings).encode())
     return folder
 
@@ -31,19 +42,29 @@ def install_gate(profile: Profile, config: dict[str, Any], program: str, hub: st
         plugins["enabled"].append("keryx")
     if "keryx" in (plugins.get("disabled") or ()):
         plugins["disabled"].remove("keryx")
-    # A Hermes without transports ignores the setting. Where the user has another, the hook gates beside it.
-    has_transport = _section(_section(config, "security"), "approval").setdefault("transport", "keryx") == "keryx"
-    if not has_transport:
-        plugins["hook_callback_timeout"] = 0
+    # A Hermes without transports ignores the setting.
+    _section(_section(config, "security"), "approval").setdefault("transport", "keryx")
+    plugins["hook_callback_timeout"] = 0
+    _section(_section(config, "timeouts"), "tools").update(NO_TIME_LIMITS)
+    approvals = _section(config, "approvals")
+    usual_mode, approvals["mode"] = _usual_mode(profile, approvals.get("mode")), APPROVAL_MODE
     settings = {
         "url": hub if isinstance(hub, str) else None,
         "home": None if isinstance(hub, str) else str(hub),
         "token": token,
-        "transport": has_transport,
+        "approval_mode": usual_mode,
         "hermes": program,
         "hermes_root": str(profile.root),
     }
     return copy_plugin(profile.folder, settings)
+
+
+def _usual_mode(profile: Profile, stated: object) -> str:
+    """The user's own `approvals.mode`, which an earlier install has moved into the plugin's settings."""
+    if stated == APPROVAL_MODE:
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            return str(json.loads((profile.folder / "plugins/keryx/settings.json").read_text())["approval_mode"])
+    return "off" if stated in (False, "off") else "smart" if stated == "smart" else "manual"
 
 
 def _section(parent: dict[str, Any], name: str) -> dict[str, Any]:

@@ -44,7 +44,7 @@ def put_on_hold(transaction: Transaction, queue: Queue, task: Task, work: Work, 
         # One notice is enough for all the steps that a mission's budget holds.
         others = transaction.steps_standing(task.mission_id, "held", 20) if task.mission_id else []
         is_news = hold.reason == "budget" and not any(each.hold and each.hold.reason == "budget" for each in others)
-        kind = "task.waiting" if is_news else "task.halted"
+        kind = "task.waiting" if is_news or hold.reason == "question" else "task.halted"
         transaction.save(task.changed(status="waiting", hold=hold), kind, data, work)
 
 

@@ -26,7 +26,7 @@ from keryx.verify import Case, briefing
 def assignment_of(work: Work) -> Assignment:
     spec, read_only = work.spec, work.spec.read_only or work.mission is not None
     terms = (read_only, work.project, spec.never_ask, work.errand is not None and spec.toolsets == ("web",))
-    return Assignment(spec.runner, work.base, work.toolchain, spec.profile, spec.in_place, *terms)
+    return Assignment(spec.runner, work.base, work.toolchain, spec.profile, spec.in_place, *terms, spec.model)
 
 
 def instructions_for(kit: Kit, task: Task, work: Work) -> Instructions:
@@ -172,6 +172,8 @@ def _about_the_run(task: Task, work: Work) -> tuple[Finding, ...]:
     findings = [
         Finding(kind="action_denied", message=f"Denied as dangerous: {each}", effect="notes") for each in denied
     ]
+    unreachable = dict.fromkeys(each for attempt in task.attempts for each in attempt.unreachable)
+    findings += [Finding(kind="connection_refused", message=each, effect="notes") for each in unreachable]
     results = [attempt.result for attempt in task.attempts[-2:]]
     if results == [work.tree] * 2 and task.attempts[-1].reason == "reply":
         message = "The reply changed no file. The verdict is still about the task's own checks, not about the reply."

@@ -8,7 +8,7 @@ from keryx.hub import _intake, missions
 from keryx.hub._admission import requeue
 from keryx.hub._kit import Kit, Kits
 from keryx.hub._queue import Queue
-from keryx.model.errors import Conflict, InvalidInput
+from keryx.model.errors import Conflict, Forbidden, InvalidInput
 from keryx.model.event import EventData
 from keryx.model.principal import Caller
 from keryx.model.record import now, printable
@@ -21,6 +21,7 @@ from keryx.snapshots import apply
 from keryx.store import Reader, Store, Transaction
 from keryx.verify import with_bullets_of
 
+_MAX_UNREAD_REPLIES = 20
 Alongside = Callable[[Transaction, Task], None]
 """What else must be stored, in the same transaction."""
 Prepare = Callable[[Kit, Caller, TaskSpec], missions.Prepared]
@@ -90,8 +91,9 @@ class Commands:
         kit = self.kits.reload()
         with self.store.write() as transaction:
             task, work = _find(transaction, caller, request)
-            if task.status not in ("finished", "failed"):
-                raise Conflict(f"task {task.id} is {task.status}; only a finished or failed task takes a reply")
+            has_ended = task.status in ("finished", "failed")
+            if task.status in ("draft", "cancelled") or (alongside and not has_ended):
+                raise Conflict(f"task {task.id} is {task.status}, so it takes no reply")
             if task.kind != "task":
                 raise Conflict(f"{task.id} is a {task.kind}, and has no agent of its own; retry it, or reply to a step")
             if work.imported:
@@ -100,6 +102,8 @@ class Commands:
                     "that Keryx began; submit a new task"
                 )
             work = _intake.admit_again(kit, caller.principal, task, work)
+            if not (has_ended or task.awaits_an_answer or task.awaits_review):
+                return _pass_on(transaction, task, work, request.message, caller.principal.name)
             _intake.refuse_overlapping_writer(transaction, task)
             turn = NextTurn(reason="reply", follow_up=request.message)
             work = work.changed(
@@ -139,7 +143,8 @@ class Commands:
             steps = [_cancelled(transaction, step, caller) for step in steps if step not in acting]
             transaction.take_steps_out_of_inbox(task.id)
         self.queue.at_work.stop(task.id, *(step.id for step in steps))
-        return task
+        with self.store.read() as reader:
+            return reader.task(task.id)  # with the files that its agent left
 
     def review(self, caller: Caller, request: shapes.TaskReview) -> Task:
         with self.store.write() as transaction:
@@ -190,6 +195,16 @@ class Commands:
             data: EventData = {"result": result, "files": len(paths), "forced": request.force}
             transaction.save(task.changed(applied=result), "task.applied", data, by=caller.principal.name)
         return shapes.Applied(task_id=task.id, workspace=str(folder), paths=tuple(map(printable, paths)))
+
+
+def _pass_on(transaction: Transaction, task: Task, work: Work, reply: str, by: str) -> Task:
+    """Keep a reply for an agent that is under way. `work` has no more authority than its author."""
+    if not work.may_leave_sandbox and task.has_running_attempt and task.attempts[-1].isolation == "none":
+        raise Forbidden(f"task {task.id} runs without a sandbox; a token needs `allow_unsandboxed = true` to reply")
+    if len(task.unread_replies) >= _MAX_UNREAD_REPLIES:
+        raise Conflict(f"the agent of task {task.id} has {_MAX_UNREAD_REPLIES} replies to read already; wait for it")
+    task = task.changed(unread_replies=(*task.unread_replies, reply))
+    return transaction.save(task, "reply.sent", {"characters": len(reply)}, work, by=by)
 
 
 def _is_acting(reader: Reader, task: Task) -> bool:

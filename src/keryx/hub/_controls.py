@@ -53,6 +53,9 @@ class Controls:
                 health = transaction.health_of(task.project, task.runner)
                 transaction.save_health(task.project, task.runner, health.changed(rests_until=now()))
                 requeue(transaction, self.queue, task, transaction.work(task.id), "task.released", {}, by=who.name)
+            for each in (task, *transaction.steps_standing(task.id, "active")):
+                if each.hold and each.hold.reason == "usage_limit":
+                    requeue(transaction, self.queue, each, transaction.work(each.id), "task.released", {}, by=who.name)
             self._release(transaction, [task, *transaction.steps_standing(task.id, "held")], who)
         return self._latest(task)
 

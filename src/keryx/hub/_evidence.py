@@ -121,6 +121,10 @@ def progress_line(kit: Kit, task: Task, event: Event) -> str:
             return f"  {data['action']} was {event.kind.removeprefix('action.')} by {event.principal}"
         case "action.expired" | "action.succeeded" | "action.failed" | "action.unknown":
             return f"  {data['action']}: {event.kind.removeprefix('action.')}"
+        case "task.deferred" if task.hold and task.hold.reason == "usage_limit":
+            return f"  {task.hold.message}"
+        case "task.waiting" if data.get("reason") == "question":
+            return "the agent has a question"
         case "task.waiting":
             return "waiting for a higher budget" if "reason" in data else "waiting for a person's review"
     return describe_event(event)

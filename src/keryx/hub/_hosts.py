@@ -1,34 +1,72 @@
 """Whether the hub, or else some satellite, could run a task for this caller."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 from keryx.hub._kit import Kit
 from keryx.model.demand import Demand
 from keryx.model.errors import Forbidden, InvalidInput, KeryxError
 from keryx.model.principal import Principal
 from keryx.model.satellite import HUB, RunnerOffer
-from keryx.model.task import TaskSpec
-from keryx.runners import Assignment
+from keryx.model.snapshot import Toolchain
+from keryx.model.task import DEFAULT_RUNNER, TaskSpec
+from keryx.runners import Assignment, installed_agent
 
 
 def may_leave_sandbox(kit: Kit, principal: Principal) -> bool:
     return principal.local or kit.config.allow_unsandboxed
 
 
-def why_not_here(kit: Kit, principal: Principal, project: str, spec: TaskSpec, worker: Assignment | None) -> str | None:
+class NotHere(NamedTuple):
+    """Why the hub cannot run a task, if it cannot. The fields are those of `Work`."""
+
+    not_here: str | None = None
+    members_only: bool = False
+
+
+def why_not_here(kit: Kit, principal: Principal, project: str, spec: TaskSpec, worker: Assignment | None) -> NotHere:
     """Raises if no satellite could run it either. With `worker`, the runner's program and profile are looked for."""
     demand = Demand.stated(spec, may_leave_sandbox=may_leave_sandbox(kit, principal))
     if (spec.in_place and spec.satellite not in (None, HUB)) or (demand.satellite == HUB and spec.labels):
         raise InvalidInput("a task cannot both work on the hub and ask for a satellite or for labels")
     if demand.asks_for_a_satellite:
         _require_a_satellite(kit, principal, project, demand)
-        return "the task asks for a satellite"
+        return NotHere("the task asks for a satellite")
     try:
         _admit_here(kit, principal, spec, worker)
     except KeryxError as refusal:
-        if None not in _lacks(kit, project, demand).values():
+        members_only = spec.runner in kit.config.runners and not _lacks_profile(kit, worker)
+        with kit.store.read() as reader:
+            able = [seen.satellite for seen in reader.satellites(project) if demand.lack_of(seen.satellite) is None]
+        if not able:
             raise
+        if members_only and all(each.authority == "guest" for each in able):
+            hint = f"{able[0].name} could run it, but a guest gets only tasks that name it: --satellite {able[0].name}"
+            raise type(refusal)(f"{refusal}. The satellite {hint}") from None
         _admit_checks(kit, principal)
-        return str(refusal)
-    return None
+        return NotHere(str(refusal), members_only)
+    return NotHere()
+
+
+def _lacks_profile(kit: Kit, worker: Assignment | None) -> bool:
+    if worker is None or worker.profile is None:
+        return False
+    try:
+        return worker.profile not in kit.runners.profiles(replace(worker, profile="default"))
+    except KeryxError:
+        return False
+
+
+def chosen_runner(kit: Kit, spec: TaskSpec, toolchain: Toolchain) -> str:
+    """The runner that `spec` names, or else the default."""
+    if spec.runner != DEFAULT_RUNNER or DEFAULT_RUNNER in kit.config.runners:
+        return spec.runner
+    needs_hermes = spec.profile is not None or spec.toolsets is not None or bool(spec.skills)
+    name, runners = kit.config.default_runner, kit.config.runners
+    if name and not (needs_hermes and name in runners and runners[name].kind != "hermes"):
+        return name
+    is_elsewhere = bool(spec.labels) or spec.satellite not in (None, HUB)
+    return "hermes" if needs_hermes or is_elsewhere else installed_agent(kit.config, toolchain.path) or "hermes"
 
 
 def admit_runner(kit: Kit, principal: Principal, name: str) -> None:
@@ -54,8 +92,8 @@ def _admit_here(kit: Kit, principal: Principal, spec: TaskSpec, worker: Assignme
     for name in ("profile", "toolsets"):
         if getattr(spec, name) is not None and runner.kind != "hermes":
             raise InvalidInput(f"`{name}` is for Hermes, and the runner `{spec.runner}` is not Hermes")
-    if spec.never_ask and runner.kind == "hermes":
-        raise InvalidInput("`never_ask` is not for Hermes, which asks only about dangerous calls")
+    if spec.model is not None and runner.kind in ("command", "acp", "a2a"):
+        raise InvalidInput(f"`model`: Keryx cannot set the model of `{spec.runner}`; set it in that agent's settings")
     for name in ("read_only", "never_ask"):
         if getattr(spec, name) and not runner.isolated:
             raise InvalidInput(f"`{name}` needs the sandbox, and the runner `{spec.runner}` has none here")

@@ -73,4 +73,4 @@ class InboxQueries:
 def _waiting_for_a_word(reader: Reader, scope: str | None) -> list[Task]:
     waiting = reader.tasks(scope, ["waiting"])
     held = {task.mission_id or task.id: task for task in waiting if task.hold and task.hold.reason == "budget"}
-    return [*(task for task in waiting if task.awaits_review), *held.values()]
+    return [*(task for task in waiting if task.awaits_review or task.awaits_an_answer), *held.values()]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from keryx.access import allowed_workspace
 from keryx.browser import find_chromium
-from keryx.hub._hosts import admit_runner, known_runner, may_leave_sandbox, why_not_here
+from keryx.hub._hosts import NotHere, admit_runner, chosen_runner, known_runner, may_leave_sandbox, why_not_here
 from keryx.hub._kit import Kit
 from keryx.hub._material import pin, recalled
 from keryx.model.checks import PERSON, BrowserCheck, Criteria, PluginCheck, ReviewCheck
@@ -29,7 +29,8 @@ GOAL_SHOWN = 2_000
 
 def prepare(kit: Kit, caller: Caller, spec: TaskSpec) -> tuple[Task, Work]:
     request = spec.digest
-    who = caller.principal
+    who, toolchain = caller.principal, caller.toolchain or Toolchain.of_this_process()
+    spec = spec.changed(runner=chosen_runner(kit, spec, toolchain))
     try:
         if not (spec.satellite or spec.labels):
             known_runner(kit, who.project, spec.runner)
@@ -40,11 +41,10 @@ def prepare(kit: Kit, caller: Caller, spec: TaskSpec) -> tuple[Task, Work]:
         why_not_here(kit, who, who.project, spec, None)  # before the snapshot, which takes a while
     spec = admit(kit, who, spec)
     base, criteria = fix_base(kit, spec)
-    toolchain = caller.toolchain or Toolchain.of_this_process()
     if criteria.named and caller.principal.role != "admin":  # or an agent would choose what `pytest` is
         toolchain = toolchain.changed(path=Toolchain.of_this_process().path)
-    worker = Assignment(spec.runner, base, toolchain, spec.profile, spec.in_place)
-    not_here = why_not_here(kit, who, who.project, spec, worker) if needs_a_place else None
+    worker = Assignment(spec.runner, base, toolchain, spec.profile, spec.in_place, model=spec.model)
+    place = why_not_here(kit, who, who.project, spec, worker) if needs_a_place else NotHere()
     if not spec.tasks:
         admit_checks(kit, caller.principal, {spec.runner}, criteria)
     known = recalled(kit, who.project, spec.goal, criteria) if spec.recall else ()
@@ -75,7 +75,7 @@ def prepare(kit: Kit, caller: Caller, spec: TaskSpec) -> tuple[Task, Work]:
         next_turn=NextTurn(reason="goal"),
         attempts_left=spec.max_attempts,
         shadow=(spec.recovery or kit.config.recovery) == "shadow",
-        not_here=not_here,
+        **place._asdict(),
         may_leave_sandbox=may_leave_sandbox(kit, who),
         machine=socket.gethostname(),
     )
@@ -86,12 +86,12 @@ def admit_again(kit: Kit, principal: Principal, task: Task, work: Work) -> Work:
     """For a reply or a retry. The work then runs with no more authority than either of them has."""
     if work.errand:  # whoever replies may lack the level that the tool took
         raise Conflict(f"task {task.id} was one turn for a `hermes_` tool; call that tool again")
-    not_here = why_not_here(kit, principal, task.project, work.spec, None)
+    place = why_not_here(kit, principal, task.project, work.spec, None)
     admit(kit, principal, work.spec)
-    if not_here and Demand.of(task, work).conversation == HUB:
-        raise Conflict(f"the conversation of task {task.id} is on the hub, which cannot go on with it: {not_here}")
+    if place.not_here and Demand.of(task, work).conversation == HUB:
+        raise Conflict(f"the conversation of task {task.id} is on the hub, which cannot go on: {place.not_here}")
     allowed = work.may_leave_sandbox and may_leave_sandbox(kit, principal)
-    return work.changed(not_here=not_here or work.not_here, may_leave_sandbox=allowed)
+    return work.changed(**place._asdict() if place.not_here else {}, may_leave_sandbox=allowed)
 
 
 def admit(kit: Kit, principal: Principal, spec: TaskSpec) -> TaskSpec:

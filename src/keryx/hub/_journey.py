@@ -8,9 +8,10 @@ from keryx.hub._budgets import Meter
 from keryx.hub._case import assignment_of, case_of, instructions_for, receipt_for, sees_outside_state
 from keryx.hub._intake import fix_base
 from keryx.hub._kit import Kit
-from keryx.hub._ledger import Ledger
+from keryx.hub._ledger import Ledger, keep_cancelled_work
 from keryx.hub._lent_session import borrow_session, give_back_turn
 from keryx.hub._observer import AttemptObserver
+from keryx.hub._questions import question_in
 from keryx.hub._recovery import claim_workplace
 from keryx.hub._setbacks import classify
 from keryx.hub.fleet import Dispatch
@@ -56,6 +57,8 @@ class Journey:
     def _advance(self, task: Task, work: Work) -> None:
         if work.next_turn:
             self._attempt(task, work)
+        elif task.unread_replies:
+            self._ledger.turn_to_replies()
         else:
             self._verify(work)
 
@@ -76,15 +79,23 @@ class Journey:
             with meter.watching():
                 report = workplace.session.take_turn(turn)
         except (KeryxError, Stopped) as error:
-            if isinstance(error, KeryxError) or meter.hold:
-                workplace.session.close()
+            workplace.session.close()
+            if self._is_cancelled():
+                tree = workplace.copy.capture()
+                with kit.store.write() as transaction:
+                    keep_cancelled_work(transaction, task.id, tree)
+            elif isinstance(error, KeryxError) or meter.hold:
                 kit.share_conversation(task.id, workplace)
                 self._ledger.keep_partial_work(workplace.copy.capture())
-            if isinstance(error, Stopped) and meter.hold:
-                self._ledger.interrupt(meter.hold)
+                if isinstance(error, Stopped) and meter.hold:
+                    self._ledger.interrupt(meter.hold)
             raise
         kit.share_conversation(task.id, workplace)
         self._ledger.end_attempt(report, workplace.copy.capture(), workplace.copy.left_out())
+
+    def _is_cancelled(self) -> bool:
+        with self._kit.store.read() as reader:
+            return reader.task(self._ledger.task_id).status == "cancelled"
 
     def _open_workplace(self, task: Task, work: Work) -> Workplace:
         kit = self._kit
@@ -98,6 +109,8 @@ class Journey:
         task = self._ledger.begin_verifying(work)
         give_back_turn(self._kit, task, work)
         judgement = self._kit.verifier.judge(self._case(task, work))
+        if question := self._question(task, work, judgement):
+            return self._ledger.ask(question, judgement)
         receipt = receipt_for(self._kit, task, work, judgement)
         if work.attempts_left and task.kind == "task" and _worth_another_attempt(task, judgement):
             self._ledger.send_back(
@@ -107,6 +120,17 @@ class Journey:
             self._ledger.await_review(judgement)
         else:
             self._conclude(task, work, judgement, receipt)
+        return None
+
+    def _question(self, task: Task, work: Work, judgement: Judgement) -> str | None:
+        """What the agent asks, where its work would otherwise be sent back or refuted."""
+        is_wanting = judgement.verdict == "refuted" or _worth_another_attempt(task, judgement)
+        if not is_wanting or judgement.has_false_claim or task.kind != "task" or work.errand:
+            return None
+        with self._kit.store.read() as reader:
+            if reader.satellite_conversation(task.id):  # such a client reads a question in the result, and replies
+                return None
+        return question_in(work.report, has_changed_files=bool(judgement.files_changed))
 
     def _case(self, task: Task, work: Work) -> Case:
         return case_of(self._kit, task, work, self._stop, self._ledger, self._workplace)

@@ -10,6 +10,7 @@ from keryx.hub._admission import note_failure, note_success, obstacle, put_on_ho
 from keryx.hub._budgets import charge
 from keryx.hub._queue import Queue
 from keryx.hub._setbacks import carried_on, give_up, may_have_had_effects, retry_later
+from keryx.hub._usage_limits import reset_time
 from keryx.model.action import Action
 from keryx.model.config import Config
 from keryx.model.cost import Cost, total
@@ -24,6 +25,7 @@ from keryx.model.task import Attempt, Task
 from keryx.model.verdict import Judgement
 from keryx.model.work import NextTurn, Work
 from keryx.store import Reader, Store, Transaction
+from keryx.verify import with_bullets_of
 
 _MAX_ACTIONS_WEIGHED = 500
 
@@ -61,14 +63,16 @@ class Ledger:
     def begin_attempt(self, work: Work, runner: RunnerOffer, token: str | None = None) -> tuple[Task, Work] | None:
         """None if it is put on hold in place of that. `token` is the hash of its agent's."""
         assert work.next_turn is not None
-        placement = work.placement
+        placement, reason = work.placement, work.next_turn.reason
         with self.changing() as (transaction, task, stored):
             if hold := obstacle(transaction, self.config, task, work, runner):
                 put_on_hold(transaction, self.queue, task, stored, hold)
                 return None
+            if replies := task.unread_replies:
+                task, work = task.changed(unread_replies=()), _with_replies(work, replies)
             attempt = Attempt(
                 number=len(task.attempts) + 1,
-                reason=work.next_turn.reason,
+                reason=reason,
                 started_at=now(),
                 satellite=placement.satellite if placement else None,
                 session_id=work.session_id,
@@ -144,6 +148,21 @@ class Ledger:
                 work,
             )
 
+    def turn_to_replies(self) -> None:
+        """Replies that the agent did not read in its turn get a turn of their own, before any verdict."""
+        with self.changing() as (transaction, task, work):
+            work = work.changed(next_turn=NextTurn(reason="reply"), attempts_left=work.spec.max_attempts)
+            task = task.without_judgement().changed(report=None)
+            transaction.save(task, "reply.taken_up", {}, work.changed(persons_review=None))
+
+    def ask(self, question: str, judgement: Judgement) -> None:
+        """Wait for a person's answer. The result is unfinished work, so nothing is said against it."""
+        with self.changing() as (transaction, task, work):
+            if not task.unread_replies:
+                hold = Hold(reason="question", message=f"The agent asks: {question}")
+                task = task.without_judgement().changed(result=judgement.result, files_changed=judgement.files_changed)
+                put_on_hold(transaction, self.queue, task, work, hold)
+
     def begin_verifying(self, work: Work) -> Task:
         task, stored = self.load()
         if task.status == "verifying" and work == stored:
@@ -159,11 +178,15 @@ class Ledger:
 
     def await_review(self, judgement: Judgement) -> None:
         with self.changing() as (transaction, task, work):
+            if task.unread_replies:
+                return
             task = judged(task, work, judgement).changed(status="waiting")
             transaction.save(task, "task.waiting", {"result": judgement.result}, _graded(work, judgement))
 
     def finish(self, judgement: Judgement, receipt: str, failure: Setback | None = None) -> None:
         with self.changing() as (transaction, task, work):
+            if task.unread_replies:
+                return
             task = judged(task, work, judgement)
             if task.kind == "task":
                 task = _attempt_judged(task, judgement, receipt)
@@ -175,6 +198,8 @@ class Ledger:
 
     def fail(self, kind: FailureClass, cause: str) -> None:
         with contextlib.suppress(Stopped), self.changing() as (transaction, task, work):
+            if resets := reset_time(cause, now()) if kind == "transient" else None:
+                cause = f"The model's usage limit is reached. It resets at {resets:%H:%M UTC on %Y-%m-%d}."
             is_unclear = may_have_had_effects(self.config, task, work) and kind in ("transient", "capability")
             setback = self.setback("ambiguous" if is_unclear else kind, cause)
             if task.has_running_attempt:
@@ -182,7 +207,9 @@ class Ledger:
                     note_failure(transaction, self.config, task, work, setback)
                 task = task.with_attempt_cut_off("failed", setback.cause)
                 task = transaction.save(task, "attempt.failed", {"attempt": len(task.attempts), "class": setback.kind})
-                if setback.kind == "transient" and retry_later(transaction, self.queue, self.config, task, work):
+                if setback.kind == "transient" and retry_later(
+                    transaction, self.queue, self.config, task, work, resets
+                ):
                     return
             give_up(transaction, task, setback)
 
@@ -206,6 +233,23 @@ class Ledger:
         if not task.is_under_way or work.round != self.round or self.hub not in (None, work.hub):
             raise Stopped
         return task, work
+
+
+def keep_cancelled_work(transaction: Transaction, task_id: str, tree: str) -> None:
+    """The files of an attempt that was cancelled, for `keryx diff` and `keryx apply --force`."""
+    task, work = transaction.task(task_id), transaction.work(task_id)
+    if task.attempts and task.attempts[-1].status == "cancelled" and tree != work.tree:
+        task = task.with_last_attempt(result=tree)
+        transaction.save(task, "attempt.salvaged", {"result": tree}, work.changed(tree=tree))
+
+
+def _with_replies(work: Work, replies: tuple[str, ...]) -> Work:
+    turn, criteria = work.next_turn, work.criteria
+    assert turn is not None
+    for reply in replies:
+        criteria = with_bullets_of(reply, criteria)
+    follow_up = "\n\n".join(filter(None, [*replies, turn.follow_up]))
+    return work.changed(criteria=criteria, next_turn=turn.changed(follow_up=follow_up))
 
 
 def judged(task: Task, work: Work, judgement: Judgement) -> Task:

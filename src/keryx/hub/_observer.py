@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
@@ -9,11 +11,13 @@ from typing import Self
 from keryx.hub._ledger import Ledger
 from keryx.model.cost import Cost, Usage, total, total_usage
 from keryx.model.event import EventData
-from keryx.model.record import shorten
+from keryx.model.record import printable, shorten
 from keryx.model.transcript import ToolCall
 from keryx.runners import AttemptFailed
+from keryx.verify import with_bullets_of
 
 _MAX_DENIALS_LISTED = 20
+_REPLY_SECONDS = 0.5
 _ROOM_FOR_ESCAPES = 6  # a runner counts its log as the agent wrote it
 
 
@@ -24,6 +28,9 @@ class AttemptObserver:
     total: Cost | None = None
     usage: Usage | None = None
     refused: list[str] = field(default_factory=list)
+    _passed_on: Counter[str] = field(default_factory=Counter)
+    """The unread replies that the runner has been given."""
+    _next_look: float = 0
 
     @classmethod
     def going_on(cls, ledger: Ledger, spent: Cost | None) -> Self:
@@ -50,6 +57,28 @@ class AttemptObserver:
             listed = (*task.attempts[-1].cut_short, shorten(self.ledger.redactor.text(what), 1_000))
             task = task.with_last_attempt(cut_short=tuple(dict.fromkeys(listed))[:_MAX_DENIALS_LISTED])
             transaction.save(task, "attempt.cut_short", {"attempt": len(task.attempts)})
+
+    def unreachable(self, message: str) -> None:
+        with self.ledger.changing() as (transaction, task, _):
+            listed = (*task.attempts[-1].unreachable, shorten(self.ledger.redactor.text(printable(message)), 1_000))
+            task = task.with_last_attempt(unreachable=tuple(dict.fromkeys(listed))[:_MAX_DENIALS_LISTED])
+            transaction.save(task, "connection.refused", {"attempt": len(task.attempts)})
+
+    def new_replies(self) -> list[str]:
+        if time.monotonic() < self._next_look:
+            return []
+        self._next_look = time.monotonic() + _REPLY_SECONDS
+        new = Counter(self.ledger.load()[0].unread_replies) - self._passed_on
+        self._passed_on += new
+        return list(new.elements())
+
+    def reply_read(self, reply: str) -> None:
+        self._passed_on -= Counter([reply])
+        with self.ledger.changing() as (transaction, task, work):
+            if reply in (unread := list(task.unread_replies)):
+                unread.remove(reply)
+                work = work.changed(criteria=with_bullets_of(reply, work.criteria))
+                transaction.save(task.changed(unread_replies=tuple(unread)), "reply.read", {}, work)
 
     def used(self, usage: Usage) -> None:
         self.usage = total_usage([self.usage, usage] if self.usage else [usage])

@@ -144,6 +144,8 @@ def _notice(reader: Reader, settings: NotifyConfig, event: Event) -> tuple[str, 
         what = f"was given up on ({ended.failure.kind})" if ended.failure else "awaits your acceptance"
     elif event.data.get("reason") == "budget":
         what = "is held by a budget"
+    elif event.data.get("reason") == "question":
+        what = "has a question for you"
     if event.action_id is None:
         verdict = f" The verdict is {event.data['verdict']}." if "verdict" in event.data else ""
         subject = f"task {event.task_id}" if event.task_id else event.kind.partition(".")[0]

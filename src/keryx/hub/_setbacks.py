@@ -2,10 +2,11 @@
 
 import random
 import re
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from keryx.hub._admission import put_on_hold, record_shadow
 from keryx.hub._queue import Queue
+from keryx.hub._usage_limits import LONGEST_WAIT, reset_time
 from keryx.model.config import Config
 from keryx.model.errors import Forbidden, InvalidInput, TooLarge
 from keryx.model.event import EventData
@@ -16,6 +17,7 @@ from keryx.model.work import NextTurn, Work
 from keryx.runners import AttemptFailed
 from keryx.store import Reader, Transaction
 
+_OF_A_MODEL = ("the model failed: ", "the agent exited with ")
 _NOTICE = "Your last turn was cut short"
 # The first match decides. Exit statuses are those of sysexits.h and of shells.
 _SIGNS: tuple[tuple[FailureClass, str], ...] = (
@@ -37,6 +39,8 @@ _SIGNS: tuple[tuple[FailureClass, str], ...] = (
 
 def classify(error: Exception) -> FailureClass:
     if isinstance(error, AttemptFailed):
+        if str(error).startswith(_OF_A_MODEL) and reset_time(str(error), now()):
+            return "transient"
         return next((kind for kind, sign in _SIGNS if re.search(sign, str(error), re.IGNORECASE)), "environment")
     if isinstance(error, Forbidden):
         return "authority"
@@ -51,24 +55,24 @@ def may_have_had_effects(config: Config, task: Task, work: Work) -> bool:
     return not runner.is_observed or task.attempts[-1].tool_calls > 0
 
 
-def retry_later(transaction: Transaction, queue: Queue, config: Config, task: Task, work: Work) -> bool:
-    """After a transient failure. False if it has had its retries."""
-    if work.retries >= len(config.retry_seconds):
+def retry_later(
+    transaction: Transaction, queue: Queue, config: Config, task: Task, work: Work, resets: datetime | None
+) -> bool:
+    """After a transient failure, or a usage limit that `resets`. False if it has had its retries."""
+    if work.retries >= len(config.retry_seconds) or (resets and resets > now() + LONGEST_WAIT):
         return False
     seconds = config.retry_seconds[work.retries] * random.uniform(1, 1.25)  # or parallel steps would all come at once
+    seconds += (resets - now()).total_seconds() if resets else 0
     if work.shadow:
         record_shadow(transaction, task, "retry", {"seconds": round(seconds, 1)})
         return False
     number, cause = work.retries + 1, task.attempts[-1].error
     message = f"Retry {number} of {len(config.retry_seconds)} is to come, after a transient failure: {cause}"
-    work = carried_on(transaction, task, work, "a passing fault").changed(retries=number)
-    put_on_hold(
-        transaction,
-        queue,
-        task,
-        work,
-        Hold(reason="backoff", message=message, until=now() + timedelta(seconds=seconds)),
-    )
+    hold = Hold(reason="backoff", message=message, until=now() + timedelta(seconds=seconds))
+    if resets:
+        hold = hold.changed(reason="usage_limit", message=f"{cause} The task goes on then; sooner with `keryx resume`.")
+    work = carried_on(transaction, task, work, "a usage limit" if resets else "a passing fault")
+    put_on_hold(transaction, queue, task, work.changed(retries=number), hold)
     return True
 
 

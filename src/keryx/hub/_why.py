@@ -69,6 +69,8 @@ def _about(reader: Reader, config: Config, task: Task) -> Iterator[Reason]:
         yield reason(
             colour, f"It is {task.outcome}{word}. {case_against(task.findings)}".strip(), "semantic" if is_bad else None
         )
+    elif task.hold and task.awaits_an_answer:
+        yield reason("yellow", f'{task.hold.message}\nTo answer: keryx reply {task.id} "..."')
     elif task.hold and task.hold.reason != "steps":
         more = f" It goes on in {time_left(task.hold.until)}." if task.hold.until else ""
         kind: FailureClass = "transient" if more else "authority" if task.hold.reason == "budget" else "waiting"

@@ -84,6 +84,8 @@ class Config(Record):
     """Let other callers submit work that runs without a sandbox, and actuators run where there is none."""
     limits: Limits = Field(default_factory=Limits)
     runners: RunnerConfigs = Field({}, validate_default=True)
+    default_runner: Line | None = None
+    """For tasks that name none. Without it, the first that is installed of hermes, claude, codex and opencode."""
     projects: dict[Line, ProjectConfig] = {}
     recovery: Literal["auto", "shadow"] = "auto"
     """`shadow` only records a retry, a runner's rest, a replan or a compensation."""

@@ -15,10 +15,9 @@ class Demand(Record):
     satellite: str | None
     labels: tuple[str, ...]
     needs_hermes: bool
-    never_ask: bool
     needs_sandbox: bool
     asks_for_a_satellite: bool
-    """By name, by label, or because the hub cannot run it."""
+    """By name, by label, or by a runner or profile that the hub does not know."""
     conversation: str | None = None
     """The place that has the conversation which it continues."""
     is_reply: bool = False
@@ -31,7 +30,6 @@ class Demand(Record):
             satellite=HUB if spec.in_place else spec.satellite,
             labels=spec.labels,
             needs_hermes=spec.profile is not None or spec.toolsets is not None,
-            never_ask=spec.never_ask,
             needs_sandbox=spec.read_only or spec.never_ask or not may_leave_sandbox,
             asks_for_a_satellite=bool(spec.labels) or spec.satellite not in (None, HUB),
         )
@@ -40,7 +38,7 @@ class Demand(Record):
     def of(cls, task: Task, work: Work) -> Self:
         stated = cls.stated(work.spec, may_leave_sandbox=work.may_leave_sandbox)
         return stated.changed(
-            asks_for_a_satellite=stated.asks_for_a_satellite or work.not_here is not None,
+            asks_for_a_satellite=stated.asks_for_a_satellite or (work.not_here is not None and not work.members_only),
             conversation=(task.attempts[-1].satellite or HUB) if work.session_id and task.attempts else None,
             is_reply=work.next_turn is not None and work.next_turn.reason == "reply",
         )
@@ -59,7 +57,7 @@ class Demand(Record):
             return f"it has no runner `{self.runner}`"
         if missing := [label for label in self.labels if label not in satellite.offer.labels]:
             return f"it lacks the label `{missing[0]}`"
-        if (self.needs_hermes and runner.kind != "hermes") or (self.never_ask and runner.kind == "hermes"):
+        if self.needs_hermes and runner.kind != "hermes":
             return f"its `{self.runner}` is of the kind {runner.kind}, which the task's settings are not for"
         if self.profile is not None and self.profile not in runner.profiles:
             return f"its `{self.runner}` has no profile `{self.profile}`"

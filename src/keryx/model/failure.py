@@ -35,7 +35,7 @@ class Setback(Record):
 class Hold(Record):
     """Why a task that could go on does not."""
 
-    reason: Literal["paused", "budget", "backoff", "rest", "steps", "place"]
+    reason: Literal["paused", "budget", "backoff", "rest", "steps", "place", "question", "usage_limit"]
     message: Excerpt
     until: datetime | None = None
     """When it goes on by itself. Null if it needs a person, or a place."""

@@ -35,6 +35,11 @@ class Question(Record):
     task: TaskFacts | None = None
     receipt: ReceiptFacts = Field(default_factory=ReceiptFacts)
 
+    @property
+    def stays_in_a_copy(self) -> bool:
+        """A task's agent says so of a call of its own, and the hub knows that the task is sandboxed."""
+        return self.task is not None and self.task.sandboxed and self.effect.parameters.get("scope") == "copy"
+
 
 class Ruling(Record):
     decision: Decision

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from keryx.model.action import Parameters
-from keryx.model.briefing import Context, Labels, ProfileName, SatelliteName, Skills, Toolsets, short_for
+from keryx.model.briefing import Context, Labels, ModelName, ProfileName, SatelliteName, Skills, Toolsets, short_for
 from keryx.model.budget import Budget
 from keryx.model.checks import Requirements
 from keryx.model.record import ONE_OR_MANY, Line, Prose, Record, RelativePath
@@ -39,6 +39,7 @@ class ActionCall(Record):
 _AN_AGENTS = (
     *Requirements.model_fields,
     "runner",
+    "model",
     "profile",
     "max_attempts",
     "timeout_seconds",
@@ -77,6 +78,8 @@ class StepSpec(Requirements):
     labels: Labels | None = None
     read_only: bool | None = None
     never_ask: bool | None = None
+    model: ModelName | None = None
+    """The default is the mission's, if the step has the mission's runner."""
     budget: Budget | None = None
     context: Context = ()
     """Beside the mission's, as for `skills`."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from keryx.model.briefing import Context, Labels, Pin, ProfileName, SatelliteName, Skills, Toolsets
+from keryx.model.briefing import Context, Labels, ModelName, Pin, ProfileName, SatelliteName, Skills, Toolsets
 from keryx.model.budget import Budget
 from keryx.model.checks import Requirements
 from keryx.model.cost import Cost, Usage, total
@@ -36,6 +36,7 @@ Standing = Literal["pending", "active", "held", "done", "stopped"]
 """What a step's status, verdict and acceptance come to for its mission."""
 Recovery = Literal["auto", "shadow"]
 SEARCHED_CHARACTERS = 300
+DEFAULT_RUNNER = "default"
 
 
 class TaskSpec(Requirements):
@@ -43,7 +44,10 @@ class TaskSpec(Requirements):
     """What to do. Bullets under `## Acceptance` that begin with `check:` are run as checks."""
     workspace: Line | None = None
     """Absolute path of a folder on the hub's machine. The agent works on a copy; with none, in an empty folder."""
-    runner: Line = "hermes"
+    runner: Line = DEFAULT_RUNNER
+    """`default` is the hub's `default_runner`, else the agent that is installed."""
+    model: ModelName | None = None
+    """In place of the agent's own."""
     profile: ProfileName | None = None
     """A Hermes profile."""
     satellite: SatelliteName | None = None
@@ -59,7 +63,7 @@ class TaskSpec(Requirements):
     read_only: bool = False
     """The agent can change no file."""
     never_ask: bool = False
-    """Codex, Claude Code, OpenCode or an ACP agent runs its commands unasked. Only in the sandbox."""
+    """The agent runs all its commands unasked, a push too. Only in the sandbox."""
     toolsets: Toolsets | None = None
     """The only toolsets that Hermes may use. The default is all. The gate's own tools always stay."""
     final_approval: bool | None = None
@@ -101,6 +105,8 @@ class Attempt(Record):
     """What the agent asked to do and was refused."""
     cut_short: tuple[Excerpt, ...] = ()
     """What stopped before its end: a subagent, or the turn at its limit of steps."""
+    unreachable: tuple[Excerpt, ...] = ()
+    """The connections that its sandbox refused, each with the cure."""
     result: str | None = None
     verdict: Verdict | None = None
     receipt: str | None = None
@@ -190,6 +196,8 @@ class Task(TaskSummary):
     final_approval: bool = False
     replies: int = 0
     """How often a reply or a retry has opened it again."""
+    unread_replies: tuple[str, ...] = ()
+    """Sent while it was under way. Its agent gets them at its next chance, and there is no verdict before that."""
     budget: Budget | None = None
     pinned: tuple[Pin, ...] = ()
     """The context and the skills that the agent is handed."""
@@ -227,6 +235,14 @@ class Task(TaskSummary):
     @property
     def awaits_review(self) -> bool:
         return self.status == "waiting" and not self.waiting_for and not self.hold
+
+    @property
+    def awaits_an_answer(self) -> bool:
+        return self.hold is not None and self.hold.reason == "question"
+
+    @property
+    def takes_a_reply(self) -> bool:
+        return self.kind == "task" and self.status not in ("draft", "cancelled")
 
     @property
     def awaits_acceptance(self) -> bool:

@@ -11,6 +11,8 @@ _WORDS = {
     "mission.drafted": "drafted, with {steps} steps",
     "task.paused": "paused by {principal}",
     "task.unpaused": "resumed by {principal}",
+    "reply.sent": "  {principal} sent the agent a reply",
+    "reply.read": "  the agent has read the reply",
     "task.retried": "retried by {principal}",
     "task.budgeted": "{principal} changed the budget",
     "task.deferred": "  waits {seconds} s ({reason})",

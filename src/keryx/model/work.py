@@ -124,6 +124,8 @@ class Work(Record):
     """Of the last attempt."""
     not_here: str | None = None
     """Why the hub that took it in cannot run it."""
+    members_only: bool = False
+    """That is for want of a program or a sandbox. The task did not ask to go elsewhere, so no guest gets it."""
     may_leave_sandbox: bool = False
     """Everyone who has set it going may have it run without one."""
     unplaced_since: int | None = None

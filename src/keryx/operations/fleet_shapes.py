@@ -66,6 +66,7 @@ class Order(Record):
     """What the satellite said of the runner, and must still hold."""
     read_only: bool
     never_ask: bool
+    model: str | None = None
     base: Base
     ignore_rules: str
     """In hexadecimal."""
@@ -80,9 +81,9 @@ class Order(Record):
 class Note(Record):
     """One thing that a running agent did."""
 
-    kind: Literal["session", "call", "denied", "cut_short", "spent"]
+    kind: Literal["session", "call", "denied", "cut_short", "unreachable", "reply_read", "spent"]
     text: str = Field("", max_length=1_000_000)
-    """The conversation's id, a tool call as JSON, or what was refused or cut short."""
+    """The conversation's id, a tool call as JSON, what was refused or cut short, or a reply."""
     sha256: Sha256
     """Of `text`."""
     cost: Cost | None = None
@@ -98,6 +99,8 @@ class LeaseNotes(LeaseRef):
 class Noted(Record):
     waited_seconds: float
     """How long the attempt has waited for people."""
+    replies: tuple[str, ...] = ()
+    """Those that its agent has not read."""
 
 
 class SnapshotQuery(LeaseRef):

@@ -11,7 +11,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from keryx.hermes import Guard, Profile
+from keryx.hermes import Guard, Installation, Profile
 from keryx.model.briefing import ProfileName
 from keryx.model.errors import Forbidden, InvalidInput, KeryxError
 from keryx.model.home import Home
@@ -20,7 +20,7 @@ from keryx.model.operator import Level, OperatorConfig, reaches
 from keryx.model.principal import Principal
 from keryx.model.redaction import Redactor
 from keryx.model.snapshot import Toolchain
-from keryx.sandbox import Launch, Sandbox, Tail, program_mounts
+from keryx.sandbox import Launch, Sandbox, Tail
 from keryx.snapshots import SnapshotStore
 
 ProfileArgument = Annotated[ProfileName, Field(description="A Hermes profile.")]
@@ -131,8 +131,11 @@ class Install:
                 (home / name).write_bytes(content)
             program, isolated = self.program(), self.sandbox.available
             seen_at = Path("/run/keryx/hermes") if isolated else home
-            mounts = [Mount(home, seen_at, "write"), *map(Mount.read, program_mounts(program))]
-            path, env = Toolchain.of_this_process().path, {"HERMES_HOME": str(seen_at), "NO_COLOR": "1"}
+            installation = Installation.of(program, Profile.find(self.hermes_home, "default").root)
+            installation.link_into(home)
+            mounts = [Mount(home, seen_at, "write"), *installation.mounts()]
+            path = Toolchain.of_this_process().path
+            env = {"HERMES_HOME": str(seen_at), "NO_COLOR": "1", **installation.env}
             try:
                 return self.run(
                     Launch([str(program), *words], seen_at, path, scratch, isolated, False, env, mounts), 120

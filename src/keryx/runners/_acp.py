@@ -17,12 +17,14 @@ IsCleared = Callable[[object], Awaitable[bool]]
 
 
 class _Client:
-    """Denies what the agent asks permission for, unless the gate has cleared exactly that."""
+    """Denies what the agent asks permission for, unless the gate has cleared that call."""
 
     def __init__(self, is_cleared: IsCleared) -> None:
         self._is_cleared = is_cleared
         self.last_words = ""
         """The agent's latest piece of text. It explains a turn that went wrong."""
+        self.has_replayed = False
+        """It has sent a user's message, as an agent does when it loads a conversation."""
 
     async def request_permission(
         self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
@@ -36,6 +38,7 @@ class _Client:
 
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
         """Updates are lossy, so they are no evidence."""
+        self.has_replayed |= isinstance(update, schema.UserMessageChunk)
         if isinstance(update, schema.AgentMessageChunk) and isinstance(update.content, schema.TextContentBlock):
             self.last_words = update.content.text[:1_000]
 

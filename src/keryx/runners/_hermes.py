@@ -1,28 +1,28 @@
 """Hermes Agent as a runner: one `hermes acp` process for each task."""
 
-import asyncio
 import os
 import shutil
-import socket
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from keryx.hermes import STATE_FILES, LoginKeeper, Profile, derive_home, lend_session, tools_in
+from keryx.hermes import STATE_FILES, Installation, LoginKeeper, Profile, derive_home, lend_session
 from keryx.model.errors import Unavailable
 from keryx.model.mount import Mount
-from keryx.model.record import shorten
 from keryx.model.redaction import Redactor
 from keryx.model.runner_config import HermesRunnerConfig
 from keryx.operations.action_shapes import ActionTool
-from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn, configured_env
-from keryx.sandbox import Deadline, Launch, Sandbox, program_mounts
+from keryx.runners._protocol import Assignment, configured_env, require_sandbox_to_never_ask
+from keryx.sandbox import Launch, Sandbox
 from keryx.snapshots import Copy
 
-_HOME = "hermes"
-_START_SECONDS = 180
-_PLUGIN_SECONDS = 5
+if TYPE_CHECKING:
+    from keryx.runners._hermes_session import HermesSession
+
+HOME = "hermes"
+"""The derived home's folder, under a copy's root."""
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,22 @@ class HermesRunner:
     max_log_bytes: int
     action_tools: Callable[[str], tuple[ActionTool, ...]]
     """By project."""
+    with_gateway: set[str] = field(default_factory=set)
+    """The stamps of the installations that were seen to run their tools in a gateway."""
 
     @property
     def state_files(self) -> tuple[str, ...]:
-        return () if self.config.home == "shared" else tuple(f"{_HOME}/{name}" for name in STATE_FILES)
+        return () if self.config.home == "shared" else tuple(f"{HOME}/{name}" for name in STATE_FILES)
 
     def prepare(self, assignment: Assignment) -> str:
-        program, profile = self.program(assignment), self.profile(assignment)
+        installation, profile = self.installation(assignment), self.profile(assignment)
         profile.config()
         self.redactor.learn(profile.secrets())
         tools = [tool.name for tool in self.action_tools(assignment.project)]
-        return f"{program} {program.stat().st_mtime_ns} {profile.stamp()} {tools} {assignment.with_web}"
+        return f"{installation.stamp()} {profile.stamp()} {tools} {assignment.with_web} {assignment.model}"
+
+    def installation(self, assignment: Assignment) -> Installation:
+        return Installation.of(self.program(assignment), self.profile(assignment).root)
 
     def program(self, assignment: Assignment) -> Path:
         found = shutil.which(os.path.expanduser(self.config.program), path=assignment.toolchain.path)  # noqa: PTH111
@@ -59,6 +64,9 @@ class HermesRunner:
         return Profile.find(home, assignment.profile or self.config.profile)
 
     def start(self, assignment: Assignment, copy: Copy, resume: str | None, stop: threading.Event) -> "HermesSession":
+        from keryx.runners._hermes_session import HermesSession  # the protocol library takes a second to load
+
+        require_sandbox_to_never_ask(assignment, copy)
         session = HermesSession(self, assignment, copy)
         try:
             session.open(resume, stop)
@@ -74,115 +82,34 @@ class HermesRunner:
     def settle(self, root: Path) -> None:
         self.redactor.learn(_logins(root).reconcile())
 
-    def launch(self, assignment: Assignment, copy: Copy, channel: int) -> Launch:
-        program, profile, shared = (self.program(assignment), self.profile(assignment), self.config.home == "shared")
-        home = copy.root / _HOME
-        seen_at = Path("/run/keryx", _HOME) if copy.placement.isolated else home
+    def launch(self, assignment: Assignment, copy: Copy) -> Launch:
+        """Derive the task's home, and say how `hermes acp` is started in it."""
+        installation, profile = self.installation(assignment), self.profile(assignment)
+        shared = self.config.home == "shared"
+        home = copy.root / HOME
+        seen_at = Path("/run/keryx", HOME) if copy.placement.isolated else home
         path = copy.search_path(assignment.toolchain.path)
         shell_env = {"PATH": path, **copy.import_env(assignment.toolchain.path)}
         actions = self.action_tools(assignment.project)
         derive_home(profile, home, seen_at, shell_env, actions, shared=shared, with_web=assignment.with_web)
-        mounts = [*copy.mounts(), Mount(home, seen_at, "write")]
-        mounts += map(Mount.read, (*program_mounts(program), *self.config.mounts))
+        installation.link_into(home)
+        mounts = [*copy.mounts(), Mount(home, seen_at, "write"), *installation.mounts()]
+        mounts += map(Mount.read, self.config.mounts)
         if shared:
             mounts.append(Mount(profile.root, profile.root, "write"))
         else:
             _logins(copy.root).lend(profile.login_file())
         env = (
-            profile.model_variables()
+            installation.env
+            | profile.model_variables()
             | (profile.web_variables() if assignment.with_web else {})
             | configured_env(self.config)
         )
         # Without HERMES_INTERACTIVE, a subagent runs dangerous commands unasked.
-        env |= {"HERMES_HOME": str(seen_at), "HERMES_INTERACTIVE": "1", "KERYX_CHANNEL_FD": str(channel)}
-        argv = [str(program), "acp"]
-        return Launch(argv, copy.seen_at, path, copy.root, copy.placement.isolated, True, env, mounts, [channel])
+        env |= {"HERMES_HOME": str(seen_at), "HERMES_INTERACTIVE": "1"}
+        argv = [str(installation.program), "acp"]
+        return Launch(argv, copy.seen_at, path, copy.root, copy.placement.isolated, True, env, mounts)
 
 
 def _logins(root: Path) -> LoginKeeper:
-    return LoginKeeper(root / _HOME, root / "logins.json")
-
-
-class HermesSession:
-    def __init__(self, runner: HermesRunner, assignment: Assignment, copy: Copy) -> None:
-        from keryx.runners._acp import AcpAgent  # the protocol library takes a second to load
-        from keryx.runners._hermes_channel import Channel
-
-        self._runner, self._copy = runner, copy
-        self.id: str | None = None
-        ours, theirs = socket.socketpair()
-        self._channel = Channel(ours, runner.max_log_bytes)
-        with theirs:
-            process = runner.sandbox.start(runner.launch(assignment, copy, theirs.fileno()))
-        self._agent = AcpAgent("Hermes", process, self._channel.take_clearance)
-
-    @property
-    def alive(self) -> bool:
-        return self._agent.process.alive
-
-    @property
-    def _edits_anywhere(self) -> bool:
-        """In a sandbox that is harmless, and on the host it is what the runner is for."""
-        return self._copy.placement.isolated or self._runner.config.isolation == "none"
-
-    def open(self, resume: str | None, stop: threading.Event) -> None:
-        self._agent.wait(self._open(resume), Deadline(_START_SECONDS), stop, self._tick)
-        self._tick()
-
-    async def _open(self, resume: str | None) -> None:
-        connection, cwd = self._agent.connection, str(self._copy.seen_at)
-        await self._channel.open()
-        await connection.initialize(protocol_version=1)
-        if resume is None:
-            self.id = (await connection.new_session(cwd=cwd, mcp_servers=[])).session_id
-        elif (await connection.load_session(cwd=cwd, session_id=resume, mcp_servers=[])).modes:
-            self.id = resume
-        else:  # Hermes answers an unknown id with an empty success
-            raise AttemptFailed(f"Hermes cannot load the conversation {resume}, so it cannot be continued")
-        # In both modes Hermes still asks about key files.
-        await connection.set_session_mode(
-            session_id=self.id, mode_id="dont_ask" if self._edits_anywhere else "accept_edits"
-        )
-        try:
-            await asyncio.wait_for(self._channel.until(lambda: self._channel.announced), _PLUGIN_SECONDS)
-        except TimeoutError:
-            raise AttemptFailed("Hermes did not load the Keryx plugin, so it was given no work") from None
-
-    def take_turn(self, turn: Turn) -> str:
-        self._channel.begin_turn(turn.observer)
-        self._agent.process.resume()
-        stop_reason = self._agent.wait(
-            self._prompt(turn.message(), turn), Deadline(turn.timeout, turn.excused), turn.stop, self._tick
-        )
-        self._agent.process.pause()
-        self._tick()
-        if self._channel.model_error is not None:
-            raise AttemptFailed(f"the model failed: {self._channel.model_error}")
-        if stop_reason != "end_turn" or self._channel.report is None:
-            raise AttemptFailed(
-                f"Hermes ended its turn ({stop_reason}) without an answer: {self._agent.client.last_words}"
-            )
-        return shorten(self._channel.report, MAX_REPORT_CHARACTERS)
-
-    async def _prompt(self, message: str, turn: Turn) -> str:
-        from acp.schema import TextContentBlock
-
-        await self._channel.brief(
-            url=turn.gate.url if turn.gate else None,
-            token=turn.gate.token if turn.gate else None,
-            tools=None if turn.toolsets is None else tools_in(turn.toolsets, may_ask=turn.gate is not None),
-            edits_only_in=None if self._edits_anywhere else str(self._copy.seen_at),
-        )
-        answer = await self._agent.connection.prompt(
-            session_id=self.id, prompt=[TextContentBlock(type="text", text=message)]
-        )
-        await self._channel.end_turn()
-        return str(answer.stop_reason)
-
-    def _tick(self) -> None:
-        self._channel.raise_fault()
-        self._runner.settle(self._copy.root)
-
-    def close(self) -> None:
-        self._agent.close()
-        self._channel.close()
+    return LoginKeeper(root / HOME, root / "logins.json")

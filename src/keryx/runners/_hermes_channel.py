@@ -3,6 +3,8 @@
 import asyncio
 import json
 import socket
+import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Literal
 
@@ -16,13 +18,18 @@ from keryx.runners._protocol import AttemptFailed, Observer
 from keryx.transcripts import edit_targets, hermes_call
 
 _BASES: dict[str | None, Basis] = {"actual": "actual", "estimated": "estimated", "included": "subscription"}
+_DEATH_SECONDS = 3
+"""A Hermes that dies hangs up too, and its last words say more."""
+_RUN_COMMANDS = ("terminal", "execute_code")
 
 
 class _Message(Record):
     type: Literal[
-        "hello", "flushed", "spend", "model_answered", "model_error", "report", "tool",
-        "subagent_started", "subagent_stopped", "cleared", "out_of_steps",
+        "hello", "flushed", "spend", "model_answered", "model_error", "report", "tool", "cleared", "refused", "fault",
+        "subagent_started", "subagent_stopped", "out_of_steps", "unknown_tools", "reply_read",
     ]  # fmt: skip
+    unjudged: bool = False
+    tools: tuple[str, ...] = ()
     subagent: bool = False
     id: str = ""
     name: str = ""
@@ -40,11 +47,16 @@ class Channel:
         self._max_bytes = self._room = max_bytes
         self._observer: Observer | None = None
         self._subagents: set[str] = set()
-        self._cleared: list[object] = []
+        self._cleared: Counter[tuple[str, str]] = Counter()
+        """The calls that the plugin has let through and that have not ended, by id and tool."""
+        self._unheard: list[_Message] = []
+        """Subagents that ended with no call of their parent's waiting for them."""
         self._flushes_asked = self._flushes_heard = 0
         self._fault: Exception | None = None
         self._news = asyncio.Event()
+        self._closed_at = float("inf")
         self.announced = False
+        self.unknown_tools: tuple[str, ...] = ()
         self.report: str | None = None
         self.model_error: str | None = None
 
@@ -59,22 +71,26 @@ class Channel:
     async def brief(self, **terms: JsonValue) -> None:
         """Returns once the plugin has taken the turn's terms in."""
         self._cleared.clear()
-        await self._flush(terms)
+        await self._send({"terms": terms})
 
-    async def take_clearance(self, request: object) -> bool:
-        """Whether the plugin got a yes to this edit, about which Hermes now asks by itself. It holds once."""
-        await self._flush()
-        if request not in self._cleared:
-            return False
-        self._cleared.remove(request)
-        return True
+    async def watch_for(self, reply: str) -> None:
+        """Have the plugin say when the model is given this reply."""
+        await self._send({"reply": reply})
 
-    async def end_turn(self) -> None:
-        """Wait for subagents, which outlive a turn, and then for all that the plugin still has to say."""
-        await self._flush()
+    async def is_cleared(self, request: object) -> bool:
+        """Whether a request of Hermes's own is about a call that the plugin has let through."""
+        await self.flush()
+        tool = request.get("tool") if isinstance(request, dict) else None
+        return any(name == tool if tool else name in _RUN_COMMANDS for _, name in +self._cleared)
+
+    async def subagents_results(self) -> list[str]:
+        """Wait for subagents, which outlive a turn. Returns what they reported that their parent has not seen."""
+        await self.flush()
         if self._subagents:
             await self.until(lambda: not self._subagents)
-            await self._flush()
+            await self.flush()
+        ended, self._unheard = self._unheard, []
+        return [f"A subagent {each.status}. It said:\n{each.text or '(nothing)'}" for each in ended]
 
     async def until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -84,13 +100,19 @@ class Channel:
     def raise_fault(self) -> None:
         if self._fault:
             raise self._fault
+        if time.monotonic() > self._closed_at + _DEATH_SECONDS:
+            raise AttemptFailed("the gate does not work, so Hermes was stopped: the Keryx plugin hung up")
 
     def close(self) -> None:
         self._socket.close()
 
-    async def _flush(self, terms: dict[str, JsonValue] | None = None) -> None:
+    async def flush(self) -> None:
+        """Returns when all that the plugin has said so far has been heard."""
+        await self._send({})
+
+    async def _send(self, message: dict[str, JsonValue]) -> None:
         asked = self._flushes_asked = self._flushes_asked + 1
-        self._writer.write(json.dumps(terms).encode() + b"\n")
+        self._writer.write(json.dumps(message).encode() + b"\n")
         await self.until(lambda: self._flushes_heard >= asked)
 
     async def _listen(self, reader: asyncio.StreamReader) -> None:
@@ -108,6 +130,7 @@ class Channel:
         except Exception as error:  # raised again on the turn's own path
             self._fault = error
         finally:
+            self._closed_at = time.monotonic()
             self._writer.close()
 
     def _handle(self, message: _Message) -> None:
@@ -117,11 +140,18 @@ class Channel:
             case "flushed":
                 self._flushes_heard += 1
             case "cleared":
-                self._cleared.append({"tool": message.name, "arguments": message.arguments})
+                self._cleared[message.id, message.name] += 1
+            case "fault":
+                raise AttemptFailed(f"the gate does not work, so Hermes was stopped: {message.text[:1_000]}")
+            case "unknown_tools":
+                self.unknown_tools = message.tools
+            case "reply_read" if self._observer:
+                self._observer.reply_read(message.text)
             case "subagent_started":
                 self._subagents.add(message.id)
             case "subagent_stopped":
                 self._subagents.discard(message.id)
+                self._unheard += [] if message.subagent else [message]
                 if message.status != "completed" and self._observer:
                     self._observer.cut_short(SUBAGENT_STOPPED)
             case "out_of_steps" if not message.subagent and self._observer and self.model_error is None:
@@ -138,8 +168,21 @@ class Channel:
                     self._observer.used(message.usage)
                 self._observer.spent(Cost(usd=usd, basis=basis, tokens=message.tokens, known_usd=message.usd))
             case "tool" if self._observer:
-                call = hermes_call(message.id, message.name, message.arguments, message.text)
-                self._observer.tool_called(call.changed(subagent=message.subagent))
-                if call.status == "blocked":  # known here, and not over ACP, for subagents too
-                    paths = edit_targets(call.name, call.arguments)
-                    self._observer.denied(call.command or (f"edit {', '.join(paths)}" if paths else call.name))
+                self._log(message, self._observer)
+
+    def _log(self, message: _Message, observer: Observer) -> None:
+        self._cleared -= Counter([(message.id, message.name)])
+        if message.name == "delegate_task":  # if it waited for its subagents, their words are in its result
+            self._unheard = [each for each in self._unheard if _as_in_json(each.text[:200]) not in message.text]
+        call = hermes_call(message.id, message.name, message.arguments, message.text)
+        observer.tool_called(call.changed(subagent=message.subagent))
+        summary = call.command or " ".join([call.name, *edit_targets(call.name, call.arguments)])
+        if call.status == "blocked":  # known here, and not over ACP, for subagents too
+            paths = edit_targets(call.name, call.arguments)
+            observer.denied(f"edit {', '.join(paths)}" if paths and not call.command else summary)
+        elif message.unjudged and (call.status == "ok" or call.exit_code is not None):
+            raise AttemptFailed(f"the gate does not work: Hermes made a call without asking it: {summary[:300]}")
+
+
+def _as_in_json(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from keryx.model.briefing import Toolset
 from keryx.model.cost import Cost, Usage
-from keryx.model.errors import KeryxError
+from keryx.model.errors import InvalidInput, KeryxError
 from keryx.model.runner_config import RunnerSettings
 from keryx.model.snapshot import Base, Toolchain
 from keryx.model.transcript import ToolCall
@@ -37,6 +37,8 @@ class Assignment:
     """The agent puts no request of its own to the gate. Only ever set inside the sandbox."""
     with_web: bool = False
     """Hermes gets the profile's search settings and keys. Only for an agent with no tool that could read them."""
+    model: str | None = None
+    """In place of the model that the agent's settings name."""
 
 
 class Observer(Protocol):
@@ -47,10 +49,19 @@ class Observer(Protocol):
     def cut_short(self, what: str) -> None:
         """Part of the turn stopped before its end, though the agent went on to report."""
 
+    def unreachable(self, message: str) -> None:
+        """The sandbox refused a connection. `message` names it, and the cure."""
+
     def used(self, usage: Usage) -> None:
         """Comes just before the cost that it explains."""
 
     def spent(self, cost: Cost) -> None: ...
+
+    def new_replies(self) -> list[str]:
+        """What people have said to the task since this was last called. It is cheap enough to call in a loop."""
+
+    def reply_read(self, reply: str) -> None:
+        """The model has been given it. A reply that is never read opens the next turn."""
 
 
 @dataclass(frozen=True)
@@ -125,3 +136,8 @@ class Runner(Protocol):
 
 def configured_env(config: RunnerSettings) -> dict[str, str]:
     return {name: os.environ[name] for name in config.pass_env if name in os.environ} | config.env
+
+
+def require_sandbox_to_never_ask(assignment: Assignment, copy: Copy) -> None:
+    if assignment.never_ask and not copy.placement.isolated:
+        raise InvalidInput(f"`never_ask` needs the sandbox, and the runner `{assignment.runner}` has none here")

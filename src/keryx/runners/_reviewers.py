@@ -5,7 +5,7 @@ import os
 import threading
 import urllib.request
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,7 @@ def reviewers(
     """Everyone who may review the work of `worker`, by name."""
 
     def ask_runner(name: str, prompt: str) -> str:
-        assignment = replace(worker, runner=name, profile=None, in_place=False, read_only=True, never_ask=False)
+        assignment = Assignment(name, worker.base, worker.toolchain, read_only=True, project=worker.project)
         workplace = runners.open(assignment, result, stop)
         try:
             timeout = workplace.runner.config.timeout_seconds
@@ -55,6 +55,13 @@ class _SpendOnly:
     def denied(self, request: str) -> None: ...
 
     def cut_short(self, what: str) -> None: ...
+
+    def unreachable(self, message: str) -> None: ...
+
+    def new_replies(self) -> list[str]:
+        return []
+
+    def reply_read(self, reply: str) -> None: ...
 
 
 class _NoRedirect(urllib.request.HTTPRedirectHandler):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable
@@ -19,7 +20,13 @@ from keryx.model.files import remove_tree
 from keryx.model.home import Home
 from keryx.model.plugin import PluginRunnerConfig
 from keryx.model.redaction import Redactor
-from keryx.model.runner_config import AnyRunnerConfig, CommandRunnerConfig, HermesRunnerConfig, PeerRunnerConfig
+from keryx.model.runner_config import (
+    AnyRunnerConfig,
+    CommandRunnerConfig,
+    HermesRunnerConfig,
+    KnownAgentConfig,
+    PeerRunnerConfig,
+)
 from keryx.operations import action_tools
 from keryx.operations.action_shapes import ActionTool
 from keryx.runners._a2a import PeerRunner
@@ -230,6 +237,16 @@ class Runners:
         except BaseException:
             _wind_up(runner, root, None)
             raise
+
+
+def installed_agent(config: Config, path: str) -> str | None:
+    """The first built-in runner whose program is on `path`."""
+    for name in ("hermes", "claude", "codex", "opencode"):
+        settings = config.runners[name]
+        program = settings.program if isinstance(settings, HermesRunnerConfig | KnownAgentConfig) else None
+        if program is None or shutil.which(os.path.expanduser(program), path=path):  # noqa: PTH111
+            return name
+    return None
 
 
 def _place(assignment: Assignment) -> tuple[str, str | None, str | None]:

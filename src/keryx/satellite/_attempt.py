@@ -161,8 +161,8 @@ class Attempt:
             while self._fault is None and (batch := self._notes.next_batch()):
                 request = shapes.LeaseNotes(fence=self.fence, first=self._notes.sent, notes=batch)
                 try:
-                    self._insist(partial(self._link.call, fleet.LEASE_NOTES, request, 30))
-                    self._notes.arrived(len(batch))
+                    noted = self._insist(partial(self._link.call, fleet.LEASE_NOTES, request, 30))
+                    self._notes.arrived(len(batch), noted.replies)
                 except KeryxError as refusal:
                     self._fault = refusal
                     self.stop.set()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import threading
+from collections import Counter
 from typing import Literal
 
 from pydantic import JsonValue
@@ -25,6 +26,9 @@ class Notes:
         self._redactor, self._lock = redactor, threading.Lock()
         self._unsent: list[Note] = []
         self._usage: Usage | None = None
+        self._passed_on: Counter[str] = Counter()
+        """The replies that the runner has been given, and that the hub last listed as unread."""
+        self._unread: Counter[str] = Counter()
         self.sent = 0
         self.news = threading.Event()
 
@@ -47,6 +51,18 @@ class Notes:
     def cut_short(self, what: str) -> None:
         self._add("cut_short", shorten(self._redactor.text(printable(what)), 1_000))
 
+    def unreachable(self, message: str) -> None:
+        self._add("unreachable", shorten(self._redactor.text(printable(message)), 1_000))
+
+    def new_replies(self) -> list[str]:
+        with self._lock:
+            new = self._unread - self._passed_on
+            self._passed_on += new
+        return list(new.elements())
+
+    def reply_read(self, reply: str) -> None:
+        self._add("reply_read", reply)
+
     def used(self, usage: Usage) -> None:
         self._usage = usage
 
@@ -63,14 +79,16 @@ class Notes:
                 batch.append(note)
         return tuple(batch)
 
-    def arrived(self, count: int) -> None:
+    def arrived(self, count: int, unread_replies: tuple[str, ...]) -> None:
         with self._lock:
+            self._unread = Counter(unread_replies)
+            self._passed_on &= self._unread
             del self._unsent[:count]
             self.sent += count
 
     def _add(
         self,
-        kind: Literal["session", "call", "denied", "cut_short", "spent"],
+        kind: Literal["session", "call", "denied", "cut_short", "unreachable", "reply_read", "spent"],
         text: str,
         cost: Cost | None = None,
         usage: Usage | None = None,

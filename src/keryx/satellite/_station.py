@@ -61,6 +61,7 @@ class Station:
             order.profile,
             read_only=order.read_only,
             never_ask=order.never_ask,
+            model=order.model,
         )
         with self._lock:
             kept = self._kept.pop(order.task_id, None)

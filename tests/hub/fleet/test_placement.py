@@ -146,3 +146,19 @@ def test_another_projects_satellites_are_neither_seen_nor_used(fleet, desk):
     assert fleet.hub.request("GET", "/v1/satellites", token=stranger)[1]["satellites"] == []
     status, _ = fleet.hub.request("POST", "/v1/tasks", {"goal": "x", "runner": "shell", "satellite": "box"}, stranger)
     assert status == 422
+
+
+def test_a_program_that_is_missing_from_the_callers_path_sends_nothing_to_a_guest(fleet, desk):
+    desk.declare(settings={"runners": {"far": {"kind": "command", "argv": ["not-on-this-path"]}}})
+    box = fleet.play("box", runners=FAR)
+    status, refusal = fleet.hub.request("POST", "/v1/tasks", {"goal": "x", "runner": "far"}, desk.agent)
+    assert status == 503 and all(
+        text in refusal["error"]["message"] for text in ("not-on-this-path", "--satellite box")
+    )
+    member = fleet.play("member", "member", runners=FAR)
+    first, second = (desk.submit("x", runner="far") for _ in range(2))
+    until(lambda: member.poll()["offered"])
+    waiting = until(lambda: [each for each in (first, second) if fleet.hub.get(each)["hold"]])
+    assert "a guest gets only" in passed_over(fleet, waiting[0])["box"] and not box.poll()["offered"]
+    for task in (first, second):
+        fleet.hub.post(task, "cancel")

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.agents import HAS_FIX, Steps, agents, calls_of, held, install_agents, reply, requests_with, say
-from tests.support.machine import FIX, processes_with, script, statuses, until, write_files
+from tests.support.machine import FIX, processes_with, script, statuses, until
 
 pytestmark = pytest.mark.needs("sandbox")
 
@@ -12,18 +12,17 @@ pytestmark = pytest.mark.needs("sandbox")
 def test_codex_on_a_satellite_asks_the_hub_and_is_continued_there(desk, fleet, hub, calc, model, mark):
     desk.declare(settings={"workspaces": [str(calc)], "runners": {"codex": {"program": "/nowhere/codex"}}})
     install_agents(fleet.make("far", "member"), model).launch("--hub", hub.address["url"]).connected()
-    write_files(calc, {"old/file": ""})
     steps = Steps("codex")
-    goal = script([steps.run("rm -rf old"), steps.deploy(mark), say()])
+    goal = script([steps.run("rm -rf old"), steps.run("git push"), steps.deploy(mark), say()])
     task = desk.submit(goal, calc, runner="codex", checks=[HAS_FIX], max_attempts=1)
     for decision in ("reject", "accept"):
         desk.decide(held(desk, task), decision)
-    assert (desk.ended(task)["attempts"][0]["denied"], desk.runs) == (["rm -rf old"], [{"version": mark}])
+    assert (desk.ended(task)["attempts"][0]["denied"], desk.runs) == (["git push"], [{"version": mark}])
 
     task = hub.settled(reply(hub, task, steps.run(FIX), say("Fixed it.")))
     assert (task["verdict"], [each["satellite"] for each in task["attempts"]]) == ("verified", ["far", "far"])
     assert "Denied by Keryx" in requests_with(model, mark)[-1] and "Fixed it." in requests_with(model, mark)[-1]
-    assert ([each["command"] for each in calls_of(hub, task, 2)], task["cost"]["tokens"]) == ([FIX], 550)
+    assert ([each["command"] for each in calls_of(hub, task, 2)], task["cost"]["tokens"]) == ([FIX], 660)
 
 
 @pytest.mark.parametrize("agent", agents("codex", "claude"))

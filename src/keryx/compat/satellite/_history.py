@@ -135,7 +135,7 @@ def _work(row: TaskRow, request: Request, toolchain: Toolchain) -> Work:
     return Work(
         request="",
         project=DEFAULT_PROJECT,
-        spec=TaskSpec(goal=goal, profile=row.profile),
+        spec=TaskSpec(goal=goal, runner="hermes", profile=row.profile),
         toolchain=toolchain,
         base=Base(workspace=None, tree=EMPTY_TREE, ignore_rules=""),
         criteria=Criteria(goal=goal),

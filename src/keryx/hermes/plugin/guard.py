@@ -1,170 +1,235 @@
-"""Holding Hermes's dangerous calls until the hub has an answer."""
+"""Holding Hermes's risky calls until the hub has an answer."""
 
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
 from typing import Any
 
-from . import danger
-from .hub import Action, Hub, Refused
+from keryx.risks import Risk, Rules, terminal_commands
+
+from .hub import Action, Hub, Refused, Unreachable
+from .prompts import OwnPrompts
+from .reporter import Reporter
+from .tools import edited_paths, kind_of, name_of
 
 _SCRIPT_WAIT_SECONDS = 240
 """Hermes cuts off a script's call to a tool after 300 s, and the command must not run after that."""
+_TASK_OUTAGE_SECONDS = 300
 _NO_WAY_ROUND = "Do not retry it or reach the same end in another way; say in your report that it was not done."
 
 
+@dataclass(frozen=True)
+class Terms:
+    """What holds for the calls of one turn."""
+
+    rules: Rules
+    hub: Hub | None
+    """Without it, as for a reviewer, whatever would wait for a person is denied."""
+    ask: str = "risky"
+    """Or `always`, or `never`."""
+    tools: list[str] | None = None
+    """Globs for the only tools that may be used."""
+
+    @classmethod
+    def for_own_hermes(cls, hub: Hub) -> "Terms":
+        return cls(Rules(Path.home(), "host", holds_all_on_host=False), hub)
+
+    @classmethod
+    def of_task(cls, terms: dict[str, Any]) -> "Terms":
+        ports = None if terms["host_ports"] is None else frozenset(terms["host_ports"])
+        rules = Rules(Path(terms["workspace"]), terms["place"], terms["writable"], False, ports)
+        hub = Hub(lambda: str(terms["url"]), terms["token"], _TASK_OUTAGE_SECONDS) if terms["token"] else None
+        return cls(rules, hub, terms["ask"], terms["tools"])
+
+    def may_use(self, tool: str) -> bool:
+        return self.tools is None or any(fnmatchcase(tool, glob) for glob in self.tools)
+
+
 class Guard:
-    def __init__(self, on_edit_cleared: Callable[[str, dict[str, Any]], None] | None = None) -> None:
-        """Edits are gated only in a task, where Keryx is the client that Hermes would ask."""
-        self.hub: Hub | None = None
-        self.reads_rules = True
-        self._on_edit_cleared = on_edit_cleared
-        self._tools: list[str] | None = None
-        self._edits_only_in: str | None = None
-        self._own_prompt = danger.OwnPrompt()
+    def __init__(self, ctx: Any, prompts: OwnPrompts, reporter: Reporter | None = None) -> None:
+        """There is a reporter only in a task. Until there are terms, every call is denied."""
+        self.terms: Terms | None = None
+        self._ctx, self._prompts, self._reporter = ctx, prompts, reporter
         self._for_scripts: dict[str, list[Action]] = {}
         """For each running script, by Hermes's task, the answers on the commands that it spells out."""
         self._typed: dict[str, str] = {}
         """For each background process, the line that it has been sent so far."""
+        self._turns_ended: Counter[str] = Counter()
 
     def take_terms(self, terms: dict[str, Any]) -> None:
-        self.hub = Hub(lambda: str(terms["url"]), terms["token"]) if terms["token"] else None
-        self._tools, self._edits_only_in = terms["tools"], terms["edits_only_in"]
+        self.terms = Terms.of_task(terms)
 
     def pre_tool_call(self, tool_name: str = "", args: Any = None, **call: Any) -> dict[str, str] | None:
-        """If this raised, Hermes would run the tool."""
+        """Block the call unless it is cleared. This must not raise: Hermes would then run the tool."""
+        task, call_id = str(call.get("task_id") or ""), str(call.get("tool_call_id") or "")
+        refusal = fault = None
         try:
-            if not self._may_use(tool_name):
-                raise Refused(f"This task's toolsets do not include {tool_name}.")
-            if self.reads_rules and self._is_approved(tool_name, args or {}, task := str(call.get("task_id") or "")):
-                self._own_prompt.suspend(_identity(tool_name, call), task)
-        except Refused as refusal:
-            return {"action": "block", "message": f"Denied by Keryx. {refusal} {_NO_WAY_ROUND}"}
-        except SyntaxError as error:
-            return {"action": "block", "message": f"SyntaxError: {error}"}
+            if self._clear(tool_name, args or {}, task):
+                self._prompts.suspend(task, call_id)
+        except Unreachable as error:
+            refusal = fault = str(error)
+        except Refused as error:
+            refusal = str(error)
         except Exception as error:
-            return {"action": "block", "message": f"Denied by Keryx, whose gate failed: {error!r}"}
-        return None
+            refusal = fault = f"Its gate failed: {error!r}."
+        message = refusal and f"Denied by Keryx. {refusal} {_NO_WAY_ROUND}"
+        if self._reporter and not self._reporter.judged(call_id, tool_name, args, message, fault):
+            message = "Denied by Keryx, which can no longer hear from this Hermes."
+        return {"action": "block", "message": message} if message else None
 
     def post_tool_call(self, tool_name: str = "", **call: Any) -> None:
-        self._own_prompt.restore(_identity(tool_name, call))
+        task = str(call.get("task_id") or "")
+        self._prompts.restore(task, str(call.get("tool_call_id") or ""))
         if tool_name == "execute_code":
-            for unused in self._for_scripts.pop(str(call.get("task_id") or ""), ()):
-                self._reachable().withdraw(unused)
+            self._prompts.restore(task, "")  # a script's own calls have no id, and newer Hermes does not report them
+            for unused in self._for_scripts.pop(task, ()):
+                self._hub().withdraw(unused)
+
+    def on_session_end(self, task_id: Any = "", **_: Any) -> None:
+        """It fires after each turn, also one that the user stopped. Its open questions are withdrawn."""
+        self._turns_ended[str(task_id or "")] += 1
+        self._prompts.restore(str(task_id or ""))
 
     def present(self, request: Any) -> Any:
-        """The approval transport of newer Hermes, which calls it for what it flags."""
+        """The approval transport of newer Hermes, for what the user's own Hermes flags beyond Keryx's rules."""
         try:
             limit = {"expires_seconds": max(1, request.timeout_seconds - 2)} if request.timeout_seconds else {}
-            self._claim(self._ask("terminal", {"command": request.command}, request.description, **limit))
+            risk = Risk(f"is flagged by Hermes: {request.description}")
+            self._hub().claim(self._ask("terminal", {"command": request.command}, risk, "", **limit))
         except Exception:
             return request.respond("deny")
         return request.respond("once")
 
     def without_withheld_tools(self, request: dict[str, Any], **_: Any) -> dict[str, Any] | None:
-        """The hook refuses them anyway. This spares the model the attempt."""
-        if self._tools is None or not request.get("tools"):
+        """Take the tools that the task may not use out of a request to the model. The hook refuses them anyway."""
+        if (terms := self.terms) is None or terms.tools is None or not request.get("tools"):
             return None
-        names = [str(each.get("function", each).get("name")) for each in request["tools"]]
-        usable = [self._may_use(name) or self._may_use(name.removeprefix("mcp_").lstrip("_")) for name in names]
-        if kept := [tool for tool, may in zip(request["tools"], usable, strict=True) if may]:
+        if kept := [tool for tool in request["tools"] if terms.may_use(name_of(tool))]:
             return {"request": {**request, "tools": kept}}
         about_tools = ("tools", "tool_choice", "parallel_tool_calls")
         return {"request": {name: value for name, value in request.items() if name not in about_tools}}
 
-    def _may_use(self, tool: str) -> bool:
-        return self._tools is None or any(fnmatchcase(tool, glob) for glob in self._tools)
+    def _clear(self, tool: str, arguments: dict[str, Any], task: str) -> bool:
+        """True if the hub said yes, False if the call needs no yes. Raises if it needs one and gets none."""
+        if self.terms is None:
+            raise Refused("This Hermes was not given the task by Keryx.")
+        if not self.terms.may_use(tool):
+            raise Refused(f"This task's toolsets do not include {tool}.")
+        rules, shown = self._rules(), json.dumps({"tool": tool, **arguments}, indent=2, ensure_ascii=False)
+        match kind_of(tool, in_task=self._reporter is not None):
+            case "command":
+                return self._clear_command(str(arguments.get("command")), task, arguments.get("workdir"))
+            case "input":
+                return self._clear_input(arguments, task)
+            case "script":
+                return self._clear_script(str(arguments.get("code")), task)
+            case "edit":
+                paths = edited_paths(arguments)
+                return self._get_yes("edit", {"path": ", ".join(paths), "change": shown}, rules.of_edit(paths), task)
+            case "harmless":
+                return False
+        return self._get_yes("tool", {"tool": tool, "input": shown}, rules.of_unknown_tool(), task)
 
-    def _is_approved(self, tool: str, arguments: dict[str, Any], task: str) -> bool:
-        """False if the call needs no approval. Raises if it needs one and does not get it."""
-        if tool == "terminal":
-            return self._clear_command(
-                str(arguments.get("command")), task, arguments.get("workdir") or danger.working_folder(task)
-            )
-        if tool == "process" and arguments.get("action") in ("write", "submit", "close"):
-            self._clear_input(arguments, task)
-        if tool == "execute_code":
-            return self._clear_script(str(arguments.get("code")), task)
-        if self._on_edit_cleared and (paths := danger.guarded_paths(tool, arguments, self._edits_only_in)):
-            change = json.dumps({"tool": tool, **arguments}, indent=2, ensure_ascii=False)
-            self._claim(
-                self._ask(
-                    "edit", {"path": ", ".join(paths), "change": change}, "a key file, or one outside the workspace"
-                )
-            )
-            self._on_edit_cleared(tool, arguments)
-        return False
-
-    def _clear_input(self, arguments: dict[str, Any], task: str) -> None:
+    def _clear_input(self, arguments: dict[str, Any], task: str) -> bool:
         """What is typed into a background shell is judged by the whole line, however it is split up."""
-        process = str(arguments.get("session_id"))
-        typed = (
-            self._typed.get(process, "") + str(arguments.get("data") or "") + "\n" * (arguments["action"] != "write")
-        )
+        if arguments.get("action") not in ("write", "submit", "close"):
+            return False
+        process, ending = str(arguments.get("session_id")), "\n" * (arguments["action"] != "write")
+        typed = self._typed.get(process, "") + str(arguments.get("data") or "") + ending
         unfinished = re.split(r"(?<!\\)[\r\n]", typed)[-1]
-        if lines := typed.removesuffix(unfinished).strip():
-            self._clear_command(lines, task, None)
+        lines = typed.removesuffix(unfinished).strip()
+        has_yes = bool(lines) and self._get_yes("terminal", {"command": lines}, self._rules().of_command(lines), task)
         self._typed[process] = unfinished
+        return has_yes
 
     def _clear_command(self, command: str, task: str, workdir: object) -> bool:
-        answers = self._for_scripts.get(task)
-        if refusal := danger.never_allowed(command):
-            raise Refused(f"Hermes never runs this: {refusal}.")
-        if (why := danger.in_command(command)) is None:
+        folder = cache(lambda: str(workdir or self._shell_folder(task)))
+        if not self._must_ask(risk := self._rules().of_command(command, folder)):
             return False
-        parameters = {"command": command, **({"workdir": str(workdir)} if workdir else {})}
+        parameters = {"command": command, "workdir": folder()}
+        if (answers := self._for_scripts.get(task)) is None:
+            return self._get_yes("terminal", parameters, risk, task)
 
         def script_has_ended() -> bool:
-            return answers is not None and self._for_scripts.get(task) is not answers
+            return self._for_scripts.get(task) is not answers
 
-        if answer := next((each for each in answers or () if each["action"]["parameters"] == parameters), None):
-            self._for_scripts[task].remove(answer)
-        limit = {} if answers is None else {"expires_seconds": _SCRIPT_WAIT_SECONDS}
-        self._claim(answer or self._ask("terminal", parameters, why, script_has_ended, **limit))
+        early = next((each for each in answers if parameters.items() <= each["action"]["parameters"].items()), None)
+        if early:
+            answers.remove(early)
+        limit = {"expires_seconds": _SCRIPT_WAIT_SECONDS}
+        self._hub().claim(early or self._ask("terminal", parameters, risk, task, script_has_ended, **limit))
         return True
 
     def _clear_script(self, code: str, task: str) -> bool:
         """Its commands are put to a person before it starts, since a running script cannot wait for long."""
-        answer = self._ask("execute_code", {"code": code}, why) if (why := danger.in_script(code)) else None
-        if answer:
-            self._claim(answer)
+        has_yes = self._get_yes("execute_code", {"code": code}, self._rules().of_script(code), task)
         self._for_scripts[task] = answers = []
-        for command in danger.commands_in(code):
-            if not danger.never_allowed(command) and (why := danger.in_command(command)):
-                answers.append(
-                    self._ask(
-                        "terminal", {"command": command, "workdir": danger.working_folder(task)}, f"{why}, in a script"
-                    )
-                )
-        return answer is not None
+        folder = cache(lambda: self._shell_folder(task))
+        for command in terminal_commands(code):
+            risk = self._rules().of_command(command, folder)
+            if risk and not risk.is_routine and self._must_ask(risk):
+                answers.append(self._ask("terminal", {"command": command, "workdir": folder()}, risk, task))
+        return has_yes
+
+    def _must_ask(self, risk: Risk | None) -> bool:
+        assert self.terms is not None
+        if self.terms.hub is None:
+            return risk is not None and not risk.is_routine
+        return self.terms.ask == "always" or (risk is not None and self.terms.ask != "never")
+
+    def _get_yes(self, operation: str, parameters: dict[str, str], risk: Risk | None, task: str) -> bool:
+        if not self._must_ask(risk):
+            return False
+        self._hub().claim(self._ask(operation, parameters, risk, task))
+        return True
 
     def _ask(
-        self, operation: str, parameters: dict[str, str], why: str, given_up: Callable[[], bool] = bool, **more: Any
+        self,
+        operation: str,
+        parameters: dict[str, str],
+        risk: Risk | None,
+        task: str,
+        given_up: Callable[[], bool] = bool,
+        **more: Any,
     ) -> Action:
-        hub = self._reachable()
-        context = f"Flagged in Hermes: {why}."[:1_000]
-        if self._on_edit_cleared is None:
-            context += f" It runs on {os.uname().nodename}."
+        assert self.terms is not None
+        hub, turn = self._hub(), self._turns_ended[task]
+        context = f"Hermes asks: it {risk.why}."[:1_000] if risk else "Hermes asks, as it does for every call."
+        if self._reporter is None:
+            context += f" It runs on {os.uname().nodename}, with no sandbox."
+        if risk:
+            parameters = parameters | (Risk(risk.why) if self.terms.ask == "always" else risk).parameters()
         action = hub.propose(operation, parameters, context=context, actor={"agent_id": "hermes"}, **more)
         try:
-            action = hub.settled(action, lambda: given_up() or danger.is_interrupted())
-            if given_up():
-                raise Refused("The script that asked has ended.")
+            action = hub.settled(action, lambda: given_up() or self._turns_ended[task] != turn)
+            if given_up() or self._turns_ended[task] != turn:
+                raise Refused("The script or the turn that asked has ended.")
             return action
         except BaseException:
             hub.withdraw(action)
             raise
 
-    def _claim(self, action: Action) -> None:
-        self._reachable().claim(action)
+    def _rules(self) -> Rules:
+        """The user's own Hermes may work in its home folder, and in another folder that it was started in."""
+        assert self.terms is not None
+        rules = self.terms.rules
+        if self._reporter is None:
+            return replace(rules, also_in=Path(os.environ.get("TERMINAL_CWD", ".")).expanduser().absolute())
+        return rules
 
-    def _reachable(self) -> Hub:
-        if self.hub is None:
-            raise Refused("It is dangerous, and nobody can be asked from here.")
-        return self.hub
+    def _shell_folder(self, task: str) -> str:
+        """Where the next command would run: Hermes's shell keeps its `cd` from one call to the next."""
+        answer = json.loads(self._ctx.dispatch_tool("terminal", {"command": "pwd"}, task_id=task or None))
+        lines = str(answer.get("output") or "").splitlines()
+        return next((line for line in lines if line.startswith("/")), "(unknown)")
 
-
-def _identity(tool: str, call: dict[str, Any]) -> tuple[object, ...]:
-    return tool, call.get("task_id") or "", call.get("tool_call_id") or ""
+    def _hub(self) -> Hub:
+        if self.terms is None or self.terms.hub is None:
+            raise Refused("It needs a person's yes, and nobody can be asked from here.")
+        return self.terms.hub

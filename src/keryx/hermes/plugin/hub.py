@@ -21,12 +21,13 @@ class Refused(Exception):
 
 
 class Unreachable(Refused):
-    pass
+    """The hub gave no answer."""
 
 
 class Hub:
-    def __init__(self, find_url: Callable[[], str], token: str) -> None:
-        self._find_url, self._token = find_url, token
+    def __init__(self, find_url: Callable[[], str], token: str, outage_seconds: float = 0) -> None:
+        """A hub that gives no answer is tried again for `outage_seconds`."""
+        self._find_url, self._token, self._outage_seconds = find_url, token, outage_seconds
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> "Hub":
@@ -44,13 +45,21 @@ class Hub:
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise Unreachable(f"The Keryx hub does not answer ({error}); `keryx serve` starts one.") from None
         if response.status not in (200, 202):
-            refusal = Unreachable if response.status in (429, 503) else Refused
+            refusal = Unreachable if response.status in (429, 502, 503, 504) else Refused
             raise refusal(f"The Keryx hub refused: {answer['error']['message']}")
         return answer
 
     def propose(self, operation: str, parameters: dict[str, str], **more: Any) -> Action:
         action = {"target_system": "hermes", "operation": operation, "parameters": parameters}
-        return self.request("POST", "/v1/actions", {"proposal_id": uuid.uuid4().hex, "action": action, **more})
+        proposal = {"proposal_id": uuid.uuid4().hex, "action": action, **more}  # its id makes a repeat harmless
+        give_up_at = time.monotonic() + self._outage_seconds
+        while True:
+            try:
+                return self.request("POST", "/v1/actions", proposal)
+            except Unreachable:
+                if time.monotonic() >= give_up_at:
+                    raise
+                time.sleep(0.5)
 
     def settled(self, action: Action, given_up: Callable[[], bool] = bool) -> Action:
         """Wait for as long as the policy allows. A short restart of the hub is sat out."""
@@ -62,7 +71,7 @@ class Hub:
                 action = self.request("GET", f"/v1/actions/{action['id']}?wait_seconds={_WAIT_SECONDS}")
                 last_heard = time.monotonic()
             except Unreachable:
-                if time.monotonic() - last_heard > _RESTART_SECONDS:
+                if time.monotonic() - last_heard > max(_RESTART_SECONDS, self._outage_seconds):
                     raise
                 time.sleep(0.5)
         return action

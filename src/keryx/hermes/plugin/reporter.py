@@ -15,6 +15,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .tools import kind_of, name_of
+
 _MAX_TEXT = 250_000
 _COLUMNS = (
     "input_tokens + output_tokens + cache_read_tokens + cache_write_tokens, "
@@ -89,6 +91,10 @@ class Reporter:
         self._subagents: set[str] = set()
         self._unfinished: set[str] = set()
         self._spend = _Spend(self._subagents)
+        self._judged: set[str] = set()
+        self._replies: list[str] = []
+        """Those of a person that were sent to the running turn, and that the model has not yet been given."""
+        self._offered: list[str] = []
 
     def send(self, kind: str, **fields: Any) -> None:
         with self._lock:
@@ -103,14 +109,52 @@ class Reporter:
             for each in added:
                 self.send("spend", **each)
 
-    def answer_flushes(self, take_terms: Callable[[dict[str, Any]], None]) -> None:
-        """The hub asks, so that it knows when it has heard everything. Before a turn it sends that turn's terms."""
+    def listen(self, take_terms: Callable[[dict[str, Any]], None]) -> None:
+        """Answer each line from the hub, which then knows that it has heard everything before it."""
         for line in self._channel.makefile("rb"):
-            if terms := json.loads(line):
-                take_terms(terms)
+            message = json.loads(line)
+            if "terms" in message:
+                self._replies.clear()
+                take_terms(message["terms"])
+            elif "reply" in message:
+                self._replies.append(message["reply"])
             else:
                 self.send_spend()
             self.send("flushed")
+
+    def judged(self, call_id: str, tool: str, arguments: Any, refusal: str | None, fault: str | None) -> bool:
+        """Note that the guard saw a call. False if the hub can no longer be told of it."""
+        self._judged.add(call_id)
+        try:
+            if refusal and not call_id:
+                self._send_call("", tool, arguments, {"error": refusal}, "")
+            if fault:
+                self.send("fault", text=fault)
+            else:
+                self.send("refused" if refusal else "cleared", id=call_id, name=tool)
+        except OSError:
+            return False
+        return True
+
+    def llm_request(self, request: dict[str, Any], session_id: str = "", **_: Any) -> None:
+        """Tell the hub which tools this Hermes offers, and which replies have reached the model."""
+        if session_id in self._subagents:
+            return
+        if (offered := sorted(map(name_of, request.get("tools") or ()))) and offered != self._offered:
+            self._offered = offered
+            self.send("unknown_tools", tools=[name for name in offered if not kind_of(name, in_task=True)])
+        if self._replies:
+            latest = json.dumps((request.get("messages") or request.get("input") or [])[-3:], default=str)
+            for reply in [each for each in self._replies if json.dumps(each.strip())[1:-1] in latest]:
+                self._replies.remove(reply)
+                self.send("reply_read", text=reply)
+
+    def tool_execution(self, tool_name: str, args: Any, next_call: Callable[[Any], Any], **more: Any) -> Any:
+        """Report the calls that a script makes. They have no id, and newer Hermes fires no hook after them."""
+        result = next_call(args)
+        if not more.get("tool_call_id"):
+            self._send_call("", tool_name, args, result, str(more.get("session_id") or ""))
+        return result
 
     def pre_llm_call(self, session_id: str = "", **_: Any) -> None:
         with self._lock:
@@ -131,18 +175,28 @@ class Reporter:
         self.send("report", text=str(assistant_response), subagent=session_id in self._subagents)
 
     def post_tool_call(self, tool_name: str = "", args: Any = None, result: Any = "", **more: Any) -> None:
+        if call_id := more.get("tool_call_id"):
+            self._send_call(str(call_id), tool_name, args, result, str(more.get("session_id") or ""))
+
+    def _send_call(self, call_id: str, name: str, arguments: Any, result: Any, session: str) -> None:
         text = result if isinstance(result, str) else json.dumps(result, default=str)
-        call = {"id": more.get("tool_call_id") or "", "name": tool_name, "arguments": args or {}, "text": text}
-        self.send("tool", subagent=more.get("session_id") in self._subagents, **call)
+        call = {"id": call_id, "name": name, "arguments": arguments or {}, "text": text}
+        self.send("tool", subagent=session in self._subagents, unjudged=call_id not in self._judged, **call)
 
     def subagent_start(self, child_session_id: str = "", **_: Any) -> None:
         self._subagents.add(child_session_id)
         self.send("subagent_started", id=str(child_session_id))
 
-    def subagent_stop(self, child_session_id: str = "", child_status: Any = "completed", **_: Any) -> None:
+    def subagent_stop(self, child_session_id: str = "", child_status: Any = "completed", **more: Any) -> None:
         """Hermes calls one `completed` if it has any last words, even those of an error or of its limit of steps."""
         is_done = child_status == "completed" and child_session_id not in self._unfinished
-        self.send("subagent_stopped", id=str(child_session_id), status="completed" if is_done else "failed")
+        self.send(
+            "subagent_stopped",
+            id=str(child_session_id),
+            status="completed" if is_done else "failed",
+            text=str(more.get("child_summary") or ""),
+            subagent=more.get("parent_session_id") in self._subagents,
+        )
 
     def on_session_end(self, session_id: str = "", completed: bool = True, **_: Any) -> None:
         """It fires after each turn. At its limit of steps Hermes has the model sum up, and ends as if all were well."""

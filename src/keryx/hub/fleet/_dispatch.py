@@ -104,16 +104,24 @@ def call_for_work(kit: Kit, transaction: Transaction, queue: Queue, seen: Seen) 
 
 
 def follow_fleet(kit: Kit, transaction: Transaction, queue: Queue, event: Event, *, ends_an_attempt: bool) -> None:
-    """However an attempt ends, its lease ends in the same transaction."""
+    """However an attempt ends, its lease ends in the same transaction. Only after a cancel are its files awaited."""
     if event.task_id is None:
         return
     if event.kind in ("attempt.started", "task.cancelled", "task.failed"):
         transaction.remove_unplaced(event.task_id)
     if ends_an_attempt and (lease := transaction.lease_of(event.task_id)):
-        transaction.remove_lease(lease.fence)
-        record_lease(transaction, lease, "lease.ended")
-        for seen in transaction.satellites(lease.project, lease.satellite):
-            call_for_work(kit, transaction, queue, seen)
+        if event.kind == "task.cancelled" and lease.holder:
+            transaction.save_lease(lease.changed(halt=Hold(reason="paused", message="It was cancelled.")))
+            record_lease(transaction, lease, "lease.halted")
+        else:
+            end_lease(kit, transaction, queue, lease)
+
+
+def end_lease(kit: Kit, transaction: Transaction, queue: Queue, lease: Lease) -> None:
+    transaction.remove_lease(lease.fence)
+    record_lease(transaction, lease, "lease.ended")
+    for seen in transaction.satellites(lease.project, lease.satellite):
+        call_for_work(kit, transaction, queue, seen)
 
 
 def record_lease(transaction: Transaction, lease: Lease, kind: str) -> None:

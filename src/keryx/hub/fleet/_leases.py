@@ -12,12 +12,12 @@ from keryx.hub._admission import requeue
 from keryx.hub._budgets import overrun
 from keryx.hub._case import assignment_of, instructions_for
 from keryx.hub._kit import Kit, Kits
-from keryx.hub._ledger import Ledger
+from keryx.hub._ledger import Ledger, keep_cancelled_work
 from keryx.hub._losses import lose_attempt
 from keryx.hub._observer import AttemptObserver
 from keryx.hub._queue import Queue
 from keryx.hub._setbacks import classify
-from keryx.hub.fleet._dispatch import record_lease
+from keryx.hub.fleet._dispatch import end_lease, record_lease
 from keryx.model.errors import Conflict, InvalidInput, NotFound, Stopped
 from keryx.model.principal import Caller, Principal
 from keryx.model.record import printable, shorten
@@ -54,7 +54,7 @@ class Leases:
             transaction.renew_leases([lease.fence], transaction.clock() + kit.config.lease_seconds)
         worker, is_guest = assignment_of(work), seen.satellite.authority == "guest"
         return shapes.Order(
-            **{name: getattr(worker, name) for name in ("runner", "profile", "read_only", "never_ask")},
+            **{name: getattr(worker, name) for name in ("runner", "profile", "read_only", "never_ask", "model")},
             task_id=task.id,
             isolated=task.attempts[-1].isolation == "bubblewrap",
             base=work.base.changed(withheld=()),
@@ -67,6 +67,8 @@ class Leases:
         )
 
     def take_notes(self, caller: Caller, request: shapes.LeaseNotes) -> shapes.Noted:
+        if self._cancelled(caller, request):
+            return shapes.Noted(waited_seconds=0)
         with self._holding(caller, request) as (transaction, ledger, lease):
             if request.first > lease.notes:
                 raise InvalidInput(f"the notes from {lease.notes} to {request.first} are missing")
@@ -77,9 +79,16 @@ class Leases:
             if lease.halt is None and (hold := overrun(transaction, ledger.config, task)):
                 record_lease(transaction, lease := lease.changed(halt=hold), "lease.halted")
             transaction.save_lease(lease.changed(notes=lease.notes + len(fresh), spent=observer.total))
-            return shapes.Noted(waited_seconds=work.waited_by(time.time()))
+            return shapes.Noted(waited_seconds=work.waited_by(time.time()), replies=task.unread_replies)
 
     def end(self, caller: Caller, request: shapes.LeaseEnd) -> Nothing:
+        if self._cancelled(caller, request):
+            with self.store.write() as transaction:
+                lease = own_lease(transaction, caller.principal, request.fence)
+                if lease.result and request.result == lease.result:
+                    keep_cancelled_work(transaction, lease.task_id, lease.result)
+                end_lease(self.kits.current, transaction, self.queue, lease)
+            return Nothing()
         with self._holding(caller, request) as (transaction, ledger, lease):
             problem = _fault_in(request, lease, ledger.load()[1].tree)
             result, text = None if problem else request.result, printable(request.text)
@@ -100,6 +109,11 @@ class Leases:
                 cause = f"the satellite {lease.satellite} stopped the agent, having lost touch with the hub"
                 lose_attempt(ledger.config, transaction, self.queue, lease.task_id, cause, kept_files=bool(result))
         return Nothing()
+
+    def _cancelled(self, caller: Caller, request: shapes.LeaseRef) -> bool:
+        """Such a lease lasts only for the satellite to send the files as its agent left them."""
+        with self.store.read() as reader:
+            return reader.task(own_lease(reader, caller.principal, request.fence).task_id).status == "cancelled"
 
     @contextlib.contextmanager
     def _holding(
@@ -145,6 +159,10 @@ def _take(ledger: Ledger, observer: AttemptObserver, note: shapes.Note) -> None:
         observer.denied(note.text)
     elif note.kind == "cut_short":
         observer.cut_short(note.text)
+    elif note.kind == "unreachable":
+        observer.unreachable(note.text)
+    elif note.kind == "reply_read":
+        observer.reply_read(note.text)
     elif note.kind == "session":
         if not (note.text.isprintable() and 0 < len(note.text) <= 200):
             raise InvalidInput("a note is not a conversation's id")

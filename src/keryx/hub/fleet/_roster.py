@@ -115,7 +115,8 @@ def _arrive(kit: Kit, transaction: Transaction, who: Principal, poll: shapes.Pol
 def _revoke(kit: Kit, transaction: Transaction, queue: Queue, lease: Lease, cause: str) -> None:
     transaction.remove_lease(lease.fence)
     record_lease(transaction, lease, "lease.revoked")
-    lose_attempt(kit.config, transaction, queue, lease.task_id, cause, had_begun=lease.holder is not None)
+    if transaction.task(lease.task_id).status != "cancelled":
+        lose_attempt(kit.config, transaction, queue, lease.task_id, cause, had_begun=lease.holder is not None)
 
 
 def _halt_if_spent(kit: Kit, transaction: Transaction, lease: Lease) -> None:

@@ -93,7 +93,7 @@ def merge_step(kit: Kit, reader: Reader, joined: Joined) -> Child:
     )
     fresh = Work(
         **{name: getattr(work, name) for name in ("request", "project", "spec", "toolchain", "base", "step", "shadow")},
-        **{name: getattr(work, name) for name in ("not_here", "may_leave_sandbox", "machine")},
+        **{name: getattr(work, name) for name in ("not_here", "members_only", "may_leave_sandbox", "machine")},
         criteria=_of_all([each.criteria for _, each in authors], paths),
         tree=work.base.tree,
         next_turn=NextTurn(reason="correction", follow_up=follow_up),

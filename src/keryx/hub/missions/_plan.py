@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from keryx.hub import _intake
 from keryx.hub._case import assignment_of, sees_outside_state
-from keryx.hub._hosts import known_runner, why_not_here
+from keryx.hub._hosts import NotHere, known_runner, why_not_here
 from keryx.hub._kit import Kit
 from keryx.hub._material import pin
 from keryx.hub._queue import Queue
@@ -57,7 +57,7 @@ def as_mission(kit: Kit, task: Task, work: Work) -> Child:
 
 def stated_plan(kit: Kit, work: Work) -> TaskSpec:
     assert work.mission is not None
-    return TaskSpec.model_validate_json(kit.blobs.get(work.mission.plan))
+    return TaskSpec.model_validate_json(kit.blobs.get(work.mission.plan)).changed(runner=work.spec.runner)
 
 
 def begin(transaction: Transaction, queue: Queue, prepared: Prepared) -> None:
@@ -89,7 +89,7 @@ class Steps:
     mission: Task
     work: Work
     total: int
-    _not_here: dict[Demand, str | None] = field(default_factory=dict)
+    _not_here: dict[tuple[Demand, str | None], NotHere] = field(default_factory=dict)
 
     def children(self, steps: Sequence[StepSpec]) -> list[Child]:
         cap = self.work.spec.max_parallel or self.kit.config.max_running
@@ -153,6 +153,7 @@ class Steps:
         own = step.model_dump(include=set(_OWN_OR_THE_MISSIONS), exclude_none=True)
         settings = whole.model_dump(include=set(_OWN_OR_THE_MISSIONS)) | own
         spec = TaskSpec(goal=step.goal, profile=step.profile, toolsets=step.toolsets, skills=step.skills, **settings)
+        spec = spec.changed(model=step.model or (whole.model if spec.runner == whole.runner else None))
         with _about(f"{place}runner" if step.runner else f"{place[:-1]}"):
             if known_runner(self.kit, self.mission.project, spec.runner).kind == "hermes":
                 toolsets = whole.toolsets if step.toolsets is None else step.toolsets
@@ -160,13 +161,12 @@ class Steps:
                     profile=step.profile or whole.profile,
                     toolsets=toolsets,
                     skills=step.skills + whole.skills,
-                    never_ask=bool(step.never_ask),
                 )
             work = work.changed(spec=spec.changed(workspace=whole.workspace))
-            if (demand := Demand.stated(spec, may_leave_sandbox=True)) not in self._not_here:
+            if (demand := (Demand.stated(spec, may_leave_sandbox=True), spec.model)) not in self._not_here:
                 worker = assignment_of(work)
                 self._not_here[demand] = why_not_here(self.kit, self.principal, self.mission.project, spec, worker)
-            work = work.changed(not_here=self._not_here[demand], placement=None)
+            work = work.changed(**self._not_here[demand]._asdict(), placement=None)
         with _about(place[:-1]):
             criteria = step_criteria(self.work.criteria, step, spec.goal, network=whole.network)
         return work.changed(criteria=criteria, next_turn=NextTurn(reason="goal"), attempts_left=spec.max_attempts)

@@ -23,8 +23,8 @@ class Refused(Exception):
     """The call must not be made. The message says why."""
 
 
-class _Unreachable(Refused):
-    pass
+class Unreachable(Refused):
+    """The hub gave no answer."""
 
 
 async def clear(access: GateAccess, agent: str, operation: str, parameters: dict[str, str], context: str) -> None:
@@ -67,7 +67,7 @@ async def _patiently(hub: httpx2.AsyncClient, method: str, path: str, body: Obje
     while True:
         try:
             return await _send(hub, method, path, body)
-        except _Unreachable:
+        except Unreachable:
             if time.monotonic() > give_up_at:
                 raise
             await asyncio.sleep(_RETRY_SECONDS)
@@ -77,9 +77,9 @@ async def _send(hub: httpx2.AsyncClient, method: str, path: str, body: Object | 
     try:
         response = await hub.request(method, path, json=body)
     except httpx2.HTTPError as error:
-        raise _Unreachable(f"The Keryx hub does not answer ({error or type(error).__name__}).") from None
+        raise Unreachable(f"The Keryx hub does not answer ({error or type(error).__name__}).") from None
     answer = as_object(embedded(response.text)[0])
     if response.status_code in (200, 202):
         return answer
     why = as_text(as_object(answer.get("error")).get("message")) or f"HTTP {response.status_code}"
-    raise (_Unreachable if response.status_code in (429, 502, 503, 504) else Refused)(f"The Keryx hub refused: {why}")
+    raise (Unreachable if response.status_code in (429, 502, 503, 504) else Refused)(f"The Keryx hub refused: {why}")

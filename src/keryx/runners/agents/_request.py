@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from keryx.model.transcript import ToolCall
+from keryx.risks import Risk, Rules
 from keryx.transcripts import edit_targets
 
 Kind = Literal["command", "edit", "fetch", "tool", "harmless"]
@@ -26,6 +27,19 @@ class Request:
     @property
     def paths(self) -> tuple[str, ...]:
         return edit_targets(self.call.name, self.call.arguments)
+
+    def risk(self, rules: Rules) -> Risk | None:
+        """Why the gate must be asked, if it must."""
+        match self.kind:
+            case "command":
+                return rules.of_command(self.call.command or "", lambda: self.workdir)
+            case "edit":
+                return rules.of_edit(self.paths)
+            case "fetch":
+                return rules.of_fetch()
+            case "tool":
+                return rules.of_unknown_tool()
+        return None
 
     @property
     def summary(self) -> str:

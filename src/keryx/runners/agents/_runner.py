@@ -14,19 +14,27 @@ from pydantic import ValidationError
 
 from keryx.agents import OwnSettings, login_forms, own_settings
 from keryx.logins import LoginForm, LoginKeeper
-from keryx.model.errors import InvalidInput, Unavailable
+from keryx.model.errors import Unavailable
 from keryx.model.files import read_untrusted, remove_tree, write_atomically
 from keryx.model.mount import Mount
 from keryx.model.record import shorten
 from keryx.model.redaction import Redactor
 from keryx.model.runner_config import AgentConfig
 from keryx.operations.action_shapes import ActionTool
-from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, GateAccess, Turn, configured_env
+from keryx.runners._protocol import (
+    MAX_REPORT_CHARACTERS,
+    Assignment,
+    AttemptFailed,
+    GateAccess,
+    Turn,
+    configured_env,
+    require_sandbox_to_never_ask,
+)
+from keryx.runners._rules import rules_for
 from keryx.runners.agents._acp import AcpDriver
 from keryx.runners.agents._claude import ClaudeDriver
 from keryx.runners.agents._codex import CodexDriver
 from keryx.runners.agents._driver import Conversation, Driver, Folder, Place, model_failed
-from keryx.runners.agents._risks import Risks
 from keryx.runners.agents._wire import Wire
 from keryx.runners.agents._witness import Witness
 from keryx.sandbox import Deadline, Launch, Sandbox, program_mounts
@@ -68,8 +76,7 @@ class AgentRunner:
         return Path(found).absolute()
 
     def start(self, assignment: Assignment, copy: Copy, resume: str | None, stop: threading.Event) -> "AgentSession":
-        if assignment.never_ask and not copy.placement.isolated:
-            raise InvalidInput(f"`never_ask` needs the sandbox, and the runner `{assignment.runner}` has none here")
+        require_sandbox_to_never_ask(assignment, copy)
         if resume:
             return AgentSession(self, assignment, copy, self._saved(copy.root, resume))
         return AgentSession(self, assignment, copy, Conversation(id=str(uuid.uuid4()), kind=self.config.kind))
@@ -136,7 +143,7 @@ class AgentSession:
         witness = Witness(
             driver.name,
             turn,
-            Risks(copy.seen_at, copy.placement.isolated, copy.placement.writable),
+            rules_for(copy),
             always_ask=self._runner.config.ask == "always",
             never_ask=self._assignment.never_ask,
         )

@@ -8,9 +8,9 @@ from collections import Counter
 from keryx.model.cost import Basis, Cost, Usage
 from keryx.model.errors import Stopped
 from keryx.model.transcript import SUBAGENT_STOPPED, ToolCall
+from keryx.risks import Risk, Rules
 from keryx.runners._protocol import AttemptFailed, Turn
 from keryx.runners.agents._request import Request
-from keryx.runners.agents._risks import Risks
 from keryx.transcripts import Status, as_object, embedded
 
 _NO_WAY_ROUND = "Do not retry it or reach the same end in another way; say in your report that it was not done."
@@ -24,8 +24,8 @@ def is_action_tool(name: str) -> bool:
 
 
 class Witness:
-    def __init__(self, agent: str, turn: Turn, risks: Risks, *, always_ask: bool, never_ask: bool) -> None:
-        self._agent, self._turn, self._risks = agent, turn, risks
+    def __init__(self, agent: str, turn: Turn, rules: Rules, *, always_ask: bool, never_ask: bool) -> None:
+        self._agent, self._turn, self._rules = agent, turn, rules
         self._always_ask, self._never_ask = always_ask and turn.gate is not None, never_ask and turn.gate is not None
         self._running: dict[str, ToolCall] = {}
         self._unanswered: set[str] = set()
@@ -36,7 +36,7 @@ class Witness:
 
     async def refusal(self, request: Request) -> str | None:
         """None if the call may go ahead. Else what to tell the agent."""
-        call, risk = request.call, self._risks.of(request)
+        call, risk = request.call, request.risk(self._rules)
         if self._never_ask or request.kind == "harmless" or not (risk or self._always_ask):
             return None
         self._unanswered.add(call.id)
@@ -55,15 +55,19 @@ class Witness:
         self._log(call.changed(status="blocked", output=message, edited=()))
         return message
 
-    async def _ask(self, request: Request, risk: str | None) -> str | None:
-        from keryx.runners.agents._gate import Refused, clear  # its HTTP library is slow to load
+    async def _ask(self, request: Request, risk: Risk | None) -> str | None:
+        from keryx.runners.agents._gate import Refused, Unreachable, clear  # its HTTP library is slow to load
 
         if self._turn.gate is None:
-            return f"It {risk}, and nobody can be asked from here."
+            return f"It {risk.why}, and nobody can be asked from here." if risk and not risk.is_routine else None
         operation, parameters = request.effect()
-        context = f"{self._agent} asks: it {risk}." if risk else f"{self._agent} asks, as it does for every call."
+        if risk:
+            parameters |= (Risk(risk.why) if self._always_ask else risk).parameters()
+        context = f"{self._agent} asks: it {risk.why}." if risk else f"{self._agent} asks, as it does for every call."
         try:
-            await clear(self._turn.gate, self._agent, operation, parameters | ({"risk": risk} if risk else {}), context)
+            await clear(self._turn.gate, self._agent, operation, parameters, context)
+        except Unreachable as error:
+            raise AttemptFailed(f"the gate does not work, so {self._agent} was stopped: {error}") from None
         except Refused as refused:
             return str(refused)
         return None
@@ -90,8 +94,10 @@ class Witness:
         request = Request.of(call, "harmless")
         if has_run and lacks_a_yes:
             raise AttemptFailed(f"{self._agent} went on with a call that was not allowed: {request.summary[:300]}")
-        if has_run and not self._never_ask and not self._take_clearance(request) and (risk := self._risks.of(request)):
-            raise AttemptFailed(f"{self._agent} did not ask before a call that {risk}: {request.summary[:300]}")
+        if has_run and not self._never_ask and not self._take_clearance(request):
+            risk = request.risk(self._rules)
+            if risk and not risk.is_routine:
+                raise AttemptFailed(f"{self._agent} did not ask before a call that {risk.why}: {request.summary[:300]}")
 
     def _take_clearance(self, request: Request) -> bool:
         """A yes holds once."""
@@ -104,7 +110,7 @@ class Witness:
     def _deeds(self, request: Request) -> set[tuple[str, str]]:
         if request.kind == "command":
             return {("command", request.summary.strip())}
-        return {("edit", os.path.normpath(self._risks.workspace / path)) for path in request.paths}
+        return {("edit", os.path.normpath(self._rules.workspace / path)) for path in request.paths}
 
     def subagent_failed(self) -> None:
         self._turn.observer.cut_short(SUBAGENT_STOPPED)

@@ -1,0 +1,168 @@
+"""One conversation with a running Hermes: ACP carries the prompts, and the plugin's channel all else."""
+
+import asyncio
+import contextlib
+import socket
+import threading
+from dataclasses import replace
+from typing import Any
+
+import acp
+from acp.schema import TextContentBlock
+
+from keryx.hermes import GATEWAY_MARK, tools_in
+from keryx.model.record import shorten
+from keryx.runners._acp import AcpAgent
+from keryx.runners._hermes import HOME, HermesRunner
+from keryx.runners._hermes_channel import Channel
+from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn
+from keryx.runners._rules import rules_for
+from keryx.sandbox import Deadline
+from keryx.snapshots import Copy
+
+_START_SECONDS = 180
+_PLUGIN_SECONDS = 5
+_REPLY_SECONDS = 0.25
+# A gateway that `hermes acp` starts by itself inherits no descriptor, so its plugin could not report.
+_WITH_GATEWAY = f"""
+"$0" gateway run --external-supervisor >&2 &
+until [ -e "$HERMES_HOME/{GATEWAY_MARK}" ]; do kill -0 $! || exit; sleep 0.1; done
+eval "exec $KERYX_CHANNEL_FD>&-"
+unset KERYX_CHANNEL_FD
+exec "$0" acp
+"""
+_AFTER_SUBAGENTS = "Your subagents have ended. Take their results into account, finish the task, and report again."
+
+
+class HermesSession:
+    def __init__(self, runner: HermesRunner, assignment: Assignment, copy: Copy) -> None:
+        self._runner, self._assignment, self._copy = runner, assignment, copy
+        self._launch, self._stamp = runner.launch(assignment, copy), runner.installation(assignment).stamp()
+        self.id: str | None = None
+        self._start()
+
+    def _start(self) -> None:
+        launch, self._has_gateway = self._launch, self._stamp in self._runner.with_gateway
+        if self._has_gateway:
+            launch = replace(launch, argv=["bash", "-c", _WITH_GATEWAY, launch.argv[0]])
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours, self._runner.max_log_bytes)
+        with theirs:
+            env = {**launch.env, "KERYX_CHANNEL_FD": str(theirs.fileno())}
+            process = self._runner.sandbox.start(replace(launch, env=env, keep_fds=[theirs.fileno()]))
+        self._agent = AcpAgent("Hermes", process, self._channel.is_cleared)
+
+    @property
+    def alive(self) -> bool:
+        return self._agent.process.alive
+
+    @property
+    def unknown_tools(self) -> tuple[str, ...]:
+        """Those that this Hermes has offered its model, and that Keryx holds because it cannot judge them."""
+        return self._channel.unknown_tools
+
+    def open(self, resume: str | None, stop: threading.Event) -> None:
+        deadline, mark = Deadline(_START_SECONDS), self._copy.root / HOME / GATEWAY_MARK
+        self._agent.wait(self._connect(resume), deadline, stop, self._tick)
+        if mark.exists() and not self._has_gateway:
+            if self._runner.config.home == "shared":
+                raise AttemptFailed(
+                    'this Hermes runs its tools in a gateway, which cannot be gated with `home = "shared"`; '
+                    "take that setting out of config.toml"
+                )
+            self._runner.with_gateway.add(self._stamp)
+            self.close()
+            mark.unlink(missing_ok=True)
+            self._start()
+            self._agent.wait(self._connect(resume), deadline, stop, self._tick)
+        self._agent.wait(self._hear_from_plugin(), deadline, stop, self._tick)
+        self._tick()
+
+    async def _connect(self, resume: str | None) -> None:
+        connection, cwd = self._agent.connection, str(self._copy.seen_at)
+        await self._channel.open()
+        await connection.initialize(protocol_version=1)
+        if resume is None:
+            self.id = (await connection.new_session(cwd=cwd, mcp_servers=[])).session_id
+            return
+        with contextlib.suppress(acp.RequestError):  # an unknown id gives that, or an empty success
+            loaded = await connection.load_session(cwd=cwd, session_id=resume, mcp_servers=[])
+            if loaded.model_dump(exclude_none=True) or self._agent.client.has_replayed:
+                self.id = resume
+                return
+        raise AttemptFailed(f"Hermes cannot load the conversation {resume}, so it cannot be continued")
+
+    async def _hear_from_plugin(self) -> None:
+        try:
+            await asyncio.wait_for(self._channel.until(lambda: self._channel.announced), _PLUGIN_SECONDS)
+        except TimeoutError:
+            raise AttemptFailed("Hermes did not load the Keryx plugin, so it was given no work") from None
+
+    def take_turn(self, turn: Turn) -> str:
+        self._channel.begin_turn(turn.observer)
+        self._agent.process.resume()
+        stop_reason = self._agent.wait(
+            self._converse(turn), Deadline(turn.timeout, turn.excused), turn.stop, self._tick
+        )
+        self._agent.process.pause()
+        self._tick()
+        if self._channel.model_error is not None:
+            raise AttemptFailed(f"the model failed: {self._channel.model_error}")
+        if stop_reason != "end_turn" or self._channel.report is None:
+            raise AttemptFailed(
+                f"Hermes ended its turn ({stop_reason}) without an answer: {self._agent.client.last_words}"
+            )
+        return shorten(self._channel.report, MAX_REPORT_CHARACTERS)
+
+    async def _converse(self, turn: Turn) -> str:
+        """Prompt until the agent has answered with all its subagents' results in hand. Returns why it stopped."""
+        await self._brief(turn)
+        message = turn.message()
+        while True:
+            stop_reason = await self._prompt_and_pass_replies(message, turn)
+            results = await self._channel.subagents_results()
+            if not results or stop_reason != "end_turn" or self._channel.model_error is not None:
+                return stop_reason
+            message, self._channel.report = "\n\n".join([_AFTER_SUBAGENTS, *results]), None
+
+    async def _brief(self, turn: Turn) -> None:
+        config, rules = self._runner.config, rules_for(self._copy)
+        await self._channel.brief(
+            url=turn.gate.url if turn.gate else None,
+            token=turn.gate.token if turn.gate else None,
+            tools=None if turn.toolsets is None else tools_in(turn.toolsets, may_ask=turn.gate is not None),
+            workspace=str(rules.workspace),
+            # A shared home is the user's own, so a command can harm more than the copy.
+            place="folder" if config.home == "shared" and rules.place == "copy" else rules.place,
+            writable=rules.writable,
+            host_ports=None if rules.host_ports is None else list(rules.host_ports),
+            ask="never" if self._assignment.never_ask else getattr(config, "ask", "risky"),
+        )
+
+    async def _prompt_and_pass_replies(self, message: str, turn: Turn) -> str:
+        prompting = asyncio.ensure_future(self._prompt(message))
+        while not (await asyncio.wait([prompting], timeout=_REPLY_SECONDS))[0]:
+            for reply in turn.observer.new_replies():
+                await self._channel.watch_for(reply)
+                await self._prompt(f"/steer {reply}")  # if the turn has just ended, this is a turn of its own
+        return await prompting
+
+    async def _prompt(self, text: str) -> str:
+        try:
+            answer: Any = await self._agent.connection.prompt(
+                session_id=self.id, prompt=[TextContentBlock(type="text", text=text)]
+            )
+        except acp.RequestError:
+            await self._channel.flush()
+            if self._channel.model_error is None:  # else that says more than a gateway's `admitted_turn_failed`
+                raise
+            return "error"
+        return str(answer.stop_reason)
+
+    def _tick(self) -> None:
+        self._channel.raise_fault()
+        self._runner.settle(self._copy.root)
+
+    def close(self) -> None:
+        self._agent.close()
+        self._channel.close()

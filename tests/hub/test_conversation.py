@@ -1,0 +1,97 @@
+"""An agent that asks, a person who replies while it works, and a usage limit."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from keryx.hub._questions import question_in
+from keryx.hub._usage_limits import reset_time
+from tests.support.gate import Receiver
+from tests.support.machine import FIX, processes_with, until
+
+HAS_FIX = "grep -q 'a + b' calc.py"
+NOON = datetime(2027, 1, 10, 12, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        "Which database should I use?",
+        "I see two ways.\n\n**Which do you prefer?**\n\n1. SQLite\n2. PostgreSQL\n\nI will go on once you answer.",
+        "Do you want me to keep the old flag or drop it?",
+        "The goal names two files. Please confirm that you mean calc.py.",
+        "どのデータベースを使いますか\uff1f",
+    ],
+)
+def test_a_closing_question_is_found(report):
+    assert report.endswith(question_in(report, has_changed_files=True))
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        "Fixed it.",
+        "Why did it fail? The sign was wrong.\n\n" + "I changed it, and ran the tests again, which now pass. " * 4,
+        "Added the pattern:\n\n```\ncolou? \n```",
+        "See https://example.org/?page=2",
+        "Fixed the parser.\n\nWould you like me to update the docs too?",
+    ],
+)
+def test_a_report_or_an_offer_to_do_more_is_no_question(report):
+    assert question_in(report, has_changed_files=True) is None
+
+
+def test_a_question_waits_in_the_inbox_unblamed_and_the_answer_goes_on(desk, calc):
+    receiver = Receiver()
+    notify = {"urls": [receiver.url.replace("http", "json")], "projects": [desk.project]}
+    desk.declare(settings={"workspaces": [str(calc)], "notify": notify})
+    goal = f"case \"$FOLLOW_UP\" in *[p]lus*) {FIX};; *) echo 'Should add() add, or subtract?';; esac"
+    task = desk.hub.settled(desk.submit(goal, calc, checks=[HAS_FIX]))
+    assert (task["status"], task["findings"], [each["verdict"] for each in task["attempts"]]) == ("waiting", [], [None])
+    assert [each["hold"]["message"] for each in desk.inbox()["tasks"]] == [
+        "The agent asks: Should add() add, or subtract?"
+    ]
+    assert "has a question for you" in receiver.received()[0].json["title"]
+    assert f"keryx reply {task['id']}" in desk.hub.keryx("task", task["id"]).stdout
+    desk.hub.post(task, "reply", desk.agent, message="Use plus.", wait_seconds=0)
+    assert (desk.ended(task)["verdict"], desk.inbox()["tasks"]) == ("verified", [])
+
+
+def test_a_question_does_not_hide_a_false_claim(hub, calc):
+    task = hub.run("echo 'All tests pass. Is that fine?'", calc, checks=["pytest -q"], max_attempts=1)
+    assert task["verdict"] == "refuted"
+
+
+@pytest.mark.parametrize("during", ["the turn", "the checks"])
+def test_there_is_no_verdict_before_a_reply_has_been_read(hub, calc, mark, during):
+    in_turn, in_check = (f"sleep {mark}" if during == each else ":" for each in ("the turn", "the checks"))
+    goal = f'case "$FOLLOW_UP" in *[t]abs*) touch ta""bs;; *) {FIX}; {in_turn};; esac; :'
+    checks = [f"{HAS_FIX} && {{ test -e tabs || {in_check}; :; }}"]
+    task = hub.submit(goal, calc, checks=checks, max_attempts=1)
+    until(lambda: processes_with(mark))
+    assert hub.post(task, "reply", message="Use tabs.", wait_seconds=0)[1]["unread_replies"] == ["Use tabs."]
+    while (task := hub.get(task, wait=0.2))["status"] != "finished":
+        for sleeper in processes_with(mark):
+            sleeper.kill()
+    assert [(each["reason"], each["verdict"]) for each in task["attempts"]] == [("goal", None), ("reply", "verified")]
+    assert "b/tabs" in hub.evidence(task, "diff")
+
+
+@pytest.mark.parametrize(
+    ("error", "hours"),
+    [
+        ("HTTP 429: {'error': {'type': 'usage_limit_reached', 'resets_in_seconds': 14400}}", 4),
+        (f"Claude AI usage limit reached|{int(NOON.timestamp()) + 7_200}", 2),
+        ("You've hit your limit · resets 3pm (Europe/Berlin)", 2),
+        ("You've hit your limit · resets 9:30am (UTC)", 21.5),
+        ("Weekly limit reached · resets Jan 12, 12pm (UTC)", 48),
+        ("You've hit your usage limit. Try again in 1 day 2 hours 30 minutes.", 26.5),
+        ("Rate limit reached for requests. Please try again in 1h30m0s.", 1.5),
+        ("You have reached your API usage limits. You will regain access on 2027-01-11 at 00:00 UTC.", 12),
+        ("HTTP 429: slow down", None),
+        ("The build resets at 3pm", None),
+        ("limit: resets 3pm (Nowhere/Land)", None),
+    ],
+)
+def test_the_time_at_which_a_limit_resets_is_read(error, hours):
+    assert reset_time(error, NOON) == (hours and NOON + timedelta(hours=hours))
