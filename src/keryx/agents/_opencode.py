@@ -2,26 +2,45 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from keryx.agents._own import Login, OwnSettings, folder_in, read_bytes, read_settings, section
-from keryx.logins import LoginForm
+from keryx.logins import (
+    Loan,
+    LoginForm,
+    aws_loan,
+    endpoints_in,
+    google_loan,
+    guidance_loan,
+    kept_servers,
+    kept_skills,
+    server_loan,
+    variables_named,
+    with_text,
+)
 from keryx.model.runner_config import OpenCodeRunnerConfig
 
 LOGINS = LoginForm("data/opencode/auth.json", frozenset({"access", "refresh", "expires"}))
 _FILES = ("config.json", "opencode.json", "opencode.jsonc")
 _MODEL_SETTINGS = ("model", "small_model", "enabled_providers", "disabled_providers")
-_KEY_VARIABLES = {"google": ("GOOGLE_GENERATIVE_AI_API_KEY", "GEMINI_API_KEY")}
+_KEY_VARIABLES = {"google": ("GOOGLE_GENERATIVE_AI_API_KEY", "GEMINI_API_KEY"), "azure": ("AZURE_RESOURCE_NAME",)}
+_LOCAL_URLS = {
+    "lmstudio": "http://127.0.0.1:1234",
+    "atomic-chat": "http://127.0.0.1:1337",
+    "lynkr": "http://127.0.0.1:8081",
+    "privatemode-ai": "http://localhost:8080",
+}
 
 
-def read(config: OpenCodeRunnerConfig) -> OwnSettings:
+def read(config: OpenCodeRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
     home = config.agent_home or folder_in("XDG_CONFIG_HOME", "~/.config") / "opencode"
     whole: dict[str, Any] = {}
     for each in (read_settings(home / name) for name in _FILES):
-        whole |= each | {"provider": section(whole, "provider") | section(each, "provider")}
+        whole |= each | {name: section(whole, name) | section(each, name) for name in ("provider", "mcp")}
     settings = _filled_in({name: whole[name] for name in _MODEL_SETTINGS if name in whole}, home)
-    if model := config.model or settings.get("model") or _last_model():
+    if model := model or settings.get("model") or _last_model():
         settings["model"] = model
     login_file = folder_in("XDG_DATA_HOME", "~/.local/share") / "opencode/auth.json"
     # A `wellknown` login fetches more settings, such as permissions.
@@ -37,13 +56,49 @@ def read(config: OpenCodeRunnerConfig) -> OwnSettings:
     named = {variable for name in used for variable in _key_variables(name, section(settings, "provider", name))}
     named |= {name for name in os.environ if name.startswith("OPENCODE_DISABLE_")}
     catalogue = folder_in("XDG_CACHE_HOME", "~/.cache") / "opencode/models.json"
+    available, loan = {**os.environ, **config.variables}, Loan()
+    has_login = provider in logins or any(
+        map(available.get, _key_variables(provider, section(settings, "provider", provider)))
+    )
+    for name in sorted(used):
+        options = section(settings, "provider", name, "options")
+        if name not in logins or name != "amazon-bedrock":
+            needs = _provider_loan(name, options, available, isolated)
+            loan |= needs if name == provider else needs.as_optional()
+    servers = _filled_in(kept_servers(config.keep, whole["mcp"], home), home)
+    folders = [home / "skills", home / "skill", Path.home() / ".claude/skills", Path.home() / ".agents/skills"]
+    loan |= server_loan(servers) | guidance_loan(config.keep, home, kept_skills(config.keep, folders))
     return OwnSettings(
+        servers=servers,
+        loan=loan,
+        missing_login=None if has_login or not model else _missing_login(provider, settings),
         catalogue=catalogue if catalogue.is_file() else None,
         settings=settings,
-        variables={name: os.environ[name] for name in named if name in os.environ},
+        variables={name: available[name] for name in named if name in available},
         logins=(Login(LOGINS, login_file, {name: each for name, each in logins.items() if name in used}),),
         is_subscription=section(logins, provider).get("type") == "oauth",
     )
+
+
+def _provider_loan(name: str, options: Mapping[str, Any], variables: Mapping[str, str], isolated: bool) -> Loan:
+    if name == "amazon-bedrock" and not options.get("apiKey"):
+        return aws_loan(variables, options.get("profile") or variables.get("AWS_PROFILE"), isolated=isolated)
+    if name.startswith("google-vertex"):
+        settings = variables_named(r"GOOGLE_VERTEX_(PROJECT|LOCATION)|VERTEX_LOCATION", variables)
+        return Loan(variables=settings) | google_loan(variables, None, isolated=isolated)
+    return Loan(endpoints=() if options.get("baseURL") else endpoints_in({"url": _LOCAL_URLS.get(name)}))
+
+
+def _missing_login(name: str, settings: Mapping[str, Any]) -> str | None:
+    """For a provider with no login and no key in a variable. OpenCode's own has free models."""
+    provider = section(settings, "provider", name)
+    options = section(provider, "options")
+    if unset := re.search(r"\{env:(\w+)\}", str(options.get("apiKey"))):
+        return f"OpenCode's provider `{name}` needs ${unset[1]}: set it for the hub"
+    is_cloud = name.startswith(("amazon-bedrock", "google-vertex"))
+    if is_cloud or name in ("opencode", *_LOCAL_URLS) or provider.get("api") or options.keys() & {"apiKey", "baseURL"}:
+        return None
+    return f"OpenCode has no login for `{name}`: run `opencode auth login`"
 
 
 def _last_model() -> str | None:
@@ -66,6 +121,4 @@ def _filled_in(node: Any, home: Path) -> Any:
             return os.environ.get(found[2], found[0])
         return read_bytes(home / Path(found[2]).expanduser()).decode("utf-8-sig", errors="replace").strip()
 
-    if isinstance(node, dict):
-        return {name: _filled_in(each, home) for name, each in node.items()}
-    return re.sub(r"\{(env|file):([^}]+)\}", value, node) if isinstance(node, str) else node
+    return with_text(node, lambda text: re.sub(r"\{(env|file):([^}]+)\}", value, text))

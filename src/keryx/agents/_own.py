@@ -2,18 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from keryx.logins import LoginForm
+from keryx.logins import SECRET_NAME, Loan, LoginForm, secrets_in
 from keryx.model.documents import MAX_DOCUMENT_BYTES, parse_document
 from keryx.model.errors import InvalidInput
 from keryx.model.jsonc import plain_json
-
-_SECRET_NAME = re.compile(r"key$|token$|secret|password|authorization|headers$|^access$|^refresh$", re.IGNORECASE)
-_NAMES_A_VARIABLE = ("env_key", "env_http_headers")
 
 
 @dataclass(frozen=True)
@@ -29,12 +26,26 @@ class OwnSettings:
     settings: dict[str, Any] = field(default_factory=dict)
     """Those about the model, in the agent's own shape."""
     variables: dict[str, str] = field(default_factory=dict)
+    """With the runner's `env` and `pass_env`."""
     files: dict[str, bytes] = field(default_factory=dict)
     """By their path under the home."""
     logins: tuple[Login, ...] = ()
     is_subscription: bool = False
     catalogue: Path | None = None
     """The list of models that the agent last downloaded."""
+    servers: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The kept MCP servers, in the agent's own shape."""
+    loan: Loan = field(default_factory=Loan)
+    missing_login: str | None = None
+    """If the model needs a login and none was found: how to get one."""
+
+    @property
+    def endpoints(self) -> tuple[str, ...]:
+        return self.loan.endpoints
+
+    @property
+    def proxies(self) -> dict[str, str]:
+        return self.loan.proxies
 
     @property
     def secrets(self) -> list[str]:
@@ -42,20 +53,10 @@ class OwnSettings:
             value
             for content in self.files.values()
             for name, value in re.findall(r"""([\w-]+)["']? *[:=] *["']?([^\s"']+)""", content.decode(errors="replace"))
-            if _SECRET_NAME.search(name)
+            if SECRET_NAME.search(name)
         ]
-        return [*_secrets_in([self.settings, self.variables, *(each.entries for each in self.logins)]), *in_files]
-
-
-def _secrets_in(node: Any, *, is_secret: bool = False) -> Iterator[str]:
-    if isinstance(node, str) and is_secret:
-        yield from re.findall(r"^(?:[\w-]+: +)?(?:(?i:bearer|basic) +)?(.+)", node, re.MULTILINE)
-    for each in node if isinstance(node, list) else ():
-        yield from _secrets_in(each, is_secret=is_secret)
-    for name, each in node.items() if isinstance(node, dict) else ():
-        if name not in _NAMES_A_VARIABLE:
-            is_header = is_secret and name.lower() not in ("content-type", "accept", "user-agent")
-            yield from _secrets_in(each, is_secret=is_header or bool(_SECRET_NAME.search(name)))
+        lent = [self.settings, self.variables, *(each.entries for each in self.logins)]
+        return [*secrets_in(lent), *in_files, *self.loan.secrets]
 
 
 def read_bytes(file: Path) -> bytes:

@@ -3,8 +3,10 @@
 from keryx.hermes._derive import STATE_FILES, derive_home
 from keryx.hermes._guard import Guard, Use
 from keryx.hermes._install import install_gate
+from keryx.hermes._lending import Lending, hand_back
 from keryx.hermes._login import LoginKeeper
 from keryx.hermes._profile import Profile
+from keryx.hermes._scripted import scripted_lending
 from keryx.hermes._session_turn import add_turn, lend_session
 from keryx.hermes._sessions import Message, Session, Sessions, SessionUsage, opened, search_terms, sessions_of
 from keryx.hermes._toolsets import tools_in
@@ -12,6 +14,7 @@ from keryx.hermes._toolsets import tools_in
 __all__ = [
     "STATE_FILES",
     "Guard",
+    "Lending",
     "LoginKeeper",
     "Message",
     "Profile",
@@ -21,9 +24,11 @@ __all__ = [
     "Use",
     "add_turn",
     "derive_home",
+    "hand_back",
     "install_gate",
     "lend_session",
     "opened",
+    "scripted_lending",
     "search_terms",
     "sessions_of",
     "tools_in",

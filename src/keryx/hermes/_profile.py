@@ -17,7 +17,7 @@ from keryx.model.errors import InvalidInput
 # What a task takes over. Gateways, hooks, MCP servers, allow lists and other plugins stay behind.
 _MODEL_SETTINGS = (
     "model", "providers", "custom_providers", "fallback_providers", "fallback_model", "credential_pool_strategies",
-    "openrouter", "bedrock", "vertex", "auxiliary", "delegation", "moa", "model_catalog", "prompt_caching",
+    "openrouter", "bedrock", "vertex", "auxiliary", "delegation", "moa", "model_catalog", "prompt_caching", "auth",
 )  # fmt: skip
 _BEHAVIOUR_SETTINGS = (
     "agent", "approvals", "security", "compression", "context", "memory", "skills", "personalities", "timezone",
@@ -88,9 +88,12 @@ class Profile:
     def task_config(self) -> dict[str, Any]:
         return {key: value for key, value in self.config().items() if key in _MODEL_SETTINGS + _BEHAVIOUR_SETTINGS}
 
+    def model_settings(self) -> dict[str, Any]:
+        return {key: value for key, value in self.config().items() if key in _MODEL_SETTINGS}
+
     def model_variables(self) -> dict[str, str]:
         """The credentials of model providers, from the profile's .env or the hub's environment."""
-        settings = json.dumps({key: value for key, value in self.config().items() if key in _MODEL_SETTINGS})
+        settings = json.dumps(self.model_settings())
         named = {a or b for a, b in re.findall(r'\$\{(?:env:)?(\w+)\}|key_env": "(\w+)"', settings)}
         wider = [names for provider, names in _WIDER_VARIABLES.items() if f'"provider": "{provider}"' in settings]
         wanted = re.compile("|".join([_MODEL_VARIABLE.pattern, *wider]))

@@ -1,5 +1,6 @@
 """The `[runners]` of config.toml."""
 
+import os
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -38,6 +39,11 @@ class RunnerSettings(Record):
         return self.isolation == "none" and not self.is_remote
 
     @property
+    def variables(self) -> dict[str, str]:
+        """Those that `pass_env` and `env` give its agent."""
+        return {name: os.environ[name] for name in self.pass_env if name in os.environ} | self.env
+
+    @property
     def is_configured(self) -> bool:
         """False for an agent that is offered although config.toml does not name it."""
         return bool(self.model_fields_set)
@@ -49,12 +55,31 @@ class CommandRunnerConfig(RunnerSettings):
     is_observed: ClassVar[bool] = False
 
 
-class HermesRunnerConfig(RunnerSettings):
+class Keep(Record):
+    """Which of your own additions to an agent it also has in a task."""
+
+    mcp_servers: Lines = ()
+    """By their names in the agent's settings. Each call to one of their tools is put to the gate."""
+    skills: Lines = ()
+    """By the names of their folders."""
+    instructions: Lines = ()
+    """Files such as `CLAUDE.md`, by their path from the agent's folder of settings."""
+
+
+class AgentSettings(RunnerSettings):
+    ask: Literal["risky", "always"] = "risky"
+    """`always` puts every command, edit and fetch that the agent asks about to the policy."""
+
+
+class HermesRunnerConfig(AgentSettings):
     kind: Literal["hermes"] = "hermes"
     program: Line = "hermes"
     hermes_home: AbsolutePath | None = None
     profile: str | None = None
     home: Literal["derived", "shared"] = "derived"
+    model: Line | None = None
+    """In place of the profile's model, at the profile's provider."""
+    keep: Keep = Field(default_factory=Keep)
 
 
 class PeerRunnerConfig(PeerSettings, RunnerSettings):
@@ -65,16 +90,12 @@ class PeerRunnerConfig(PeerSettings, RunnerSettings):
     is_remote: ClassVar[bool] = True
 
 
-class AgentSettings(RunnerSettings):
-    ask: Literal["risky", "always"] = "risky"
-    """`always` puts every command, edit and fetch that the agent asks about to the policy."""
-
-
 class KnownAgentSettings(AgentSettings):
     agent_home: AbsolutePath | None = None
     """The folder with your own settings for this agent, if it is not the usual one."""
     model: Line | None = None
     """In place of the model that those settings name."""
+    keep: Keep = Field(default_factory=Keep)
 
 
 class Price(Record):

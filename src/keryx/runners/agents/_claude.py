@@ -1,5 +1,6 @@
 """Claude Code, through its stream of JSON lines, with Keryx as the host that it asks."""
 
+import asyncio
 import json
 import uuid
 from typing import NamedTuple
@@ -59,17 +60,37 @@ class ClaudeDriver(Driver):
         home.write("keryx-settings.json", json.dumps(place.own.settings | ours))
         server = place.action_server
         servers = {MCP_SERVER: {"type": "http", "url": server[0], "headers": server[1]}} if server else {}
-        home.write("keryx-mcp.json", json.dumps({"mcpServers": servers}))
+        home.write("keryx-mcp.json", json.dumps({"mcpServers": place.own.servers | servers}))
         (home.path / "projects").symlink_to(place.state.seen_at)
         argv = [place.program, *_OPTIONS, "--resume" if self.conversation.own_id else "--session-id", self._id]
         argv += ["--settings", f"{home.seen_at}/keryx-settings.json", "--mcp-config", f"{home.seen_at}/keryx-mcp.json"]
+        if instructions := place.own.loan.instructions:
+            home.write("keryx-instructions.md", instructions)
+            argv += ["--append-system-prompt-file", f"{home.seen_at}/keryx-instructions.md"]
         env = _VARIABLES | {"CLAUDE_CONFIG_DIR": str(home.seen_at)}
         return Start(argv, env, [home.read_only("keryx-settings.json")])
 
     async def connect(self) -> None:
         await self._control({"subtype": "initialize"})
+        await self._wait_for_servers()
         if (models := _models_in(await self._control(_USAGE))) is not None:
             self._counted = {name: _spend(as_object(each)) for name, each in models.items()}
+
+    async def _wait_for_servers(self) -> None:
+        """Left to itself, it would begin the turn without those that are slow or broken."""
+        waiting = set(self.place.own.servers)
+        while waiting:
+            answer = as_object(
+                as_object((await self._control({"subtype": "mcp_status"})).get("response")).get("response")
+            )
+            servers = {as_text(each.get("name")): each for each in as_objects(answer.get("mcpServers"))}
+            for name in sorted(waiting):
+                server = servers.get(name, {"error": "its settings were not accepted"})
+                if server.get("status") == "connected":
+                    waiting.remove(name)
+                elif server.get("status") != "pending":
+                    raise self.server_failed(name, as_text(server.get("error") or server.get("status")))
+            await asyncio.sleep(0.1 if waiting else 0)
 
     async def _control(self, request: Object) -> Object:
         self.wire.send({"type": "control_request", "request_id": request["subtype"], "request": request})
@@ -116,6 +137,8 @@ class ClaudeDriver(Driver):
             case "system" if (event.get("subtype"), event.get("status")) == ("task_notification", "failed"):
                 if event.get("tool_use_id") in self._subagents:  # a command in the background ends so too
                     self._witness.subagent_failed()
+            case "system" if event.get("subtype") == "api_retry" and event.get("error_status") in (401, 403):
+                self.place.renew_login()
             case "control_request":
                 self.wire.meanwhile(event.get("request_id"), self._answer(event))
             case "control_cancel_request":
@@ -132,7 +155,12 @@ class ClaudeDriver(Driver):
             call = tool_call(as_text(asked.get("tool_use_id")), name, arguments)
             call = call.changed(subagent=bool(asked.get("agent_id")))
             kind = "tool" if arguments.get("isolation") == "remote" else _TOOLS.get(name, "tool")
-            request = Request("harmless", call) if is_action_tool(name) else Request.of(call, kind)
+            # An MCP server's tool may be named like a shell or an editor, and do anything.
+            request = (
+                Request.of(call, kind)
+                if name in _TOOLS
+                else Request("harmless" if is_action_tool(name) else "tool", call)
+            )
             decision: Object = {"behavior": "allow", "updatedInput": arguments}
             if refusal := await self._witness.refusal(request):
                 decision = {"behavior": "deny", "message": refusal}

@@ -41,6 +41,8 @@ class CodexDriver(Driver):
         self._totals: dict[str, Object | None] = {}
         """For each thread that has begun a turn in this process, the tokens that it last reported."""
         self._outcome: Object | None = None
+        self._unasked: dict[str, tuple[str, ToolCall]] = {}
+        """The running calls, each with its thread, that no question about an MCP tool was matched to."""
 
     def set_up(self) -> Start:
         place, workspace = self.place, self.place.copy.seen_at
@@ -53,10 +55,14 @@ class CodexDriver(Driver):
             "analytics": {"enabled": False},
             "features": dict.fromkeys(_FEATURES_OFF, False),
         }
+        asked = {"default_tools_approval_mode": "prompt", "required": True}
+        servers = {name: each | asked for name, each in place.own.servers.items()}
         if server := place.action_server:
             entry = {"url": server[0], "http_headers": server[1], "tool_timeout_sec": MCP_TIMEOUT_SECONDS}
-            config["mcp_servers"] = {MCP_SERVER: entry | {"default_tools_approval_mode": "approve", "required": True}}
-        place.home.write("config.toml", tomli_w.dumps(config))
+            servers[MCP_SERVER] = entry | {"default_tools_approval_mode": "approve", "required": True}
+        place.home.write("config.toml", tomli_w.dumps(config | {"mcp_servers": servers}))
+        if instructions := place.own.loan.instructions:
+            place.home.write("AGENTS.md", instructions)
         (place.home.path / "rules").mkdir()
         (place.home.path / "sessions").symlink_to(place.state.seen_at)
         fixed = [place.home.read_only(name) for name in ("config.toml", "rules")]  # a subagent reads them again
@@ -66,6 +72,9 @@ class CodexDriver(Driver):
         await self.wire.call("initialize", {"clientInfo": {"name": "keryx", "version": __version__}})
         self.wire.send({"method": "initialized"})
         terms = _TERMS | {"cwd": str(self.place.copy.seen_at)}
+        # Without these, a thread goes on with the model of its last turn.
+        settings = self.place.own.settings
+        terms |= {"model": settings.get("model"), "modelProvider": settings.get("model_provider")}
         if (earlier := self.conversation.own_id) is None:
             opened = await self.wire.call("thread/start", terms)
         else:
@@ -110,8 +119,10 @@ class CodexDriver(Driver):
                     self._witness.subagent_failed()
             case "item/started" if call := self._call(item, thread):
                 self._witness.started(call)
+                self._unasked[call.id] = thread, call
                 self._report = "" if thread == self._thread else self._report
             case "item/completed" if call := self._call(item, thread):
+                self._unasked.pop(call.id, None)
                 self._witness.ended(call)
             case "item/completed" if item.get("type") == "agentMessage" and thread == self._thread:
                 self._report = as_text(item.get("text"))
@@ -119,6 +130,8 @@ class CodexDriver(Driver):
                 self._count(thread, as_object(params.get("tokenUsage")))
             case "item/commandExecution/requestApproval" | "item/fileChange/requestApproval":
                 self.wire.meanwhile(message.get("id"), self._answer(message, self._request(message, params)))
+            case "mcpServer/elicitation/request":
+                self.wire.meanwhile(message.get("id"), self._answer_for_server(message, self._asked_about(params)))
             case "serverRequest/resolved":
                 self.wire.drop(params.get("requestId"))
             case _:
@@ -134,7 +147,24 @@ class CodexDriver(Driver):
             return Request.of(call.changed(subagent=subagent), workdir=as_text(params.get("cwd")))
         return Request("tool", ToolCall(id=call_id, name="approval", arguments=params, subagent=subagent))
 
+    def _asked_about(self, params: Object) -> ToolCall | None:
+        """The question names no call, so it is matched by tool and arguments. None for a server's own question."""
+        about = as_object(params.get("_meta"))
+        name = f"mcp__{params.get('serverName')}__{about.get('tool_name')}"
+        asked = (params.get("threadId"), name, as_object(about.get("tool_params")))
+        for thread, call in self._unasked.values() if about.get("codex_approval_kind") == "mcp_tool_call" else ():
+            if (thread, call.name, call.arguments) == asked:
+                return self._unasked.pop(call.id)[1]
+        return None
+
+    async def _answer_for_server(self, message: Object, call: ToolCall | None) -> None:
+        is_allowed = call is not None and await self._is_allowed(message, Request("tool", call))
+        self.wire.answer(message, {"action": "accept", "content": {}} if is_allowed else {"action": "decline"})
+
     async def _answer(self, message: Object, request: Request) -> None:
+        self.wire.answer(message, {"decision": "accept" if await self._is_allowed(message, request) else "decline"})
+
+    async def _is_allowed(self, message: Object, request: Request) -> bool:
         if refusal := await self._witness.refusal(request):  # a decision has no room for its reason
             note: Object = {
                 "type": "message",
@@ -143,7 +173,7 @@ class CodexDriver(Driver):
             }
             thread = as_object(message["params"]).get("threadId")
             self.wire.request("thread/inject_items", {"threadId": thread, "items": [note]})
-        self.wire.answer(message, {"decision": "decline" if refusal else "accept"})
+        return not refusal
 
     def _call(self, item: Object, thread: str) -> ToolCall | None:
         output, status = "", _STATUS.get(as_text(item.get("status")), "unknown")

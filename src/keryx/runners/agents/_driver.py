@@ -59,6 +59,8 @@ class Place:
     """If there are declared actions to ask for."""
     conversation: Conversation
     remember: Callable[[Conversation], None]
+    renew_login: Callable[[], None]
+    """Has the hub fetch the lent credentials again."""
 
     @property
     def action_server(self) -> tuple[str, dict[str, str]] | None:
@@ -112,6 +114,12 @@ class Driver(ABC):
 
     def cannot_continue(self, why: str) -> AttemptFailed:
         return AttemptFailed(f"{self.name} cannot load the conversation ({why[:300]}), so it cannot be continued")
+
+    def server_failed(self, server: str, cause: str) -> AttemptFailed:
+        return AttemptFailed(
+            f"{self.name} could not use the kept MCP server `{server}` ({cause[:300]}): if it needs more files, add "
+            "them to the runner's `mounts`; a login that it got through OAuth is not lent"
+        )
 
 
 def model_failed(cause: str, status: int | None = None) -> AttemptFailed:

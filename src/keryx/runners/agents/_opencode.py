@@ -59,10 +59,13 @@ class OpenCodeDriver(Driver):
 
     def set_up(self) -> Start:
         place, home = self.place, self.place.home
-        config = place.own.settings | _SETTINGS
+        servers = {name: each | {"enabled": True} for name, each in place.own.servers.items()}
+        if instructions := place.own.loan.instructions:
+            home.write("config/opencode/AGENTS.md", instructions)
         if server := place.action_server:
             entry = {"type": "remote", "url": server[0], "headers": server[1], "oauth": False}
-            config["mcp"] = {MCP_SERVER: entry | {"timeout": MCP_TIMEOUT_SECONDS * 1_000}}
+            servers[MCP_SERVER] = entry | {"timeout": MCP_TIMEOUT_SECONDS * 1_000}
+        config = place.own.settings | _SETTINGS | {"mcp": servers}
         home.write("config/opencode/opencode.json", json.dumps({"$schema": "https://opencode.ai/config.json"} | config))
         # Or each process would download a library that only plugins use.
         home.write(
@@ -110,6 +113,10 @@ class OpenCodeDriver(Driver):
                 raise ConnectionError
         self._url = address[1].decode()
         self.wire.meanwhile("output", self._discard_output())
+        servers = await self._send("/mcp") if self.place.own.servers else {}
+        for name in self.place.own.servers:
+            if (server := as_object(servers.get(name))).get("status") != "connected":
+                raise self.server_failed(name, as_text(server.get("error") or server.get("status")))
         if not self._session:
             created = await self._send("/session", {"title": "Keryx"})  # with a title, no model is asked for one
             self._session = as_text(created.get("id"))
@@ -145,6 +152,7 @@ class OpenCodeDriver(Driver):
                     kind, about = event.get("type"), as_object(event.get("properties"))
                     if kind == "server.connected":
                         prompt: Object = {"parts": [{"type": "text", "text": message}]}
+                        prompt |= self._model()
                         await self._send(f"/session/{self._session}/prompt_async", prompt)
                         self.remember(own_id=self._session)
                     elif kind == "session.idle" and about.get("sessionID") == self._session:
@@ -154,6 +162,11 @@ class OpenCodeDriver(Driver):
         except httpx2.HTTPError:
             pass
         raise ConnectionError
+
+    def _model(self) -> Object:
+        """Without it, a session goes on with the model of its last turn."""
+        provider, _, model = str(self.place.own.settings.get("model", "")).partition("/")
+        return {"model": {"providerID": provider, "modelID": model}} if model else {}
 
     async def _events(self, stream: httpx2.Response) -> AsyncIterator[Object]:
         rest = b""
@@ -233,7 +246,9 @@ class OpenCodeDriver(Driver):
             await self._described.wait()
         if is_action_tool(call.name):
             return Request("harmless", call)
-        return Request.of(call, _KINDS.get(name, "tool"), as_text(call.arguments.get("workdir")))
+        if name not in ("bash", "edit"):  # an MCP server's tool may be named like a shell or an editor
+            return Request(_KINDS.get(name, "tool"), call)
+        return Request.of(call, "tool", as_text(call.arguments.get("workdir")))
 
     def _count(self, step: Object, subagent: bool) -> None:
         tokens = as_object(step.get("tokens"))
