@@ -76,7 +76,7 @@ $(UV):
 # Hermes pins versions that Keryx cannot use, so it has an environment of its own.
 $(HERMES): | $(UV)
 	$(UV) venv --quiet --clear --python $(PYTHON) .tools/hermes
-	$(UV) pip install --quiet --compile-bytecode --python .tools/hermes 'hermes-agent[acp,mcp]==0.19.0'
+	$(UV) pip install --quiet --compile-bytecode --python .tools/hermes 'hermes-agent[acp,mcp,anthropic]==0.19.0'
 
 # For the projects that the tests judge.
 .tools/pytest/bin/pytest: | $(UV)

@@ -74,6 +74,7 @@ _BUILT_IN = (
     Declaration("hermes.terminal", _of_text("command", optional=("workdir",)), _HOUR),
     Declaration("hermes.execute_code", _of_text("code"), _HOUR),
     Declaration("hermes.edit", _of_text("path", "change"), _HOUR),
+    Declaration("hermes.tool", _of_text("tool", "input"), _HOUR),
     Declaration("hermes.kanban_unblock", _of_text("board", "card", "title", "status", "reason"), 7 * _DAY),
     Declaration(f"{AGENT_SYSTEM}.command", _of_text("command", optional=("workdir", "risk")), _HOUR),
     Declaration(f"{AGENT_SYSTEM}.edit", _of_text("path", "change", optional=("risk",)), _HOUR),

@@ -26,6 +26,7 @@ def derive_home(
     seen_at: Path,
     shell_env: Mapping[str, str],
     actions: Sequence[ActionTool],
+    lent_config: Mapping[str, Any],
     *,
     shared: bool,
     with_web: bool,
@@ -40,6 +41,7 @@ def derive_home(
     config = profile.config() if shared else profile.task_config()
     config |= {"web": profile.config().get("web") or {}} if with_web else {}
     (config.get("mcp_servers") or {}).pop("keryx", None)  # its token could start tasks, which a task's own cannot
+    _override(config, lent_config)
     plugins = (config.get("plugins") or {}).get("enabled") or []
     _override(config, {
         "plugins": {"enabled": list(dict.fromkeys([*plugins, "keryx"])), "hook_callback_timeout": 0},

@@ -11,7 +11,7 @@ from keryx.model.cost import Cost
 from keryx.model.errors import Unavailable
 from keryx.model.mount import Mount
 from keryx.model.runner_config import CommandRunnerConfig, RunnerSettings
-from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn, configured_env
+from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn
 from keryx.sandbox import Launch, Sandbox, Sink, Tail, program_mounts
 from keryx.snapshots import Copy
 
@@ -90,7 +90,7 @@ def run_agent(
         scratch=copy.root,
         isolated=copy.placement.isolated,
         network=True,
-        env=copy.import_env(path) | configured_env(config) | turn.env | gate,
+        env=copy.import_env(path) | config.variables | turn.env | gate,
         mounts=[*copy.mounts(), *mounts],
     )
     process, errors = sandbox.start(launch), Tail(1_000)

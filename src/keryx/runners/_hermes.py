@@ -9,14 +9,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from keryx.hermes import STATE_FILES, LoginKeeper, Profile, derive_home, lend_session, tools_in
+from keryx.hermes import STATE_FILES, Lending, Profile, derive_home, hand_back, lend_session, tools_in
+from keryx.logins import Lender
 from keryx.model.errors import Unavailable
 from keryx.model.mount import Mount
 from keryx.model.record import shorten
 from keryx.model.redaction import Redactor
 from keryx.model.runner_config import HermesRunnerConfig
 from keryx.operations.action_shapes import ActionTool
-from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn, configured_env
+from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn
 from keryx.sandbox import Deadline, Launch, Sandbox, program_mounts
 from keryx.snapshots import Copy
 
@@ -33,6 +34,8 @@ class HermesRunner:
     max_log_bytes: int
     action_tools: Callable[[str], tuple[ActionTool, ...]]
     """By project."""
+    settings: Lending | None = None
+    """In place of the user's own."""
 
     @property
     def state_files(self) -> tuple[str, ...]:
@@ -42,8 +45,9 @@ class HermesRunner:
         program, profile = self.program(assignment), self.profile(assignment)
         profile.config()
         self.redactor.learn(profile.secrets())
+        lent = self.lending(assignment).check(assignment.toolchain.path, self.redactor)
         tools = [tool.name for tool in self.action_tools(assignment.project)]
-        return f"{program} {program.stat().st_mtime_ns} {profile.stamp()} {tools} {assignment.with_web}"
+        return f"{program} {program.stat().st_mtime_ns} {profile.stamp()} {lent} {tools} {assignment.with_web}"
 
     def program(self, assignment: Assignment) -> Path:
         found = shutil.which(os.path.expanduser(self.config.program), path=assignment.toolchain.path)  # noqa: PTH111
@@ -55,8 +59,14 @@ class HermesRunner:
         return Path(found).absolute()
 
     def profile(self, assignment: Assignment) -> Profile:
+        if self.settings:
+            return self.settings.profile
         home = self.config.hermes_home or Path(assignment.toolchain.hermes_home or "~/.hermes").expanduser()
         return Profile.find(home, assignment.profile or self.config.profile)
+
+    def lending(self, assignment: Assignment) -> Lending:
+        isolated = self.config.isolation == "sandbox" and self.sandbox.available
+        return self.settings or Lending.of(self.profile(assignment), self.config, assignment.model, isolated=isolated)
 
     def start(self, assignment: Assignment, copy: Copy, resume: str | None, stop: threading.Event) -> "HermesSession":
         session = HermesSession(self, assignment, copy)
@@ -72,35 +82,31 @@ class HermesRunner:
         lend_session(self.profile(assignment), session_id, folder / self.state_files[0])
 
     def settle(self, root: Path) -> None:
-        self.redactor.learn(_logins(root).reconcile())
+        self.redactor.learn(hand_back(root, root / _HOME))
 
-    def launch(self, assignment: Assignment, copy: Copy, channel: int) -> Launch:
+    def launch(self, assignment: Assignment, copy: Copy, channel: int) -> tuple[Launch, Lender]:
         program, profile, shared = (self.program(assignment), self.profile(assignment), self.config.home == "shared")
-        home = copy.root / _HOME
+        home, lending = copy.root / _HOME, self.lending(assignment)
         seen_at = Path("/run/keryx", _HOME) if copy.placement.isolated else home
         path = copy.search_path(assignment.toolchain.path)
         shell_env = {"PATH": path, **copy.import_env(assignment.toolchain.path)}
         actions = self.action_tools(assignment.project)
-        derive_home(profile, home, seen_at, shell_env, actions, shared=shared, with_web=assignment.with_web)
+        derive_home(
+            profile, home, seen_at, shell_env, actions, lending.config, shared=shared, with_web=assignment.with_web
+        )
         mounts = [*copy.mounts(), Mount(home, seen_at, "write")]
         mounts += map(Mount.read, (*program_mounts(program), *self.config.mounts))
         if shared:
             mounts.append(Mount(profile.root, profile.root, "write"))
-        else:
-            _logins(copy.root).lend(profile.login_file())
-        env = (
-            profile.model_variables()
-            | (profile.web_variables() if assignment.with_web else {})
-            | configured_env(self.config)
-        )
+        lender = lending.lend(copy.root, home, assignment.toolchain.path, self.redactor)
+        mounts += lender.mounts
+        env = (profile.web_variables() if assignment.with_web else {}) | lender.env
         # Without HERMES_INTERACTIVE, a subagent runs dangerous commands unasked.
         env |= {"HERMES_HOME": str(seen_at), "HERMES_INTERACTIVE": "1", "KERYX_CHANNEL_FD": str(channel)}
         argv = [str(program), "acp"]
-        return Launch(argv, copy.seen_at, path, copy.root, copy.placement.isolated, True, env, mounts, [channel])
-
-
-def _logins(root: Path) -> LoginKeeper:
-    return LoginKeeper(root / _HOME, root / "logins.json")
+        return Launch(
+            argv, copy.seen_at, path, copy.root, copy.placement.isolated, True, env, mounts, [channel]
+        ), lender
 
 
 class HermesSession:
@@ -113,7 +119,12 @@ class HermesSession:
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours, runner.max_log_bytes)
         with theirs:
-            process = runner.sandbox.start(runner.launch(assignment, copy, theirs.fileno()))
+            launch, self._lender = runner.launch(assignment, copy, theirs.fileno())
+            try:
+                process = runner.sandbox.start(launch)
+            except BaseException:
+                self._lender.close()
+                raise
         self._agent = AcpAgent("Hermes", process, self._channel.take_clearance)
 
     @property
@@ -186,3 +197,4 @@ class HermesSession:
     def close(self) -> None:
         self._agent.close()
         self._channel.close()
+        self._lender.close()

@@ -1,6 +1,5 @@
 """What every runner offers."""
 
-import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,6 +36,7 @@ class Assignment:
     """The agent puts no request of its own to the gate. Only ever set inside the sandbox."""
     with_web: bool = False
     """Hermes gets the profile's search settings and keys. Only for an agent with no tool that could read them."""
+    model: str | None = None
 
 
 class Observer(Protocol):
@@ -121,7 +121,3 @@ class Runner(Protocol):
 
     def settle(self, root: Path) -> None:
         """Finish what a session left undone, after it was closed or its hub died."""
-
-
-def configured_env(config: RunnerSettings) -> dict[str, str]:
-    return {name: os.environ[name] for name in config.pass_env if name in os.environ} | config.env

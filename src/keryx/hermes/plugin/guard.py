@@ -79,6 +79,10 @@ class Guard:
 
     def _is_approved(self, tool: str, arguments: dict[str, Any], task: str) -> bool:
         """False if the call needs no approval. Raises if it needs one and does not get it."""
+        if self._on_edit_cleared and tool.startswith("mcp__"):
+            parameters = {"tool": tool, "input": json.dumps(arguments, indent=2, ensure_ascii=False)}
+            self._claim(self._ask("tool", parameters, "a tool that Keryx cannot judge"))
+            return False
         if tool == "terminal":
             return self._clear_command(
                 str(arguments.get("command")), task, arguments.get("workdir") or danger.working_folder(task)

@@ -13,7 +13,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from keryx.agents import OwnSettings, login_forms, own_settings
-from keryx.logins import LoginForm, LoginKeeper
+from keryx.logins import Lender, LoginForm, LoginKeeper
 from keryx.model.errors import InvalidInput, Unavailable
 from keryx.model.files import read_untrusted, remove_tree, write_atomically
 from keryx.model.mount import Mount
@@ -21,7 +21,7 @@ from keryx.model.record import shorten
 from keryx.model.redaction import Redactor
 from keryx.model.runner_config import AgentConfig
 from keryx.operations.action_shapes import ActionTool
-from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, GateAccess, Turn, configured_env
+from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, GateAccess, Turn
 from keryx.runners.agents._acp import AcpDriver
 from keryx.runners.agents._claude import ClaudeDriver
 from keryx.runners.agents._codex import CodexDriver
@@ -48,14 +48,18 @@ class AgentRunner:
     action_tools: Callable[[str], tuple[ActionTool, ...]]
     """By project."""
     state_files: tuple[str, ...] = (_RECORD, f"{_STATE}/")
+    settings: OwnSettings | None = None
+    """In place of the user's own."""
 
     def prepare(self, assignment: Assignment) -> None:
-        self.own_settings()
+        own = self.own_settings(assignment)
         self.program(assignment)
+        own.loan.check(assignment.toolchain.path, self.redactor)
 
-    def own_settings(self) -> OwnSettings:
-        own = own_settings(self.config)
-        self.redactor.learn([*own.secrets, *OwnSettings(variables=self.config.env).secrets])
+    def own_settings(self, assignment: Assignment) -> OwnSettings:
+        isolated = self.config.isolation == "sandbox" and self.sandbox.available
+        own = self.settings or own_settings(self.config, assignment.model, isolated=isolated)
+        self.redactor.learn(own.secrets)
         return own
 
     def program(self, assignment: Assignment) -> Path:
@@ -114,6 +118,7 @@ class AgentSession:
     def __init__(self, runner: AgentRunner, assignment: Assignment, copy: Copy, conversation: Conversation) -> None:
         self._runner, self._assignment, self._copy = runner, assignment, copy
         self._driver: Driver | None = None
+        self._lender: Lender | None = None
         self._next_settling = 0.0
         self.id = conversation.id
         (copy.root / _STATE).mkdir(exist_ok=True)
@@ -173,22 +178,28 @@ class AgentSession:
 
     def _start(self, gate: GateAccess | None, env: dict[str, str]) -> Driver:
         runner, copy, root = self._runner, self._copy, self._copy.root
-        program, own, isolated = runner.program(self._assignment), runner.own_settings(), copy.placement.isolated
+        program, own = runner.program(self._assignment), runner.own_settings(self._assignment)
+        path, isolated = self._assignment.toolchain.path, copy.placement.isolated
+        own.loan.check(path, runner.redactor)
         remove_tree(root / _PROCESS)
         (root / _HOME).mkdir(parents=True)
         home = Folder(root / _HOME, Path("/run/keryx/agent") if isolated else root / _HOME)
         state = Folder(root / _STATE, Path("/run/keryx/state") if isolated else root / _STATE)
         actions = gate if runner.action_tools(self._assignment.project) else None
-        driver = runner.driver(Place(str(program), copy, home, state, own, actions, self._conversation, self._remember))
+        self._lender = lender = Lender(own.loan, root / _PROCESS / "lent", runner.redactor, isolated=isolated)
+        driver = runner.driver(
+            Place(str(program), copy, home, state, own, actions, self._conversation, self._remember, lender.renew_now)
+        )
         start = driver.set_up()
         for login in own.logins:
             runner.keeper(root, login.form).lend(login.source, login.entries)
         named = [Path(word) for word in start.argv[1:] if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
-        needed = [*program_mounts(program), *named, *runner.config.mounts]
+        needed = [folder for each in (program, *own.loan.programs_on(path)) for folder in program_mounts(each)]
+        needed += [*named, *own.loan.readable, *runner.config.mounts]
         mounts = [*copy.mounts(), *(Mount(each.path, each.seen_at, "write") for each in (home, state)), *start.mounts]
-        mounts += [Mount.read(path) for path in needed if not _lies_in(path, copy.seen_at, home.seen_at)]
-        path = self._assignment.toolchain.path
-        env = copy.import_env(path) | own.variables | configured_env(runner.config) | env | start.env
+        mounts += [Mount.read(each) for each in needed if not _lies_in(each, copy.seen_at, home.seen_at)]
+        mounts += lender.mounts
+        env = copy.import_env(path) | own.variables | lender.env | env | start.env
         launch = Launch(start.argv, copy.seen_at, copy.search_path(path), root / _PROCESS, isolated, True, env, mounts)
         driver.wire = Wire(driver.name, runner.sandbox.start(launch), runner.max_log_bytes)
         self._driver = driver
@@ -202,6 +213,8 @@ class AgentSession:
             self._next_settling = time.monotonic() + _LOGIN_SECONDS
 
     def close(self) -> None:
+        if self._lender:
+            self._lender.close()
         if driver := self._driver:
             self._driver = None
             driver.wire.close()
