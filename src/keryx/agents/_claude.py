@@ -108,6 +108,9 @@ def _cloud_loan(variables: Mapping[str, str], exporter: Helper | None, isolated:
         return logins.aws_loan(variables, variables.get("AWS_PROFILE"), isolated=isolated, exporter=exporter)
     if "VERTEX" in signed:
         return logins.google_loan(variables, None, isolated=isolated)
+    has_key = variables_named("ANTHROPIC_FOUNDRY_(API_KEY|AUTH_TOKEN)", variables)
+    if "FOUNDRY" in signed and isolated and not has_key:
+        return Loan(refusal="the model is on Foundry, and an Azure login is not lent: set ANTHROPIC_FOUNDRY_API_KEY")
     return Loan(variables=variables_named("AWS_REGION", variables) if used & {"BEDROCK", "MANTLE"} else {})
 
 

@@ -20,6 +20,7 @@ from keryx.logins import (
     variables_named,
     with_text,
 )
+from keryx.model.errors import InvalidInput
 from keryx.model.runner_config import OpenCodeRunnerConfig
 
 LOGINS = LoginForm("data/opencode/auth.json", frozenset({"access", "refresh", "expires"}))
@@ -36,10 +37,13 @@ _LOCAL_URLS = {
 
 def read(config: OpenCodeRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
     home = config.agent_home or folder_in("XDG_CONFIG_HOME", "~/.config") / "opencode"
+    if model and "/" not in model:
+        raise InvalidInput(f"OpenCode names a model as PROVIDER/MODEL, not as `{model}`; see `opencode models`")
+    available = {**os.environ, **config.variables}
     whole: dict[str, Any] = {}
     for each in (read_settings(home / name) for name in _FILES):
         whole |= each | {name: section(whole, name) | section(each, name) for name in ("provider", "mcp")}
-    settings = _filled_in({name: whole[name] for name in _MODEL_SETTINGS if name in whole}, home)
+    settings = _filled_in({name: whole[name] for name in _MODEL_SETTINGS if name in whole}, home, available)
     if model := model or settings.get("model") or _last_model():
         settings["model"] = model
     login_file = folder_in("XDG_DATA_HOME", "~/.local/share") / "opencode/auth.json"
@@ -52,11 +56,12 @@ def read(config: OpenCodeRunnerConfig, model: str | None, isolated: bool) -> Own
     provider = str(model).partition("/")[0]
     # With no model named, OpenCode chooses among all the providers that it can use.
     used = {provider, str(settings.get("small_model")).partition("/")[0]} if model else {*whole["provider"], *logins}
-    settings["provider"] = _filled_in({name: each for name, each in whole["provider"].items() if name in used}, home)
+    providers = {name: each for name, each in whole["provider"].items() if name in used}
+    settings["provider"] = _filled_in(providers, home, available)
     named = {variable for name in used for variable in _key_variables(name, section(settings, "provider", name))}
     named |= {name for name in os.environ if name.startswith("OPENCODE_DISABLE_")}
     catalogue = folder_in("XDG_CACHE_HOME", "~/.cache") / "opencode/models.json"
-    available, loan = {**os.environ, **config.variables}, Loan()
+    loan = Loan()
     has_login = provider in logins or any(
         map(available.get, _key_variables(provider, section(settings, "provider", provider)))
     )
@@ -65,7 +70,7 @@ def read(config: OpenCodeRunnerConfig, model: str | None, isolated: bool) -> Own
         if name not in logins or name != "amazon-bedrock":
             needs = _provider_loan(name, options, available, isolated)
             loan |= needs if name == provider else needs.as_optional()
-    servers = _filled_in(kept_servers(config.keep, whole["mcp"], home), home)
+    servers = _filled_in(kept_servers(config.keep, whole["mcp"], home), home, available)
     folders = [home / "skills", home / "skill", Path.home() / ".claude/skills", Path.home() / ".agents/skills"]
     loan |= server_loan(servers) | guidance_loan(config.keep, home, kept_skills(config.keep, folders))
     return OwnSettings(
@@ -113,12 +118,12 @@ def _key_variables(name: str, provider: dict[str, Any]) -> list[str]:
     return [f"{name.upper().replace('-', '_')}_API_KEY", *_KEY_VARIABLES.get(name, ()), *map(str, own)]
 
 
-def _filled_in(node: Any, home: Path) -> Any:
+def _filled_in(node: Any, home: Path, variables: Mapping[str, str]) -> Any:
     """With each `{file:PATH}` read, since the task cannot reach it, and each `{env:NAME}` that the hub has."""
 
     def value(found: re.Match[str]) -> str:
         if found[1] == "env":
-            return os.environ.get(found[2], found[0])
+            return variables.get(found[2], found[0])
         return read_bytes(home / Path(found[2]).expanduser()).decode("utf-8-sig", errors="replace").strip()
 
     return with_text(node, lambda text: re.sub(r"\{(env|file):([^}]+)\}", value, text))

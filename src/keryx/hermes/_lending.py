@@ -12,7 +12,7 @@ from typing import Any
 
 from keryx import logins
 from keryx.hermes._login import LoginKeeper
-from keryx.hermes._models import main_provider, missing_login, providers_in, providers_loan, table
+from keryx.hermes._models import lacks_copilot_token, main_provider, missing_login, providers_in, providers_loan, table
 from keryx.hermes._profile import Profile
 from keryx.hermes._sessions import opened
 from keryx.logins import CLAUDE_ENTRY, CLAUDE_LOGIN, Lender, Loan, LoginForm, variables_named
@@ -21,6 +21,7 @@ from keryx.model.mount import Mount
 from keryx.model.redaction import Redactor
 from keryx.model.runner_config import HermesRunnerConfig, Keep
 from keryx.sandbox import program_mounts
+from keryx.snapshots import Copy
 
 _USER_HOME = "home"
 """The folder, under a launch's scratch folder, that the sandbox shows as $HOME."""
@@ -69,13 +70,23 @@ class Lending:
             hint = table(whole, "agent").get("environment_hint")
             config["agent"] = {"environment_hint": "\n\n".join(filter(None, [str(hint or ""), loan.instructions]))}
         has_other = any(_PROVIDER_OF[form] == main_provider(settings) for form in others)
+        missing = None if has_other else missing_login(settings, loan.variables, stored)
+        vaults = [name for name in table(whole, "secrets") if table(whole["secrets"], name).get("enabled")]
+        if missing and vaults and shared:  # Hermes then asks the secret manager itself
+            missing = None
+        elif missing and vaults:
+            cure = f"put the model's key in {profile.folder / '.env'}, or in the hub's environment"
+            loan |= Loan(refusal=f"Hermes gets its keys from `{vaults[0]}`, to which a task is given no access: {cure}")
+        if isolated and lacks_copilot_token(settings, loan.variables, stored):
+            cure = f"set COPILOT_GITHUB_TOKEN in {profile.folder / '.env'} to a token that may only use Copilot"
+            loan |= Loan(refusal=f"Hermes has no token for Copilot, and the login of `gh` is not lent: {cure}")
         return cls(
             profile,
             config,
             loan,
             None if shared else profile.login_file(),
             {form: file for form, file in others.items() if (not shared if form is _OWN_CLAUDE else isolated)},
-            None if has_other else missing_login(settings, loan.variables, stored),
+            missing,
             isolated,
         )
 
@@ -98,12 +109,13 @@ class Lending:
             return None
         return self.loan.refusal or self._missing_login
 
-    def lend(self, root: Path, home: Path, path: str, redactor: Redactor) -> Lender:
-        """For one process, whose Hermes home is `home` and whose scratch folder is `root`.
+    def lend(self, copy: Copy, home: Path, path: str, redactor: Redactor) -> Lender:
+        """For one process, which works in `copy` and whose Hermes home is `home`.
 
         Its `env`, `mounts` and `endpoints` are for the launch. Close it when the process has ended.
         """
         self.loan.check(path, redactor)
+        root = copy.root
         if model := table(self.config, "model").get("default"):
             _continue_with(model, home / "state.db")
         if self._login_file:
@@ -117,7 +129,9 @@ class Lending:
         lender.env = self.loan.variables | lender.env
         if "CLOUDSDK_CONFIG" in self.loan.path_variables:
             lender.env.pop("GOOGLE_APPLICATION_CREDENTIALS", None)
-        lender.mounts += map(Mount.read, (*programs, *self.loan.readable))
+        # What lies in the workspace comes with the copy, which the original must not cover.
+        outside = [each for each in (*programs, *self.loan.readable) if not each.is_relative_to(copy.seen_at)]
+        lender.mounts += map(Mount.read, outside)
         return lender
 
 

@@ -80,6 +80,13 @@ def _provider_loan(name: str, settings: Mapping[str, Any], variables: Mapping[st
     return Loan(endpoints=endpoints_in({"url": _LM_STUDIO}) if name == "lmstudio" and not is_moved else ())
 
 
+def lacks_copilot_token(settings: Mapping[str, Any], variables: Mapping[str, str], stored: Mapping[str, Any]) -> bool:
+    """Hermes would then ask `gh`, whose login opens all of the user's GitHub."""
+    own = _values_of("access_token", table(stored, "credential_pool").get("copilot"))
+    has_token = any(own) or variables_named("(COPILOT_GITHUB|GH|GITHUB)_TOKEN", variables)
+    return main_provider(settings) == "copilot" and not has_token
+
+
 def missing_login(settings: Mapping[str, Any], variables: Mapping[str, str], stored: Mapping[str, Any]) -> str | None:
     """`stored` is the profile's auth.json. A local or custom endpoint may need no login."""
     name, model = main_provider(settings), table(settings, "model")
