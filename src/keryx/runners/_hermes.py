@@ -98,7 +98,7 @@ class HermesRunner:
         mounts += map(Mount.read, (*program_mounts(program), *self.config.mounts))
         if shared:
             mounts.append(Mount(profile.root, profile.root, "write"))
-        lender = lending.lend(copy.root, home, assignment.toolchain.path, self.redactor)
+        lender = lending.lend(copy, home, assignment.toolchain.path, self.redactor)
         mounts += lender.mounts
         env = (profile.web_variables() if assignment.with_web else {}) | lender.env
         # Without HERMES_INTERACTIVE, a subagent runs dangerous commands unasked.
