@@ -83,7 +83,7 @@ $(UV):
 # Hermes pins versions that Keryx cannot use, so it has an environment of its own.
 $(HERMES): | $(UV)
 	$(UV) venv --quiet --clear --python $(PYTHON) .tools/hermes
-	$(UV) pip install --quiet --compile-bytecode --python .tools/hermes 'hermes-agent[acp,mcp]==0.19.0'
+	$(UV) pip install --quiet --compile-bytecode --python .tools/hermes 'hermes-agent[acp,mcp,anthropic]==0.19.0'
 
 # Upstream publishes nothing newer on PyPI. This fork is for tests alone: do not use it for work.
 $(NEWER_HERMES): tests/newer_hermes/requirements.txt | $(UV)

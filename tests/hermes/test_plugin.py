@@ -69,7 +69,8 @@ def test_a_blocked_card_is_unblocked_on_accept_and_only_commented_on_reject_afte
     cards = [json.loads(hermes.run("kanban", "create", title, "--json"))["id"] for title in ("first", "second")]
     hermes.run("kanban", "block", cards[1], "May I?")
     block = script([{"tool": "kanban_block", "args": {"reason": "Which database?"}}, {"say": "Blocked."}])
-    assert "Blocked." in hermes.run("chat", "-Q", "-q", block, HERMES_KANBAN_TASK=cards[0])
+    hermes.run("kanban", "claim", cards[0])
+    assert "Blocked." in hermes.run("chat", "-Q", "-q", block, HERMES_KANBAN_TASK=cards[0], HERMES_KANBAN_RUN_ID="2")
     held = {each["action"]["parameters"]["card"]: each for each in desk.waiting(2)}
     assert held[cards[0]]["action"]["parameters"]["reason"] == "Which database?"
     desk.decide(held[cards[1]], "reject", note="--no, not that")

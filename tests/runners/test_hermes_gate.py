@@ -149,7 +149,8 @@ def test_the_policy_allows_denies_and_lets_expire_without_a_person(desk, project
 @pytest.mark.needs("sandbox")
 def test_an_agent_deploys_by_a_typed_tool_and_can_read_neither_the_home_nor_the_secret(desk, project, model):
     mark, home = uuid.uuid4().hex, desk.hub.home
-    search = f"ls {home}; cat {home}/config.toml; grep -rlsa 'deploy-ke[y]-123' /proc/[0-9]*/environ /run /tmp ~/.[hk]*; echo $?"
+    search = f"ls {home}; cat {home}/config.toml; "
+    search += "grep -rlsa 'deploy-ke[y]-123' /proc/[0-9]*/environ /run /tmp ~/.[hk]*; echo $?"
     task = start(desk, project, {"tool": "action_shop_deploy", "args": {"version": mark}}, terminal(search))
     desk.decide(*desk.waiting())
     log = desk.hub.evidence(desk.ended(task), "log")

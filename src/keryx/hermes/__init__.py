@@ -4,8 +4,10 @@ from keryx.hermes._derive import GATEWAY_MARK, STATE_FILES, derive_home
 from keryx.hermes._guard import Guard, Use
 from keryx.hermes._install import install_gate
 from keryx.hermes._installation import Installation
+from keryx.hermes._lending import Lending, hand_back
 from keryx.hermes._login import LoginKeeper
 from keryx.hermes._profile import Profile
+from keryx.hermes._scripted import scripted_lending
 from keryx.hermes._session_turn import add_turn, lend_session
 from keryx.hermes._sessions import Message, Session, Sessions, SessionUsage, opened, search_terms, sessions_of
 from keryx.hermes._toolsets import tools_in
@@ -15,6 +17,7 @@ __all__ = [
     "STATE_FILES",
     "Guard",
     "Installation",
+    "Lending",
     "LoginKeeper",
     "Message",
     "Profile",
@@ -24,9 +27,11 @@ __all__ = [
     "Use",
     "add_turn",
     "derive_home",
+    "hand_back",
     "install_gate",
     "lend_session",
     "opened",
+    "scripted_lending",
     "search_terms",
     "sessions_of",
     "tools_in",

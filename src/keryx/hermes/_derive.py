@@ -28,13 +28,14 @@ def derive_home(
     seen_at: Path,
     shell_env: Mapping[str, str],
     actions: Sequence[ActionTool],
+    lent_config: Mapping[str, Any],
     *,
     shared: bool,
     with_web: bool,
 ) -> None:
     """Fill `home`, which Hermes will see at `seen_at`. If `shared`, all but its config leads to the profile."""
     (home / "plugins").mkdir(parents=True, exist_ok=True)
-    copy_plugin(home, {"tools": _gate_tools(actions)})
+    copy_plugin(home, {"tools": _gate_tools(actions), "is_shared": shared})
     (_link_profile if shared else _copy_profile)(profile, home)
     # Hermes runs commands in a login shell, and /etc/profile resets PATH.
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in shell_env.items())
@@ -42,6 +43,7 @@ def derive_home(
     config = profile.config() if shared else profile.task_config()
     config |= {"web": profile.config().get("web") or {}} if with_web else {}
     (config.get("mcp_servers") or {}).pop("keryx", None)  # its token could start tasks, which a task's own cannot
+    _override(config, lent_config)
     plugins = (config.get("plugins") or {}).get("enabled") or []
     _override(config, {
         "plugins": {"enabled": list(dict.fromkeys([*plugins, "keryx"])), "hook_callback_timeout": 0},

@@ -53,14 +53,16 @@ class Installation:
         files = [self.program, *(self.runtime.records() if self.runtime else ())]
         return str([(str(file), file.stat().st_mtime_ns) for file in files])
 
-    def mounts(self) -> list[Mount]:
+    def mounts(self, scratch: Path) -> list[Mount]:
         """All that it reads, and nothing else of the Hermes home in which that may lie."""
         paths, covered = list(program_mounts(self.program)), []
         if runtime := self.runtime:
             paths += [runtime.checkout, runtime.tools, *program_mounts(runtime.python)]
             # Not an environment's parent: Hermes would write a lease there.
             paths += filter(None, map(_environment, runtime.records()))
-            covered = [Mount(Path(os.devnull), file) for file in [runtime.checkout / ".env"] if file.is_file()]
+            if (secrets := runtime.checkout / ".env").is_file():
+                (empty := scratch / "empty").touch()
+                covered = [Mount(empty, secrets)]
         return [*map(Mount.read, paths), *covered]
 
     def link_into(self, home: Path) -> None:

@@ -133,7 +133,7 @@ class Install:
             seen_at = Path("/run/keryx/hermes") if isolated else home
             installation = Installation.of(program, Profile.find(self.hermes_home, "default").root)
             installation.link_into(home)
-            mounts = [Mount(home, seen_at, "write"), *installation.mounts()]
+            mounts = [Mount(home, seen_at, "write"), *installation.mounts(scratch)]
             path = Toolchain.of_this_process().path
             env = {"HERMES_HOME": str(seen_at), "NO_COLOR": "1", **installation.env}
             try:

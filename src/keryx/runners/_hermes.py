@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from keryx.hermes import STATE_FILES, Installation, LoginKeeper, Profile, derive_home, lend_session
+from keryx.hermes import STATE_FILES, Installation, Lending, Profile, derive_home, hand_back, lend_session
+from keryx.logins import Lender
 from keryx.model.errors import Unavailable
 from keryx.model.mount import Mount
 from keryx.model.redaction import Redactor
 from keryx.model.runner_config import HermesRunnerConfig
 from keryx.operations.action_shapes import ActionTool
-from keryx.runners._protocol import Assignment, configured_env, require_sandbox_to_never_ask
+from keryx.runners._protocol import Assignment, require_sandbox_to_never_ask
 from keryx.sandbox import Launch, Sandbox
 from keryx.snapshots import Copy
 
@@ -33,6 +34,8 @@ class HermesRunner:
     max_log_bytes: int
     action_tools: Callable[[str], tuple[ActionTool, ...]]
     """By project."""
+    settings: Lending | None = None
+    """In place of the user's own."""
     with_gateway: set[str] = field(default_factory=set)
     """The stamps of the installations that were seen to run their tools in a gateway."""
 
@@ -44,8 +47,9 @@ class HermesRunner:
         installation, profile = self.installation(assignment), self.profile(assignment)
         profile.config()
         self.redactor.learn(profile.secrets())
+        lent = self.lending(assignment).check(assignment.toolchain.path, self.redactor)
         tools = [tool.name for tool in self.action_tools(assignment.project)]
-        return f"{installation.stamp()} {profile.stamp()} {tools} {assignment.with_web} {assignment.model}"
+        return f"{installation.stamp()} {profile.stamp()} {lent} {tools} {assignment.with_web} {assignment.model}"
 
     def installation(self, assignment: Assignment) -> Installation:
         return Installation.of(self.program(assignment), self.profile(assignment).root)
@@ -62,6 +66,10 @@ class HermesRunner:
     def profile(self, assignment: Assignment) -> Profile:
         home = self.config.hermes_home or Path(assignment.toolchain.hermes_home or "~/.hermes").expanduser()
         return Profile.find(home, assignment.profile or self.config.profile)
+
+    def lending(self, assignment: Assignment) -> Lending:
+        isolated = self.config.isolation == "sandbox" and self.sandbox.available
+        return self.settings or Lending.of(self.profile(assignment), self.config, assignment.model, isolated=isolated)
 
     def start(self, assignment: Assignment, copy: Copy, resume: str | None, stop: threading.Event) -> "HermesSession":
         from keryx.runners._hermes_session import HermesSession  # the protocol library takes a second to load
@@ -80,36 +88,29 @@ class HermesRunner:
         lend_session(self.profile(assignment), session_id, folder / self.state_files[0])
 
     def settle(self, root: Path) -> None:
-        self.redactor.learn(_logins(root).reconcile())
+        self.redactor.learn(hand_back(root, root / HOME))
 
-    def launch(self, assignment: Assignment, copy: Copy) -> Launch:
+    def launch(self, assignment: Assignment, copy: Copy) -> tuple[Launch, Lender]:
         """Derive the task's home, and say how `hermes acp` is started in it."""
         installation, profile = self.installation(assignment), self.profile(assignment)
-        shared = self.config.home == "shared"
+        shared, lending = self.config.home == "shared", self.lending(assignment)
         home = copy.root / HOME
         seen_at = Path("/run/keryx", HOME) if copy.placement.isolated else home
         path = copy.search_path(assignment.toolchain.path)
         shell_env = {"PATH": path, **copy.import_env(assignment.toolchain.path)}
         actions = self.action_tools(assignment.project)
-        derive_home(profile, home, seen_at, shell_env, actions, shared=shared, with_web=assignment.with_web)
+        derive_home(
+            profile, home, seen_at, shell_env, actions, lending.config, shared=shared, with_web=assignment.with_web
+        )
         installation.link_into(home)
-        mounts = [*copy.mounts(), Mount(home, seen_at, "write"), *installation.mounts()]
+        mounts = [*copy.mounts(), Mount(home, seen_at, "write"), *installation.mounts(copy.root)]
         mounts += map(Mount.read, self.config.mounts)
         if shared:
             mounts.append(Mount(profile.root, profile.root, "write"))
-        else:
-            _logins(copy.root).lend(profile.login_file())
-        env = (
-            installation.env
-            | profile.model_variables()
-            | (profile.web_variables() if assignment.with_web else {})
-            | configured_env(self.config)
-        )
+        lender = lending.lend(copy, home, assignment.toolchain.path, self.redactor)
+        env = installation.env | (profile.web_variables() if assignment.with_web else {}) | lender.env
         # Without HERMES_INTERACTIVE, a subagent runs dangerous commands unasked.
         env |= {"HERMES_HOME": str(seen_at), "HERMES_INTERACTIVE": "1"}
         argv = [str(installation.program), "acp"]
-        return Launch(argv, copy.seen_at, path, copy.root, copy.placement.isolated, True, env, mounts)
-
-
-def _logins(root: Path) -> LoginKeeper:
-    return LoginKeeper(root / HOME, root / "logins.json")
+        isolated = copy.placement.isolated
+        return Launch(argv, copy.seen_at, path, copy.root, isolated, True, env, [*mounts, *lender.mounts]), lender

@@ -37,9 +37,14 @@ _AFTER_SUBAGENTS = "Your subagents have ended. Take their results into account, 
 class HermesSession:
     def __init__(self, runner: HermesRunner, assignment: Assignment, copy: Copy) -> None:
         self._runner, self._assignment, self._copy = runner, assignment, copy
-        self._launch, self._stamp = runner.launch(assignment, copy), runner.installation(assignment).stamp()
+        self._stamp = runner.installation(assignment).stamp()
         self.id: str | None = None
-        self._start()
+        self._launch, self._lender = runner.launch(assignment, copy)
+        try:
+            self._start()
+        except BaseException:
+            self._lender.close()
+            raise
 
     def _start(self) -> None:
         launch, self._has_gateway = self._launch, self._stamp in self._runner.with_gateway
@@ -71,7 +76,7 @@ class HermesSession:
                     "take that setting out of config.toml"
                 )
             self._runner.with_gateway.add(self._stamp)
-            self.close()
+            self._stop()
             mark.unlink(missing_ok=True)
             self._start()
             self._agent.wait(self._connect(resume), deadline, stop, self._tick)
@@ -136,7 +141,7 @@ class HermesSession:
             place="folder" if config.home == "shared" and rules.place == "copy" else rules.place,
             writable=rules.writable,
             host_ports=None if rules.host_ports is None else list(rules.host_ports),
-            ask="never" if self._assignment.never_ask else getattr(config, "ask", "risky"),
+            ask="never" if self._assignment.never_ask else config.ask,
         )
 
     async def _prompt_and_pass_replies(self, message: str, turn: Turn) -> str:
@@ -163,6 +168,10 @@ class HermesSession:
         self._channel.raise_fault()
         self._runner.settle(self._copy.root)
 
-    def close(self) -> None:
+    def _stop(self) -> None:
         self._agent.close()
         self._channel.close()
+
+    def close(self) -> None:
+        self._stop()
+        self._lender.close()

@@ -1,6 +1,5 @@
 """What every runner offers."""
 
-import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -132,10 +131,6 @@ class Runner(Protocol):
 
     def settle(self, root: Path) -> None:
         """Finish what a session left undone, after it was closed or its hub died."""
-
-
-def configured_env(config: RunnerSettings) -> dict[str, str]:
-    return {name: os.environ[name] for name in config.pass_env if name in os.environ} | config.env
 
 
 def require_sandbox_to_never_ask(assignment: Assignment, copy: Copy) -> None:

@@ -4,9 +4,11 @@ In a task's derived home it reports to the hub and gates calls. In the user's ow
 `keryx connect hermes` puts it, it only gates, and only dials out.
 """
 
+import contextlib
 import json
 import os
 import socket
+import sqlite3
 import sys
 import threading
 from pathlib import Path
@@ -35,6 +37,8 @@ def register(ctx: Any) -> None:
 
 def _serve_task(ctx: Any, settings: dict[str, Any], channel: socket.socket) -> None:
     channel.set_inheritable(False)
+    if not settings["is_shared"]:
+        _end_dead_turns()
     reporter = Reporter(channel)
     guard = Guard(ctx, OwnPrompts("off"), reporter)
     _hook(ctx, guard)
@@ -46,6 +50,13 @@ def _serve_task(ctx: Any, settings: dict[str, Any], channel: socket.socket) -> N
     register_action_tools(ctx, settings["tools"], lambda: guard.terms.hub if guard.terms else None)
     threading.Thread(target=reporter.listen, args=[guard.take_terms], daemon=True).start()
     reporter.send("hello")
+
+
+def _end_dead_turns() -> None:
+    """A killed Hermes leaves a lease on its conversation, for which the next one would wait five minutes."""
+    if (file := Path(os.environ["HERMES_HOME"], "state.db")).exists():
+        with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(file)) as database, database:
+            database.execute("DELETE FROM session_turn_leases")
 
 
 def _serve_own_hermes(ctx: Any, settings: dict[str, Any]) -> None:
