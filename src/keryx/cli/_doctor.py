@@ -158,7 +158,7 @@ def _database(home: Home, config: Config) -> Diagnosis:
             return Diagnosis(name="database", status="ok", detail=postgres.name)
     except KeryxError as error:
         return Diagnosis(name="database", status="problem", detail=str(error))
-    detail = f"{postgres.name} asks for no password. Agents share this machine's network, so one could forge a verdict"
+    detail = f"{postgres.name} asks for no password. A check that has the network could forge a verdict"
     cure = "Give its user a password, put that in `database_url`, and require scram-sha-256 in pg_hba.conf."
     return Diagnosis(name="database", status="problem", detail=detail, cure=cure)
 
@@ -172,6 +172,8 @@ def _sandbox(sandbox: Sandbox) -> Diagnosis:
         )
         detail = f"none, since {sandbox.problem}. Agents and checks can reach all that your user can."
         return Diagnosis(name="sandbox", status="warning", detail=detail, cure=cure)
+    if sandbox.network_problem:
+        return Diagnosis(name="sandbox", status="problem", detail=sandbox.network_problem)
     if not sandbox.has_overlays:
         detail = "bubblewrap, without overlays: `.venv` and `node_modules` are copied for every run"
         return Diagnosis(name="sandbox", status="warning", detail=detail, cure="bubblewrap 0.11 or later is faster.")

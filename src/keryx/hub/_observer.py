@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
@@ -50,6 +51,9 @@ class AttemptObserver:
             listed = (*task.attempts[-1].cut_short, shorten(self.ledger.redactor.text(what), 1_000))
             task = task.with_last_attempt(cut_short=tuple(dict.fromkeys(listed))[:_MAX_DENIALS_LISTED])
             transaction.save(task, "attempt.cut_short", {"attempt": len(task.attempts)})
+
+    def unreachable(self, sentence: str) -> None:
+        logging.getLogger(__name__).warning("%s", self.ledger.redactor.text(sentence))
 
     def used(self, usage: Usage) -> None:
         self.usage = total_usage([self.usage, usage] if self.usage else [usage])

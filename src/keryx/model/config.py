@@ -20,6 +20,7 @@ from keryx.model.gate_config import (
     distinct_tools,
 )
 from keryx.model.knowledge import KnowledgeConfig
+from keryx.model.network import NetworkConfig
 from keryx.model.oauth import OAuthConfig
 from keryx.model.operator import OperatorConfig
 from keryx.model.plugin import Offer, OfferKind, Plugin, PluginConfig, PluginRunnerConfig, action_of
@@ -82,6 +83,7 @@ class Config(Record):
     """False runs everything as on a machine without bubblewrap."""
     allow_unsandboxed: bool = False
     """Let other callers submit work that runs without a sandbox, and actuators run where there is none."""
+    network: NetworkConfig = Field(default_factory=NetworkConfig)
     limits: Limits = Field(default_factory=Limits)
     runners: RunnerConfigs = Field({}, validate_default=True)
     projects: dict[Line, ProjectConfig] = {}

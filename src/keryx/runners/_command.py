@@ -12,7 +12,7 @@ from keryx.model.errors import Unavailable
 from keryx.model.mount import Mount
 from keryx.model.runner_config import CommandRunnerConfig, RunnerSettings
 from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn, configured_env
-from keryx.sandbox import Launch, Sandbox, Sink, Tail, program_mounts
+from keryx.sandbox import Launch, OwnNetwork, Sandbox, Sink, Tail, program_mounts
 from keryx.snapshots import Copy
 
 
@@ -83,20 +83,25 @@ def run_agent(
     """One process for one turn. Returns its exit status, and the end of its standard error."""
     path = assignment.toolchain.path
     gate = {"KERYX_URL": turn.gate.url, "KERYX_TOKEN": turn.gate.token} if turn.gate else {}
+    configured = configured_env(config)
+    # Only these variables can say where a command's model is.
+    urls = [value for value in (configured | gate).values() if value.startswith(("http://", "https://"))]
     launch = Launch(
         argv,
         cwd=copy.seen_at,
         path=copy.search_path(path),
         scratch=copy.root,
         isolated=copy.placement.isolated,
-        network=True,
-        env=copy.import_env(path) | configured_env(config) | turn.env | gate,
+        network=OwnNetwork(urls, configured),
+        env=copy.import_env(path) | configured | turn.env | gate,
         mounts=[*copy.mounts(), *mounts],
     )
     process, errors = sandbox.start(launch), Tail(1_000)
     assert process.stderr is not None
     sinks: dict[int, Sink] = {process.stdout.fileno(): hear, process.stderr.fileno(): errors}
     ended = process.communicate(request, sinks, turn.timeout, turn.stop, turn.excused)
+    for refusal in process.network.take_refused() if process.network else ():
+        turn.observer.unreachable(refusal.sentence)
     if ended.limit:
         raise AttemptFailed(f"{'timed out: ' * (ended.limit == 'time')}the agent {ended.reason}")
     return ended.code, errors.text()

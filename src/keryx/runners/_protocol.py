@@ -47,6 +47,9 @@ class Observer(Protocol):
     def cut_short(self, what: str) -> None:
         """Part of the turn stopped before its end, though the agent went on to report."""
 
+    def unreachable(self, sentence: str) -> None:
+        """The sandbox refused the agent a connection. The sentence names it, and gives the cure."""
+
     def used(self, usage: Usage) -> None:
         """Comes just before the cost that it explains."""
 

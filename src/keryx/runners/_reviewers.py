@@ -56,6 +56,8 @@ class _SpendOnly:
 
     def cut_short(self, what: str) -> None: ...
 
+    def unreachable(self, sentence: str) -> None: ...
+
 
 class _NoRedirect(urllib.request.HTTPRedirectHandler):
     """A redirect would carry the API key to another host."""

@@ -1,6 +1,6 @@
 """Child processes with a clean environment and limits, in bubblewrap where there is one."""
 
-from keryx.sandbox._launch import Launch
+from keryx.sandbox._launch import Launch, OwnNetwork
 from keryx.sandbox._process import Deadline, Exit, Process, Sink, Tail
 from keryx.sandbox._python import OwnPython, own_python
 from keryx.sandbox._sandbox import Sandbox
@@ -10,6 +10,7 @@ __all__ = [
     "Deadline",
     "Exit",
     "Launch",
+    "OwnNetwork",
     "OwnPython",
     "Process",
     "Sandbox",

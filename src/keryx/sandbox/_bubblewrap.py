@@ -3,22 +3,32 @@
 import contextlib
 import itertools
 import os
+import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
 from keryx.model.errors import Conflict
 from keryx.model.files import has_plain_parents
 from keryx.model.mount import Mount
+from keryx.sandbox._certificates import certificate_mounts
 from keryx.sandbox._launch import Launch
 from keryx.sandbox._toolchains import SYSTEM, is_system, outermost, toolchain_mounts
 
 # Without --cap-drop, root keeps its capabilities. The child needs no --new-session: it has no terminal.
 _NAMESPACES = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev")
+_REFUSED = re.compile("Permission denied|Operation not permitted|No permissions")
+_APPARMOR_RULE = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_APPARMOR_CURE = (
+    "Ubuntu's AppArmor rule `kernel.apparmor_restrict_unprivileged_userns` blocks it. Load the profile that exempts "
+    "/usr/bin/bwrap: `sudo apt install apparmor-profiles && sudo cp "
+    "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && "
+    "sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`"
+)
 
 
-def arguments(launch: Launch, shared: Sequence[Path], hub_home: Path) -> list[str]:
+def arguments(launch: Launch, env: Mapping[str, str], shared: Sequence[Path], hub_home: Path) -> list[str]:
     copy = [mount.target for mount in launch.mounts if mount.target == launch.cwd]
 
     def in_copy(path: Path) -> bool:
@@ -35,6 +45,8 @@ def arguments(launch: Launch, shared: Sequence[Path], hub_home: Path) -> list[st
     empty = {"tmp": Path("/tmp"), "home": Path.home()}
     mounts = [Mount(launch.scratch / name, target, "write") for name, target in empty.items() if target != Path("/")]
     mounts += [*toolchains, *given]
+    if launch.network:
+        mounts += certificate_mounts(env, [*toolchains, *given], launch.scratch)
     _refuse_planted_links(mounts)
     steps = [(mount.target, _mount(mount)) for mount in mounts]
     exposing = [mount.source for mount in mounts if mount.source == mount.target]
@@ -43,11 +55,20 @@ def arguments(launch: Launch, shared: Sequence[Path], hub_home: Path) -> list[st
     steps.sort(key=lambda step: len(step[0].parts))  # a folder before what is mounted inside it
     return [
         *_NAMESPACES,
-        *(["--share-net"] if launch.network else []),
+        *(["--share-net"] if launch.network is True else []),
         *_system(),
         *(word for _, words in steps for word in words),
         *("--chdir", str(launch.cwd), "--", *launch.argv),
     ]
+
+
+def explain_failure(output: str) -> str:
+    """Why bubblewrap does not start, given what it printed."""
+    problem = f"bubblewrap does not start: {output}"
+    with contextlib.suppress(OSError):
+        if _REFUSED.search(output) and _APPARMOR_RULE.read_text().strip() == "1":
+            return f"{problem}. {_APPARMOR_CURE}"
+    return problem
 
 
 def _refuse_planted_links(mounts: Sequence[Mount]) -> None:

@@ -8,6 +8,19 @@ from keryx.model.mount import Mount
 
 
 @dataclass(frozen=True)
+class OwnNetwork:
+    """The internet, the user's proxies and package indexes, and what the config lists, but nothing else private.
+
+    A child that is not isolated has the host's network all the same, as all have under `mode = "host"`.
+    """
+
+    urls: Sequence[str] = ()
+    """More that the child may reach. One that does not parse is left out."""
+    user_env: Mapping[str, str] = field(default_factory=dict)
+    """Variables that may name more proxies and indexes than the hub's own do. Never those that a task can set."""
+
+
+@dataclass(frozen=True)
 class Launch:
     argv: Sequence[str]
     cwd: Path
@@ -17,7 +30,8 @@ class Launch:
     scratch: Path
     """A folder of ours, for the child's $HOME and /tmp."""
     isolated: bool
-    network: bool = False
+    network: bool | OwnNetwork = False
+    """True is the host's, and False is none."""
     env: Mapping[str, str] = field(default_factory=dict)
     mounts: Sequence[Mount] = ()
     keep_fds: Sequence[int] = ()

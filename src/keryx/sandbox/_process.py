@@ -9,12 +9,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import psutil
 
 from keryx.model.config import Limits
 from keryx.model.errors import Stopped
+
+if TYPE_CHECKING:
+    from keryx.network.relay import Relay
 
 Sink = Callable[[bytes], object]
 _TICK_SECONDS = 0.05
@@ -67,6 +70,8 @@ class Process:
     def __init__(self, popen: subprocess.Popen[bytes], lifeline: int | None, limits: Limits) -> None:
         assert popen.stdin and popen.stdout
         self.stdin, self.stdout, self.stderr = popen.stdin, popen.stdout, popen.stderr
+        self.network: Relay | None = None
+        """None if it has the host's network, or none."""
         self._popen = popen
         self._lifeline = lifeline
         self._limits = limits
@@ -182,6 +187,8 @@ class Process:
             while any(map(_runs, family)) and time.monotonic() < deadline:
                 _signal_all(family, signal.SIGKILL)
                 time.sleep(0.002)
+            if self.network:
+                self.network.close()
 
     def _family(self) -> list[psutil.Process]:
         with contextlib.suppress(psutil.Error):

@@ -1,30 +1,42 @@
 """Starting children, and finding out what this machine's bubblewrap can do."""
 
+import contextlib
 import itertools
 import os
+import re
+import select
 import shutil
+import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import psutil
 
 from keryx.model.config import Config
+from keryx.model.errors import Unavailable
 from keryx.model.home import Home
 from keryx.model.mount import Mount
-from keryx.sandbox import _bubblewrap
-from keryx.sandbox._launch import Launch
+from keryx.network import configured_destinations, with_direct_loopback
+from keryx.sandbox import _bubblewrap, _certificates
+from keryx.sandbox._launch import Launch, OwnNetwork
 from keryx.sandbox._process import Process, Tail
 
 _TOOLCHAIN_VARIABLES = (
     "USER", "LOGNAME", "TZ", "PYENV_ROOT", "PYENV_VERSION", "RUSTUP_HOME", "GOROOT", "GOMODCACHE", "JAVA_HOME",
 )  # fmt: skip
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
-_CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT")
+_CHILD_PID = re.compile(rb'"child-pid": *(\d+)')
+_NO_OWN_NETWORK = (
+    "the sandbox could not be given a network of its own ({}). That needs user namespaces and the kernel's nftables "
+    'NAT (`modprobe -a nft_chain_nat nft_redir`). To share this machine\'s network instead, set `mode = "host"` under '
+    "[network] in config.toml"
+)
 
 # --die-with-parent fires when the starting *thread* ends, so one lasting thread starts every child.
 _STARTER = ThreadPoolExecutor(1, thread_name_prefix="keryx-starter")
@@ -56,7 +68,15 @@ class Sandbox:
     @property
     def fingerprint(self) -> str:
         """The settings that can alter what a child does."""
-        return f"{self.available} {self.config.mounts} {self.config.limits}"
+        return f"{self.available} {self.config.mounts} {self.config.limits} {self.config.network}"
+
+    @cached_property
+    def network_problem(self) -> str | None:
+        """Why no agent or setup command can start in this sandbox, or None if they can."""
+        try:
+            return self._probe(overlay=False, network=OwnNetwork()) if self.available else None
+        except Unavailable as lack:
+            return str(lack)
 
     @cached_property
     def has_overlays(self) -> bool:
@@ -74,6 +94,42 @@ class Sandbox:
         return [self._bwrap, "--dev-bind", "/", "/", *itertools.chain(*covers), "--"]
 
     def start(self, launch: Launch, *, merge_output: bool = False) -> Process:
+        if not isinstance(own := launch.network, OwnNetwork):
+            return self._start(launch, merge_output)
+        if not launch.isolated or self.config.network.mode == "host":
+            return self._start(replace(launch, network=True), merge_output)
+        return self._start_in_own_network(launch, own, merge_output)
+
+    def _start_in_own_network(self, launch: Launch, own: OwnNetwork, merge_output: bool) -> Process:
+        """Bubblewrap says which process has the new namespace, and holds the child back until that is connected."""
+        from keryx.network.relay import Relay
+
+        ours, theirs = socket.socketpair()
+        with ours, ours.makefile("rb") as lines:
+            with theirs, theirs.dup() as copy:  # it closes each of the two when it is done with it
+                options = ["--info-fd", str(theirs.fileno()), "--block-fd", str(copy.fileno())]
+                kept = [*launch.keep_fds, theirs.fileno(), copy.fileno()]
+                process = self._start(replace(launch, keep_fds=kept), merge_output, options)
+            try:
+                urls = [*own.urls, *self.config.network.allow]
+                allowed = configured_destinations(urls, own.user_env)
+                if pid := next(filter(None, map(_CHILD_PID.search, lines)), None):
+                    process.network = Relay(int(pid[1]), allowed)
+            except BaseException as error:
+                if isinstance(error, OSError) and _has_ended(ours):
+                    return process  # bubblewrap failed, and its output says why
+                with process.stdin, process.stdout, process.stderr or contextlib.nullcontext():
+                    process.kill()
+                if isinstance(error, OSError):
+                    raise Unavailable(_NO_OWN_NETWORK.format(error.strerror or error)) from error
+                raise
+        return process
+
+    def _start(self, launch: Launch, merge_output: bool, options: Sequence[str] = ()) -> Process:
+        # A Hermes takes any variable that is named like a model's key.
+        env = {name: value for name, value in _environment(launch).items() if name not in self.config.peer_tokens}
+        if isinstance(launch.network, OwnNetwork):
+            env = with_direct_loopback(env)
         for name in ("tmp", "home"):
             (launch.scratch / name).mkdir(parents=True, exist_ok=True)
         held = [] if self._children_lock is None else [self._children_lock]
@@ -81,15 +137,18 @@ class Sandbox:
         if launch.isolated:
             assert self._bwrap is not None
             sync = [word for descriptor in held for word in ("--sync-fd", str(descriptor))]
-            argv = [self._bwrap, *sync, *_bubblewrap.arguments(launch, self.config.mounts, self._home.root)]
+            argv = [
+                self._bwrap,
+                *sync,
+                *options,
+                *_bubblewrap.arguments(launch, env, self.config.mounts, self._home.root),
+            ]
         else:
             watched, lifeline = os.pipe()
             held.append(watched)
             warden, libraries = Path(__file__).with_name("_warden.py"), Path(psutil.__file__).parents[1]
             kept = ",".join(map(str, launch.keep_fds))
             argv = [sys.executable, "-I", "-S", str(warden), str(libraries), str(watched), kept, *launch.argv]
-        # A Hermes takes any variable that is named like a model's key.
-        env = {name: value for name, value in _environment(launch).items() if name not in self.config.peer_tokens}
 
         def spawn() -> subprocess.Popen[bytes]:
             return subprocess.Popen(
@@ -110,17 +169,24 @@ class Sandbox:
             if watched is not None:
                 os.close(watched)
 
-    def _probe(self, *, overlay: bool) -> str | None:
+    def _probe(self, *, overlay: bool, network: bool | OwnNetwork = False) -> str | None:
         with self._home.scratch("probe-") as scratch:
             mounts = [Mount(Path("/etc"), Path("/probe"), "overlay", scratch / "layer")] if overlay else []
-            launch = Launch(["/bin/sh", "-c", ":"], Path("/"), "/bin", scratch, isolated=True, mounts=mounts)
+            launch = Launch(["/bin/sh", "-c", ":"], Path("/"), "/bin", scratch, True, network, mounts=mounts)
             process, output = self.start(launch, merge_output=True), Tail(300)
             ended = process.communicate(b"", {process.stdout.fileno(): output}, 30, threading.Event())
-            return None if ended.code == 0 else f"bubblewrap does not start: {output.text().strip()}"
+            return None if ended.code == 0 else _bubblewrap.explain_failure(output.text().strip())
+
+
+def _has_ended(channel: socket.socket) -> bool:
+    """Whether all processes at its other end are gone, or go in a moment."""
+    poller = select.poll()
+    poller.register(channel, select.POLLHUP)
+    return bool(poller.poll(500))
 
 
 def _environment(launch: Launch) -> dict[str, str]:
-    names = _TOOLCHAIN_VARIABLES + (_PROXY_VARIABLES + _CERTIFICATE_VARIABLES if launch.network else ())
+    names = _TOOLCHAIN_VARIABLES + (_PROXY_VARIABLES + _certificates.VARIABLES if launch.network else ())
     return {
         **{name: os.environ[name] for name in names if name in os.environ},
         "PATH": launch.path,

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import threading
 from typing import Literal
 
@@ -46,6 +47,9 @@ class Notes:
 
     def cut_short(self, what: str) -> None:
         self._add("cut_short", shorten(self._redactor.text(printable(what)), 1_000))
+
+    def unreachable(self, sentence: str) -> None:
+        logging.getLogger(__name__).warning("%s", self._redactor.text(sentence))
 
     def used(self, usage: Usage) -> None:
         self._usage = usage

@@ -14,6 +14,7 @@ from keryx.verify._compare import some
 from keryx.verify._expectations import changed_expectations
 from keryx.verify._judge_run import OLD_FAILURES, Trial
 from keryx.verify._run import Run
+from keryx.verify._setup import setup_findings
 from keryx.verify._suite import Kept, Suite, SuiteRun
 from keryx.verify.harness import Reach, Split, Surroundings, reach_of, split_change
 
@@ -89,20 +90,8 @@ class Commands:
     ) -> list[tuple[Trial, list[Finding]]]:
         self._outcome.artifacts |= after.artifacts
         self._outcome.base_artifacts.update(before.artifacts)
+        self._outcome.findings += [each for each in setup_findings(before, after) if each not in self._outcome.findings]
         if after.failed_setup:
-            command, run = after.failed_setup
-            message = f"The setup command `{command}` {run.reason or f'exited with {run.exit_code}'}"
-            kind, ending = (
-                ("broken_environment", ", on the base too.") if before.failed_setup else ("setup_failed", ".")
-            )
-            finding = Finding(
-                kind=kind,
-                message=message + ending,
-                effect="doubts",
-                detail=run.output,
-                correctable=not before.failed_setup,
-            )
-            self._outcome.findings += [] if finding in self._outcome.findings else [finding]
             return []
         allowed = self._store.edit(self._case.base.tree, split.allowed)
         expected = suite.on_base(allowed) if split.allowed else before

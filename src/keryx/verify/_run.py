@@ -15,8 +15,9 @@ from keryx.loader import Answer, Call, host_of
 from keryx.model.checks import BrowserCheck, CommandCheck, PluginCheck, ProcessCheck
 from keryx.model.errors import Unavailable
 from keryx.model.mount import Mount
+from keryx.model.network import Refusal
 from keryx.model.record import Record, printable, shorten
-from keryx.sandbox import Launch, Sink, program_mounts
+from keryx.sandbox import Launch, OwnNetwork, Sink, program_mounts
 from keryx.snapshots import Copy
 from keryx.verify._bench import Bench
 from keryx.verify._case import Case
@@ -42,6 +43,7 @@ class Run(Record):
     """The SHA-256 of a PNG file among the blobs."""
     flaky: tuple[str, ...] = ()
     """Tests that both failed and passed here; the check's label if it has no tests."""
+    refused: tuple[Refusal, ...] = ()
 
     @property
     def failing(self) -> set[str]:
@@ -174,7 +176,7 @@ class Executor:
             path=path,
             scratch=copy.root,
             isolated=copy.placement.isolated,
-            network=check is None or check.network,
+            network=OwnNetwork() if check is None else check.network,
             env=self._environment(check, asking),
             mounts=[*copy.mounts(), Mount(collector.folder, pipes), Mount(PROBES, probes), *self._mounts, *needs],
         )
@@ -197,4 +199,5 @@ class Executor:
             reason=ended.reason,
             output=self._bench.redactor.text(collector.without_traces(output)),
             tests=tests,
+            refused=tuple(process.network.take_refused()) if process.network else (),
         )

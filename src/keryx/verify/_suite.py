@@ -11,6 +11,7 @@ from keryx.loader import stamp_of
 from keryx.model.checks import ArtifactCheck, CommandCheck, PluginCheck, ProcessCheck
 from keryx.model.files import read_untrusted, write_atomically
 from keryx.model.mount import Mount
+from keryx.model.network import Refusal
 from keryx.model.record import Record
 from keryx.model.snapshot import Entry
 from keryx.snapshots import Copy, Placement
@@ -32,6 +33,8 @@ class SuiteRun(Record):
     failed_setup: tuple[str, Run] | None = None
     runs: tuple[Run, ...] = ()
     artifacts: dict[str, Kept] = {}
+    refused: tuple[Refusal, ...] = ()
+    """The connections that the setup was refused."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Ready:
     copy: Copy
     executor: Executor
     failed_setup: tuple[str, Run] | None
+    refused: tuple[Refusal, ...]
 
 
 class Suite:
@@ -99,9 +103,9 @@ class Suite:
             return SuiteRun()
         with self.ready(tree) as ready:
             if ready.failed_setup:
-                return SuiteRun(failed_setup=ready.failed_setup)
+                return SuiteRun(failed_setup=ready.failed_setup, refused=ready.refused)
             runs = tuple(ready.executor.run_check(check, repeats, tests_only) for check in self.checks)
-            return SuiteRun(runs=runs, artifacts=self._keep_artifacts(ready.copy))
+            return SuiteRun(runs=runs, artifacts=self._keep_artifacts(ready.copy), refused=ready.refused)
 
     @contextlib.contextmanager
     def ready(self, tree: str, mounts: Sequence[Mount] = (), selection: Selection | None = None) -> Iterator[Ready]:
@@ -113,10 +117,16 @@ class Suite:
             copy.fill(tree)
             executor = Executor(self._bench, self._case, copy, mounts)
             executor.selection = selection
-            runs = ((command, executor.run_setup(command)) for command in self._case.criteria.setup)
-            if (failed := next((each for each in runs if not each[1].green), None)) is None:
+            failed, refused = None, list[Refusal]()
+            for command in self._case.criteria.setup:
+                run = executor.run_setup(command)
+                refused += run.refused
+                if not run.green:
+                    failed = command, run
+                    break
+            else:
                 self._place_asker_files(copy, tree)
-            yield Ready(copy, executor, failed)
+            yield Ready(copy, executor, failed, tuple(refused))
 
     def _place_asker_files(self, copy: Copy, tree: str) -> None:
         """After setup, which has the network and may run the agent's code."""
