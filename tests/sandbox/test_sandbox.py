@@ -93,3 +93,28 @@ def test_a_link_on_the_path_brings_a_program_along_but_not_a_secret(home, tmp_pa
         (tmp_path / "bin" / name).symlink_to(tmp_path / target)
     _, output = run(home, f"cd {tmp_path}; find * -type f", path=f"{tmp_path}/bin:/usr/bin:/bin")
     assert sorted(output.split()) == ["bin/own", "tool/bin/run", "tool/lib/part"]
+
+
+@pytest.mark.needs("sandbox")
+def test_a_certificate_bundle_comes_along_without_a_key_that_is_in_it(home, tmp_path, monkeypatch):
+    certificate, key = (
+        f"-----BEGIN {kind}-----\nQUJD\n-----END {kind}-----\n" for kind in ("CERTIFICATE", "PRIVATE KEY")
+    )
+    write_files(tmp_path, {"corp/ca.pem": key + certificate, "corp/other": "", "hashed/ab12.0": certificate})
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "corp/ca.pem"))
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path / "hashed"))
+    _, output = run(home, f"cat $SSL_CERT_FILE $SSL_CERT_DIR/*; ls {tmp_path}/corp", network=True)
+    assert output == f"{certificate}{certificate}ca.pem\n"
+
+
+@pytest.mark.needs("sandbox")
+@pytest.mark.parametrize("setting", ["0", "1"])
+def test_ubuntus_apparmor_rule_is_named_when_it_is_on(home, tmp_path, monkeypatch, setting):
+    refusal = "bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted"
+    write_files(tmp_path, {"bin/bwrap": f"#!/bin/sh\necho '{refusal}'; exit 1", "rule": f"{setting}\n"})
+    (tmp_path / "bin/bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.setattr("keryx.sandbox._bubblewrap._APPARMOR_RULE", tmp_path / "rule")
+    problem = Sandbox(home, Config()).problem
+    assert refusal in problem
+    assert ("apparmor_restrict_unprivileged_userns" in problem and "apparmor_parser" in problem) == (setting == "1")

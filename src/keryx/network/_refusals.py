@@ -53,10 +53,12 @@ class Refusals:
             for _ in range(_PACKETS_AT_ONCE):
                 packet, (source, *_) = tap.recvfrom(64)
                 port, flags = struct.unpack_from("!H11xB", packet, _TCP_OFFSET[tap.family])
+                if not ip_address(source).is_loopback:
+                    continue
                 if flags == _ACCEPT:  # it was waiting for a server of its own
                     for address in (ip_address(source), IPV4.loopback, IPV6.loopback):
                         self._closed_ports.pop((address, port), None)
-                elif ip_address(source).is_loopback and len(self._closed_ports) < _MAX_CLOSED_PORTS:
+                elif len(self._closed_ports) < _MAX_CLOSED_PORTS:
                     self._closed_ports[ip_address(source), port] = None
 
     def settle(self) -> None:
