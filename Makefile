@@ -47,6 +47,7 @@ docs: install
 
 bench: install $(HERMES)
 	$(RUN) -m benchmarks.hub
+	$(RUN) -m benchmarks.network
 	$(RUN) -m benchmarks.warm_task
 	$(RUN) -m benchmarks.verifier
 	$(RUN) -m benchmarks.gate
