@@ -19,6 +19,7 @@ from keryx.model import (
     desktop,
     gate_config,
     knowledge,
+    network,
     oauth,
     operator,
     plugin,
@@ -48,6 +49,7 @@ PARTS = {
 SETTINGS = {
     "Top level": config.Config,
     "`[limits]`": config.Limits,
+    "`[network]`": network.NetworkConfig,
     '`[runners.NAME]` with `kind = "hermes"`': runner_config.HermesRunnerConfig,
     '`[runners.NAME]` with `kind = "codex"`': runner_config.CodexRunnerConfig,
     '`[runners.NAME]` with `kind = "claude"`': runner_config.ClaudeRunnerConfig,
