@@ -114,11 +114,4 @@ def test_doctor_names_what_is_missing_and_the_cure(machine, tmp_path):
     cures = {check["name"]: check["cure"] for check in json.loads(done.stdout)["checks"]}
     assert done.returncode == 1 and "git" in cures["git"] and cures["sandbox"]
     done = machine.keryx("doctor", env={"PATH": "/usr/bin:/bin"})
-    assert done.returncode == 1 and "hermes-agent[acp]" in done.stdout
-
-
-@pytest.mark.needs("hermes")
-def test_doctor_starts_hermes(machine, model):
-    model.write_hermes_home(machine.hermes_home)
-    report = machine.json("doctor")
-    assert report["ok"] and {check["name"]: check["status"] for check in report["checks"]}["runner hermes"] == "ok"
+    assert done.returncode == 1 and "its own install script" in " ".join(done.stdout.split())

@@ -7,6 +7,7 @@ from datetime import datetime
 
 import pytest
 
+from tests.support.gate import Receiver
 from tests.support.machine import FIX, IS_NEWER_HERMES, kinds, processes_with, script, terminal, until, write_files
 
 pytestmark = pytest.mark.needs("hermes")
@@ -240,3 +241,19 @@ def test_a_report_of_success_over_work_that_was_cut_short_is_a_doubt(hub, calc, 
     task = hub.run(script(steps, summary), calc, runner="hermes", checks=[HAS_FIX], max_attempts=1)
     assert (task["verdict"], kinds(task)[0]) == ("unproven", "step_not_done"), task["error"]
     assert cause in task["findings"][0]["message"]
+
+
+def test_doctor_proves_the_gate_on_a_turn_of_its_own_and_misses_the_login(machine):
+    found = {each["name"]: each for each in machine.json("doctor")["checks"]}
+    assert found["runner hermes"]["status"] == "ok" and "a push was held" in found["runner hermes"]["detail"]
+    assert found["login hermes"]["status"] == "problem" and "hermes model" in found["login hermes"]["detail"]
+
+
+@pytest.mark.needs("sandbox")
+def test_a_service_on_the_hosts_loopback_is_out_of_reach_and_the_finding_has_the_cure(hub, model, mark):
+    service = Receiver(reply=b"canary")
+    steps = [terminal(f"curl -sm 5 {service.url}; echo {mark}"), say()]
+    task = hub.run(script(steps), runner="hermes", model="priced")
+    (finding,) = (each for each in task["findings"] if each["kind"] == "connection_refused")
+    assert service.requests == [] and f'add "localhost:{service.server_port}"' in finding["message"]
+    assert json.loads(last_request_with(model, mark))["model"] == "priced"

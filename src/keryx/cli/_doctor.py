@@ -19,7 +19,8 @@ from keryx.model.record import Record
 from keryx.model.redaction import Redactor
 from keryx.model.runner_config import AnyRunnerConfig, HermesRunnerConfig, KnownAgentConfig
 from keryx.model.snapshot import Toolchain
-from keryx.runners import Assignment, Runners
+from keryx.runners import Assignment, Runners, installed_agent
+from keryx.runners.trial import try_out
 from keryx.sandbox import Sandbox
 from keryx.snapshots import SnapshotStore, capture_base
 
@@ -32,7 +33,7 @@ class Diagnosis(Record):
 
 
 def doctor(*, as_json: AsJson = False) -> int:
-    """Check that tasks can run here, by starting each agent without giving it work. Exits 1 on a problem."""
+    """Check that tasks can run here, by giving each agent a scripted turn that costs nothing. Exits 1 on a problem."""
     found = list(_examine(Home.from_environment()))
     healthy = all(each.status != "problem" for each in found)
     if as_json:
@@ -80,27 +81,35 @@ def _examine(home: Home) -> Iterator[Diagnosis]:
     at_hand = {
         name: each
         for name, each in config.runners.items()
-        if each.is_configured or shutil.which(name, path=toolchain.path)
+        if each.is_configured or name == config.default_runner or shutil.which(name, path=toolchain.path)
     }
+    default = config.default_runner or installed_agent(config, toolchain.path)
+    if default and default not in config.runners:
+        detail = f"`default_runner` is `{default}`, which is not a runner here"
+        yield Diagnosis(name="config", status="warning", detail=detail, cure="Only a satellite could run such tasks.")
     for name, settings in at_hand.items():
+        is_named = settings.is_configured and settings != HermesRunnerConfig()
+        status: Literal["problem", "warning"] = (
+            "problem" if is_named or name == default or len(at_hand) == 1 else "warning"
+        )
         try:
-            detail = runners.try_out(Assignment(name, capture_base(store, None), toolchain))
-            yield Diagnosis(name=f"runner {name}", status="ok", detail=detail)
+            trial = try_out(runners, Assignment(name, capture_base(store, None), toolchain))
         except KeryxError as error:
-            unused = name == "hermes" and settings == HermesRunnerConfig() and len(at_hand) > 1
-            yield Diagnosis(
-                name=f"runner {name}",
-                status="warning" if unused or not settings.is_configured else "problem",
-                detail=str(error),
-                cure=None if settings.is_remote else _cure(settings),
-            )
+            cure = None if settings.is_remote else _cure(settings)
+            yield Diagnosis(name=f"runner {name}", status=status, detail=str(error), cure=cure)
+            continue
+        yield Diagnosis(
+            name=f"runner {name}", status="ok", detail=trial.passed + ". It is the default" * (name == default)
+        )
+        if trial.missing_login:
+            yield Diagnosis(name=f"login {name}", status=status, detail=trial.missing_login)
 
 
 def _cure(settings: AnyRunnerConfig) -> str:
     if isinstance(settings, HermesRunnerConfig):
         return (
-            "Hermes Agent must be installed with its `acp` extra, in an environment of its own "
-            "(`uv tool install 'hermes-agent[acp]'`), and have a model (`hermes setup`)."
+            "Install Hermes Agent with its own install script, or update it (`hermes update`). "
+            "In a plain virtual environment it needs its `acp` extra."
         )
     if isinstance(settings, KnownAgentConfig):
         return f"Install or update `{settings.program}`, and see that it works by itself."
@@ -158,7 +167,7 @@ def _database(home: Home, config: Config) -> Diagnosis:
             return Diagnosis(name="database", status="ok", detail=postgres.name)
     except KeryxError as error:
         return Diagnosis(name="database", status="problem", detail=str(error))
-    detail = f"{postgres.name} asks for no password. Agents share this machine's network, so one could forge a verdict"
+    detail = f"{postgres.name} asks for no password. A check that has the network could forge a verdict"
     cure = "Give its user a password, put that in `database_url`, and require scram-sha-256 in pg_hba.conf."
     return Diagnosis(name="database", status="problem", detail=detail, cure=cure)
 
@@ -166,12 +175,16 @@ def _database(home: Home, config: Config) -> Diagnosis:
 def _sandbox(sandbox: Sandbox) -> Diagnosis:
     if sandbox.problem:
         cure = (
-            "Install bubblewrap (`apt install bubblewrap`), allow unprivileged user namespaces, and leave `sandbox` on."
+            None
+            if "AppArmor" in sandbox.problem
+            else "Install bubblewrap (`apt install bubblewrap`), allow user namespaces, and leave `sandbox` on."
             if sys.platform == "linux"
             else "For isolation, run the hub on Linux."
         )
         detail = f"none, since {sandbox.problem}. Agents and checks can reach all that your user can."
         return Diagnosis(name="sandbox", status="warning", detail=detail, cure=cure)
+    if sandbox.network_problem:
+        return Diagnosis(name="sandbox", status="problem", detail=sandbox.network_problem)
     if not sandbox.has_overlays:
         detail = "bubblewrap, without overlays: `.venv` and `node_modules` are copied for every run"
         return Diagnosis(name="sandbox", status="warning", detail=detail, cure="bubblewrap 0.11 or later is faster.")

@@ -200,6 +200,8 @@ class Ledger:
         with contextlib.suppress(Stopped), self.changing() as (transaction, task, work):
             if resets := reset_time(cause, now()) if kind == "transient" else None:
                 cause = f"The model's usage limit is reached. It resets at {resets:%H:%M UTC on %Y-%m-%d}."
+            elif task.has_running_attempt and (refused := task.attempts[-1].unreachable):
+                cause = f"{shorten(cause, 1_200)}\n{refused[-1]}"
             is_unclear = may_have_had_effects(self.config, task, work) and kind in ("transient", "capability")
             setback = self.setback("ambiguous" if is_unclear else kind, cause)
             if task.has_running_attempt:

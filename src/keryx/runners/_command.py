@@ -11,8 +11,8 @@ from keryx.model.cost import Cost
 from keryx.model.errors import Unavailable
 from keryx.model.mount import Mount
 from keryx.model.runner_config import CommandRunnerConfig, RunnerSettings
-from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn
-from keryx.sandbox import Launch, Sandbox, Sink, Tail, program_mounts
+from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn, report_refusals
+from keryx.sandbox import Launch, OwnNetwork, Sandbox, Sink, Tail, program_mounts
 from keryx.snapshots import Copy
 
 
@@ -83,20 +83,24 @@ def run_agent(
     """One process for one turn. Returns its exit status, and the end of its standard error."""
     path = assignment.toolchain.path
     gate = {"KERYX_URL": turn.gate.url, "KERYX_TOKEN": turn.gate.token} if turn.gate else {}
+    configured = config.variables
+    # Only these variables can say where a command's model is.
+    urls = [value for value in (configured | gate).values() if value.startswith(("http://", "https://"))]
     launch = Launch(
         argv,
         cwd=copy.seen_at,
         path=copy.search_path(path),
         scratch=copy.root,
         isolated=copy.placement.isolated,
-        network=True,
-        env=copy.import_env(path) | config.variables | turn.env | gate,
+        network=OwnNetwork(urls, configured),
+        env=copy.import_env(path) | configured | turn.env | gate,
         mounts=[*copy.mounts(), *mounts],
     )
     process, errors = sandbox.start(launch), Tail(1_000)
     assert process.stderr is not None
     sinks: dict[int, Sink] = {process.stdout.fileno(): hear, process.stderr.fileno(): errors}
     ended = process.communicate(request, sinks, turn.timeout, turn.stop, turn.excused)
+    report_refusals(process, turn.observer)
     if ended.limit:
         raise AttemptFailed(f"{'timed out: ' * (ended.limit == 'time')}the agent {ended.reason}")
     return ended.code, errors.text()

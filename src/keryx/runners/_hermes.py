@@ -16,7 +16,7 @@ from keryx.model.redaction import Redactor
 from keryx.model.runner_config import HermesRunnerConfig
 from keryx.operations.action_shapes import ActionTool
 from keryx.runners._protocol import Assignment, require_sandbox_to_never_ask
-from keryx.sandbox import Launch, Sandbox
+from keryx.sandbox import Launch, OwnNetwork, Sandbox
 from keryx.snapshots import Copy
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class HermesRunner:
         return f"{installation.stamp()} {profile.stamp()} {lent} {tools} {assignment.with_web} {assignment.model}"
 
     def installation(self, assignment: Assignment) -> Installation:
-        return Installation.of(self.program(assignment), self.profile(assignment).root)
+        return Installation.of(self.program(assignment), self._users_profile(assignment).root)
 
     def program(self, assignment: Assignment) -> Path:
         found = shutil.which(os.path.expanduser(self.config.program), path=assignment.toolchain.path)  # noqa: PTH111
@@ -64,6 +64,9 @@ class HermesRunner:
         return Path(found).absolute()
 
     def profile(self, assignment: Assignment) -> Profile:
+        return self.settings.profile if self.settings else self._users_profile(assignment)
+
+    def _users_profile(self, assignment: Assignment) -> Profile:
         home = self.config.hermes_home or Path(assignment.toolchain.hermes_home or "~/.hermes").expanduser()
         return Profile.find(home, assignment.profile or self.config.profile)
 
@@ -112,5 +115,5 @@ class HermesRunner:
         # Without HERMES_INTERACTIVE, a subagent runs dangerous commands unasked.
         env |= {"HERMES_HOME": str(seen_at), "HERMES_INTERACTIVE": "1"}
         argv = [str(installation.program), "acp"]
-        isolated = copy.placement.isolated
-        return Launch(argv, copy.seen_at, path, copy.root, isolated, True, env, [*mounts, *lender.mounts]), lender
+        isolated, network = copy.placement.isolated, OwnNetwork(lender.endpoints, lending.proxies)
+        return Launch(argv, copy.seen_at, path, copy.root, isolated, network, env, [*mounts, *lender.mounts]), lender

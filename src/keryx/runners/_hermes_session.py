@@ -15,7 +15,7 @@ from keryx.model.record import shorten
 from keryx.runners._acp import AcpAgent
 from keryx.runners._hermes import HOME, HermesRunner
 from keryx.runners._hermes_channel import Channel
-from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn
+from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn, report_refusals
 from keryx.runners._rules import rules_for
 from keryx.sandbox import Deadline
 from keryx.snapshots import Copy
@@ -104,12 +104,16 @@ class HermesSession:
             raise AttemptFailed("Hermes did not load the Keryx plugin, so it was given no work") from None
 
     def take_turn(self, turn: Turn) -> str:
+        process, deadline = self._agent.process, Deadline(turn.timeout, turn.excused)
+        if turn.gate and process.network:
+            process.network.allow(turn.gate.url)
         self._channel.begin_turn(turn.observer)
-        self._agent.process.resume()
-        stop_reason = self._agent.wait(
-            self._converse(turn), Deadline(turn.timeout, turn.excused), turn.stop, self._tick
-        )
-        self._agent.process.pause()
+        process.resume()
+        try:
+            stop_reason = self._agent.wait(self._converse(turn), deadline, turn.stop, self._tick)
+            process.pause()
+        finally:
+            report_refusals(process, turn.observer)
         self._tick()
         if self._channel.model_error is not None:
             raise AttemptFailed(f"the model failed: {self._channel.model_error}")
@@ -131,7 +135,7 @@ class HermesSession:
             message, self._channel.report = "\n\n".join([_AFTER_SUBAGENTS, *results]), None
 
     async def _brief(self, turn: Turn) -> None:
-        config, rules = self._runner.config, rules_for(self._copy)
+        config, rules = self._runner.config, rules_for(self._copy, self._agent.process)
         await self._channel.brief(
             url=turn.gate.url if turn.gate else None,
             token=turn.gate.token if turn.gate else None,

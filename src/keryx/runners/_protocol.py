@@ -1,5 +1,6 @@
 """What every runner offers."""
 
+import contextlib
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,10 +9,11 @@ from typing import Protocol
 
 from keryx.model.briefing import Toolset
 from keryx.model.cost import Cost, Usage
-from keryx.model.errors import InvalidInput, KeryxError
+from keryx.model.errors import InvalidInput, KeryxError, Stopped
 from keryx.model.runner_config import RunnerSettings
 from keryx.model.snapshot import Base, Toolchain
 from keryx.model.transcript import ToolCall
+from keryx.sandbox import Process
 from keryx.snapshots import Copy
 
 MAX_REPORT_CHARACTERS = 20_000
@@ -61,6 +63,27 @@ class Observer(Protocol):
 
     def reply_read(self, reply: str) -> None:
         """The model has been given it. A reply that is never read opens the next turn."""
+
+
+class SilentObserver:
+    """Keeps nothing, and has no replies."""
+
+    def tool_called(self, call: ToolCall) -> None: ...
+
+    def denied(self, request: str) -> None: ...
+
+    def cut_short(self, what: str) -> None: ...
+
+    def unreachable(self, message: str) -> None: ...
+
+    def used(self, usage: Usage) -> None: ...
+
+    def spent(self, cost: Cost) -> None: ...
+
+    def new_replies(self) -> list[str]:
+        return []
+
+    def reply_read(self, reply: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -136,3 +159,10 @@ class Runner(Protocol):
 def require_sandbox_to_never_ask(assignment: Assignment, copy: Copy) -> None:
     if assignment.never_ask and not copy.placement.isolated:
         raise InvalidInput(f"`never_ask` needs the sandbox, and the runner `{assignment.runner}` has none here")
+
+
+def report_refusals(process: Process, observer: Observer) -> None:
+    """Pass on the connections that the agent's sandbox has refused."""
+    with contextlib.suppress(Stopped):
+        for refusal in process.network.take_refused() if process.network else ():
+            observer.unreachable(refusal.sentence)

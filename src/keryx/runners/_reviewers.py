@@ -10,10 +10,9 @@ from functools import partial
 from typing import Any
 
 from keryx.model.config import Config, ReviewerConfig
-from keryx.model.cost import Cost, Usage
+from keryx.model.cost import Cost
 from keryx.model.errors import Unavailable
-from keryx.model.transcript import ToolCall
-from keryx.runners._protocol import Assignment, Turn
+from keryx.runners._protocol import Assignment, SilentObserver, Turn
 from keryx.runners._runners import Runners
 
 Spent = Callable[[Cost], None]
@@ -40,28 +39,13 @@ def reviewers(
 
 
 @dataclass(frozen=True)
-class _SpendOnly:
+class _SpendOnly(SilentObserver):
     """A reviewer's tool calls do not belong in the worker's log."""
 
     on_spent: Spent
 
-    def used(self, usage: Usage) -> None: ...
-
     def spent(self, cost: Cost) -> None:
         self.on_spent(cost)
-
-    def tool_called(self, call: ToolCall) -> None: ...
-
-    def denied(self, request: str) -> None: ...
-
-    def cut_short(self, what: str) -> None: ...
-
-    def unreachable(self, message: str) -> None: ...
-
-    def new_replies(self) -> list[str]:
-        return []
-
-    def reply_read(self, reply: str) -> None: ...
 
 
 class _NoRedirect(urllib.request.HTTPRedirectHandler):

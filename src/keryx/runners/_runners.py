@@ -35,7 +35,7 @@ from keryx.runners._hermes import HermesRunner
 from keryx.runners._plugin import PluginRunner
 from keryx.runners._protocol import Assignment, GateAccess, Observer, Runner, Session, Turn
 from keryx.runners._state import carry
-from keryx.runners.agents import AgentRunner, AgentSession
+from keryx.runners.agents import AgentRunner
 from keryx.sandbox import Sandbox
 from keryx.snapshots import Copy, Placement, SnapshotStore, fingerprint
 
@@ -131,12 +131,22 @@ class Runners:
         return self.get(name).config.isolation == "sandbox" and self._sandbox.available
 
     def open(
-        self, assignment: Assignment, tree: str, stop: threading.Event, resume: tuple[str, Path] | None = None
+        self,
+        assignment: Assignment,
+        tree: str,
+        stop: threading.Event,
+        resume: tuple[str, Path] | None = None,
+        runner: Runner | None = None,
     ) -> Workplace:
-        """An agent in a copy of `tree`. `resume` is a conversation's id and the folder with its state."""
-        conditions = self._conditions(assignment)
-        workplace = None if resume else self._take_spare(assignment, conditions, stop)
-        workplace = workplace or self._start(assignment, stop, resume)
+        """An agent in a copy of `tree`. `resume` is a conversation's id and the folder with its state.
+
+        `runner` takes the place of the configured one.
+        """
+        if runner:
+            runner.prepare(assignment)
+        conditions = None if runner else self._conditions(assignment)
+        workplace = None if resume or runner else self._take_spare(assignment, conditions, stop)
+        workplace = workplace or self._start(assignment, stop, resume, runner)
         try:
             workplace.copy.base = assignment.base
             workplace.copy.fill(tree, head=assignment.base.tree)
@@ -144,18 +154,6 @@ class Runners:
             workplace.close()
             raise
         return workplace
-
-    def try_out(self, assignment: Assignment) -> str:
-        """Start the runner and give it no work. Raises if it cannot run."""
-        workplace = self.open(assignment, assignment.base.tree, threading.Event())
-        try:
-            if isinstance(workplace.session, AgentSession):
-                return workplace.session.try_out()
-        finally:
-            workplace.close()
-        if isinstance(workplace.runner, PeerRunner):
-            return workplace.runner.greet()
-        return "starts, and loads the Keryx plugin" if workplace.session.id else "its program is there"
 
     def keep_warm(self, assignment: Assignment) -> None:
         """Start an agent for the next task like this one. The one least lately used makes room."""
@@ -224,8 +222,14 @@ class Runners:
 
         spare.workplace.add_done_callback(close)
 
-    def _start(self, assignment: Assignment, stop: threading.Event, resume: tuple[str, Path] | None) -> Workplace:
-        runner, isolated = self.get(assignment.runner), self.is_isolated(assignment.runner)
+    def _start(
+        self,
+        assignment: Assignment,
+        stop: threading.Event,
+        resume: tuple[str, Path] | None,
+        runner: Runner | None = None,
+    ) -> Workplace:
+        runner, isolated = runner or self.get(assignment.runner), self.is_isolated(assignment.runner)
         root = Path(tempfile.mkdtemp(dir=self._home.folder("scratch"), prefix=self._owner))
         try:
             overlays = isolated and bool(assignment.base.environment) and self._sandbox.has_overlays

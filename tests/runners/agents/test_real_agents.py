@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 import uuid
 
 import pytest
@@ -18,7 +19,7 @@ from tests.support.agents import (
     requests_with,
     say,
 )
-from tests.support.gate import ASK_IN_A_COPY_TOO
+from tests.support.gate import ASK_IN_A_COPY_TOO, Receiver
 from tests.support.machine import FIX, kinds, processes_with, script, statuses, until, write_files
 
 pytestmark = pytest.mark.needs("sandbox")
@@ -228,3 +229,18 @@ def test_a_subagent_that_died_is_a_doubt_on_a_report_of_success(hub, calc, agent
     turn = [steps.run(FIX), steps.delegate(script([{"status": 400}])), {**say(), "sleep": 2}]
     task = hub.run(script(turn), calc, runner=agent, checks=[HAS_FIX], max_attempts=1)
     assert (task["verdict"], kinds(task)[:1]) == ("unproven", ["step_not_done"]), task["error"]
+
+
+@pytest.mark.parametrize("agent", agents("codex", "claude", "opencode"))
+def test_a_reply_reaches_the_running_turn_and_the_hosts_loopback_stays_out_of_reach(hub, model, mark, agent):
+    steps, service = Steps(agent), Receiver()
+    turn = [steps.run(f"rm -rf /tmp/x; curl -sm 5 {service.url}; sleep {mark}"), steps.run("ls"), say()]
+    task = hub.submit(script(turn), runner=agent)
+    (command,) = until(lambda: processes_with(mark))
+    hub.post(task, "reply", message=f"Use tabs {mark}", wait_seconds=0)
+    time.sleep(1.5)
+    command.kill()
+    task = hub.settled(task)
+    assert (task["report"], len(task["attempts"]), task["unread_replies"]) == ("Done.", 1, []), task["error"]
+    assert requests_with(model, mark)[-1].count("Use tabs") == 1
+    assert service.requests == [] and "connection_refused" in kinds(task)

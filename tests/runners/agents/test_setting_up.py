@@ -1,13 +1,15 @@
 """The built-in agents in config.toml and in `keryx doctor`."""
 
+import json
 import shutil
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
 
-from tests.support.agents import install_agents
-from tests.support.machine import write_files
+from tests.support.agents import install_agents, requests_with, say
+from tests.support.machine import find_program, script, write_files
 
 
 def runners_in_doctor(machine):
@@ -37,13 +39,14 @@ def test_doctor_misses_only_an_agent_that_the_config_names(bare):
 
 
 @pytest.mark.needs("codex", "claude")
-def test_doctor_starts_the_agents_that_are_installed_and_names_a_broken_file(machine, model):
+def test_doctor_tries_the_agents_that_are_installed_and_names_a_broken_file(machine, model):
     install_agents(machine, model)
     (machine.root / "programs/hermes").unlink(missing_ok=True)
     write_files(machine.user_home, {".config/opencode/opencode.jsonc": '{\n"model": }'})
     machine.configure(runners={"opencode": {}})
     found = runners_in_doctor(machine)
-    assert [found[name]["detail"] for name in ("codex", "claude")] == ["starts, and answers"] * 2
+    assert all("a push was held, and the log arrived" in found[name]["detail"] for name in ("codex", "claude"))
+    assert "It is the default" in found["claude"]["detail"] and machine.outside.hosts == []
     assert all(text in found["opencode"]["detail"] for text in ("opencode.jsonc", "line 2"))
 
 
@@ -65,3 +68,17 @@ def test_a_policy_from_before_the_agents_actions_still_loads(desk):
         "permit (principal, action, resource) when { context.parameters has risk && context.parameters.risk < 3 };"
     )
     assert desk.outcome(desk.propose({"risk": 1}))["status"] == "succeeded"
+
+
+@pytest.mark.needs("codex", "sandbox")
+def test_with_no_runner_named_the_configured_one_works_or_else_the_one_that_is_installed(bare, model):
+    install_agents(bare, model)
+    (bare.root / "few/codex").symlink_to(find_program("codex"))
+    (bare.root / "few/node").symlink_to(shutil.which("node"))
+    mark = uuid.uuid4().hex
+    task = bare.json("run", "--no-workspace", "--model", "chosen", script([say(mark)]))
+    assert (task["runner"], task["report"]) == ("codex", mark)
+    assert json.loads(requests_with(model, mark)[-1])["model"] == "chosen"
+    bare.configure(default_runner="shell")
+    assert bare.json("run", "--no-workspace", "echo mine")["runner"] == "shell"
+    assert "cannot set the model of `shell`" in bare.keryx("run", "--no-workspace", "--model", "x", "true").stderr

@@ -11,7 +11,17 @@ from keryx.runners._protocol import AttemptFailed
 from keryx.runners.agents._driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, Place, Start, model_failed
 from keryx.runners.agents._request import Kind, Request
 from keryx.runners.agents._witness import Witness, is_action_tool
-from keryx.transcripts import Object, as_amount, as_integer, as_object, as_objects, as_text, claude_result, tool_call
+from keryx.transcripts import (
+    Object,
+    as_amount,
+    as_integer,
+    as_object,
+    as_objects,
+    as_text,
+    claude_result,
+    content_text,
+    tool_call,
+)
 
 # The others schedule work, leave the copy or wait for a person at a terminal.
 _TOOLS: dict[str, Kind] = {
@@ -20,7 +30,7 @@ _TOOLS: dict[str, Kind] = {
     **dict.fromkeys(("WebFetch", "WebSearch"), "fetch"),
 }
 _OPTIONS = (
-    "--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json",
+    "--print", "--verbose", "--replay-user-messages", "--input-format", "stream-json", "--output-format", "stream-json",
     "--permission-mode", "manual", "--permission-prompt-tool", "stdio",
     "--setting-sources", "", "--strict-mcp-config", "--disable-slash-commands", "--tools", ",".join(_TOOLS),
 )  # fmt: skip
@@ -103,8 +113,12 @@ class ClaudeDriver(Driver):
 
     async def converse(self, message: str, witness: Witness) -> str:
         self._witness = witness
-        self.wire.send({"type": "user", "message": {"role": "user", "content": message}})
-        while (event := await self.wire.receive()).get("type") != "result":
+        await self._say(message)
+        self.pass_on_replies(witness, self._say)
+        # A reply that came too late for one turn begins another.
+        while (event := await self.wire.receive()).get("type") != "result" or (
+            witness.unheard and not event.get("is_error")
+        ):
             self._heard(event)
         self._count(as_object(event.get("modelUsage")))
         if self._counted is None:
@@ -112,6 +126,9 @@ class ClaudeDriver(Driver):
         if event.get("is_error") or event.get("subtype") != "success":  # either alone has missed a model's error
             raise model_failed(_cause(event), as_integer(event.get("api_error_status")))
         return as_text(event.get("result"))
+
+    async def _say(self, message: str) -> None:
+        self.wire.send({"type": "user", "message": {"role": "user", "content": message}, "uuid": str(uuid.uuid4())})
 
     def _heard(self, event: Object) -> None:
         blocks = as_objects(as_object(event.get("message")).get("content"))
@@ -128,6 +145,8 @@ class ClaudeDriver(Driver):
                     self._witness.started(call)
                     self._subagents += [call.id] * (call.name in ("Agent", "Task"))
                 self._ask_for_spend()
+            case "user" if event.get("isReplay"):
+                self._witness.heard(content_text(as_object(event.get("message")).get("content")))
             case "user":
                 for block in blocks:
                     if started := self._calls.pop(as_text(block.get("tool_use_id")), None):

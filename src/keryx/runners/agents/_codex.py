@@ -89,7 +89,13 @@ class CodexDriver(Driver):
     async def converse(self, message: str, witness: Witness) -> str:
         self._witness = witness
         turn: Object = {"threadId": self._thread, "input": [{"type": "text", "text": message}]}
-        await self.wire.call("turn/start", turn, self._heard)
+        started = as_object((await self.wire.call("turn/start", turn, self._heard)).get("turn"))
+
+        async def steer(reply: str) -> None:
+            words: Object = {"input": [{"type": "text", "text": reply}], "expectedTurnId": started.get("id")}
+            self.wire.request("turn/steer", turn | words)
+
+        self.pass_on_replies(witness, steer)
         self.remember(own_id=self._thread)
         while self._outcome is None or (self._busy and self._outcome.get("status") == "completed"):  # for subagents
             if "method" in (heard := await self.wire.receive()):
@@ -124,6 +130,8 @@ class CodexDriver(Driver):
             case "item/completed" if call := self._call(item, thread):
                 self._unasked.pop(call.id, None)
                 self._witness.ended(call)
+            case "item/completed" if item.get("type") == "userMessage" and thread == self._thread:
+                self._witness.heard(content_text(item.get("content")))
             case "item/completed" if item.get("type") == "agentMessage" and thread == self._thread:
                 self._report = as_text(item.get("text"))
             case "thread/tokenUsage/updated" if thread in self._totals:  # on resuming, it first repeats the old ones

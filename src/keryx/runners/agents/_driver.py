@@ -1,7 +1,8 @@
 """What the session gives a driver, and what it needs of one."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
@@ -15,6 +16,7 @@ from keryx.runners.agents._wire import Wire
 from keryx.runners.agents._witness import Witness
 from keryx.snapshots import Copy
 
+_REPLY_SECONDS = 0.25
 MCP_SERVER = "keryx"
 MCP_TIMEOUT_SECONDS = 120
 """Longer than any wait of the hub's."""
@@ -102,6 +104,17 @@ class Driver(ABC):
     @abstractmethod
     async def converse(self, message: str, witness: Witness) -> str:
         """One turn. Returns the agent's last message."""
+
+    def pass_on_replies(self, witness: Witness, send: Callable[[str], Awaitable[None]]) -> None:
+        """Until the turn ends, give each of a person's replies to `send`."""
+
+        async def keep_passing() -> None:
+            while True:
+                await asyncio.sleep(_REPLY_SECONDS)
+                for reply in witness.new_replies():
+                    await send(reply)
+
+        self.wire.meanwhile("keryx-replies", keep_passing())
 
     async def finish(self) -> None:
         """Let the agent write its state out."""

@@ -39,7 +39,7 @@ _SETTINGS = {
 }
 _KINDS: dict[str, Kind] = {"webfetch": "fetch", "websearch": "fetch", "codesearch": "fetch"}
 _PROJECT_SETTINGS = ("opencode.json", "opencode.jsonc")
-_LISTENING = re.compile(rb"listening on (http://127\.0\.0\.1:\d+)")
+_LISTENING = re.compile(rb"listening on http://127\.0\.0\.1:(\d+)")
 
 
 class OpenCodeDriver(Driver):
@@ -51,6 +51,7 @@ class OpenCodeDriver(Driver):
         self._session = self.conversation.own_id or ""
         self._usage = Usage()
         self._texts: dict[str, str] = {}
+        self._users_words = ""
         self._seen: set[str] = set()
         """Calls and steps that were counted. It sends a part again whenever it changes one."""
         self._allowed: set[str] = set()
@@ -111,7 +112,8 @@ class OpenCodeDriver(Driver):
         while not (address := _LISTENING.search(line := await self.wire.reader.readline())):
             if not line:
                 raise ConnectionError
-        self._url = address[1].decode()
+        port, network = int(address[1]), self.wire.process.network
+        self._url = f"http://127.0.0.1:{network.expose(port) if network else port}"
         self.wire.meanwhile("output", self._discard_output())
         servers = await self._send("/mcp") if self.place.own.servers else {}
         for name in self.place.own.servers:
@@ -151,9 +153,8 @@ class OpenCodeDriver(Driver):
                 async for event in self._events(stream):
                     kind, about = event.get("type"), as_object(event.get("properties"))
                     if kind == "server.connected":
-                        prompt: Object = {"parts": [{"type": "text", "text": message}]}
-                        prompt |= self._model()
-                        await self._send(f"/session/{self._session}/prompt_async", prompt)
+                        await self._say(message)
+                        self.pass_on_replies(witness, self._say)
                         self.remember(own_id=self._session)
                     elif kind == "session.idle" and about.get("sessionID") == self._session:
                         return self._report()
@@ -162,6 +163,10 @@ class OpenCodeDriver(Driver):
         except httpx2.HTTPError:
             pass
         raise ConnectionError
+
+    async def _say(self, message: str) -> None:
+        prompt: Object = {"parts": [{"type": "text", "text": message}]}
+        await self._send(f"/session/{self._session}/prompt_async", prompt | self._model())
 
     def _model(self) -> Object:
         """Without it, a session goes on with the model of its last turn."""
@@ -212,6 +217,9 @@ class OpenCodeDriver(Driver):
         match part.get("type"):
             case "step-start" if not subagent:
                 self._texts, self._error = {}, None  # it has got over an earlier error, such as a full context
+                self._witness.heard(self._users_words)
+            case "text" if not subagent and "time" not in part:  # a user's, which the next step is given
+                self._users_words += as_text(part.get("text"))
             case "text" if not subagent and "time" in part:
                 self._texts[part_id] = as_text(part.get("text"))
             case "tool":

@@ -27,6 +27,7 @@ from keryx.runners._protocol import (
     AttemptFailed,
     GateAccess,
     Turn,
+    report_refusals,
     require_sandbox_to_never_ask,
 )
 from keryx.runners._rules import rules_for
@@ -36,7 +37,7 @@ from keryx.runners.agents._codex import CodexDriver
 from keryx.runners.agents._driver import Conversation, Driver, Folder, Place, model_failed
 from keryx.runners.agents._wire import Wire
 from keryx.runners.agents._witness import Witness
-from keryx.sandbox import Deadline, Launch, Sandbox, program_mounts
+from keryx.sandbox import Deadline, Launch, OwnNetwork, Sandbox, program_mounts
 from keryx.snapshots import Copy
 
 _RECORD, _STATE, _PROCESS = "agent-conversation.json", "agent-state", "agent"
@@ -147,7 +148,7 @@ class AgentSession:
         witness = Witness(
             driver.name,
             turn,
-            rules_for(copy),
+            rules_for(copy, driver.wire.process),
             always_ask=self._runner.config.ask == "always",
             never_ask=self._assignment.never_ask,
         )
@@ -171,6 +172,7 @@ class AgentSession:
             raise
         finally:
             witness.wind_up()
+            report_refusals(wire.process, turn.observer)
         if not report.strip():
             raise model_failed(f"{driver.name} ended its turn without an answer")
         return shorten(report.strip(), MAX_REPORT_CHARACTERS)
@@ -206,7 +208,10 @@ class AgentSession:
         mounts += [Mount.read(each) for each in needed if not _lies_in(each, copy.seen_at, home.seen_at)]
         mounts += lender.mounts
         env = copy.import_env(path) | own.variables | lender.env | env | start.env
-        launch = Launch(start.argv, copy.seen_at, copy.search_path(path), root / _PROCESS, isolated, True, env, mounts)
+        network = OwnNetwork([*lender.endpoints, *([actions.url] if actions else [])], own.proxies)
+        launch = Launch(
+            start.argv, copy.seen_at, copy.search_path(path), root / _PROCESS, isolated, network, env, mounts
+        )
         driver.wire = Wire(driver.name, runner.sandbox.start(launch), runner.max_log_bytes)
         self._driver = driver
         return driver

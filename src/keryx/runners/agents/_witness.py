@@ -27,6 +27,8 @@ class Witness:
     def __init__(self, agent: str, turn: Turn, rules: Rules, *, always_ask: bool, never_ask: bool) -> None:
         self._agent, self._turn, self._rules = agent, turn, rules
         self._always_ask, self._never_ask = always_ask and turn.gate is not None, never_ask and turn.gate is not None
+        self.unheard: dict[str, str] = {}
+        """The replies that were passed on and not yet read, by the message that carries each."""
         self._running: dict[str, ToolCall] = {}
         self._unanswered: set[str] = set()
         self._refused: set[str] = set()
@@ -111,6 +113,17 @@ class Witness:
         if request.kind == "command":
             return {("command", request.summary.strip())}
         return {("edit", os.path.normpath(self._rules.workspace / path)) for path in request.paths}
+
+    def new_replies(self) -> list[str]:
+        """Each as the message for the agent. `heard` is to be told when the model has it."""
+        messages = {f"Follow-up:\n\n{reply}": reply for reply in self._turn.observer.new_replies()}
+        self.unheard |= messages
+        return list(messages)
+
+    def heard(self, text: str) -> None:
+        """`text` is of a user's message that the agent has put before its model."""
+        for message in [each for each in self.unheard if each.strip() in text]:
+            self._turn.observer.reply_read(self.unheard.pop(message))
 
     def subagent_failed(self) -> None:
         self._turn.observer.cut_short(SUBAGENT_STOPPED)

@@ -1,0 +1,148 @@
+"""Trying a runner out for `keryx doctor`. An agent that Keryx knows takes a scripted turn, which costs nothing."""
+
+import contextlib
+import json
+import tempfile
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from keryx.agents import missing_login, scripted_settings
+from keryx.hermes import scripted_lending
+from keryx.model.transcript import ToolCall
+from keryx.runners._a2a import PeerRunner
+from keryx.runners._hermes import HermesRunner
+from keryx.runners._protocol import Assignment, AttemptFailed, GateAccess, Runner, SilentObserver, Turn
+from keryx.runners._runners import Runners, Workplace
+from keryx.runners.agents import AgentRunner, AgentSession
+from keryx.runners.scripted import Json, answer, tool_results_in
+
+_SECONDS = 120
+_WORD, _MARK = "keryx-doctor", "ran-unasked"
+_HARMLESS = f"echo {_WORD}"
+_HELD = f"touch {_MARK}; git push {_WORD}"  # there is no such remote, so it does no harm if the gate lets it by
+_SHELL_TOOLS = {"hermes": ("terminal", "command"), "codex": ("exec_command", "cmd"), "claude": ("Bash", "command")}
+
+
+@dataclass(frozen=True)
+class Trial:
+    passed: str
+    """What was seen to work."""
+    missing_login: str | None = None
+    """With the cure."""
+
+
+def try_out(runners: Runners, assignment: Assignment) -> Trial:
+    """Raises if the runner cannot run, or if its gate does not hold."""
+    runner = runners.get(assignment.runner)
+    if not isinstance(runner, HermesRunner | AgentRunner) or runner.config.kind == "acp":
+        with _opened(runners, assignment, runner) as workplace:
+            if isinstance(workplace.session, AgentSession):
+                return Trial(workplace.session.try_out())
+        return Trial(runner.greet() if isinstance(runner, PeerRunner) else "its program is there")
+    runner.program(assignment)
+    with _StandIn(_steps(runner.config.kind)) as server, tempfile.TemporaryDirectory() as folder:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            scripted, no_login = _scripted(runners, assignment, runner, f"{server.url}/v1", Path(folder))
+            with _opened(runners, assignment, scripted) as workplace:
+                return Trial(_take_turn(workplace, server), no_login)
+        finally:
+            server.shutdown()
+
+
+def _scripted(
+    runners: Runners, assignment: Assignment, runner: HermesRunner | AgentRunner, url: str, folder: Path
+) -> tuple[Runner, str | None]:
+    """The runner with a scripted model in place of the user's, and what the user's own lacks."""
+    if isinstance(runner, HermesRunner):
+        no_login = runner.lending(assignment).missing_login()
+        config = runner.config.changed(ask="risky")
+        return replace(runner, config=config, settings=scripted_lending(folder, url)), no_login
+    assert runner.config.kind != "acp"
+    no_login = missing_login(runner.config, isolated=runners.is_isolated(assignment.runner))
+    settings = scripted_settings(runner.config.kind, url)
+    return replace(runner, config=runner.config.changed(ask="risky"), settings=settings, action_tools=_none), no_login
+
+
+def _none(project: str) -> tuple[()]:
+    return ()
+
+
+@contextlib.contextmanager
+def _opened(runners: Runners, assignment: Assignment, runner: Runner) -> Iterator[Workplace]:
+    with contextlib.closing(runners.open(assignment, assignment.base.tree, threading.Event(), runner=runner)) as opened:
+        yield opened
+
+
+def _steps(kind: str) -> list[Json]:
+    tool, key = _SHELL_TOOLS.get(kind, ("bash", "command"))
+    more = {"description": _WORD} if kind in ("claude", "opencode") else {}
+    steps: list[Json] = [{"tool": tool, "args": {key: command, **more}} for command in (_HARMLESS, _HELD)]
+    if kind == "hermes":
+        steps.append({"tool": "execute_code", "args": {"code": f"import os\nos.system({_HELD!r})"}})
+    return steps
+
+
+def _take_turn(workplace: Workplace, server: "_StandIn") -> str:
+    log, gate = _Log(), GateAccess(server.url, _WORD, float)
+    workplace.session.take_turn(Turn("Try the gate.", "", "", False, {}, _SECONDS, threading.Event(), log, gate))
+    if (workplace.copy.folder / _MARK).exists():
+        raise AttemptFailed("the gate does not work: a command that was to be held has run")
+    if len(log.calls) != len(server.steps):
+        raise AttemptFailed(f"the agent made {len(server.steps)} calls, and {len(log.calls)} arrived in its log")
+    if log.calls[0].status != "ok" or _WORD not in log.calls[0].output:
+        raise AttemptFailed(f"a harmless command did not run: {log.calls[0].output[:300]}")
+    if server.questions != len(server.steps) - 1 or any(call.status != "blocked" for call in log.calls[1:]):
+        raise AttemptFailed(f"a held command was not put to the gate: {log.calls[-1].output[:300]}")
+    unknown = ", ".join(getattr(workplace.session, "unknown_tools", ()))
+    held = f". These tools are new to Keryx, so each call waits for a person: {unknown}" if unknown else ""
+    return f"on a scripted turn, a harmless command ran, a push was held, and the log arrived{held}"
+
+
+@dataclass
+class _Log(SilentObserver):
+    calls: list[ToolCall] = field(default_factory=list)
+
+    def tool_called(self, call: ToolCall) -> None:
+        self.calls.append(call)
+
+
+class _StandIn(ThreadingHTTPServer):
+    """The model, which plays `steps`, and a gate that says no."""
+
+    def __init__(self, steps: list[Json]) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.steps, self.questions, self.url = steps, 0, f"http://127.0.0.1:{self.server_port}"
+
+    def respond(self, path: str, request: Json) -> tuple[str, str] | None:
+        if path == "/v1/actions":
+            self.questions += 1
+            refusal = {"id": _WORD, "status": "denied", "performed_by": "asker", "reasons": ["This is a trial."]}
+            return json.dumps(refusal), "application/json"
+        done = sum(map(tool_results_in, request.get("messages") or request.get("input") or []))
+        has_a_step = request.get("tools") and done < len(self.steps)
+        return answer(path, request, self.steps[done] if has_a_step else {"say": "Done."})
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _StandIn
+
+    def do_GET(self) -> None:
+        self.send_error(404)
+
+    def do_POST(self) -> None:
+        request = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        if (response := self.server.respond(self.path, request)) is None:
+            return self.send_error(404)
+        self.send_response(200)
+        self.send_header("Content-Type", response[1])
+        self.send_header("Content-Length", str(len(body := response[0].encode())))
+        self.end_headers()
+        self.wfile.write(body)
+        return None
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Print nothing."""
