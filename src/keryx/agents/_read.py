@@ -1,5 +1,6 @@
 """The reader for each kind of runner."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from keryx.logins import CLAUDE_LOGIN, Loan, LoginForm, endpoints_in, is_in_keyc
 from keryx.model.errors import InvalidInput
 from keryx.model.runner_config import AgentConfig
 
+_URL = re.compile(rb"""https?://[^\s"',;]+""")
 _FORMS = {"codex": _codex.LOGINS, "claude": CLAUDE_LOGIN, "opencode": _opencode.LOGINS}
 _USUAL_TOKEN_FIELDS = frozenset({"expires_at", "expiry_date"}).union(*(each.token_fields for each in _FORMS.values()))
 
@@ -31,8 +33,12 @@ def _read(config: AgentConfig, model: str | None, isolated: bool) -> OwnSettings
         return _opencode.read(config, model or config.model, isolated)
     if model:
         raise InvalidInput("Keryx cannot choose the model of an ACP agent: name it in the runner's `argv` or `env`")
+    files = {name: read_bytes(Path.home() / name) for name in config.home_files}
+    # Their formats are not known, so any address in them may be the model's.
+    urls = [url.decode(errors="replace") for content in files.values() for url in _URL.findall(content)]
     return OwnSettings(
-        files={name: read_bytes(Path.home() / name) for name in config.home_files},
+        files=files,
+        loan=Loan(endpoints=endpoints_in({"url": urls})),
         logins=tuple(Login(form, Path.home() / form.file) for form in login_forms(config)),
     )
 

@@ -92,8 +92,12 @@ class Policy:
             for policy_id, each in parsed["staticPolicies"].items()
         }
         schema = json.dumps(cedar_schema(self._types))
-        # An older policy may not fit the `keryx:` actions. Where a rule then fails on one, that one is denied.
-        named = {name: each for name, each in self._types.items() if ":" not in name or name.partition(".")[0] in text}
+        # A policy need not fit the agents' own calls unless it names them. Where a rule fails on one, that is denied.
+        systems = {name: name.partition(".")[0] for name in self._types}
+        unnamed = {
+            system for system in systems.values() if (":" in system or system == "hermes") and system not in text
+        }
+        named = {name: each for name, each in self._types.items() if systems[name] not in unnamed}
         validated = cedarpy.validate_policies(text, schema)
         if not validated.validation_passed:
             validated = cedarpy.validate_policies(text, json.dumps(cedar_schema(named)))

@@ -234,7 +234,7 @@ def test_a_subagent_that_died_is_a_doubt_on_a_report_of_success(hub, calc, agent
 @pytest.mark.parametrize("agent", agents("codex", "claude", "opencode"))
 def test_a_reply_reaches_the_running_turn_and_the_hosts_loopback_stays_out_of_reach(hub, model, mark, agent):
     steps, service = Steps(agent), Receiver()
-    turn = [steps.run(f"rm -rf /tmp/x; curl -sm 5 {service.url}; sleep {mark}"), steps.run("ls"), say()]
+    turn = [steps.run(f"rm -rf /tmp/x; curl -sm 5 {service.url}; sleep {mark}; true"), steps.run("ls"), say()]
     task = hub.submit(script(turn), runner=agent)
     (command,) = until(lambda: processes_with(mark))
     hub.post(task, "reply", message=f"Use tabs {mark}", wait_seconds=0)

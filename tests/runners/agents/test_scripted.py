@@ -2,7 +2,6 @@
 
 import json
 import threading
-from unittest.mock import Mock
 
 import pytest
 
@@ -13,6 +12,7 @@ from keryx.model.redaction import Redactor
 from keryx.model.snapshot import Toolchain
 from keryx.runners import Assignment, Turn
 from keryx.runners._hermes import HermesRunner
+from keryx.runners._protocol import SilentObserver
 from keryx.runners.agents import AgentRunner
 from keryx.sandbox import Sandbox
 from keryx.snapshots import Copy, Placement, capture_base
@@ -39,7 +39,7 @@ def test_a_scripted_turn_has_no_credential_and_calls_no_other_host(home, store, 
     copy = Copy(store, tmp_path / "root", assignment.base, Placement(True, False, False, writable=True))
     session = runner.start(assignment, copy, None, stop)
     try:
-        report = session.take_turn(Turn(script([step, say()]), "", "", False, {}, 60, stop, Mock()))
+        report = session.take_turn(Turn(script([step, say()]), "", "", False, {}, 60, stop, SilentObserver()))
     finally:
         session.close()
     shown = json.dumps(model.requests[-1])

@@ -121,7 +121,7 @@ class Guard:
             raise Refused("This Hermes was not given the task by Keryx.")
         if not self.terms.may_use(tool):
             raise Refused(f"This task's toolsets do not include {tool}.")
-        rules, shown = self._rules(), json.dumps({"tool": tool, **arguments}, indent=2, ensure_ascii=False)
+        rules, shown = self._rules(), json.dumps(arguments, indent=2, ensure_ascii=False)
         match kind_of(tool, in_task=self._reporter is not None):
             case "command":
                 return self._clear_command(str(arguments.get("command")), task, arguments.get("workdir"))
@@ -130,7 +130,10 @@ class Guard:
             case "script":
                 return self._clear_script(str(arguments.get("code")), task)
             case "edit":
-                paths = edited_paths(arguments)
+                paths, shown = (
+                    edited_paths(arguments),
+                    json.dumps({"tool": tool, **arguments}, indent=2, ensure_ascii=False),
+                )
                 return self._get_yes("edit", {"path": ", ".join(paths), "change": shown}, rules.of_edit(paths), task)
             case "harmless":
                 return False
