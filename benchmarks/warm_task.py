@@ -1,6 +1,7 @@
 """Submit to verdict on a warm hub, beside a cold `hermes chat -q` of the same script.
 
 The two alternate, and each starts on a quiet machine: the hub's next agent has finished warming.
+TEST_HERMES names another Hermes to measure.
 """
 
 import argparse
@@ -14,7 +15,7 @@ from tests.support.machine import CALC, HERMES, Machine, repository, script, ter
 from tests.support.scripted_model import ScriptedModel
 
 GOAL = script([terminal("echo one > out.txt"), terminal("cat out.txt"), {"say": "Done."}])
-TARGET = 0.35
+TARGET = 0.2
 
 
 def main() -> None:
