@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from keryx.hermes import Profile, install_gate
-from tests.support.machine import HERMES, script, terminal, until, write_files
+from keryx.hermes import Profile, has_outdated_gate, install_gate
+from tests.support.machine import HERMES, processes_with, script, terminal, until, write_files
 
 
 class OwnHermes:
@@ -98,3 +98,51 @@ def test_a_script_that_deletes_is_held_and_what_only_hermes_flags_is_not_let_thr
             desk.decide(each, "reject")
         time.sleep(0.2)
     assert hermes.left == ["a", "b"] and (hermes.folder / "b").stat().st_mode & 0o002 == 0, process.stdout.read()
+
+
+@pytest.mark.needs("hermes")
+def test_a_yes_in_one_session_opens_nothing_in_another_and_stopping_withdraws_the_question(desk, model, tmp_path, mark):
+    hermes = OwnHermes(desk, model, tmp_path)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([HERMES, "acp"], cwd=hermes.folder, env=hermes.env, text=True, bufsize=1, **pipes) as acp:
+
+        def send(method, number=None, **params):
+            print(
+                json.dumps({"jsonrpc": "2.0", "method": method, "params": params} | ({"id": number} if number else {})),
+                file=acp.stdin,
+            )
+
+        def call(method, number, **params):
+            send(method, number, **params)
+            return next(each["result"] for each in map(json.loads, acp.stdout) if each.get("id") == number)
+
+        def prompt(number, session, command):
+            send(
+                "session/prompt",
+                number,
+                sessionId=session,
+                prompt=[{"type": "text", "text": script([terminal(command)])}],
+            )
+
+        try:
+            call("initialize", 1, protocolVersion=1)
+            first, second = (call("session/new", n, cwd=str(hermes.folder), mcpServers=[])["sessionId"] for n in (2, 3))
+            prompt(4, first, f"rm -rf nothing; sleep {mark}")
+            desk.decide(*desk.waiting())
+            until(lambda: processes_with(mark))
+            prompt(5, second, "touch b/unasked")
+            (action,) = desk.waiting()
+            send("session/cancel", sessionId=second)
+            assert desk.outcome(action)["status"] == "cancelled" and not (hermes.folder / "b/unasked").exists()
+        finally:
+            acp.kill()
+            for each in processes_with(mark):
+                each.kill()
+
+
+def test_a_gate_from_another_version_is_noticed(desk, model, tmp_path):
+    hermes = OwnHermes(desk, model, tmp_path)
+    profile = Profile(hermes.home, hermes.home)
+    assert not has_outdated_gate(profile)
+    (hermes.plugin / "risks/_rules.py").unlink()
+    assert has_outdated_gate(profile)

@@ -18,6 +18,7 @@ NOON = datetime(2027, 1, 10, 12, tzinfo=UTC)
     [
         "Which database should I use?",
         "I see two ways.\n\n**Which do you prefer?**\n\n1. SQLite\n2. PostgreSQL\n\nI will go on once you answer.",
+        "Which DB do you want?\n\nI have not changed the schema yet.\n\nBoth would work.",
         "Do you want me to keep the old flag or drop it?",
         "The goal names two files. Please confirm that you mean calc.py.",
         "どのデータベースを使いますか\uff1f",
@@ -34,6 +35,10 @@ def test_a_closing_question_is_found(report):
         "Why did it fail? The sign was wrong.\n\n" + "I changed it, and ran the tests again, which now pass. " * 4,
         "Added the pattern:\n\n```\ncolou? \n```",
         "See https://example.org/?page=2",
+        "Changed the default to `value ?? 0`, and the query to WHERE id = ? AND x.",
+        "Added the prompt \"Are you sure?\" before deleting. The error now says 'Please provide a name'.",
+        "Fixed. Let me know what you think.",
+        "Fixed. Would you like me to commit this or open a PR?",
         "Fixed the parser.\n\nWould you like me to update the docs too?",
     ],
 )
@@ -55,6 +60,23 @@ def test_a_question_waits_in_the_inbox_unblamed_and_the_answer_goes_on(desk, cal
     assert f"keryx reply {task['id']}" in desk.hub.keryx("task", task["id"]).stdout
     desk.hub.post(task, "reply", desk.agent, message="Use plus.", wait_seconds=0)
     assert (desk.ended(task)["verdict"], desk.inbox()["tasks"]) == ("verified", [])
+
+
+def test_resume_has_the_agent_decide_for_itself(hub, calc):
+    task = hub.run(f'case "$FOLLOW_UP" in *[s]ensible*) {FIX};; *) echo "Which one?";; esac', calc, checks=[HAS_FIX])
+    assert hub.post(task, "resume")[1]["hold"] is None and hub.settled(task)["verdict"] == "verified"
+
+
+def test_replies_reach_the_agent_in_their_order(hub):
+    task = hub.submit('echo "$FOLLOW_UP" | tail -n 3')
+    hub.settled(task)
+    hub.configure(max_running=1)
+    busy = hub.submit("sleep 60")
+    until(lambda: hub.get(busy)["status"] == "running")
+    for message in ("Use tabs.", "No, spaces."):
+        hub.post(task, "reply", message=message, wait_seconds=0)
+    hub.post(busy, "cancel")
+    assert hub.settled(task)["report"] == "Use tabs.\n\nNo, spaces."
 
 
 def test_a_question_does_not_hide_a_false_claim(hub, calc):
@@ -88,6 +110,7 @@ def test_there_is_no_verdict_before_a_reply_has_been_read(hub, calc, mark, durin
         ("You've hit your usage limit. Try again in 1 day 2 hours 30 minutes.", 26.5),
         ("Rate limit reached for requests. Please try again in 1h30m0s.", 1.5),
         ("You have reached your API usage limits. You will regain access on 2027-01-11 at 00:00 UTC.", 12),
+        ("limit reached; it resets at 2027-01-10T15:00:00+02:00", 1),
         ("HTTP 429: slow down", None),
         ("The build resets at 3pm", None),
         ("limit: resets 3pm (Nowhere/Land)", None),

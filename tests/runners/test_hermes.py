@@ -257,3 +257,13 @@ def test_a_service_on_the_hosts_loopback_is_out_of_reach_and_the_finding_has_the
     (finding,) = (each for each in task["findings"] if each["kind"] == "connection_refused")
     assert service.requests == [] and f'add "localhost:{service.server_port}"' in finding["message"]
     assert json.loads(last_request_with(model, mark))["model"] == "priced"
+
+
+def test_a_reply_that_saw_no_verdict_does_not_excuse_silence_about_a_denied_step(hub, calc):
+    (hub.home / "policy.cedar").write_text(FORBID)
+    turns = [terminal("git push"), terminal(FIX), say("Shall I keep add(), or rename it?")], [say("Finished.")]
+    task = hub.run(script(*turns), calc, runner="hermes", checks=[HAS_FIX], max_attempts=1)
+    assert task["hold"]["reason"] == "question"
+    hub.post(task, "reply", message="Keep it.")
+    task = hub.settled(task)
+    assert (task["verdict"], kinds(task)[0]) == ("unproven", "step_not_done")

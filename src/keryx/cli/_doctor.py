@@ -11,6 +11,7 @@ from typing import Literal
 from keryx.cli._output import AsJson, print_json
 from keryx.client import running_hub
 from keryx.gate import Gate, exposures, lacks
+from keryx.hermes import Profile, has_outdated_gate
 from keryx.model.config import Config
 from keryx.model.errors import KeryxError
 from keryx.model.hermes_gpt_gates import ignored_gates
@@ -131,6 +132,9 @@ def _gate(home: Home, config: Config, sandbox: Sandbox) -> Iterator[Diagnosis]:
     for lack in lacks(config):
         yield Diagnosis(name="gate", status="warning", detail=lack, cure="The hub must have it, or the action fails.")
     hermes_home = Path(Toolchain.of_this_process().hermes_home or "~/.hermes").expanduser()
+    for profile in filter(has_outdated_gate, Profile.all_in(hermes_home)):
+        detail = f"the gate in {profile.folder} is from another version of Keryx, and may not hold"
+        yield Diagnosis(name="gate", status="problem", detail=detail, cure="Run `keryx connect hermes` again.")
     for exposure in exposures(config, hermes_home):
         cure = "An agent that holds a credential needs no approval to use it. Keep it in the hub alone."
         yield Diagnosis(name="gate", status="warning", detail=exposure, cure=cure)

@@ -61,7 +61,7 @@ def pause(task_id: str, /, *, as_json: AsJson = False) -> None:
 
 
 def resume(task_id: str, /, *, as_json: AsJson = False) -> None:
-    """Go on after a pause, after a budget in config.toml was raised, or to try a usage limit or a rested runner now."""
+    """Go on now: after a pause or a raised budget, with a question unanswered, or past a usage limit or a rest."""
     show(client().call(missions.TASK_RESUME, task_id=task_id), as_json)
 
 

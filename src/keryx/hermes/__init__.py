@@ -2,7 +2,7 @@
 
 from keryx.hermes._derive import GATEWAY_MARK, STATE_FILES, derive_home
 from keryx.hermes._guard import Guard, Use
-from keryx.hermes._install import install_gate
+from keryx.hermes._install import has_outdated_gate, install_gate
 from keryx.hermes._installation import Installation
 from keryx.hermes._lending import Lending, hand_back
 from keryx.hermes._login import LoginKeeper
@@ -28,6 +28,7 @@ __all__ = [
     "add_turn",
     "derive_home",
     "hand_back",
+    "has_outdated_gate",
     "install_gate",
     "lend_session",
     "opened",

@@ -1,6 +1,7 @@
 """Putting the plugin into a Hermes home."""
 
 import contextlib
+import filecmp
 import json
 import shutil
 from collections.abc import Mapping
@@ -22,13 +23,24 @@ NO_TIME_LIMITS = {"sequential_call": 0, "concurrent_batch": 0}
 
 def copy_plugin(home: Path, settings: Mapping[str, Any]) -> Path:
     folder = home / "plugins/keryx"
-    sources = {folder: _PLUGIN} | {folder / name: _PLUGIN.parents[1] / name for name in _RULES}
-    for target, source in sources.items():
+    for target, source in _sources(folder).items():
         shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
     for outdated in {each.name for each in folder.glob("*.py")} - {each.name for each in _PLUGIN.glob("*.py")}:
         (folder / outdated).unlink()
     write_atomically(folder / "settings.json", json.dumps(settings).encode())
     return folder
+
+
+def _sources(folder: Path) -> dict[Path, Path]:
+    """By the folder of the installed plugin that each is copied to."""
+    return {folder: _PLUGIN} | {folder / name: _PLUGIN.parents[1] / name for name in _RULES}
+
+
+def has_outdated_gate(profile: Profile) -> bool:
+    """Whether `keryx connect hermes` put a plugin there that differs from this Keryx's."""
+    folder = profile.folder / "plugins/keryx"
+    pairs = [(file, target / file.name) for target, source in _sources(folder).items() for file in source.glob("*.py")]
+    return folder.is_dir() and not all(copy.is_file() and filecmp.cmp(file, copy) for file, copy in pairs)
 
 
 def install_gate(profile: Profile, config: dict[str, Any], program: str, hub: str | Path, token: str) -> Path:

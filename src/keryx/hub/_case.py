@@ -74,8 +74,11 @@ def case_of(
     if checkouts and work.base.workspace and (Path(work.base.workspace) / ".git").exists():
         checkouts.append(Path(work.base.workspace))
     actions, worker = ledger.actions(), assignment_of(work)
-    # Whoever replies has seen what was not done before.
-    latest = task.attempts[max((each.number - 1 for each in task.attempts if each.reason == "reply"), default=0) :]
+    # Whoever replies to a verdict or a failure has seen what was not done before it.
+    pairs = list(itertools.pairwise(task.attempts))
+    seen = [a.number for a, b in pairs if b.reason == "reply" and (a.verdict or a.status == "failed")]
+    latest = task.attempts[max(seen, default=0) :]
+    unjudged = task.attempts[max((a.number for a, _ in pairs if a.verdict or a.status != "completed"), default=0) :]
     with kit.store.read() as reader:
         transcript = transcript_of(reader, task.id, task.attempts, work)
     return Case(
@@ -87,7 +90,7 @@ def case_of(
         transcript=transcript,
         denied=tuple(request for attempt in task.attempts for request in attempt.denied) + _refused(actions),
         denied_lately=tuple(request for attempt in latest for request in attempt.denied),
-        not_done=(*(latest[-1].cut_short if latest else ()), *_not_done(actions, latest)),
+        not_done=(*(what for attempt in unjudged for what in attempt.cut_short), *_not_done(actions, latest)),
         has_unknown_outcome=any(each.status == "unknown" for each in actions),
         checkouts=tuple(checkouts),
         reviewers=reviewers(

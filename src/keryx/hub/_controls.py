@@ -20,6 +20,8 @@ from keryx.operations import mission_shapes, shapes
 from keryx.store import Store, Transaction
 from keryx.verify import correction
 
+_NO_ANSWER = "No answer will come. Take the most sensible reading, finish the task, and say what you assumed."
+
 
 @dataclass(frozen=True)
 class Controls:
@@ -45,7 +47,7 @@ class Controls:
             task = transaction.find_task(request.task_id, who.scope)
             if task.paused and task.paused.by_a_person and not _is_person(who):
                 raise Forbidden(f"{task.paused.by} paused task {task.id}, so only a person may resume it")
-            if task.paused:
+            if was_paused := task.paused is not None:
                 task = transaction.save(task.changed(paused=None), "task.unpaused", {}, by=who.name)
             elif task.status in ENDED:
                 raise Conflict(f"task {task.id} is {task.status}; `keryx retry` is for that")
@@ -53,6 +55,11 @@ class Controls:
                 health = transaction.health_of(task.project, task.runner)
                 transaction.save_health(task.project, task.runner, health.changed(rests_until=now()))
                 requeue(transaction, self.queue, task, transaction.work(task.id), "task.released", {}, by=who.name)
+            if task.awaits_an_answer and not was_paused:
+                turn = NextTurn(reason="correction", follow_up=_NO_ANSWER)
+                work = transaction.work(task.id)
+                work = work.changed(next_turn=turn, attempts_left=max(1, work.attempts_left))
+                requeue(transaction, self.queue, task.without_judgement(), work, "task.released", {}, by=who.name)
             for each in (task, *transaction.steps_standing(task.id, "active")):
                 if each.hold and each.hold.reason == "usage_limit":
                     requeue(transaction, self.queue, each, transaction.work(each.id), "task.released", {}, by=who.name)

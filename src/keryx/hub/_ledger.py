@@ -1,6 +1,7 @@
 """Every change that running work makes to its task. Each is one transaction with its event."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,9 +10,9 @@ from typing import Any
 from keryx.hub._admission import note_failure, note_success, obstacle, put_on_hold
 from keryx.hub._budgets import charge
 from keryx.hub._queue import Queue
-from keryx.hub._setbacks import carried_on, give_up, may_have_had_effects, retry_later
-from keryx.hub._usage_limits import reset_time
-from keryx.model.action import Action
+from keryx.hub._setbacks import carried_on, give_up, may_have_had_effects, retry_later, with_reply
+from keryx.hub._usage_limits import is_long, reset_time
+from keryx.model.action import UNRELEASED, Action
 from keryx.model.config import Config
 from keryx.model.cost import Cost, total
 from keryx.model.errors import Stopped
@@ -25,7 +26,6 @@ from keryx.model.task import Attempt, Task
 from keryx.model.verdict import Judgement
 from keryx.model.work import NextTurn, Work
 from keryx.store import Reader, Store, Transaction
-from keryx.verify import with_bullets_of
 
 _MAX_ACTIONS_WEIGHED = 500
 
@@ -53,9 +53,9 @@ class Ledger:
             return self._current(reader)
 
     def actions(self) -> list[Action]:
-        """Those that the task's agent has asked for, oldest first."""
+        """Those that the task's agent has asked for, oldest first, without its own calls that were allowed."""
         with self.store.read() as reader:
-            return reader.actions(None, task_id=self.task_id, limit=_MAX_ACTIONS_WEIGHED)[::-1]
+            return reader.actions(None, UNRELEASED, self.task_id, limit=_MAX_ACTIONS_WEIGHED)[::-1]
 
     def seconds_waited(self) -> float:
         return self.load()[1].waited_by(time.time())
@@ -69,7 +69,7 @@ class Ledger:
                 put_on_hold(transaction, self.queue, task, stored, hold)
                 return None
             if replies := task.unread_replies:
-                task, work = task.changed(unread_replies=()), _with_replies(work, replies)
+                task, work = task.changed(unread_replies=()), functools.reduce(with_reply, replies, work)
             attempt = Attempt(
                 number=len(task.attempts) + 1,
                 reason=reason,
@@ -198,11 +198,14 @@ class Ledger:
 
     def fail(self, kind: FailureClass, cause: str) -> None:
         with contextlib.suppress(Stopped), self.changing() as (transaction, task, work):
-            if resets := reset_time(cause, now()) if kind == "transient" else None:
+            resets, runner = reset_time(cause, now()) if kind == "transient" else None, work.runner_in(self.config)
+            if is_long(resets):
                 cause = f"The model's usage limit is reached. It resets at {resets:%H:%M UTC on %Y-%m-%d}."
             elif task.has_running_attempt and (refused := task.attempts[-1].unreachable):
                 cause = f"{shorten(cause, 1_200)}\n{refused[-1]}"
             is_unclear = may_have_had_effects(self.config, task, work) and kind in ("transient", "capability")
+            # A limit stops an agent between its calls, and its conversation tells it what it has done.
+            is_unclear &= not (resets and runner and runner.is_observed and work.session_id)
             setback = self.setback("ambiguous" if is_unclear else kind, cause)
             if task.has_running_attempt:
                 if not cause.startswith("timed out"):  # that says more of the task than of its runner
@@ -243,15 +246,6 @@ def keep_cancelled_work(transaction: Transaction, task_id: str, tree: str) -> No
     if task.attempts and task.attempts[-1].status == "cancelled" and tree != work.tree:
         task = task.with_last_attempt(result=tree)
         transaction.save(task, "attempt.salvaged", {"result": tree}, work.changed(tree=tree))
-
-
-def _with_replies(work: Work, replies: tuple[str, ...]) -> Work:
-    turn, criteria = work.next_turn, work.criteria
-    assert turn is not None
-    for reply in replies:
-        criteria = with_bullets_of(reply, criteria)
-    follow_up = "\n\n".join(filter(None, [*replies, turn.follow_up]))
-    return work.changed(criteria=criteria, next_turn=turn.changed(follow_up=follow_up))
 
 
 def judged(task: Task, work: Work, judgement: Judgement) -> Task:

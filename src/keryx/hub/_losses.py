@@ -50,6 +50,7 @@ def _possible_effects(config: Config, reader: Reader, task: Task, work: Work) ->
     if runner and runner.acts_outside:
         return "it works outside a sandbox"
     for action in reader.actions(None, ["released", "running", "succeeded", "failed", "unknown"], task.id):
-        if action.performed_by == "asker" and action.updated_at >= task.attempts[-1].started_at:
+        is_outward = action.performed_by == "asker" and action.action.parameters.get("scope") != "copy"
+        if is_outward and action.updated_at >= task.attempts[-1].started_at:
             return f"it was cleared to carry out {action.action.name} (action {action.id})"
     return None

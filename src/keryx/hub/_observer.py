@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from keryx.hub._ledger import Ledger
+from keryx.hub._setbacks import with_reply
 from keryx.model.cost import Cost, Usage, total, total_usage
 from keryx.model.event import EventData
 from keryx.model.record import printable, shorten
 from keryx.model.transcript import ToolCall
 from keryx.runners import AttemptFailed
-from keryx.verify import with_bullets_of
 
 _MAX_DENIALS_LISTED = 20
 _REPLY_SECONDS = 0.5
@@ -77,7 +77,7 @@ class AttemptObserver:
         with self.ledger.changing() as (transaction, task, work):
             if reply in (unread := list(task.unread_replies)):
                 unread.remove(reply)
-                work = work.changed(criteria=with_bullets_of(reply, work.criteria))
+                work = with_reply(work, reply)
                 transaction.save(task.changed(unread_replies=tuple(unread)), "reply.read", {}, work)
 
     def used(self, usage: Usage) -> None:

@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 
 from keryx.hub._admission import put_on_hold, record_shadow
 from keryx.hub._queue import Queue
-from keryx.hub._usage_limits import LONGEST_WAIT, reset_time
+from keryx.hub._usage_limits import LONGEST_WAIT, is_long, reset_time
+from keryx.model.action import UNRELEASED
 from keryx.model.config import Config
 from keryx.model.errors import Forbidden, InvalidInput, TooLarge
 from keryx.model.event import EventData
@@ -16,6 +17,7 @@ from keryx.model.task import Task
 from keryx.model.work import NextTurn, Work
 from keryx.runners import AttemptFailed
 from keryx.store import Reader, Transaction
+from keryx.verify import with_bullets_of
 
 _OF_A_MODEL = ("the model failed: ", "the agent exited with ")
 _NOTICE = "Your last turn was cut short"
@@ -69,9 +71,9 @@ def retry_later(
     number, cause = work.retries + 1, task.attempts[-1].error
     message = f"Retry {number} of {len(config.retry_seconds)} is to come, after a transient failure: {cause}"
     hold = Hold(reason="backoff", message=message, until=now() + timedelta(seconds=seconds))
-    if resets:
+    if is_long(resets):
         hold = hold.changed(reason="usage_limit", message=f"{cause} The task goes on then; sooner with `keryx resume`.")
-    work = carried_on(transaction, task, work, "a usage limit" if resets else "a passing fault")
+    work = carried_on(transaction, task, work, "a usage limit" if is_long(resets) else "a passing fault")
     put_on_hold(transaction, queue, task, work.changed(retries=number), hold)
     return True
 
@@ -87,8 +89,17 @@ def give_up(transaction: Transaction, task: Task, setback: Setback, work: Work |
 def carried_on(reader: Reader, task: Task, work: Work, cause: str, *, kept_files: bool = True) -> Work:
     """`work`, set to continue an attempt that was cut short."""
     follow_up = work.next_turn.follow_up.partition(_NOTICE)[0].rstrip() if work.next_turn else ""
-    asked = [each for each in reader.actions(None, task_id=task.id, limit=50) if each.performed_by == "hub"]
-    listed = "".join(f"\nYou asked for {each.action.name} already: action {each.id}." for each in reversed(asked))
+    asked = [each for each in reader.actions(None, UNRELEASED, task.id, limit=500) if each.performed_by == "hub"]
+    listed = "".join(f"\nYou asked for {each.action.name} already: action {each.id}." for each in asked[49::-1])
     files = "as you left them" if kept_files else "as they were before that turn"
     notice = f"{_NOTICE} by {cause}. The files are {files}; look before you repeat a step."
     return work.changed(next_turn=NextTurn(reason="recovery", follow_up=f"{follow_up}\n\n{notice}{listed}".lstrip()))
+
+
+def with_reply(work: Work, reply: str) -> Work:
+    """`work`, with a person's reply after what its turn is told already, so that a turn which is repeated has it."""
+    assert work.next_turn is not None
+    told, notice, rest = work.next_turn.follow_up.partition(_NOTICE)
+    follow_up = "\n\n".join(filter(None, [told.rstrip(), reply, notice + rest]))
+    turn = work.next_turn.changed(follow_up=follow_up)
+    return work.changed(next_turn=turn, criteria=with_bullets_of(reply, work.criteria))

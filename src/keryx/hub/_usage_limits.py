@@ -14,10 +14,13 @@ _EPOCH = re.compile(r"(?:resets?_?at\W{1,6}|limit reached\|)(\d{10})\b", re.IGNO
 _PART = re.compile(r"(\d{1,7}(?:\.\d+)?) ?(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)(?![a-z])")
 _DURATION = re.compile(rf"(?:again|retry|resets?) (?:in|after) ((?:{_PART.pattern}(?:,? ?(?:and )?))+)")
 _UNITS = {"d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
+_TIMESTAMP = re.compile(
+    r"(?:again|resets?)[ _]?at\W{1,6}(\d{4}-\d\d-\d\d[T ][\d:.]+(?:Z|[+-]\d\d:?\d\d))", re.IGNORECASE
+)
 _MOMENT = re.compile(
     r"(?:again at|resets?(?: at| on)?|regain access on) "
     r"(?P<when>(?P<day>[\w ,-]{0,24}?)\d{1,2}(?::\d\d(?::\d\d)?(?: ?[ap]m)?| ?[ap]m))"
-    r"(?: ?\(?(?P<zone>UTC|Z\b|\w+/[\w/+-]+))?",
+    r"(?: ?\(?(?P<zone>UTC|\w+/[\w/+-]+))?",
     re.IGNORECASE,
 )
 
@@ -32,6 +35,11 @@ def reset_time(error: str, moment: datetime) -> datetime | None:
     return None
 
 
+def is_long(reset: datetime | None) -> bool:
+    """A shorter wait is an ordinary rate limit."""
+    return reset is not None and reset > datetime.now(UTC) + timedelta(minutes=2)
+
+
 def _stated_reset(error: str, moment: datetime) -> datetime | None:
     if found := _SECONDS.search(error):
         return moment + timedelta(seconds=int(found[1]))
@@ -39,8 +47,10 @@ def _stated_reset(error: str, moment: datetime) -> datetime | None:
         return datetime.fromtimestamp(int(found[1]), UTC)
     if found := _DURATION.search(error.lower()):
         return moment + timedelta(**{_UNITS[unit[0]]: float(amount) for amount, unit in _PART.findall(found[1])})
+    if found := _TIMESTAMP.search(error):
+        return datetime.fromisoformat(found[1])
     if found := _MOMENT.search(error):
-        local = moment.astimezone(ZoneInfo("UTC" if found["zone"] == "Z" else found["zone"]) if found["zone"] else None)
+        local = moment.astimezone(ZoneInfo(found["zone"]) if found["zone"] else None)
         reset = parser.parse(found["when"], default=local.replace(minute=0, second=0, microsecond=0))
         if reset > moment - timedelta(minutes=5):
             return reset

@@ -21,6 +21,8 @@ ActionStatus = Literal[
 REFUSED: frozenset[ActionStatus] = frozenset({"denied", "rejected", "expired", "cancelled"})
 UNCLAIMED: frozenset[ActionStatus] = frozenset({"waiting", "approved"})
 OPEN: frozenset[ActionStatus] = frozenset({"waiting", "approved", "running", "unknown"})
+UNRELEASED: frozenset[ActionStatus] = REFUSED | OPEN | {"succeeded", "failed"}
+"""All but the yeses that were handed to an agent, of which routine work makes any number."""
 NEEDS_A_PERSON: frozenset[ActionStatus] = frozenset({"waiting", "unknown"})
 ACTION_MOVES: dict[ActionStatus, set[ActionStatus]] = {
     "waiting": {"approved", *REFUSED},

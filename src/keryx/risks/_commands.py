@@ -1,70 +1,43 @@
 """What a shell command does that may need a yes. It catches the ordinary ways, and opens no script file."""
 
 import re
-from collections.abc import Callable, Iterator
-from urllib.parse import urlsplit
+from collections.abc import Iterator
 
+from keryx.risks._outward import IsOwnPort, are_own_servers, by_name, git_subcommand, outward_effect
 from keryx.shell import SHELLS, Command, basename, commands_in, innermost_commands, parse
 
-IsOwnPort = Callable[[int], bool]
-"""Whether a port on the agent's loopback can only be that of a server which the agent started."""
-_Programs = dict[str, str]
 _Arguments = tuple[tuple[str, str, str], ...]
 """Patterns for a program and for any one of its arguments, and what that does."""
 
-
-def _by_name(groups: dict[str, str]) -> _Programs:
-    return {name: effect for effect, names in groups.items() for name in names.split()}
-
-
-_OUTWARD_PROGRAMS = _by_name({
-    "reaches another machine": "ssh scp sftp ftp telnet nc ncat netcat socat rclone mail sendmail",
-    "acts on a service or a cloud": "kubectl helm terraform tofu pulumi ansible ansible-playbook aws gcloud gsutil az "
-    "gh glab fly flyctl vercel netlify heroku wrangler firebase",
-    "acts on a database server": "psql dropdb pg_restore mysql mysqladmin mariadb redis-cli mongo mongosh",
-    "starts an agent outside the gate": "claude codex opencode hermes",
-})  # fmt: skip
-_OUTWARD_ARGUMENTS: _Arguments = (
-    ("rsync", r"[^/]+:.*", "reaches another machine"),
-    ("docker|podman", r"-H.*|--(host|context|url|remote)(=.*)?", "reaches another machine"),
-    (r"npm|pnpm|yarn|bun|cargo|uv|poetry|pdm|hatch|flit|twine|gem|mvn|gradlew?|make|just|docker|podman|.*\$.*",
-     r"(un)?publish|upload|(--)?push|yank|deploy|release", "publishes or deploys"),
-)  # fmt: skip
-_SENDING_ARGUMENTS: _Arguments = (
-    ("curl", r"-[sSfLkiv]*[dFTK].*|--(data|form|upload-file|json|config).*", "sends data"),
-    ("curl|wget|https?|xh", r"(-[a-zA-Z]*X|--\w+=)?(?i:POST|PUT|PATCH|DELETE)", "sends data"),
-    ("wget", r"--(post|body)-.*", "sends data"),
-)
-_LOCAL_PROGRAMS = _by_name({
+_LOCAL_PROGRAMS = by_name({
     "runs as another user": "sudo su doas pkexec",
     "acts on this machine's services": "docker podman systemctl service launchctl crontab",
     "destroys data": "shred wipefs mkfs dd",
     "stops the machine": "shutdown reboot poweroff halt",
 })  # fmt: skip
 _LOCAL_ARGUMENTS: _Arguments = (
-    ("find", r"-delete", "deletes files in bulk"),
+    ("find|xargs", r"-delete|(.*/)?(rm|unlink)", "deletes files in bulk"),
+    ("chmod", r"0?[0-7]{2}[2367]|[oa]\+r?wx?", "lets every user write"),
     ("rsync", r"--del.*", "deletes files in bulk"),
     ("chmod|chown", r"-[a-z]*R[a-z]*|--recursive", "changes permissions in bulk"),
-    ("sqlite3|duckdb", r"(?i:.*\b(drop (table|view|index)|delete from)\b.*)", "destroys data"),
 )
-_GIT_OPTIONS_WITH_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
-_GIT_PUSH = re.compile(r"(push|send-pack|send-email|subtree push|lfs push)\b")
-_GIT_DISCARD = re.compile(r"reset .*--hard|clean .*(-[a-zA-Z]*f|--force)|branch .*-D\b")
+_DESTROYS_ROWS = re.compile(r"\b(drop (table|view|index)|delete from)\b", re.IGNORECASE)
+_GIT_DISCARD = re.compile(r"reset .*--hard|clean .*(-[a-zA-Z]*f|--force)|branch .*(-D\b|--force)")
 _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
-_LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
-_ADDRESS = re.compile(r"(?:--url=)?((?:\w+://)[^\s\"'`]+|(?:localhost|[\w-]+(?:\.[\w-]+)+)(?::\d+)?(?:/\S*)?)")
 
 _INTERPRETER = re.compile(r"python[\d.]*|node|bun|deno|perl|ruby|php")
 _INLINE_OPTIONS = {"-c", "-e", "-r", "-p", "--eval", "eval"}
-_STARTS_PROGRAMS = re.compile(r"subprocess|child_process|\b(?:system|popen|exec\w*|spawn\w*)\b")
-_DELETES_FOLDERS = re.compile(r"rmtree|\b(?:rmSync|rm_rf?)\b")
+_STARTS_PROGRAMS = re.compile(r"subprocess|child_process|\b(?:system|popen|exec(?:Sync|File\w*|[lv]p?e?)?|spawn\w*)\b")
+_DELETES = re.compile(r"rmtree|\bos\.remove|\b(?:rm|rmSync|rm_rf?|rmdir\w*|unlink\w*)\b")
 _SENDS_DATA = re.compile(
-    r"\b(?:requests|httpx|axios|session)\.(?:post|put|patch|delete)\(|\bmethod[\"']?\s*[:=]\s*[\"'](?i:POST|PUT|PATCH|DELETE)"
-    r"|\b(?:urlopen|Request)\([^)]*\bdata="
+    r"\b(?:(?:requests|httpx|axios)\.(?:post|put|patch|delete)|session\.(?:post|put|patch))\("
+    r"|\bmethod[\"']?\s*[:=]\s*[\"'](?i:POST|PUT|PATCH|DELETE)|\b(?:urlopen|Request)\([^)]*\bdata="
 )
 _REMOTE_LIBRARY = re.compile(
-    r"\b(?:import|from|require\()\s*[\"']?(?:smtplib|ftplib|paramiko|fabric|boto3|nodemailer)\b"
+    r"\b(?:import|from|require\()\s*[\"']?(?:smtplib|ftplib|paramiko|fabric|nodemailer)\b"
+    r"|\bboto3\.(?:client|resource|Session)\(|\bfrom boto3\b"
 )
+_LONG_STRING = re.compile(r"('''|\"\"\").*?\1", re.DOTALL)
 _STRING = re.compile(r"""'((?:[^'\\\n]|\\.)*)'|"((?:[^"\\\n]|\\.)*)\"""")
 _STRINGS_IN_A_ROW = re.compile(rf"(?:(?:{_STRING.pattern})[\s,\[]*)+")
 _EXPANDED_DOCUMENT = re.compile(r"<<-? *\w")
@@ -88,13 +61,8 @@ def outward_effects(text: str, is_own_port: IsOwnPort, nesting: int = 0) -> Iter
     if re.search(r"/dev/(tcp|udp)/", text):
         yield "reaches another machine"
     for program, arguments in _invocations(text):
-        if program in _OUTWARD_PROGRAMS and arguments not in (["--version"], ["--help"]):
-            yield _OUTWARD_PROGRAMS[program]
-        yield from _matches(_OUTWARD_ARGUMENTS, program, arguments)
-        if not _names_only_own_servers(filter(None, map(_ADDRESS.fullmatch, arguments)), is_own_port):
-            yield from _matches(_SENDING_ARGUMENTS, program, arguments)
-        if program == "git" and _GIT_PUSH.match(_git_subcommand(arguments)):
-            yield "pushes to another repository"
+        if effect := outward_effect(program, arguments, is_own_port):
+            yield effect
     for command in innermost_commands(text):
         if code := _inline_code(command):
             yield from outward_effects_of_code(code, is_own_port, nesting)
@@ -104,12 +72,13 @@ def outward_effects(text: str, is_own_port: IsOwnPort, nesting: int = 0) -> Iter
 
 def outward_effects_of_code(code: str, is_own_port: IsOwnPort, nesting: int = 0) -> Iterator[str]:
     """The same for source code, in any language. The commands that it starts are looked for in its strings."""
-    if _REMOTE_LIBRARY.search(code):
+    # A string that reads like code is text which the code handles, as when it edits a file.
+    bare = _STRING.sub(lambda found: "''" if re.search(r"[\s(]", found[0]) else found[0], _LONG_STRING.sub("''", code))
+    if _REMOTE_LIBRARY.search(bare):
         yield "reaches another machine"
-    urls = (_ADDRESS.fullmatch(url) for url in re.findall(r"\w+://[^\s\"'`]+", code))
-    if _SENDS_DATA.search(code) and not _names_only_own_servers(filter(None, urls), is_own_port):
+    if _SENDS_DATA.search(bare) and not are_own_servers(re.findall(r"\w+://[^\s\"'`]+", code), is_own_port):
         yield "sends data"
-    if _STARTS_PROGRAMS.search(code):
+    if _STARTS_PROGRAMS.search(bare):
         yield from _in_strings(code, is_own_port, nesting)
 
 
@@ -123,20 +92,17 @@ def local_effects(text: str) -> Iterator[str]:
             targets = {basename(each) for each in arguments if not each.startswith("-")}
             if not targets or targets - _CACHES:
                 yield "deletes a folder with all that is in it"
-        if program == "git" and _GIT_DISCARD.match(_git_subcommand(arguments)):
+        if program == "git" and _GIT_DISCARD.match(git_subcommand(arguments)):
             yield "discards work that git may not have elsewhere"
+        if program in ("sqlite3", "duckdb") and _DESTROYS_ROWS.search(text):
+            yield "destroys data"
     for command in innermost_commands(text):
         if command.argv and "$" in basename(command.argv[0]):
             yield "works out which program to run"
         elif _runs_its_input(command):
             yield "runs whatever it is fed as commands"
-        elif _STARTS_PROGRAMS.search(code := _inline_code(command)) or _DELETES_FOLDERS.search(code):
-            yield "runs code that starts programs or deletes folders"
-
-
-def redirected_to(text: str) -> list[str]:
-    """The files that the command's output is written to."""
-    return [path for command in innermost_commands(text) for path in command.writes]
+        elif _STARTS_PROGRAMS.search(code := _inline_code(command)) or _DELETES.search(code):
+            yield "runs code that starts programs or deletes files"
 
 
 def changed_paths(text: str) -> Iterator[str]:
@@ -186,20 +152,6 @@ def _matches(table: _Arguments, program: str, arguments: list[str]) -> Iterator[
     for programs, argument, effect in table:
         if re.fullmatch(programs, program) and any(re.fullmatch(argument, each, re.DOTALL) for each in arguments):
             yield effect
-
-
-def _git_subcommand(arguments: list[str]) -> str:
-    while arguments and arguments[0].startswith("-"):
-        arguments = arguments[2 if arguments[0] in _GIT_OPTIONS_WITH_VALUE else 1 :]
-    return " ".join(arguments)
-
-
-def _names_only_own_servers(addresses: Iterator[re.Match[str]], is_own_port: IsOwnPort) -> bool:
-    try:
-        urls = [urlsplit(each[1] if "://" in each[1] else f"//{each[1]}") for each in addresses]
-        return bool(urls) and all(url.hostname in _LOOPBACK and is_own_port(url.port or 80) for url in urls)
-    except ValueError:
-        return False
 
 
 def _inline_code(command: Command) -> str:

@@ -56,7 +56,7 @@ class Rules:
             return Risk("is too long to judge")
         local = chain(
             _commands.local_effects(command),
-            self._guarded(_commands.redirected_to(command)),
+            self._guarded(_commands.changed_paths(command)),
             self._on_host(command, workdir) if self.place == "host" else (),
         )
         return self._first(_commands.outward_effects(command, self._is_own_port), local)

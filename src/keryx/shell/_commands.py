@@ -23,6 +23,7 @@ _WRAPPERS = {  # Each with its options that take a value.
     "time": "-f -o",
     "xargs": "-I -n -P -L -d -a -s -E",
     "exec": "-a",
+    "pipx run": "--spec --python",
     "npx": "-p --package",
     "uvx": "--from --with -p --python",
     "uv run": "--with -p --python --extra --group --project --directory --package",

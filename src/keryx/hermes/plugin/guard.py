@@ -21,6 +21,7 @@ from .tools import edited_paths, kind_of, name_of
 _SCRIPT_WAIT_SECONDS = 240
 """Hermes cuts off a script's call to a tool after 300 s, and the command must not run after that."""
 _TASK_OUTAGE_SECONDS = 300
+_INTERRUPTED = 130
 _NO_WAY_ROUND = "Do not retry it or reach the same end in another way; say in your report that it was not done."
 
 
@@ -210,7 +211,9 @@ class Guard:
             parameters = parameters | (Risk(risk.why) if self.terms.ask == "always" else risk).parameters()
         action = hub.propose(operation, parameters, context=context, actor={"agent_id": "hermes"}, **more)
         try:
-            action = hub.settled(action, lambda: given_up() or self._turns_ended[task] != turn)
+            action = hub.settled(
+                action, lambda: given_up() or self._turns_ended[task] != turn or self._is_stopped(task)
+            )
             if given_up() or self._turns_ended[task] != turn:
                 raise Refused("The script or the turn that asked has ended.")
             return action
@@ -223,8 +226,17 @@ class Guard:
         assert self.terms is not None
         rules = self.terms.rules
         if self._reporter is None:
-            return replace(rules, also_in=Path(os.environ.get("TERMINAL_CWD", ".")).expanduser().absolute())
+            folder = Path(os.environ.get("TERMINAL_CWD", ".")).expanduser().absolute()
+            # While Hermes's own prompts are off, nothing else would stop what only they flag.
+            return replace(rules, also_in=folder, holds_all_on_host=self._prompts.are_suspended)
         return rules
+
+    def _is_stopped(self, task: str) -> bool:
+        """Whether the user has stopped their own Hermes. No hook says so, but a command then ends with 130."""
+        if self._reporter is not None:
+            return False
+        answer = self._ctx.dispatch_tool("terminal", {"command": "sleep 0.1"}, task_id=task or None)
+        return bool(json.loads(answer).get("exit_code") == _INTERRUPTED)
 
     def _shell_folder(self, task: str) -> str:
         """Where the next command would run: Hermes's shell keeps its `cd` from one call to the next."""

@@ -13,6 +13,11 @@ class OwnPrompts:
         self._approved: set[tuple[str, str]] = set()
         os.environ[VARIABLE] = usual_mode
 
+    @property
+    def are_suspended(self) -> bool:
+        """For the whole process, so for other sessions' calls too."""
+        return bool(self._approved) and self._usual_mode != "off"
+
     def suspend(self, task: str, call: str) -> None:
         """Turn them off while a call that the hub approved is running."""
         with self._lock:
