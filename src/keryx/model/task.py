@@ -43,11 +43,10 @@ class TaskSpec(Requirements):
     goal: Prose
     """What to do. Bullets under `## Acceptance` that begin with `check:` are run as checks."""
     workspace: Line | None = None
-    """Absolute path of a folder on the hub's machine. The agent works on a copy; with none, in an empty folder."""
+    """A folder's absolute path on the hub. The agent works on a copy; with none, in an empty folder."""
     runner: Line = DEFAULT_RUNNER
-    """`default` is the hub's `default_runner`, else the agent that is installed."""
+    """The default is the hub's, else the agent that is installed."""
     model: ModelName | None = None
-    """In place of the agent's own."""
     profile: ProfileName | None = None
     """A Hermes profile."""
     satellite: SatelliteName | None = None
@@ -55,7 +54,7 @@ class TaskSpec(Requirements):
     labels: Labels = ()
     """Run on a satellite that has them all."""
     max_attempts: int = Field(3, ge=1, le=20)
-    """Failing output goes back to the agent until this many attempts are used."""
+    """Failures go back to the agent until these are used."""
     timeout_seconds: float | None = Field(None, gt=0, le=86_400)
     """For each attempt. The default is the runner's."""
     in_place: bool = False
@@ -63,14 +62,14 @@ class TaskSpec(Requirements):
     read_only: bool = False
     """The agent can change no file."""
     never_ask: bool = False
-    """The agent runs all its commands unasked, a push too. Only in the sandbox."""
+    """Run all commands unasked, a push too. Only in the sandbox."""
     toolsets: Toolsets | None = None
-    """The only toolsets that Hermes may use. The default is all. The gate's own tools always stay."""
+    """The only ones that Hermes may use, beside the gate's tools. The default is all."""
     final_approval: bool | None = None
     """Put the result in the inbox until a person accepts or rejects it. The default for a mission."""
     budget: Budget | None = None
     context: Context = ()
-    """Files of the workspace whose text, as it is now, the agent is handed."""
+    """Workspace files whose present text the agent is handed."""
     recall: bool = False
     """Hand the agent what the project's knowledge has on the goal."""
     skills: Skills = ()

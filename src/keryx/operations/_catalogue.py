@@ -32,7 +32,7 @@ TASK_LIST = Operation(
 )  # fmt: skip
 TASK_REPLY = Operation(
     "task_reply", "POST", "/v1/tasks/{task_id}/reply", shapes.TaskReply, Task, "submit",
-    "Answer a task's question, steer it as it runs, or continue it. The result meets the same checks.",
+    "Answer, steer or continue a task's agent. The result meets the same checks.",
     toolset="tasks", idempotent=False, runs_an_agent=True,
 )  # fmt: skip
 TASK_CANCEL = Operation(
