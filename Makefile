@@ -5,9 +5,11 @@ HERMES := .tools/hermes/bin/hermes
 NEWER_HERMES := .tools/hermes-current/bin/hermes
 AGENTS := .tools/agents/.installed-with-opencode
 RUN := .venv/bin/python
-ON_POSTGRES := tests/cluster tests/hub tests/knowledge tests/plugins/test_events.py tests/api tests/gate tests/oauth tests/operator/test_changes.py tests/satellite tests/store tests/upkeep/test_backup.py
+ON_POSTGRES := tests/cluster tests/hub tests/knowledge tests/plugins/test_events.py tests/api tests/gate tests/oauth \
+	tests/operator/test_changes.py tests/satellite/test_work.py tests/store tests/upkeep/test_backup.py
 ON_NEWER_HERMES := tests/runners/test_hermes.py tests/runners/test_hermes_gate.py tests/hermes/test_plugin.py \
-	tests/newer_hermes
+	tests/newer_hermes tests/connect/test_real_clients.py tests/operator/test_cron.py tests/operator/test_profile_files.py \
+	tests/operator/test_requests.py
 unexport PYTHONDONTWRITEBYTECODE
 
 # The parts that a user opts into, and the slow searches for faults.
@@ -39,7 +41,8 @@ test-postgres: install $(HERMES) .tools/pytest/bin/pytest
 
 # The tests of Hermes again, on 0.22. That build is a third party's, so it gets no network.
 test-newer-hermes: install $(NEWER_HERMES) .tools/pytest/bin/pytest
-	TEST_HERMES=$(abspath $(NEWER_HERMES)) bwrap --dev-bind / / --unshare-net -- $(PYTEST) $(ON_NEWER_HERMES)
+	TEST_HERMES=$(abspath $(NEWER_HERMES)) bwrap --dev-bind / / --unshare-net -- $(PYTEST) $(ON_NEWER_HERMES) \
+		-k "not claude and not codex"
 
 lint: install
 	.venv/bin/ruff check

@@ -83,7 +83,10 @@ class Soak:
         self.report.tasks[task["verdict"] or task["status"]] += 1
         self.report.interrupted += sum(each["status"] == "interrupted" for each in task["attempts"])
         given_up = task["status"] == "failed" and "interrupted 4 times" in task["error"]
-        assert given_up or task["verdict"] == GOALS.get(goal, "verified"), task
+        # A kill during its action leaves the outcome unknown, which is a doubt.
+        doubts = [each["message"] for each in task["findings"] if each["effect"] != "notes"]
+        is_in_doubt = task["verdict"] == "unproven" and all("ended as `unknown`" in each for each in doubts)
+        assert given_up or is_in_doubt or task["verdict"] == GOALS.get(goal, "verified"), task
 
     def action(self, number: int, answer: str) -> None:
         effect = {"target_system": "shop", "operation": "deploy", "parameters": {"version": f"{answer}-{number}"}}

@@ -104,6 +104,7 @@ def test_hermes_reads_its_other_settings_as_before(user):
     assert config["mcp_servers"].pop("keryx")["command"] == KERYX
     assert config["plugins"]["enabled"].pop() == "keryx"
     assert config["security"].pop("approval") == {"transport": "keryx"}
+    assert config["plugins"].pop("hook_callback_timeout") == 0 and set(config.pop("timeouts")["tools"].values()) == {0}
     assert config == yaml.safe_load(HERMES_CONFIG)
 
 

@@ -10,7 +10,7 @@ import pytest
 import tomli_w
 
 from keryx.model.home import Home
-from tests.support.machine import FIX, find_program, script, write_files
+from tests.support.machine import FIX, IS_NEWER_HERMES, find_program, script, write_files
 
 CHECK = "python -c 'from calc import add; assert add(2, 3) == 5'"
 
@@ -47,6 +47,8 @@ class Person:
 
     def hermes(self, arguments):
         steps = [{"tool": "mcp__keryx__task_run", "args": arguments}, {"say": "Done."}]
+        if IS_NEWER_HERMES:  # it offers MCP tools behind a search
+            steps[0] = {"tool": "tool_call", "args": {"calls": [{"name": steps[0]["tool"], "arguments": arguments}]}}
         self.run("hermes", "chat", "-Q", "-q", script(steps))
 
     def set_up(self, client):

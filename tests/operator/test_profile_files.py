@@ -26,6 +26,7 @@ def test_hermes_starts_with_the_config_and_has_the_skill_the_memory_and_the_vari
     op.hermes("chat", "-Q", "-q", script(steps), profile="shop")
     with database(home / "state.db") as state:
         ((model, prompt),) = state.execute("SELECT model, system_prompt FROM sessions")
+        prompt = prompt or str(list(state.execute("SELECT prompt FROM system_prompts")))  # in newer Hermes
         skill, variable = (row[0] for row in state.execute("SELECT content FROM messages WHERE role = 'tool'"))
     assert model == "priced" and "The kettle is blue." in prompt and "Brew tea." in prompt
     assert "Boil fresh water" in skill and "references/kinds.md" in skill and "it's # hot" in variable

@@ -94,7 +94,7 @@ def test_a_session_of_the_users_own_hermes_goes_on_and_hermes_has_the_turn(op):
 
 @pytest.mark.needs("sandbox")
 def test_bot_chat_takes_one_message_at_a_time_and_its_agent_sees_no_other_session(op, filled):
-    look = terminal("cat $HERMES_HOME/state.db* | grep -ac 'First kettl[e]'; rm -rf /tmp/a")
+    look = terminal("cat $HERMES_HOME/state.db* | grep -ac 'First kettl[e]'; git push 2>/dev/null")
     job = op("bot_chat_send", prompt=script([look, {"say": "Done."}]))
     (held,) = op.desk.waiting()
     assert "still answering" in op.refusal("session_send", session_id="old", prompt="x")

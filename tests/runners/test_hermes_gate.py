@@ -52,7 +52,7 @@ def test_routine_work_in_a_copy_waits_for_nobody_and_a_push_does(desk, project):
     steps = [terminal('python -c "import calc"'), terminal("rm -rf a"), code(calls), key, terminal("git push")]
     task = start(desk, project, *steps)
     (action,) = desk.waiting()
-    assert subject(action) == "git push" and f"in a copy of {project}" in " ".join(action["reasons"])
+    assert subject(action) == "git push" and "in a copy of `calc`" in " ".join(action["reasons"])
     desk.decide(action, "reject")
     task = desk.ended(task)
     assert removed(desk, task) == ["a", "b"] and "c/id_rsa" in desk.hub.evidence(task, "diff")
@@ -64,7 +64,7 @@ def test_in_place_a_deletion_waits_and_says_so_unless_the_task_never_asks(desk, 
     desk.policy("")
     task = start(desk, project, terminal("rm -rf a"), in_place=True)
     (action,) = desk.waiting()
-    assert f"your real folder {project}" in " ".join(action["reasons"])
+    assert "your real folder `calc`" in " ".join(action["reasons"])
     desk.decide(action, "reject")
     desk.ended(task)
     task = desk.ended(start(desk, project, terminal("rm -rf b; git push"), in_place=True, never_ask=True))

@@ -75,7 +75,6 @@ _BUILT_IN = (
     Declaration("hermes.terminal", _of_text("command", optional=("workdir", *_RISK)), _HOUR),
     Declaration("hermes.execute_code", _of_text("code", optional=_RISK), _HOUR),
     Declaration("hermes.edit", _of_text("path", "change", optional=_RISK), _HOUR),
-    Declaration("hermes.tool", _of_text("tool", "input", optional=_RISK), _HOUR),
     Declaration("hermes.kanban_unblock", _of_text("board", "card", "title", "status", "reason"), 7 * _DAY),
     Declaration(f"{AGENT_SYSTEM}.command", _of_text("command", optional=("workdir", *_RISK)), _HOUR),
     Declaration(f"{AGENT_SYSTEM}.edit", _of_text("path", "change", optional=_RISK), _HOUR),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from keryx.gate._gate import Gate
 from keryx.model.action import Action, Effect
@@ -96,10 +97,12 @@ class Judge:
 def _where(task: Task) -> str:
     """Where a call of the task's agent would run, for the person who decides on it."""
     attempt = task.attempts[-1] if task.attempts else None
-    files = f"a copy of {task.workspace}" if task.workspace else "an empty scratch folder"
-    files = f"your real folder {task.workspace}" if task.in_place else files
+    name = PurePath(task.workspace).name if task.workspace else None
+    files = (
+        f"your real folder `{name}`" if task.in_place else f"a copy of `{name}`" if name else "an empty scratch folder"
+    )
     if attempt and attempt.isolation == "bubblewrap":
-        return f"It runs in {files}, in the sandbox. Whatever it sends over the network is real."
+        return f"It runs in {files}, sandboxed." + " What it sends over the network is real." * (not task.in_place)
     machine = attempt.satellite if attempt and attempt.satellite else "the hub's machine"
     return f"It runs in {files}, with no sandbox: it can change anything that the user can on {machine}."
 

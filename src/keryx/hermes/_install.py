@@ -59,7 +59,8 @@ def install_gate(profile: Profile, config: dict[str, Any], program: str, hub: st
     plugins["hook_callback_timeout"] = 0
     _section(_section(config, "timeouts"), "tools").update(NO_TIME_LIMITS)
     approvals = _section(config, "approvals")
-    usual_mode, approvals["mode"] = _usual_mode(profile, approvals.get("mode")), APPROVAL_MODE
+    if (usual_mode := _usual_mode(profile, approvals.get("mode"))) != "off":
+        approvals["mode"] = APPROVAL_MODE
     settings = {
         "url": hub if isinstance(hub, str) else None,
         "home": None if isinstance(hub, str) else str(hub),

@@ -216,7 +216,8 @@ def _creating(
     def rehearse() -> None:
         # With no provider named, Hermes would look for one on the network.
         config = json.dumps({"timezone": profile.config().get("timezone") or "", **_OFFLINE}).encode()
-        created_id(install.rehearse({"config.yaml": config}, *creation(terms.changed(workdir=None), when, times)))
+        files = {"config.yaml": config} | ({f"scripts/{terms.script}": b""} if terms.script else {})
+        created_id(install.rehearse(files, *creation(terms.changed(workdir=None), when, times)))
 
     def act(note: Note) -> Outcome:
         job = create_job(install, profile, terms, when, times, note)

@@ -128,6 +128,7 @@ class Install:
         with self.scratch() as scratch:
             (home := scratch / "hermes").mkdir()
             for name, content in files.items():
+                (home / name).parent.mkdir(parents=True, exist_ok=True)
                 (home / name).write_bytes(content)
             program, isolated = self.program(), self.sandbox.available
             seen_at = Path("/run/keryx/hermes") if isolated else home

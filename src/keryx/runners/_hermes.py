@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from keryx.hermes import STATE_FILES, Installation, Lending, Profile, derive_home, hand_back, lend_session
-from keryx.logins import Lender
+from keryx.logins import Lender, endpoints_in
 from keryx.model.errors import Unavailable
 from keryx.model.mount import Mount
 from keryx.model.redaction import Redactor
@@ -111,9 +111,11 @@ class HermesRunner:
         if shared:
             mounts.append(Mount(profile.root, profile.root, "write"))
         lender = lending.lend(copy, home, assignment.toolchain.path, self.redactor)
-        env = installation.env | (profile.web_variables() if assignment.with_web else {}) | lender.env
+        web = profile.web_variables() if assignment.with_web else {}
+        env = installation.env | web | lender.env
         # Without HERMES_INTERACTIVE, a subagent runs dangerous commands unasked.
         env |= {"HERMES_HOME": str(seen_at), "HERMES_INTERACTIVE": "1"}
         argv = [str(installation.program), "acp"]
-        isolated, network = copy.placement.isolated, OwnNetwork(lender.endpoints, lending.proxies)
+        isolated = copy.placement.isolated
+        network = OwnNetwork([*lender.endpoints, *endpoints_in(web)], lending.proxies)
         return Launch(argv, copy.seen_at, path, copy.root, isolated, network, env, [*mounts, *lender.mounts]), lender

@@ -204,9 +204,9 @@ class Guard:
     ) -> Action:
         assert self.terms is not None
         hub, turn = self._hub(), self._turns_ended[task]
-        context = f"Hermes asks: it {risk.why}."[:1_000] if risk else "Hermes asks, as it does for every call."
+        context = "" if risk else "Hermes asks, as it does for every call."
         if self._reporter is None:
-            context += f" It runs on {os.uname().nodename}, with no sandbox."
+            context = f"It runs on {os.uname().nodename}, with no sandbox."
         if risk:
             parameters = parameters | (Risk(risk.why) if self.terms.ask == "always" else risk).parameters()
         action = hub.propose(operation, parameters, context=context, actor={"agent_id": "hermes"}, **more)

@@ -50,7 +50,8 @@ class Hub:
         return answer
 
     def propose(self, operation: str, parameters: dict[str, str], **more: Any) -> Action:
-        action = {"target_system": "hermes", "operation": operation, "parameters": parameters}
+        system = "keryx:agent" if operation == "tool" else "hermes"  # one action for every agent's unknown tools
+        action = {"target_system": system, "operation": operation, "parameters": parameters}
         proposal = {"proposal_id": uuid.uuid4().hex, "action": action, **more}  # its id makes a repeat harmless
         give_up_at = time.monotonic() + self._outage_seconds
         while True:
