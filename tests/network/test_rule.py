@@ -1,5 +1,7 @@
 """Plain functions: nothing here opens a socket."""
 
+import asyncio
+import socket
 from ipaddress import ip_address, ip_network
 
 import pytest
@@ -7,6 +9,7 @@ from pydantic import ValidationError
 
 from keryx.model.network import Destination, NetworkConfig, Refusal
 from keryx.network import configured_destinations, with_direct_loopback
+from keryx.network._names import look_up
 from keryx.network._rule import may_reach
 
 
@@ -87,3 +90,10 @@ def test_proxies_and_indexes_come_from_variables_and_the_users_files(tmp_path, m
 def test_the_sandboxs_own_servers_are_not_asked_for_at_a_proxy():
     env = with_direct_loopback({"HTTP_PROXY": "http://proxy.corp:3128", "NO_PROXY": ".corp"})
     assert env["no_proxy"] == env["NO_PROXY"] == ".corp,localhost,127.0.0.1,::1"
+
+
+def test_a_lookup_that_no_server_answers_fails_at_once(monkeypatch):
+    monkeypatch.setattr("keryx.network._host.name_servers", list)
+    query = b"\x12\x34\x01\x00\x00\x01" + bytes(6) + b"\x01a\x00\x00\x01\x00\x01"
+    answer = asyncio.run(look_up(query, socket.SOCK_DGRAM))
+    assert (answer[:2], answer[2] >> 7, answer[3] & 0xF, answer[4:]) == (query[:2], 1, 2, query[4:])

@@ -17,6 +17,7 @@ from keryx.network._redirect import DNS_PORT, IPV4, IPV6
 _MAX_REMEMBERED = 4_096
 _SERVER_SECONDS = 2
 _HEADER_BYTES = 12
+_SERVER_FAILURE = 0x82
 _ADDRESS_RECORDS = {(1, 4), (28, 16)}  # A and AAAA, with their lengths
 _LABEL = re.compile(rb"[\w-]+")
 
@@ -94,7 +95,8 @@ async def look_up(query: bytes, kind: socket.SocketKind) -> bytes | None:
                     answer = await receive_message(upstream)
             if answer[3:4] and answer[3] & 0xF in (0, 3):  # found, or known not to exist
                 break
-    return answer
+    # With no answer at all, the program would wait out its resolver's time limits.
+    return answer or query[:2] + bytes([query[2] | 0x80, _SERVER_FAILURE]) + query[4:]
 
 
 async def send_message(peer: socket.socket, message: bytes) -> None:

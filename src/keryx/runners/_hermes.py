@@ -38,6 +38,8 @@ class HermesRunner:
     """In place of the user's own."""
     with_gateway: set[str] = field(default_factory=set)
     """The stamps of the installations that were seen to run their tools in a gateway."""
+    loaded_late: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By stamp, the modules that Hermes was seen to load in its first turn. The next loads them beforehand."""
 
     @property
     def state_files(self) -> tuple[str, ...]:

@@ -26,10 +26,10 @@ _RUN_COMMANDS = ("terminal", "execute_code")
 class _Message(Record):
     type: Literal[
         "hello", "flushed", "spend", "model_answered", "model_error", "report", "tool", "cleared", "refused", "fault",
-        "subagent_started", "subagent_stopped", "out_of_steps", "unknown_tools", "reply_read",
+        "subagent_started", "subagent_stopped", "out_of_steps", "unknown_tools", "reply_read", "loaded",
     ]  # fmt: skip
     unjudged: bool = False
-    tools: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
     subagent: bool = False
     id: str = ""
     name: str = ""
@@ -57,6 +57,8 @@ class Channel:
         self._closed_at = float("inf")
         self.announced = False
         self.unknown_tools: tuple[str, ...] = ()
+        self.loaded_late: tuple[str, ...] | None = None
+        """The modules that Hermes loaded between its first prompt and its first call."""
         self.report: str | None = None
         self.model_error: str | None = None
 
@@ -72,6 +74,9 @@ class Channel:
         """Returns once the plugin has taken the turn's terms in."""
         self._cleared.clear()
         await self._send({"terms": terms})
+
+    async def load(self, modules: tuple[str, ...]) -> None:
+        await self._send({"load": list(modules)})
 
     async def watch_for(self, reply: str) -> None:
         """Have the plugin say when the model is given this reply."""
@@ -144,7 +149,9 @@ class Channel:
             case "fault":
                 raise AttemptFailed(f"the gate does not work, so Hermes was stopped: {message.text[:1_000]}")
             case "unknown_tools":
-                self.unknown_tools = message.tools
+                self.unknown_tools = message.names
+            case "loaded" if self.loaded_late is None:
+                self.loaded_late = message.names
             case "reply_read" if self._observer:
                 self._observer.reply_read(message.text)
             case "subagent_started":

@@ -102,6 +102,7 @@ class HermesSession:
             await asyncio.wait_for(self._channel.until(lambda: self._channel.announced), _PLUGIN_SECONDS)
         except TimeoutError:
             raise AttemptFailed("Hermes did not load the Keryx plugin, so it was given no work") from None
+        await self._channel.load(self._runner.loaded_late.get(self._stamp, ()))
 
     def take_turn(self, turn: Turn) -> str:
         process, deadline = self._agent.process, Deadline(turn.timeout, turn.excused)
@@ -115,6 +116,8 @@ class HermesSession:
         finally:
             report_refusals(process, turn.observer)
         self._tick()
+        if self._channel.loaded_late:
+            self._runner.loaded_late.setdefault(self._stamp, self._channel.loaded_late)
         if self._channel.model_error is not None:
             raise AttemptFailed(f"the model failed: {self._channel.model_error}")
         if stop_reason != "end_turn" or self._channel.report is None:

@@ -6,10 +6,12 @@ inherit that socket.
 """
 
 import contextlib
+import importlib
 import json
 import os
 import socket
 import sqlite3
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -95,6 +97,7 @@ class Reporter:
         self._replies: list[str] = []
         """Those of a person that were sent to the running turn, and that the model has not yet been given."""
         self._offered: list[str] = []
+        self._modules_at_first_turn: set[str] = set()
 
     def send(self, kind: str, **fields: Any) -> None:
         with self._lock:
@@ -116,6 +119,11 @@ class Reporter:
             if "terms" in message:
                 self._replies.clear()
                 take_terms(message["terms"])
+                self._modules_at_first_turn = self._modules_at_first_turn or set(sys.modules)
+            elif "load" in message:
+                for name in message["load"]:
+                    with contextlib.suppress(Exception):
+                        importlib.import_module(name)
             elif "reply" in message:
                 self._replies.append(message["reply"])
             else:
@@ -124,8 +132,13 @@ class Reporter:
 
     def judged(self, call_id: str, tool: str, arguments: Any, refusal: str | None, fault: str | None) -> bool:
         """Note that the guard saw a call. False if the hub can no longer be told of it."""
+        is_first = not self._judged
         self._judged.add(call_id)
         try:
+            if is_first:  # so no command of the agent's has had a say in it
+                self.send(
+                    "loaded", names=[name for name in list(sys.modules) if name not in self._modules_at_first_turn]
+                )
             if refusal and not call_id:
                 self._send_call("", tool, arguments, {"error": refusal}, "")
             if fault:
@@ -142,7 +155,7 @@ class Reporter:
             return
         if (offered := sorted(map(name_of, request.get("tools") or ()))) and offered != self._offered:
             self._offered = offered
-            self.send("unknown_tools", tools=[name for name in offered if not kind_of(name, in_task=True)])
+            self.send("unknown_tools", names=[name for name in offered if not kind_of(name, in_task=True)])
         if self._replies:
             latest = json.dumps((request.get("messages") or request.get("input") or [])[-3:], default=str)
             for reply in [each for each in self._replies if json.dumps(each.strip())[1:-1] in latest]:
