@@ -25,7 +25,7 @@ NOON = datetime(2027, 1, 10, 12, tzinfo=UTC)
     ],
 )
 def test_a_closing_question_is_found(report):
-    assert report.endswith(question_in(report, has_changed_files=True))
+    assert report.endswith(question_in(report, may_be_done=True))
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_a_closing_question_is_found(report):
     ],
 )
 def test_a_report_or_an_offer_to_do_more_is_no_question(report):
-    assert question_in(report, has_changed_files=True) is None
+    assert question_in(report, may_be_done=True) is None
 
 
 def test_a_question_waits_in_the_inbox_unblamed_and_the_answer_goes_on(desk, calc):
@@ -60,6 +60,13 @@ def test_a_question_waits_in_the_inbox_unblamed_and_the_answer_goes_on(desk, cal
     assert f"keryx reply {task['id']}" in desk.hub.keryx("task", task["id"]).stdout
     desk.hub.post(task, "reply", desk.agent, message="Use plus.", wait_seconds=0)
     assert (desk.ended(task)["verdict"], desk.inbox()["tasks"]) == ("verified", [])
+
+
+def test_a_question_waits_where_the_checks_pass_already_and_an_answer_that_offers_more_does_not(hub, calc):
+    task = hub.run("echo 'Which format do you want?'", calc, checks=["true"])
+    assert task["hold"]["reason"] == "question"
+    hub.post(task, "cancel")
+    assert hub.run("echo 'It subtracts. Would you like me to explain more?'", calc)["status"] == "finished"
 
 
 def test_resume_has_the_agent_decide_for_itself(hub, calc):

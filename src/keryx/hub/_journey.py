@@ -123,14 +123,15 @@ class Journey:
         return None
 
     def _question(self, task: Task, work: Work, judgement: Judgement) -> str | None:
-        """What the agent asks, where its work would otherwise be sent back or refuted."""
+        """What the agent asks, unless its work is verified, is a read-only answer, or comes with a false claim."""
         is_wanting = judgement.verdict == "refuted" or _worth_another_attempt(task, judgement)
-        if not is_wanting or judgement.has_false_claim or task.kind != "task" or work.errand:
+        is_open = is_wanting or (judgement.verdict == "unproven" and not work.spec.read_only)
+        if not is_open or judgement.has_false_claim or task.kind != "task" or work.errand:
             return None
         with self._kit.store.read() as reader:
             if reader.satellite_conversation(task.id):  # such a client reads a question in the result, and replies
                 return None
-        return question_in(work.report, has_changed_files=bool(judgement.files_changed))
+        return question_in(work.report, may_be_done=bool(judgement.files_changed) or not judgement.checks)
 
     def _case(self, task: Task, work: Work) -> Case:
         return case_of(self._kit, task, work, self._stop, self._ledger, self._workplace)

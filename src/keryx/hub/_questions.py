@@ -20,14 +20,14 @@ _OFFER = re.compile(
 _AFTERWORD_CHARACTERS = 200
 
 
-def question_in(report: str, *, has_changed_files: bool) -> str | None:
-    """The closing words, if they ask for an answer. After work was done, an offer to do more needs none."""
+def question_in(report: str, *, may_be_done: bool) -> str | None:
+    """The closing words, if they ask for an answer. If the work may be done, an offer to do more needs none."""
     paragraphs = [each.strip() for each in re.split(r"\n\s*\n", _CODE.sub("", report)) if each.strip()]
     afterword = 0
     for position in reversed(range(len(paragraphs))):
         words = _QUOTED.sub("x", paragraphs[position])
         if _ASKS.search(words):
-            is_an_offer = has_changed_files and _OFFER.search(words)
+            is_an_offer = may_be_done and _OFFER.search(words)
             return None if is_an_offer else shorten("\n\n".join(paragraphs[position:]), 1_500)
         # The choices may follow the question, and so may a few words such as "I will go on when you answer."
         afterword += 0 if _LIST_ITEM.match(words) else len(paragraphs[position])
