@@ -125,3 +125,16 @@ def test_there_is_no_verdict_before_a_reply_has_been_read(hub, calc, mark, durin
 )
 def test_the_time_at_which_a_limit_resets_is_read(error, hours):
     assert reset_time(error, NOON) == (hours and NOON + timedelta(hours=hours))
+
+
+def test_a_steps_question_holds_its_mission_until_it_is_answered(hub, calc):
+    asks = {
+        "id": "fix",
+        "goal": f'case "$FOLLOW_UP" in *[p]lus*) {FIX};; *) echo "Which sign?";; esac',
+        "checks": [HAS_FIX],
+    }
+    after = {"id": "note", "goal": "touch note", "needs": ["fix"], "checks": ["test -f note"]}
+    mission = hub.run("Fix it", calc, tasks=[asks, after], checks=[HAS_FIX], final_approval=False)
+    assert mission["status"] == "waiting" and "Which sign?" in hub.keryx("why", mission["id"]).stdout
+    hub.post({"id": f"{mission['id']}:fix"}, "reply", message="Use plus.")
+    assert until(lambda: hub.get(mission)["verdict"]) == "verified"

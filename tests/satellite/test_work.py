@@ -129,3 +129,18 @@ def test_a_missions_steps_run_in_different_places_and_merge(fleet, desk, project
     mission = desk.ended(mission)
     places = {each["id"]: child(fleet.hub, mission, each["id"])["attempts"][0]["satellite"] for each in steps}
     assert (mission["verdict"], places) == ("verified", {"far": "box", "near": None, "sum": "box"})
+
+
+@pytest.mark.needs("hermes")
+def test_a_reply_reaches_an_agent_that_runs_there(fleet, desk, model, mark):
+    box = fleet.make("box")
+    model.write_hermes_home(box.hermes_home)
+    box.launch("--hub", fleet.hub.address["url"]).connected()
+    steps = [terminal(f"sleep {mark}"), terminal("sleep 2"), terminal("ls"), {"say": "Done."}]
+    task = desk.submit(script(steps), runner="hermes", satellite="box")
+    (command,) = until(lambda: processes_with(mark))
+    fleet.hub.post(task, "reply", message=f"Use tabs {mark}", wait_seconds=0)
+    command.kill()
+    task = desk.ended(task)
+    assert task["unread_replies"] == [] and any(f"Use tabs {mark}" in json.dumps(each) for each in list(model.requests))
+    assert len(task["attempts"]) == 1
