@@ -124,7 +124,8 @@ def test_there_is_no_verdict_before_a_reply_has_been_read(hub, calc, mark, durin
     ],
 )
 def test_the_time_at_which_a_limit_resets_is_read(error, hours):
-    assert reset_time(error, NOON) == (hours and NOON + timedelta(hours=hours))
+    reset = reset_time(error, NOON)
+    assert reset is None if hours is None else 0 <= (reset - NOON - timedelta(hours=hours)).total_seconds() <= 60
 
 
 def test_a_steps_question_holds_its_mission_until_it_is_answered(hub, calc):

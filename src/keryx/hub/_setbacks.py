@@ -32,7 +32,7 @@ _SIGNS: tuple[tuple[FailureClass, str], ...] = (
         "authority",
         r"(HTTP|status|code)\W{0,3}40[1-3]\b|invalid.api.key|unauthori[sz]ed|insufficient.quota|out of credit",
     ),
-    ("transient", r"(HTTP|status|code)\W{0,3}(408|429|5\d\d)\b|rate.limit|too many requests|overloaded"),
+    ("transient", r"(HTTP|status|code)\W{0,3}(408|429|5\d\d)\b|(rate|usage).limit|too many requests|overloaded"),
     ("transient", r"connection (error|reset|refused)|temporar(il)?y (unavailable|failure)|request timed out"),
     ("capability", r"^the model failed: |^Hermes ended its turn"),
     ("semantic", r"^the agent exited with "),

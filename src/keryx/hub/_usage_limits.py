@@ -52,6 +52,7 @@ def _stated_reset(error: str, moment: datetime) -> datetime | None:
     if found := _MOMENT.search(error):
         local = moment.astimezone(ZoneInfo(found["zone"]) if found["zone"] else None)
         reset = parser.parse(found["when"], default=local.replace(minute=0, second=0, microsecond=0))
+        reset += timedelta(minutes=1)  # the seconds are cut off
         if reset > moment - timedelta(minutes=5):
             return reset
         return reset.replace(year=reset.year + 1) if found["day"] else reset + timedelta(days=1)

@@ -88,14 +88,14 @@ class Channel:
         tool = request.get("tool") if isinstance(request, dict) else None
         return any(name == tool if tool else name in _RUN_COMMANDS for _, name in +self._cleared)
 
-    async def subagents_results(self) -> list[str]:
+    async def subagents_results(self) -> list[tuple[str, str]]:
         """Wait for subagents, which outlive a turn. Returns what they reported that their parent has not seen."""
         await self.flush()
         if self._subagents:
             await self.until(lambda: not self._subagents)
             await self.flush()
         ended, self._unheard = self._unheard, []
-        return [f"A subagent {each.status}. It said:\n{each.text or '(nothing)'}" for each in ended]
+        return [(each.status or "ended", each.text) for each in ended]
 
     async def until(self, condition: Callable[[], bool]) -> None:
         while not condition():

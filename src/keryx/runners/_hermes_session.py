@@ -15,7 +15,14 @@ from keryx.model.record import shorten
 from keryx.runners._acp import AcpAgent
 from keryx.runners._hermes import HOME, HermesRunner
 from keryx.runners._hermes_channel import Channel
-from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn, report_refusals
+from keryx.runners._protocol import (
+    MAX_REPORT_CHARACTERS,
+    Assignment,
+    AttemptFailed,
+    Turn,
+    after_subagents,
+    report_refusals,
+)
 from keryx.runners._rules import rules_for
 from keryx.sandbox import Deadline
 from keryx.snapshots import Copy
@@ -31,7 +38,6 @@ eval "exec $KERYX_CHANNEL_FD>&-"
 unset KERYX_CHANNEL_FD
 exec "$0" acp
 """
-_AFTER_SUBAGENTS = "Your subagents have ended. Take their results into account, finish the task, and report again."
 
 
 class HermesSession:
@@ -135,7 +141,7 @@ class HermesSession:
             results = await self._channel.subagents_results()
             if not results or stop_reason != "end_turn" or self._channel.model_error is not None:
                 return stop_reason
-            message, self._channel.report = "\n\n".join([_AFTER_SUBAGENTS, *results]), None
+            message, self._channel.report = after_subagents(results), None
 
     async def _brief(self, turn: Turn) -> None:
         config, rules = self._runner.config, rules_for(self._copy, self._agent.process)

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -166,3 +166,10 @@ def report_refusals(process: Process, observer: Observer) -> None:
     with contextlib.suppress(Stopped):
         for refusal in process.network.take_refused() if process.network else ():
             observer.unreachable(refusal.sentence)
+
+
+def after_subagents(results: Sequence[tuple[str, str]]) -> str:
+    """The message for an agent that ended its turn before its subagents. Each result is a status and last words."""
+    told = (f"A subagent {status}. It said:\n{words or '(nothing)'}" for status, words in results)
+    opening = "Your subagents have ended. Take their results into account, finish the task, and report again."
+    return "\n\n".join([opening, *told])

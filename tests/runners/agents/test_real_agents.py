@@ -4,6 +4,7 @@ import json
 import re
 import time
 import uuid
+from datetime import datetime
 
 import pytest
 
@@ -244,3 +245,21 @@ def test_a_reply_reaches_the_running_turn_and_the_hosts_loopback_stays_out_of_re
     assert (task["report"], len(task["attempts"]), task["unread_replies"]) == ("Done.", 1, []), task["error"]
     assert requests_with(model, mark)[-1].count("Use tabs") == 1
     assert service.requests == [] and "connection_refused" in kinds(task)
+
+
+@pytest.mark.needs("codex")
+def test_a_subagent_that_outlasts_its_parents_turn_is_heard_by_it(hub, model, mark):
+    child = script([{"say": f"Found {mark}", "sleep": 2}]).replace(mark, f"\\u0036{mark[1:]}")
+    task = hub.run(script([Steps("codex").delegate(child), say()]), runner="codex")
+    assert task["report"] == "Done." and "Your subagents have ended" in requests_with(model, f"Found {mark}")[-1]
+
+
+@pytest.mark.needs("codex")
+def test_codexs_usage_limit_is_waited_out(hub):
+    resets = int(time.time()) + 14_400
+    task = hub.submit(
+        script([{"status": 429, "error": {"type": "usage_limit_reached", "resets_at": resets}}]), runner="codex"
+    )
+    hold = until(lambda: hub.get(task)["hold"] or hub.get(task)["error"])
+    assert hold["reason"] == "usage_limit" and 0 < datetime.fromisoformat(hold["until"]).timestamp() - resets < 70
+    hub.post(task, "cancel")

@@ -9,6 +9,7 @@ from keryx import __version__
 from keryx.model.cost import Usage
 from keryx.model.runner_config import Price
 from keryx.model.transcript import ToolCall
+from keryx.runners._protocol import after_subagents
 from keryx.runners.agents._driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, Place, Start, model_failed
 from keryx.runners.agents._request import Request
 from keryx.runners.agents._wire import RpcError
@@ -41,6 +42,8 @@ class CodexDriver(Driver):
         self._totals: dict[str, Object | None] = {}
         """For each thread that has begun a turn in this process, the tokens that it last reported."""
         self._outcome: Object | None = None
+        self._subagents_words: dict[str, str] = {}
+        self._late_results: list[tuple[str, str]] = []
         self._unasked: dict[str, tuple[str, ToolCall]] = {}
         """The running calls, each with its thread, that no question about an MCP tool was matched to."""
 
@@ -88,6 +91,13 @@ class CodexDriver(Driver):
 
     async def converse(self, message: str, witness: Witness) -> str:
         self._witness = witness
+        await self._take_turn(message)
+        while results := self._late_results:
+            self._late_results, self._outcome = [], None
+            await self._take_turn(after_subagents(results))
+        return self._report
+
+    async def _take_turn(self, message: str) -> None:
         turn: Object = {"threadId": self._thread, "input": [{"type": "text", "text": message}]}
         started = as_object((await self.wire.call("turn/start", turn, self._heard)).get("turn"))
 
@@ -95,7 +105,7 @@ class CodexDriver(Driver):
             words: Object = {"input": [{"type": "text", "text": reply}], "expectedTurnId": started.get("id")}
             self.wire.request("turn/steer", turn | words)
 
-        self.pass_on_replies(witness, steer)
+        self.pass_on_replies(self._witness, steer)
         self.remember(own_id=self._thread)
         while self._outcome is None or (self._busy and self._outcome.get("status") == "completed"):  # for subagents
             if "method" in (heard := await self.wire.receive()):
@@ -108,7 +118,6 @@ class CodexDriver(Driver):
             if kind := as_text(error.get("codexErrorInfo")):
                 status = {"internalServerError": 500, "serverOverloaded": 503, "unauthorized": 401}.get(kind)
             raise model_failed(cause or f"the turn was {self._outcome.get('status')}", status)
-        return self._report
 
     def _heard(self, message: Object) -> None:
         params = as_object(message.get("params"))
@@ -121,8 +130,8 @@ class CodexDriver(Driver):
                 self._busy.discard(thread)
                 if thread == self._thread:
                     self._outcome = as_object(params.get("turn"))
-                elif as_object(params.get("turn")).get("status") == "failed":
-                    self._witness.subagent_failed()
+                else:
+                    self._subagent_ended(thread, as_text(as_object(params.get("turn")).get("status")))
             case "item/started" if call := self._call(item, thread):
                 self._witness.started(call)
                 self._unasked[call.id] = thread, call
@@ -134,6 +143,8 @@ class CodexDriver(Driver):
                 self._witness.heard(content_text(item.get("content")))
             case "item/completed" if item.get("type") == "agentMessage" and thread == self._thread:
                 self._report = as_text(item.get("text"))
+            case "item/completed" if item.get("type") == "agentMessage":
+                self._subagents_words[thread] = as_text(item.get("text"))
             case "thread/tokenUsage/updated" if thread in self._totals:  # on resuming, it first repeats the old ones
                 self._count(thread, as_object(params.get("tokenUsage")))
             case "item/commandExecution/requestApproval" | "item/fileChange/requestApproval":
@@ -144,6 +155,12 @@ class CodexDriver(Driver):
                 self.wire.drop(params.get("requestId"))
             case _:
                 self.wire.decline(message)
+
+    def _subagent_ended(self, thread: str, status: str) -> None:
+        if status == "failed":
+            self._witness.subagent_failed()
+        if self._outcome is not None:  # Codex tells a parent that is still in its turn
+            self._late_results.append((status, self._subagents_words.pop(thread, "")))
 
     def _request(self, message: Object, params: Object) -> Request:
         call_id, subagent = as_text(params.get("itemId")), params.get("threadId") != self._thread
