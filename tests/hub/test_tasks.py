@@ -149,6 +149,14 @@ def test_an_agent_in_place_cannot_plant_a_git_hook(hub, calc):
     assert (calc / "done").exists() and not (calc / ".git/hooks/pre-commit").exists()
 
 
+@pytest.mark.needs("sandbox")
+def test_an_agent_in_place_cannot_harm_a_nested_repository(hub, calc):
+    vendor, other = (repository(calc / name, {"file": ""}) for name in ("vendor", "deep/other"))
+    hub.run("rm -rf vendor; touch deep/other/.git/hooks/pre-commit done", calc, in_place=True)
+    assert (calc / "done").exists() and not (other / ".git/hooks/pre-commit").exists()
+    assert "file" in git(vendor, "ls-tree", "HEAD") and (vendor / ".git/HEAD").exists()
+
+
 def test_work_on_the_host_is_checked_against_how_things_stood_before_it(hub, tmp_path):
     hub.configure(mounts=[str(tmp_path)])
     check = [f"test -f {tmp_path}/deployed"]

@@ -166,3 +166,11 @@ def test_secrets_are_neither_in_the_snapshot_nor_lent(store, tmp_path):
     files = dict.fromkeys([".env", "prod.env", "local/a", "local/prod/.env", "node_modules/x/test.pem"], "")
     base = capture_base(store, write_files(tmp_path / "p", files | {".gitignore": "local/\nprod.env\n"}))
     assert (names(store, base.tree), base.environment) == ([".gitignore"], ("local/a", "node_modules"))
+
+
+@pytest.mark.parametrize("first", ["", "x"])
+@pytest.mark.parametrize("rest", ["many", "large"])
+def test_a_tiny_file_before_those_that_are_packed_is_stored_at_the_first_try(store, tmp_path, first, rest):
+    files = {f"page{number}": f"{number} pages" for number in range(120)} if rest == "many" else {"z": bytes(33 << 20)}
+    tree = capture_base(store, write_files(tmp_path / "p", {".nojekyll": first, **files})).tree
+    assert store.has(tree) and names(store, tree) == sorted([".nojekyll", *files])

@@ -37,7 +37,7 @@ from keryx.runners._protocol import Assignment, GateAccess, Observer, Runner, Se
 from keryx.runners._state import carry
 from keryx.runners.agents import AgentRunner
 from keryx.sandbox import Sandbox
-from keryx.snapshots import Copy, Placement, SnapshotStore, fingerprint
+from keryx.snapshots import Copy, Placement, SnapshotStore, fingerprint, repositories_in
 
 
 @dataclass(frozen=True)
@@ -195,7 +195,11 @@ class Runners:
         if (stamp := self.get(assignment.runner).prepare(assignment)) is None:
             return None
         base, toolchain = assignment.base, assignment.toolchain
-        folder = Path(base.workspace).stat().st_ino if base.workspace and assignment.in_place else None
+        folder = (
+            (Path(base.workspace).stat().st_ino, repositories_in(base))
+            if base.workspace and assignment.in_place
+            else None
+        )
         return (stamp, toolchain, folder, assignment.read_only, base.environment + base.withheld, fingerprint(base))
 
     def _take_spare(

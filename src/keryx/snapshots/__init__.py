@@ -2,7 +2,7 @@
 
 from keryx.snapshots._apply import apply
 from keryx.snapshots._capture import capture_base, capture_result, ignored_matching, with_files
-from keryx.snapshots._copy import Copy, Placement
+from keryx.snapshots._copy import Copy, Placement, repositories_in
 from keryx.snapshots._environment import changed_since, fingerprint, is_installed, unreachable_installs
 from keryx.snapshots._exchange import Exchange
 from keryx.snapshots._git import GitError, ask_repository, split_paths
@@ -33,6 +33,7 @@ __all__ = [
     "merge",
     "one_sided",
     "read_increment",
+    "repositories_in",
     "split_paths",
     "still_marked",
     "unreachable_installs",

@@ -17,11 +17,14 @@ from keryx.model.snapshot import Base, Entry
 from keryx.snapshots import _ignores
 from keryx.snapshots._environment import with_environment
 from keryx.snapshots._git import GitError, ask_repository, join_paths, split_paths
-from keryx.snapshots._store import EMPTY_TREE, SnapshotStore
+from keryx.snapshots._store import BIG_FILE_BYTES, EMPTY_TREE, SnapshotStore
 
 MAX_NEW_FILES = 500_000
 MAX_NEW_BYTES = 2 << 30
 _MANY_FILES = 100
+# Git streams a "big" file into a pack, which for many files is far faster than one object each. In a batch of syncs,
+# git 2.39 loses that pack if a loose object, such as an empty file or a link, came before it.
+_PACKED = ("-c", "core.bigFileThreshold=1", "-c", "pack.compression=1", "-c", "core.fsyncMethod=fsync")
 _PLACEHOLDER = ".keryx-placeholder"
 
 
@@ -152,8 +155,7 @@ class _Scan:
                 "Put generated files in .gitignore"
             )
         if sizes:
-            # Git streams a "big" file into a pack, which for many files is far faster than one object each.
-            packed = ("-c", "core.bigFileThreshold=1", "-c", "pack.compression=1") if len(sizes) > _MANY_FILES else ()
+            packed = _PACKED if len(sizes) > _MANY_FILES or max(sizes.values()) > BIG_FILE_BYTES else ()
             update = ("update-index", "--add", "--replace", "--remove", "-z", "--stdin")
             self._git(*packed, *update, stdin=join_paths(sorted(sizes)))
         # Every blob was just written or was there before, so git need not look each one up.

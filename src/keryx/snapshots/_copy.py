@@ -85,7 +85,7 @@ class Copy:
             return []
         lent = [path for path in self._lent if not (self._workspace / path).is_symlink()]
         if self.placement.in_place:  # the user's hooks and installed packages stay as they are
-            return [".git", *lent] if (self._workspace / ".git").exists() else lent
+            return [*repositories_in(self.base), *lent]
         folders = [path for path in lent if (self._workspace / path).is_dir()]
         usable = [path for path in folders if has_plain_parents(self.folder, f"{path}/file")]
         return usable[:_MAX_OVERLAYS] if self.placement.overlays else []
@@ -192,6 +192,17 @@ class Copy:
             shutil.copy2(self._index, git_dir / "index")
         elif head != EMPTY_TREE:
             self._store.git("read-tree", head, index=git_dir / "index")
+
+
+def repositories_in(base: Base) -> tuple[str, ...]:
+    """Each `.git` in the workspace, outside what is ignored. No snapshot could bring one back."""
+    found, ignored = [], {*base.environment, *base.withheld}
+    for parent, folders, files in os.walk(base.workspace) if base.workspace else ():
+        here = Path(parent).relative_to(base.workspace or "")
+        if ".git" in (*folders, *files) and Path(parent, ".git").exists():
+            found.append(str(here / ".git"))
+        folders[:] = sorted(name for name in folders if name != ".git" and str(here / name) not in ignored)
+    return tuple(found)
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:

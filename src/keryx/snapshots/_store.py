@@ -19,13 +19,14 @@ from keryx.snapshots._git import GitError, join_paths, run_git, split_paths
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 # info/attributes outranks every .gitattributes, so files go in and come out byte for byte.
 NO_ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding -export-ignore -export-subst !diff !merge\n"
-_CONFIG = """\
+BIG_FILE_BYTES = 32 << 20
+_CONFIG = f"""\
 [core]
 repositoryformatversion = 0
 filemode = true
 protectNTFS = false
 looseCompression = 1
-bigFileThreshold = 32m
+bigFileThreshold = {BIG_FILE_BYTES}
 quotePath = false
 fsync = loose-object
 fsyncMethod = batch
