@@ -52,13 +52,13 @@ def read(user, agent, files, model=None, **table):
     ],
 )
 def test_the_endpoints_are_those_of_the_models_in_use(user, agent, files, endpoints):
-    assert set(read(user, agent, files, env={"DATABASE_URL": "postgres://localhost:5432"}).endpoints) == endpoints
+    assert set(read(user, agent, files, env={"DATABASE_URL": "postgres://localhost:5432"}).loan.endpoints) == endpoints
 
 
 def test_only_a_kept_servers_address_is_an_endpoint(user):
     servers = {"a": {"type": "http", "url": "http://localhost:${PORT:-7001}/mcp"}, "b": {"url": "http://localhost:2"}}
     own = read(user, "claude", {".claude.json": {"mcpServers": servers}}, keep={"mcp_servers": "a"})
-    assert own.endpoints == ("http://localhost:7001",)
+    assert own.loan.endpoints == ("http://localhost:7001",)
 
 
 @pytest.mark.parametrize("agent", ["claude", "hermes"])
@@ -66,7 +66,7 @@ def test_an_agents_own_proxy_replaces_the_hubs_in_both_spellings(user, monkeypat
     monkeypatch.setenv("https_proxy", "http://hubs:1")
     monkeypatch.setenv("HTTP_PROXY", "http://hubs:1")
     files = {CLAUDE: {"env": {"HTTPS_PROXY": "http://own:2"}}, ".hermes/.env": "\ufeffHTTPS_PROXY=http://own:2\r\n"}
-    assert read(user, agent, files).proxies == {"HTTPS_PROXY": "http://own:2", "https_proxy": "http://own:2"}
+    assert read(user, agent, files).loan.proxies == {"HTTPS_PROXY": "http://own:2", "https_proxy": "http://own:2"}
 
 
 @pytest.mark.parametrize(

@@ -40,14 +40,6 @@ class OwnSettings:
     """If the model needs a login and none was found: how to get one."""
 
     @property
-    def endpoints(self) -> tuple[str, ...]:
-        return self.loan.endpoints
-
-    @property
-    def proxies(self) -> dict[str, str]:
-        return self.loan.proxies
-
-    @property
     def secrets(self) -> list[str]:
         in_files = [
             value

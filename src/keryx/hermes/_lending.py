@@ -90,14 +90,6 @@ class Lending:
             isolated,
         )
 
-    @property
-    def endpoints(self) -> tuple[str, ...]:
-        return self.loan.endpoints
-
-    @property
-    def proxies(self) -> dict[str, str]:
-        return self.loan.proxies
-
     def check(self, path: str, redactor: Redactor) -> str:
         """Teach the redactor the secrets, and raise if no task could run. Returns a stamp of what would be lent."""
         self.loan.check(path, redactor)

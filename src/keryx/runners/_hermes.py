@@ -119,5 +119,5 @@ class HermesRunner:
         env |= {"HERMES_HOME": str(seen_at), "HERMES_INTERACTIVE": "1"}
         argv = [str(installation.program), "acp"]
         isolated = copy.placement.isolated
-        network = OwnNetwork([*lender.endpoints, *endpoints_in(web)], lending.proxies)
+        network = OwnNetwork([*lender.endpoints, *endpoints_in(web)], lending.loan.proxies)
         return Launch(argv, copy.seen_at, path, copy.root, isolated, network, env, [*mounts, *lender.mounts]), lender

@@ -15,7 +15,8 @@ from keryx.model.record import Record
 from keryx.model.transcript import SUBAGENT_STOPPED
 from keryx.runners._child import MAX_LINE_BYTES
 from keryx.runners._protocol import AttemptFailed, Observer
-from keryx.transcripts import edit_targets, hermes_call
+from keryx.runners.agents._request import Request
+from keryx.transcripts import hermes_call
 
 _BASES: dict[str | None, Basis] = {"actual": "actual", "estimated": "estimated", "included": "subscription"}
 _DEATH_SECONDS = 3
@@ -183,10 +184,9 @@ class Channel:
             self._unheard = [each for each in self._unheard if _as_in_json(each.text[:200]) not in message.text]
         call = hermes_call(message.id, message.name, message.arguments, message.text)
         observer.tool_called(call.changed(subagent=message.subagent))
-        summary = call.command or " ".join([call.name, *edit_targets(call.name, call.arguments)])
+        summary = Request.of(call).summary
         if call.status == "blocked":  # known here, and not over ACP, for subagents too
-            paths = edit_targets(call.name, call.arguments)
-            observer.denied(f"edit {', '.join(paths)}" if paths and not call.command else summary)
+            observer.denied(summary)
         elif message.unjudged and (call.status == "ok" or call.exit_code is not None):
             raise AttemptFailed(f"the gate does not work: Hermes made a call without asking it: {summary[:300]}")
 

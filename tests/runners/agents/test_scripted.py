@@ -45,4 +45,4 @@ def test_a_scripted_turn_has_no_credential_and_calls_no_other_host(home, store, 
     shown = json.dumps(model.requests[-1])
     assert (report, outside.hosts) == ("Done.", [])
     assert "HTTPS_PROXY=" in shown and "the-users-own" not in shown
-    assert runner.settings.endpoints == (model.url.removesuffix("/v1"),)
+    assert runner.settings.loan.endpoints == (model.url.removesuffix("/v1"),)

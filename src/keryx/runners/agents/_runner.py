@@ -208,7 +208,7 @@ class AgentSession:
         mounts += [Mount.read(each) for each in needed if not _lies_in(each, copy.seen_at, home.seen_at)]
         mounts += lender.mounts
         env = copy.import_env(path) | own.variables | lender.env | env | start.env
-        network = OwnNetwork([*lender.endpoints, *([actions.url] if actions else [])], own.proxies)
+        network = OwnNetwork([*lender.endpoints, *([actions.url] if actions else [])], own.loan.proxies)
         launch = Launch(
             start.argv, copy.seen_at, copy.search_path(path), root / _PROCESS, isolated, network, env, mounts
         )
