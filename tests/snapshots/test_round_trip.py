@@ -1,6 +1,7 @@
-"""Any tree goes through snapshot and apply unchanged."""
+"""Any tree goes through snapshot, diff and apply unchanged."""
 
 import os
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -53,5 +54,13 @@ def test_any_tree_becomes_any_other(before, after, is_large):
         assert read(copy.folder) == before
         copy.folder.rename(root / "old")
         write(copy.folder, after)
-        apply(store, project, copy.base.tree, copy.capture())
+        (root / "log").mkdir()
+        apply(store, project, copy.base.tree, result := copy.capture(), log=root / "log")
         assert read(project) == after
+        with (root / "patch").open("wb") as patch:
+            store.write_patch(copy.base.tree, result, patch, exact=True)
+        # The copy's repository turns attributes off, as a patch is of the bytes on disk.
+        subprocess.run(
+            ["git", "apply", "--allow-empty", "--whitespace=nowarn", "../patch"], cwd=root / "old", check=True
+        )
+        assert read(root / "old") == after

@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
+from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse, StreamingResponse
 from pydantic import SecretStr
 from starlette.exceptions import HTTPException
 
@@ -17,7 +17,7 @@ from keryx.model.errors import KeryxError
 from keryx.model.principal import Caller
 from keryx.model.snapshot import Toolchain
 from keryx.operations import OPERATIONS, PASSPHRASE_HEADER, TOOLCHAIN_HEADER, Operation, Service
-from keryx.operations.web import Edge, Failure, json_body
+from keryx.operations.web import Edge, Failure, json_body, streamed
 
 _SECURED: dict[str, Any] = {"security": [{"token": []}]}
 
@@ -75,6 +75,13 @@ def create_app(service: Service, edge: Edge) -> FastAPI:
         return FileResponse(
             file, filename=name, media_type="application/octet-stream", headers={"X-Content-Type-Options": "nosniff"}
         )
+
+    @app.get(
+        "/v1/tasks/{task_id}/patch", operation_id="task_patch", response_class=StreamingResponse, openapi_extra=_SECURED
+    )
+    async def patch(request: Request, task_id: str) -> Response:
+        """Download the exact patch of the latest result, or of `attempt`. It takes the permission to apply."""
+        return streamed(await service.patch(caller_of(request), {**request.query_params, "task_id": task_id}))
 
     @app.get("/healthz", operation_id="health")
     async def health() -> dict[str, str]:

@@ -1,7 +1,6 @@
 """The two routes on which a satellite's snapshots travel."""
 
-from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
@@ -11,7 +10,7 @@ from keryx.model.errors import InvalidInput
 from keryx.model.principal import Caller
 from keryx.operations import Service
 from keryx.operations.fleet import SNAPSHOT_PATH
-from keryx.operations.web import Edge
+from keryx.operations.web import Edge, streamed
 
 
 def add_snapshot_routes(app: FastAPI, service: Service, edge: Edge, secured: dict[str, Any]) -> None:
@@ -19,9 +18,7 @@ def add_snapshot_routes(app: FastAPI, service: Service, edge: Edge, secured: dic
     async def download(request: Request, fence: str) -> Response:
         """A satellite gets the increment from the snapshot `old` to `new`, of an attempt that it holds."""
         caller = Caller(principal=edge.authenticate(request))
-        file = await service.increment(caller, {**request.query_params, "fence": fence})
-        headers = {"Content-Length": str(file.tell())}
-        return StreamingResponse(_chunks(file), headers=headers, media_type="application/octet-stream")
+        return streamed(await service.increment(caller, {**request.query_params, "fence": fence}))
 
     @app.put(SNAPSHOT_PATH, operation_id="lease_result", openapi_extra=secured)
     async def upload(request: Request, fence: str) -> Response:
@@ -32,10 +29,3 @@ def add_snapshot_routes(app: FastAPI, service: Service, edge: Edge, secured: dic
         except (ClientDisconnect, TimeoutError):
             raise InvalidInput("the request's body did not arrive whole") from None
         return JSONResponse({})
-
-
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    with file:
-        file.seek(0)
-        while chunk := file.read(1 << 20):
-            yield chunk

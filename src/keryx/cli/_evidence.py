@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 import time
 from pathlib import Path
 from typing import Annotated
@@ -12,11 +13,11 @@ from keryx import operations
 from keryx.cli._connection import client
 from keryx.cli._output import AsJson, Follow, note, print_json, print_text
 from keryx.cli._watch import patiently
-from keryx.model.errors import InvalidInput, NotFound
+from keryx.model.errors import Forbidden, InvalidInput, NotFound
 from keryx.model.home import Home
 from keryx.model.showing import inert
 from keryx.operations import views
-from keryx.operations.shapes import EvidencePage, Part
+from keryx.operations.shapes import VIEW_NOTICE, EvidencePage, Part
 from keryx.operations.view_shapes import LoggedCall
 
 Attempt = Annotated[int | None, Parameter(help="The default is the latest; for a log or a transcript, all.")]
@@ -25,15 +26,19 @@ _POLL_SECONDS, _TAIL_BYTES, _MOST_LINES = 25, 1 << 20, 200
 
 def evidence(task_id: str, part: Part = "diff", /, *, attempt: Attempt = None, as_json: AsJson = False) -> None:
     """Print what a verdict rests on: the diff, the tool log, the claims, the checks' output, the receipt or a plan."""
+    wants_a_patch = part == "diff" and not as_json and not sys.stdout.isatty()
+    if wants_a_patch:
+        found = client().call(operations.TASK_GET, task_id=task_id)
+        with contextlib.suppress(Forbidden):  # whoever may not apply it gets the view
+            return client().download_patch(found.id, attempt, sys.stdout.buffer)
     whole = _whole(task_id, part, attempt)
-    if as_json:
-        print_json(whole)
-    else:
-        print_text(whole.text)
+    if wants_a_patch and whole.text.startswith(VIEW_NOTICE):
+        note(whole.text.partition("\n")[0].removeprefix("# "))
+    return print_json(whole) if as_json else print_text(whole.text)
 
 
 def diff(task_id: str, /, *, attempt: Attempt = None, as_json: AsJson = False) -> None:
-    """Print a task's change. Into a pipe or a file it is exact, so `git apply` takes it."""
+    """Print a task's change. Into a pipe or a file, whoever may apply it gets the exact patch for `git apply`."""
     evidence(task_id, "diff", attempt=attempt, as_json=as_json)
 
 

@@ -22,7 +22,7 @@ def print_json(value: object) -> None:
 
 
 def print_text(text: str) -> None:
-    """Exact for a pipe or a file, so that a diff still applies."""
+    """Print text as it is, except that a terminal gets no control characters."""
     sys.stdout.write(inert(text) if sys.stdout.isatty() else text)
 
 

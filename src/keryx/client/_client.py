@@ -64,10 +64,16 @@ class Client:
                 raise HubLost(f"what answers at {self.url} is not a hub: its answer is not JSON") from None
 
     def download(self, task_id: str, artifact: str, to: IO[bytes]) -> None:
-        with self._request(
-            "GET", f"/v1/tasks/{quote(task_id, safe='')}/artifacts/{quote(artifact, safe='')}", None
-        ) as response:
+        self._save(task_id, f"artifacts/{quote(artifact, safe='')}", to)
+
+    def download_patch(self, task_id: str, attempt: int | None, to: IO[bytes]) -> None:
+        self._save(task_id, "patch" if attempt is None else f"patch?attempt={attempt}", to)
+
+    def _save(self, task_id: str, what: str, to: IO[bytes]) -> None:
+        with self._request("GET", f"/v1/tasks/{quote(task_id, safe='')}/{what}", None) as response:
             shutil.copyfileobj(response, to)
+            if response.length:  # reading in pieces does not raise when the connection breaks
+                raise http.client.IncompleteRead(b"", response.length)
 
     @contextlib.contextmanager
     def _request(self, method: str, path: str, body: bytes | None) -> Iterator[http.client.HTTPResponse]:

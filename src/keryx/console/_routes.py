@@ -31,6 +31,7 @@ def console_routes(service: Service, accounts: Accounts, authority: Authority, e
         "/tasks/new": (_new_task.form, _new_task.submit),
         "/tasks/{task_id}": (_task.task, _task.act),
         "/tasks/{task_id}/log": (_task.log, None),
+        "/tasks/{task_id}/patch": (_task.patch, None),
         "/tasks/{task_id}/evidence/{part}": (_task.evidence, None),
         "/tasks/{task_id}/artifacts/{name}": (_task.artifact, None),
         "/machines": (_lists.machines, _lists.set_authority),

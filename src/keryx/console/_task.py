@@ -11,9 +11,10 @@ from keryx.model.budget import DIMENSIONS
 from keryx.model.errors import Conflict, InvalidInput, KeryxError
 from keryx.model.task import ENDED, Task
 from keryx.operations import missions, views
+from keryx.operations.web import streamed
 
 _CALLS_SHOWN, _CALLS_A_PAGE, _QUESTIONS_SHOWN = 15, 100, 3
-_SUFFIXES = {"diff": "patch", "receipt": "json", "claims": "json", "atif": "json", "summary": "md", "plan": "yaml"}
+_SUFFIXES = {"receipt": "json", "claims": "json", "atif": "json", "summary": "md", "plan": "yaml"}
 _PLAIN_COMMANDS = {
     "cancel": operations.TASK_CANCEL,
     "pause": missions.TASK_PAUSE,
@@ -106,6 +107,12 @@ async def evidence(visit: Visit) -> Response:
         pages.append(await visit.call(operations.TASK_EVIDENCE, **asked, offset=pages[-1].next_offset))
     name = f"{pages[0].task_id}-{pages[0].part}.{_SUFFIXES.get(pages[0].part, 'txt')}"
     return download("".join(page.text for page in pages), name)
+
+
+async def patch(visit: Visit) -> Response:
+    task = await visit.call(operations.TASK_GET, task_id=visit.part_of_path("task_id"))
+    file = await visit.site.service.patch(visit.caller, {"task_id": task.id})
+    return streamed(file, HEADERS | {"Content-Disposition": f'attachment; filename="{task.id}.patch"'})
 
 
 async def artifact(visit: Visit) -> Response:

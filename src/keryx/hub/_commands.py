@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from keryx.access import allowed_workspace
 from keryx.hub import _intake, missions
 from keryx.hub._admission import requeue
 from keryx.hub._kit import Kit, Kits
@@ -11,13 +10,12 @@ from keryx.hub._queue import Queue
 from keryx.model.errors import Conflict, Forbidden, InvalidInput
 from keryx.model.event import EventData
 from keryx.model.principal import Caller
-from keryx.model.record import now, printable
+from keryx.model.record import now
 from keryx.model.task import ENDED, Acceptance, Task, TaskSpec
 from keryx.model.verdict import Finding, Review
 from keryx.model.work import NextTurn, Work
 from keryx.operations import shapes
 from keryx.operations.mission_shapes import Preview
-from keryx.snapshots import apply
 from keryx.store import Reader, Store, Transaction
 from keryx.verify import with_bullets_of
 
@@ -182,20 +180,6 @@ class Commands:
             kind, data = f"task.{request.decision}", {"result": task.result}
             return transaction.save(task.changed(acceptance=acceptance), kind, dict(data), by=caller.principal.name)
 
-    def apply(self, caller: Caller, request: shapes.TaskApply) -> shapes.Applied:
-        kit = self.kits.reload()
-        # Within the transaction, so that no reply or other writer comes between the decision and the files.
-        with self.store.write() as transaction:
-            task, work = _find(transaction, caller, request)
-            folder = allowed_workspace(_target(task, request), caller.principal, kit.config.workspaces, kit.home)
-            if _intake.writers_around(transaction, str(folder)):
-                raise Conflict(f"another task is writing in place in {folder}; wait for it to end")
-            result = work.tree if task.kind == "task" else task.result or work.base.tree
-            paths = apply(kit.snapshots, folder, work.base.tree, result, task.applied)
-            data: EventData = {"result": result, "files": len(paths), "forced": request.force}
-            transaction.save(task.changed(applied=result), "task.applied", data, by=caller.principal.name)
-        return shapes.Applied(task_id=task.id, workspace=str(folder), paths=tuple(map(printable, paths)))
-
 
 def _pass_on(transaction: Transaction, task: Task, work: Work, reply: str, by: str) -> Task:
     """Keep a reply for an agent that is under way. `work` has no more authority than its author."""
@@ -221,24 +205,6 @@ def _cancelled(transaction: Transaction, task: Task, caller: Caller, *notes: Fin
 def _require_draft(task: Task) -> None:
     if task.status != "draft" or task.kind != "mission":
         raise Conflict(f"task {task.id} is {'a step' if task.step else task.status}; only a drafted mission is started")
-
-
-def _target(task: Task, request: shapes.TaskApply) -> str:
-    """Where to apply, if the result may be applied."""
-    task.require_its_files()
-    if task.status not in ENDED or not task.latest_result:
-        raise Conflict(f"task {task.id} is {task.status}, and has no result to apply")
-    if request.result not in (None, task.result):
-        raise Conflict(f"task {task.id} has another result now; look at it again")
-    if (folder := request.to or (None if task.in_place else task.workspace)) is None:
-        raise Conflict(
-            f"task {task.id} {'worked in place' if task.in_place else 'has no workspace'}; name a folder with --to"
-        )
-    rejected = task.acceptance is not None and task.acceptance.decision == "rejected"
-    if (rejected or task.verdict != "verified") and not request.force:
-        state = "was rejected" if rejected else f"is {task.verdict or task.status}, not verified"
-        raise Conflict(f"task {task.id} {state}; use --force to apply it anyway")
-    return folder
 
 
 def _find(reader: Reader, caller: Caller, request: shapes.TaskRef) -> tuple[Task, Work]:

@@ -8,6 +8,7 @@ import yaml
 from keryx.hub._case import transcript_of
 from keryx.hub._kit import Kit
 from keryx.hub._material import pinned_text
+from keryx.hub._patch import patch_view
 from keryx.hub.missions import stated_plan
 from keryx.model.errors import NotFound
 from keryx.model.event import Event
@@ -40,8 +41,7 @@ def evidence_text(kit: Kit, task: Task, work: Work, part: Part, number: int | No
         with kit.store.read() as reader:
             return json.dumps(to_atif(transcript_of(reader, task.id, attempts, work)), indent=2)
     if part == "diff":
-        result = task.changed(attempts=attempts).latest_result
-        return kit.snapshots.patch(work.base.tree, result) if result else ""
+        return patch_view(kit, task, number)
     if part == "checks" and number is None and task.checks:  # unlike a receipt, with the hidden ones
         checks = task.checks
     else:

@@ -14,6 +14,7 @@ from keryx import access, operations
 from keryx.hub._acting import Acting
 from keryx.hub._action_queries import ActionQueries
 from keryx.hub._after_restore import hold_what_may_have_happened
+from keryx.hub._applying import Applying
 from keryx.hub._bridge import BridgeRequests
 from keryx.hub._carrier import Carrier
 from keryx.hub._commands import Commands
@@ -26,6 +27,7 @@ from keryx.hub._feeds import Feeds
 from keryx.hub._figures import Figures
 from keryx.hub._inbox import InboxQueries
 from keryx.hub._kit import Kits
+from keryx.hub._patch import exact_patch
 from keryx.hub._post import Post
 from keryx.hub._proposals import Proposals
 from keryx.hub._pulse import Pulse
@@ -87,13 +89,14 @@ class Hub:
             Proposals(store, kits),
             Decisions(store, kits, post),
         )
+        self._applying = Applying(store, kits)
         requests = BridgeRequests(store, kits, commands)
         controls, explanations = Controls(store, kits, queue), Explanations(store, kits)
         self._handlers: dict[Operation[Any], Callable[[Caller, Any], Any]] = {
             operations.TASK_RUN: commands.run,
             operations.TASK_REPLY: commands.reply,
             operations.TASK_CANCEL: commands.cancel,
-            operations.TASK_APPLY: commands.apply,
+            operations.TASK_APPLY: self._applying.apply,
             operations.TASK_ACCEPT: commands.accept,
             operations.TASK_REVIEW: commands.review,
             operations.TASK_GET: self._queries.get,
@@ -160,6 +163,7 @@ class Hub:
         hold_what_may_have_happened(self._store)
         self._store.follow_other_hubs(self._waiters.notify_all)
         self._pulse.start()
+        self._applying.recover()
         recover(self._kits.current, self._store, self._id)
         acting = Acting(self._store, self._kits, self._queue)
         steps = {"act": acting.act, "keep_time": acting.keep_time, "deliver": self._post.deliver}
@@ -211,6 +215,13 @@ class Hub:
     def artifact(self, caller: Caller, task_id: str, name: str) -> Path:
         operations.TASK_EVIDENCE.require(caller.principal)
         return self._queries.artifact(caller, task_id, name)
+
+    async def patch(self, caller: Caller, arguments: object) -> IO[bytes]:
+        with self._fairness.admit(who := caller.principal, operations.TASK_APPLY):
+            operations.TASK_APPLY.require(who)
+            request = validate(shapes.TaskPatch, arguments)
+            task = await self._queries.get(caller, shapes.TaskGet(task_id=request.task_id, wait_seconds=0))
+            return await self._fairness.in_thread(who, exact_patch, self._kits.current, task, request.attempt)
 
     async def increment(self, caller: Caller, arguments: object) -> IO[bytes]:
         with self._fairness.admit(who := caller.principal, fleet.LEASE_START):

@@ -35,7 +35,7 @@ def recover(kit: Kit, store: Store, hub: str | None) -> None:
         if root := next((root for root, owner in owners.items() if owner == task.id), None):
             kit.runners.save_state(root, kit.task_folder(task.id))
             kit.share_folder(task.id)
-        _interrupt(kit, store, task.id, root, hub)
+        _interrupt(kit, store, task.id, _files_left(kit, task, root), hub)
     for root, task_id in owners.items():  # it died as it was putting an agent away
         if task_id and hub is None and all(task.id != task_id for task in unfinished):
             kit.runners.save_state(root, kit.task_folder(task_id))
@@ -68,7 +68,20 @@ def _at_work_on(reader: Reader, hub: str | None) -> list[Task]:
     return [task for task in here if hub is None or reader.work(task.id).hub == hub]
 
 
-def _interrupt(kit: Kit, store: Store, task_id: str, root: Path | None, hub: str | None) -> None:
+def _files_left(kit: Kit, task: Task, root: Path | None) -> str | None:
+    if root is None or task.in_place or not task.has_running_attempt:
+        return None
+    with kit.store.read() as reader:
+        base = reader.work(task.id).base
+    try:
+        return capture_result(kit.snapshots, root / "work", base, root / "index")
+    except KeryxError as loss:
+        logger.warning("task %s: the interrupted attempt's files are lost: %s", task.id, loss)
+        return None
+
+
+def _interrupt(kit: Kit, store: Store, task_id: str, tree: str | None, hub: str | None) -> None:
+    """`tree` has the files that the attempt left."""
     with store.write() as transaction:
         task, work = transaction.task(task_id), transaction.work(task_id)
         if hub not in (None, work.hub) or transaction.lease_of(task_id):  # another hub has taken it over just now
@@ -78,11 +91,8 @@ def _interrupt(kit: Kit, store: Store, task_id: str, root: Path | None, hub: str
             return
         if not task.has_running_attempt:  # a mission, or a step that waits for its action
             return
-        if root and not work.spec.in_place:
-            try:
-                work = work.changed(tree=capture_result(kit.snapshots, root / "work", work.base, root / "index"))
-            except KeryxError as loss:
-                logger.warning("task %s: the interrupted attempt's files are lost: %s", task_id, loss)
+        if tree and tree != work.tree:
+            task, work = task.with_last_attempt(result=tree), work.changed(tree=tree)
         work = carried_on(transaction, task, work, "a restart").changed(interruptions=work.interruptions + 1)
         task = task.with_attempt_cut_off("interrupted", "the hub stopped during this attempt")
         task = task.with_last_attempt(ended_at=task.updated_at)  # the hub's downtime is not the attempt's

@@ -83,6 +83,9 @@ class Service(Protocol):
 
     def artifact(self, caller: Caller, task_id: str, name: str) -> Path: ...
 
+    async def patch(self, caller: Caller, arguments: object) -> IO[bytes]:
+        """A task's exact patch, for whoever may apply it. The file is at its end, and the caller closes it."""
+
     async def increment(self, caller: Caller, arguments: object) -> IO[bytes]:
         """Towards a satellite. The file is at its end, and the caller closes it."""
 

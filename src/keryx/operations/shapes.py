@@ -65,6 +65,15 @@ class TaskPage(Record):
 Part = Literal["diff", "log", "claims", "checks", "receipt", "summary", "atif", "plan", "context"]
 
 
+VIEW_NOTICE = "# This is a view, not an exact patch"
+"""Begins a `diff` that `git apply` would not turn into the result."""
+
+
+class TaskPatch(TaskRef):
+    attempt: int | None = Field(None, ge=1)
+    """The default is the latest."""
+
+
 class TaskEvidence(TaskRef):
     part: Part = "diff"
     """The change; the tool log; the report's claims, graded; the checks' output; the signed receipt;

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, Any
 from urllib.parse import parse_qsl, urlsplit
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from keryx.model.documents import parse_document, refuse_crowded
 from keryx.model.errors import Forbidden, InvalidInput, KeryxError, Misdirected, TooLarge, TooMany, Unauthenticated
@@ -139,3 +139,16 @@ async def request_body(request: Request, limit: int = MAX_REQUEST_BYTES) -> byte
             raise InvalidInput(f"the request's body did not arrive whole within {_BODY_SECONDS} s") from None
     size = f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
     raise TooLarge(f"the request is larger than the limit of {size}")
+
+
+def streamed(file: IO[bytes], headers: Mapping[str, str] | None = None) -> Response:
+    """Send a temporary file that is at its end, and close it."""
+
+    def chunks() -> Iterator[bytes]:
+        with file:
+            file.seek(0)
+            while chunk := file.read(1 << 20):
+                yield chunk
+
+    sent = {**(headers or {}), "Content-Length": str(file.tell())}
+    return StreamingResponse(chunks(), headers=sent, media_type="application/octet-stream")

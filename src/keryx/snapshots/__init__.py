@@ -5,9 +5,11 @@ from keryx.snapshots._capture import capture_base, capture_result, ignored_match
 from keryx.snapshots._copy import Copy, Placement, repositories_in
 from keryx.snapshots._environment import changed_since, fingerprint, is_installed, unreachable_installs
 from keryx.snapshots._exchange import Exchange
+from keryx.snapshots._folder_lock import folder_lock
 from keryx.snapshots._git import GitError, ask_repository, split_paths
 from keryx.snapshots._increment import MAX_INCREMENT_BYTES, read_increment, write_increment
 from keryx.snapshots._merge import merge, one_sided, still_marked, version_of
+from keryx.snapshots._replace import recover_replacement
 from keryx.snapshots._revision import base_from_revision, has_commit
 from keryx.snapshots._store import EMPTY_TREE, SnapshotStore
 from keryx.snapshots._sweep import unused_files
@@ -27,12 +29,14 @@ __all__ = [
     "capture_result",
     "changed_since",
     "fingerprint",
+    "folder_lock",
     "has_commit",
     "ignored_matching",
     "is_installed",
     "merge",
     "one_sided",
     "read_increment",
+    "recover_replacement",
     "repositories_in",
     "split_paths",
     "still_marked",

@@ -1,98 +1,101 @@
-"""Writing a result into the user's checkout."""
+"""Working out what to write into the user's checkout, so that it has a result and keeps the user's own edits."""
 
-import contextlib
+import hashlib
 import os
 import stat
 import tempfile
+from functools import cache
 from pathlib import Path
 
 from keryx.model.errors import Conflict
-from keryx.model.files import write_atomically
 from keryx.model.snapshot import Change, Entry
 from keryx.snapshots._git import GitError
-from keryx.snapshots._store import SnapshotStore
+from keryx.snapshots._replace import Edit, naming_the_file, replace_files, stamp_of
+from keryx.snapshots._store import SnapshotStore, blob_id
 
 _IN_THE_WAY = Entry("", "")
 
 
-def apply(store: SnapshotStore, workspace: Path, base: str, result: str, earlier: str | None = None) -> list[str]:
-    """Carry the change from `base` to `result` into `workspace`, keeping the user's own later edits.
+def apply(
+    store: SnapshotStore, workspace: Path, base: str, result: str, earlier: str | None = None, *, log: Path
+) -> list[str]:
+    """Carry the change from `base` to `result` into `workspace`: all of it, or none. Returns the paths that changed.
 
     `earlier` is a result that was applied before, and that the user may since have undone.
-    Nothing is written if any file conflicts. Returns the paths that were written or removed.
+    `log` is an empty folder, with which `recover_replacement` can clear up after a crash.
     """
     from_base = {change.path: change for change in store.changes(base, result)}
     changes = (from_base | {change.path: change for change in store.changes(earlier or base, result)}).values()
-    leaving = {change.path for change in changes if change.new is None}
-    plan: dict[str, Entry | None] = {}
-    conflicts = []
+    checkout = _Checkout(workspace, {change.path for change in changes if change.new is None})
+    edits, conflicts = [], []
     for change in changes:
-        current = _current(store, workspace, change.path, leaving)
-        untouched = current in (change.old, change.new, from_base.get(change.path, change).old)
-        wanted = change.new if untouched else _merge(store, change, current)
+        with naming_the_file(change.path, "read"):
+            stamp = stamp_of(workspace / change.path)  # first, so that an edit during the read is noticed later
+            current = checkout.entry(change.path)
+            untouched = current in (change.old, change.new, from_base.get(change.path, change).old)
+            wanted = change.new if untouched else _merge(store, change, current, workspace / change.path)
         if wanted is _IN_THE_WAY:
             conflicts.append(change.path)
         elif wanted != current:
-            plan[change.path] = wanted
+            edits.append(Edit(change.path, wanted, stamp if checkout.has(change.path) else None))
     if conflicts:
         more = f" and {len(conflicts) - 10} more" if len(conflicts) > 10 else ""
         raise Conflict(f"nothing was applied: your own changes conflict in {', '.join(conflicts[:10])}{more}")
-    for path, entry in sorted(plan.items(), key=lambda item: item[1] is not None):  # removals make room
-        _write(store, workspace, path, entry)
-    return sorted(plan)
+    replace_files(store, workspace, edits, log)
+    return sorted(edit.path for edit in edits)
 
 
-def _current(store: SnapshotStore, workspace: Path, path: str, leaving: set[str]) -> Entry | None:
-    for parent in reversed(Path(path).parents[:-1]):
-        folder = workspace / parent
-        if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
-            return None if str(parent) in leaving or path in leaving else _IN_THE_WAY
-    file = workspace / path
-    if file.is_symlink():
-        return Entry("120000", store.write(bytes(file.readlink())))
-    if file.is_dir():
-        inside = {
-            str(each.relative_to(workspace)) for each in file.rglob("*") if each.is_symlink() or not each.is_dir()
-        }
-        return None if inside <= leaving or path in leaving else _IN_THE_WAY
-    if file.is_file():
-        return Entry("100755" if file.stat().st_mode & stat.S_IXUSR else "100644", store.write(file.read_bytes()))
-    return _IN_THE_WAY if file.exists() else None
+class _Checkout:
+    """Reads the user's files as entries of a snapshot. `leaving` are the paths that the change deletes."""
+
+    def __init__(self, workspace: Path, leaving: set[str]) -> None:
+        self._workspace, self._leaving = workspace, leaving
+        self._names_in = cache(lambda folder: set(os.listdir(folder)))  # noqa: PTH208
+
+    def has(self, path: str) -> bool:
+        """Whether it is there, behind no link and in this spelling: a file system may ignore case."""
+        file = self._workspace / path
+        return self._blocked_by(path) is None and os.path.lexists(file) and file.name in self._names_in(file.parent)
+
+    def entry(self, path: str) -> Entry | None:
+        file = self._workspace / path
+        if parent := self._blocked_by(path):
+            return None if {parent, path} & self._leaving else _IN_THE_WAY
+        if not self.has(path):
+            return None
+        if file.is_symlink():
+            return Entry("120000", blob_id(bytes(file.readlink())))
+        if file.is_dir():
+            inside = (each for each in file.rglob("*") if each.is_symlink() or not each.is_dir())
+            is_leaving = all(str(each.relative_to(self._workspace)) in self._leaving for each in inside)
+            return None if is_leaving or path in self._leaving else _IN_THE_WAY
+        if not file.is_file():
+            return _IN_THE_WAY
+        with file.open("rb") as content:
+            status = os.fstat(content.fileno())
+            header = b"blob %d\0" % status.st_size
+            digest = hashlib.file_digest(content, lambda: hashlib.sha1(header, usedforsecurity=False))
+        return Entry("100755" if status.st_mode & stat.S_IXUSR else "100644", digest.hexdigest())
+
+    def _blocked_by(self, path: str) -> str | None:
+        """The file or link that stands where `path` needs a folder."""
+        for parent in reversed(Path(path).parents[:-1]):
+            folder = self._workspace / parent
+            if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
+                return str(parent)
+        return None
 
 
-def _merge(store: SnapshotStore, change: Change, current: Entry | None) -> Entry:
+def _merge(store: SnapshotStore, change: Change, current: Entry | None, file: Path) -> Entry:
     if not (change.old and change.new and current) or current is _IN_THE_WAY:
         return _IN_THE_WAY
-    sides = (current, change.old, change.new)
-    if any(side.is_link for side in sides):
+    if any(side.is_link for side in (current, change.old, change.new)):
         return _IN_THE_WAY
     with tempfile.TemporaryDirectory(dir=store.folder) as scratch:
-        files = [Path(scratch, str(number)) for number in range(3)]
-        for file, side in zip(files, sides, strict=True):
-            file.write_bytes(store.read(side.oid))
+        (old := Path(scratch, "old")).write_bytes(store.read(change.old.oid))
+        (new := Path(scratch, "new")).write_bytes(store.read(change.new.oid))
         try:
-            merged = store.git("merge-file", "--stdout", *map(str, files))
+            merged = store.git("merge-file", "--stdout", str(file), str(old), str(new))
         except GitError:  # overlapping edits, or a binary file
             return _IN_THE_WAY
     return Entry(current.mode if change.new.mode == change.old.mode else change.new.mode, store.write(merged))
-
-
-def _write(store: SnapshotStore, workspace: Path, path: str, entry: Entry | None) -> None:
-    file = workspace / path
-    if entry is None:
-        file.unlink()
-        with contextlib.suppress(OSError):  # at the first folder that is not empty
-            for parent in Path(path).parents[:-1]:
-                (workspace / parent).rmdir()
-        return
-    file.parent.mkdir(parents=True, exist_ok=True)
-    if file.is_dir() and not file.is_symlink():
-        for folder, _, _ in os.walk(file, topdown=False):
-            Path(folder).rmdir()
-    if entry.is_link:
-        file.unlink(missing_ok=True)
-        file.symlink_to(os.fsdecode(store.read(entry.oid)))
-        return
-    mode = stat.S_IMODE(file.lstat().st_mode) & 0o666 if file.is_file() and not file.is_symlink() else 0o644
-    executable = (mode & 0o444) >> 2 if entry.mode == "100755" else 0
-    write_atomically(file, store.read(entry.oid), mode | executable)

@@ -1,7 +1,6 @@
 """Turning a folder into a tree."""
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import stat
@@ -16,6 +15,7 @@ from keryx.model.globs import matcher
 from keryx.model.snapshot import Base, Entry
 from keryx.snapshots import _ignores
 from keryx.snapshots._environment import with_environment
+from keryx.snapshots._folder_lock import folder_lock
 from keryx.snapshots._git import GitError, ask_repository, join_paths, split_paths
 from keryx.snapshots._store import BIG_FILE_BYTES, EMPTY_TREE, SnapshotStore
 
@@ -201,8 +201,7 @@ def _cached_index(store: SnapshotStore, folder: Path, purpose: str) -> Iterator[
     """An index that remembers a workspace's files, so that only changed ones are read again."""
     index = store.folder / "indexes" / f"{hashlib.sha256(bytes(folder)).hexdigest()[:24]}-{purpose}"
     index.parent.mkdir(exist_ok=True)
-    with index.with_suffix(".turn").open("w") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
+    with folder_lock(store, folder):
         index.with_suffix(".lock").unlink(missing_ok=True)  # left by a git that was killed
         yield index
 

@@ -16,6 +16,7 @@ from keryx.model.record import printable
 from keryx.model.snapshot import Base
 from keryx.snapshots import _environment
 from keryx.snapshots._capture import capture_result, scan_result
+from keryx.snapshots._folder_lock import folder_lock
 from keryx.snapshots._store import EMPTY_TREE, SnapshotStore, init_repository
 
 _NO_WORKSPACE = Path("/workspace")
@@ -93,7 +94,8 @@ class Copy:
     def fill(self, tree: str, head: str | None = None) -> None:
         """Check out `tree`, with the environment and a .git of its own whose one commit is `head`."""
         if self.placement.in_place:
-            return
+            with folder_lock(self._store, self.folder):  # an apply to it may be under way
+                return
         if tree != EMPTY_TREE:  # to git, a missing index is an empty one
             self.switch(tree)
         mounted = set(self._mounted())

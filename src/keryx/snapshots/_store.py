@@ -99,12 +99,15 @@ class SnapshotStore:
             )
         return changes
 
-    def write_patch(self, old: str, new: str, to: IO[bytes], paths: Iterable[str] = ()) -> None:
-        self.git("diff-tree", "-r", "-p", "-M", "--no-ext-diff", "--no-textconv", old, new, "--", *paths, stdout=to)
+    def write_patch(self, old: str, new: str, to: IO[bytes], *, exact: bool = False) -> None:
+        """An exact one has binary files too, and no renames: `git apply` refuses some of those."""
+        form = ("--binary", "--no-renames") if exact else ("-M",)
+        self.git("diff-tree", "-r", "-p", *form, "--no-ext-diff", "--no-textconv", old, new, "--", stdout=to)
 
-    def patch(self, old: str, new: str, paths: Iterable[str] = (), limit: int = 4 << 20) -> str:
+    def patch(self, old: str, new: str, limit: int) -> str:
+        """The first `limit` bytes of the patch, as text."""
         with tempfile.TemporaryFile(dir=self.folder) as spool:
-            self.write_patch(old, new, spool, paths)
+            self.write_patch(old, new, spool)
             spool.seek(0)
             text = spool.read(limit).decode(errors="replace")
             return text + ("\n[... the rest of the diff is left out ...]\n" if spool.read(1) else "")
@@ -152,7 +155,7 @@ class SnapshotStore:
         return [name.removeprefix(f"{tree}:") for name in split_paths(found)]
 
     def write(self, content: bytes) -> str:
-        oid = hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()
+        oid = blob_id(content)
         self._before_use()
         if not any((self.git_dir / each / oid[:2] / oid[2:]).exists() for each in ("objects", "shared")):
             self.git("hash-object", "-w", "--no-filters", "--stdin", stdin=content)
@@ -172,6 +175,10 @@ class SnapshotStore:
         removals = [f"0 {_NO_FILE}\t{path}" for path, entry in edits.items() if entry is None]
         additions = [f"{entry.mode} {entry.oid}\t{path}" for path, entry in edits.items() if entry]
         self.git("update-index", "-z", "--index-info", index=index, stdin=join_paths(removals + additions))
+
+
+def blob_id(content: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()
 
 
 def parse_listing(output: bytes) -> dict[str, Entry]:
