@@ -99,7 +99,8 @@ def test_clients_that_start_together_share_one_hub_on_loopback(machine):
 def test_a_token_is_made_with_no_hub_and_printed_alone(machine):
     done = machine.keryx("token", "create", "ci", "--role", "viewer")
     assert len(done.stdout.split()) == 1 and not (machine.home / "hub.json").exists()
-    assert machine.json("token list") == [{"name": "ci", "role": "viewer", "project": "default"}]
+    [holder] = machine.json("token list")
+    assert (holder["name"], holder["role"], holder["project"]) == ("ci", "viewer", "default")
     assert machine.start().request("GET", "/v1/tasks", token=done.stdout.strip())[0] == 200
 
 

@@ -137,7 +137,8 @@ def test_a_revoked_token_takes_its_proposals_and_its_yeses_with_it(desk):
     status, seconded = desk.decide(action)
     assert (status, [each["void"] for each in seconded["answers"]]) == (202, [True, False])
     revoke_tokens(desk.hub.store, "robot", desk.project)
-    assert (desk.decide(action, token=desk.second)[1]["status"], desk.runs) == ("denied", [])
+    assert desk.decide(action, token=desk.second)[0] == 409
+    assert (desk.get(action)["status"], desk.runs) == ("cancelled", [])
 
 
 def test_no_command_hides_behind_a_mask_and_a_key_in_it_is_still_masked(desk):

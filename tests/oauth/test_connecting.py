@@ -73,7 +73,7 @@ def test_the_sdks_client_connects_and_gets_a_verdict_as_an_agent_of_its_own(hub,
     done = anyio.run(run)
     assert (done["verdict"], done["project"]) == ("verified", project)
     assert done["submitted_by"].startswith("oauth-the-sdk-")
-    assert {"name": done["submitted_by"], "role": "agent", "project": project} in hub.json("token list")
+    assert {"name": done["submitted_by"], "role": "agent", "project": project, "tokens": []} in hub.json("token list")
 
 
 @pytest.mark.parametrize("suffix", ["", "/mcp"])

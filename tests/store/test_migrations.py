@@ -60,7 +60,9 @@ def test_a_released_home_opens_whole_and_its_unfinished_work_goes_on(released):
     listed = released.start().json("tasks")
     assert [released.settled(each)["verdict"] for each in listed] == ["verified", "verified", None, "verified"]
     assert [each["id"] for each in released.json("inbox")] == [listed[2]["id"]]
-    assert released.json("token list") == [{"name": "ci", "role": "agent", "project": "default"}]
+    assert [(each["name"], each["role"], len(each["tokens"])) for each in released.json("token list")] == [
+        ("ci", "agent", 1)
+    ]
     assert released.json("journal verify")["valid"]
 
 

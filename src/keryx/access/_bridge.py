@@ -1,5 +1,6 @@
 """The token that Hermes Satellite's clients already have."""
 
+from keryx.access._revocation import end_principal, void_revoked
 from keryx.access._tokens import digest
 from keryx.model.bridge import BRIDGE_PRINCIPAL
 from keryx.model.principal import DEFAULT_PROJECT, Principal
@@ -10,9 +11,14 @@ def renew_bridge_token(store: Store, token: str | None, hub: str | None) -> None
     """Every hub calls this as it starts, so a token lasts no longer than the hub that was given it."""
     with store.write() as transaction:
         transaction.remove_bearer_tokens(DEFAULT_PROJECT, BRIDGE_PRINCIPAL, hub)
+        known = transaction.principal(DEFAULT_PROJECT, BRIDGE_PRINCIPAL)
         if token:
-            bridge = Principal(name=BRIDGE_PRINCIPAL, role="agent", project=DEFAULT_PROJECT)
-            if transaction.principal(bridge.project, bridge.name) is None:
-                transaction.set_principal(bridge)
+            bridge = known or Principal(
+                id=BRIDGE_PRINCIPAL, name=BRIDGE_PRINCIPAL, role="agent", project=DEFAULT_PROJECT
+            )
+            transaction.set_principal(bridge)
             transaction.remove_token(digest(token))  # another hub may have been given the same
             transaction.add_token(bridge, digest(token), hub=hub)
+        elif known and not transaction.tokens(DEFAULT_PROJECT, BRIDGE_PRINCIPAL):
+            end_principal(transaction, known, "hub")
+            void_revoked(transaction, DEFAULT_PROJECT, "hub")

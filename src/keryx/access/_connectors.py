@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from keryx.access._revocation import void_revoked
 from keryx.access._tokens import digest
 from keryx.model.errors import Conflict, Forbidden, NotFound, Unauthenticated
 from keryx.model.oauth import ACCESS_SECONDS, Ask, Grant, Issuer, OAuthClient, OAuthConfig, Refusal, Tokens
@@ -31,11 +32,11 @@ def connector_of(store: Store, authorization: str | None, public_url: str, confi
     with store.read() as reader:
         access = reader.access(digest(token[1]))
         holder = access and reader.principal(access.project, access.name)
-    if access is None or (access.client_is_configured and access.client_id not in config.clients):
+    if access is None or holder is None or (access.client_is_configured and access.client_id not in config.clients):
         raise Unauthenticated("the token is unknown, expired or revoked")
     if access.resource != f"{public_url}/mcp":
         raise Unauthenticated(f"the token was given for {access.resource}, which is no longer this hub's address")
-    return _agent(access.project, access.name).changed(level=holder.level if holder else None)
+    return holder
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,8 @@ class Connectors:
             raise Forbidden("only a signed-in approver can answer a connector")
         issuer, code = self.issuer(), f"kx_code-{secrets.token_urlsafe(32)}"
         with self.store.write() as transaction:
+            if transaction.unrevoked(person.id, person.token_ids) is None:
+                raise Unauthenticated("your token or account has just been revoked")
             ask, client = _waiting(transaction, issuer, ask_id)
             transaction.remove_ask(digest(ask_id))
             if not allow:
@@ -91,6 +94,7 @@ class Connectors:
                 project=person.project,
                 name=_new_name(client),
                 person=person.name,
+                person_tokens=" ".join(person.token_ids),
                 client_is_configured=client.standing == "configured",
                 code_sha256=digest(code),
                 expires_at=time.time() + CODE_SECONDS,
@@ -110,9 +114,9 @@ class Connectors:
         with self.store.write() as transaction:
             grant = _grant_of(transaction, client_id, code)
             if grant.family_sha256 is None:
-                transaction.set_principal(_agent(grant.project, grant.name))
+                transaction.set_principal(Principal(name=grant.name, role="agent", project=grant.project))
                 return _issue(transaction, issuer, grant, secrets.token_hex(16), "oauth.connected")
-            transaction.end_grants(grant.project, grant.name, grant.name, "code_reused")
+            _end(transaction, grant.project, grant.name, "code_reused")
         raise Refusal("invalid_grant", "the code was used before, so its tokens are revoked; connect again")
 
     def refresh(self, client_id: str, token: str) -> Tokens:
@@ -122,7 +126,7 @@ class Connectors:
                 raise Refusal("invalid_grant", "the refresh token is unknown, expired or revoked")
             if grant.refresh_sha256 == digest(token):
                 return _issue(transaction, issuer, grant, family, "oauth.refreshed")
-            transaction.end_grants(grant.project, grant.name, grant.name, "refresh_token_reused")
+            _end(transaction, grant.project, grant.name, "refresh_token_reused")
         raise Refusal("invalid_grant", "the refresh token was used before, so its family is revoked; connect again")
 
     def revoke(self, client_id: str, token: str) -> None:
@@ -132,11 +136,12 @@ class Connectors:
                 client_id, "family_sha256", digest(_family(token))
             )
             if held and held.client_id == client_id:
-                transaction.end_grants(held.project, held.name, held.name, "disconnected")
+                _end(transaction, held.project, held.name, "disconnected")
 
 
-def _agent(project: str, name: str) -> Principal:
-    return Principal(name=name, role="agent", project=project)
+def _end(transaction: Transaction, project: str, name: str, reason: str) -> None:
+    transaction.end_grants(project, name, name, reason)
+    void_revoked(transaction, project, name)
 
 
 def _new_name(client: OAuthClient) -> str:

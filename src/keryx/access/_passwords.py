@@ -20,30 +20,35 @@ _hashing = threading.Semaphore(2)  # each hash takes 64 MB
 
 def sign_in(store: Store, name: str, password: str, project: str | None) -> str:
     """Returns a session. Without `project`, the password tells namesakes in several projects apart."""
-    user, hashed = _owner_of(store, name, password, project)
+    with store.read() as reader:
+        namesakes = reader.users(project, name) if f"{name}{project}".isprintable() else {}
+    spelt_so_first = dict(sorted(namesakes.items(), key=lambda each: each[0].name != name))
+    return _open(store, *_owner_of(spelt_so_first, password))
+
+
+def _open(store: Store, user: Principal, hashed: str) -> str:
     with store.write() as transaction:
-        if transaction.users(user.project, name).get(user) != hashed:  # changed while it was being checked
+        if transaction.password_of(user) != hashed:  # changed while it was being checked
             raise Unauthenticated("the name or the password is wrong")
         return open_session(transaction, user)
 
 
 def change_own_password(store: Store, user: Principal, old: str, new: str) -> str:
     """Every session of theirs ends, and a new one is returned."""
-    _owner_of(store, user.name, old, user.project)
-    replace_password(store, user, new, user)
-    return sign_in(store, user.name, new, user.project)
+    with store.read() as reader:
+        hashed = reader.password_of(user)
+    _owner_of({user: hashed} if hashed else {}, old)
+    return _open(store, user.changed(token_ids=()), replace_password(store, user, new, user))
 
 
 def has_password(store: Store, person: Principal) -> bool:
     with store.read() as reader:
-        return bool(reader.users(person.project, person.name))
+        return reader.password_of(person) is not None
 
 
-def _owner_of(store: Store, name: str, password: str, project: str | None) -> tuple[Principal, str]:
+def _owner_of(namesakes: dict[Principal, str], password: str) -> tuple[Principal, str]:
     from argon2.exceptions import VerificationError
 
-    with store.read() as reader:
-        namesakes = reader.users(project, name) if f"{name}{project}".isprintable() else {}
     with _hashing:
         for user, hashed in list(namesakes.items())[:_NAMESAKES_TRIED]:
             try:
@@ -56,14 +61,16 @@ def _owner_of(store: Store, name: str, password: str, project: str | None) -> tu
     raise Unauthenticated("the name or the password is wrong")
 
 
-def replace_password(store: Store, user: Principal, password: str, by: Principal) -> None:
+def replace_password(store: Store, user: Principal, password: str, by: Principal) -> str:
+    """Returns the new hash."""
     hashed = hash_password(password)
     with store.write() as transaction:
-        if not transaction.users(user.project, user.name):
+        if transaction.password_of(user) is None:
             raise NotFound(f"the user `{user.name}` has been removed")
         transaction.save_password(user, hashed)
         transaction.remove_sessions(user.project, user.name)
         transaction.record("user.password_changed", user.project, by.name, {"name": user.name})
+    return hashed
 
 
 def hash_password(password: str) -> str:

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import get_args
 
 from keryx.access._passwords import hash_password, replace_password
-from keryx.access._tokens import LOCAL_NAMES, check_names, create_token, revoke_tokens
+from keryx.access._revocation import end_principal, listed_tokens, revoke_token, revoke_tokens, void_revoked
+from keryx.access._tokens import check_names, create_token
 from keryx.model.errors import Conflict, Forbidden, InvalidInput, NotFound
-from keryx.model.principal import GRANTS, Connection, Principal, Role, TokenHolder, UserRole
+from keryx.model.principal import GRANTS, Connection, Principal, Role, Token, UserRole
 from keryx.store import Reader, Store
 
 
@@ -23,11 +24,11 @@ class People:
 
     def users(self) -> list[Principal]:
         with self.store.read() as reader:
-            return sorted(reader.users(self.by.scope), key=lambda user: user.key)
+            return sorted(reader.users(self.by.scope), key=lambda user: (user.project, user.name.lower()))
 
-    def tokens(self) -> list[TokenHolder]:
+    def tokens(self) -> list[Token]:
         with self.store.read() as reader:
-            return [each for each in reader.token_summaries(self.by.scope) if each.name not in LOCAL_NAMES.values()]
+            return listed_tokens(reader, self.by.scope)
 
     def connections(self) -> list[Connection]:
         with self.store.read() as reader:
@@ -37,11 +38,12 @@ class People:
         check_names(name, self._own(project))
         user, hashed = Principal(name=name, role=_user_role(role), project=project), hash_password(password)
         with self.store.write() as transaction:
-            known = transaction.principal(project, name)
-            if transaction.users(project, name):
-                raise Conflict(f"`{project}` has a user `{name}` already")
-            if known not in (None, user) and not transaction.is_revoked(project, name):
-                raise Conflict(f"`{name}` holds a token with another role in `{project}`; choose another name")
+            if known := transaction.principal(project, name):
+                raise Conflict(
+                    f"`{project}` has a user `{known.name}` already"
+                    if transaction.password_of(known)
+                    else f"`{known.name}` is the name of a token in `{project}`; choose another, or revoke that first"
+                )
             transaction.set_principal(user)
             transaction.save_password(user, hashed)
             transaction.record("user.created", project, self.by.name, {"name": name, "role": role})
@@ -57,31 +59,37 @@ class People:
         with self.store.write() as transaction:
             user = self._other_user(transaction, name, project)
             if user.role != role:
-                transaction.remove_tokens(project, name)
-                transaction.end_grants(project, name, self.by.name, "role_changed")
+                transaction.remove_tokens(project, user.name)
+                transaction.end_grants(project, user.name, self.by.name, "role_changed")
                 transaction.set_principal(user.changed(role=_user_role(role)))
-                transaction.record("user.role_changed", project, self.by.name, {"name": name, "role": role})
+                transaction.record("user.role_changed", project, self.by.name, {"name": user.name, "role": role})
+                void_revoked(transaction, project, self.by.name)
 
     def remove_user(self, name: str, project: str) -> None:
-        """With their sessions and tokens, and the clients that they let in."""
+        """With their sessions and tokens, the clients that they let in, and their open proposals and yeses."""
         with self.store.write() as transaction:
-            transaction.remove_password(self._other_user(transaction, name, project))
-            transaction.remove_tokens(project, name)
-            transaction.end_grants(project, name, self.by.name, "user_removed")
-            transaction.record("user.removed", project, self.by.name, {"name": name})
+            user = self._other_user(transaction, name, project)
+            transaction.record("user.removed", project, self.by.name, {"name": user.name})
+            end_principal(transaction, user, self.by.name, "user_removed")
+            void_revoked(transaction, project, self.by.name)
 
-    def add_token(self, name: str, role: str, project: str, days: float | None) -> str:
+    def add_token(self, name: str, role: str, project: str, days: float | None, *, for_user: bool = False) -> str:
         known: dict[str, Role] = {each: each for each in get_args(Role)}
         if role not in known:
             raise InvalidInput(f"the role must be one of {', '.join(known)}")
         if days is not None and not 0 < days <= 3_650:
             raise InvalidInput("the days must be more than 0 and at most 3,650")
         seconds = days and days * 86_400
-        return create_token(self.store, name, known[role], self._own(project), seconds=seconds, by=self.by.name)
+        return create_token(
+            self.store, name, known[role], self._own(project), seconds=seconds, for_user=for_user, by=self.by.name
+        )
 
     def revoke(self, name: str, project: str) -> int:
         """A principal's tokens, or a connected client."""
         return revoke_tokens(self.store, name, self._own(project), self.by.name)
+
+    def revoke_one(self, token_id: str) -> None:
+        revoke_token(self.store, token_id, self.by.scope, self.by.name)
 
     def _own(self, project: str) -> str:
         if self.by.scope not in (None, project):
@@ -89,10 +97,10 @@ class People:
         return project
 
     def _user(self, reader: Reader, name: str, project: str) -> Principal:
-        check_names(name, project)
-        for user in reader.users(self._own(project), name):
-            return user
-        raise NotFound(f"the project `{project}` has no user `{name}`")
+        user = reader.principal(self._own(project), name) if f"{name}{project}".isprintable() else None
+        if user is None or reader.password_of(user) is None:
+            raise NotFound(f"the project `{project[:80]}` has no user `{name[:80]}`")
+        return user
 
     def _other_user(self, reader: Reader, name: str, project: str) -> Principal:
         if (user := self._user(reader, name, project)).key == self.by.key:

@@ -39,6 +39,8 @@ def follow_link(store: Store, code: str) -> str:
 
 
 def open_session(transaction: Transaction, person: Principal, ends_by: float | None = None) -> str:
+    if transaction.unrevoked(person.id, person.token_ids) is None:  # since it was checked
+        raise Unauthenticated("the token is unknown, expired or revoked")
     session = secrets.token_urlsafe(32)
     ends = min(time.time() + SESSION_SECONDS, ends_by or float("inf"))
     transaction.add_token(person, digest(session), "session", ends)

@@ -9,7 +9,7 @@ import time
 from keryx.model.errors import Conflict, InvalidInput, NotFound, Unauthenticated
 from keryx.model.operator import Level
 from keryx.model.principal import DEFAULT_PROJECT, Principal, Role
-from keryx.store import Reader, Store, Transaction
+from keryx.store import Reader, Store, Transaction, token_id
 
 LOCAL_NAMES: dict[Role, str] = {"admin": "local", "agent": "local-agent"}
 _NAME = re.compile(r"[A-Za-z0-9][\w.@-]{0,63}", re.ASCII)
@@ -25,52 +25,79 @@ def create_token(
     seconds: float | None = None,
     local: bool = False,
     level: Level | None = None,
+    for_user: bool = False,
     by: str = LOCAL_NAMES["admin"],
 ) -> str:
-    """`local` is for an agent of the hub's own user, which is not held to `workspaces`."""
+    """A name that holds a token already gets one more. A user's name does only with `for_user`.
+
+    `local` is for an agent of the hub's own user, which is not held to `workspaces`.
+    """
     check_names(name, project)
+    wanted, token = Principal(name=name, role=role, project=project, local=local, level=level), _new_token()
     with store.write() as transaction:
-        transaction.record("token.created", project, by, {"name": name, "role": role, "level": level})
-        return _issue(transaction, Principal(name=name, role=role, project=project, local=local, level=level), seconds)
+        holder, own = _holder(transaction, wanted, for_user=for_user), id_of_token(token)
+        transaction.add_token(
+            holder.changed(token_ids=(own,)), digest(token), expires_at=seconds and time.time() + seconds
+        )
+        transaction.record(
+            "token.created", project, by, {"name": holder.name, "role": role, "level": level, "token_id": own}
+        )
+    return token
+
+
+def _holder(transaction: Transaction, wanted: Principal, *, for_user: bool) -> Principal:
+    known = transaction.principal(wanted.project, wanted.name)
+    is_user = known is not None and transaction.password_of(known) is not None
+    if for_user and not is_user:
+        raise NotFound(f"the project `{wanted.project}` has no user `{wanted.name}`")
+    if known is None:
+        transaction.set_principal(wanted)
+        return wanted
+    if is_user and not for_user:
+        raise Conflict(
+            f"`{known.name}` is a user of `{known.project}`; choose another name, "
+            "or make it that user's own token (`--user`), which then acts as them"
+        )
+    if not is_user and not transaction.tokens(known.project, known.name):
+        raise Conflict(f"`{known.name}` is the name of a connector; choose another name")
+    if (known.role, known.local) != (wanted.role, wanted.local):
+        raise Conflict(f"`{known.name}` already has the role {known.role} in `{known.project}`; choose another name")
+    if known.level != wanted.level:
+        raise Conflict(f"`{known.name}` has the level {known.level or 'none'}; `keryx token level` changes that")
+    return known
 
 
 def set_level(store: Store, name: str, project: str, level: Level | None) -> None:
     """For all its tokens, at once."""
     with store.write() as transaction:
         holder = transaction.principal(project, name)
-        if holder is None or name in LOCAL_NAMES.values() or transaction.is_revoked(project, name):
+        if holder is None or holder.name in LOCAL_NAMES.values():
             raise NotFound(f"`{name}` has no token in the project `{project}`; see `keryx token list`")
         transaction.set_principal(holder.changed(level=level))
-        transaction.record("token.level_set", project, LOCAL_NAMES["admin"], {"name": name, "level": level})
+        transaction.record("token.level_set", project, LOCAL_NAMES["admin"], {"name": holder.name, "level": level})
 
 
 def check_names(name: str, project: str) -> None:
+    """For a new token or user."""
     for word in (name, project):
         if not _NAME.fullmatch(word):
             raise InvalidInput(f"{word[:80]!r} is not a usable name: use up to 64 letters, digits and . _ - @")
-    if name in LOCAL_NAMES.values():
+    if name.lower() in LOCAL_NAMES.values():
         raise InvalidInput(f"the name `{name}` is kept for the user who runs the hub")
 
 
-def revoke_tokens(store: Store, name: str, project: str, by: str = LOCAL_NAMES["admin"]) -> int:
-    with store.write() as transaction:
-        grants = transaction.end_grants(project, name, by, "token_revoked")
-        if name in LOCAL_NAMES.values() or not (removed := transaction.remove_tokens(project, name) or grants):
-            raise NotFound(f"`{name}` has no token in the project `{project}`")
-        transaction.remove_satellite(project, name)  # a new token of that name starts as a guest
-        transaction.record("token.revoked", project, by, {"name": name, "tokens": removed})
-        return removed
-
-
 def renew_local_token(store: Store, role: Role, hub: str | None) -> str:
-    """A token for the hub's own user. It lasts until that hub next starts."""
+    """A token for the hub's own user. It lasts until that hub next starts, and what was done with it stays valid."""
+    token = _new_token()
     with store.write() as transaction:
         transaction.remove_bearer_tokens(DEFAULT_PROJECT, LOCAL_NAMES[role], hub)
-        return _issue(transaction, local_principal(role), hub=hub)
+        transaction.set_principal(local_principal(role))
+        transaction.add_token(local_principal(role), digest(token), hub=hub)
+    return token
 
 
 def local_principal(role: Role = "admin") -> Principal:
-    return Principal(name=LOCAL_NAMES[role], role=role, project=DEFAULT_PROJECT, local=True)
+    return Principal(id=LOCAL_NAMES[role], name=LOCAL_NAMES[role], role=role, project=DEFAULT_PROJECT, local=True)
 
 
 def attempt_token(task_id: str) -> tuple[str, str]:
@@ -100,17 +127,12 @@ def _agent_of_attempt(reader: Reader, token: str) -> Principal | None:
     return None
 
 
-def _issue(transaction: Transaction, principal: Principal, seconds: float | None = None, hub: str | None = None) -> str:
-    known = transaction.principal(principal.project, principal.name)
-    if known and known.changed(level=principal.level) != principal:
-        raise Conflict(f"`{known.name}` already has the role {known.role} in `{known.project}`; choose another name")
-    if known and known.level != principal.level and not transaction.is_revoked(known.project, known.name):
-        raise Conflict(f"`{known.name}` has the level {known.level or 'none'}; `keryx token level` changes that")
-    if known != principal:
-        transaction.set_principal(principal)
-    token = f"kx_{secrets.token_urlsafe(32)}"
-    transaction.add_token(principal, digest(token), expires_at=seconds and time.time() + seconds, hub=hub)
-    return token
+def _new_token() -> str:
+    return f"kx_{secrets.token_urlsafe(32)}"
+
+
+def id_of_token(token: str) -> str:
+    return token_id(digest(token))
 
 
 def digest(token: str) -> str:

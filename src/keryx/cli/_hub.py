@@ -1,21 +1,14 @@
-"""Commands that run a hub, and its tokens."""
+"""Commands that run a hub."""
 
 import contextlib
 import os
-from typing import Literal
 
 import pydantic
-from cyclopts import App
 
-from keryx.cli._connection import ask_passphrase
 from keryx.cli._output import AsJson, note, print_json
 from keryx.client import stop_hub
-from keryx.model.errors import InvalidInput, KeryxError
+from keryx.model.errors import KeryxError
 from keryx.model.home import Home
-from keryx.model.operator import Level
-from keryx.model.principal import DEFAULT_PROJECT, Role
-
-token = App(name="token", help="Make, list and revoke bearer tokens. No hub need be running.")
 
 
 def serve(*, host: str | None = None, port: int | None = None, allow_wildcard: bool = False) -> None:
@@ -84,98 +77,3 @@ def mcp(*, toolsets: str | None = None) -> None:
     from keryx.mcp import serve_stdio
 
     serve_stdio(toolsets)
-
-
-@token.command
-def create(
-    name: str,
-    /,
-    *,
-    role: Role,
-    project: str = DEFAULT_PROJECT,
-    days: float | None = None,
-    level: Level | None = None,
-    as_json: AsJson = False,
-) -> None:
-    """Print a new token, alone. Only its hash is kept, so it cannot be shown again.
-
-    Args:
-        name: Whose it is.
-        role: What it may do.
-        project: Whose tasks it sees.
-        days: How long it holds. The default is until it is revoked.
-        level: What it may do to your Hermes install. The default is nothing.
-    """
-    from keryx.access import check_passphrase, create_token
-    from keryx.store import Store
-
-    home = Home.from_environment()
-    if days is not None and not 0 < days <= 3_650:
-        raise InvalidInput("--days must be more than 0 and at most 3,650")
-    check_passphrase(home, ask_passphrase(home))
-    secret = create_token(Store(home), name, role, project, seconds=days and days * 86_400, level=level)
-    if as_json:
-        print_json({"name": name, "role": role, "project": project, "token": secret})
-    else:
-        print(secret)
-
-
-@token.command
-def level(
-    name: str, to: Level | Literal["none"], /, *, project: str = DEFAULT_PROJECT, as_json: AsJson = False
-) -> None:
-    """Set what a token's holder, or a connector, may do to your Hermes install.
-
-    Args:
-        name: As in `keryx token list`.
-        to: The level.
-        project: The principal's project.
-    """
-    from keryx.access import check_passphrase, set_level
-    from keryx.store import Store
-
-    home = Home.from_environment()
-    check_passphrase(home, ask_passphrase(home))
-    set_level(Store(home), name, project, given := None if to == "none" else to)
-    if as_json:
-        print_json({"name": name, "project": project, "level": given})
-    else:
-        print(f"{name} has the level {to}.")
-
-
-@token.command(name="list")
-def list_tokens(*, as_json: AsJson = False) -> None:
-    """List who holds a token."""
-    from keryx.access import LOCAL_NAMES
-    from keryx.store import Store
-
-    with Store(Home.from_environment()).read() as reader:
-        holders = [each for each in reader.token_holders() if each.name not in LOCAL_NAMES.values()]
-        holders += reader.grant_holders()
-    if as_json:
-        print_json(
-            [holder.model_dump(include={"name", "role", "project", "level"}, exclude_none=True) for holder in holders]
-        )
-    else:
-        rows = [filter(None, [each.name, each.role, each.project, each.level]) for each in holders]
-        print("\n".join(map("  ".join, rows)) or "No tokens yet.")
-
-
-@token.command
-def revoke(name: str, /, *, project: str = DEFAULT_PROJECT, as_json: AsJson = False) -> None:
-    """Revoke every token of a principal, at once.
-
-    Args:
-        project: The principal's project.
-    """
-    from keryx.access import revoke_tokens
-    from keryx.store import Store
-
-    revoked = revoke_tokens(store := Store(Home.from_environment()), name, project)
-    with store.read() as reader:
-        if reader.users(project, name):
-            note(f"{name} can still sign in with a password. To end that: keryx user remove {name} --project {project}")
-    if as_json:
-        print_json({"revoked": revoked})
-    else:
-        print(f"Revoked {revoked} of {name}'s tokens.")

@@ -149,7 +149,7 @@ def _http_name(request: Request) -> str:
 def _revoke_displaced(store: Store, request: Request, current: Holder, tokens: Set[str]) -> None:
     """Only what this command made. A token that the user pasted in may serve elsewhere too."""
     for holder in filter(None, [holder_of(store, token) for token in tokens]):
-        is_current = (holder.name, holder.project) == (current.name, current.project)
+        is_current = holder.goes_by(current.name) and holder.project == current.project
         made_here = (request.client, request.name) if holder.local else (_http_name(request),)
         if not is_current and holder.name in made_here:
             revoke(store, holder)

@@ -33,20 +33,28 @@ def remote_token(project: str | None) -> tuple[str, Principal]:
 
 def holder_of(store: Store, token: str) -> Principal | None:
     try:
-        return authenticate(store, f"Bearer {token}").changed(level=None)
+        return authenticate(store, f"Bearer {token}")
     except Unauthenticated:
         return None
 
 
 def live_token(store: Store, holder: Principal, candidates: Set[str]) -> str | None:
-    return next((token for token in sorted(candidates) if holder_of(store, token) == holder), None)
+    return next((token for token in sorted(candidates) if _is_like(holder_of(store, token), holder)), None)
+
+
+def _is_like(known: Principal | None, wanted: Principal) -> bool:
+    return (
+        known is not None
+        and known.goes_by(wanted.name)
+        and (known.project, known.role, known.local) == (wanted.project, wanted.role, wanted.local)
+    )
 
 
 @contextlib.contextmanager
 def new_token(store: Store, holder: Principal) -> Iterator[tuple[str, bool]]:
     """A token, and whether it ends an earlier one. It is taken back if it cannot be saved."""
     with store.read() as reader:
-        if (known := reader.principal(holder.project, holder.name)) and known.changed(level=None) != holder:
+        if (known := reader.principal(holder.project, holder.name)) and not _is_like(known, holder):
             raise Conflict(f"the name `{holder.name}` is taken by another kind of token; choose one with --name")
     replaces = revoke(store, holder)
     token = create_token(store, holder.name, "agent", holder.project, local=holder.local)

@@ -16,6 +16,7 @@ _DONE = {
     "role": "The role is changed. That user's sessions and tokens have ended.",
     "remove": "The user is removed, with their tokens and the clients that they let in.",
     "revoke": "Revoked. It stopped working at once.",
+    "revoke-one": "That token is revoked. It stopped working at once.",
 }
 
 
@@ -60,8 +61,10 @@ def _carry_out(people: People, form: dict[str, str]) -> str | None:
             people.remove_user(name, project)
         case "revoke":
             people.revoke(name, project)
+        case "revoke-one":
+            people.revoke_one(form.get("id", ""))
         case "token":
-            return people.add_token(name, role, project, _days(form.get("days", "").strip()))
+            return people.add_token(name, role, project, _days(form.get("days", "").strip()), for_user="user" in form)
         case _:
             raise InvalidInput("choose one of the page's buttons")
     return None

@@ -7,8 +7,11 @@ from keryx.model.principal import Principal
 
 
 def check_answer(action: Action, terms: Terms, person: Principal, choice: Choice, seen: str | None) -> None:
-    """`seen` is the digest of the arguments that the person was shown."""
-    if person.key == action.asker_key:
+    """`seen` is the digest of the arguments that the person was shown.
+
+    People are told apart by name here, which is the stricter test: an older home may hold both `anna` and `Anna`.
+    """
+    if person.project == action.project and person.goes_by(action.authenticated_principal):
         raise Forbidden(f"`{person.name}` asked for this action, so someone else must decide on it")
     if action.status != "waiting":
         raise Conflict(f"action {action.id} is {action.status}, and waits for no decision")
@@ -19,7 +22,7 @@ def check_answer(action: Action, terms: Terms, person: Principal, choice: Choice
             raise Conflict(f"action {action.id} has other arguments now; look at it again")
         if seen is None and action.proposed is not None:
             raise Conflict(f"action {action.id} was edited; look at it again, and send its `digest` with your yes")
-    if choice == "accept" and person.name in action.approvers:
+    if choice == "accept" and any(map(person.goes_by, action.approvers)):
         raise Conflict(
             f"`{person.name}` has said yes already; a second person must, with an approver's token of their own"
         )

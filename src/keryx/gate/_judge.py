@@ -52,20 +52,26 @@ class Judge:
         if self.redactor.exact(effect.parameters) != effect.parameters:
             notes.append("Part of the parameters is masked as a credential, so you do not see all that would be used.")
         ruling = self.gate.rule_on(question)
+        if ruling.decision != "deny" and (doubts := _doubts(reader, asker)):
+            ruling = self._left_to_a_person(question, ruling, doubts)
         if ruling.decision == "needs_approval" and asker.task_id and effect.target_system in ("hermes", AGENT_SYSTEM):
             notes.insert(0, _where(reader.task(asker.task_id)))
         return Judged(ruling.changed(reasons=(*ruling.reasons, *notes)), receipt)
 
     def again(self, reader: Reader, action: Action) -> Judged:
         """The policy, the config and a person's word on the result may all have changed since it was proposed."""
-        asker = (
-            Principal.of_task(action.task_id, action.project)
-            if action.task_id
-            else reader.principal(action.project, action.authenticated_principal)
-        )
-        if asker is None or (not asker.task_id and reader.is_revoked(asker.project, asker.name)):
-            return Judged(denial(f"The token of its asker, `{action.authenticated_principal}`, was revoked."))
+        if (asker := reader.asker_of(action)) is None:
+            return Judged(denial(action.revoked_asker))
         return self.proposal(reader, asker, action.action, action.receipt)
+
+    def _left_to_a_person(self, question: Question, ruling: Ruling, doubts: list[str]) -> Ruling:
+        """Turns a permit into a question, unless the call can harm only a sandboxed copy."""
+        declaration = self.gate.declaration_of(question.effect)
+        assert declaration is not None
+        if ruling.decision == "allow" and declaration.performed_by == "asker" and question.stays_in_a_copy:
+            return ruling
+        approvers = ruling.approvers or declaration.approvers
+        return ruling.changed(decision="needs_approval", approvers=approvers, reasons=(*doubts, *ruling.reasons))
 
     def _receipt_facts(self, reader: Reader, receipt: Receipt, task_id: str) -> tuple[ReceiptFacts, str | None]:
         """With why it does not count as verified, if it does not."""
@@ -92,6 +98,12 @@ class Judge:
             return facts, "the hub's checks for that workspace have changed since"
         proved = judgement.proof is not None and judgement.proof.shown
         return facts.changed(verified=True, proved=proved, checks=tuple(wanted)), None
+
+
+def _doubts(reader: Reader, asker: Principal) -> list[str]:
+    """Why the policy's permit is not enough now."""
+    task = reader.task(asker.task_id) if asker.task_id else None
+    return [task.revoked_submitter] if task and reader.submitter_of(task) is None else []
 
 
 def _where(task: Task) -> str:

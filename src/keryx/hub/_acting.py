@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from keryx.access import LOCAL_NAMES
 from keryx.gate import Delivery, Judged, perform
 from keryx.hub._engine import through_outages
 from keryx.hub._kit import SCRATCH_PREFIX, Kit, Kits
@@ -16,9 +15,8 @@ from keryx.hub._queue import Queue
 from keryx.model.action import ACTION_MOVES, UNCLAIMED, Action, Outcome
 from keryx.model.errors import KeryxError
 from keryx.model.files import remove_tree
-from keryx.model.principal import GRANTS
 from keryx.model.record import now, printable, shorten
-from keryx.store import Reader, Store, Transaction
+from keryx.store import Store, Transaction
 
 logger = logging.getLogger(__name__)
 _KEPT_OUTPUT = 16_000
@@ -76,7 +74,7 @@ def claim(
     kit: Kit, transaction: Transaction, action: Action, status: Literal["running", "released"]
 ) -> tuple[Action, Judged]:
     """The policy has the last word, at the last moment."""
-    judged, action = kit.judge.again(transaction, action), without_revoked_yeses(transaction, action)
+    judged, action = kit.judge.again(transaction, action), transaction.without_revoked_yeses(action)
     if judged.ruling.decision == "deny":
         action = action.moved_to("denied", *judged.ruling.reasons)
     elif max(judged.ruling.approvers, action.approvals_needed) > len(action.approvers):
@@ -84,17 +82,6 @@ def claim(
     else:
         action = action.moved_to(status)
     return transaction.save_action(action), judged
-
-
-def without_revoked_yeses(reader: Reader, action: Action) -> Action:
-    def may_decide(name: str) -> bool:
-        person = reader.principal(action.project, name)
-        return person is not None and "decide" in GRANTS[person.role] and not reader.is_revoked(action.project, name)
-
-    gone = {name for name in action.approvers - {LOCAL_NAMES["admin"]} if not may_decide(name)}
-    return action.changed(
-        answers=tuple(each.changed(void=True) if each.by in gone else each for each in action.answers)
-    )
 
 
 def expire_if_due(transaction: Transaction, action: Action) -> Action:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from keryx.gate import answered, check_answer, edited
-from keryx.hub._acting import claim, expire_if_due, without_revoked_yeses
+from keryx.hub._acting import claim, expire_if_due
 from keryx.hub._action_queries import find_approval
 from keryx.hub._kit import Kits
 from keryx.hub._post import Post
@@ -36,7 +36,7 @@ class Decisions:
         action_id = self._find_fresh(person, request)
         with self.store.write() as transaction:
             action, terms = (
-                without_revoked_yeses(transaction, transaction.action(action_id)),
+                transaction.without_revoked_yeses(transaction.action(action_id)),
                 transaction.terms(action_id),
             )
             check_answer(action, terms, person, request.decision, request.digest)
@@ -53,7 +53,13 @@ class Decisions:
                 needed = max(ruling.approvers, action.approvals_needed)
                 action = action.changed(approvals_needed=needed, reasons=ruling.reasons)
             answer = Answer(
-                by=person.name, decision=request.decision, at=now(), note=request.note, digest=action.digest
+                by=person.name,
+                by_id=person.id,
+                token_ids=person.token_ids,
+                decision=request.decision,
+                at=now(),
+                note=request.note,
+                digest=action.digest,
             )
             action = answered(action, answer)
             if action.status == "approved" and action.expires_at:
@@ -126,7 +132,7 @@ class Decisions:
 
 
 def _is_asker(who: Principal, action: Action) -> bool:
-    return who.key == action.asker_key
+    return who.id == action.asker_id
 
 
 def _own(who: Principal, action: Action) -> Action:

@@ -60,6 +60,7 @@ def prepare(kit: Kit, caller: Caller, spec: TaskSpec) -> tuple[Task, Work]:
         pinned=pin(kit, worker, spec.context, () if spec.tasks else spec.skills, earlier=known),
         project=caller.principal.project,
         submitted_by=caller.principal.name,
+        submitter_id=caller.principal.id,
         base=base.tree,
         created_at=now(),
         updated_at=now(),
@@ -67,6 +68,7 @@ def prepare(kit: Kit, caller: Caller, spec: TaskSpec) -> tuple[Task, Work]:
     work = Work(
         request=request,
         project=task.project,
+        token_ids=caller.principal.token_ids,
         spec=spec,
         toolchain=toolchain,
         base=base,

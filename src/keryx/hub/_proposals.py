@@ -134,6 +134,8 @@ def _add(
         proposal_id=request.proposal_id,
         project=asker.project,
         authenticated_principal=asker.name,
+        asker_id=asker.id,
+        token_ids=asker.token_ids,
         actor=request.actor,
         task_id=asker.task_id,
         action=request.action,

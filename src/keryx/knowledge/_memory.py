@@ -24,8 +24,8 @@ class Memory:
     def remember(self, who: Principal, text: str, cites: str | None, *triples: tuple[str, str, str]) -> Note:
         """The same statement by the same principal is the same fact."""
         text, cites = self.redactor.text(text), cites and self.redactor.text(cites)
-        source = f"fact:{hashlib.sha256(repr((who.name, text, cites, triples)).encode()).hexdigest()[:12]}"
-        note = Note(kind="fact", source=source, text=text, by=who.name, at=now(), cites=cites)
+        source = f"fact:{hashlib.sha256(repr((who.id, text, cites, triples)).encode()).hexdigest()[:12]}"
+        note = Note(kind="fact", source=source, text=text, by=who.name, by_id=who.id, at=now(), cites=cites)
         # An empty subject stands for the fact itself.
         links = [
             Relation(
@@ -48,7 +48,7 @@ class Memory:
         with self.store.write() as transaction:
             if not (known := [each for each in transaction.notes_from(self.project, source) if each.kind != "passage"]):
                 raise NotFound(f"nothing is remembered as {source[:100]!r}; give a `source` such as fact:1a2b3c4d5e6f")
-            if (known[0].kind, known[0].by) != ("fact", who.name) and "decide" not in GRANTS[who.role]:
+            if known[0].by_id != who.id and "decide" not in GRANTS[who.role]:
                 raise Forbidden("an agent may forget only the facts that it stated itself")
             transaction.replace_source(self.project, "memory", source)
             transaction.record("knowledge.forgotten", self.project, who.name, {"source": source})

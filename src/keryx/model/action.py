@@ -84,13 +84,17 @@ class Effect(Record):
 
 class Answer(Record):
     by: str
+    by_id: str
+    """The id of that principal."""
+    token_ids: tuple[str, ...] = ()
+    """Of the token that it was given with."""
     decision: Choice
     at: datetime
     note: str = ""
     digest: str
     """Of the arguments that the answer is about."""
     void: bool = False
-    """Its giver's token was revoked before it was used."""
+    """Its giver, or their token or role, was revoked before it was used."""
 
 
 class Outcome(Record):
@@ -111,6 +115,10 @@ class Action(Record):
     proposal_id: str | None
     project: str
     authenticated_principal: str
+    asker_id: str
+    """The id of that principal."""
+    token_ids: tuple[str, ...] = ()
+    """Of the token that it was proposed with."""
     actor: Actor = Field(default_factory=Actor)
     task_id: str | None = None
     """The task whose agent asks."""
@@ -136,8 +144,9 @@ class Action(Record):
     expires_at: datetime | None = None
 
     @property
-    def asker_key(self) -> str:
-        return f"{self.project}/{self.authenticated_principal}"
+    def revoked_asker(self) -> str:
+        """The reason to give when that is so."""
+        return f"The token or the role of its asker, `{self.authenticated_principal}`, was revoked."
 
     @property
     def approvers(self) -> set[str]:

@@ -51,6 +51,8 @@ class Note(Record):
     """The lines are those of the text that was extracted from the file."""
     page: int | None = None
     by: str | None = None
+    by_id: str | None = None
+    """The id of the principal that stated a fact."""
     at: datetime | None = None
     cites: str | None = None
     """Where a fact's author says that it is from."""

@@ -140,6 +140,8 @@ class Grant(Record):
     name: str
     """Of the principal that its tokens stand for."""
     person: str
+    person_tokens: str = ""
+    """The ids of the tokens that the person's session rested on, with spaces between them."""
     client_id: str
     client_is_configured: bool
     resource: str

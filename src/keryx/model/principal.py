@@ -1,12 +1,13 @@
 """Who is calling, and what each role may do."""
 
+import secrets
 from datetime import datetime
 from typing import Literal
 
-from pydantic import SecretStr
+from pydantic import Field, SecretStr
 
 from keryx.model.operator import Level
-from keryx.model.record import Record
+from keryx.model.record import Record, now
 from keryx.model.snapshot import Toolchain
 
 Role = Literal["agent", "approver", "viewer", "satellite", "admin"]
@@ -24,6 +25,8 @@ GRANTS: dict[Role, frozenset[Permission]] = {
 
 
 class Principal(Record):
+    id: str = Field(default_factory=lambda: secrets.token_hex(8))
+    """Never reused: whoever gets the name later has another. The hub's own principals have their name here."""
     name: str
     role: Role
     project: str
@@ -33,14 +36,20 @@ class Principal(Record):
     """Set for the agent inside that task, which may do nothing but ask for actions."""
     level: Level | None = None
     """Its authority over the Hermes install."""
+    token_ids: tuple[str, ...] = ()
+    """The tokens that this call rests on. What it proposes or approves is void once one of them is revoked."""
 
     @classmethod
     def of_task(cls, task_id: str, project: str) -> "Principal":
-        return cls(name=f"task:{task_id}", role="agent", project=project, task_id=task_id)
+        return cls(id=f"task:{task_id}", name=f"task:{task_id}", role="agent", project=project, task_id=task_id)
 
     @property
     def key(self) -> str:
-        return f"{self.project}/{self.name}"
+        return f"{self.project}/{self.id}"
+
+    def goes_by(self, name: str) -> bool:
+        """Names that differ only in case are one name."""
+        return self.name.lower() == name.lower()
 
     @property
     def scope(self) -> str | None:
@@ -57,15 +66,16 @@ class Caller(Record):
     """By a session, which the home's owner gets only for the passphrase."""
 
 
-class TokenHolder(Record):
-    name: str
-    role: Role
-    project: str
-    tokens: int
+class Token(Record):
+    id: str
+    """The start of its SHA-256."""
+    holder: Principal
     created_at: datetime
-    """Of the newest."""
     expires_at: datetime | None
-    """Of the one that lasts longest."""
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= now()
 
 
 class Connection(Record):

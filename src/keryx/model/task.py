@@ -169,6 +169,8 @@ class Task(TaskSummary):
     """What the work was shown to do. Read it with the verdict."""
     project: str
     submitted_by: str
+    submitter_id: str
+    """The id of that principal. Compare this, since a name can be given out again."""
     in_place: bool = False
     findings: tuple[Finding, ...] = ()
     acceptance: Acceptance | None = None
@@ -217,6 +219,11 @@ class Task(TaskSummary):
     def require_its_files(self) -> None:
         if self.pruned:
             raise Conflict(f"task {self.id} was pruned: only its record and its receipts are kept")
+
+    @property
+    def revoked_submitter(self) -> str:
+        """The warning for its actions when that is so."""
+        return f"Its task was submitted by `{self.submitted_by}`, whose token or account has been revoked since."
 
     @property
     def is_proved(self) -> bool:

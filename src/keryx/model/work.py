@@ -83,6 +83,8 @@ class Work(Record):
     request: str
     """A digest of what was asked, to tell a repeat from a conflict."""
     project: str = ""
+    token_ids: tuple[str, ...] = ()
+    """Of the token that it was submitted with."""
     spec: TaskSpec
     toolchain: Toolchain
     base: Base

@@ -4,17 +4,18 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from keryx.model.action import ACTION_MOVES, Action, ActionStatus, Terms
+from keryx.model.action import ACTION_MOVES, UNCLAIMED, Action, ActionStatus, Answer, Terms
 from keryx.model.errors import Conflict
 from keryx.model.event import EventData
-from keryx.model.principal import Principal
+from keryx.model.principal import GRANTS, Principal
 from keryx.model.record import now
 from keryx.store._journal import JournalWriter
-from keryx.store._rows import Rows, by_prefix, within
+from keryx.store._principals import PrincipalReader
+from keryx.store._rows import by_prefix, within
 from keryx.store._schema import actions
 
 
-class ActionReader(Rows):
+class ActionReader(PrincipalReader):
     def action(self, action_id: str) -> Action:
         return Action.model_validate_json(self._one(actions.c.action, action_id))
 
@@ -26,10 +27,26 @@ class ActionReader(Rows):
         found = by_prefix(self.connection, actions.c.action, prefix, principal.scope, principal.task_id)
         return Action.model_validate_json(found)
 
+    def asker_of(self, action: Action) -> Principal | None:
+        """None if it, its token or its right to ask was revoked."""
+        if action.task_id:
+            return Principal.of_task(action.task_id, action.project)
+        asker = self.unrevoked(action.asker_id, action.token_ids)
+        return asker if asker and "submit" in GRANTS[asker.role] else None
+
+    def without_revoked_yeses(self, action: Action) -> Action:
+        def is_revoked(answer: Answer) -> bool:
+            person = self.unrevoked(answer.by_id, answer.token_ids)
+            return person is None or "decide" not in GRANTS[person.role]
+
+        answers = (each.changed(void=True) if is_revoked(each) else each for each in action.answers)
+        return action.changed(answers=tuple(answers))
+
     def action_by_key(self, project: str, key: str) -> Action | None:
         return self._latest(actions.c.project == project, actions.c.replay_key == key)
 
     def last_action_like(self, principal: Principal, request: str) -> Action | None:
+        """By name, not by id: a client that retries with a replaced token must not act twice."""
         own = (actions.c.project == principal.project) & (actions.c.principal == principal.name)
         return self._latest(actions.c.request == request, own)
 
@@ -99,7 +116,9 @@ class ActionWriter(ActionReader, JournalWriter):
     def save_action(self, action: Action, kind: str | None = None, by: str | None = None) -> Action:
         """Its event is named after its status, unless `kind` says otherwise."""
         current = self.action(action.id).status
-        if action.status not in ACTION_MOVES.get(current, ()) and not action.status == current == "waiting":
+        if action.status not in ACTION_MOVES.get(current, ()) and not (
+            action.status == current and current in UNCLAIMED
+        ):
             raise Conflict(f"action {action.id} is {current}, and cannot become {action.status}")
         action = action.changed(updated_at=now())
         self._update(action.id, status=action.status, action=action.model_dump_json())

@@ -78,7 +78,9 @@ class FleetWriter(FleetReader):
             self.connection.execute(satellites.insert(), key | row)
 
     def remove_satellite(self, project: str, name: str) -> None:
+        """Its leases lapse at once, so that they cannot pass to a new satellite of that name."""
         self.connection.execute(satellites.delete().filter_by(project=project, name=name))
+        self.connection.execute(leases.update().filter_by(project=project, satellite=name), {"expires_at": 0})
 
     def add_lease(self, lease: Lease, expires_at: float) -> None:
         row = lease.model_dump(include={"fence", "task_id", "project", "satellite"})
@@ -89,7 +91,8 @@ class FleetWriter(FleetReader):
 
     def renew_leases(self, fences: Collection[int], expires_at: float) -> None:
         if fences:
-            self.connection.execute(leases.update().where(leases.c.fence.in_(fences)), {"expires_at": expires_at})
+            renewal = leases.update().where(leases.c.fence.in_(fences), leases.c.expires_at > 0)
+            self.connection.execute(renewal, {"expires_at": expires_at})
 
     def remove_lease(self, fence: int) -> None:
         self.connection.execute(leases.delete().filter_by(fence=fence))

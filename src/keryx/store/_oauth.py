@@ -99,12 +99,17 @@ class OAuthWriter(OAuthReader, JournalWriter):
         row = {"sha256": access_sha256, "project": grant.project, "code_sha256": grant.code_sha256}
         self.connection.execute(oauth_tokens.insert(), {**row, "expires_at": access_expires_at})
 
-    def end_grants(self, project: str, name: str, by: str, reason: str) -> int:
-        """The grant of that name, or all that the person of that name gave. Their tokens go with them."""
+    def end_grants(self, project: str, name: str, by: str, reason: str, token_id: str = "") -> int:
+        """The grant of that name, or those that the person of that name gave: all, or those given with that token.
+
+        Their tokens and their principals go with them.
+        """
         own = (oauth_grants.c.project == project) & ((oauth_grants.c.name == name) | (oauth_grants.c.person == name))
-        ended = self.connection.execute(oauth_grants.delete().where(own).returning(oauth_grants)).all()
+        removal = oauth_grants.delete().where(own, oauth_grants.c.person_tokens.contains(token_id))
+        ended = self.connection.execute(removal.returning(oauth_grants)).all()
         for grant in ended:
             self.connection.execute(oauth_tokens.delete().where(oauth_tokens.c.code_sha256 == grant.code_sha256))
+            self.connection.execute(principals.delete().filter_by(project=project, name=grant.name))
             self.record("oauth.revoked", project, by, {"name": grant.name, "client": grant.client_id, "reason": reason})
         return len(ended)
 

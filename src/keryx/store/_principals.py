@@ -1,68 +1,92 @@
 """The queries on principals and the hashes of their credentials."""
 
 import time
+from collections.abc import Collection
 from typing import Literal
 
 import sqlalchemy as sa
 
-from keryx.model.principal import Principal, TokenHolder
-from keryx.store._rows import Rows, fetch, within
-from keryx.store._schema import oauth_grants, principals, tokens, users
+from keryx.model.principal import Principal, Token
+from keryx.model.task import Task
+from keryx.store._rows import fetch, within
+from keryx.store._schema import principals, tokens
+from keryx.store._tasks import TaskReader
 
 CredentialKind = Literal["bearer", "session", "link"]
-_HOLDERS = (
-    sa.select(principals)
+_CREDENTIALS = (
+    sa.select(principals, tokens.c.token_ids)
     .join(tokens, (tokens.c.project == principals.c.project) & (tokens.c.principal == principals.c.name))
     .where(tokens.c.kind == sa.bindparam("kind"))
-    .where(tokens.c.expires_at.is_(None) | (tokens.c.expires_at > sa.bindparam("now")))
 )
-_HOLDER = _HOLDERS.where(tokens.c.sha256 == sa.bindparam("sha256"))
+_HOLDER = _CREDENTIALS.where(
+    tokens.c.sha256 == sa.bindparam("sha256"),
+    tokens.c.expires_at.is_(None) | (tokens.c.expires_at > sa.bindparam("now")),
+)
 
 
-class PrincipalReader(Rows):
+class PrincipalReader(TaskReader):
     def principal(self, project: str, name: str) -> Principal | None:
-        query = sa.select(principals).where(principals.c.project == project, principals.c.name == name)
-        row = self.connection.execute(query).mappings().first()
-        return Principal.model_validate(dict(row)) if row else None
+        """In whatever case. Of an older home's two that differ only in that, the one spelt so."""
+        found = self._principals(principals.c.project == project, sa.func.lower(principals.c.name) == name.lower())
+        return min(found, key=lambda each: each.name != name, default=None)
+
+    def principals(self, project: str | None = None) -> list[Principal]:
+        return self._principals(within(principals, project))
 
     def principal_of(self, sha256: str, kind: CredentialKind = "bearer") -> Principal | None:
         rows = fetch(self.connection, _HOLDER, sha256=sha256, kind=kind, now=time.time())
-        for project, name, role, local, level in rows:
-            return Principal(project=project, name=name, role=role, local=local, level=level)
+        for project, name, role, local, level, own, token_ids in rows:
+            return Principal(
+                id=own, project=project, name=name, role=role, local=local, level=level, token_ids=token_ids.split()
+            )
         return None
 
-    def is_revoked(self, project: str, name: str) -> bool:
-        """A token that has only expired still counts: what it asked for may be decided on later."""
-        own = (tokens.c.project == project) & (tokens.c.principal == name)
-        granted = (oauth_grants.c.project == project) & (oauth_grants.c.name == name)
-        signs_in = (users.c.project == project) & (users.c.name == name)
-        return not self.connection.scalar(sa.select(sa.or_(*map(sa.exists().where, (own, granted, signs_in)))))
+    def unrevoked(self, principal_id: str, token_ids: Collection[str] = ()) -> Principal | None:
+        """The principal as it is now, unless it or one of those tokens was revoked.
+
+        A token that has only expired still counts: what it asked for may be decided on later.
+        """
+        known = sa.select(tokens.c.token_ids).where(tokens.c.token_ids.in_(token_ids), tokens.c.kind == "bearer")
+        if token_ids and set(token_ids) != set(self.connection.scalars(known)):
+            return None
+        return next(iter(self._principals(principals.c.id == principal_id)), None)
+
+    def submitter_of(self, task: Task) -> Principal | None:
+        """None if it, or the token that it submitted the task with, was revoked."""
+        return self.unrevoked(task.submitter_id, self.work(task.mission_id or task.id).token_ids)
 
     def expiry_of(self, sha256: str) -> float | None:
         return self.connection.scalars(sa.select(tokens.c.expires_at).where(tokens.c.sha256 == sha256)).first()
 
-    def token_holders(self) -> list[Principal]:
-        query = _HOLDERS.distinct().order_by(principals.c.project, principals.c.name)
-        rows = self.connection.execute(query, {"kind": "bearer", "now": time.time()}).mappings()
-        return [Principal.model_validate(dict(row)) for row in rows]
+    def tokens(self, project: str | None, name: str | None = None) -> list[Token]:
+        """The bearer tokens, expired ones too, by holder and then oldest first."""
+        own = (tokens.c.sha256, tokens.c.created_at, tokens.c.expires_at)
+        query = _CREDENTIALS.with_only_columns(*principals.c, *own).where(within(principals, project))
+        query = query if name is None else query.where(principals.c.name == name)
+        query = query.order_by(principals.c.project, principals.c.name, tokens.c.created_at)
+        return [
+            Token(
+                id=token_id(row["sha256"]),
+                holder=Principal(**{column.name: row[column.name] for column in principals.c}),
+                created_at=row["created_at"],
+                expires_at=row["expires_at"],
+            )
+            for row in self.connection.execute(query, {"kind": "bearer"}).mappings()
+        ]
 
-    def token_summaries(self, project: str | None) -> list[TokenHolder]:
-        who, count = (principals.c.project, principals.c.name, principals.c.role), sa.func.count()
-        last_end = sa.case((sa.func.count(tokens.c.expires_at) == count, sa.func.max(tokens.c.expires_at)))
-        sums = (
-            count.label("tokens"),
-            sa.func.max(tokens.c.created_at).label("created_at"),
-            last_end.label("expires_at"),
-        )
-        query = _HOLDERS.with_only_columns(*who, *sums).where(within(principals, project)).group_by(*who).order_by(*who)
-        rows = self.connection.execute(query, {"kind": "bearer", "now": time.time()}).mappings()
-        return [TokenHolder.model_validate(dict(row)) for row in rows]
+    def _principals(self, *conditions: sa.ColumnElement[bool]) -> list[Principal]:
+        query = sa.select(principals).where(*conditions).order_by(principals.c.project, principals.c.name)
+        return [Principal.model_validate(dict(row)) for row in self.connection.execute(query).mappings()]
 
 
 class PrincipalWriter(PrincipalReader):
     def set_principal(self, principal: Principal) -> None:
-        self.connection.execute(principals.delete().filter_by(project=principal.project, name=principal.name))
+        """Adds it, or changes the one with its id."""
+        self.remove_principal(principal)
         self.connection.execute(principals.insert().values(**principal.model_dump(include=set(principals.c.keys()))))
+
+    def remove_principal(self, principal: Principal) -> None:
+        self.connection.execute(principals.delete().filter_by(id=principal.id))
 
     def add_token(
         self,
@@ -72,7 +96,9 @@ class PrincipalWriter(PrincipalReader):
         expires_at: float | None = None,
         hub: str | None = None,
     ) -> None:
+        """Whoever presents it has `principal.token_ids`."""
         row = {"sha256": sha256, "project": principal.project, "principal": principal.name, "kind": kind}
+        row["token_ids"] = " ".join(principal.token_ids)
         self.connection.execute(tokens.insert().values(**row, created_at=time.time(), expires_at=expires_at, hub=hub))
 
     def remove_tokens(self, project: str, name: str) -> int:
@@ -92,3 +118,11 @@ class PrincipalWriter(PrincipalReader):
 
     def remove_token(self, sha256: str) -> None:
         self.connection.execute(tokens.delete().where(tokens.c.sha256 == sha256))
+
+    def remove_token_and_its_sessions(self, token: Token) -> None:
+        own = tokens.c.sha256.startswith(token.id) | tokens.c.token_ids.contains(token.id)
+        self.connection.execute(tokens.delete().where(own, tokens.c.project == token.holder.project))
+
+
+def token_id(sha256: str) -> str:
+    return sha256[:12]

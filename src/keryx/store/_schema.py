@@ -19,13 +19,15 @@ metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")
 
 principals = Table(
-    "principals",
+    "principals",  # those that have not ended; all that refers to one by name is removed with it
     metadata,
     Column("project", String, primary_key=True),
     Column("name", String, primary_key=True),
     Column("role", String, nullable=False),
     Column("local", Boolean, nullable=False),
     Column("level", String),
+    Column("id", String, nullable=False, server_default=""),
+    Index("principals_by_id", "id", unique=True),
 )
 
 tokens = Table(
@@ -38,6 +40,8 @@ tokens = Table(
     Column("kind", String, nullable=False, server_default="bearer"),
     Column("expires_at", Float),
     Column("hub", String),  # for one that lasts until that hub next starts
+    Column("token_ids", String, nullable=False, server_default=""),  # its own; for a session, what it was started with
+    Index("tokens_by_id", "token_ids"),
 )
 
 users = Table(
@@ -346,6 +350,7 @@ oauth_grants = Table(
     Column("family_sha256", String),
     Column("refresh_sha256", String),
     Column("expires_at", Float, nullable=False),
+    Column("person_tokens", String, nullable=False, server_default=""),
     Index("oauth_grants_by_family", "family_sha256", unique=True),
     Index("oauth_grants_by_name", "project", "name", unique=True),
 )

@@ -22,13 +22,13 @@ from keryx.store._users import UserReader, UserWriter
 
 
 class Reader(
+    ActionReader,
+    PrincipalReader,
     TaskReader,
     ToolCallReader,
     HubReader,
     StepReader,
     AccountReader,
-    ActionReader,
-    PrincipalReader,
     UserReader,
     OAuthReader,
     BridgeReader,

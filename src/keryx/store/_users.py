@@ -15,10 +15,15 @@ _USERS = sa.select(principals, users.c.password).join(
 
 class UserReader(Rows):
     def users(self, project: str | None, name: str | None = None) -> dict[Principal, str]:
-        """Each with the hash of their password, oldest first."""
-        query = _USERS.where(within(users, project), sa.true() if name is None else users.c.name == name)
-        rows = self.connection.execute(query.order_by(users.c.created_at))
-        return {Principal(project=row.project, name=row.name, role=row.role): row.password for row in rows}
+        """Each with the hash of their password, oldest first. `name` is matched in whatever case."""
+        named = sa.true() if name is None else sa.func.lower(users.c.name) == name.lower()
+        rows = self.connection.execute(_USERS.where(within(users, project), named).order_by(users.c.created_at))
+        return {Principal(id=row.id, project=row.project, name=row.name, role=row.role): row.password for row in rows}
+
+    def password_of(self, person: Principal) -> str | None:
+        """Its hash, if that principal is a user."""
+        query = _USERS.with_only_columns(users.c.password).where(principals.c.id == person.id)
+        return self.connection.scalars(query).first()
 
 
 class UserWriter(UserReader):

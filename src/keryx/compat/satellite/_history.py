@@ -121,6 +121,7 @@ def _task(row: TaskRow, request: Request, cost: Cost) -> Task:
         updated_at=last_heard,
         project=DEFAULT_PROJECT,
         submitted_by=BRIDGE_PRINCIPAL,
+        submitter_id=BRIDGE_PRINCIPAL,
         findings=request.findings,
         attempts=(Attempt.model_validate(attempt),) if ran else (),
         report=request.result if request.verdict else None,

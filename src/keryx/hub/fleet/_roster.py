@@ -72,7 +72,7 @@ class Roster:
         project, name = request.project or who.project, request.name
         with self.store.write() as transaction:
             holder = transaction.principal(project, name) if who.scope in (None, project) else None
-            if holder is None or holder.role != "satellite" or transaction.is_revoked(project, name):
+            if holder is None or holder.role != "satellite" or holder.name != name:
                 raise NotFound(f"no satellite of the project {project[:80]} has a token named {name[:80]!r}")
             [seen] = transaction.satellites(project, name) or [Seen(Satellite(name=name, project=project), 0, 0)]
             seen = seen._replace(satellite=seen.satellite.changed(authority=request.authority))
@@ -96,7 +96,7 @@ def revoke_lapsed(kit: Kit, store: Store, queue: Queue) -> None:
 def _arrive(kit: Kit, transaction: Transaction, who: Principal, poll: shapes.Poll) -> Satellite:
     if who.name == HUB:
         raise Forbidden(f"a satellite cannot be named `{HUB}`; make a token with another name")
-    if transaction.is_revoked(who.project, who.name):  # since this call came in
+    if transaction.unrevoked(who.id, who.token_ids) is None:  # since this call came in
         raise Forbidden("the token is revoked")
     new = Seen(Satellite(name=who.name, project=who.project), 0, 0)
     [seen], moment = transaction.satellites(who.project, who.name) or [new], transaction.clock()

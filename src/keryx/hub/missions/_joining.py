@@ -78,6 +78,7 @@ def merge_step(kit: Kit, reader: Reader, joined: Joined) -> Child:
     task = Task(
         **{name: getattr(last, name) for name in kept},
         id=uuid.uuid4().hex[:12],
+        submitter_id=last.submitter_id,
         step=MERGE_PREFIX + hashlib.sha256(" ".join(needs).encode()).hexdigest()[:6],
         needs=needs,
         status="draft",

@@ -137,6 +137,7 @@ class Steps:
             runner=work.spec.runner,
             project=self.mission.project,
             submitted_by=self.mission.submitted_by,
+            submitter_id=self.mission.submitter_id,
             final_approval=step.final_approval,
             budget=step.budget,
             pinned=pins if kind == "task" else (),

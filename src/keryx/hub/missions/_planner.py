@@ -130,8 +130,9 @@ def take_plan(kit: Kit, ledger: Ledger, mission: Task, work: Work) -> None:
     """From the planner's report. One that cannot be used goes back to it."""
     assert work.mission is not None
     with ledger.store.read() as reader:
-        submitter = reader.principal(mission.project, mission.submitted_by)
-    assert submitter is not None
+        submitter = reader.submitter_of(mission)
+    if submitter is None:
+        raise AttemptFailed(f"no steps are added, since `{mission.submitted_by}`, who submitted it, was revoked")
     text = next((block for _, block in reversed(_FENCED.findall(work.report))), work.report)
     try:
         document = parse_document(text.encode(), "the plan", ".yaml")
