@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.gate import Receiver
 from tests.support.machine import until
-from tests.support.mcp_wire import Wire
+from tests.support.mcp_wire import Wire, twice_at_once
 
 pytestmark = pytest.mark.needs("chromium")
 
@@ -78,6 +78,14 @@ def test_a_page_is_filled_in_read_and_pictured_and_each_step_is_journalled(desk,
     events = desk.hub.request("GET", "/v1/events?kind=browser.*", token=desk.first)[1]["events"]
     assert [each["data"].get("step") for each in events][1:6] == ["navigate", "type", "click", "read", "screenshot"]
     assert "Zo" not in str(events)
+
+
+def test_a_call_that_is_sent_twice_at_once_acts_once(desk, site):
+    wire = Wire(desk.hub, desk.agent)
+    wire.path = "/mcp?toolsets=browser"
+    first, second = twice_at_once(wire, "browser_start")
+    assert second == first | {"repeated": True}
+    assert [use(desk, "close")["isError"] for _ in range(2)] == [False, True]
 
 
 def test_nothing_reaches_another_host_by_address_redirect_or_subrequest(desk, site):

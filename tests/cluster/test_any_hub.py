@@ -8,6 +8,7 @@ import pytest
 from tests.support.connector import Connector, Person, stranger
 from tests.support.gate import Desk
 from tests.support.machine import FIX, FIXED, Machine, processes_with, until
+from tests.support.mcp_wire import Wire, twice_at_once
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +41,16 @@ def test_a_cancel_at_either_hub_stops_the_agent(pair, mark):
         until(lambda: processes_with(mark))
         assert canceller.post(task, "cancel")[1]["status"] == "cancelled"
         until(lambda: not processes_with(mark), 20)
+
+
+def test_one_request_over_mcp_at_both_hubs_at_once_makes_one_task(pair, tmp_path, mark):
+    (desk := Desk(pair[0], tmp_path)).at(pair[1]).declare()
+    here, there = (Wire(each, desk.agent) for each in pair)
+    for number in range(5):
+        goal = f"sleep {mark} # {number}"
+        first, second = twice_at_once(here, "task_run", there, goal=goal, runner="shell", wait_seconds=0)
+        pair[0].post(first, "cancel")
+        assert (second["id"], first["repeated"], second["repeated"]) == (first["id"], False, True)
 
 
 def test_a_yes_at_both_hubs_at_once_runs_the_action_once_and_wakes_who_waits(pair, tmp_path):

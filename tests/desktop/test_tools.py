@@ -60,6 +60,14 @@ def desktop(desk, tmp_path):
         process.wait()
 
 
+def test_a_scroll_that_is_sent_twice_asks_once_and_can_be_given_again_once_done(desk, desktop):
+    first, second = (desktop.use("scroll", direction="down") for _ in range(2))
+    assert (second["action_id"], second["repeated"]) == (first["action_id"], True)
+    desk.decide(action := {"id": first["action_id"]})
+    assert desk.outcome(action)["status"] == "succeeded"
+    assert desktop.use("scroll", direction="down")["action_id"] != first["action_id"]
+
+
 def test_text_is_found_by_ocr_and_clicked_and_all_is_journalled(desk, desktop):
     desk.policy(ALLOW)
     (match,) = until(lambda: desktop.use("find_text", text="launch BUTTON")["matches"])

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 
@@ -55,3 +56,15 @@ def events_of(response):
         elif not line and fields:
             yield fields.get("id"), json.loads(fields.get("data") or "null")
             fields = {}
+
+
+def twice_at_once(wire, name, other_wire=None, /, **arguments):
+    """The two answers to one call that is sent twice, the one that is not a repeat first."""
+
+    def call(each):
+        answer = each.ask("tools/call", name=name, arguments=arguments)
+        assert "structuredContent" in answer, answer
+        return json.loads(answer["content"][0]["text"])
+
+    with ThreadPoolExecutor() as threads:
+        return sorted(threads.map(call, [wire, other_wire or wire]), key=lambda each: bool(each.get("repeated")))

@@ -16,7 +16,7 @@ from keryx.model.documents import parse_document, validate
 from keryx.model.errors import KeryxError
 from keryx.model.principal import Caller
 from keryx.model.snapshot import Toolchain
-from keryx.operations import OPERATIONS, PASSPHRASE_HEADER, TOOLCHAIN_HEADER, Operation, Service
+from keryx.operations import MCP_HEADER, OPERATIONS, PASSPHRASE_HEADER, TOOLCHAIN_HEADER, Operation, Service
 from keryx.operations.web import Edge, Failure, json_body, streamed
 
 _SECURED: dict[str, Any] = {"security": [{"token": []}]}
@@ -26,12 +26,11 @@ def create_app(service: Service, edge: Edge) -> FastAPI:
     app = FastAPI(title="Keryx", version=__version__, openapi_url=None, redirect_slashes=False)
 
     def caller_of(request: Request) -> Caller:
-        principal = edge.authenticate(request)
-        if not principal.local:
-            return Caller(principal=principal)
+        caller = Caller(principal=edge.authenticate(request), over_mcp=MCP_HEADER in request.headers)
+        if not caller.principal.local:
+            return caller
         brought, passphrase = request.headers.get(TOOLCHAIN_HEADER), request.headers.get(PASSPHRASE_HEADER)
-        return Caller(
-            principal=principal,
+        return caller.changed(
             toolchain=validate(Toolchain, _parse(brought.encode())) if brought else None,
             passphrase=None if passphrase is None else SecretStr(unquote(passphrase)),
         )

@@ -18,7 +18,7 @@ from keryx.model.home import Home
 from keryx.model.principal import Role
 from keryx.model.record import Record
 from keryx.model.snapshot import Toolchain
-from keryx.operations import MAX_REQUEST_BYTES, PASSPHRASE_HEADER, TOOLCHAIN_HEADER, Operation
+from keryx.operations import MAX_REQUEST_BYTES, MCP_HEADER, PASSPHRASE_HEADER, TOOLCHAIN_HEADER, Operation
 
 Out = TypeVar("Out", bound=Record)
 _TIMEOUT_SECONDS = 1_000  # a first snapshot of a large repository comes before the answer
@@ -31,8 +31,8 @@ class HubLost(Unavailable):
 class Client:
     """Talks to the hub at $KERYX_URL, else this home's. Without $KERYX_TOKEN it is the home's own user, in `role`."""
 
-    def __init__(self, role: Role, passphrase: str | None = None) -> None:
-        self._role, self._passphrase = role, passphrase
+    def __init__(self, role: Role, passphrase: str | None = None, *, over_mcp: bool = False) -> None:
+        self._role, self._passphrase, self._over_mcp = role, passphrase, over_mcp
         self.timeout: float = _TIMEOUT_SECONDS
         self.starts_a_hub = True
         self.url = os.environ.get("KERYX_URL", "").strip().rstrip("/").removesuffix("/mcp") or None
@@ -86,6 +86,8 @@ class Client:
             url, token = address.url, token or address.tokens[self._role]
             headers[TOOLCHAIN_HEADER] = json.dumps(Toolchain.of_this_process().model_dump())
         headers["Authorization"] = f"Bearer {token}"
+        if self._over_mcp:
+            headers[MCP_HEADER] = "1"
         if self._passphrase is not None:
             headers[PASSPHRASE_HEADER] = quote(self._passphrase, errors="replace")
         hub = urlsplit(url)

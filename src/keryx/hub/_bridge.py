@@ -8,6 +8,7 @@ from keryx.gate import check_callback
 from keryx.hub._bridge_export import export_session
 from keryx.hub._commands import Commands
 from keryx.hub._kit import Kits
+from keryx.hub._repeats import Call
 from keryx.model.bridge import OPEN, Request, RequestSummary
 from keryx.model.documents import validate
 from keryx.model.principal import Caller
@@ -25,6 +26,7 @@ class BridgeRequests:
     commands: Commands
 
     def submit(self, caller: Caller, asked: bridge.Submission) -> Request:
+        call = Call.of(self.store, caller, "satellite", asked)
         config, parent, callback_url = self.kits.reload().config, None, asked.callback_url
         if asked.parent_task_id:
             with self.store.read() as reader:
@@ -49,11 +51,16 @@ class BridgeRequests:
             made.append(request)
 
         if parent:
-            self.commands.reply(caller, shapes.TaskReply(task_id=parent.keryx_task_id, message=asked.prompt), record)
+            reply = shapes.TaskReply(task_id=parent.keryx_task_id, message=asked.prompt)
+            task = self.commands.reply(caller, reply, record, call)
         else:
             spec = {"goal": asked.prompt, "profile": asked.profile, **config.satellite.model_dump(mode="json")}
-            self.commands.run(caller, validate(shapes.TaskRun, spec), record)
-        return made[0]
+            task = self.commands.run(caller, validate(shapes.TaskRun, spec), record, call)
+        if not task.repeated:
+            return made[0]
+        with self.store.read() as reader:
+            conversation = reader.satellite_conversation(task.id)
+        return conversation[-1 if parent else 0].changed(repeated=True)
 
     def get(self, caller: Caller, asked: shapes.TaskRef) -> Request:
         with self.store.read() as reader:

@@ -7,6 +7,7 @@ from keryx.hub import _intake, missions
 from keryx.hub._admission import requeue
 from keryx.hub._kit import Kit, Kits
 from keryx.hub._queue import Queue
+from keryx.hub._repeats import Call
 from keryx.model.errors import Conflict, Forbidden, InvalidInput
 from keryx.model.event import EventData
 from keryx.model.principal import Caller
@@ -31,17 +32,22 @@ class Commands:
     kits: Kits
     queue: Queue
 
-    def run(self, caller: Caller, request: shapes.TaskRun, alongside: Alongside | None = None) -> Task:
+    def run(
+        self, caller: Caller, request: shapes.TaskRun, alongside: Alongside | None = None, call: Call | None = None
+    ) -> Task:
+        """`call` is for a tool whose own arguments are not all in `request`."""
         if not request.tasks and (request.max_parallel or request.replan):
             raise InvalidInput(
                 f"`{'replan' if request.replan else 'max_parallel'}` is for a mission, which has `tasks`"
             )
+        call = call or Call.of(self.store, caller, "run", request)
         with self.kits.home.files_in_use():
-            return self._submit(caller, request, missions.prepare, alongside)
+            return self._submit(caller, request, call, missions.prepare, alongside)
 
     def plan(self, caller: Caller, request: shapes.TaskRun) -> Task:
+        call = Call.of(self.store, caller, "plan", request)
         with self.kits.home.files_in_use():
-            return self._submit(caller, request, missions.drafting, None)
+            return self._submit(caller, request, call, missions.drafting, None)
 
     def preview(self, caller: Caller, spec: TaskSpec) -> Preview:
         kit = self.kits.reload()
@@ -50,45 +56,57 @@ class Commands:
         with self.store.read() as reader:
             return missions.preview(kit, reader, prepared)
 
-    def _submit(self, caller: Caller, request: shapes.TaskRun, prepare: Prepare, alongside: Alongside | None) -> Task:
+    def _submit(
+        self, caller: Caller, request: shapes.TaskRun, call: Call, prepare: Prepare, alongside: Alongside | None
+    ) -> Task:
         spec = TaskSpec(**{name: getattr(request, name) for name in TaskSpec.model_fields})
         with self.store.read() as reader:
-            if earlier := _repeat_of(reader, caller, request, spec):
+            if earlier := _holder_of_key(reader, caller, request, spec) or call.repeated_task(reader):
                 return earlier
         prepared = prepare(self.kits.reload(), caller, spec)
         task, work = prepared.task, prepared.work
         self.queue.make_way_for(spec.max_parallel)
         with self.store.write() as transaction:
-            if earlier := _repeat_of(transaction, caller, request, spec):  # its twin came in meanwhile
-                return earlier
+            if earlier := _holder_of_key(transaction, caller, request, spec) or call.repeated_task(transaction):
+                return earlier  # its twin came in meanwhile
             _intake.refuse_overlapping_writer(transaction, task)
             data: EventData = {"request": work.request, "base": work.base.tree, "goal_characters": len(spec.goal)}
             transaction.add_task(task, work, request.idempotency_key, data)
+            call.open(transaction, task, made_the_task=True)
             missions.begin(transaction, self.queue, prepared)
             if alongside:
                 alongside(transaction, task)
         return task
 
     def start(self, caller: Caller, request: shapes.TaskRef) -> Task:
-        kit = self.kits.reload()
+        call, kit = Call.of(self.store, caller, "start", request), self.kits.reload()
         with self.store.read() as reader:
             draft, drafted = _find(reader, caller, request)
+            if started := call.repeated_task(reader):
+                return started
         _require_draft(draft)
         # It stays its submitter's, in that project, and runs with no more authority than whoever starts it has.
         starter = caller.changed(principal=caller.principal.changed(project=draft.project))
         prepared = missions.prepare(kit, starter, missions.stated_plan(kit, drafted), draft.id)
         work = prepared.work.changed(request=drafted.request, round=drafted.round + 1)
         with self.store.write() as transaction:
+            if started := call.repeated_task(transaction):
+                return started
             _require_draft(draft := transaction.task(draft.id))
+            call.open(transaction, draft)
             task = draft.changed(status="queued", base=work.base.tree, pinned=prepared.task.pinned)
             task = transaction.save(task, "task.started", {"base": work.base.tree}, work, by=caller.principal.name)
             missions.begin(transaction, self.queue, missions.Prepared(task, work, prepared.steps))
         return task
 
-    def reply(self, caller: Caller, request: shapes.TaskReply, alongside: Alongside | None = None) -> Task:
-        kit = self.kits.reload()
+    def reply(
+        self, caller: Caller, request: shapes.TaskReply, alongside: Alongside | None = None, call: Call | None = None
+    ) -> Task:
+        call, kit = call or Call.of(self.store, caller, "reply", request), self.kits.reload()
         with self.store.write() as transaction:
             task, work = _find(transaction, caller, request)
+            if replied := call.repeated_task(transaction):
+                return replied
             has_ended = task.status in ("finished", "failed")
             if task.status in ("draft", "cancelled") or (alongside and not has_ended):
                 raise Conflict(f"task {task.id} is {task.status}, so it takes no reply")
@@ -100,7 +118,8 @@ class Commands:
                     "that Keryx began; submit a new task"
                 )
             work = _intake.admit_again(kit, caller.principal, task, work)
-            if not (has_ended or task.awaits_an_answer or task.awaits_review):
+            call.open(transaction, task)
+            if not task.is_at_rest:
                 return _pass_on(transaction, task, work, request.message, caller.principal.name)
             _intake.refuse_overlapping_writer(transaction, task)
             turn = NextTurn(reason="reply", follow_up=request.message)
@@ -212,8 +231,8 @@ def _find(reader: Reader, caller: Caller, request: shapes.TaskRef) -> tuple[Task
     return task, reader.work(task.id)
 
 
-def _repeat_of(reader: Reader, caller: Caller, request: shapes.TaskRun, spec: TaskSpec) -> Task | None:
+def _holder_of_key(reader: Reader, caller: Caller, request: shapes.TaskRun, spec: TaskSpec) -> Task | None:
     earlier = reader.task_by_key(caller.principal.project, request.idempotency_key) if request.idempotency_key else None
     if earlier and reader.work(earlier.id).request != spec.digest:
         raise Conflict(f"conflict: this idempotency_key was used for task {earlier.id}, with other arguments")
-    return earlier
+    return earlier and earlier.changed(repeated=True)

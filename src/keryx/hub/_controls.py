@@ -8,6 +8,7 @@ from keryx.hub._admission import requeue
 from keryx.hub._budgets import WHOLE_PROJECT, project_budget
 from keryx.hub._kit import Kit, Kits
 from keryx.hub._queue import Queue
+from keryx.hub._repeats import Call
 from keryx.hub._setbacks import carried_on
 from keryx.model.budget import Budget
 from keryx.model.errors import Conflict, Forbidden, InvalidInput, NotFound
@@ -41,10 +42,14 @@ class Controls:
         return self._latest(task)
 
     def resume(self, caller: Caller, request: shapes.TaskRef) -> Task:
-        who = caller.principal
+        who, call = caller.principal, Call.of(self.store, caller, "resume", request)
         self.kits.reload()
         with self.store.write() as transaction:
             task = transaction.find_task(request.task_id, who.scope)
+            # Any other resume is safe to do again. This one would tell the agent that no answer will come.
+            if task.awaits_an_answer and not task.paused and (resumed := call.repeated_task(transaction)):
+                return resumed
+            call.open(transaction, task)
             if task.paused and task.paused.by_a_person and not _is_person(who):
                 raise Forbidden(f"{task.paused.by} paused task {task.id}, so only a person may resume it")
             if was_paused := task.paused is not None:
@@ -67,9 +72,12 @@ class Controls:
         return self._latest(task)
 
     def retry(self, caller: Caller, request: mission_shapes.TaskRetry) -> Task:
-        kit, who = self.kits.reload(), caller.principal
+        call, kit, who = Call.of(self.store, caller, "retry", request), self.kits.reload(), caller.principal
         with self.store.write() as transaction:
             task = transaction.find_task(request.task_id, who.scope)
+            if retried := call.repeated_task(transaction):
+                return retried
+            call.open(transaction, task)
             if request.step:
                 stopped = [transaction.find_task(f"{task.id}:{request.step}", who.scope)]
             else:
@@ -113,9 +121,12 @@ class Controls:
             requeue(transaction, self.queue, task, work, "task.retried", {}, by=who.name)
 
     def replan(self, caller: Caller, request: shapes.TaskRef) -> Task:
-        kit, who = self.kits.reload(), caller.principal
+        call, kit, who = Call.of(self.store, caller, "replan", request), self.kits.reload(), caller.principal
         with self.store.write() as transaction:
             task = transaction.find_task(request.task_id, who.scope)
+            if replanned := call.repeated_task(transaction):
+                return replanned
+            call.open(transaction, task)
             work = transaction.work(task.id)
             if why := missions.why_no_replan(transaction, task, work):
                 raise Conflict(f"task {task.id} cannot be replanned: {why}")

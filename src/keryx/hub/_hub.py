@@ -259,7 +259,8 @@ class Hub:
             return min(seconds, shapes.MAX_WAIT_SECONDS) - (time.monotonic() - began)
 
         if isinstance(request, shapes.TaskRun | shapes.TaskReply):
-            return await self._queries.until_settled(answer, left(request.wait_seconds))
+            task = await self._queries.until_settled(answer, left(request.wait_seconds))
+            return task.changed(repeated=answer.repeated)
         if isinstance(request, fleet_shapes.Poll):
             return await self._roster.news(who, request, answer)
         if isinstance(request, action_shapes.ActionPropose):

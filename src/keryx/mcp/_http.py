@@ -60,7 +60,7 @@ class McpEndpoint:
     async def _serve(self, request: Request, send: Send) -> None:
         scope, receive = request.scope, request.receive
         await self._edge.check_address(request)
-        caller = Caller(principal=self._edge.authenticate(request, for_mcp=True))
+        caller = Caller(principal=self._edge.authenticate(request, for_mcp=True), over_mcp=True)
         wanted = request.query_params.get("toolsets") if scope["query_string"] else None
         scope["keryx.visitor"] = self._visitor(caller, chosen_toolsets(wanted or self._default_toolsets))
         if scope["path"] in (_SSE_PATH, _MESSAGES_PATH):

@@ -35,4 +35,4 @@ async def with_progress(
         for line in lines if page.progress else [f"task {began.id} is {page.task.status}"]:
             await context.session.report_progress(next(count), message=line)
         cursor, more = page.progress[-1].event.seq if page.progress else cursor, page.more
-    return answer
+    return answer | {"repeated": began.repeated}

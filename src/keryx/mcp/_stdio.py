@@ -21,7 +21,7 @@ _AN_AGENT = Principal(name="", role="agent", project=DEFAULT_PROJECT)
 
 
 def serve_stdio(toolsets: str | None) -> None:
-    client, chosen = Client("agent"), chosen_toolsets(toolsets)
+    client, chosen = Client("agent", over_mcp=True), chosen_toolsets(toolsets)
     holder: Principal | None = None
 
     async def call(operation: Operation[Any], arguments: Mapping[str, Any]) -> Any:

@@ -93,6 +93,8 @@ class Request(RequestSummary):
     costs: tuple[CostSnapshot, ...] = ()
     waits_for: str | None = None
     """What a person must do before it can go on."""
+    repeated: bool = False
+    """Only in an answer: the call repeated the one that made this request."""
 
     @property
     def evidence_tier(self) -> Tier:

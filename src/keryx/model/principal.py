@@ -64,6 +64,8 @@ class Caller(Record):
     passphrase: SecretStr | None = None
     signed_in: bool = False
     """By a session, which the home's owner gets only for the passphrase."""
+    over_mcp: bool = False
+    """Some MCP clients send every call twice, so the same call is a repeat while the first is open."""
 
 
 class Token(Record):

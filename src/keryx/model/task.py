@@ -215,6 +215,8 @@ class Task(TaskSummary):
     total_steps: int = 0
     pruned: bool = False
     """`keryx prune` has removed its files and its log. Its receipts are kept."""
+    repeated: bool = False
+    """Only in an answer: the call repeated an earlier one, and nothing was done again."""
 
     def require_its_files(self) -> None:
         if self.pruned:
@@ -245,6 +247,11 @@ class Task(TaskSummary):
     @property
     def awaits_an_answer(self) -> bool:
         return self.hold is not None and self.hold.reason == "question"
+
+    @property
+    def is_at_rest(self) -> bool:
+        """It has ended, or waits for an answer or a review. A reply then begins a new turn."""
+        return self.status in ENDED or self.awaits_an_answer or self.awaits_review
 
     @property
     def takes_a_reply(self) -> bool:

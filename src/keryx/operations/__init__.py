@@ -32,7 +32,14 @@ from keryx.operations._catalogue import (
     TASK_RUN,
     WHOAMI,
 )
-from keryx.operations._operation import MAX_REQUEST_BYTES, PASSPHRASE_HEADER, TOOLCHAIN_HEADER, Operation, Service
+from keryx.operations._operation import (
+    MAX_REQUEST_BYTES,
+    MCP_HEADER,
+    PASSPHRASE_HEADER,
+    TOOLCHAIN_HEADER,
+    Operation,
+    Service,
+)
 
 __all__ = [
     "ACTION_CANCEL",
@@ -52,6 +59,7 @@ __all__ = [
     "HUB_STATUS",
     "INBOX",
     "MAX_REQUEST_BYTES",
+    "MCP_HEADER",
     "OPERATIONS",
     "PASSPHRASE_HEADER",
     "PLUGINS_RELOAD",

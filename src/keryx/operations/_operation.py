@@ -18,6 +18,7 @@ from keryx.operations._schemas import for_a_model, written_out
 MAX_REQUEST_BYTES = MAX_DOCUMENT_BYTES
 TOOLCHAIN_HEADER = "Keryx-Toolchain"
 PASSPHRASE_HEADER = "Keryx-Passphrase"
+MCP_HEADER = "Keryx-Over-MCP"
 Out = TypeVar("Out", bound=Record)
 
 

@@ -87,6 +87,17 @@ listing = Table(
     Index("listing_by_end", "ended_at", "project", "is_step", "verdict", "status"),
 )
 
+mcp_calls = Table(
+    "mcp_calls",  # those that made or steered a task
+    metadata,
+    Column("digest", String, primary_key=True),
+    Column("project", String, nullable=False),
+    Column("task_id", String, nullable=False),
+    Column("made_the_task", Boolean, nullable=False),
+    Column("closed_at", BigInteger),  # a number in the journal
+    Index("mcp_calls_by_task", "task_id"),
+)
+
 tallies = Table(
     "tallies",
     metadata,

@@ -13,6 +13,7 @@ from keryx.model.task import MOVES, Attempt, Status, Task
 from keryx.model.work import Work
 from keryx.store._journal import JournalWriter
 from keryx.store._listing import ListingReader, ListingWriter
+from keryx.store._mcp_calls import McpCallReader, McpCallWriter
 from keryx.store._rows import by_prefix, within
 from keryx.store._schema import tasks
 from keryx.store._steps import StepReader
@@ -21,7 +22,7 @@ from keryx.store._tallies import TallyReader, TallyWriter
 _parsed = functools.lru_cache(maxsize=32)(Task.model_validate_json)  # clients poll, and mostly find the same row
 
 
-class TaskReader(StepReader, ListingReader, TallyReader):
+class TaskReader(StepReader, ListingReader, TallyReader, McpCallReader):
     def task(self, task_id: str) -> Task:
         return Task.model_validate_json(
             self.connection.scalars(sa.select(tasks.c.task).where(tasks.c.id == task_id)).one()
@@ -65,7 +66,7 @@ class TaskReader(StepReader, ListingReader, TallyReader):
         return [Task.model_validate_json(row) for row in self.connection.scalars(query)]
 
 
-class TaskWriter(TaskReader, ListingWriter, TallyWriter, JournalWriter):
+class TaskWriter(TaskReader, ListingWriter, TallyWriter, McpCallWriter, JournalWriter):
     """Every change to a task goes with its event."""
 
     def add_task(self, task: Task, work: Work, key: str | None, data: EventData) -> None:
@@ -91,6 +92,8 @@ class TaskWriter(TaskReader, ListingWriter, TallyWriter, JournalWriter):
             row["work"] = work.model_dump_json()
         self.connection.execute(tasks.update().where(tasks.c.id == task.id).values(**row))
         self.record(kind, task.project, by or task.submitted_by, data, task.id)
+        if task.is_at_rest and (task.status != old.status or not old.is_at_rest):
+            self.close_calls(task)
         return task
 
     def save_work(self, task_id: str, work: Work) -> None:

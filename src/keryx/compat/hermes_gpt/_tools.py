@@ -124,7 +124,7 @@ async def _dispatch(call: Call, job: _Job, given: _Dispatch) -> Answer:
         task = Task.model_validate(await call(TASK_RUN, job.request | waiting))
     except InvalidInput as error:
         raise InvalidInput(in_foreign_terms(str(error), contract.canonical(_ROOT))) from None
-    answer |= {"success": True, "changed": True, "agent": contract.assigned_agent, "state": _state(task)}
+    answer |= {"success": True, "changed": not task.repeated, "agent": contract.assigned_agent, "state": _state(task)}
     return answer | {"requested_task_id": contract.task_id} | _ours(task)
 
 

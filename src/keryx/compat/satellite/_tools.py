@@ -81,7 +81,8 @@ async def _submit(call: Call, given: _Submit) -> Answer:
     fields = {"caller": given.caller[:200], "callback_url": given.callback_url or None, "profile": profile or None}
     made = await call(SATELLITE_SUBMIT, {"prompt": prompt, **fields})
     message = "Task submitted. Poll hermes_status."
-    return {"task_id": made["task_id"], "status": "pending", "message": message, "profile": profile or "default"}
+    answer = {"task_id": made["task_id"], "status": "pending", "message": message, "profile": profile or "default"}
+    return answer | _if_repeated(made)
 
 
 async def _respond(call: Call, given: _Respond) -> Answer:
@@ -90,7 +91,11 @@ async def _respond(call: Call, given: _Respond) -> Answer:
         made = await call(SATELLITE_SUBMIT, {"prompt": _prompt(given.prompt), **fields})
     except (NotFound, Conflict) as error:
         return {"error": f"Could not follow up. {error}"}
-    return {name: made[name] for name in ("task_id", "parent_task_id", "status", "keryx_task_id")}
+    return {name: made[name] for name in ("task_id", "parent_task_id", "status", "keryx_task_id")} | _if_repeated(made)
+
+
+def _if_repeated(made: Answer) -> Answer:
+    return {"repeated": True} if made["repeated"] else {}
 
 
 async def _status(call: Call, given: _Task) -> Answer:

@@ -2,16 +2,19 @@
 
 import base64
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from urllib.parse import quote
 
 from keryx.hub._action_queries import ActionQueries
 from keryx.hub._fairness import Fairness
 from keryx.hub._kit import Kits
 from keryx.hub._queries import Queries
+from keryx.hub._repeats import digest_of
 from keryx.hub.tools._changes import ChangeAnswer, put_forward
 from keryx.hub.tools._errands import Started, TurnAnswer
-from keryx.hub.tools._registry import chosen, level_of, listed
+from keryx.hub.tools._registry import TOOLS, chosen, level_of, listed
+from keryx.hub.tools._twins import Twins
 from keryx.hub.tools._visit import Handlers, Visit
 from keryx.model.action import Action
 from keryx.model.browser import View
@@ -24,6 +27,7 @@ from keryx.operator import Change, Export
 
 _WAIT_SECONDS = 40
 _OF_A_CHANGE = " It only shows the change, unless dry_run is false; then the policy or a person decides."
+_ACTING = frozenset(each.name for each in TOOLS if each.permission != "read")
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,18 @@ class ToolCalls:
     actions: ActionQueries
     fairness: Fairness
     handlers: Handlers
+    twins: Twins = field(default_factory=Twins)
 
     def list(self, caller: Caller, request: tools.ToolQuery) -> tools.ToolList:
         visit = Visit.of(self.kits.latest_usable(), caller.principal, self.handlers)
         return tools.ToolList(tools=tuple(_described(visit, each) for each in listed(visit, _toolsets(request))))
 
     async def call(self, caller: Caller, request: tools.ToolCall) -> tools.ToolAnswer:
+        if caller.over_mcp and request.name in _ACTING:
+            return await self.twins.once(digest_of(caller, "tool", request), partial(self._call, caller, request))
+        return await self._call(caller, request)
+
+    async def _call(self, caller: Caller, request: tools.ToolCall) -> tools.ToolAnswer:
         who, redactor = caller.principal, self.kits.redactor
         try:
             visit, tool = await self.fairness.in_thread(who, self._admit, caller, request)
@@ -62,6 +72,7 @@ class ToolCalls:
 
     def _admit(self, caller: Caller, request: tools.ToolCall) -> tuple[Visit, Tool]:
         visit = Visit.of(self.kits.reload(), caller.principal, self.handlers, request.project)
+        visit = replace(visit, over_mcp=caller.over_mcp)
         return visit, chosen(
             visit,
             _toolsets(request),

@@ -2,14 +2,16 @@
 
 import io
 import uuid
+from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import Field
 
 from keryx.desktop import Match, Screen, find_text
 from keryx.hub.tools._visit import Visit
-from keryx.model.action import Action, Label
+from keryx.model.action import Action, Effect, Label
 from keryx.model.desktop import DESKTOP_SYSTEM, Button, Direction, Keys, Typed
+from keryx.model.documents import validate
 from keryx.model.errors import Forbidden
 from keryx.model.record import Line, Record, now
 from keryx.operations import ACTION_PROPOSE
@@ -49,7 +51,7 @@ def desktop_find_text(visit: Visit, text: Line) -> Matches:
 @_tool
 def desktop_move(visit: Visit, x: int, y: int, pacing: _Pacing = None) -> _Proposed:
     """Move the pointer. Like all input it passes the gate, and only `done` means that it happened."""
-    return _propose(visit, "move", uuid.uuid4().hex, x=x, y=y, pacing=pacing)
+    return _propose_anew(visit, "move", x=x, y=y, pacing=pacing)
 
 
 @_tool
@@ -69,7 +71,7 @@ def desktop_click(
 @_tool
 def desktop_scroll(visit: Visit, direction: Direction, notches: int = 3, pacing: _Pacing = None) -> _Proposed:
     """Turn the wheel where the pointer is."""
-    return _propose(visit, "scroll", uuid.uuid4().hex, direction=direction, notches=notches, pacing=pacing)
+    return _propose_anew(visit, "scroll", direction=direction, notches=notches, pacing=pacing)
 
 
 @_tool
@@ -93,9 +95,23 @@ def _screen(visit: Visit) -> Screen:
     return Screen(settings.display)
 
 
+def _propose_anew(visit: Visit, operation: str, **given: object) -> _Proposed:
+    """Propose input that is often wanted several times in a row. It is a repeat only while the last is pending."""
+    _screen(visit)
+    with visit.kit.store.read() as reader:
+        last = reader.last_action_like(visit.as_asker().who, _effect(operation, given).digest(None))
+    if visit.over_mcp and last and last.is_pending:
+        return last, True
+    return _propose(visit, operation, uuid.uuid4().hex, **given)
+
+
+def _effect(operation: str, given: Mapping[str, object]) -> Effect:
+    parameters = {name: value for name, value in given.items() if value is not None}
+    return validate(Effect, {"target_system": DESKTOP_SYSTEM, "operation": operation, "parameters": parameters})
+
+
 def _propose(visit: Visit, operation: str, proposal_id: str | None, **given: object) -> _Proposed:
     _screen(visit)
-    began, parameters = now(), {name: value for name, value in given.items() if value is not None}
-    effect = {"target_system": DESKTOP_SYSTEM, "operation": operation, "parameters": parameters}
+    began, effect = now(), _effect(operation, given).model_dump()
     action = visit.as_asker().ask(ACTION_PROPOSE, action=effect, proposal_id=proposal_id)
     return action, action.created_at < began

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field, JsonValue
 
 from keryx.hermes import sessions_of
+from keryx.hub._repeats import Call
 from keryx.hub.tools._finance import FINANCE_BRIEF, decision_in, evidence_of
 from keryx.hub.tools._visit import Visit
 from keryx.model.briefing import Toolset
@@ -42,7 +43,19 @@ class TurnAnswer(Record):
     """What the tool that was asked for gave Hermes; for finance, the decision."""
     error: str | None = None
     cost: Cost
+    repeated: bool = False
+    """The same call is still open, and this is its job."""
     next: str | None = None
+
+
+class _Asked(Record):
+    """All that tells one request from another."""
+
+    goal: str
+    profile: str
+    errand: Errand
+    material: str
+    tree: str
 
 
 @dataclass(frozen=True)
@@ -204,8 +217,10 @@ def _start(
 
     tree = visit.snapshots.edit(EMPTY_TREE, entries) if entries else EMPTY_TREE
     where = {"runner": visit.settings.runner, "profile": profile, "satellite": HUB}
-    task = visit.ask(TASK_RUN, alongside, goal=goal, max_attempts=1, **where, **terms)
-    return Started(task, lambda latest: _answer(visit, latest))
+    asked = _Asked(goal=goal, profile=profile, errand=errand, material=material, tree=tree)
+    call = Call.of(visit.kit.store, visit.caller, "errand", asked)
+    task = visit.ask(TASK_RUN, alongside, call, goal=goal, max_attempts=1, **where, **terms)
+    return Started(task, lambda latest: _answer(visit, latest).changed(repeated=task.repeated))
 
 
 def _find(visit: Visit, job_id: str) -> Task:

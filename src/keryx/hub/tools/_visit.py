@@ -27,6 +27,7 @@ class Visit(Install):
     kit: Kit
     handlers: Handlers
     project: str
+    over_mcp: bool = False
 
     @classmethod
     def of(cls, kit: Kit, who: Principal, handlers: Handlers, project: str | None = None) -> Self:
@@ -53,6 +54,10 @@ class Visit(Install):
         """Nobody approves their own proposal, so the home's owner asks as their own agent."""
         return replace(self, who=local_principal("agent")) if self.who.scope is None else self
 
+    @property
+    def caller(self) -> Caller:
+        return Caller(principal=self.who, over_mcp=self.over_mcp)
+
     def record(self, kind: str, data: EventData) -> None:
         with self.kit.store.write() as transaction:
             transaction.record(kind, self.project, self.who.name, data)
@@ -60,5 +65,5 @@ class Visit(Install):
     def ask(self, operation: Operation[Out], *more: object, **arguments: Any) -> Out:
         """One of the hub's own operations that answers without waiting."""
         operation.require(self.who)
-        answer: Out = self.handlers[operation](Caller(principal=self.who), validate(operation.input, arguments), *more)
+        answer: Out = self.handlers[operation](self.caller, validate(operation.input, arguments), *more)
         return answer
