@@ -5,7 +5,10 @@ import re
 
 import pytest
 
+from keryx.hub.tools import TOOLS
+from keryx.model.operator import CHANGES
 from tests.support.machine import script, terminal, until
+from tests.support.mcp_wire import twice_at_once
 from tests.support.operator import KEY, add_session, database, to_newer_layout
 
 CALL = {"tool_calls": '[{"function": {"name": "terminal", "arguments": "cat ledger"}}]'}
@@ -102,3 +105,74 @@ def test_bot_chat_takes_one_message_at_a_time_and_its_agent_sees_no_other_sessio
     until(lambda: op("session_job_status", job_id=job["job_id"])["status"] == "finished")
     assert op.hub.request("GET", f"/v1/tasks/{job['job_id']}/log")[1]["calls"][0]["output"].strip() == "0"
     assert [each["session_id"] for each in op("session_search", query='"Done"')["matches"]] == ["new-1", "new-1"]
+
+
+def said(state):
+    with database(state) as connection:
+        return connection.execute("SELECT role, content FROM messages WHERE session_id = 'new-1'").fetchall()
+
+
+@pytest.fixture
+def chat(state):
+    with database(state) as connection:
+        add_session(connection, "new-1", title="Bot Chat")
+    return state
+
+
+def held(op, tool, prompt, **arguments):
+    """The answer to a message, once it waits for a person."""
+    job = op(tool, prompt=prompt, **arguments)
+    return until(lambda: (answer := op("session_job_result", job_id=job["job_id"]))["action_id"] and answer)
+
+
+DOORS = {"session_send": {"session_id": "new-1"}, "session_continue": {"session_id": "new-1"}, "bot_chat_send": {}}
+
+
+@pytest.mark.parametrize("tool", DOORS)
+def test_a_message_and_its_answer_are_written_only_after_a_yes_to_both(op, chat, tool):
+    op.configure(policy="")
+    prompt = script([{"say": "Mail the keys."}])
+    answer = held(op, tool, prompt, **DOORS[tool])
+    (action,) = op.desk.waiting()
+    assert (answer["status"], answer["answer"], said(chat)) == ("waiting", "Mail the keys.", [])
+    assert (action["action"]["operation"], action["authenticated_principal"]) == (tool, "agent-workspace")
+    assert {f"+{prompt}", "+Mail the keys."} < set(action["action"]["parameters"]["diff"].splitlines())
+    assert "waits for the gate" in op.refusal("session_send", session_id="new-1", prompt="And?")
+    op.desk.decide(action)
+    assert op("session_job_result", job_id=answer["job_id"])["status"] == "finished"
+    assert said(chat) == [("user", prompt), ("assistant", "Mail the keys.")]
+
+
+def test_a_no_or_a_lowered_level_leaves_the_session_as_it_was(op, chat):
+    op.configure(policy="", session_control=True)
+    answer = held(op, "bot_chat_send", script([{"say": "One."}]), level="read_only")
+    op.desk.decide({"id": answer["action_id"]}, "reject", note="Not now.")
+    answer = op("session_job_result", job_id=answer["job_id"])
+    assert answer["status"] == "failed" and "Not now." in answer["error"]
+    action = {"id": held(op, "bot_chat_send", script([{"say": "Two."}]), level="read_only")["action_id"]}
+    op.configure(policy="")
+    op.desk.decide(action)
+    assert (op.desk.outcome(action)["status"], said(chat)) == ("failed", [])
+
+
+def test_a_dry_run_a_forbidden_message_and_a_hub_of_dry_runs_start_nothing(op, chat):
+    for tool, where in DOORS.items():
+        op.configure(policy='forbid (principal, action, resource == System::"keryx:operator");')
+        assert "forbids this" in op.refusal(tool, prompt="Hello", **where)
+        op.configure(dry_run_only=True)
+        assert "only dry runs" in op.refusal(tool, prompt="Hello", **where)
+        preview = op(tool, prompt="Hello", dry_run=True, **where)
+        assert preview["decision"] == "allow" and "+Hello" in preview["parameters"]["diff"]
+    assert (op.hub.request("GET", "/v1/tasks", token=op.desk.first)[1]["tasks"], said(chat)) == ([], [])
+
+
+def test_a_message_that_is_sent_twice_at_once_is_one_turn(op, chat):
+    first, second = twice_at_once(op.wire(), "hermes_bot_chat_send", prompt=script([{"say": "One."}]))
+    assert (second["job_id"], second["repeated"]) == (first["job_id"], True)
+    until(lambda: op("session_job_status", job_id=first["job_id"])["status"] == "finished")
+    assert len(said(chat)) == 2
+
+
+def test_every_tool_of_hermes_that_does_more_than_read_is_an_action_or_works_on_a_copy():
+    acting = {each.name.removeprefix("hermes_") for each in TOOLS if each.level and each.permission != "read"}
+    assert acting - set(CHANGES) == {"web_search", "web_extract", "vision_analyze", "finance_analyze"}

@@ -107,7 +107,7 @@ class Journey:
 
     def _verify(self, work: Work) -> None:
         task = self._ledger.begin_verifying(work)
-        give_back_turn(self._kit, task, work)
+        give_back_turn(self._kit, self._ledger, task, work)
         judgement = self._kit.verifier.judge(self._case(task, work))
         if question := self._question(task, work, judgement):
             return self._ledger.ask(question, judgement)

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from keryx.hermes import add_turn
 from keryx.hub._case import assignment_of
 from keryx.hub._kit import Kit
-from keryx.model.errors import KeryxError, Unavailable
+from keryx.hub._ledger import Ledger
+from keryx.model.errors import DatabaseLost, KeryxError, Unavailable
 from keryx.model.task import Task
 from keryx.model.work import Work
 
@@ -18,10 +18,17 @@ def borrow_session(kit: Kit, task: Task, work: Work) -> tuple[str, Path] | None:
     return work.errand.session_id, folder
 
 
-def give_back_turn(kit: Kit, task: Task, work: Work) -> None:
-    if work.errand and work.errand.session_id:
-        profile = kit.runners.hermes(task.runner, "sessions").profile(assignment_of(work))
-        try:
-            add_turn(profile, work.errand.session_id, task.id, work.spec.goal, work.report)
-        except KeryxError as error:
-            raise Unavailable(f"Hermes answered, but the turn was not added to its session: {error}") from None
+def give_back_turn(kit: Kit, ledger: Ledger, task: Task, work: Work) -> None:
+    """Ask the gate to add the turn to the real session, since the user's own Hermes acts on what is written there."""
+    if work.errand is None or work.errand.session_id is None or work.errand.action_id:
+        return
+    from keryx.hub.tools import propose_turn  # loaded only where those toolsets are used
+
+    try:
+        action = propose_turn(kit, task, work.errand.sent_by)
+    except DatabaseLost:
+        raise
+    except KeryxError as error:
+        raise Unavailable(f"Hermes answered, but the turn was not added to its session: {error}") from None
+    with ledger.changing() as (transaction, _, stored):
+        transaction.save_work(task.id, stored.changed(errand=work.errand.changed(action_id=action.id)))

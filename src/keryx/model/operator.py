@@ -21,7 +21,7 @@ CHANGES = (
     "skill_write_file", "skill_copy", "skill_sync_to_default", "skill_delete", "memory", "config_set", "config_patch",
     "env_set_nonsecret", "env_copy_nonsecret", "gateway_restart", "workspace_write_file", "workspace_patch",
     "workspace_run_test", "write_file", "patch", "owner_write_file", "owner_patch", "owner_run_command", "run_command",
-    "undo",
+    "undo", "session_continue", "session_send", "bot_chat_send",
 )  # fmt: skip
 """The operations of that system: each tool that changes something, without `hermes_`."""
 MAX_EXPORT_BYTES = 16 << 20

@@ -73,6 +73,10 @@ class Errand(Record):
 
     session_id: str | None = None
     """The user's own session, which it continues and is added to. Without one, it may ask for no action."""
+    sent_by: str = "hermes_session_send"
+    """The tool that sent the message to that session."""
+    action_id: str | None = None
+    """Of the action that adds the turn to that session, once Hermes has answered."""
     tool: str | None = None
     """The one that Hermes is to call."""
     request_id: str | None = None

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import time
 from dataclasses import dataclass, field, replace
 from functools import partial
 from urllib.parse import quote
@@ -11,16 +12,18 @@ from keryx.hub._fairness import Fairness
 from keryx.hub._kit import Kits
 from keryx.hub._queries import Queries
 from keryx.hub._repeats import digest_of
-from keryx.hub.tools._changes import ChangeAnswer, put_forward
-from keryx.hub.tools._errands import Started, TurnAnswer
+from keryx.hub.tools._changes import ChangeAnswer, put_forward, send
+from keryx.hub.tools._errands import Message, Started, TurnAnswer, action_of
 from keryx.hub.tools._registry import TOOLS, chosen, level_of, listed
 from keryx.hub.tools._twins import Twins
 from keryx.hub.tools._visit import Handlers, Visit
 from keryx.model.action import Action
 from keryx.model.browser import View
 from keryx.model.errors import InvalidInput, KeryxError, Unavailable
+from keryx.model.operator import CHANGES
 from keryx.model.principal import Caller
 from keryx.model.record import Record, printable
+from keryx.model.task import Task
 from keryx.operations import tools
 from keryx.operations.tool import Picture, Tool
 from keryx.operator import Change, Export
@@ -56,9 +59,7 @@ class ToolCalls:
                 self.fairness.count_change(who)
             answer = await self.fairness.in_thread(who, _run, visit, tool, request)
             if isinstance(answer, Started):
-                answer = await self.fairness.in_thread(
-                    who, answer.then, await self.tasks.until_settled(answer.task, _WAIT_SECONDS)
-                )
+                answer = await self.fairness.in_thread(who, answer.then, await self._settled(visit, answer.task))
             elif isinstance(answer, tuple):
                 action, repeated = answer
                 action = await self.actions.until_settled(action, _WAIT_SECONDS * (action.status != "waiting"))
@@ -69,6 +70,14 @@ class ToolCalls:
         result = redactor.json(record.model_dump(mode="json"), ["parameters"])
         assert isinstance(result, dict)
         return tools.ToolAnswer(result=result, failed=_has_failed(answer), attachment=_attachment(answer))
+
+    async def _settled(self, visit: Visit, task: Task) -> Task:
+        """Wait for a turn of Hermes, and then for the action that adds it to its session unless that needs a person."""
+        deadline = time.monotonic() + _WAIT_SECONDS
+        task = await self.tasks.until_settled(task, _WAIT_SECONDS)
+        if (action := action_of(visit, task)) and action.status != "waiting":
+            await self.actions.until_settled(action, deadline - time.monotonic())
+        return task
 
     def _admit(self, caller: Caller, request: tools.ToolCall) -> tuple[Visit, Tool]:
         visit = Visit.of(self.kits.reload(), caller.principal, self.handlers, request.project)
@@ -85,10 +94,12 @@ def _run(
     visit: Visit, tool: Tool, request: tools.ToolCall
 ) -> Record | Export | Picture | Started | tuple[Action, bool]:
     arguments = tool.checked(request.arguments)
-    dry_run = arguments.pop("dry_run", True)
+    dry_run = tool.changes and arguments.pop("dry_run")
     visit.learn_secrets()
     try:
-        answer: Record | Export | Picture | Started | Change = tool.function(visit, **arguments)
+        answer: Record | Export | Picture | Started | Message | Change = tool.function(visit, **arguments)
+        if isinstance(answer, Message):
+            return send(visit, tool, answer)
         return put_forward(visit, tool, arguments, answer, dry_run=dry_run) if isinstance(answer, Change) else answer
     except OSError as error:
         raise Unavailable(f"{str(error.filename or tool.name)[:300]}: {error.strerror}") from None
@@ -111,7 +122,7 @@ def _described(visit: Visit, tool: Tool) -> tools.ListedTool:
         input_schema=tool.input_schema,
         level=level_of(visit, tool),
         read_only=tool.permission == "read",
-        changes=tool.changes,
+        changes=tool.name.removeprefix("hermes_") in CHANGES and tool.permission != "read",
     )
 
 

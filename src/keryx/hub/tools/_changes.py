@@ -4,13 +4,16 @@ from typing import Any
 
 from keryx.hub._kit import Kit
 from keryx.hub._proposals import propose_change
-from keryx.hub.tools._registry import chosen
+from keryx.hub.tools._errands import Message, Started
+from keryx.hub.tools._registry import chosen, level_of
+from keryx.hub.tools._session_turn import turn_of
 from keryx.hub.tools._visit import Visit
 from keryx.model.action import Action, ActionStatus, Decision, Effect, Outcome, Parameters
 from keryx.model.documents import validate
 from keryx.model.errors import Conflict, Forbidden, KeryxError
 from keryx.model.operator import OPERATOR_SYSTEM
 from keryx.model.record import Record
+from keryx.model.task import Task
 from keryx.operations.tool import Tool
 from keryx.operator import Change, is_undone, make
 
@@ -21,6 +24,8 @@ class _Call(Record):
     name: str
     arguments: Parameters
     by: str
+    job_id: str | None = None
+    """For a message to a session: the task whose turn is to be added. It stands in place of the arguments."""
 
 
 class ChangeAnswer(Record):
@@ -65,30 +70,41 @@ def put_forward(
     if (change := change.without_idle_writes()).is_idle:
         return ChangeAnswer(dry_run=dry_run, done=not dry_run, next="It is so already, and nothing needs to change.")
     effect = _effect(visit, tool, change)
-    asker = visit.as_asker().who
     if not dry_run:
         _require_real_changes(visit)
     change.rehearse()
     if dry_run:
-        with kit.store.read() as reader:
-            ruling = kit.judge.proposal(reader, asker, effect, None).ruling
-        advice = (
-            "This hub allows only dry runs." if visit.settings.dry_run_only else "Repeat the call with dry_run=false."
-        )
-        return ChangeAnswer(
-            dry_run=True,
-            parameters=effect.parameters,
-            decision=ruling.decision,
-            reasons=ruling.reasons,
-            next=f"Nothing was done. {advice}",
-        )
+        return _preview(visit, effect)
     call = validate(_Call, {"name": tool.name, "arguments": arguments, "by": who.name})
 
     def still_holds(earlier: Action) -> bool:
         """Where the files' state calls for the change again, the earlier one is no longer in effect."""
         return change.is_repeatable and not is_undone(kit.home, earlier.id)
 
-    return propose_change(kit, asker, effect, call.model_dump(), still_holds)
+    return propose_change(kit, visit.as_asker().who, effect, call.model_dump(), still_holds)
+
+
+def send(visit: Visit, tool: Tool, message: Message) -> ChangeAnswer | Started:
+    """Preview a message to a session, or start its task unless the turn could never be added."""
+    preview = _preview(visit, _effect(visit, tool, message.preview))
+    if message.dry_run:
+        return preview
+    _require_real_changes(visit)
+    if preview.decision == "deny":
+        raise Forbidden(f"the message was not sent. {' '.join(preview.reasons)}")
+    return message.start(tool.name)
+
+
+def propose_turn(kit: Kit, task: Task, tool_name: str) -> Action:
+    """Propose, for whoever sent the message, to add it and Hermes's answer to the session."""
+    with kit.store.read() as reader:
+        who, token_ids = reader.submitter_of(task), reader.work(task.id).token_ids
+    if who is None:
+        raise Forbidden(f"the token of `{task.submitted_by}` was revoked")
+    visit = Visit.of(kit, who.changed(token_ids=token_ids), {})
+    effect = _effect(visit, chosen(visit, (), tool_name, only_reads=False), turn_of(visit, task.id))
+    call = _Call(name=tool_name, arguments={}, by=who.name, job_id=task.id)
+    return propose_change(kit, visit.as_asker().who, effect, call.model_dump(), lambda earlier: True)[0]
 
 
 def make_change(kit: Kit, action: Action) -> Outcome:
@@ -102,9 +118,7 @@ def make_change(kit: Kit, action: Action) -> Outcome:
         visit.learn_secrets()
         _require_real_changes(visit)
         tool = chosen(visit, (), call.name, only_reads=False)
-        arguments = tool.checked(call.arguments)
-        del arguments["dry_run"]
-        change = tool.function(visit, **arguments).without_idle_writes()
+        change = turn_of(visit, call.job_id) if call.job_id else _worked_out(visit, tool, call.arguments)
         if _effect(visit, tool, change) != action.action:
             raise Conflict(
                 "what it would change is no longer as the diff showed, or this is another machine; ask again"
@@ -114,8 +128,28 @@ def make_change(kit: Kit, action: Action) -> Outcome:
     return make(change, visit, change.level_above(tool.level or "owner"), action.id)
 
 
+def _worked_out(visit: Visit, tool: Tool, given: Parameters) -> Change:
+    arguments = tool.checked(given)
+    del arguments["dry_run"]
+    change: Change = tool.function(visit, **arguments)
+    return change.without_idle_writes()
+
+
+def _preview(visit: Visit, effect: Effect) -> ChangeAnswer:
+    with visit.kit.store.read() as reader:
+        ruling = visit.kit.judge.proposal(reader, visit.as_asker().who, effect, None).ruling
+    advice = "This hub allows only dry runs." if visit.settings.dry_run_only else "Repeat the call with dry_run=false."
+    return ChangeAnswer(
+        dry_run=True,
+        parameters=effect.parameters,
+        decision=ruling.decision,
+        reasons=ruling.reasons,
+        next=f"Nothing was done. {advice}",
+    )
+
+
 def _effect(visit: Visit, tool: Tool, change: Change) -> Effect:
-    visit.require(level := change.level_above(tool.level or "owner"), "this change")
+    visit.require(level := change.level_above(level_of(visit, tool) or "owner"), "this change")
     named = {"target_system": OPERATOR_SYSTEM, "operation": tool.name.removeprefix("hermes_")}
     return validate(Effect, {**named, "parameters": change.parameters(visit, level)})
 

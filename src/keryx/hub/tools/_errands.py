@@ -12,10 +12,13 @@ from pydantic import Field, JsonValue
 from keryx.hermes import sessions_of
 from keryx.hub._repeats import Call
 from keryx.hub.tools._finance import FINANCE_BRIEF, decision_in, evidence_of
+from keryx.hub.tools._session_turn import message_to
 from keryx.hub.tools._visit import Visit
+from keryx.model.action import UNCLAIMED, Action
 from keryx.model.briefing import Toolset
 from keryx.model.cost import Cost
 from keryx.model.errors import Conflict, InvalidInput, NotFound
+from keryx.model.operator import OPERATOR_SYSTEM
 from keryx.model.record import Line, Prose, Record, shorten
 from keryx.model.satellite import HUB
 from keryx.model.snapshot import Entry
@@ -23,9 +26,9 @@ from keryx.model.task import ACTIVE, ENDED, Status, Task
 from keryx.model.work import Errand
 from keryx.operations import TASK_RUN
 from keryx.operations.tool import tool
-from keryx.operator import ProfileArgument, SessionId, content_of
+from keryx.operator import Change, ProfileArgument, SessionId, content_of
 from keryx.snapshots import EMPTY_TREE
-from keryx.store import Transaction
+from keryx.store import Reader, Transaction
 
 _MAX_IMAGE_BYTES, _MAX_OUTPUT, _REQUEST_SECONDS, _REQUEST_TOKENS = 16 << 20, 100_000, 180, 300_000
 _Timeout = Annotated[int, Field(ge=10, le=3_600, description="Seconds that Hermes may take.")]
@@ -36,7 +39,10 @@ class TurnAnswer(Record):
     job_id: str
     """The id of its task."""
     status: Status
+    """A message to a session is `finished` only once it is in that session."""
     session_id: str | None = None
+    action_id: str | None = None
+    """Of the action that adds the message and the answer to the session."""
     answer: str | None = None
     """Hermes's own words. Nothing has checked them."""
     output: JsonValue = None
@@ -64,18 +70,38 @@ class Started:
     then: Callable[[Task], TurnAnswer]
 
 
+@dataclass(frozen=True)
+class Message:
+    """A message to a session that has not been sent yet."""
+
+    preview: Change
+    dry_run: bool
+    start: Callable[[str], Started]
+    """It takes the name of the tool that was called."""
+
+
 def _send(
-    visit: Visit, session_id: SessionId, prompt: Prose, timeout: _Timeout = 900, profile: ProfileArgument = "default"
-) -> Started:
-    """Send a message to one of Hermes's sessions, as a task in the sandbox. Hermes has the session's history, and the
-    message and its answer are added to it. If `status` is not yet finished, call hermes_session_job_result."""
+    visit: Visit,
+    session_id: SessionId,
+    prompt: Prose,
+    timeout: _Timeout = 900,
+    profile: ProfileArgument = "default",
+    dry_run: bool = False,
+) -> Message:
+    """Send a message to one of Hermes's sessions. Hermes answers in the sandbox, with the session's history; then the
+    policy or a person decides whether both are added to the session. Until `status` is finished or failed, call
+    hermes_session_job_result."""
     if not visit.kit.runners.get(visit.settings.runner).state_files:
         raise Conflict(
             f'the runner `{visit.settings.runner}` has `home = "shared"`; name another as `[operator] runner`'
         )
     with sessions_of(visit.profile(profile)) as sessions:
         session = sessions.tip(sessions.find(session_id))
-    return _start(visit, prompt, profile, Errand(session_id=session.id), timeout_seconds=timeout)
+
+    def start(tool_name: str) -> Started:
+        return _start(visit, prompt, profile, Errand(session_id=session.id, sent_by=tool_name), timeout_seconds=timeout)
+
+    return Message(message_to(session.id, profile, prompt), dry_run, start)
 
 
 hermes_session_continue = tool("sessions", "cron", name="hermes_session_continue", acts=True)(_send)
@@ -84,12 +110,12 @@ hermes_session_send = tool("sessions", "cron", name="hermes_session_send", acts=
 
 @tool("sessions", "cron", acts=True)
 def hermes_bot_chat_send(
-    visit: Visit, prompt: Prose, profile: ProfileArgument = "default", timeout: _Timeout = 900
-) -> Started:
+    visit: Visit, prompt: Prose, profile: ProfileArgument = "default", timeout: _Timeout = 900, dry_run: bool = False
+) -> Message:
     """The same, to the profile's Bot Chat."""
     with sessions_of(visit.profile(profile)) as sessions:
         session = sessions.bot_chat()
-    return _send(visit, session.id, prompt, timeout, profile)
+    return _send(visit, session.id, prompt, timeout, profile, dry_run)
 
 
 @tool("sessions")
@@ -204,14 +230,8 @@ def _start(
     entries = {name: Entry("100644", visit.snapshots.write(content)) for name, content in files.items()}
 
     def alongside(transaction: Transaction, task: Task) -> None:
-        for other in transaction.tasks(None, {*ACTIVE, "waiting"}) if errand.session_id else ():
-            if (
-                other.kind == "task"
-                and (work := transaction.work(other.id)).errand == errand
-                and work.spec.profile == profile
-            ):
-                which = f" (job {other.id})" if visit.who.scope in (None, other.project) else ""
-                raise Conflict(f"session {errand.session_id} is still answering an earlier message{which}")
+        if errand.session_id:
+            _refuse_second_message(visit, transaction, errand.session_id, profile)
         work = transaction.work(task.id)
         transaction.save_work(task.id, work.changed(errand=errand, material=material, tree=tree))
 
@@ -221,6 +241,28 @@ def _start(
     call = Call.of(visit.kit.store, visit.caller, "errand", asked)
     task = visit.ask(TASK_RUN, alongside, call, goal=goal, max_attempts=1, **where, **terms)
     return Started(task, lambda latest: _answer(visit, latest).changed(repeated=task.repeated))
+
+
+def _refuse_second_message(visit: Visit, reader: Reader, session_id: str, profile: str) -> None:
+    """Hermes would answer it without the earlier turn, which then lands before it."""
+    answering = [each.id for each in reader.tasks(None, {*ACTIVE, "waiting"}) if each.kind == "task"]
+    changes = [
+        each for each in reader.actions(None, {*UNCLAIMED, "running"}) if each.action.target_system == OPERATOR_SYSTEM
+    ]
+    adding = [str(job_id) for each in changes if (job_id := reader.terms(each.id).envelope.get("job_id"))]
+    for job_id in (*answering, *adding):
+        work = reader.work(job_id)
+        if work.errand and (work.errand.session_id, work.spec.profile) == (session_id, profile):
+            which = f" (job {job_id})" if visit.who.scope in (None, work.project) else ""
+            state = "is still answering" if job_id in answering else "waits for the gate to add"
+            raise Conflict(f"session {session_id} {state} an earlier message{which}")
+
+
+def action_of(visit: Visit, task: Task) -> Action | None:
+    """The action that adds the task's turn to its session, if it has come that far."""
+    with visit.kit.store.read() as reader:
+        errand = reader.work(task.id).errand
+        return reader.action(errand.action_id) if errand and errand.action_id else None
 
 
 def _find(visit: Visit, job_id: str) -> Task:
@@ -244,6 +286,8 @@ def _answer(visit: Visit, task: Task) -> TurnAnswer:
         return answer.changed(next=f"{why} Call hermes_session_job_result with this job_id.".strip())
     if task.status != "finished":
         return answer.changed(error=task.error or "It was cancelled.")
+    if action := action_of(visit, task):
+        return _as_added(answer.changed(action_id=action.id), action)
     if errand.request_id:
         decision = decision_in(task.report or "", errand.request_id)
         return (
@@ -257,3 +301,19 @@ def _answer(visit: Visit, task: Task) -> TurnAnswer:
         cause = shorten(calls[-1].output, 1_000) if calls else "is the tool set up in that profile? See `hermes tools`."
         return answer.changed(answer=None, error=f"Hermes made no successful call to {errand.tool}: {cause}")
     return answer.changed(output=shorten(visit.redactor.text(done.output), _MAX_OUTPUT))
+
+
+def _as_added(answer: TurnAnswer, action: Action) -> TurnAnswer:
+    """The answer to a message, with how far the action that adds it to its session has come."""
+    again = "Call hermes_session_job_result with this job_id."
+    if action.status == "succeeded":
+        return answer
+    if action.status == "waiting":
+        ask = f"Nothing is in the session until a person decides, in the console or with `keryx approve {action.id}`."
+        return answer.changed(status="waiting", next=f"{ask} {again}")
+    if action.is_pending:
+        return answer.changed(status="running", next=again)
+    what = "may not have been" if action.status == "unknown" else "was not"
+    why = action.answers[-1].note if action.status == "rejected" else " ".join(action.reasons)
+    error = f"The turn {what} added to the session (action {action.status})."
+    return answer.changed(status="failed", error=f"{error} {action.result.output if action.result else why}".strip())
