@@ -47,6 +47,11 @@ class AtWork:
             mine.done.set()
         return mine.stop.is_set()
 
+    def set_room(self, task_id: str, *, has_room: bool) -> None:
+        """Count a task among those with a place on this hub, or no longer."""
+        if live := self._live.get(task_id):
+            live.has_room = has_room
+
     def stop(self, *task_ids: str) -> None:
         """Returns when the tasks' processes are gone."""
         running = [live for task_id in task_ids if (live := self._live.get(task_id))]

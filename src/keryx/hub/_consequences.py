@@ -7,10 +7,10 @@ from keryx.hub._acting import set_timer
 from keryx.hub._bridge_outcome import follow_task
 from keryx.hub._budgets import charge_ended_attempt
 from keryx.hub._feeds import Feeds
-from keryx.hub._holds import hold_task, withdraw_questions
+from keryx.hub._holds import hold_task, pass_on_places, withdraw_questions
 from keryx.hub._post import Post
 from keryx.hub._queue import Queue
-from keryx.hub.fleet import follow_fleet
+from keryx.hub.fleet import call_for_work, follow_fleet
 from keryx.hub.missions import Conductor
 from keryx.model.action import Action
 from keryx.model.event import Event
@@ -44,12 +44,20 @@ class Consequences:
         elif event.kind in _ENDS_AN_ATTEMPT and event.task_id:
             withdraw_questions(transaction, event)
             charge_ended_attempt(transaction, self.post.kits.current.config, transaction.task(event.task_id))
+        if event.task_id and event.kind in (*_ENDS_AN_ATTEMPT, "task.held", "task.resumed"):
+            self._pass_on_places(transaction, event.task_id)
         follow_fleet(
             self.post.kits.current, transaction, self.queue, event, ends_an_attempt=event.kind in _ENDS_AN_ATTEMPT
         )
         if (ended := follow_task(transaction, event)) and transaction.satellite_callback(ended.task_id):
             self.post.tell_of_stop(transaction, ended.task_id, event.project)
         self.post.announce(transaction, event)
+
+    def _pass_on_places(self, transaction: Transaction, task_id: str) -> None:
+        kit = self.post.kits.current
+        for task in pass_on_places(transaction, self.queue, task_id, kit.config.max_waiting):
+            for seen in transaction.satellites(task.project, name) if (name := task.attempts[-1].satellite) else ():
+                call_for_work(kit, transaction, self.queue, seen)
 
     def _of_an_action(self, transaction: Transaction, event: Event, action: Action) -> None:
         if event.kind != f"action.{action.status}":

@@ -1,9 +1,13 @@
 """How a task and the actions that its agent asks for bear on each other."""
 
 import time
+from functools import partial
 
+from keryx.hub._queue import Queue
 from keryx.model.action import UNCLAIMED, Action
 from keryx.model.event import Event
+from keryx.model.task import Task
+from keryx.model.work import PlaceGivenUp
 from keryx.store import Transaction
 
 
@@ -17,6 +21,24 @@ def hold_task(transaction: Transaction, action: Action) -> None:
         work = work.changed(waited_seconds=work.waited_by(moment), waiting_since=moment if held else None)
         task = task.changed(status="waiting" if held else "running", waiting_for=held)
         transaction.save(task, "task.held" if held else "task.resumed", {"actions": len(held)}, work)
+
+
+def pass_on_places(transaction: Transaction, queue: Queue, task_id: str, max_waiting: int) -> list[Task]:
+    """Give this task a place again if it has stopped waiting, and let those that wait give up theirs. Returns those."""
+    task, work = transaction.task(task_id), transaction.work(task_id)
+    if work.waits_without_a_place and not (task.waiting_for and task.has_running_attempt):
+        given_up = PlaceGivenUp(round=work.round, times=work.times_without_a_place, is_waiting=False)
+        transaction.save_work(task_id, work.changed(place_given_up=given_up))
+        if task.is_under_way:
+            queue.add_again(transaction, task_id, work)
+    waiting = transaction.agents_waiting()
+    room = max(0, max_waiting - sum(work.waits_without_a_place for _, work in waiting))
+    leaving = [(task, work) for task, work in waiting if not work.waits_without_a_place][:room]
+    for task, work in leaving:
+        given_up = PlaceGivenUp(round=work.round, times=work.times_without_a_place + 1, is_waiting=True)
+        transaction.save_work(task.id, work.changed(place_given_up=given_up))
+        transaction.after_commit.append(partial(queue.note_change, task.id))
+    return [task for task, _ in leaving]
 
 
 def withdraw_questions(transaction: Transaction, event: Event) -> None:

@@ -57,6 +57,7 @@ if TYPE_CHECKING:
 
 _EXACT_ARGUMENTS = frozenset({"parameters", "proposed", "envelope", "input_schema"})
 _STALL_SECONDS = 60
+_MAY_FREE_A_PLACE = ("lease.ended", "lease.revoked", "task.held", "task.finished", "task.failed", "task.cancelled")
 
 
 class Hub:
@@ -67,7 +68,7 @@ class Hub:
         store = self._store
         self._id = home.hub_id() if store.postgres else None
         self._kits = kits = Kits(home, store, children_lock)
-        self._queue = queue = Queue(store)
+        self._queue = queue = Queue(store, kits.current.config)
         self._post = post = Post(store, kits, queue, own_url)
         self._carrier, self._pulse = Carrier(kits, queue, own_url, self._id), Pulse(store, kits, queue, self._id)
         self._waiters = waiters = Waiters()
@@ -249,8 +250,8 @@ class Hub:
 
     def _hear(self, event: Event) -> None:
         self._waiters.notify(event)
-        if event.kind in ("lease.ended", "lease.revoked") and event.task_id:
-            self._queue.note_return(event.task_id)
+        if event.kind in _MAY_FREE_A_PLACE and event.task_id:
+            self._queue.note_change(event.task_id)
 
     async def _settled(self, who: Principal, request: Record, answer: Any, began: float) -> Any:
         """A call that sets work going may wait for it."""

@@ -91,6 +91,8 @@ def _enqueue(client: DBOSClient, transaction: Transaction, old: WorkflowStatus) 
     assert old.queue_name is not None and old.input is not None
     options: EnqueueOptions = {"workflow_name": old.name, "queue_name": old.queue_name, "workflow_id": old.workflow_id}
     options["app_version"] = APPLICATION_VERSION
+    if old.priority:
+        options["priority"] = old.priority
     if old.queue_partition_key:
         options["queue_partition_key"] = old.queue_partition_key
     if (delay := (old.delay_until_epoch_ms or 0) / 1_000 - time.time()) > 0:

@@ -8,7 +8,7 @@ from dbos import DBOS, EnqueueOptions
 
 from keryx.hub._at_work import AtWork, Carry
 from keryx.hub._engine import APPLICATION_VERSION, client_of, launch
-from keryx.hub._workflows import PLACING, TASKS, UNFINISHED, WRITERS, Bell, Workflows, entry
+from keryx.hub._workflows import AGAIN, PLACING, TASKS, UNFINISHED, WRITERS, Bell, Lanes, Workflows, entry
 from keryx.model.config import Config
 from keryx.model.work import Work
 from keryx.store import Store, Transaction
@@ -24,13 +24,13 @@ Step = Literal["act", "keep_time", "deliver"]
 
 
 class Queue:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, config: Config) -> None:
         self._store = store
         self._client = client_of(store)
         self.at_work = AtWork()
         self._bell = Bell()
         self._workflows = Workflows(store, self._client, self._bell, self.at_work)
-        self._capped: set[str] = set()
+        self._capped = set(_limits(config))
         self._mission_caps: set[int] = set()
         self._max_running = 0
 
@@ -45,9 +45,7 @@ class Queue:
         self._wake_all()
 
     def configure(self, config: Config) -> None:
-        caps = {f"runner:{name}": each.max_running for name, each in config.runners.items()}
-        caps |= {f"project:{name}": each.max_running for name, each in config.projects.items()}
-        limits = {name: cap for name, cap in caps.items() if cap}
+        limits = _limits(config)
         for name, limit in limits.items():
             _register(name, **{"global_concurrency" if self._store.postgres else "worker_concurrency": limit})
         poll = _SHARED_POLL_SECONDS if self._store.postgres else _POLL_SECONDS
@@ -71,17 +69,24 @@ class Queue:
     ) -> None:
         """Commits with the task's own change. One that may go to a satellite does not wait for room on a hub."""
         lanes = [[WRITERS, str(work.base.workspace)]] if work.spec.in_place else []
-        if work.step and work.step.max_parallel:
-            lanes.append([f"missions:{work.step.max_parallel}", work.step.mission_id])
-        lanes += [
-            [name, ""] for name in (f"project:{work.project}", f"runner:{work.spec.runner}") if name in self._capped
-        ]
+        lanes += self._lanes(work)
         if work.next_turn and not (is_placed or work.spec.in_place) and transaction.has_satellites(work.project):
             lanes.append([PLACING, ""])
         options, arguments = entry(task_id, work.round, lanes)
         if delay > 0:
             options["delay_seconds"] = delay
         self._enqueue(transaction, options, *arguments)
+
+    def add_again(self, transaction: Transaction, task_id: str, work: Work) -> None:
+        """Take places again for a round that gave them up. It has kept its folder."""
+        options, arguments = entry(task_id, work.round, [*self._lanes(work), [AGAIN, str(work.times_without_a_place)]])
+        self._enqueue(transaction, options, *arguments)
+
+    def _lanes(self, work: Work) -> Lanes:
+        step = work.step
+        lanes = [[f"missions:{step.max_parallel}", step.mission_id]] if step and step.max_parallel else []
+        names = (f"project:{work.project}", f"runner:{work.spec.runner}")
+        return lanes + [[name, ""] for name in names if name in self._capped]
 
     def later(self, transaction: Transaction, step: Step, argument: str, delay: float = 0) -> None:
         """Commits with the change that calls for it."""
@@ -99,8 +104,8 @@ class Queue:
         brief: dict[str, Any] = {"load_input": False, "load_output": False, "limit": self._max_running}
         return len(self._client.list_workflows(queue_name=TASKS, status=list(UNFINISHED), **brief))
 
-    def note_return(self, task_id: str) -> None:
-        self._workflows.note_return(task_id)
+    def note_change(self, task_id: str) -> None:
+        self._workflows.note_change(task_id)
 
     def take_over(self, hub: str) -> None:
         DBOS.recover_workflows([hub])
@@ -119,6 +124,13 @@ class Queue:
         elif delay < 30 * _POLL_SECONDS:  # DBOS moves it onto its queue at the next sweep, and wakes nobody
             sweeps = [delay + each * _DELAYED_SWEEP_SECONDS for each in (0.6, 1.2, 2.4)]
             transaction.after_commit.append(partial(self._bell.ring_after, queue, *sweeps))
+
+
+def _limits(config: Config) -> dict[str, int]:
+    """The cap of each runner and project that has one, by the name of its queue."""
+    caps = {f"runner:{name}": each.max_running for name, each in config.runners.items()}
+    caps |= {f"project:{name}": each.max_running for name, each in config.projects.items()}
+    return {name: cap for name, cap in caps.items() if cap}
 
 
 def _register(name: str, poll: float = _POLL_SECONDS, **limits: Any) -> None:

@@ -86,6 +86,8 @@ def _about(reader: Reader, config: Config, task: Task) -> Iterator[Reason]:
                 yield reason("yellow", f"{action.action.name} needs a person's yes: keryx approve|reject {action.id}")
     elif task.awaits_review:
         yield reason("yellow", f"It waits for a person's review: keryx approve|reject {task.id}")
+    elif task.status == "queued" and (blocked := _places_kept(reader, config)):
+        yield reason("yellow", f"{_on_its_way(reader, config, task)} {blocked}")
     else:
         yield reason("yellow" if task.paused else "green", _on_its_way(reader, config, task), None)
 
@@ -118,6 +120,16 @@ def _on_its_way(reader: Reader, config: Config, task: Task) -> str:
     return f"{doing} is running{where}.{paused}"
 
 
+def _places_kept(reader: Reader, config: Config) -> str | None:
+    """Say so if tasks hold places while they only wait for a person."""
+    if kept := sum(not work.waits_without_a_place for _, work in reader.agents_waiting()):
+        return (
+            f"Tasks that keep a place while they wait for a yes, as `max_waiting` is {config.max_waiting}: {kept}. "
+            "See keryx inbox"
+        )
+    return None
+
+
 def _not_started(reader: Reader, task: Task) -> str:
     if task.mission_id is None:
         return f"It is a draft: keryx start {task.id}"
@@ -135,6 +147,8 @@ def _about_the_project(reader: Reader, config: Config, scope: str | None) -> Ite
         budget = project_budget(reader, config, project) if scope in (None, project) else None
         if budget and (why := overrun_of(reader, project, Purse(WHOLE_PROJECT, budget, "", ""))):
             yield Reason(health="red", kind="authority", message=f"The project {project} {why}.")
+    if blocked := _places_kept(reader, config):
+        yield Reason(health="red", kind="waiting", message=blocked)
     if number := reader.count_actions(scope, ["unknown"]):
         yield Reason(
             health="red", kind="ambiguous", message=f"Actions with an unknown outcome: {number:,}. See keryx inbox"

@@ -1,20 +1,27 @@
 """The DBOS workflows. Their names and arguments are stored, so each must stay for as long as a home may hold it."""
 
 import asyncio
+import contextlib
+import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from dbos import DBOS, DBOSClient, EnqueueOptions
 
 from keryx.hub._at_work import AtWork, Carry
 from keryx.hub._engine import APPLICATION_VERSION, through_outages
-from keryx.store import Store
+from keryx.store import Reader, Store
 
-TASKS, WRITERS, PLACING = "tasks", "writers", "placing"
+logger = logging.getLogger(__name__)
+TASKS, WRITERS, PLACING, AGAIN = "tasks", "writers", "placing", "again"
 UNFINISHED = ("ENQUEUED", "PENDING")
 Lanes = list[list[str]]
-"""The capped queues that a task must have a place in, each as its name and a partition."""
+"""The capped queues that a task must have a place in, each as its name and a partition.
+
+The last may instead be PLACING, or AGAIN with the number of times that the round has given up its place.
+"""
+_LOOK_SECONDS = 5  # for changes by other hubs that no event announces
 
 
 class Bell:
@@ -38,20 +45,23 @@ class Bell:
 
 
 class Workflows:
+    """A task's workflow holds its places. The work itself has a thread, which goes on if the places are given up."""
+
     def __init__(self, store: Store, client: DBOSClient, bell: Bell, at_work: AtWork) -> None:
         self._store, self._client, self._bell, self._at_work = store, client, bell, at_work
         self._places_freed: dict[str, threading.Event] = {}
-        self._returns: dict[str, threading.Event] = {}
+        self._listeners: dict[threading.Event, str] = {}
 
     def register(self, carry: Carry, steps: Mapping[str, Callable[[str], None]]) -> None:
         self._register_tasks(carry)
         for name, step in steps.items():
             self._register_step(name, step)
 
-    def note_return(self, task_id: str) -> None:
-        """Its lease has ended."""
-        if back := self._returns.get(task_id):
-            back.set()
+    def note_change(self, task_id: str) -> None:
+        """Have the task's workflows look again whether they still need their places."""
+        for listener, its_task in self._listeners.copy().items():
+            if its_task == task_id:
+                listener.set()
 
     def _register_step(self, name: str, work: Callable[[str], None]) -> None:
         @DBOS.step(name=f"{name}_step")
@@ -68,9 +78,8 @@ class Workflows:
     def _register_tasks(self, work: Carry) -> None:
         @DBOS.step(name="carry")
         def carry(task_id: str, round_: int, has_room: bool = True) -> None:
-            once = partial(self._at_work.carry, work, task_id, round_, has_room)
-            while through_outages(once) and self._store.postgres is not None:
-                pass  # this hub's own silence may be what stopped it
+            if not self._read(partial(_has_left, task_id, round_, 0)):  # else it did so just before a crash
+                self._carry(work, task_id, round_, 0, has_room=has_room)
 
         @DBOS.workflow(name="task", max_recovery_attempts=None)
         def task(task_id: str, round_: int) -> None:
@@ -86,15 +95,50 @@ class Workflows:
             finally:
                 self._leave(PLACING)
 
+        @DBOS.step(name="carry_again")
+        def carry_again(task_id: str, round_: int, waits: int) -> None:
+            def is_needed(reader: Reader) -> bool:
+                is_here = _is_current(task_id, round_, reader) and not reader.lease_of(task_id)
+                return is_here and not _has_left(task_id, round_, waits, reader)
+
+            def is_at_work(reader: Reader) -> bool:
+                task = reader.task(task_id)
+                return is_needed(reader) and (task.has_running_attempt or task.status == "verifying")
+
+            if self._read(is_at_work):
+                self._at_work.set_room(task_id, has_room=True)
+                self._wait_while(task_id, is_at_work)
+                self._at_work.set_room(task_id, has_room=False)
+            if self._read(is_needed):  # a restart has ended its thread
+                self._carry(work, task_id, round_, waits, has_room=True)
+
+        @DBOS.workflow(name="task_again", max_recovery_attempts=None)
+        def task_again(task_id: str, round_: int, waits: int) -> None:
+            """Holds a place for a task that had given up its own, and has gone on since."""
+            try:
+                carry_again(task_id, round_, waits)
+            finally:
+                self._leave(TASKS)
+
         @DBOS.step(name="hold_place")  # in a workflow's body, DBOS would record each look as a step of its own
-        def hold_place(task_id: str, round_: int, inner: str) -> None:
+        def hold_place(task_id: str, round_: int, inner: str, lanes: Lanes) -> None:
             def is_unfinished() -> bool:
                 return self._client.retrieve_workflow(inner).get_status().status in UNFINISHED
+
+            def is_away(reader: Reader) -> bool:
+                """An attempt on a satellite counts against its task's caps."""
+                lease, waits = reader.lease_of(task_id), int(lanes[-1][1]) if lanes[-1][0] == AGAIN else 0
+                return lease is not None and lease.round == round_ and not _has_left(task_id, round_, waits, reader)
+
+            def is_writing(reader: Reader) -> bool:
+                """An agent that works in place keeps its folder while it waits."""
+                goes_on = _is_current(task_id, round_, reader) and _has_left(task_id, round_, 0, reader)
+                return goes_on or (task_id, round_) in self._at_work.rounds()
 
             # After a restart, the inner workflow may have ended before anyone listened.
             while not self._places_freed[inner].wait(1) and through_outages(is_unfinished):
                 pass
-            self._await_return(task_id, round_)
+            self._wait_while(task_id, is_writing if lanes[0][0] == WRITERS else is_away)
 
         @DBOS.workflow(name="task_in_lane", max_recovery_attempts=None)
         def task_in_lane(task_id: str, round_: int, lanes: Lanes) -> None:
@@ -105,7 +149,7 @@ class Workflows:
             try:
                 self._client.enqueue({**options, "app_version": APPLICATION_VERSION}, *arguments)
                 self._bell.ring(options["queue_name"])
-                hold_place(task_id, round_, inner)
+                hold_place(task_id, round_, inner, lanes)
             finally:
                 del self._places_freed[inner]
                 self._leave(lanes[0][0])
@@ -118,33 +162,83 @@ class Workflows:
             handle.get_result(polling_interval_sec=0.25)
             self._bell.ring_soon(WRITERS)
 
+    def _carry(self, work: Carry, task_id: str, round_: int, waits: int, *, has_room: bool) -> None:
+        """Start the round's thread, and return when it ends or the task gives up its place."""
+        done = threading.Event()
+
+        def run() -> None:
+            once = partial(self._at_work.carry, work, task_id, round_, has_room)
+            try:
+                while through_outages(once) and self._store.postgres is not None:
+                    pass  # this hub's own silence may be what stopped it
+            except Exception:
+                logger.exception("Exception encountered in background workflow of task %s", task_id)
+            finally:
+                done.set()
+                self.note_change(task_id)
+
+        with self._listening(task_id) as news:
+            threading.Thread(target=run, name=f"keryx-task-{task_id}", daemon=True).start()
+            while not done.is_set():
+                news.wait(_LOOK_SECONDS)
+                news.clear()
+                if not done.is_set() and self._read(partial(_has_left, task_id, round_, waits)):
+                    self._at_work.set_room(task_id, has_room=False)
+                    return
+
+    def _wait_while(self, task_id: str, holds: Callable[[Reader], bool]) -> None:
+        with self._listening(task_id) as news:
+            while self._read(holds):
+                news.wait(_LOOK_SECONDS)
+                news.clear()
+
+    @contextlib.contextmanager
+    def _listening(self, task_id: str) -> Iterator[threading.Event]:
+        self._listeners[news := threading.Event()] = task_id
+        try:
+            yield news
+        finally:
+            del self._listeners[news]
+
+    def _read(self, question: Callable[[Reader], bool]) -> bool:
+        def ask() -> bool:
+            with self._store.read() as reader:
+                return question(reader)
+
+        return through_outages(ask)
+
     def _leave(self, queue: str) -> None:
         if freed := self._places_freed.get(DBOS.workflow_id or ""):
             freed.set()
         self._bell.ring_soon(queue)
 
-    def _await_return(self, task_id: str, round_: int) -> None:
-        """An attempt on a satellite counts against its task's caps."""
 
-        def is_away() -> bool:
-            with self._store.read() as reader:
-                return (lease := reader.lease_of(task_id)) is not None and lease.round == round_
+def _is_current(task_id: str, round_: int, reader: Reader) -> bool:
+    return reader.task(task_id).is_under_way and reader.work(task_id).round == round_
 
-        back = self._returns[task_id] = threading.Event()
-        while through_outages(is_away):
-            back.wait(5)
-            back.clear()
-        if self._returns.get(task_id) is back:
-            del self._returns[task_id]
+
+def _has_left(task_id: str, round_: int, waits: int, reader: Reader) -> bool:
+    """Whether the round has given up the place that it took after that many waits."""
+    work = reader.work(task_id)
+    return work.round == round_ and work.times_without_a_place > waits
 
 
 def entry(task_id: str, round_: int, lanes: Lanes) -> tuple[EnqueueOptions, list[object]]:
     """The workflow that takes a task into the first of these lanes, or, with none left, runs it."""
-    if not lanes or lanes[0][0] == PLACING:
-        name, queue = ("task_to_place", PLACING) if lanes else ("task", TASKS)
-        return {"workflow_name": name, "queue_name": queue, "workflow_id": f"{task_id}/{round_}"}, [task_id, round_]
-    options: EnqueueOptions = {"workflow_name": "task_in_lane", "queue_name": lanes[0][0]}
-    options["workflow_id"] = f"{task_id}/{round_}/{len(lanes)}"
-    if partition := lanes[0][1]:
-        options["queue_partition_key"] = partition
-    return options, [task_id, round_, lanes]
+    waits = int(lanes[-1][1]) if lanes and lanes[-1][0] == AGAIN else 0
+    name = f"{task_id}/{round_}" + f"+{waits}" * bool(waits)
+    options: EnqueueOptions = {"workflow_name": "task", "queue_name": TASKS, "workflow_id": name}
+    arguments: list[object] = [task_id, round_]
+    queue, partition = lanes[0] if lanes else (TASKS, "")
+    if queue == PLACING:
+        options |= {"workflow_name": "task_to_place", "queue_name": PLACING}
+    elif queue == AGAIN:
+        options["workflow_name"], arguments = "task_again", [*arguments, waits]
+    elif lanes:
+        options |= {"workflow_name": "task_in_lane", "queue_name": queue, "workflow_id": f"{name}/{len(lanes)}"}
+        arguments.append(lanes)
+        if partition:
+            options["queue_partition_key"] = partition
+    if not waits:  # one that is running again already has no priority, which to DBOS comes first
+        options["priority"] = 1
+    return options, arguments

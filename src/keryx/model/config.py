@@ -67,6 +67,8 @@ class Config(Record):
     """Where callers other than the local user may work."""
     max_running: int = Field(3, ge=1, le=256)
     """Attempts and verifications at once on a hub. For a satellite, its capacity."""
+    max_waiting: int = Field(16, ge=0, le=256)
+    """Tasks whose agent may wait for a person without counting against any cap. Each keeps its process."""
     lease_seconds: float = Field(60, ge=3, le=3_600)
     """How long a satellite or another hub may be silent before its work is taken from it."""
     database_url: str | None = Field(None, pattern=r"^postgres(ql)?://", repr=False)

@@ -83,6 +83,14 @@ class Errand(Record):
     """Of the evidence for a finance analysis."""
 
 
+class PlaceGivenUp(Record):
+    """A round whose agent has waited for a person, and has left its place under the caps to another task meanwhile."""
+
+    round: int
+    times: int
+    is_waiting: bool
+
+
 class Work(Record):
     request: str
     """A digest of what was asked, to tell a repeat from a conflict."""
@@ -113,6 +121,7 @@ class Work(Record):
     waited_seconds: float = 0
     """How long that attempt has waited for people. It does not count towards its time limit."""
     waiting_since: float | None = None
+    place_given_up: PlaceGivenUp | None = None
     unsandboxed_since: float | None = None
     """When an agent first ran with the user's own environment in its reach."""
     imported: bool = False
@@ -167,6 +176,15 @@ class Work(Record):
             return self.placement.runner
         own = config.runners.get(self.spec.runner)
         return RunnerOffer.of(own, isolated=False) if own else None
+
+    @property
+    def times_without_a_place(self) -> int:
+        """How often this round has given up its place."""
+        return self.place_given_up.times if self.place_given_up and self.place_given_up.round == self.round else 0
+
+    @property
+    def waits_without_a_place(self) -> bool:
+        return bool(self.times_without_a_place and self.place_given_up and self.place_given_up.is_waiting)
 
     def waited_by(self, moment: float) -> float:
         return self.waited_seconds + (moment - self.waiting_since if self.waiting_since else 0)

@@ -16,7 +16,7 @@ from keryx.operations.action_shapes import ActionTool
 MAX_NOTES_AT_ONCE = 200
 Tree = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 Fence = Annotated[int, Field(ge=1, lt=1 << 63)]
-Fences = Annotated[tuple[Fence, ...], Field(max_length=2 * MAX_CAPACITY)]
+Fences = Annotated[tuple[Fence, ...], Field(max_length=4 * MAX_CAPACITY)]
 
 
 class Poll(Record):

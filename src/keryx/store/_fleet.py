@@ -2,14 +2,16 @@
 
 import functools
 import time
+from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from keryx.model.satellite import Lease, Satellite
+from keryx.model.work import Work
 from keryx.store._rows import Rows, fetch, within
-from keryx.store._schema import leases, satellites, unplaced
+from keryx.store._schema import leases, satellites, tasks, unplaced
 
 _parsed = functools.lru_cache(maxsize=1_024)(Satellite.model_validate_json)  # each placement reads them all
 _LEASE_OF = sa.select(leases.c.lease).where(leases.c.task_id == sa.bindparam("task_id"))
@@ -19,12 +21,23 @@ _LOAD = (
     .where(leases.c.project == satellites.c.project, leases.c.satellite == satellites.c.name)
     .scalar_subquery()
 )
+_WAITING = (
+    sa.select(leases.c.project, leases.c.satellite, tasks.c.work)
+    .join_from(leases, tasks, leases.c.task_id == tasks.c.id)
+    .where(tasks.c.status == sa.literal_column("'waiting'"))
+)
 
 
 class Seen(NamedTuple):
     satellite: Satellite
     seen_at: float
     running: int
+    """Its attempts, apart from those that wait for a person and have given up their place."""
+
+
+@functools.lru_cache(maxsize=256)
+def _waits_without_a_place(work: str) -> bool:
+    return Work.model_validate_json(work).waits_without_a_place
 
 
 class FleetReader(Rows):
@@ -40,7 +53,10 @@ class FleetReader(Rows):
     def satellites(self, project: str | None, name: str | None = None) -> list[Seen]:
         query = sa.select(satellites.c.satellite, satellites.c.seen_at, _LOAD).where(within(satellites, project))
         query = query.where(satellites.c.name == name) if name else query.order_by(*satellites.primary_key)
-        return [Seen(_parsed(text), seen_at, running) for text, seen_at, running in self.connection.execute(query)]
+        found = [(_parsed(text), seen_at, leased) for text, seen_at, leased in self.connection.execute(query)]
+        waiting = fetch(self.connection, _WAITING) if any(leased for _, _, leased in found) else []
+        idle = Counter((project, name) for project, name, work in waiting if _waits_without_a_place(work))
+        return [Seen(each, seen_at, leased - idle[each.project, each.name]) for each, seen_at, leased in found]
 
     def lease_of(self, task_id: str) -> Lease | None:
         rows = fetch(self.connection, _LEASE_OF, task_id=task_id)

@@ -14,12 +14,18 @@ from keryx.model.work import Work
 from keryx.store._journal import JournalWriter
 from keryx.store._listing import ListingReader, ListingWriter
 from keryx.store._mcp_calls import McpCallReader, McpCallWriter
-from keryx.store._rows import by_prefix, within
-from keryx.store._schema import tasks
+from keryx.store._rows import by_prefix, fetch, within
+from keryx.store._schema import actions, tasks
 from keryx.store._steps import StepReader
 from keryx.store._tallies import TallyReader, TallyWriter
 
 _parsed = functools.lru_cache(maxsize=32)(Task.model_validate_json)  # clients poll, and mostly find the same row
+
+_WITH_A_QUESTION = (
+    sa.select(tasks.c.task, tasks.c.work)
+    .where(tasks.c.id.in_(sa.select(actions.c.task_id).where(actions.c.status == sa.literal_column("'waiting'"))))
+    .order_by(tasks.c.seq)
+)
 
 
 class TaskReader(StepReader, ListingReader, TallyReader, McpCallReader):
@@ -53,6 +59,15 @@ class TaskReader(StepReader, ListingReader, TallyReader, McpCallReader):
         """Newest first."""
         has_status = tasks.c.status.in_(statuses) if statuses else sa.true()
         return self._newest_tasks([_owned_by(project) if statuses else within(tasks, project), has_status], limit)
+
+    def agents_waiting(self) -> list[tuple[Task, Work]]:
+        """The tasks whose running agent waits for a person's yes, oldest first."""
+        found = [(Task.model_validate_json(task), work) for task, work in fetch(self.connection, _WITH_A_QUESTION)]
+        return [
+            (task, Work.model_validate_json(work))
+            for task, work in found
+            if task.waiting_for and task.has_running_attempt
+        ]
 
     def ended_tasks_in_inbox(self, project: str | None, limit: int) -> list[Task]:
         return self._newest_tasks([tasks.c.awaits_acceptance == sa.true(), _owned_by(project)], limit)
