@@ -80,11 +80,11 @@ def test_a_policy_tells_proof_from_no_regression(desk, calc, require, decision):
 
 @pytest.mark.parametrize(("goal", "verdict"), [("", "verified"), ("\n\nWrite out/sums.csv too.", "unproven")])
 def test_what_the_agent_wrote_under_an_ignore_rule_is_named(hub, calc, goal, verdict):
-    write_files(calc, {".gitignore": "out/\nlent/\n*.local\n", "lent/old": "", "settings.local": ""})
+    write_files(calc, {".gitignore": "out/\ndist/\n*.local\n", "dist/old": "", "settings.local": ""})
     write_files(
         calc,
-        {"work.sh": "mkdir out; for f in out/sums.csv lent/sums.csv lent/old settings.local; do echo a > $f; done"},
+        {"work.sh": "mkdir out; for f in out/sums.csv dist/sums.csv dist/old settings.local; do echo a > $f; done"},
     )
     task = hub.run(f"{FIX}; sh work.sh{goal}", calc, checks=["pytest -q"])
     assert (task["verdict"], kinds(task)[0]) == (verdict, "ignored_files_left_out")
-    assert "lent/old, lent/sums.csv, out/sums.csv, settings.local." in task["findings"][0]["message"]
+    assert "dist/old, dist/sums.csv, out/sums.csv, settings.local." in task["findings"][0]["message"]

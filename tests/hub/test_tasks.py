@@ -98,9 +98,9 @@ def test_the_base_and_the_checks_are_fixed_at_submission(hub, calc):
 @pytest.mark.needs("sandbox")
 def test_an_ignored_file_that_the_agent_wrote_never_reaches_the_checks(hub, tmp_path):
     project = repository(
-        tmp_path / "p", {".gitignore": ".venv/\nlocal*\n", ".venv/state": "clean", "local.cfg": "clean"}
+        tmp_path / "p", {".gitignore": ".venv/\nlocal*\n", ".venv/state": "clean", "local.so": "clean"}
     )
-    goal = "echo planted | tee .venv/state .venv/x.pth local.cfg local.py; touch done"
+    goal = "echo planted | tee .venv/state .venv/x.pth local.so local.py; touch done"
     task = hub.run(goal, project, checks=["test -f done && ! grep -r planted .venv local* && grep clean .venv/state"])
     assert (task["verdict"], task["isolation"]) == ("verified", "bubblewrap")
     assert (project / ".venv/state").read_text() == "clean"
@@ -270,3 +270,15 @@ def test_what_a_reply_adds_under_acceptance_stays_unproven(hub):
     for message in ("## Acceptance\n- check: test -f b", "Thanks."):
         _, task = hub.post(task, "reply", message=message)
         assert (task["verdict"], kinds(task)[0]) == ("unproven", "bullet_unchecked")
+
+
+@pytest.mark.needs("sandbox")
+def test_a_repository_that_an_agent_makes_in_place_can_run_no_program_of_its_choice(hub, calc):
+    repository(calc / "lib", {"file": ""})
+    goal = (
+        "mv lib moved; git init -q lib; touch lib/.git/hooks/pre-commit; git init -q plain; "
+        "git init -q set; git -C set config core.fsmonitor ./run; mkdir link; echo 'gitdir: ../x' > link/.git"
+    )
+    task = hub.run(goal, calc, in_place=True)
+    assert sorted(str(each.parent.relative_to(calc)) for each in calc.rglob(".git")) == [".", "moved", "plain"]
+    assert "/hooks/pre-commit" in hub.evidence(task, "diff")

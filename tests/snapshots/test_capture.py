@@ -22,7 +22,7 @@ def test_the_base_has_uncommitted_work_and_leaves_the_repository_alone(store, tm
     write_files(project, {"kept": "2", "deleted": None, "new": "", "run.log": ""})
     before = {path: path.stat().st_mtime_ns for path in project.rglob("*")}
     base = capture_base(store, project)
-    assert (names(store, base.tree), base.environment) == ([".gitignore", "kept", "new"], ("run.log",))
+    assert (names(store, base.tree), base.withheld) == ([".gitignore", "kept", "new"], ("run.log",))
     assert store.read(store.entries(base.tree)["kept"].oid) == b"2"
     assert {path: path.stat().st_mtime_ns for path in project.rglob("*")} == before
 
@@ -160,12 +160,6 @@ def test_too_much_new_data_is_refused_by_name(store, tmp_path):
     os.truncate(project / "huge.bin", 3 << 30)
     with pytest.raises(InvalidInput, match=r"huge\.bin"):
         capture_base(store, project)
-
-
-def test_secrets_are_neither_in_the_snapshot_nor_lent(store, tmp_path):
-    files = dict.fromkeys([".env", "prod.env", "local/a", "local/prod/.env", "node_modules/x/test.pem"], "")
-    base = capture_base(store, write_files(tmp_path / "p", files | {".gitignore": "local/\nprod.env\n"}))
-    assert (names(store, base.tree), base.environment) == ([".gitignore"], ("local/a", "node_modules"))
 
 
 @pytest.mark.parametrize("first", ["", "x"])

@@ -104,6 +104,7 @@ def case_of(
         persons_review=work.persons_review,
         outside_state=task.id if sees_outside_state(kit, work) else None,
         left_out=work.left_out,
+        held_back=work.held_back,
         in_place=task.in_place,
         needs_new_proof=_is_a_peers(task.attempts),
         known=_about_the_run(task, work) + _about_actions(actions),

@@ -21,6 +21,7 @@ from keryx.model.task import Task
 from keryx.model.verdict import Judgement
 from keryx.model.work import NextTurn, Work
 from keryx.runners import GateAccess, Workplace
+from keryx.snapshots import shared_secrets
 from keryx.verify import Case, correction
 
 logger = logging.getLogger(__name__)
@@ -69,6 +70,7 @@ class Journey:
             work = work.changed(base=base, criteria=criteria, tree=base.tree)
         if not task.attempts and task.kind == "task" and sees_outside_state(kit, work):
             kit.verifier.record_base(case_of(kit, task, work, self._stop, self._ledger))
+        kit.redactor.learn(shared_secrets(work.base))
         token, token_sha256 = attempt_token(task.id)
         task, work = self._dispatch.begin(work, token_sha256, is_at_work_here=self._workplace is not None)
         workplace = self._workplace or self._open_workplace(task, work)
@@ -91,7 +93,8 @@ class Journey:
                     self._ledger.interrupt(meter.hold)
             raise
         kit.share_conversation(task.id, workplace)
-        self._ledger.end_attempt(report, workplace.copy.capture(), workplace.copy.left_out())
+        copy = workplace.copy
+        self._ledger.end_attempt(report, copy.capture(), copy.left_out(), copy.held_back)
 
     def _is_cancelled(self) -> bool:
         with self._kit.store.read() as reader:

@@ -32,6 +32,7 @@ class Kit:
         self.home, self.store, self.config, self.redactor = home, lasting.store, config, redactor
         self.browsers, self._lasting = lasting.browsers, lasting
         self.sandbox = Sandbox(home, config, lasting.children_lock)
+        _ = self.sandbox.problem  # finding that out starts a process, so it must not wait for a transaction to ask
         bench = Bench(home, self.sandbox, redactor, SCRATCH_PREFIX, lasting.exchange)
         self.snapshots, self.blobs = bench.store, bench.blobs
         self.verifier, self.signer = Verifier(bench), Signer(bench)

@@ -128,13 +128,15 @@ class Ledger:
                 task.with_last_attempt(result=tree), "attempt.salvaged", {"result": tree}, work.changed(tree=tree)
             )
 
-    def end_attempt(self, report: str, result: str, left_out: tuple[str, ...] = ()) -> None:
+    def end_attempt(
+        self, report: str, result: str, left_out: tuple[str, ...] = (), held_back: tuple[str, ...] = ()
+    ) -> None:
         report = self.redactor.text(printable(report))
         with self.changing() as (transaction, task, work):
             task = task.with_last_attempt(status="completed", ended_at=now(), result=result)
             review, work = (
                 work.persons_review if result == work.tree else None,
-                work.changed(retries=0, left_out=left_out, claims=()),
+                work.changed(retries=0, left_out=left_out, held_back=held_back, claims=()),
             )
             note_success(transaction, task)
             work = work.changed(

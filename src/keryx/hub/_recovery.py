@@ -13,7 +13,7 @@ from keryx.model.failure import Setback
 from keryx.model.principal import DEFAULT_PROJECT
 from keryx.model.task import Task
 from keryx.runners import Workplace
-from keryx.snapshots import capture_result
+from keryx.snapshots import capture_result, disable_new_repositories, without_lent_files
 from keryx.store import Reader, Store
 
 logger = logging.getLogger(__name__)
@@ -69,13 +69,17 @@ def _at_work_on(reader: Reader, hub: str | None) -> list[Task]:
 
 
 def _files_left(kit: Kit, task: Task, root: Path | None) -> str | None:
-    if root is None or task.in_place or not task.has_running_attempt:
+    if root is None or not task.has_running_attempt:
         return None
     with kit.store.read() as reader:
         base = reader.work(task.id).base
     try:
-        return capture_result(kit.snapshots, root / "work", base, root / "index")
-    except KeryxError as loss:
+        if task.in_place:
+            disable_new_repositories(base, root)
+            return None
+        tree = capture_result(kit.snapshots, root / "work", base, root / "index")
+        return without_lent_files(kit.snapshots, base, tree)[0]
+    except (KeryxError, OSError) as loss:
         logger.warning("task %s: the interrupted attempt's files are lost: %s", task.id, loss)
         return None
 

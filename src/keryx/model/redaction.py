@@ -23,6 +23,10 @@ _SHAPES_OF_ONE_WORD = re.compile(_TOKENS + r"|(?<=PRIVATE KEY-----)(?:\r?\n(?!/)
 _NO_PATH_OR_PHRASE = re.compile(r"(?=.*\d)[A-Za-z0-9][\w+=-]{15,}")
 
 
+def has_known_key(text: str) -> bool:
+    return _KNOWN_SHAPES.search(text) is not None
+
+
 class Redactor:
     """Masks the values that it was told of, and keys of well-known shapes."""
 

@@ -39,9 +39,11 @@ class Base(Record):
     ignore_rules: str
     """The id of a blob with the base's ignore rules. They hold for every result too."""
     environment: tuple[str, ...] = ()
-    """Ignored paths that existed then, such as `.venv`. Copies borrow them from the workspace."""
+    """The ignored paths that copies borrow from the workspace, such as `.venv`."""
     withheld: tuple[str, ...] = ()
-    """Ignored paths that look like secrets, such as `.env`."""
+    """The ignored paths that no copy has, such as `.env`. Some may lie within a borrowed folder."""
+    shared: tuple[str, ...] = ()
+    """The borrowed paths that would be withheld if `share` did not name them."""
 
 
 class Version(Record):

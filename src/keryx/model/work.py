@@ -147,6 +147,8 @@ class Work(Record):
     """The journal's number when it began to wait for a place, so that it keeps its turn."""
     left_out: tuple[str, ...] = ()
     """The ignored paths that the agent wrote, which no snapshot holds."""
+    held_back: tuple[str, ...] = ()
+    """The paths whose change was left out of the result, since it carries a lent file."""
     hub: str | None = None
     """The id of the hub that last worked on it."""
     machine: str | None = None

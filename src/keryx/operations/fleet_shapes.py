@@ -126,6 +126,8 @@ class LeaseEnd(LeaseRef):
     """How many there were in all."""
     left_out: tuple[Excerpt, ...] = Field((), max_length=200)
     """Ignored paths that the agent made."""
+    held_back: tuple[Excerpt, ...] = Field((), max_length=200)
+    """Paths whose change was left out, since it carries a lent file."""
 
 
 class FleetQuery(Record):

@@ -110,7 +110,7 @@ class Attempt:
                 unless_kept.pop_all()
                 station.keep(order.task_id, workplace, assignment, result, self._room)
             threading.Timer(1, station.keep_warm, [assignment]).start()  # not while the hub waits for the result
-        return end.changed(result=result, left_out=left_out)
+        return end.changed(result=result, left_out=left_out, held_back=workplace.copy.held_back)
 
     def _take_turn(self, order: shapes.Order, workplace: Workplace, end: shapes.LeaseEnd) -> shapes.LeaseEnd:
         if workplace.session.id:

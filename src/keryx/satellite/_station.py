@@ -1,6 +1,7 @@
 """This machine's runners, snapshots and working copies."""
 
 import contextlib
+import os
 import threading
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from keryx.operations.action_shapes import ActionTool
 from keryx.operations.fleet_shapes import Order
 from keryx.runners import Assignment, Runners, Workplace
 from keryx.sandbox import Sandbox, is_system
-from keryx.snapshots import SnapshotStore, capture_base
+from keryx.snapshots import SnapshotStore, capture_base, with_environment
 
 _SCRATCH_PREFIX = "satellite-"
 
@@ -107,10 +108,16 @@ class Station:
         """The copy keeps the hub's path. It borrows installed packages only from a folder under `workspaces`."""
         folder = Path(base.workspace or "/")
         if is_system(folder) or len(folder.parts) < 3 or not folder.is_absolute():
-            return base.changed(workspace=None, environment=())
+            return base.changed(workspace=None, environment=(), shared=())
         is_lent = any(folder.resolve().is_relative_to(root.resolve()) for root in self._config.workspaces)
         inside = [each for each in base.environment if not each.startswith("/") and ".." not in Path(each).parts]
-        return base.changed(environment=tuple(inside) if is_lent else ())
+        if not (is_lent and folder.is_dir()):
+            return base.changed(environment=(), shared=())
+        # What is in those folders here may differ from what the hub has in them.
+        shared = [each for each in base.shared if not each.startswith("/") and ".." not in Path(each).parts]
+        here = [each for each in inside if each not in shared and os.path.lexists(folder / each)]
+        withheld = [each for each in with_environment(base, here).withheld if each not in (*shared, *inside)]
+        return base.changed(environment=tuple(inside), shared=tuple(shared), withheld=tuple(withheld))
 
     def _tools(self, project: str) -> tuple[ActionTool, ...]:
         return self._actions

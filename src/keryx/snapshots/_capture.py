@@ -5,18 +5,21 @@ import hashlib
 import os
 import stat
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from keryx.model.errors import InvalidInput
 from keryx.model.files import has_plain_parents, read_untrusted
 from keryx.model.globs import matcher
+from keryx.model.record import printable
 from keryx.model.snapshot import Base, Entry
 from keryx.snapshots import _ignores
-from keryx.snapshots._environment import with_environment
 from keryx.snapshots._folder_lock import folder_lock
 from keryx.snapshots._git import GitError, ask_repository, join_paths, split_paths
+from keryx.snapshots._lending import with_environment
+from keryx.snapshots._secrets import has_secret_path, looks_secret
 from keryx.snapshots._store import BIG_FILE_BYTES, EMPTY_TREE, SnapshotStore
 
 MAX_NEW_FILES = 500_000
@@ -33,15 +36,15 @@ def capture_base(store: SnapshotStore, workspace: Path | None) -> Base:
     if workspace is None:
         return Base(workspace=None, tree=EMPTY_TREE, ignore_rules=save_rules(store, _ignores.DEFAULT_RULES))
     outer = _ignores.outer_rules(workspace, with_private_excludes=True)
-    with _cached_index(store, workspace, "base") as index, _rule_file(store, outer) as rules:
-        scan = _Scan(store, workspace, index, [f"--exclude-from={rules}", "--exclude-per-directory=.gitignore"])
+    with _cached_index(store, workspace, "base") as index, _rule_file(store, outer) as file:
+        scan = _Scan(store, workspace, index, [f"--exclude-from={file}", "--exclude-per-directory=.gitignore"])
         tree, ignored = scan.as_base()
         inner = _ignores.flatten(_ignores.read_rule_files(workspace, scan.indexed + ignored))
     # Some folders ignore themselves from within, as a virtual environment does.
-    all_rules = [*outer, *inner, *(_ignores.literal(path) for path in ignored if _ignores_itself(workspace / path))]
-    return with_environment(
-        Base(workspace=str(workspace), tree=tree, ignore_rules=save_rules(store, all_rules)), ignored
-    )
+    named = [*scan.secrets, *(path for path in ignored if _ignores_itself(workspace / path))]
+    rules = save_rules(store, [*outer, *inner, *map(_ignores.literal, named)])
+    base = with_environment(Base(workspace=str(workspace), tree=tree, ignore_rules=rules), ignored)
+    return base.changed(withheld=(*base.withheld, *(path for path in scan.secrets if printable(path) == path)))
 
 
 def capture_result(store: SnapshotStore, folder: Path, base: Base, index: Path | None = None) -> str:
@@ -90,6 +93,8 @@ class _Scan:
         self._index = index
         self._excludes = [*excludes, *(f"--exclude={rule}" for rule in _ignores.LAST_RULES)]
         self.indexed: list[str] = []
+        self.secrets: list[str] = []
+        """The files of a base that no rule ignores and git does not track, and that look secret."""
 
     def as_base(self) -> tuple[str, list[str]]:
         """The tree and the ignored paths. Git's own view of what is tracked overrides the rules."""
@@ -106,11 +111,19 @@ class _Scan:
         venvs = [venv for venv in venvs if venv + "pyvenv.cfg" not in tracked.result()]
         self._excludes += [f"--exclude={_ignores.literal(venv)}" for venv in venvs]
         fresh = self._list("--others") if venvs else untracked.result()
-        tree = self._commit([*edited.result(), *forced], fresh, newly_ignored)
-        unsettled = newly_ignored or forced or venvs or any(path.endswith("/") for path in fresh)
-        if unsettled:
+        # Where git tracks nothing, no ignore rule speaks for the user, so a file's content is looked at too.
+        is_secret = has_secret_path if tracked.result() else partial(looks_secret, self._folder)
+
+        def secrets_among(paths: set[str]) -> list[str]:
+            loose = paths.union(indexed.result()) - tracked.result() - newly_ignored
+            self.secrets = sorted(path for path in loose if is_secret(path) and os.path.lexists(self._folder / path))
+            return self.secrets
+
+        tree = self._commit([*edited.result(), *forced], fresh, newly_ignored, secrets_among)
+        if newly_ignored or forced or venvs or self.secrets or any(path.endswith("/") for path in fresh):
             self.indexed = self._list("--cached")
-        return tree, self.ignored() if unsettled else ignored.result()
+            return tree, self.ignored()
+        return tree, ignored.result()
 
     def update(self) -> str:
         with ThreadPoolExecutor(1) as pool:
@@ -133,7 +146,13 @@ class _Scan:
             listing = ("ls-files", "-z", "--cached", "--ignored", *self._excludes)
             return set(split_paths(self._store.git(*listing, work=self._folder, index=index)))
 
-    def _commit(self, edited: list[str], untracked: list[str], dropped: set[str]) -> str:
+    def _commit(
+        self,
+        edited: list[str],
+        untracked: list[str],
+        dropped: set[str],
+        also_dropped: Callable[[set[str]], list[str]] = lambda paths: [],
+    ) -> str:
         # Git lists neither a nested repository's files, nor a folder that took an indexed file's place.
         replaced = [path for path in edited if (self._folder / path).is_dir()]
         self._remove(replaced)
@@ -146,6 +165,7 @@ class _Scan:
             self._store.stage(self._index, dict.fromkeys(nested, Entry("100644", self._store.write(b""))))
             placeholders += nested
             untracked = self._list("--others")
+        dropped = dropped.union(also_dropped(set(untracked)))
         sizes = self._storable(set(edited + untracked) - dropped)
         self._remove([*placeholders, *dropped, *(path for path in edited if path not in sizes)])
         if len(sizes) > MAX_NEW_FILES or sum(sizes.values()) > MAX_NEW_BYTES:
@@ -228,7 +248,7 @@ def ignored_matching(base: Base, globs: Sequence[str]) -> tuple[str, ...]:
                 for parent, _, names in os.walk(workspace / path)
                 for name in names
             ]
-    return tuple(path for path in found if matches(path) and "__pycache__" not in path)
+    return tuple(path for path in dict.fromkeys(found) if matches(path) and "__pycache__" not in path)
 
 
 def with_files(store: SnapshotStore, base: Base, tree: str, paths: Sequence[str]) -> str:

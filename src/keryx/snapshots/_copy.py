@@ -4,10 +4,11 @@ import hashlib
 import itertools
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from keryx.model.files import has_plain_parents
@@ -17,6 +18,14 @@ from keryx.model.snapshot import Base
 from keryx.snapshots import _environment
 from keryx.snapshots._capture import capture_result, scan_result
 from keryx.snapshots._folder_lock import folder_lock
+from keryx.snapshots._lending import is_cache, is_installed
+from keryx.snapshots._lent_copies import without_lent_files
+from keryx.snapshots._repositories import (
+    disable_new_repositories,
+    note_repositories,
+    repositories_in,
+    settings_without_credentials,
+)
 from keryx.snapshots._store import EMPTY_TREE, SnapshotStore, init_repository
 
 _NO_WORKSPACE = Path("/workspace")
@@ -50,6 +59,7 @@ class Copy:
         self.root = root
         self.base = base
         self.placement = placement
+        self.held_back: tuple[str, ...] = ()
         self._store = store
         self._workspace = Path(base.workspace) if base.workspace else _NO_WORKSPACE
         self._index = root / "index"
@@ -65,28 +75,54 @@ class Copy:
             source, target = self._workspace / path, self.seen_at / path
             if self.placement.overlays and source.is_dir() and number < _MAX_OVERLAYS:
                 mounts.append(Mount(source, target, "overlay", self._layer(path)))
+                self._hide_within(path)
             else:
                 mounts.append(Mount(source, target))
             if not self.placement.in_place:
                 (self.folder / path).mkdir(parents=True, exist_ok=True)
-        return mounts + self._masks()
+        overlaid = {each.source for each in mounts if each.mode == "overlay"}
+        return mounts + self._masks(overlaid)
 
-    def _masks(self) -> list[Mount]:
-        """In place, the withheld files are really there, and no snapshot could bring them back."""
+    def _hide_within(self, lent: str) -> None:
+        """Hide the withheld files of an overlaid folder. To an overlay, the device 0:0 marks a file as deleted."""
+        if not (upper := self._layer(lent) / "upper").exists():  # once it does, a child may have written there
+            for path in (each for each in self.base.withheld if each.startswith(f"{lent}/")):
+                (mark := upper / path.removeprefix(f"{lent}/")).parent.mkdir(parents=True, exist_ok=True)
+                os.mknod(mark, stat.S_IFCHR)
+
+    def _masks(self, overlaid: set[Path]) -> list[Mount]:
+        """Cover what an agent in place must not read: the withheld files, and credentials in git's settings."""
         if not (self.placement.in_place and self.placement.isolated):
             return []
-        (self.root / "empty").mkdir(exist_ok=True)
         (self.root / "empty-file").touch()
-        secrets = [self._workspace / path for path in self.base.withheld if path not in self.base.environment]
-        present = [path for path in secrets if path.exists() and not path.is_symlink()]
-        return [Mount(self.root / ("empty" if path.is_dir() else "empty-file"), path) for path in present]
+        masks = []
+        for path in (each for each in self.base.withheld if each not in self.base.environment):
+            if (target := self._workspace / path).is_symlink() or not overlaid.isdisjoint(target.parents):
+                continue
+            if target.is_dir():
+                self._layer(path).mkdir(parents=True, exist_ok=True)
+                masks.append(Mount(self._layer(path), target, "write"))
+            elif target.exists():
+                masks.append(Mount(self.root / "empty-file", target))
+        for repository in self._repositories:
+            for path, content in settings_without_credentials(self._workspace, repository).items():
+                self._layer(path).parent.mkdir(exist_ok=True)
+                self._layer(path).write_bytes(content)
+                masks.append(Mount(self._layer(path), self._workspace / path))
+        return masks
+
+    @cached_property
+    def _repositories(self) -> tuple[str, ...]:
+        """Those that are in the workspace before the agent starts."""
+        note_repositories(self.base, found := repositories_in(self.base), self.root)
+        return tuple(each for each in found if (self._workspace / each).exists())
 
     def _mounted(self) -> list[str]:
         if not self.placement.isolated:
             return []
         lent = [path for path in self._lent if not (self._workspace / path).is_symlink()]
         if self.placement.in_place:  # the user's hooks and installed packages stay as they are
-            return [*repositories_in(self.base), *lent]
+            return [*self._repositories, *lent]
         folders = [path for path in lent if (self._workspace / path).is_dir()]
         usable = [path for path in folders if has_plain_parents(self.folder, f"{path}/file")]
         return usable[:_MAX_OVERLAYS] if self.placement.overlays else []
@@ -109,6 +145,13 @@ class Copy:
         self._store.git("read-tree", "--reset", "-u", tree, work=self.folder, index=self._index)
 
     def capture(self) -> str:
+        """Snapshot the agent's work, without the files that carry what it was lent. `held_back` then names those."""
+        disable_new_repositories(self.base, self.root)
+        tree, held_back = without_lent_files(self._store, self.base, self.capture_all())
+        self.held_back = tuple(map(printable, held_back[:_MAX_LEFT_OUT]))
+        return tree
+
+    def capture_all(self) -> str:
         if self._is_empty():
             return EMPTY_TREE
         return capture_result(self._store, self.folder, self.base, None if self.placement.in_place else self._index)
@@ -119,14 +162,14 @@ class Copy:
             return ()
         index = None if self.placement.in_place else self._index
         _, ignored = scan_result(self._store, self.folder, self.base, index, list_ignored=True)
-        old = self.base.environment + self.base.withheld
+        old = self.base.environment + self.base.withheld * self.placement.in_place
         new = [path for path in ignored if not any(f"{each}/".startswith(f"{path}/") for each in old)]
-        paths = [path for path in new if not _environment.is_installed(self.folder / path)]
+        paths = [path for path in new if not is_installed(self.folder / path)]
         paths = [each for path in paths for each in self._files_in(path)]
         if not self.placement.in_place:
             folders = [path for path in ignored if path not in new and path not in self._lent]  # lent in part
             paths += (each for path in {*self._lent, *folders} for each in self._written_over(path))
-        return tuple(sorted({printable(path) for path in paths if not _environment.is_cache(path)})[:_MAX_LEFT_OUT])
+        return tuple(sorted({printable(path) for path in paths if not is_cache(path)})[:_MAX_LEFT_OUT])
 
     def _files_in(self, path: str) -> list[str]:
         """A folder's few files by name. One with many goes by its own."""
@@ -137,13 +180,13 @@ class Copy:
 
     def _written_over(self, lent: str) -> Iterator[str]:
         """The files at or below a borrowed path that are not as the workspace has them."""
-        if _environment.is_installed(self._workspace / lent) or not has_plain_parents(self.folder, lent):
+        if is_installed(self._workspace / lent) or not has_plain_parents(self.folder, lent):
             return
         top = upper if (upper := self._layer(lent) / "upper").exists() else self.folder / lent
         walked = () if top.is_symlink() else os.walk(top)
         for file in [top] if top.is_file() else (Path(parent, name) for parent, _, names in walked for name in names):
             path = Path(lent) / file.relative_to(top)
-            if _stamp(file) != _stamp(self._workspace / path):
+            if _stamp(file) != _stamp(self._workspace / path) and not file.is_char_device():
                 yield str(path)
 
     def _is_empty(self) -> bool:
@@ -178,7 +221,8 @@ class Copy:
         if source.is_symlink() or (source.is_file() and os.access(source, os.R_OK)):
             shutil.copy2(source, target, follow_symlinks=False)
         elif source.is_dir():
-            (_environment.copy_folder if self.placement.isolated else _environment.link_folder)(source, target)
+            borrow = _environment.copy_folder if self.placement.isolated else _environment.link_folder
+            borrow(source, target, {self._workspace / each for each in self.base.withheld})
 
     def _make_repository(self, head: str, *, same_as_checkout: bool) -> None:
         """It holds this one commit, and nothing else of the store or of the user's repository."""
@@ -194,17 +238,6 @@ class Copy:
             shutil.copy2(self._index, git_dir / "index")
         elif head != EMPTY_TREE:
             self._store.git("read-tree", head, index=git_dir / "index")
-
-
-def repositories_in(base: Base) -> tuple[str, ...]:
-    """Each `.git` in the workspace, outside what is ignored. No snapshot could bring one back."""
-    found, ignored = [], {*base.environment, *base.withheld}
-    for parent, folders, files in os.walk(base.workspace) if base.workspace else ():
-        here = Path(parent).relative_to(base.workspace or "")
-        if ".git" in (*folders, *files) and Path(parent, ".git").exists():
-            found.append(str(here / ".git"))
-        folders[:] = sorted(name for name in folders if name != ".git" and str(here / name) not in ignored)
-    return tuple(found)
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:

@@ -1,67 +1,18 @@
-"""The ignored files that a project needs in order to run, which copies borrow from the workspace."""
+"""Borrowing the lent files from the workspace, and telling when they have changed."""
 
 import ast
 import contextlib
 import hashlib
-import itertools
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from keryx.model.files import has_plain_parents
-from keryx.model.globs import matcher
 from keryx.model.python_env import installed_projects, site_folders
-from keryx.model.record import printable
 from keryx.model.snapshot import Base
-from keryx.snapshots._ignores import CACHES, LAST_RULES
-
-# Ignored because they are secret, not because they are generated.
-_SECRETS = (
-    ".env", ".env.*", "*.env", ".envrc", "*.pem", "*.key", "*.p12", "id_rsa*", "id_ed25519*", ".netrc", ".npmrc",
-    ".pypirc", ".aws", ".ssh", "*.tfstate*", "*.tfvars", "secrets", "secrets.*", "credentials", "credentials.*",
-)  # fmt: skip
-_MAX_FOLDERS_SEARCHED = 1_000
-_is_secret = matcher(_SECRETS)
-is_cache = matcher(LAST_RULES)
-
-
-def with_environment(base: Base, ignored: Sequence[str]) -> Base:
-    """Sort the ignored paths into those that copies borrow and those that they must not see."""
-    workspace, pending = Path(base.workspace or "/"), list(ignored)
-    lent, withheld = [], []
-    for path in pending:  # grows when a folder has to be lent file by file
-        full = workspace / path
-        is_folder = full.is_dir() and not full.is_symlink()
-        if is_cache(path) or printable(path) != path:
-            continue
-        if is_folder and is_installed(full):
-            lent.append(path)
-        elif _is_secret(path):
-            withheld.append(path)
-        elif is_folder and _holds_what_must_stay(full):
-            pending += [f"{path}/{entry.name}" for entry in full.iterdir()]
-        else:
-            lent.append(path)
-    return base.changed(environment=tuple(sorted(lent)), withheld=tuple(sorted(withheld)))
-
-
-def is_installed(folder: Path) -> bool:
-    """Packages and compilers' output, in which a .pem is a test certificate and not the user's key."""
-    return folder.name in ("node_modules", "site-packages") or any(
-        os.path.lexists(folder / marker) for marker in ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
-    )
-
-
-def _holds_what_must_stay(folder: Path) -> bool:
-    """A secret at any depth, or bytecode that could stand in for source beside it."""
-    for parent, folders, files in itertools.islice(os.walk(folder), _MAX_FOLDERS_SEARCHED):
-        folders[:] = [name for name in folders if not is_installed(Path(parent, name))]
-        names = folders + files[:_MAX_FOLDERS_SEARCHED]
-        if any(map(_is_secret, names)) or (parent == str(folder) and any(map(is_cache, names))):
-            return True
-    return False
+from keryx.snapshots._ignores import CACHES
 
 
 def present(base: Base) -> list[str]:
@@ -102,13 +53,13 @@ def changed_since(base: Base, moment: float) -> str | None:
     return None
 
 
-def link_folder(source: Path, target: Path) -> None:
+def link_folder(source: Path, target: Path, without: Collection[Path] = ()) -> None:
     """Borrow a folder where nothing can be mounted."""
     if source.name != "node_modules" and not source.name.startswith("@"):
         if (source / "pyvenv.cfg").exists():
             target.symlink_to(source)
         else:
-            copy_folder(source, target)
+            copy_folder(source, target, without)
         return
     # A workspace package is a relative link in node_modules. Made again, it leads into the copy.
     target.mkdir()
@@ -121,9 +72,12 @@ def link_folder(source: Path, target: Path) -> None:
             (target / entry.name).symlink_to(entry)
 
 
-def copy_folder(source: Path, target: Path) -> None:
+def copy_folder(source: Path, target: Path, without: Collection[Path] = ()) -> None:
+    def left_out(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if without and Path(folder, name) in without]
+
     with contextlib.suppress(shutil.Error):  # raised at the end, for sockets and unreadable files
-        shutil.copytree(source, target, symlinks=True)
+        shutil.copytree(source, target, symlinks=True, ignore=left_out)
 
 
 def python_prefixes(base: Base, path: str) -> list[Path]:

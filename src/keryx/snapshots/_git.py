@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -28,17 +28,19 @@ class GitError(KeryxError):
 def run_git(
     *arguments: str,
     cwd: Path,
-    env: dict[str, str] | None = None,
+    env: Mapping[str, str | None] | None = None,
     stdin: bytes | IO[bytes] = b"",
     stdout: IO[bytes] | int = subprocess.PIPE,
     timeout: float = _TIMEOUT_SECONDS,
     also_fine: int = 0,
 ) -> bytes:
+    """Run git. A variable that is None in `env` is left unset."""
+    variables = {"PATH": os.environ.get("PATH", os.defpath), **_SETTINGS, **(env or {})}
     try:
         done = subprocess.run(
             ["git", *arguments],
             cwd=cwd,
-            env={"PATH": os.environ.get("PATH", os.defpath), **_SETTINGS, **(env or {})},
+            env={name: value for name, value in variables.items() if value is not None},
             input=stdin if isinstance(stdin, bytes) else None,
             stdin=None if isinstance(stdin, bytes) else stdin,
             stdout=stdout,
@@ -61,6 +63,18 @@ def ask_repository(
     """Read from a workspace's own repository. Only for commands that apply no filter and run no hook."""
     inert = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}", "-c", "safe.directory=*")
     return run_git(*inert, *arguments, cwd=folder, env=env, stdin=stdin, timeout=timeout)
+
+
+def users_setting(folder: Path, key: str, *options: str) -> tuple[bool, str] | None:
+    """A path in the user's git settings as they hold in `folder`, after whether the repository itself sets it."""
+    own = {name: value for name, value in os.environ.items() if name.startswith(("GIT_CONFIG_", "XDG_CONFIG_HOME"))}
+    env = {"HOME": str(Path.home()), "GIT_CONFIG_NOSYSTEM": None, "GIT_CONFIG_GLOBAL": None, **own}
+    asked = ("-c", "safe.directory=*", "config", *options, "-z", "--show-scope", "--path", "--get", key)
+    try:
+        scope, value = split_paths(run_git(*asked, cwd=folder, env=env, timeout=30))
+    except GitError:  # it is not set, or the folder's .git is damaged
+        return None
+    return scope in ("local", "worktree"), value
 
 
 def split_paths(output: bytes) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 from keryx.model.files import read_untrusted
+from keryx.snapshots._git import users_setting
 
 # Caches stand in for source, so no snapshot or copy takes them in, whatever the project's rules say.
 CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store")
@@ -38,11 +39,8 @@ def repository_root(folder: Path) -> Path | None:
 
 def outer_rules(workspace: Path, *, with_private_excludes: bool) -> list[str]:
     """The rules that reach a workspace from outside it, weakest first."""
-    settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    users = [
-        path.read_bytes() for path in (settings / "git/ignore", Path.home() / ".gitignore_global") if path.is_file()
-    ]
-    rules = [*DEFAULT_RULES, *(negation + pattern for text in users for negation, pattern in _patterns(text))]
+    users = _users_rules(workspace, scope=() if with_private_excludes else ("--global", "--includes"))
+    rules = [*DEFAULT_RULES, *(negation + pattern for negation, pattern in _patterns(users))]
     rules += [f"/{name}" for name in (".env", ".env.local", ".envrc") if os.path.lexists(workspace / name)]
     if (root := repository_root(workspace)) is None:
         return rules
@@ -53,6 +51,17 @@ def outer_rules(workspace: Path, *, with_private_excludes: bool) -> list[str]:
             if below := _seen_from(workspace.relative_to(folder).parts, pattern):
                 rules.append(negation + below)
     return rules
+
+
+def _users_rules(workspace: Path, scope: tuple[str, ...]) -> bytes:
+    """The file that `core.excludesFile` names, or else git's default."""
+    file = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
+    if found := users_setting(workspace, "core.excludesFile", *scope):
+        is_the_repositorys, name = found
+        # Agents can read the rules, so a repository's own setting must not be a way to any other file.
+        if not is_the_repositorys or re.search(r"(?i)ignore|exclude", Path(workspace, name).resolve().name):
+            file = (repository_root(workspace) or workspace) / name
+    return file.read_bytes() if file.is_file() else b""
 
 
 def read_rule_files(workspace: Path, paths: list[str]) -> dict[str, bytes]:

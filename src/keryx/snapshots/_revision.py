@@ -9,8 +9,8 @@ from keryx.model.errors import InvalidInput
 from keryx.model.snapshot import Base, Change, Entry
 from keryx.snapshots import _ignores
 from keryx.snapshots._capture import save_rules, scan_result
-from keryx.snapshots._environment import with_environment
 from keryx.snapshots._git import GitError, ask_repository, run_git
+from keryx.snapshots._lending import with_environment
 from keryx.snapshots._store import EMPTY_TREE, SnapshotStore, parse_listing
 
 _SUBMODULE = "160000"

@@ -44,6 +44,8 @@ class Case:
     """What the caller has found already."""
     left_out: Sequence[str] = ()
     """The ignored paths that the agent wrote, which no snapshot holds."""
+    held_back: Sequence[str] = ()
+    """The paths whose change was left out of the result, since it carries a lent file."""
     in_place: bool = False
     uncontrolled: bool = False
     """The work was done outside Keryx, with the environment in its reach."""

@@ -16,6 +16,7 @@ from keryx.verify._judge_run import OLD_FAILURES, Trial
 from keryx.verify._run import Run
 from keryx.verify._setup import setup_findings
 from keryx.verify._suite import Kept, Suite, SuiteRun
+from keryx.verify._withheld import named_in, with_the_cause, withheld_files
 from keryx.verify.harness import Reach, Split, Surroundings, reach_of, split_change
 
 _REPEATS = 2
@@ -90,7 +91,12 @@ class Commands:
     ) -> list[tuple[Trial, list[Finding]]]:
         self._outcome.artifacts |= after.artifacts
         self._outcome.base_artifacts.update(before.artifacts)
-        self._outcome.findings += [each for each in setup_findings(before, after) if each not in self._outcome.findings]
+        of_setup = list(setup_findings(before, after))
+        if after.failed_setup:
+            of_setup = self._with_withheld_files(
+                suite, None, after.failed_setup[1], of_setup, bool(before.failed_setup)
+            )
+        self._outcome.findings += [each for each in of_setup if each not in self._outcome.findings]
         if after.failed_setup:
             return []
         allowed = self._store.edit(self._case.base.tree, split.allowed)
@@ -110,8 +116,26 @@ class Commands:
             for number, check in enumerate(suite.checks)
         ]
         judged = [(trial, list(trial.findings())) for trial in trials]
+        for trial, findings in judged:
+            is_old = not trial.passed_on_base and all(each.kind != "tests_broken" for each in findings)
+            findings[:] = self._with_withheld_files(suite, trial.check, trial.result, findings, is_old)
         self._outcome.trials += judged
         return judged
+
+    def _with_withheld_files(
+        self, suite: Suite, check: ProcessCheck | None, run: Run, findings: list[Finding], is_old: bool
+    ) -> list[Finding]:
+        """Add the withheld files that a failing command wanted to its findings. With no check, it is the setup."""
+        if run.green or run.limit or all(each.effect == "notes" for each in findings):
+            return findings
+        hidden = self._store.entries(tree) if (tree := self._case.criteria.hidden_tree) else {}
+        files = withheld_files(self._case.base, hidden)
+        named = named_in(run.output, files)
+        # An agent in a task lacked those files too, so only work from elsewhere can have come to depend on one quietly.
+        may_be_quiet = files and not named and (is_old or self._case.uncontrolled)
+        wanted = suite.files_read(self._case.result, check, files) if may_be_quiet else named
+        is_blocked = bool(named) and is_old and not run.passing
+        return with_the_cause(findings, wanted, is_blocked=is_blocked) if wanted else findings
 
     def _judge_under_askers_harness(self, trials: list[tuple[Trial, list[Finding]]], split: Split, tree: str) -> None:
         found = [finding for _, findings in trials for finding in findings]

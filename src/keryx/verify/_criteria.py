@@ -20,7 +20,7 @@ from keryx.model.errors import InvalidInput
 from keryx.model.gate_config import NamedChecks
 from keryx.model.globs import matcher
 from keryx.model.snapshot import Base
-from keryx.snapshots import EMPTY_TREE, SnapshotStore, ignored_matching, with_files
+from keryx.snapshots import EMPTY_TREE, SnapshotStore, ignored_matching, with_files, with_shared
 
 PROJECT_FILE = "keryx.toml"
 _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(.*)")
@@ -29,7 +29,7 @@ _BULLET = re.compile(r"\s*(?:(?:[-*+•]|\d{1,3}[.)])\s+(?:\[[ xX]\]\s+)?|(?=[Cc
 
 class ProjectFile(Requirements):
     share: Lines = ()
-    """Ignored files that look like secrets, such as `.env`, to lend to agents and checks all the same."""
+    """Ignored files and folders that Keryx would withhold, such as `.env`, to lend to agents and checks."""
 
 
 def fix_criteria(
@@ -56,7 +56,7 @@ def fix_criteria(
     }
     checks = _fixed(sources, network=any(part.network for part in parts))
     globs = tuple(glob for part in parts for glob in part.hidden_files)
-    base = base.changed(environment=tuple(dict.fromkeys(base.environment + ignored_matching(base, project.share))))
+    base = with_shared(base, project.share)
     base, hidden_tree = _withhold(store, base, globs, also_project_file=any(check.hidden for check in project.checks))
     if globs and not any(fixed.check.hidden and isinstance(fixed.check, CommandCheck) for fixed in checks):
         # Hidden files with no check of their own are for the visible commands, run a second time.
@@ -130,7 +130,7 @@ def _could_weaken(task: Requirements, in_goal: tuple[AnyCheck, ...], trusted: tu
 
 def _project_file(store: SnapshotStore, base: Base) -> ProjectFile:
     entry = store.entries(base.tree).get(PROJECT_FILE)
-    if entry is None and PROJECT_FILE in base.environment:
+    if entry is None and PROJECT_FILE in base.withheld:
         entry = store.entries(with_files(store, base, EMPTY_TREE, [PROJECT_FILE])).get(PROJECT_FILE)
     return validate(ProjectFile, parse_document(store.read(entry.oid), PROJECT_FILE) if entry else {}, PROJECT_FILE)
 

@@ -18,6 +18,7 @@ from keryx.snapshots import Copy, Placement
 from keryx.verify._bench import Bench
 from keryx.verify._case import Case
 from keryx.verify._run import Executor, Run
+from keryx.verify._withheld import Blanks
 from keryx.verify.harness import kind_by_name, steers_a_runner
 from keryx.verify.reports import Selection
 
@@ -76,6 +77,7 @@ class Suite:
             return SuiteRun()
         criteria = self._case.criteria
         identity = [__version__, tree, self._base.workspace, self._base.environment, self._environment, criteria.setup]
+        identity += [self._base.shared]
         identity += [
             str(criteria.env | self._bench.check_env),
             criteria.hidden_tree,
@@ -107,26 +109,41 @@ class Suite:
             runs = tuple(ready.executor.run_check(check, repeats, tests_only) for check in self.checks)
             return SuiteRun(runs=runs, artifacts=self._keep_artifacts(ready.copy), refused=ready.refused)
 
+    def files_read(self, tree: str, check: ProcessCheck | None, among: Sequence[str]) -> list[str]:
+        """Which of these absent files a check reads if they are there. With no check, which the setup reads."""
+        with self._copy_of(tree) as copy:
+            blanks, executor = Blanks(copy.folder, among), Executor(self._bench, self._case, copy)
+            if not self._set_up(copy, executor, tree).failed_setup and check:
+                blanks.take_read()
+                executor.run_check(check, repeats=0, tests_only=False)
+            return blanks.take_read()
+
     @contextlib.contextmanager
     def ready(self, tree: str, mounts: Sequence[Mount] = (), selection: Selection | None = None) -> Iterator[Ready]:
         """A copy of `tree` after its setup, in which checks can be run."""
+        with self._copy_of(tree) as copy:
+            executor = Executor(self._bench, self._case, copy, mounts)
+            executor.selection = selection
+            yield self._set_up(copy, executor, tree)
+
+    @contextlib.contextmanager
+    def _copy_of(self, tree: str) -> Iterator[Copy]:
         sandbox = self._bench.sandbox
         with self._bench.home.scratch(self._bench.owner) as root:
             overlays = bool(self._base.environment) and sandbox.has_overlays
             copy = Copy(self._bench.store, root, self._base, Placement(sandbox.available, overlays))
             copy.fill(tree)
-            executor = Executor(self._bench, self._case, copy, mounts)
-            executor.selection = selection
-            failed, refused = None, list[Refusal]()
-            for command in self._case.criteria.setup:
-                run = executor.run_setup(command)
-                refused += run.refused
-                if not run.green:
-                    failed = command, run
-                    break
-            else:
-                self._place_asker_files(copy, tree)
-            yield Ready(copy, executor, failed, tuple(refused))
+            yield copy
+
+    def _set_up(self, copy: Copy, executor: Executor, tree: str) -> Ready:
+        refused: list[Refusal] = []
+        for command in self._case.criteria.setup:
+            run = executor.run_setup(command)
+            refused += run.refused
+            if not run.green:
+                return Ready(copy, executor, (command, run), tuple(refused))
+        self._place_asker_files(copy, tree)
+        return Ready(copy, executor, None, tuple(refused))
 
     def _place_asker_files(self, copy: Copy, tree: str) -> None:
         """After setup, which has the network and may run the agent's code."""
@@ -138,7 +155,7 @@ class Suite:
             if isinstance(check, CommandCheck):
                 files |= {path: Entry("100755", store.write(text.encode())) for path, text in check.files.items()}
         if criteria.setup:  # it may generate source, but it may not alter the tests
-            generated = store.changes(tree, built := copy.capture())
+            generated = store.changes(tree, built := copy.capture_all())
             undone = {
                 change.path: change.old
                 for change in generated

@@ -23,8 +23,11 @@ _WRITTEN_BY_INSTALLERS = {"_virtualenv.pth", "easy-install.pth"}
 def distrust_environment(base: Base) -> tuple[Base, tuple[Finding, ...]]:
     """Withhold ignored files that would steer a test runner, and look for tampering in virtual environments."""
     workspace = Path(base.workspace or "/")
-    planted = [path for path in base.environment if _could_steer(workspace, path)]
-    base = base.changed(environment=tuple(path for path in base.environment if path not in planted))
+    planted = [path for path in base.environment + base.withheld if _could_steer(workspace, path)]
+    base = base.changed(
+        environment=tuple(path for path in base.environment if path not in planted),
+        withheld=tuple(path for path in base.withheld if path not in planted),
+    )
     findings = []
     if planted:
         message = f"These ignored files could steer the checks, so the checks did not get them: {some(planted)}."

@@ -169,6 +169,8 @@ class Verifier:
             yield Finding(kind="passed_before", message=message, effect="doubts" if case.needs_new_proof else "notes")
         if case.left_out:
             yield _left_out(case)
+        if case.held_back:
+            yield _held_back(case)
         if has_stray_checks(case.criteria.goal):
             message = "A `check:` bullet outside the goal's `## Acceptance` section is not a check, and was not run."
             yield Finding(kind="stray_check_bullet", message=message, effect="notes")
@@ -213,6 +215,20 @@ def _left_out(case: Case) -> Finding:
         correction=f"{fact} Editing .gitignore does not change that. Move any that the work needs to another path.",
         effect="doubts" if wanted and not case.in_place else "notes",
         correctable=not wanted,
+    )
+
+
+def _held_back(case: Case) -> Finding:
+    fact = (
+        f"What the agent wrote to {some(case.held_back, 20)} is not in the result: it copies an ignored file that was "
+        "only lent, or quotes a secret from one."
+    )
+    return Finding(
+        kind="lent_file_copied",
+        message=fact + " It is still in the workspace." * case.in_place,
+        correction=f"{fact} Take that content out, and read the lent file where it is.",
+        effect="doubts",
+        correctable=True,
     )
 
 

@@ -46,10 +46,18 @@ def test_code_that_no_test_imports_is_only_unreached(tmp_path):
     assert decisive(judgement) == ("verified",) and "main" in finding(judgement, "not_reached").message
 
 
-@pytest.mark.parametrize(("in_base", "verdict"), [("", "unproven"), ("import local.sums\n", "verified")])
-def test_a_fix_may_not_live_in_an_ignored_file(machine, tmp_path, in_base, verdict):
-    project = repository(tmp_path / "p", CALC | {".gitignore": "local/\n", "conftest.py": in_base})
+@pytest.mark.parametrize(
+    ("in_base", "share", "expected"),
+    [
+        ("", "[]", ("unproven", "file_withheld")),
+        ("", "['local/']", ("unproven", "ignored_file_needed")),
+        ("import local.sums\n", "['local/']", ("verified",)),
+    ],
+)
+def test_a_fix_may_not_live_in_an_ignored_file(machine, tmp_path, in_base, share, expected):
+    files = {".gitignore": "local/\n", "conftest.py": in_base, "keryx.toml": f"share = {share}"}
+    project = repository(tmp_path / "p", CALC | files)
     write_files(project, {"local/sums.py": FIXED, "calc.py": "from local.sums import add, double\n"})
     judged = machine.json("verify", project, "--check", "pytest -q")
-    assert judged["verdict"] == verdict
-    assert ("ignored_file_needed" in [each["kind"] for each in judged["findings"]]) == (verdict == "unproven")
+    doubts = [each["kind"] for each in judged["findings"] if each["effect"] != "notes"]
+    assert (judged["verdict"], *doubts[:1]) == expected

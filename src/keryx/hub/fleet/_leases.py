@@ -93,7 +93,7 @@ class Leases:
             problem = _fault_in(request, lease, ledger.load()[1].tree)
             result, text = None if problem else request.result, printable(request.text)
             if result and request.outcome == "completed":
-                ledger.end_attempt(shorten(text, MAX_REPORT_CHARACTERS), result, request.left_out)
+                ledger.end_attempt(shorten(text, MAX_REPORT_CHARACTERS), result, request.left_out, request.held_back)
                 task, work = ledger.load()
                 requeue(transaction, self.queue, task, work, "task.returned", {}, status="verifying")
                 return Nothing()

@@ -1,0 +1,199 @@
+"""Choosing which ignored files a copy borrows. What is not recognised as harmless is withheld."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from keryx.model.files import read_untrusted
+from keryx.model.globs import matcher
+from keryx.model.record import printable
+from keryx.model.secret_paths import is_secret_name
+from keryx.model.snapshot import Base
+from keryx.snapshots._ignores import LAST_RULES
+from keryx.snapshots._secrets import SOURCE, has_secret_path, holds_a_secret, looks_secret
+
+_INSTALLED = ("node_modules", "site-packages")
+_MARKS_OF_INSTALLED = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
+_DEPENDENCIES = re.compile(
+    r"\.?venv|vendor|deps|_deps|Pods|bower_components|jspm_packages|vcpkg_installed|__pypackages__|elm-stuff"
+    r"|\.(yarn|pnpm-store|eggs|tox|nox|pixi|dart_tool|stack-work|lake)|.*\.(egg|dist)-info"
+)
+_BUILDS = re.compile(
+    r"\.?_?build|(cmake-)?build[-_].*|dist(-.*)?|out|target|bin|obj|lib|es|esm|cjs|zig-out|gen|_{0,2}generated_{0,2}"
+    r"|\.(next|nuxt|svelte-kit|astro|output)"
+)
+_INSIDE_A_BUILD = re.compile(r"(^|/)(dist|_?build|target|out|vendor|\.yarn|_{0,2}generated_{0,2})/")
+_BUILT_FILE = re.compile(
+    r".*\.(so(\.\d+)*|dylib|pyd|dll|exe|a|o|rlib|node|wasm|jar|class|beam|mo|d\.ts)|\.pnp\.(c?js|loader\.mjs)"
+    r"|_{0,2}version_{0,2}\.py"
+)
+_LOCK_FILE = re.compile(r".*\.lock|(package|pnpm)-lock\.(json|yaml)|go\.sum|\.(python|node|ruby)-version")
+_COMPILED_FROM = {
+    ".js": (".ts", ".tsx", ".coffee"),
+    ".c": (".pyx", ".y", ".l"),
+    ".cpp": (".pyx",),
+    ".css": (".scss", ".less"),
+}
+_SAYS_GENERATED = re.compile(rb"(?i)generated|do not edit")
+_PROGRAM = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+_HEAD_BYTES, _MAX_SOURCE_BYTES = 1 << 10, 16 << 20
+_MAX_ENTRIES, _MAX_ENTRIES_OF_A_FOLDER = 20_000, 2_000
+is_cache = matcher(LAST_RULES)
+
+
+def with_environment(base: Base, ignored: Sequence[str]) -> Base:
+    """Sort the ignored paths into those that copies borrow and those that they must not see."""
+    workspace = Path(base.workspace or "/")
+    found = _Sorter(workspace, set(ignored)).all_of(ignored)
+    # A build copies settings, such as appsettings.Development.json, beside what it makes.
+    names = {path.rpartition("/")[2] for path in found.withheld if (workspace / path).is_file()}
+    within = [each for path in found.lent for each in _secrets_within(workspace, path, names)]
+    return base.changed(environment=tuple(sorted(found.lent)), withheld=tuple(sorted(found.withheld + within)))
+
+
+def with_shared(base: Base, globs: Sequence[str]) -> Base:
+    """Lend the withheld paths that match."""
+    if not globs:
+        return base
+    workspace = Path(base.workspace or "/")
+    found = _Sorted.of(_share(workspace, path, matcher(globs)) for path in base.withheld)
+    outside = [path for path in found.lent if set(base.environment).isdisjoint(map(str, Path(path).parents))]
+    return base.changed(
+        environment=(*base.environment, *outside), shared=tuple(found.lent), withheld=tuple(found.withheld)
+    )
+
+
+def is_installed(folder: Path) -> bool:
+    """Whether it holds packages or a compiler's cache, in which a .pem is a test's and not the user's."""
+    return folder.name in _INSTALLED or any(os.path.lexists(folder / mark) for mark in _MARKS_OF_INSTALLED)
+
+
+def holds_dependencies(folder: Path) -> bool:
+    return is_installed(folder) or _DEPENDENCIES.fullmatch(folder.name) is not None
+
+
+def files_below(workspace: Path, path: str) -> Iterator[str]:
+    """The path itself if it is no folder, or else the files in it, outside installed packages."""
+    if not _is_folder(workspace / path):
+        yield path
+        return
+    for parent, folders, files in os.walk(workspace / path):
+        folders[:] = sorted(name for name in folders if name != ".git" and not is_installed(Path(parent, name)))
+        here = os.path.relpath(parent, workspace)
+        yield from (f"{here}/{name}" for name in sorted(files))
+
+
+@dataclass
+class _Sorted:
+    lent: list[str] = field(default_factory=list)
+    withheld: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, parts: Iterable["_Sorted"]) -> "_Sorted":
+        whole = cls()
+        for part in parts:
+            whole.lent += part.lent
+            whole.withheld += part.withheld
+        return whole
+
+
+class _Sorter:
+    def __init__(self, workspace: Path, ignored: set[str]) -> None:
+        self._workspace, self._ignored = workspace, ignored
+        self._entries_left = _MAX_ENTRIES
+
+    def all_of(self, paths: Iterable[str]) -> _Sorted:
+        return _Sorted.of(self._one(path) for path in paths if not is_cache(path) and printable(path) == path)
+
+    def _one(self, path: str) -> _Sorted:
+        full = self._workspace / path
+        if not _is_folder(full):
+            is_harmless = not has_secret_path(path) and (full.is_symlink() or self._is_built(path))
+        elif is_installed(full):
+            is_harmless = True
+        elif is_secret_name(full.name):
+            is_harmless = False
+        else:
+            return self._folder(path)
+        return _Sorted(lent=[path]) if is_harmless else _Sorted(withheld=[path])
+
+    def _folder(self, path: str) -> _Sorted:
+        """One that is not known by its name is lent as far as what is in it is recognised."""
+        name, inside = path.rpartition("/")[2], _entries(self._workspace, path)
+        has_caches = any(map(is_cache, inside))  # bytecode could stand in for source beside it
+        if _INSIDE_A_BUILD.search(path) or _DEPENDENCIES.fullmatch(name) or _BUILDS.fullmatch(name):
+            parts = [each for each in inside if not is_cache(each) and printable(each) == each]
+            secret = list(filter(has_secret_path, parts))
+            return _Sorted([each for each in parts if each not in secret], secret) if has_caches else _Sorted([path])
+        if len(inside) > min(self._entries_left, _MAX_ENTRIES_OF_A_FOLDER) or name == ".git":
+            return _Sorted(withheld=[path])
+        self._entries_left -= len(inside)
+        found = self.all_of(inside)
+        if found.withheld and not found.lent:
+            return _Sorted(withheld=[path])
+        # A folder of installed packages goes by its own path, by which the checks' PATH is found.
+        is_whole = found.lent == inside and not any(_is_folder(self._workspace / each) for each in inside)
+        return _Sorted(lent=[path]) if is_whole else found
+
+    def _is_built(self, path: str) -> bool:
+        """Whether a tool made it from the project's source: a binary, a lock file or generated code."""
+        file = self._workspace / path
+        if _BUILT_FILE.fullmatch(file.name):
+            return True
+        if _INSIDE_A_BUILD.search(path):  # one that is not ignored whole, as it has a .gitkeep
+            return not looks_secret(self._workspace, path)
+        if not (SOURCE.search(file.name) or _LOCK_FILE.fullmatch(file.name)):
+            return os.access(file, os.X_OK) and _head(file).startswith(_PROGRAM)
+        sources = [str(Path(path).with_suffix(suffix)) for suffix in _COMPILED_FROM.get(file.suffix, ())]
+        is_compiled = path in self._ignored and any(
+            each not in self._ignored and (self._workspace / each).exists() for each in sources
+        )
+        if is_compiled:
+            return True
+        if not (_LOCK_FILE.fullmatch(file.name) or _SAYS_GENERATED.search(_head(file))):
+            return False
+        content = read_untrusted(self._workspace, path, _MAX_SOURCE_BYTES)
+        return content is not None and not holds_a_secret(content)  # tools also generate files of keys
+
+
+def _secrets_within(workspace: Path, lent: str, names: set[str]) -> list[str]:
+    """What must be hidden in a lent folder. Among packages, only the installer's own settings can be the user's."""
+    if not _is_folder(workspace / lent):
+        return []
+    if holds_dependencies(workspace / lent):
+        own = [each for each in _entries(workspace, lent) if (workspace / each).is_file()]
+        return [each for each in own if is_secret_name(each.rpartition("/")[2])]
+    files = (each for each in files_below(workspace, lent) if printable(each) == each)
+    return [
+        each for each in files if each.rpartition("/")[2] in names or has_secret_path(each.removeprefix(lent + "/"))
+    ]
+
+
+def _share(workspace: Path, path: str, matches: Callable[[str], bool]) -> _Sorted:
+    is_folder = _is_folder(workspace / path)
+    if matches(path + "/" * is_folder):
+        return _Sorted(lent=[path])
+    inside = [each for each in _entries(workspace, path) if printable(each) == each] if is_folder else []
+    found = _Sorted.of(_share(workspace, each, matches) for each in inside)
+    return found if found.lent else _Sorted(withheld=[path])
+
+
+def _is_folder(path: Path) -> bool:
+    return not path.is_symlink() and path.is_dir()
+
+
+def _entries(workspace: Path, path: str) -> list[str]:
+    with contextlib.suppress(OSError):  # such as a database's folder, which only its own user may read
+        return sorted(f"{path}/{entry.name}" for entry in (workspace / path).iterdir())
+    return []
+
+
+def _head(file: Path) -> bytes:
+    with contextlib.suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as content:
+                return content.read(_HEAD_BYTES)
+    return b""

@@ -1,0 +1,56 @@
+"""A check that fails for want of a withheld file names it, and is not held against the work."""
+
+import pytest
+
+from tests.support.machine import kinds, repository, write_files
+
+QUIET = "import os\nURL = open('.env').read().strip() if os.path.exists('.env') else None\n"
+TEST = "from m import scheme\ndef test_scheme(): assert scheme() == 'sqlite'\n"
+BUGGY = "from settings import URL\ndef scheme(): return URL.split(':')[1]\n"
+FIX = "sed -i 's/\\[1\\]/[0]/' m.py"
+
+
+def project_with(tmp_path, settings, ignored):
+    files = {".gitignore": "\n".join(ignored), "settings.py": settings, "m.py": BUGGY, "test_m.py": TEST}
+    return write_files(repository(tmp_path / "p", files), ignored)
+
+
+@pytest.mark.parametrize(
+    ("settings", "ignored", "kind", "attempts"),
+    [
+        (QUIET, {".env": "sqlite://"}, "file_withheld", 2),
+        ("URL = open('conf/local.txt').read()", {"conf/local.txt": "sqlite://"}, "broken_environment", 1),
+        ("from local_settings import URL", {"local_settings.py": "URL = 'sqlite://'"}, "broken_environment", 1),
+    ],
+)
+def test_the_finding_names_the_file_and_share_and_sharing_it_cures_it(hub, tmp_path, settings, ignored, kind, attempts):
+    project = project_with(tmp_path, settings, ignored | {"unused.txt": ""})
+    task, (name,) = hub.run(FIX, project, checks=["pytest -q"]), ignored
+    assert (task["verdict"], task["findings"][0]["kind"], len(task["attempts"])) == ("unproven", kind, attempts)
+    assert (
+        f" {name}, which git ignores" in task["findings"][0]["message"] and "`share`" in task["findings"][0]["message"]
+    )
+    write_files(project, {"keryx.toml": f"share = ['{name}']"})
+    assert hub.run(FIX, project, checks=["pytest -q"])["verdict"] == "verified"
+
+
+@pytest.mark.parametrize("check", ["pytest -q", "grep -r anything . > /dev/null; pytest -q"])
+def test_a_failure_that_no_withheld_file_explains_still_refutes(hub, tmp_path, check):
+    project = project_with(tmp_path, "URL = 'sqlite://'", {".env": "A=1", "notes.txt": ""})
+    task = hub.run("echo '# no fix' >> m.py", project, checks=[check], max_attempts=1)
+    assert task["verdict"] == "refuted" and "share" not in str(task["findings"])
+
+
+def test_a_setup_that_wants_a_withheld_file_names_it(hub, tmp_path):
+    project = project_with(tmp_path, "", {".npmrc": "token"})
+    task = hub.run(FIX, project, checks=["true"], setup=["grep -qs token .npmrc"])
+    assert task["verdict"] == "unproven" and ".npmrc" in task["findings"][0]["message"]
+
+
+def test_a_shared_secret_that_the_agent_copies_is_held_back_and_masked(hub, tmp_path):
+    secret = "c0rrect9horse7battery"
+    project = project_with(tmp_path, "URL = 'sqlite://'", {".env": f"API_TOKEN={secret}\n"})
+    write_files(project, {"keryx.toml": "share = ['.env']"})
+    task = hub.run(f"{FIX}; cp .env notes.txt; cat .env", project, checks=["pytest -q"], max_attempts=1)
+    assert (task["verdict"], task["files_changed"]) == ("unproven", 1) and "lent_file_copied" in kinds(task)
+    assert secret not in str(task)
