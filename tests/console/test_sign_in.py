@@ -1,4 +1,5 @@
 import re
+import subprocess
 import uuid
 
 import pytest
@@ -50,6 +51,23 @@ def test_a_link_signs_the_owner_in_once_and_only_for_the_passphrase(machine):
         refused = machine.keryx(*command, stdin=f"wrong\n{PASSWORD}\n")
         assert refused.returncode and not refused.stdout
     assert http.get(machine.json("open", stdin="open sesame now\n")["url"]).url.path == "/inbox"
+
+
+@pytest.mark.needs("root", "curl")
+def test_the_link_that_the_browser_is_given_is_useless_to_another_user_of_the_machine(machine, tmp_path):
+    machine.keryx("open", env={"BROWSER": f"sh -c 'echo $0 > {tmp_path}/link' %s"})
+    fetch = [
+        "curl",
+        "-so",
+        "/dev/null",
+        "--noproxy",
+        "*",
+        "-w",
+        "%{http_code}",
+        (tmp_path / "link").read_text().strip(),
+    ]
+    statuses = [subprocess.run(fetch, user=user, capture_output=True, text=True).stdout for user in (65_534, 0, 0)]
+    assert statuses == ["401", "303", "401"]
 
 
 def test_a_viewer_sees_and_can_do_nothing(desk, add_user):

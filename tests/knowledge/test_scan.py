@@ -109,3 +109,11 @@ def test_a_pdf_with_a_table_and_tightly_set_words_keeps_its_words_and_pages(shel
         (page := browser.new_page()).set_content(f"<p>Otters<div style='break-before: page'>{table}<p>{words}</div>")
         shelf.add({"a.pdf": page.pdf()})
     assert [hit["page"] for hit in shelf.ask("search", query="wade")["hits"]] == [2]
+
+
+def test_what_the_repository_above_the_folder_ignores_is_left_out(shelf):
+    rules = {".gitignore": "/docs/private/\n", ".git/info/exclude": "mine.md\n", ".git/HEAD": ""}
+    write_files(shelf.folder, rules | dict.fromkeys(["docs/private/a.md", "docs/mine.md", "docs/kept.md"], "wombat"))
+    shelf.folder /= "docs"
+    shelf.add()
+    assert [hit["source"] for hit in shelf.ask("search", query="wombat")["hits"]] == [str(shelf.folder / "kept.md")]

@@ -140,3 +140,19 @@ def test_a_refusal_that_the_bases_setup_survives_does_not_excuse_the_result(tmp_
     judgement = judge(tmp_path, CALC, {"calc.py": BUGGY + "def ("}, "pytest -q", setup=[setup])
     assert decisive(judgement) == ("unproven", "setup_failed")
     assert finding(judgement, "connection_refused").effect == "notes"
+
+
+@pytest.mark.parametrize(
+    ("run", "allow", "expected"),
+    [
+        (f"{NEEDS_A_SERVER} && pytest -q", [], ("unproven", "connection_refused")),
+        (f"grep -q 'a + b' calc.py || {NEEDS_A_SERVER}", [], ("unproven", "connection_refused")),
+        (f"{NEEDS_A_SERVER}; pytest -q", [], ("verified",)),
+        (f"{NEEDS_A_SERVER} && pytest -q", ["10.9.0.1:8000"], ("verified",)),
+    ],
+    ids=["on both", "on the base", "not needed", "after the cure"],
+)
+def test_a_check_with_the_network_is_kept_from_private_addresses_and_not_blamed_for_it(tmp_path, run, allow, expected):
+    config = {"network": {"allow": allow}}
+    judgement = judge(tmp_path, CALC, {"calc.py": FIXED}, {"run": run, "network": True}, config=config)
+    assert decisive(judgement) == expected and not any(each.correctable for each in judgement.findings)

@@ -20,8 +20,8 @@ class Accounts:
     def sign_in_by_token(self, token: str) -> str:
         return _sessions.start_session(self._store, token)
 
-    def sign_in_by_link(self, code: str) -> str:
-        return _sessions.follow_link(self._store, code)
+    def sign_in_by_link(self, code: str, ports: tuple[int, int]) -> str:
+        return _sessions.follow_link(self._store, code, ports)
 
     def change_password(self, user: Principal, old: str, new: str) -> str:
         return _passwords.change_own_password(self._store, user, old, new)

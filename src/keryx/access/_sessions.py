@@ -1,8 +1,10 @@
 """A person's session in a browser. It ends with the token or the password that it was started with."""
 
+import os
 import secrets
 import time
 
+from keryx.access._local_user import can_tell_users_apart, users_connected
 from keryx.access._tokens import authenticate, digest, local_principal
 from keryx.model.errors import Forbidden, Unauthenticated
 from keryx.model.principal import GRANTS, SESSION_SECONDS, Principal
@@ -21,16 +23,22 @@ def start_session(store: Store, token: str) -> str:
         return open_session(transaction, person, transaction.expiry_of(digest(token.strip())))
 
 
-def link_code(store: Store) -> str:
-    """Signs the home's owner in, once. The caller has checked the passphrase."""
-    code = secrets.token_urlsafe(32)
+def link_code(store: Store, *, for_this_user: bool = False) -> str:
+    """Make a code that signs the home's owner in, once. The caller has checked the passphrase.
+
+    One that is passed as an argument, where all users of the machine can see it, should be `for_this_user` alone.
+    """
+    code = secrets.token_urlsafe(32) + f".{os.getuid()}" * (for_this_user and can_tell_users_apart())
     with store.write() as transaction:
         transaction.set_principal(local_principal())
         transaction.add_token(local_principal(), digest(code), "link", time.time() + LINK_SECONDS)
     return code
 
 
-def follow_link(store: Store, code: str) -> str:
+def follow_link(store: Store, code: str, ports: tuple[int, int]) -> str:
+    """Sign in. `ports` are those that the connection comes from and goes to."""
+    if (user := code.partition(".")[2]) and {user, "0"}.isdisjoint(map(str, users_connected(*ports))):
+        raise Unauthenticated("this link is for the user who ran `keryx open`; use the one that it printed")
     with store.write() as transaction:
         if (owner := transaction.principal_of(digest(code), "link")) is None:
             raise Unauthenticated("this link has been used, or is too old; run `keryx open` again")

@@ -31,16 +31,20 @@ def open_(
     """Open the console, signed in by a link that works once."""
     hub = client()
     path = f"/tasks/{hub.call(operations.TASK_GET, task_id=task_id).id}" if task_id else "/inbox"
-    if hub.url:
-        url = hub.url + path
-    else:
-        home = _owners_home()
-        url = f"{ensure_hub(home).url}/sign-in/{link_code(Store(home))}?{urlencode({'next': path})}"
+    home = None if hub.url else _owners_home()
+
+    def link(*, for_this_user: bool = False) -> str:
+        if home is None:
+            return f"{hub.url}{path}"
+        url, code = ensure_hub(home).url, link_code(Store(home), for_this_user=for_this_user)
+        return f"{url}/sign-in/{code}?{urlencode({'next': path})}"
+
+    if home:
         note(f"This link signs you in once, within {LINK_SECONDS // 60} minutes.")
     if as_json:
-        return print_json({"url": url})
-    print(url, flush=True)
-    if not only_print and not webbrowser.open(url):
+        return print_json({"url": link()})
+    print(link(), flush=True)
+    if not only_print and not webbrowser.open(link(for_this_user=True)):
         note("No browser could be started here, so open the link yourself.")
     return None
 

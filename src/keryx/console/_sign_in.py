@@ -44,7 +44,8 @@ class SignIn:
     async def follow_link(self, request: Request, code: str) -> Response:
         """The one GET that changes something. Only the home's owner can make such a link."""
         try:
-            session = await asyncio.to_thread(self._accounts.sign_in_by_link, code)
+            ports = (request.client.port if request.client else 0, request.scope["server"][1])
+            session = await asyncio.to_thread(self._accounts.sign_in_by_link, code, ports)
         except KeryxError as error:
             return _form(request, {}, error)
         return _with_session(request, _own_path(request.query_params.get("next")), session)

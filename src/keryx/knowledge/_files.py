@@ -11,6 +11,7 @@ from pathspec import GitIgnoreSpec
 from keryx.model.errors import InvalidInput, TooLarge
 from keryx.model.files import read_untrusted
 from keryx.model.record import printable
+from keryx.snapshots import outer_rules
 
 MAX_FILES = 200_000
 _MAX_IGNORE_BYTES = 1 << 20
@@ -30,8 +31,10 @@ class Listing:
 
 
 def list_files(root: Path, is_secret: Callable[[Path], bool]) -> Listing:
-    """No link is followed, and each .gitignore holds for its folder."""
-    listing, pending = Listing(), list[tuple[str, _Rules]]([(str(root), ())])
+    """List the files that git would not ignore. No link is followed."""
+    # A repository of dotfiles in the home ignores everything, and says nothing about this folder.
+    outer = _parsed([rule for rule in outer_rules(root, with_private_excludes=True) if rule not in ("*", "/*")])
+    listing, pending = Listing(), list[tuple[str, _Rules]]([(str(root), ((len(str(root).rstrip("/")) + 1, outer),))])
     while pending:
         folder, rules = pending.pop()
         try:
@@ -61,10 +64,14 @@ def list_files(root: Path, is_secret: Callable[[Path], bool]) -> Listing:
 
 def _ignore_rules(folder: Path) -> GitIgnoreSpec:
     content = read_untrusted(folder, ".gitignore", _MAX_IGNORE_BYTES) or b""
+    return _parsed(content.decode("utf-8-sig", errors="replace").splitlines())
+
+
+def _parsed(rules: list[str]) -> GitIgnoreSpec:
     try:
-        return GitIgnoreSpec.from_lines(content.decode("utf-8-sig", errors="replace").splitlines())
+        return GitIgnoreSpec.from_lines(rules)
     except ValueError as error:
-        raise InvalidInput(f"its .gitignore cannot be used: {error}") from None
+        raise InvalidInput(f"its ignore rules cannot be used: {error}") from None
 
 
 def _is_ignored(entry: os.DirEntry[str], rules: _Rules) -> bool:

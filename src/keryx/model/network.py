@@ -106,7 +106,7 @@ class Refusal(Record):
 
 
 class NetworkConfig(Record):
-    """The network of agents and setup commands in the sandbox."""
+    """The network of agents, setup commands and checks that have one, in the sandbox."""
 
     mode: Literal["own", "host"] = "own"
     """`own` reaches the internet, but not loopback or private addresses. `host` shares this machine's network."""

@@ -7,6 +7,7 @@ from keryx.snapshots._environment import changed_since, fingerprint, unreachable
 from keryx.snapshots._exchange import Exchange
 from keryx.snapshots._folder_lock import folder_lock
 from keryx.snapshots._git import GitError, ask_repository, split_paths
+from keryx.snapshots._ignores import outer_rules
 from keryx.snapshots._increment import MAX_INCREMENT_BYTES, read_increment, write_increment
 from keryx.snapshots._lending import files_below, is_installed, with_environment, with_shared
 from keryx.snapshots._lent_copies import shared_secrets, without_lent_files
@@ -42,6 +43,7 @@ __all__ = [
     "is_installed",
     "merge",
     "one_sided",
+    "outer_rules",
     "read_increment",
     "recover_replacement",
     "repositories_in",

@@ -41,7 +41,6 @@ def outer_rules(workspace: Path, *, with_private_excludes: bool) -> list[str]:
     """The rules that reach a workspace from outside it, weakest first."""
     users = _users_rules(workspace, scope=() if with_private_excludes else ("--global", "--includes"))
     rules = [*DEFAULT_RULES, *(negation + pattern for negation, pattern in _patterns(users))]
-    rules += [f"/{name}" for name in (".env", ".env.local", ".envrc") if os.path.lexists(workspace / name)]
     if (root := repository_root(workspace)) is None:
         return rules
     sources = [(root, ".git/info/exclude")] if with_private_excludes else []

@@ -32,6 +32,7 @@ def base_from_revision(
     texts = store.read_many(rule_files.values())
     # .git/info/exclude is left out: whoever made the change could have written it.
     rules = _ignores.outer_rules(workspace, with_private_excludes=False)
+    rules += [f"/{name}" for name in (".env", ".env.local", ".envrc") if (workspace / name).exists()]
     rules += _ignores.flatten({path: texts.get(oid, b"") for path, oid in rule_files.items()})
     venvs = [found.parent.name for found in workspace.glob("*/pyvenv.cfg") if (found.parent / "bin/python").exists()]
     rules += map(_ignores.literal, venvs)

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from keryx.model.checks import ProcessCheck
+from keryx.model.network import Refusal
 from keryx.model.verdict import Effect, Finding
 from keryx.verify._compare import Comparison, count, is_listed, some
 from keryx.verify._diagnosis import environment_fault
 from keryx.verify._run import Run
+from keryx.verify._setup import refusal_finding
 from keryx.verify.harness import Reach, Split
 
 OLD_FAILURES = ("tests_failing", "tests_still_failing")
@@ -92,6 +94,10 @@ class Trial:
             yield self._finding(
                 _LIMIT_KINDS[run.limit], f"{label} {run.reason}.", "doubts", run.output, correctable=new
             )
+        elif refused := self._refused(run):
+            yield refusal_finding(refused, f"In {label}", is_cause=True).changed(
+                detail=run.output, hidden=self.check.hidden
+            )
         elif not run.green and (fault := environment_fault(run, self.base, self.is_ours, self.manifest_changed)):
             yield self._finding("broken_environment", f"{label} cannot run properly: {fault}.", "doubts", run.output)
         else:
@@ -99,6 +105,14 @@ class Trial:
             yield from failures
             if not any(each.effect == "refutes" and each.kind != "tests_failing" for each in failures):
                 yield from self._missing_tests(run, label, strict or not self.split.restored)
+
+    def _refused(self, run: Run) -> list[Refusal]:
+        """The refused connections that may be why it fails, or why it failed on the base and so seems to be proof."""
+        if self.base is None or self.base.green:
+            harmless = {each.destination for each in self.base.refused} if self.base else set()
+            return [] if run.green else [each for each in run.refused if each.destination not in harmless]
+        harmless = {each.destination for each in run.refused} if run.green else set()
+        return [each for each in (*run.refused, *self.base.refused) if each.destination not in harmless]
 
     def _failures(self, run: Run, label: str) -> Iterator[Finding]:
         tests = Comparison.of(self.base, run)

@@ -176,7 +176,7 @@ class Executor:
             path=path,
             scratch=copy.root,
             isolated=copy.placement.isolated,
-            network=OwnNetwork() if check is None else check.network,
+            network=OwnNetwork() if check is None or check.network else False,
             env=self._environment(check, asking),
             mounts=[*copy.mounts(), Mount(collector.folder, pipes), Mount(PROBES, probes), *self._mounts, *needs],
         )

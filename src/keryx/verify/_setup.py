@@ -30,18 +30,18 @@ def setup_findings(before: SuiteRun, after: SuiteRun) -> Iterator[Finding]:
             detail=before.failed_setup[1].output,
         )
     if refused := [*causes, *after.refused]:
-        yield _refusals(refused, is_cause=bool(causes))
+        yield refusal_finding(refused, "In the setup", is_cause=bool(causes))
 
 
 def _failure(command: str, run: Run) -> str:
     return f"The setup command `{command}` {run.reason or f'exited with {run.exit_code}'}"
 
 
-def _refusals(refused: Sequence[Refusal], *, is_cause: bool) -> Finding:
+def refusal_finding(refused: Sequence[Refusal], where: str, *, is_cause: bool) -> Finding:
     first, *more = {each.destination: each for each in refused}.values()
     also = f" Also refused: {some([each.destination for each in more])}." if more else ""
     return Finding(
         kind="connection_refused",
-        message=f"In the setup: {first.sentence}{also}",
+        message=f"{where}: {first.sentence}{also}",
         effect="doubts" if is_cause else "notes",
     )
