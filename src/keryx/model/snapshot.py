@@ -59,6 +59,9 @@ class Clash(Record):
     path: str
     ours: str | None
     theirs: str | None
+    base: str | None = None
+    of_modes: bool = False
+    """Both added the file, and only one made it executable."""
 
 
 class Toolchain(Record):

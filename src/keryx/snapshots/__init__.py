@@ -11,9 +11,10 @@ from keryx.snapshots._ignores import outer_rules
 from keryx.snapshots._increment import MAX_INCREMENT_BYTES, read_increment, write_increment
 from keryx.snapshots._lending import files_below, is_installed, with_environment, with_shared
 from keryx.snapshots._lent_copies import shared_secrets, without_lent_files
-from keryx.snapshots._merge import merge, one_sided, still_marked, version_of
+from keryx.snapshots._merge import merge, version_of
 from keryx.snapshots._replace import recover_replacement
 from keryx.snapshots._repositories import disable_new_repositories, repositories_in
+from keryx.snapshots._resolution import examine_resolution
 from keryx.snapshots._revision import base_from_revision, has_commit
 from keryx.snapshots._secrets import has_secret_path
 from keryx.snapshots._store import EMPTY_TREE, SnapshotStore
@@ -34,6 +35,7 @@ __all__ = [
     "capture_result",
     "changed_since",
     "disable_new_repositories",
+    "examine_resolution",
     "files_below",
     "fingerprint",
     "folder_lock",
@@ -42,14 +44,12 @@ __all__ = [
     "ignored_matching",
     "is_installed",
     "merge",
-    "one_sided",
     "outer_rules",
     "read_increment",
     "recover_replacement",
     "repositories_in",
     "shared_secrets",
     "split_paths",
-    "still_marked",
     "unreachable_installs",
     "unused_files",
     "version_of",

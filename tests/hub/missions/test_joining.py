@@ -58,6 +58,30 @@ def test_a_resolution_that_loses_a_side_is_never_verified(hub, folder, resolutio
     assert (merge["verdict"], kinds(merge)[0]) == (verdict, finding) and mission["verdict"] != "verified"
 
 
+REVERTS = f"{BOTH}; rm -f left.txt"
+
+
+def test_a_resolver_that_reverts_a_clean_change_is_sent_back_to_restore_it(hub, folder):
+    resolution = f"case $FOLLOW_UP in *left.txt??del[e]ted*) touch left.txt;; *) {REVERTS};; esac"
+    steps = [side(name, resolution) for name in ("left", "right")]
+    steps.append(step("left.txt"))
+    steps[0]["needs"] = ["left.txt"]
+    mission = hub.run("Revert", folder, tasks=steps, checks="grep -x 'one left right' notes")
+    merge = child(hub, mission, mission["tasks"][-1]["id"])
+    assert [each["verdict"] for each in merge["attempts"]] == ["unproven", "verified"]
+    assert mission["verdict"] == "verified"
+
+
+def test_a_change_outside_the_conflict_keeps_the_mission_unproven_even_when_accepted(hub, folder):
+    steps = [side(name, f"{BOTH}; echo other > long") for name in ("left", "right")]
+    mission = hub.run("Stray", folder, tasks=steps, checks="grep -x 'one left right' notes")
+    merge = child(hub, mission, mission["tasks"][-1]["id"])
+    assert (mission["status"], merge["verdict"], kinds(merge)[0]) == ("waiting", "unproven", "changed_outside_conflict")
+    hub.post(merge, "acceptance")
+    mission = ended(hub, mission)
+    assert mission["verdict"] == "unproven" and "long (modified)" in mission["findings"][0]["message"]
+
+
 def test_a_file_that_one_side_deletes_and_the_other_edits_needs_a_person(hub, folder):
     steps = [
         step("a", goal="rm -f notes; touch a"),

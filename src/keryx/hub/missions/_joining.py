@@ -13,13 +13,15 @@ from keryx.model.snapshot import Clash, Version
 from keryx.model.task import Task
 from keryx.model.verdict import Finding
 from keryx.model.work import NextTurn, Work
-from keryx.snapshots import merge, one_sided, still_marked, version_of
+from keryx.snapshots import examine_resolution, merge, version_of
 from keryx.store import Reader, Transaction
 
 MERGE_PREFIX = "merge~"
 """No id in a file can have the tilde."""
+OUTSIDE_THE_CONFLICT = "changed_outside_conflict"
 _ABOUT_THE_FILES = ("command", "http", "browser", "plugin", "file", "artifact")
 _NAMED = 10
+_OR_SAY_WHY = "If that cannot be, say why: a person will decide."
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,8 @@ def merge_step(kit: Kit, reader: Reader, joined: Joined) -> Child:
     goals = "".join(f"\n- {step.step}: {first_line(step.goal, 300)}" for step, _ in authors[-_NAMED:])
     follow_up = (
         f"That work is done, and it conflicts with work done beside it. {message}\nYour copy holds both, with git's "
-        f"conflict markers. Resolve every conflict so that what each step was for still holds:{goals}"
+        "conflict markers. Change only what lies between those: every other line and file has merged, and must stay "
+        f"as it is. Resolve every conflict so that what each step was for still holds:{goals}"
     )
     fresh = Work(
         **{name: getattr(work, name) for name in ("request", "project", "spec", "toolchain", "base", "step", "shadow")},
@@ -128,14 +131,33 @@ def add_merge_step(transaction: Transaction, child: Child) -> Task:
 def about_the_resolution(kit: Kit, task: Task, work: Work) -> Iterator[Finding]:
     assert work.step is not None and work.step.start is not None
     yield Finding(kind="merge_conflict", message=task.goal, effect="notes")
-    if marked := still_marked(kit.snapshots, work.tree, work.step.clashes):
-        message = f"Conflict markers are still in {_some(marked)}."
+    found = examine_resolution(kit.snapshots, work.step.start, work.step.clashes, work.tree)
+    if found.marked:
+        message = f"Conflict markers are still in {_some(found.marked)}."
         yield Finding(kind="conflict_unresolved", message=message, effect="refutes", correctable=True)
-    elif lost := list(one_sided(kit.snapshots, work.step.start.tree, work.tree, work.step.clashes)):
-        message = (
-            f"A side's change is gone from {_some(lost)}. Keep both. If that cannot be, say why: a person will decide."
-        )
+    if found.one_sided:
+        message = f"A side's change is gone from {_some(found.one_sided)}. Keep both. {_OR_SAY_WHY}"
         yield Finding(kind="change_lost", message=message, effect="doubts", correctable=True)
+    if found.undecidable:
+        message = (
+            f"The conflict in {_some(found.undecidable)} is not one of lines (a file is binary, too large, deleted or "
+            "moved), so Keryx cannot tell whether both changes are kept. A person must decide."
+        )
+        yield Finding(kind="change_lost", message=message, effect="doubts")
+    if found.outside:
+        named = _some(f"{path} ({what})" for path, what in found.outside.items())
+        message = f"The resolution changed what had merged cleanly: {named}."
+        yield Finding(
+            kind=OUTSIDE_THE_CONFLICT,
+            message=message,
+            effect="doubts",
+            detail="".join(
+                kit.snapshots.patches(work.step.start.tree, work.tree, sorted(found.outside)[:_NAMED]).values()
+            ),
+            correctable=True,
+            correction=f"{message} Only the conflicts are yours to change. Put the rest back as the merge had it, "
+            f"which this diff starts from. {_OR_SAY_WHY}",
+        )
 
 
 def _with_all_before(reader: Reader, steps: Sequence[Task]) -> dict[str, Task]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from keryx.hub._case import transcript_of
-from keryx.hub.missions._joining import is_merge
+from keryx.hub.missions._joining import OUTSIDE_THE_CONFLICT, is_merge
 from keryx.model.checks import ForbiddenCheck
 from keryx.model.task import Task
 from keryx.model.transcript import Transcript
@@ -29,6 +29,8 @@ def _about(steps: Sequence[Task]) -> Iterator[Finding]:
         if is_merge(step):
             message = f"{step.goal} The step `{step.step}` resolved that."
             yield Finding(kind="merge_conflict", message=message, effect="notes")
+            for doubt in (each for each in step.findings if each.kind == OUTSIDE_THE_CONFLICT):
+                yield Finding(kind=doubt.kind, message=f"In the step `{step.step}`: {doubt.message}", effect="doubts")
         if step.acceptance and step.standing == "done" and step.verdict != "verified":
             message = f"The step `{step.step}` is {step.verdict}, and {step.acceptance.by} accepted it."
             yield Finding(
