@@ -17,7 +17,7 @@ from pathlib import Path
 from tests.support.gate import VERSION, Desk
 from tests.support.machine import Machine, processes_with, until, write_files
 
-LEFT_OUT = ("scratch", "hub.id", "hub.json", "hub.log", "__pycache__")
+LEFT_OUT = ("scratch", "reserve", "hub.id", "hub.json", "hub.log", "__pycache__")
 PARTS = ("diff", "log", "checks", "claims", "receipt", "context")
 DEPLOY = {"command": ["cat"], "parameters": VERSION, "expires_seconds": 30 * 86_400}
 STALL = "600.123"

@@ -1,10 +1,11 @@
 import contextlib
+import os
 import subprocess
 
 import pytest
 
 from tests.support.gate import Desk
-from tests.support.machine import processes_with, until
+from tests.support.machine import processes_with, repository, until
 
 pytestmark = pytest.mark.needs("root")
 
@@ -58,4 +59,34 @@ def test_a_full_disk_loses_nothing_and_repeats_nothing_and_work_goes_on_when_the
     assert [until(lambda: ended(each))["verdict"] for each in tasks] == ["verified"] * len(tasks)  # noqa: B023
     outcomes = ("succeeded", "unknown") if crashes else ("succeeded",)  # a small write may still have fitted
     assert desk.outcome(action)["status"] in outcomes and len(desk.runs) == 1
+    assert machine.json("journal verify")["valid"]
+
+
+@pytest.mark.parametrize("hub", ["running", "stopped"])
+def test_on_a_full_disk_commands_name_the_cause_and_prune_makes_room(machine, small_disk, tmp_path, hub):
+    folder = repository(tmp_path / "w", {"a": ""})
+    machine.configure()
+    old = machine.start().run("head -c 2000000 /dev/urandom > big", folder, checks=["test -f big"])
+    until(lambda: not list((machine.home / "scratch").iterdir()))
+    machine.stop()
+    for path in machine.home.rglob("*"):  # a running hub's newest files are spared
+        os.utime(path, (0, 0))
+    if hub == "running":
+        machine.start()
+    (folder / "new").write_bytes(os.urandom(500_000))
+    fill(small_disk)
+    for words in (["run", "true", "--runner", "shell"], ["verify", "--check", "true"], ["backup"]):
+        said = machine.keryx(*words, cwd=folder).stderr
+        assert "keryx prune" in said and "internal" not in said, words
+    if hub == "running":
+        status, answer = machine.request(
+            "POST", "/v1/tasks", {"goal": "x", "runner": "shell", "workspace": str(folder)}
+        )
+        assert status == 503 and "is full" in answer["error"]["message"]
+
+    flags = ("--days", "0", "--discard", old["id"])
+    assert machine.json("prune", *flags)["bytes"] > 2_000_000
+    fill(small_disk)
+    assert machine.json("prune", *flags, "--apply")["bytes"] > 2_000_000
+    assert machine.start().run("touch b", checks=["test -f b"])["verdict"] == "verified"
     assert machine.json("journal verify")["valid"]

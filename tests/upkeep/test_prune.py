@@ -1,4 +1,5 @@
 import os
+import shutil
 import sqlite3
 import time
 
@@ -6,6 +7,7 @@ from keryx.operations import OPERATIONS
 from tests.support.gate import Desk
 from tests.support.homes import unpack
 from tests.support.machine import FIX, repository
+from tests.support.missions import step
 
 
 def age(machine):
@@ -23,7 +25,9 @@ def test_old_work_loses_its_files_and_events_and_keeps_its_receipt(machine, calc
     old = machine.start().run(
         "head -c 500000 /dev/urandom > big", large, checks=[{"kind": "artifact", "name": "big", "path": "big"}]
     )
-    machine.run(FIX, calc, checks=["python -m pytest -q"])
+    assert machine.keryx("apply", old["id"], "--to", shutil.copytree(large, tmp_path / "copy")).returncode == 0
+    old = machine.get(old)
+    machine.post(machine.run(FIX, calc, checks=["python -m pytest -q"]), "acceptance", decision="rejected")
     (early := tmp_path / "early").write_text(machine.keryx("journal", "head").stdout)
     new = machine.run("touch extra", calc, checks=["test -f extra"], final_approval=True)
     (late := tmp_path / "late").write_text(machine.keryx("journal", "head").stdout)
@@ -56,6 +60,57 @@ def test_old_work_loses_its_files_and_events_and_keeps_its_receipt(machine, calc
     assert [machine.keryx("journal", "verify", *flags).returncode for flags in ([], ["--head", early])] == [0, 3]
 
 
+def kept_by(machine, *flags):
+    machine.stop()
+    return {each["id"] for each in machine.json("prune", "--days", "0", "--apply", *flags)["unapplied"]}
+
+
+def test_work_that_is_nowhere_else_is_kept_until_it_is_applied_or_named(machine, tmp_path):
+    folder, own = (repository(tmp_path / name, {"a": "old\n"}) for name in ("w", "own"))
+    machine.start()
+
+    def run(name, where=folder, goal="echo {0} > {0}", **fields):
+        return machine.run(goal.format(name), where, **{"checks": f"grep {name} {name}", "max_attempts": 1, **fields})
+
+    verified, unproven, nowhere = run("one"), run("two", checks=[]), run("three", None)
+    later = run("four", goal="test -f four && touch later; echo four > four")
+    applied, rejected, in_place, unchanged = (
+        run("five"),
+        run("six"),
+        run("b", own, in_place=True),
+        run("old", goal=":", checks=[]),
+    )
+    assert [machine.keryx("apply", each["id"]).returncode for each in (later, applied)] == [0, 0]
+    machine.post(later, "reply", message="More.")
+    machine.post(rejected, "acceptance", decision="rejected")
+    assert machine.settled(later)["result"] != later["result"]
+
+    kept = {each["id"] for each in (verified, unproven, nowhere, later)}
+    assert verified["id"] in machine.keryx("prune", "--days", "0").stdout and kept_by(machine) == kept
+    assert all(machine.start().get(each)["pruned"] for each in (applied, rejected, in_place, unchanged))
+    assert verified["id"] not in str(machine.request("GET", "/v1/events")[1]), "it must not hold the journal back"
+    assert machine.keryx("task", verified["id"], "--timeline").returncode == 0
+    assert [machine.keryx("apply", each["id"]).returncode for each in (verified, later)] == [0, 0]
+    assert (folder / "one").read_text() == "one\n" and (folder / "later").exists()
+
+    assert "newer than --days" in machine.keryx("prune", "--apply", "--discard", nowhere["id"]).stderr
+    assert kept_by(machine, "--discard", nowhere["id"][:8]) == {unproven["id"]}
+
+
+def test_a_mission_is_kept_with_its_steps_until_their_work_is_applied(machine, tmp_path):
+    folder = repository(tmp_path / "w", {"old": ""})
+    terms = {"checks": "test -f a", "final_approval": False}
+    whole = machine.start().run("Whole", folder, tasks=[step("a"), step("b")], **terms)
+    cut = machine.submit("Cut", folder, tasks=[step("c"), {"id": "ask", "needs": "c", "kind": "approval"}], **terms)
+    assert machine.settled(cut)["status"] == "waiting"
+    machine.post(cut, "cancel")
+    assert kept_by(machine) == {whole["id"], cut["id"]}
+    assert cut["id"] in machine.keryx("prune", "--days", "0", "--discard", f"{cut['id']}:c").stderr
+    assert [machine.keryx("apply", each).returncode for each in (whole["id"], f"{cut['id']}:c")] == [0, 0]
+    assert all((folder / name).exists() for name in "abc") and kept_by(machine) == set()
+    assert machine.start().get({"id": f"{whole['id']}:a"})["pruned"]
+
+
 def test_entries_that_were_removed_by_hand_do_not_pass_for_pruned(machine):
     machine.start().run("true")
     machine.json("prune", "--days", "0", "--apply")
@@ -84,7 +139,8 @@ def test_a_rejection_outlasts_its_events(machine, tmp_path):
 
 def test_a_filled_home_can_be_read_after_it_is_pruned_and_its_unfinished_work_goes_on(machine):
     expected = unpack(machine)
-    assert machine.json("prune", "--days", "0", "--apply")["tasks"] >= 7
+    discard = [f"--discard={each['id']}" for each in machine.json("prune", "--days", "0")["unapplied"]]
+    assert discard and machine.json("prune", "--days", "0", "--apply", *discard)["tasks"] >= 7
     assert [machine.start().settled({"id": each})["verdict"] for each in expected["going"]] == ["verified"] * 3
     reading = [
         each.path

@@ -11,7 +11,9 @@ from cyclopts import App, CycloptsError, Group, Parameter
 
 from keryx import __version__
 from keryx.cli._output import EXIT_FAILED, EXIT_USAGE, fail
+from keryx.model.disk import naming_a_full_disk
 from keryx.model.errors import InvalidInput, KeryxError, NotFound, TooLarge
+from keryx.model.home import Home
 
 _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "Tasks": {
@@ -75,7 +77,8 @@ def run_app(app: App, words: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # an agent's text may not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        code = app(words, exit_on_error=False, print_error=False)
+        with naming_a_full_disk(Home(Home.root_from_environment())):
+            code = app(words, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except CycloptsError as error:
         code = fail("usage", " ".join(str(error).split()), EXIT_USAGE, as_json)

@@ -53,10 +53,21 @@ def stop(*, as_json: AsJson = False) -> None:
     if stopped:
         with contextlib.suppress(KeryxError):  # a broken config must not make stopping fail
             _warn_of_actions_cut_off(home)
+    with contextlib.suppress(KeryxError, OSError):
+        _clear_scratch(home)
     if as_json:
         print_json({"stopped": stopped})
     else:
         print("The hub has stopped." if stopped else "No hub is running.")
+
+
+def _clear_scratch(home: Home) -> None:
+    """A hub removes a task's copies after it gives the verdict, and may have been stopped in between."""
+    home.clear_abandoned_scratch()
+    if any(home.folder("scratch").glob("*/work/*")):
+        from keryx.upkeep import clear_copies  # slow to load
+
+        clear_copies(home)
 
 
 def _warn_of_actions_cut_off(home: Home) -> None:

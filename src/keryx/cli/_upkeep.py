@@ -7,6 +7,8 @@ from keryx.cli._output import AsJson, print_json
 from keryx.model.errors import InvalidInput
 from keryx.model.showing import inert
 
+_LISTED = 20
+
 
 def backup(to: Path | None = None, /, *, as_json: AsJson = False) -> None:
     """Write this home to one file, while its hub goes on. The file holds the signing key, so keep it private.
@@ -49,24 +51,37 @@ def restore(
     )
 
 
-def prune(*, days: float = 90, apply: bool = False, dry_run: bool = False, as_json: AsJson = False) -> None:
-    """Show which old tasks' files, logs and events can go. Their records and receipts stay.
+def prune(
+    *,
+    days: float = 90,
+    apply: bool = False,
+    dry_run: bool = False,
+    discard: list[str] | None = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show which old tasks' files, logs and events can go. Records, receipts and unapplied results stay.
 
     Args:
         days: Keep all that is newer.
         apply: Remove them.
         dry_run: Only show it, which is the default.
+        discard: A task that is to go although its result was never applied. Give it once for each.
     """
     from keryx import upkeep
 
     if not 0 <= days <= 36_500 or (apply and dry_run):
         raise InvalidInput("give --apply or --dry-run, not both" if apply and dry_run else "--days takes 0 to 36,500")
-    done = upkeep.prune(own_home(), days, apply=apply)
+    done = upkeep.prune(own_home(), days, apply=apply, discard=discard or ())
     if as_json:
         return print_json(done)
     what = f"the evidence of {done.tasks:,} tasks, {done.events:,} events, and {done.files:,} files"
     what += f" ({done.bytes / 1e6:,.1f} MB)"
-    return print(inert("\n".join([f"Removed {what}." if apply else f"--apply would remove {what}.", *done.notes])))
+    lines = [f"Removed {what}." if apply else f"--apply would remove {what}.", *done.notes]
+    if kept := done.unapplied:
+        lines.append("Kept, because their results were never applied (`keryx apply ID`, or add `--discard ID`):")
+        lines += [f"  {task.id}  {task.outcome:9}  {task.goal}" for task in kept[:_LISTED]]
+        lines += [f"  and {len(kept) - _LISTED:,} more, which --json lists"] * (len(kept) > _LISTED)
+    return print(inert("\n".join(lines)))
 
 
 def update(*, apply: bool = False, as_json: AsJson = False) -> None:

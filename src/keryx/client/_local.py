@@ -7,6 +7,7 @@ import sys
 import time
 
 from keryx.model.bridge import VARIABLE_PREFIX
+from keryx.model.disk import require_room
 from keryx.model.errors import Unavailable
 from keryx.model.files import is_locked
 from keryx.model.home import Home
@@ -38,6 +39,7 @@ def ensure_hub(home: Home) -> Address:
     if address := running_hub(home):
         return address
     home.read_config()  # its error is clearer from here than from a log
+    require_room(home)  # a hub would wait for room, and could not say so
     deadline, started = time.monotonic() + _START_SECONDS, None
     while time.monotonic() < deadline:
         if address := running_hub(home):

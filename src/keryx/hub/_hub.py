@@ -41,6 +41,7 @@ from keryx.hub._why import Explanations
 from keryx.hub.fleet import Leases, Roster, Transfers
 from keryx.hub.missions import Conductor
 from keryx.model.config import Config
+from keryx.model.disk import keep_reserve, naming_a_full_disk
 from keryx.model.documents import refuse_crowded, validate
 from keryx.model.event import Event
 from keryx.model.home import Home
@@ -170,6 +171,7 @@ class Hub:
         steps = {"act": acting.act, "keep_time": acting.keep_time, "deliver": self._post.deliver}
         self._queue.start(self._kits.current.config, self._id, self._carrier.carry, steps | {FEED: self._feeds.feed})
         self._feeds.catch_up()
+        keep_reserve(self._kits.current.home)
 
     @property
     def config(self) -> Config:
@@ -196,7 +198,7 @@ class Hub:
 
     async def call(self, operation: Operation[Any], caller: Caller, arguments: object) -> JsonValue:
         began, who = time.monotonic(), caller.principal
-        with self._fairness.admit(who, operation):
+        with self._fairness.admit(who, operation), naming_a_full_disk(self._kits.current.home):
             operation.require(who)
             if operation.permission in ("decide", "manage") and who.local and not caller.signed_in:
                 await self._fairness.in_thread(who, self._check_passphrase, caller)
@@ -225,13 +227,19 @@ class Hub:
             return await self._fairness.in_thread(who, exact_patch, self._kits.current, task, request.attempt)
 
     async def increment(self, caller: Caller, arguments: object) -> IO[bytes]:
-        with self._fairness.admit(who := caller.principal, fleet.LEASE_START):
+        with (
+            self._fairness.admit(who := caller.principal, fleet.LEASE_START),
+            naming_a_full_disk(self._kits.current.home),
+        ):
             fleet.LEASE_START.require(who)
             query = validate(fleet_shapes.SnapshotQuery, arguments)
             return await self._fairness.in_thread(who, self._transfers.increment, caller, query)
 
     async def take_result(self, caller: Caller, arguments: object, body: AsyncIterator[bytes]) -> None:
-        with self._fairness.admit(who := caller.principal, fleet.LEASE_END):
+        with (
+            self._fairness.admit(who := caller.principal, fleet.LEASE_END),
+            naming_a_full_disk(self._kits.current.home),
+        ):
             fleet.LEASE_END.require(who)
             query = validate(fleet_shapes.ResultQuery, arguments)
             with self._transfers.room_for(caller, query) as file:

@@ -25,10 +25,15 @@ def claim_workplace(workplace: Workplace, task_id: str) -> None:
     (workplace.copy.root / _OWNER_FILE).write_text(task_id)
 
 
+def owner_of(root: Path) -> str | None:
+    """The id of the task whose workplace this scratch folder is."""
+    return (root / _OWNER_FILE).read_text() if (root / _OWNER_FILE).exists() else None
+
+
 def recover(kit: Kit, store: Store, hub: str | None) -> None:
     """Close the attempts that were running here, whose processes are gone. DBOS then starts their workflows again."""
     roots = list(kit.home.folder("scratch").glob(f"{SCRATCH_PREFIX}*"))
-    owners = {root: (root / _OWNER_FILE).read_text() for root in roots if (root / _OWNER_FILE).exists()}
+    owners = {root: owner for root in roots if (owner := owner_of(root))}
     with store.read() as reader:
         unfinished = _at_work_on(reader, hub)
     for task in unfinished:
@@ -37,7 +42,7 @@ def recover(kit: Kit, store: Store, hub: str | None) -> None:
             kit.share_folder(task.id)
         _interrupt(kit, store, task.id, _files_left(kit, task, root), hub)
     for root, task_id in owners.items():  # it died as it was putting an agent away
-        if task_id and hub is None and all(task.id != task_id for task in unfinished):
+        if hub is None and all(task.id != task_id for task in unfinished):
             kit.runners.save_state(root, kit.task_folder(task_id))
     for root in roots:
         try:

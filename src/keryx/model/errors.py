@@ -71,6 +71,10 @@ class Unavailable(KeryxError):
     http_status = 503
 
 
+class DiskFull(Unavailable):
+    """There is no room for a file."""
+
+
 class DatabaseLost(Unavailable):
     """PostgreSQL's connection broke, or SQLite's disk is full. A commit under way may or may not have happened."""
 

@@ -46,6 +46,16 @@ def is_locked(file: Path) -> bool:
     return False
 
 
+def is_abandoned(path: Path) -> bool:
+    """Whether a file or folder, which its maker locks before filling it, has content and no lock."""
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK))
+        if any(path.iterdir()) if path.is_dir() else path.stat().st_size:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return True
+    return False
+
+
 def read_untrusted(root: Path, relative: str, limit: int) -> bytes | None:
     """A regular file under `root` of at most `limit` bytes, reached through no link; else None."""
     with _opened_under(root, PurePosixPath(relative)) as descriptor, contextlib.suppress(OSError):

@@ -13,17 +13,23 @@ from pathlib import Path
 from keryx.model.config import Config
 from keryx.model.documents import read_document, validate
 from keryx.model.errors import InvalidInput
-from keryx.model.files import is_locked, remove_tree, write_atomically
+from keryx.model.files import is_abandoned, is_locked, remove_tree, write_atomically
 from keryx.model.plugin import Plugin
+
+_TEMPORARY = ".tmp"
 
 
 @dataclass(frozen=True)
 class Home:
     root: Path
 
+    @staticmethod
+    def root_from_environment() -> Path:
+        return Path(os.environ.get("KERYX_HOME") or "~/.keryx").expanduser().resolve()
+
     @classmethod
     def from_environment(cls) -> "Home":
-        root = Path(os.environ.get("KERYX_HOME") or "~/.keryx").expanduser().resolve()
+        root = cls.root_from_environment()
         try:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
@@ -68,12 +74,24 @@ class Home:
 
     @contextlib.contextmanager
     def scratch(self, owner: str) -> Iterator[Path]:
-        """`owner` begins its name, so that a hub can clear away those that a crash left."""
-        folder = Path(tempfile.mkdtemp(dir=self.folder("scratch"), prefix=owner))
+        """A folder that is locked while in use, so that one which a killed process left can be told and removed."""
+        self.clear_abandoned_scratch()
+        folder = Path(tempfile.mkdtemp(dir=self.folder("scratch"), prefix=owner, suffix=_TEMPORARY))
+        lock = os.open(folder, os.O_RDONLY)
         try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
             yield folder
         finally:
             remove_tree(folder)
+            os.close(lock)
+
+    def abandoned_scratch(self) -> list[Path]:
+        return [folder for folder in self.folder("scratch").glob(f"*{_TEMPORARY}") if is_abandoned(folder)]
+
+    def clear_abandoned_scratch(self) -> None:
+        for folder in self.abandoned_scratch():
+            with contextlib.suppress(OSError):  # another process is removing it, or it holds a folder of root's
+                remove_tree(folder)
 
     @contextlib.contextmanager
     def files_in_use(self) -> Iterator[None]:
@@ -119,6 +137,11 @@ class Home:
     @property
     def files_lock(self) -> Path:
         return self.root / "files.lock"
+
+    @property
+    def reserve(self) -> Path:
+        """Takes up room that `keryx prune` can free on a full disk."""
+        return self.root / "reserve"
 
     @property
     def hub_address(self) -> Path:

@@ -2,7 +2,7 @@
 
 from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, GateAccess, Observer, Turn
 from keryx.runners._reviewers import ask_model, reviewers
-from keryx.runners._runners import Runners, Workplace, installed_agent
+from keryx.runners._runners import Runners, Workplace, copy_in, installed_agent
 
 __all__ = [
     "MAX_REPORT_CHARACTERS",
@@ -14,6 +14,7 @@ __all__ = [
     "Turn",
     "Workplace",
     "ask_model",
+    "copy_in",
     "installed_agent",
     "reviewers",
 ]

@@ -261,8 +261,17 @@ def _place(assignment: Assignment) -> tuple[str, str | None, str | None]:
     return assignment.runner, assignment.base.workspace, assignment.profile
 
 
+def copy_in(root: Path) -> list[Path]:
+    """The folders of a workplace that hold the copy, and not the agent's conversation or login."""
+    return [folder for folder in (root / "work", root / "layers") if folder.exists()]
+
+
 def _wind_up(runner: Runner, root: Path, keep_state_in: Path | None) -> None:
-    runner.settle(root)
-    if keep_state_in:
-        carry(runner.state_files, root, keep_state_in)
+    try:
+        runner.settle(root)
+        if keep_state_in:
+            carry(runner.state_files, root, keep_state_in)
+    finally:  # after a failure, such as a full disk, the rest stays for the next hub to put away
+        for folder in copy_in(root):
+            remove_tree(folder)
     remove_tree(root)

@@ -1,14 +1,17 @@
 """Finding what the store holds for nobody."""
 
+import contextlib
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from keryx.snapshots._git import GitError
 from keryx.snapshots._store import SnapshotStore
 
 _LOOSE = "[0-9a-f][0-9a-f]/" + "[0-9a-f]" * 38
+_TEMPORARY = ("tmp*", "store.git/objects/tmp_*", "store.git/objects/pack/tmp_*", "store.git/objects/??/tmp_*")
+"""What a snapshot that was killed leaves."""
 
 
 def unused_files(store: SnapshotStore, names: Iterable[str], before: float) -> list[Path]:
@@ -17,8 +20,9 @@ def unused_files(store: SnapshotStore, names: Iterable[str], before: float) -> l
     A workspace's index comes first in the list: while it is there, a snapshot takes its objects for granted.
     """
     indexes = [each for each in (store.folder / "indexes").glob("*") if not each.suffix]
-    stale = [each for each in indexes if each.stat().st_mtime < before]
-    roots = {*names, *(tree for each in {*indexes} - {*stale} for tree in _tree_of(store, each))}
+    trees = {each: _tree_of(store, each) for each in indexes if each.stat().st_mtime >= before}
+    stale = [each for each in indexes if not trees.get(each)]
+    roots = {*names, *filter(None, trees.values())}
     loose = {each.parent.name + each.name: each for each in (store.git_dir / "objects").glob(_LOOSE)}
     roots |= {name for name, file in loose.items() if file.stat().st_mtime >= before}
     listed = store.git("cat-file", "--batch-check=%(objectname)", stdin="".join(f"{each}\n" for each in roots).encode())
@@ -30,13 +34,13 @@ def unused_files(store: SnapshotStore, names: Iterable[str], before: float) -> l
         if (pack := index.with_suffix(".pack")).stat().st_mtime < before:
             held = {line.split()[1] for line in store.git("show-index", stdin=index.read_bytes()).decode().splitlines()}
             unused += [index, pack, *index.parent.glob(f"{index.stem}.rev")] * used.isdisjoint(held)
-    return stale + unused
+    left = [each for pattern in _TEMPORARY for each in store.folder.glob(pattern) if each.stat().st_mtime < before]
+    return stale + unused + left
 
 
-def _tree_of(store: SnapshotStore, index: Path) -> Iterator[str]:
-    with tempfile.TemporaryDirectory(dir=store.folder) as scratch:  # git would write to it, and so make it new
-        shutil.copy(index, copy := Path(scratch, "index"))
-        try:
-            yield store.git("write-tree", "--missing-ok", index=copy).decode().strip()
-        except GitError:
-            index.unlink()  # it is only a cache
+def _tree_of(store: SnapshotStore, index: Path) -> str | None:
+    """None if it is broken, or the disk has no room to find out. It is only a cache, and then goes."""
+    with contextlib.suppress(GitError, OSError), tempfile.TemporaryDirectory(dir=store.folder) as scratch:
+        shutil.copy(index, copy := Path(scratch, "index"))  # git would write to it, and so make it new
+        return store.git("write-tree", "--missing-ok", index=copy).decode().strip()
+    return None

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
+from keryx.model.disk import CURE
 from keryx.model.errors import Conflict, DatabaseLost, Unavailable
 from keryx.model.event import Event
 from keryx.model.home import Home
@@ -146,7 +147,9 @@ def is_full_disk(error: BaseException) -> bool:
 
 def _name_a_full_disk(context: sa.engine.ExceptionContext) -> None:
     if is_full_disk(context.original_exception):
-        raise DatabaseLost(f"cannot write to the database ({context.original_exception}); is the home's disk full?")
+        raise DatabaseLost(
+            f"cannot write to the database ({context.original_exception}); is the home's disk full? {CURE}"
+        )
 
 
 def _holds_history(home: Home) -> bool:

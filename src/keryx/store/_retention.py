@@ -56,6 +56,9 @@ class RetentionReader(JournalReader):
         words = self.events_after(0, None, kinds=WORDS_ON_A_RESULT)
         return list({(each.project, each.data["result"]): each for each in words}.values())
 
+    def tasks_with_tool_calls(self) -> Sequence[str]:
+        return self.connection.scalars(sa.select(tool_calls.c.task_id).distinct()).all()
+
     def projects_with_memory(self) -> Sequence[str]:
         return self.connection.scalars(sa.select(knowledge_heads.c.project).filter_by(collection="memory")).all()
 
@@ -63,9 +66,11 @@ class RetentionReader(JournalReader):
 class RetentionWriter(RetentionReader):
     def mark_pruned(self, task: Task) -> None:
         """No event is written: it would outlast those that go with the task."""
-        self.connection.execute(tool_calls.delete().filter_by(task_id=task.id))
         row = {"task": task.changed(pruned=True).model_dump_json()}
         self.connection.execute(tasks.update().filter_by(id=task.id), row)
+
+    def remove_tool_calls(self, task_ids: Sequence[str]) -> None:
+        self.connection.execute(tool_calls.delete().where(tool_calls.c.task_id.in_(task_ids)))
 
     def remove_entries(self, through: int) -> None:
         self.connection.execute(events.delete().where(events.c.seq <= through))

@@ -1,6 +1,7 @@
 """A home as one file: the database at one instant, and then the files, which by then hold all that it refers to."""
 
 import contextlib
+import fcntl
 import io
 import os
 import tarfile
@@ -8,14 +9,18 @@ import tempfile
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
+from typing import IO
 
 from keryx import __version__
+from keryx.model.disk import require_room
 from keryx.model.errors import Conflict, Unavailable
+from keryx.model.files import is_abandoned
 from keryx.model.home import Home
 from keryx.model.record import Record, now
 from keryx.store import Store
 
 MANIFEST, DUMP = "backup.json", "database.pgdump"
+_DRAFT = ".keryx-backup-"
 KEPT = (
     "config.toml", "policy.cedar", "passphrase", "keys", "plugins", "blobs", "tasks", "undo", "cache",
     "snapshots/store.git",
@@ -42,12 +47,13 @@ def back_up(home: Home, target: Path | None = None) -> Backup:
     file = target / f"keryx-{taken_at:%Y%m%d-%H%M%S-%f}.tar.gz" if target.is_dir() else target
     if file.exists():
         raise Conflict(f"{file} exists already, and a backup replaces nothing")
+    require_room(home)  # the database is first copied within the home
     manifest = Manifest(taken_at=taken_at, on_postgres=store.postgres is not None).model_dump_json().encode()
     try:
         with (
             home.files_in_use(),
             home.scratch("cli-") as scratch,
-            tempfile.NamedTemporaryFile(dir=file.parent, prefix=".keryx-") as draft,
+            _new_file(file) as draft,
         ):
             store.dump(database := scratch / (DUMP if store.postgres else home.database.name))
             with tarfile.open(fileobj=draft, mode="w:gz", compresslevel=3) as archive:
@@ -56,13 +62,29 @@ def back_up(home: Home, target: Path | None = None) -> Backup:
                 _add(archive, database, database.name)
                 for path in (path for name in KEPT for path in _below(home.root / name)):
                     _add(archive, path, str(path.relative_to(home.root)))
-            draft.flush()
-            os.fsync(draft.fileno())
-            Path(draft.name).rename(file)
-            Path(draft.name).touch()  # for the temporary file's own clean-up
     except OSError as error:
         raise Unavailable(f"no backup was made: {error.filename or file}: {error.strerror}") from None
     return Backup(file=file.resolve(), bytes=file.stat().st_size, taken_at=taken_at)
+
+
+@contextlib.contextmanager
+def _new_file(file: Path) -> Iterator[IO[bytes]]:
+    """Write a file that has no name until it is whole, so that not even kill -9 leaves a part of it."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, folder := os.open(file.parent, os.O_RDONLY))
+        for left in filter(is_abandoned, file.parent.glob(f"{_DRAFT}*")):
+            left.unlink(missing_ok=True)
+        try:
+            descriptor, name = os.open(file.parent, os.O_TMPFILE | os.O_WRONLY, 0o600), None
+        except (AttributeError, OSError):  # macOS and NFS have no such files; there the next backup removes a draft
+            descriptor, name = tempfile.mkstemp(dir=file.parent, prefix=_DRAFT)
+            stack.callback(Path(name).unlink, missing_ok=True)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        draft = stack.enter_context(os.fdopen(descriptor, "wb"))
+        yield draft
+        draft.flush()
+        os.fsync(descriptor)
+        Path(name).rename(file) if name else os.link(f"/proc/self/fd/{descriptor}", file.name, dst_dir_fd=folder)
 
 
 def _below(top: Path) -> Iterator[Path]:

@@ -4,33 +4,40 @@ import base64
 import contextlib
 import json
 import os
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import TypeVar
 
 from keryx.hub import forget_workflows
 from keryx.knowledge import Memory
 from keryx.model.action import OPEN
-from keryx.model.errors import Conflict
+from keryx.model.disk import keep_reserve
+from keryx.model.errors import Conflict, DatabaseLost, DiskFull, InvalidInput
 from keryx.model.files import remove_tree, take_lock
 from keryx.model.home import Home
 from keryx.model.journal import PRUNED, STILL_REJECTED
 from keryx.model.principal import DEFAULT_PROJECT
-from keryx.model.record import Record, now
+from keryx.model.record import Record, first_line, now
 from keryx.model.redaction import Redactor
-from keryx.model.task import ENDED, Task
+from keryx.model.task import Task
 from keryx.snapshots import SnapshotStore, unused_files
 from keryx.store import Reader, Store
+from keryx.upkeep._scratch import clear_copies, unused_copies
+from keryx.upkeep._survey import NAMES, Survey, survey_tasks
 from keryx.verify import journal_problem, signer_of
 
-_NAMES = re.compile(r"\b(?:[0-9a-f]{64}|[0-9a-f]{40})\b")
+T = TypeVar("T")
 _RECEIPT = b'{"payloadType": "application/vnd.in-toto+json"'
 _GRACE = timedelta(minutes=10)  # what a running hub wrote just now may not be in a row yet
 _WAIT_SECONDS = 30
 _AT_ONCE = 100
+
+
+class Unapplied(Record):
+    id: str
+    outcome: str
+    goal: str
 
 
 class Pruned(Record):
@@ -40,96 +47,135 @@ class Pruned(Record):
     events: int
     files: int = 0
     bytes: int = 0
+    unapplied: tuple[Unapplied, ...] = ()
+    """Old tasks that are kept, because their work is nowhere else."""
     notes: tuple[str, ...] = ()
 
 
-@dataclass
-class _Survey:
-    due: list[Task] = field(default_factory=list)
-    gone: set[str] = field(default_factory=set)
-    """The ids of those that are due, and of those that were pruned before."""
-    names: set[str] = field(default_factory=set)
-    """Of the snapshots and blobs that are still needed."""
-    oldest_kept: Task | None = None
+def prune(home: Home, days: float, *, apply: bool, discard: Sequence[str] = ()) -> Pruned:
+    """`discard` names the tasks that may go although their results were never applied."""
+    had_reserve = home.reserve.exists()
+    try:
+        return _prune(home, now() - timedelta(days=days), discard, apply=apply)
+    finally:
+        if had_reserve:
+            keep_reserve(home)
 
 
-def prune(home: Home, days: float, *, apply: bool) -> Pruned:
-    store, before = Store(home), now() - timedelta(days=days)
+def _prune(home: Home, before: datetime, discard: Sequence[str], *, apply: bool) -> Pruned:
+    """The files go before the rows, since deleting rows takes room."""
+    store = _with_room(home, lambda: Store(home))
     if problem := journal_problem(home, store):
         raise Conflict(f"nothing is pruned, since that would hide a break in the journal: {problem}")
     with store.read() as reader:
-        survey = _survey(reader, before)
+        survey = _survey_discarding(reader, before, discard)
         through, held_back = _end_of_cut(home, reader, survey, before)
-        pruned = Pruned(
-            applied=apply, before=before, tasks=len(survey.due), events=max(0, through - reader.start().seq)
-        )
-    if apply:
-        _mark(store, survey.due)
-        _cut_journal(home, store, before)
-        forget_workflows(store, before)
+        events = max(0, through - reader.start().seq)
     notes = [held_back, store.postgres and "On PostgreSQL, the snapshots and blobs that hubs share are kept."]
-    if (lock := take_lock(home.files_lock, _WAIT_SECONDS) if apply else -1) is None:
-        notes.append("The hub was busy throughout, so no file was removed. Run this again when no task is running.")
-        return pruned.changed(notes=tuple(filter(None, notes)))
-    with contextlib.ExitStack() as stack:
-        if apply:
-            stack.callback(os.close, lock)
-            with store.read() as reader:
-                survey = _survey(reader, None)
-        files = list(_files(home, store, survey, min(before, now() - _GRACE) if home.hub_pid() else before))
-        pruned = pruned.changed(files=len(files), bytes=sum(map(_size, files)), notes=tuple(filter(None, notes)))
-        for path in files * apply:
-            remove_tree(path) if path.is_dir() else path.unlink(missing_ok=True)
-    return pruned
+    sizes = [_size(path) for path in home.abandoned_scratch()]
+    sizes += [] if home.hub_pid() else map(_size, unused_copies(home))
+    if not apply:
+        sizes += map(_size, _files(home, store, survey, before))
+    else:
+        home.clear_abandoned_scratch()
+        clear_copies(home)
+        if not _remove_tasks(home, store, survey.due, before, sizes):
+            notes.append(
+                "The hub was busy throughout, so no task's files were removed. Run this again when it is idle."
+            )
+        _with_room(home, lambda: _remove_rows(home, store, before))
+    return Pruned(
+        applied=apply,
+        before=before,
+        tasks=sum(map(len, survey.due)),
+        events=events,
+        files=len(sizes),
+        bytes=sum(sizes),
+        unapplied=tuple(
+            Unapplied(id=task.id, outcome=task.outcome, goal=first_line(task.goal, 60)) for task in survey.unapplied
+        ),
+        notes=tuple(filter(None, notes)),
+    )
 
 
-def _survey(reader: Reader, before: datetime | None) -> _Survey:
-    """A mission and its steps go together. Nothing goes that a person, or an open action, has yet to deal with."""
-    wanted = {task_id for each in reader.actions(None, OPEN) for task_id in (each.task_id, each.snapshot_of)}
-    survey, families, kept = _Survey(), defaultdict[str, list[Task]](list), set[str]()
-    names = defaultdict[str, set[str]](set)
-    for task, text in reader.every_task():
-        if task.pruned:
-            survey.gone.add(task.id)
-            continue
-        families[family := task.mission_id or task.id].append(task.changed(report=None, findings=(), attempts=()))
-        names[family].update(_NAMES.findall(text))
-        is_open = task.status not in (*ENDED, *["draft"] * bool(task.step)) or task.awaits_a_word or task.id in wanted
-        if before is None or is_open or task.updated_at >= before:
-            kept.add(family)
-    for family, members in families.items():
-        if family in kept:
-            survey.names |= names[family]
-            survey.oldest_kept = survey.oldest_kept or members[0]
-        else:
-            survey.due += members
-    survey.gone |= {task.id for task in survey.due}
-    survey.names |= {name for text in reader.other_references() for name in _NAMES.findall(text)}
+def _with_room(home: Home, write: Callable[[], T]) -> T:
+    """On a full disk, give up the reserve and try again. Any sooner, and a running hub might take that room."""
+    try:
+        return write()
+    except DatabaseLost:
+        home.reserve.unlink(missing_ok=True)
+        return write()
+
+
+def _survey_discarding(reader: Reader, before: datetime, discard: Sequence[str]) -> Survey:
+    named = [reader.find_task(name, None) for name in discard]
+    survey = survey_tasks(reader, before, {task.id for task in named})
+    for task in named:
+        if task.mission_id:
+            raise InvalidInput(f"{task.id} is a step, and goes only with its mission: --discard {task.mission_id}")
+        if task.id not in survey.gone:
+            why = "is newer than --days" if task.updated_at >= before else "is under way, or waits for a person"
+            raise Conflict(f"nothing is pruned: task {task.id} cannot be discarded, since it {why}")
     return survey
 
 
-def _mark(store: Store, due: list[Task]) -> None:
-    families = defaultdict[str, list[Task]](list)
-    for task in due:
-        families[task.mission_id or task.id].append(task)
-    groups = list(families.values())
-    for start in range(0, len(groups), _AT_ONCE):
+def _remove_tasks(home: Home, store: Store, due: list[list[Task]], before: datetime, sizes: list[int]) -> bool:
+    """Mark them as pruned, and remove their files. False if the hub never let go of those. Adds to `sizes`."""
+    while True:
+        is_full = False
+        try:
+            _with_room(home, lambda: _mark(store, due))
+        except DatabaseLost:  # the files of those that were marked make room for the rest
+            is_full = True
+        if (lock := take_lock(home.files_lock, _WAIT_SECONDS)) is None:
+            return False
+        try:
+            files = list(_files(home, store, _what_remains(store, before), before))
+            for path in files:
+                sizes.append(_size(path))
+                remove_tree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        finally:
+            os.close(lock)
+        if not is_full:
+            return True
+        if not files:
+            raise DiskFull(f"the database cannot be written, and nothing can go without it; free 8 MB in {home.root}")
+
+
+def _mark(store: Store, due: list[list[Task]]) -> None:
+    for start in range(0, len(due), _AT_ONCE):
         with store.write() as transaction:
             wanted = {each.snapshot_of for each in transaction.actions(None, OPEN)}
-            for family in groups[start : start + _AT_ONCE]:
+            for family in due[start : start + _AT_ONCE]:
                 tasks = [transaction.task(each.id) for each in family]
                 if all(
-                    new.updated_at == old.updated_at and new.id not in wanted
+                    new.updated_at == old.updated_at and new.id not in wanted and not new.pruned
                     for new, old in zip(tasks, family, strict=True)
                 ):
                     for task in tasks:
                         transaction.mark_pruned(task)
 
 
-def _end_of_cut(home: Home, reader: Reader, survey: _Survey, before: datetime) -> tuple[int, str | None]:
+def _what_remains(store: Store, before: datetime) -> Survey:
+    with store.read() as reader:
+        return survey_tasks(reader, before, takes_any=False)
+
+
+def _remove_rows(home: Home, store: Store, before: datetime) -> None:
+    survey = _what_remains(store, before)
+    with store.read() as reader:
+        logged = sorted(survey.gone.intersection(reader.tasks_with_tool_calls()))
+    for start in range(0, len(logged), _AT_ONCE):
+        with store.write() as transaction:
+            transaction.remove_tool_calls(logged[start : start + _AT_ONCE])
+    _cut_journal(home, store, survey, before)
+    forget_workflows(store, before)
+
+
+def _end_of_cut(home: Home, reader: Reader, survey: Survey, before: datetime) -> tuple[int, str | None]:
     """The journal loses only its beginning, so that the chain of the rest stays whole."""
     needs: list[tuple[int | None, str]] = []
-    if task := survey.oldest_kept:
+    if task := survey.oldest_live:
         needs.append((reader.first_entry_of(task.id), f"task {task.id} is {task.outcome} and is kept"))
     for action in reader.actions(None, OPEN, limit=1, oldest_first=True):
         needs.append((reader.first_entry_of(None, action.id), f"action {action.id} is {action.status}"))
@@ -143,9 +189,9 @@ def _end_of_cut(home: Home, reader: Reader, survey: _Survey, before: datetime) -
     return (through, None) if first > through else (first - 1, f"The journal is kept from entry {first:,} on: {why}.")
 
 
-def _cut_journal(home: Home, store: Store, before: datetime) -> None:
+def _cut_journal(home: Home, store: Store, survey: Survey, before: datetime) -> None:
     with store.read() as reader:
-        survey, projects = _survey(reader, None), reader.projects_with_memory()
+        projects = reader.projects_with_memory()
     for project in projects:
         Memory(store, Redactor(), project).take_in_tasks()
     signer = signer_of(home, store)
@@ -162,7 +208,9 @@ def _cut_journal(home: Home, store: Store, before: datetime) -> None:
         )
 
 
-def _files(home: Home, store: Store, survey: _Survey, before: datetime) -> Iterator[Path]:
+def _files(home: Home, store: Store, survey: Survey, before: datetime) -> Iterator[Path]:
+    before = min(before, now() - _GRACE) if home.hub_pid() else before
+
     def old(paths: Iterable[Path], moment: datetime = before) -> list[Path]:
         return [path for path in paths if path.stat().st_mtime < moment.timestamp()]
 
@@ -189,7 +237,7 @@ def _is_receipt(path: Path) -> bool:
 
 def _named_in(receipt: Path) -> list[str]:
     with contextlib.suppress(ValueError, KeyError, TypeError):  # an artifact can look like one
-        return _NAMES.findall(base64.b64decode(json.loads(receipt.read_bytes())["payload"]).decode())
+        return NAMES.findall(base64.b64decode(json.loads(receipt.read_bytes())["payload"]).decode())
     return []
 
 
