@@ -1,4 +1,7 @@
-"""Generated from the declarations: each operation and each tool, against each role and against another project."""
+"""Generated from the declarations: each operation and each tool, against each role and against another project.
+
+test_reach.py does the same for each task and action within a project.
+"""
 
 import re
 

@@ -10,6 +10,7 @@ from alembic.migration import MigrationContext
 
 from keryx.model.errors import Unavailable
 from keryx.model.home import Home
+from keryx.model.reach import Limits, Reach
 from keryx.model.transcript import ToolCall
 from keryx.snapshots import SnapshotStore, capture_base
 from keryx.store import Store
@@ -86,3 +87,11 @@ def test_a_released_homes_tasks_can_be_searched_and_its_tool_logs_and_attempts_a
     assert (
         f'keryx_attempts_total{{model="",runner="shell"}} {sum(len(each["attempts"]) for each in tasks)}.0' in metrics
     )
+
+
+def test_a_released_homes_tasks_are_within_an_agents_reach_by_their_folder(released):
+    with contextlib.closing(sqlite3.connect(released.home / "keryx.db")) as database, database:
+        database.execute("UPDATE tasks SET task = json_set(task, '$.workspace', '/srv/' || seq)")
+    reach = Reach(project="default", limits=Limits(folders=["/srv/2"]))
+    with released.store.read() as reader:
+        assert [each.workspace for each in reader.tasks(reach)] == ["/srv/2"]

@@ -17,7 +17,7 @@ from keryx.access._tokens import (
     renew_local_token,
     set_level,
 )
-from keryx.access._workspaces import allowed_workspace
+from keryx.access._workspaces import allowed_workspace, with_limits
 
 __all__ = [
     "LINK_SECONDS",
@@ -42,4 +42,5 @@ __all__ = [
     "revoke_tokens",
     "set_level",
     "set_passphrase",
+    "with_limits",
 ]

@@ -1,12 +1,16 @@
-"""Which folders a principal may hand to an agent."""
+"""Which folders a principal may hand to an agent, and so which tasks an agent's token reaches."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from keryx.model.config import Config
 from keryx.model.errors import Forbidden, InvalidInput
+from keryx.model.hermes_gpt_gates import with_gates
 from keryx.model.home import Home
+from keryx.model.operator import reaches
 from keryx.model.principal import Principal
+from keryx.model.reach import Limits
 
 
 def allowed_workspace(given: str, principal: Principal, roots: Sequence[Path], home: Home) -> Path:
@@ -15,8 +19,19 @@ def allowed_workspace(given: str, principal: Principal, roots: Sequence[Path], h
         raise InvalidInput(f"`workspace` must be an absolute path, not {given[:200]!r}")
     folder = Path(os.path.realpath(given))
     # Before looking at the folder, so that a caller learns nothing about what lies outside.
-    if not principal.local and not any(folder.is_relative_to(root.resolve()) for root in roots):
+    if not principal.local and not any(map(folder.is_relative_to, _resolved(roots))):
         allowed = f"only under {', '.join(map(str, roots))}" if roots else "in no folder yet"
         raise Forbidden(f"this token may work {allowed}; see `workspaces` in the hub's config.toml")
     home.check_workspace(folder)
     return folder
+
+
+def with_limits(agent: Principal, config: Config) -> Principal:
+    """The agent with the folders and the level that the config gives it now."""
+    most = agent.level and with_gates(config.operator).max_level
+    level = most if most and reaches(agent.level, most) else agent.level
+    return agent.changed(limits=Limits(folders=_resolved(config.workspaces), level=level))
+
+
+def _resolved(roots: Sequence[Path]) -> tuple[str, ...]:
+    return tuple(map(os.path.realpath, roots))

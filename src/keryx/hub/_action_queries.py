@@ -41,10 +41,10 @@ class ActionQueries:
         return await self.waiters.until(action.id, seconds, look, lambda latest: not latest.is_pending)
 
     def list(self, caller: Caller, request: shapes.ActionList) -> shapes.ActionPage:
-        scope, statuses = caller.principal.scope, [request.status] if request.status else []
+        reach, statuses = caller.principal.reach, [request.status] if request.status else []
         with self.store.read() as reader:
-            task_id = reader.find_task(request.task_id, scope).id if request.task_id else None
-            found = reader.actions(scope, statuses, task_id, request.before, request.limit + 1)
+            task_id = reader.find_task(request.task_id, reach).id if request.task_id else None
+            found = reader.actions(reach, statuses, task_id, request.before, request.limit + 1)
         page = tuple(found[: request.limit])
         return shapes.ActionPage(actions=page, next=page[-1].id if len(found) > request.limit else None)
 
@@ -68,8 +68,8 @@ class ActionQueries:
 
     def approvals(self, caller: Caller, request: shapes.ApprovalList) -> shapes.Approvals:
         with self.store.read() as reader:
-            waiting = reader.actions(caller.principal.scope, ["waiting"], limit=10 * _APPROVALS_LISTED)
-            recent = reader.actions(caller.principal.scope, limit=10 * _APPROVALS_LISTED)
+            waiting = reader.actions(caller.principal.reach, ["waiting"], limit=10 * _APPROVALS_LISTED)
+            recent = reader.actions(caller.principal.reach, limit=10 * _APPROVALS_LISTED)
             asked = {each.id: each for each in recent + waiting if each.action.target_system == HITLY}
             found = [approval_of(reader, action) for action in asked.values()]
         wanted = [each for each in found if request.open in (None, each.is_open)]

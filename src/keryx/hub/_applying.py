@@ -43,7 +43,7 @@ class Applying:
         with self._one_at_a_time, kit.home.files_in_use():
             self.recover()
             with self._store.write() as transaction:  # only to read both rows at one instant
-                task = transaction.find_task(request.task_id, caller.principal.scope)
+                task = transaction.find_task(request.task_id, caller.principal.reach)
                 work = transaction.work(task.id)
             folder = allowed_workspace(_target(task, request), caller.principal, kit.config.workspaces, kit.home)
             result = result_of(task, work)

@@ -9,6 +9,7 @@ from keryx.hub._bridge_export import export_session
 from keryx.hub._commands import Commands
 from keryx.hub._kit import Kits
 from keryx.hub._repeats import Call
+from keryx.hub._withholding import seen_by
 from keryx.model.bridge import OPEN, Request, RequestSummary
 from keryx.model.documents import validate
 from keryx.model.principal import Caller
@@ -30,7 +31,7 @@ class BridgeRequests:
         config, parent, callback_url = self.kits.reload().config, None, asked.callback_url
         if asked.parent_task_id:
             with self.store.read() as reader:
-                parent = reader.satellite_request(asked.parent_task_id, caller.principal.scope)
+                parent = reader.satellite_request(asked.parent_task_id, caller.principal.reach)
                 callback_url = callback_url or reader.satellite_callback(parent.task_id)
         if callback_url:
             check_callback(callback_url, config.callback_urls)
@@ -59,19 +60,20 @@ class BridgeRequests:
         if not task.repeated:
             return made[0]
         with self.store.read() as reader:
-            conversation = reader.satellite_conversation(task.id)
-        return conversation[-1 if parent else 0].changed(repeated=True)
+            first = reader.satellite_conversation(task.id)[-1 if parent else 0]
+        return self.get(caller, shapes.TaskRef(task_id=first.task_id)).changed(repeated=True)
 
     def get(self, caller: Caller, asked: shapes.TaskRef) -> Request:
         with self.store.read() as reader:
-            request = reader.satellite_request(asked.task_id, caller.principal.scope)
-            if request.status not in OPEN:
-                return request
-            return request.changed(waits_for=_waits_for(reader.task(request.keryx_task_id)))
+            request = reader.satellite_request(asked.task_id, caller.principal.reach)
+            task = seen_by(
+                caller.principal, reader, reader.task(request.keryx_task_id).changed(findings=request.findings)
+            )
+        return request.changed(findings=task.findings, waits_for=_waits_for(task) if request.status in OPEN else None)
 
     def newest(self, caller: Caller, asked: bridge.RequestQuery) -> bridge.RequestPage:
         with self.store.read() as reader:
-            found = reader.satellite_requests(caller.principal.scope, **asked.model_dump())
+            found = reader.satellite_requests(caller.principal.reach, **asked.model_dump())
         redacted = self.kits.current.redactor.text  # before the cut, which could fall inside a secret
         page = [RequestSummary(**{name: getattr(each, name) for name in RequestSummary.model_fields}) for each in found]
         return bridge.RequestPage(
@@ -79,7 +81,7 @@ class BridgeRequests:
         )
 
     def transcript(self, caller: Caller, asked: bridge.SessionRef) -> bridge.SessionExport:
-        return export_session(self.kits.current, self.store, asked.session_id, caller.principal.scope)
+        return export_session(self.kits.current, self.store, asked.session_id, caller.principal.reach)
 
 
 def _waits_for(task: Task) -> str | None:

@@ -14,6 +14,7 @@ from keryx.hub._kit import Kit
 from keryx.model.bridge import Request, ends_that_fit
 from keryx.model.errors import KeryxError, NotFound
 from keryx.model.files import write_atomically
+from keryx.model.reach import Reach
 from keryx.model.record import shorten
 from keryx.model.runner_config import HermesRunnerConfig
 from keryx.model.task import Task
@@ -30,9 +31,9 @@ Step = list[Message]
 """Messages that stay or go together, as a call and its result do."""
 
 
-def export_session(kit: Kit, store: Store, session_id: str, project: str | None) -> SessionExport:
+def export_session(kit: Kit, store: Store, session_id: str, reach: Reach) -> SessionExport:
     with store.read() as reader:
-        if not (found := reader.satellite_requests(project, 1, session_id=session_id)):
+        if not (found := reader.satellite_requests(reach, 1, session_id=session_id)):
             raise NotFound(f"no task has the session {session_id[:100]!r}")
         task, work = reader.task(found[0].keryx_task_id), reader.work(found[0].keryx_task_id)
         conversation = reader.satellite_conversation(task.id)
@@ -59,7 +60,7 @@ def send_stop_event(kit: Kit, store: Store, request_id: str) -> None:
         project = reader.task(request.keryx_task_id).project
     export = None
     with contextlib.suppress(KeryxError, OSError):  # the news of the end must go out all the same
-        export = export_session(kit, store, request.session_id, project) if request.session_id else None
+        export = export_session(kit, store, request.session_id, Reach(project=project)) if request.session_id else None
     event: Message = {
         "type": "event",
         "name": "stop",

@@ -227,12 +227,14 @@ def _require_draft(task: Task) -> None:
 
 
 def _find(reader: Reader, caller: Caller, request: shapes.TaskRef) -> tuple[Task, Work]:
-    task = reader.find_task(request.task_id, caller.principal.scope)
+    task = reader.find_task(request.task_id, caller.principal.reach)
     return task, reader.work(task.id)
 
 
 def _holder_of_key(reader: Reader, caller: Caller, request: shapes.TaskRun, spec: TaskSpec) -> Task | None:
     earlier = reader.task_by_key(caller.principal.project, request.idempotency_key) if request.idempotency_key else None
+    if earlier and not reader.reaches(caller.principal.reach, earlier.id):
+        raise Conflict("conflict: this idempotency_key is taken; choose another")
     if earlier and reader.work(earlier.id).request != spec.digest:
         raise Conflict(f"conflict: this idempotency_key was used for task {earlier.id}, with other arguments")
     return earlier and earlier.changed(repeated=True)

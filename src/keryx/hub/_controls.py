@@ -33,7 +33,7 @@ class Controls:
     def pause(self, caller: Caller, request: shapes.TaskRef) -> Task:
         who = caller.principal
         with self.store.write() as transaction:
-            task = transaction.find_task(request.task_id, who.scope)
+            task = transaction.find_task(request.task_id, who.reach)
             if task.status in ENDED:
                 raise Conflict(f"task {task.id} is {task.status}, so there is nothing to pause")
             if not (task.paused and task.paused.by_a_person):
@@ -45,7 +45,7 @@ class Controls:
         who, call = caller.principal, Call.of(self.store, caller, "resume", request)
         self.kits.reload()
         with self.store.write() as transaction:
-            task = transaction.find_task(request.task_id, who.scope)
+            task = transaction.find_task(request.task_id, who.reach)
             # Any other resume is safe to do again. This one would tell the agent that no answer will come.
             if task.awaits_an_answer and not task.paused and (resumed := call.repeated_task(transaction)):
                 return resumed
@@ -74,12 +74,12 @@ class Controls:
     def retry(self, caller: Caller, request: mission_shapes.TaskRetry) -> Task:
         call, kit, who = Call.of(self.store, caller, "retry", request), self.kits.reload(), caller.principal
         with self.store.write() as transaction:
-            task = transaction.find_task(request.task_id, who.scope)
+            task = transaction.find_task(request.task_id, who.reach)
             if retried := call.repeated_task(transaction):
                 return retried
             call.open(transaction, task)
             if request.step:
-                stopped = [transaction.find_task(f"{task.id}:{request.step}", who.scope)]
+                stopped = [transaction.find_task(f"{task.id}:{request.step}", who.reach)]
             else:
                 stopped = transaction.steps_standing(task.id, "stopped") or [task]
             is_implied = task.kind == "mission" and not request.step
@@ -123,7 +123,7 @@ class Controls:
     def replan(self, caller: Caller, request: shapes.TaskRef) -> Task:
         call, kit, who = Call.of(self.store, caller, "replan", request), self.kits.reload(), caller.principal
         with self.store.write() as transaction:
-            task = transaction.find_task(request.task_id, who.scope)
+            task = transaction.find_task(request.task_id, who.reach)
             if replanned := call.repeated_task(transaction):
                 return replanned
             call.open(transaction, task)
@@ -140,7 +140,7 @@ class Controls:
     def set_budget(self, caller: Caller, request: mission_shapes.TaskBudget) -> Task:
         who = caller.principal
         with self.store.write() as transaction:
-            task = transaction.find_task(request.task_id, who.scope)
+            task = transaction.find_task(request.task_id, who.reach)
             budget = (task.budget or Budget()).changed(**_given(request))
             task = transaction.save(task.changed(budget=budget), "task.budgeted", budget.model_dump(), by=who.name)
             _forgive_unknowns(transaction, task.project, task.id)

@@ -18,10 +18,10 @@ class Events:
     waiters: Waiters
 
     async def read(self, caller: Caller, request: shapes.EventsRead) -> shapes.EventPage:
-        project, kinds = caller.principal.scope, _kinds(request.kind)
+        reach, kinds = caller.principal.reach, _kinds(request.kind)
         with self.store.read() as reader:
-            task_ids = [reader.find_task(request.task_id, project).id] if request.task_id else []
-            mission_id = reader.find_task(request.mission_id, project).id if request.mission_id else None
+            task_ids = [reader.find_task(request.task_id, reach).id] if request.task_id else []
+            mission_id = reader.find_task(request.mission_id, reach).id if request.mission_id else None
             end, start = reader.head().seq, reader.start().seq
         cursor = end if request.after == shapes.FROM_NOW else request.after or start
         if cursor < start:
@@ -39,7 +39,7 @@ class Events:
                 found = reader.events_after(
                     cursor,
                     request.limit,
-                    project=project,
+                    project=reach,
                     task_ids=task_ids,
                     mission_id=mission_id,
                     kinds=kinds,
@@ -54,16 +54,16 @@ class Events:
         )
 
     def newest(self, caller: Caller, request: JournalQuery) -> JournalPage:
-        project = caller.principal.scope
+        reach = caller.principal.reach
         with self.store.read() as reader:
-            task_ids = [reader.find_task(request.task_id, project).id] if request.task_id else []
+            task_ids = [reader.find_task(request.task_id, reach).id] if request.task_id else []
             end = reader.head().seq
             until = min(end, request.before - 1) if request.before else end
             after = 0 if task_ids or until - _SEARCHED_AT_ONCE <= reader.start().seq else until - _SEARCHED_AT_ONCE
             found = reader.events_after(
                 after,
                 request.limit + 1,
-                project=project,
+                project=reach,
                 task_ids=task_ids,
                 kinds=_kinds(request.kind),
                 until=until,

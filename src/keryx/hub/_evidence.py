@@ -9,9 +9,11 @@ from keryx.hub._case import transcript_of
 from keryx.hub._kit import Kit
 from keryx.hub._material import pinned_text
 from keryx.hub._patch import patch_view
+from keryx.hub._withholding import plan_seen_by
 from keryx.hub.missions import stated_plan
 from keryx.model.errors import NotFound
 from keryx.model.event import Event
+from keryx.model.principal import Principal
 from keryx.model.receipt import Receipt
 from keryx.model.task import Attempt, Task
 from keryx.model.timeline import describe_event
@@ -24,14 +26,15 @@ from keryx.verify import markdown_summary, open_receipt
 _MAX_LOG_CHARACTERS = 8 << 20
 
 
-def evidence_text(kit: Kit, task: Task, work: Work, part: Part, number: int | None) -> str:
+def evidence_text(kit: Kit, who: Principal, task: Task, work: Work, part: Part, number: int | None) -> str:
+    """`task` is as `who` may see it."""
     if number is not None and number > len(task.attempts):
         raise NotFound(f"task {task.id} has {len(task.attempts)} attempts")
     attempts = task.attempts if number is None else task.attempts[number - 1 : number]
     if part not in ("receipt", "summary", "claims"):
         task.require_its_files()
     if part == "plan":
-        return _plan(kit, task, work)
+        return _plan(kit, who, task, work)
     if part == "context":
         return "".join(f"{each}\n\n" for each in pinned_text(kit, task.pinned))
     if part == "log":
@@ -65,10 +68,12 @@ def _receipt(kit: Kit, task: Task, attempts: Sequence[Attempt]) -> tuple[str, Re
     return digest, receipt
 
 
-def _plan(kit: Kit, task: Task, work: Work) -> str:
+def _plan(kit: Kit, who: Principal, task: Task, work: Work) -> str:
     if work.mission is None:
         raise NotFound(f"task {task.id} is not a mission, so it has no plan")
-    plan = stated_plan(kit, work).model_dump(mode="json", exclude_defaults=True)
+    shown = plan_seen_by(who, task, whole := stated_plan(kit, work))
+    note = "" if shown == whole else "# Its hidden checks and files are left out.\n"
+    plan = shown.model_dump(mode="json", exclude_defaults=True)
     for part in (plan, *plan.get("tasks", ())):
         if "checks" in part:
             part["checks"] = [check["run"] if check.keys() == {"run"} else check for check in part["checks"]]
@@ -77,7 +82,7 @@ def _plan(kit: Kit, task: Task, work: Work) -> str:
         {key: step[key] for key in ("id", "kind", "needs", "goal") if key in step} | step
         for step in plan.get("tasks", ())
     ]
-    return yaml.safe_dump(first | plan | {"tasks": steps}, sort_keys=False, allow_unicode=True, width=100)
+    return note + yaml.safe_dump(first | plan | {"tasks": steps}, sort_keys=False, allow_unicode=True, width=100)
 
 
 def _log(reader: Reader, task: Task, attempts: Sequence[Attempt]) -> str:

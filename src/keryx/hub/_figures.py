@@ -41,29 +41,33 @@ class Figures:
         return shapes.Costs(total=_spend(hours.values()), days=by_day, workers=workers)
 
     def lately(self, caller: Caller, request: Nothing) -> shapes.Lately:
-        since, scope = time.time() - 24 * _HOUR, caller.principal.scope
+        since, reach = time.time() - 24 * _HOUR, caller.principal.reach
         with self.store.read() as reader:
-            active = [task for task in reader.tasks(scope, ACTIVE, 10 * _LATELY_LISTED) if not task.step]
+            active = [task for task in reader.tasks(reach, ACTIVE, 10 * _LATELY_LISTED) if not task.step]
             return shapes.Lately(
-                outcomes=reader.count_outcomes(scope, since),
-                spend=_spend(reader.tallies_by_hour(scope, int(since // _HOUR)).values()),
+                outcomes=reader.count_outcomes(reach, since),
+                spend=_spend(reader.tallies_by_hour(reach.project, int(since // _HOUR)).values()),
                 tasks=tuple(
-                    self.titles.listed(reader, *each) for each in reader.lately_ended(scope, since, _LATELY_LISTED)
+                    self.titles.listed(reader, *each) for each in reader.lately_ended(reach, since, _LATELY_LISTED)
                 ),
                 under_way=tuple(self.titles.of(reader, task) for task in active[:_LATELY_LISTED]),
             )
 
     def totals(self, caller: Caller, request: Nothing) -> shapes.Totals:
-        scope = caller.principal.scope
+        reach = caller.principal.reach
         with self.store.read() as reader:
-            actions = {str(status): reader.count_actions(scope, [status]) for status in sorted(NEEDS_A_PERSON)}
-            return shapes.Totals(tasks=reader.count_outcomes(scope), actions=actions, workers=_workers(reader, scope))
+            actions = {str(status): reader.count_actions(reach, [status]) for status in sorted(NEEDS_A_PERSON)}
+            return shapes.Totals(
+                tasks=reader.count_outcomes(reach), actions=actions, workers=_workers(reader, reach.project)
+            )
 
     def runners(self, caller: Caller, request: Nothing) -> shapes.RunnerList:
         kit = self.kits.latest_usable()
         with self.store.read() as reader:
             failing = sorted(reader.failing_runners(caller.principal.scope), key=lambda each: each[2].failures)
         worst = {runner: health for _, runner, health in failing}
+        if caller.principal.reach.limits:  # a cause may be of any task
+            worst = {runner: health.changed(cause="") for runner, health in worst.items()}
         rows = [_runner(kit, name, worst.get(name)) for name in kit.config.runners]
         return shapes.RunnerList(runners=tuple(sorted(rows, key=lambda row: (row.health == "unavailable", row.name))))
 

@@ -38,6 +38,7 @@ from keryx.hub._task_view import TaskViews
 from keryx.hub._titles import Titles
 from keryx.hub._waiters import Waiters
 from keryx.hub._why import Explanations
+from keryx.hub._withholding import withheld_from
 from keryx.hub.fleet import Leases, Roster, Transfers
 from keryx.hub.missions import Conductor
 from keryx.model.config import Config
@@ -197,7 +198,10 @@ class Hub:
         return access.authenticate(self._store, authorization)
 
     async def call(self, operation: Operation[Any], caller: Caller, arguments: object) -> JsonValue:
-        began, who = time.monotonic(), caller.principal
+        if caller.principal.reach.limits:
+            await self.take_in_edits()  # a stream outlives its request
+        began, caller = time.monotonic(), self._limited(caller)
+        who = caller.principal
         with self._fairness.admit(who, operation), naming_a_full_disk(self._kits.current.home):
             operation.require(who)
             if operation.permission in ("decide", "manage") and who.local and not caller.signed_in:
@@ -213,11 +217,12 @@ class Hub:
         answer = self._queries.shown(answer) if isinstance(answer, Task) else answer
         if isinstance(answer, tools.ToolAnswer):  # it has masked all but an attachment, which a mask would spoil
             return answer.model_dump(mode="json")
+        answer = withheld_from(who, self._store, answer) if who.role == "agent" else answer
         return self._kits.current.redactor.json(answer.model_dump(mode="json"), _EXACT_ARGUMENTS)
 
     def artifact(self, caller: Caller, task_id: str, name: str) -> Path:
         operations.TASK_EVIDENCE.require(caller.principal)
-        return self._queries.artifact(caller, task_id, name)
+        return self._queries.artifact(self._limited(caller), task_id, name)
 
     async def patch(self, caller: Caller, arguments: object) -> IO[bytes]:
         with self._fairness.admit(who := caller.principal, operations.TASK_APPLY):
@@ -255,6 +260,10 @@ class Hub:
 
     async def _call_tool(self, caller: Caller, request: tools.ToolCall) -> tools.ToolAnswer:
         return await self._tools.call(caller, request)
+
+    def _limited(self, caller: Caller) -> Caller:
+        who = caller.principal
+        return caller.changed(principal=access.with_limits(who, self.config)) if who.reach.limits else caller
 
     def _hear(self, event: Event) -> None:
         self._waiters.notify(event)

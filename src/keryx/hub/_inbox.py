@@ -7,6 +7,7 @@ from keryx.hub._titles import Titles
 from keryx.hub.missions import as_shown
 from keryx.model.action import NEEDS_A_PERSON, Action
 from keryx.model.principal import Caller
+from keryx.model.reach import Reach
 from keryx.model.showing import title_of
 from keryx.model.task import Task
 from keryx.operations import action_shapes, view_shapes
@@ -21,44 +22,46 @@ class InboxQueries:
     titles: Titles
 
     def inbox(self, caller: Caller, request: action_shapes.InboxQuery) -> action_shapes.Inbox:
-        scope = caller.principal.scope
+        reach = caller.principal.reach
         with self.store.read() as reader:
             return action_shapes.Inbox(
-                actions=tuple(reader.actions(scope, NEEDS_A_PERSON, limit=request.limit)),
-                total_actions=reader.count_actions(scope, NEEDS_A_PERSON),
-                tasks=self._tasks(reader, scope, request.limit),
+                actions=tuple(reader.actions(reach, NEEDS_A_PERSON, limit=request.limit)),
+                total_actions=reader.count_actions(reach, NEEDS_A_PERSON),
+                tasks=self._tasks(reader, reach, request.limit),
             )
 
     def needs(self, caller: Caller, request: Nothing) -> view_shapes.Needs:
-        scope = caller.principal.scope
+        reach = caller.principal.reach
         with self.store.read() as reader:
             cursor = reader.head().seq
-            tasks = len(_waiting_for_a_word(reader, scope)) + reader.count_ended_tasks_in_inbox(scope)
-            return view_shapes.Needs(count=tasks + reader.count_actions(scope, NEEDS_A_PERSON), cursor=cursor)
+            tasks = len(_waiting_for_a_word(reader, reach)) + reader.count_ended_tasks_in_inbox(reach)
+            return view_shapes.Needs(count=tasks + reader.count_actions(reach, NEEDS_A_PERSON), cursor=cursor)
 
     def questions(self, caller: Caller, request: view_shapes.QuestionsQuery) -> view_shapes.Questions:
-        scope = caller.principal.scope
+        reach = caller.principal.reach
         with self.store.read() as reader:
-            actions = reader.actions(scope, NEEDS_A_PERSON, limit=request.limit, oldest_first=True)
+            actions = reader.actions(reach, NEEDS_A_PERSON, limit=request.limit, oldest_first=True)
             return view_shapes.Questions(
-                actions=tuple(self._question(reader, action) for action in actions),
-                total_actions=reader.count_actions(scope, NEEDS_A_PERSON),
-                tasks=self._tasks(reader, scope, request.limit),
+                actions=tuple(self._question(reader, reach, action) for action in actions),
+                total_actions=reader.count_actions(reach, NEEDS_A_PERSON),
+                tasks=self._tasks(reader, reach, request.limit),
             )
 
     def question(self, caller: Caller, request: action_shapes.ActionRef) -> view_shapes.Question:
         with self.store.read() as reader:
-            return self._question(reader, reader.find_action(request.action_id, caller.principal))
+            return self._question(
+                reader, caller.principal.reach, reader.find_action(request.action_id, caller.principal)
+            )
 
-    def _tasks(self, reader: Reader, scope: str | None, limit: int) -> tuple[Task, ...]:
-        tasks = _waiting_for_a_word(reader, scope) + reader.ended_tasks_in_inbox(scope, limit)
+    def _tasks(self, reader: Reader, reach: Reach, limit: int) -> tuple[Task, ...]:
+        tasks = _waiting_for_a_word(reader, reach) + reader.ended_tasks_in_inbox(reach, limit)
         return tuple(as_shown(self.kits.current, reader, task, 0) for task in tasks[:limit])
 
-    def _question(self, reader: Reader, action: Action) -> view_shapes.Question:
+    def _question(self, reader: Reader, reach: Reach, action: Action) -> view_shapes.Question:
         kit, task_id = self.kits.current, action.task_id or action.snapshot_of
         declared = kit.config.actions.get(action.action.target_system, {}).get(action.action.operation)
         receipt = kit.signer.own_receipt(action.receipt) if action.receipt and action.snapshot else None
-        task = self.titles.of(reader, reader.task(task_id)) if task_id else None
+        task = self.titles.of(reader, reader.task(task_id)) if task_id and reader.reaches(reach, task_id) else None
         return view_shapes.Question(
             action=action,
             description=declared.description if declared else "",
@@ -70,7 +73,7 @@ class InboxQueries:
         )
 
 
-def _waiting_for_a_word(reader: Reader, scope: str | None) -> list[Task]:
-    waiting = reader.tasks(scope, ["waiting"])
+def _waiting_for_a_word(reader: Reader, reach: Reach) -> list[Task]:
+    waiting = reader.tasks(reach, ["waiting"])
     held = {task.mission_id or task.id: task for task in waiting if task.hold and task.hold.reason == "budget"}
     return [*(task for task in waiting if task.awaits_review or task.awaits_an_answer), *held.values()]

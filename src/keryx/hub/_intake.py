@@ -20,7 +20,7 @@ from keryx.model.snapshot import Base, Toolchain
 from keryx.model.task import ACTIVE, Task, TaskSpec
 from keryx.model.work import NextTurn, Work
 from keryx.runners import Assignment
-from keryx.snapshots import capture_base
+from keryx.snapshots import capture_base, ignored_matching
 from keryx.store import Reader
 from keryx.verify import fix_criteria
 
@@ -40,14 +40,14 @@ def prepare(kit: Kit, caller: Caller, spec: TaskSpec) -> tuple[Task, Work]:
     if needs_a_place or not (spec.satellite or spec.labels):
         why_not_here(kit, who, who.project, spec, None)  # before the snapshot, which takes a while
     spec = admit(kit, who, spec)
-    base, criteria = fix_base(kit, spec)
+    base, criteria = fix_base(kit, spec, who)
     if criteria.named and caller.principal.role != "admin":  # or an agent would choose what `pytest` is
         toolchain = toolchain.changed(path=Toolchain.of_this_process().path)
     worker = Assignment(spec.runner, base, toolchain, spec.profile, spec.in_place, model=spec.model)
     place = why_not_here(kit, who, who.project, spec, worker) if needs_a_place else NotHere()
     if not spec.tasks:
         admit_checks(kit, caller.principal, {spec.runner}, criteria)
-    known = recalled(kit, who.project, spec.goal, criteria) if spec.recall else ()
+    known = recalled(kit, who, spec.goal, criteria) if spec.recall else ()
     task = Task(
         id=uuid.uuid4().hex[:12],
         status="queued",
@@ -116,8 +116,12 @@ def _overlap(one: Path, other: Path) -> bool:
     return one.is_relative_to(other) or other.is_relative_to(one)
 
 
-def fix_base(kit: Kit, spec: TaskSpec) -> tuple[Base, Criteria]:
+def fix_base(kit: Kit, spec: TaskSpec, asker: Principal | None = None) -> tuple[Base, Criteria]:
     snapshot = capture_base(kit.snapshots, Path(spec.workspace) if spec.workspace else None)
+    if asker and asker.reach.limits and ignored_matching(snapshot.changed(environment=()), spec.hidden_files):
+        raise Forbidden(  # or its own hidden check would print them
+            "`hidden_files` matches an ignored file that is withheld from agents; for a token, name it in keryx.toml"
+        )
     named = kit.config.checks_for(spec.workspace)
     base, criteria = fix_criteria(kit.snapshots, snapshot, spec, spec.goal, named, kit.config.require)
     if spec.in_place and criteria.hidden_tree:

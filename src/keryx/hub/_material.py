@@ -7,7 +7,8 @@ from keryx.hub._kit import Kit
 from keryx.model.briefing import ContextRef, Pin, SkillRef
 from keryx.model.checks import Criteria
 from keryx.model.errors import InvalidInput
-from keryx.model.knowledge import Collection
+from keryx.model.knowledge import Collection, Note
+from keryx.model.principal import Principal
 from keryx.runners import Assignment
 
 MAX_TEXT_BYTES = 100_000
@@ -44,17 +45,19 @@ def pin(
     return tuple(dict.fromkeys(pins))
 
 
-def recalled(kit: Kit, project: str, goal: str, criteria: Criteria) -> tuple[Pin, ...]:
-    """Never from the files that are hidden from the agent."""
+def recalled(kit: Kit, who: Principal, goal: str, criteria: Criteria) -> tuple[Pin, ...]:
+    """Never from the files that are hidden from the agent, nor from a task that `who` does not reach."""
     from keryx.knowledge import Memory  # loaded only where knowledge is used
 
     hidden = kit.snapshots.entries(criteria.hidden_tree) if criteria.hidden_tree else {}
     endings = tuple(f"/{path}" for path in hidden)  # in any copy of the workspace
-    Memory(kit.store, kit.redactor, project).take_in_tasks()
+    beyond = Memory(kit.store, kit.redactor, who.project).sources_beyond(who)
+
+    def is_wanted(note: Note) -> bool:
+        return not note.source.endswith(endings) and note.source not in beyond
+
     found = [
-        kit.library.search(
-            kit.config.knowledge, project, name, goal[:2_000], most, lambda note: not note.source.endswith(endings)
-        )
+        kit.library.search(kit.config.knowledge, who.project, name, goal[:2_000], most, is_wanted)
         for name, most in _RECALLED.items()
     ]
     hits = [hit for each in found for hit in each.hits]

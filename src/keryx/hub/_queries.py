@@ -8,6 +8,7 @@ from keryx.hub._evidence import evidence_text, progress_line
 from keryx.hub._kit import Kits
 from keryx.hub._titles import Titles
 from keryx.hub._waiters import Waiters
+from keryx.hub._withholding import seen_by
 from keryx.hub.missions import as_shown, steps_of
 from keryx.model.errors import NotFound
 from keryx.model.principal import Caller
@@ -40,14 +41,14 @@ class Queries:
         return await self._waiters.until(task.id, seconds, look, lambda latest: latest.status not in ACTIVE)
 
     async def events(self, caller: Caller, request: shapes.TaskEvents) -> shapes.ProgressPage:
-        task_id = self._find(caller, request.task_id).id
+        who, task_id = caller.principal, self._find(caller, request.task_id).id
 
         def look() -> shapes.ProgressPage:
             with self._store.read() as reader:
-                events = reader.events_of(task_id, request.after, _EVENTS_PER_PAGE)
-                task = reader.task(task_id)
+                events = reader.events_of(task_id, request.after, _EVENTS_PER_PAGE, who.reach)
+                task = seen_by(who, reader, reader.task(task_id))
                 at_work = reader.steps_standing(task_id, "active", _EVENTS_PER_PAGE) if task.kind == "mission" else []
-                more = bool(reader.events_of(task_id, events[-1].seq if events else request.after, 1))
+                more = bool(reader.events_of(task_id, events[-1].seq if events else request.after, 1, who.reach))
             lines = [shapes.Progress(event=each, text=progress_line(self._kits.current, task, each)) for each in events]
             idle = max(0, (now() - max(each.updated_at for each in [task, *at_work])).total_seconds())
             return shapes.ProgressPage(progress=tuple(lines), task=self.shown(task), more=more, idle_seconds=idle)
@@ -65,8 +66,11 @@ class Queries:
         with self._store.read() as reader:
             if request.idempotency_key:
                 task = reader.task_by_key(caller.principal.project, request.idempotency_key)
-                return shapes.TaskPage(tasks=(self._titles.of(reader, task),) if task else (), next=None)
-            found = reader.listed(caller.principal.scope, sieve, request.before, request.limit + 1)
+                keyed = (
+                    (self._titles.of(reader, task),) if task and reader.reaches(caller.principal.reach, task.id) else ()
+                )
+                return shapes.TaskPage(tasks=keyed, next=None)
+            found = reader.listed(caller.principal.reach, sieve, request.before, request.limit + 1)
             page = [self._titles.listed(reader, *each) for each in found[: request.limit] if is_shown_match(each.task)]
         return shapes.TaskPage(tasks=tuple(page), next=page[-1].id if page and len(found) > request.limit else None)
 
@@ -78,7 +82,7 @@ class Queries:
 
     def steps(self, caller: Caller, request: TaskSteps) -> StepPage:
         with self._store.read() as reader:
-            mission = reader.find_task(request.task_id, caller.principal.scope)
+            mission = reader.find_task(request.task_id, caller.principal.reach)
             steps, total = steps_of(self._kits.current, reader, mission, request.offset, request.limit)
         return StepPage(steps=steps, total=total)
 
@@ -88,7 +92,7 @@ class Queries:
             work = reader.work(task.id)
         kit.runners.learn_secrets(assignment_of(work))
         # Redacted whole, since a page could end in the middle of a secret.
-        text = kit.redactor.text(evidence_text(kit, task, work, request.part, request.attempt))
+        text = kit.redactor.text(evidence_text(kit, caller.principal, task, work, request.part, request.attempt))
         end = request.offset + request.limit
         return shapes.EvidencePage(
             task_id=task.id,
@@ -112,4 +116,4 @@ class Queries:
 
     def _find(self, caller: Caller, task_id: str) -> Task:
         with self._store.read() as reader:
-            return reader.find_task(task_id, caller.principal.scope)
+            return seen_by(caller.principal, reader, reader.find_task(task_id, caller.principal.reach))

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from keryx.model.principal import Caller
+from keryx.model.reach import Reach
 from keryx.model.record import Record
 from keryx.model.task import Task
 from keryx.store import Reader, Store, Transaction
@@ -26,20 +27,21 @@ def digest_of(caller: Caller, name: str, *arguments: Record) -> str:
 class Call:
     digest: str | None
     """None for a call by another door, which is never taken for a repeat."""
+    reach: Reach
     arrived_at: int = 0
     """The journal's end as it came in. Its twin's task may end while this call still takes its snapshot."""
 
     @classmethod
     def of(cls, store: Store, caller: Caller, name: str, *arguments: Record) -> Self:
         if not caller.over_mcp:
-            return cls(None)
+            return cls(None, caller.principal.reach)
         with store.read() as reader:
-            return cls(digest_of(caller, name, *arguments), reader.head().seq)
+            return cls(digest_of(caller, name, *arguments), caller.principal.reach, reader.head().seq)
 
     def repeated_task(self, reader: Reader) -> Task | None:
         """The task of the open call that this one repeats, if there is one."""
         task_id = reader.task_of_open_call(self.digest, self.arrived_at) if self.digest else None
-        return reader.task(task_id).changed(repeated=True) if task_id else None
+        return reader.task(task_id).changed(repeated=True) if task_id and reader.reaches(self.reach, task_id) else None
 
     def open(self, transaction: Transaction, task: Task, *, made_the_task: bool = False) -> None:
         if self.digest:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from keryx.hub._case import assignment_of
 from keryx.hub._kit import Kit, Kits
 from keryx.hub._titles import Titles
+from keryx.hub._withholding import seen_by
 from keryx.hub.missions import as_shown
 from keryx.model.errors import NotFound
 from keryx.model.principal import Caller
@@ -33,9 +34,9 @@ class TaskViews:
     def view(self, caller: Caller, request: TaskRef) -> shapes.TaskView:
         kit = self.kits.current
         with self.store.read() as reader:
-            task = reader.find_task(request.task_id, caller.principal.scope)
+            task = reader.find_task(request.task_id, caller.principal.reach)
             work, title = reader.work(task.id), self.titles.of(reader, task).title
-            task = as_shown(kit, reader, task)
+            task = as_shown(kit, reader, seen_by(caller.principal, reader, task))
         kit.runners.learn_secrets(assignment_of(work))
         receipt = kit.signer.own_receipt(task.receipt) if task.receipt else None
         files, total = _files(
@@ -55,7 +56,7 @@ class TaskViews:
 
     def log(self, caller: Caller, request: shapes.TaskLog) -> shapes.LogPage:
         with self.store.read() as reader:
-            task_id = reader.find_task(request.task_id, caller.principal.scope).id
+            task_id = reader.find_task(request.task_id, caller.principal.reach).id
             total = reader.count_tool_calls(task_id)
             start = max(0, total - request.limit) if request.start is None else request.start
             found = enumerate(reader.tool_calls_from(task_id, start, request.limit), start)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from keryx.hub._budgets import WHOLE_PROJECT, Purse, overrun_of, project_budget
 from keryx.hub._kit import Kits
+from keryx.hub._withholding import seen_by
 from keryx.hub.fleet import placement_of
 from keryx.model.config import Config
 from keryx.model.failure import FailureClass
 from keryx.model.principal import Caller
+from keryx.model.reach import Reach
 from keryx.model.record import first_line
 from keryx.model.showing import time_left
 from keryx.model.task import ENDED, Task
@@ -28,26 +30,27 @@ class Explanations:
     kits: Kits
 
     def why(self, caller: Caller, request: shapes.TaskRef) -> Why:
-        config = self.kits.current.config
+        config, who = self.kits.current.config, caller.principal
         with self.store.read() as reader:
-            task = reader.find_task(request.task_id, caller.principal.scope)
-            reasons = list(_about(reader, config, task))
+            task = reader.find_task(request.task_id, who.reach)
+            reasons = list(_about(reader, config, seen_by(who, reader, task)))
             if task.kind == "mission" and task.status not in ENDED:
                 for standing in ("stopped", "held", "active"):
                     for step in reader.steps_standing(task.id, standing, _LISTED):
-                        reasons += _about(reader, config, step)
+                        reasons += _about(reader, config, seen_by(who, reader, step))
             placement = placement_of(self.kits.current, reader, task, reader.work(task.id))
         return Why(
             task_id=task.id, status=task.status, health=_worst(reasons), reasons=_sorted(reasons), placement=placement
         )
 
     def health(self, caller: Caller, request: shapes.Nothing) -> Health:
-        config, scope = self.kits.latest_usable().config, caller.principal.scope
+        config, who, reach = self.kits.latest_usable().config, caller.principal, caller.principal.reach
         with self.store.read() as reader:
-            tasks = reader.ended_tasks_in_inbox(scope, _LISTED) + reader.tasks(scope, ["waiting"], limit=_LISTED)
-            tasks += [each for each in reader.tasks(scope, ["queued"], limit=10 * _LISTED) if each.hold][:_LISTED]
+            tasks = reader.ended_tasks_in_inbox(reach, _LISTED) + reader.tasks(reach, ["waiting"], limit=_LISTED)
+            tasks += [each for each in reader.tasks(reach, ["queued"], limit=10 * _LISTED) if each.hold][:_LISTED]
+            tasks = [seen_by(who, reader, task) for task in tasks]
             reasons = [each for task in tasks for each in _about(reader, config, task) if each.health != "green"]
-            reasons += _about_the_project(reader, config, scope)
+            reasons += _about_the_project(reader, config, reach)
         return Health(health=_worst(reasons), reasons=_sorted(reasons))
 
 
@@ -138,22 +141,24 @@ def _not_started(reader: Reader, task: Task) -> str:
     return f"Its mission starts nothing of this kind now: keryx why {task.mission_id}"
 
 
-def _about_the_project(reader: Reader, config: Config, scope: str | None) -> Iterator[Reason]:
+def _about_the_project(reader: Reader, config: Config, reach: Reach) -> Iterator[Reason]:
+    scope = reach.project
     for project, runner, health in reader.failing_runners(scope):
         if health.rests_until:
-            message = f"The runner `{runner}` has failed {health.failures} times in a row in {project}: {health.cause}"
-            yield Reason(health="red", kind="environment", message=message)
+            message = f"The runner `{runner}` has failed {health.failures} times in a row in {project}"
+            cause = "." if reach.limits else f": {health.cause}"  # it may be of any task
+            yield Reason(health="red", kind="environment", message=message + cause)
     for project in config.projects:
         budget = project_budget(reader, config, project) if scope in (None, project) else None
         if budget and (why := overrun_of(reader, project, Purse(WHOLE_PROJECT, budget, "", ""))):
             yield Reason(health="red", kind="authority", message=f"The project {project} {why}.")
     if blocked := _places_kept(reader, config):
         yield Reason(health="red", kind="waiting", message=blocked)
-    if number := reader.count_actions(scope, ["unknown"]):
+    if number := reader.count_actions(reach, ["unknown"]):
         yield Reason(
             health="red", kind="ambiguous", message=f"Actions with an unknown outcome: {number:,}. See keryx inbox"
         )
-    if number := reader.count_actions(scope, ["waiting"]):
+    if number := reader.count_actions(reach, ["waiting"]):
         yield Reason(
             health="yellow", kind="waiting", message=f"Actions that wait for a yes: {number:,}. See keryx inbox"
         )

@@ -44,15 +44,22 @@ class Memory:
         return note
 
     def forget(self, who: Principal, source: str) -> Note:
-        self.take_in_tasks()
+        beyond = self.sources_beyond(who)
         with self.store.write() as transaction:
-            if not (known := [each for each in transaction.notes_from(self.project, source) if each.kind != "passage"]):
+            known = [each for each in transaction.notes_from(self.project, source) if each.kind != "passage"]
+            if not known or source in beyond:
                 raise NotFound(f"nothing is remembered as {source[:100]!r}; give a `source` such as fact:1a2b3c4d5e6f")
             if known[0].by_id != who.id and "decide" not in GRANTS[who.role]:
                 raise Forbidden("an agent may forget only the facts that it stated itself")
             transaction.replace_source(self.project, "memory", source)
             transaction.record("knowledge.forgotten", self.project, who.name, {"source": source})
         return known[0]
+
+    def sources_beyond(self, who: Principal) -> set[str]:
+        """Bring memory up to date, and name the tasks in it that `who` does not reach."""
+        self.take_in_tasks()
+        with self.store.read() as reader:
+            return reader.sources_beyond(self.project, who.reach)
 
     def take_in_tasks(self) -> None:
         """From the journal, when memory is read: so a task costs nothing more where it never is."""

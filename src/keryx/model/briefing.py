@@ -62,6 +62,12 @@ class Pin(Record):
     name: str
     sha256: str
 
+    @property
+    def task_id(self) -> str | None:
+        """Of the earlier task that it was recalled from."""
+        source = self.name.partition(",")[0]
+        return source.removeprefix("task:") if self.kind == "knowledge" and source.startswith("task:") else None
+
 
 class Instructions(Record):
     """The words and terms of one turn, wherever it is taken."""

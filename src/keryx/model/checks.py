@@ -212,6 +212,8 @@ class Criteria(Record):
     env: dict[str, str] = {}
     hidden_tree: str | None = None
     """A snapshot of the files that were withheld from the agent."""
+    hides_only_the_askers: bool = False
+    """No hidden check or file is from the hub's config or the project's keryx.toml."""
     named: dict[str, str] = {}
     """The hub's named checks that stand here unweakened, each with the digest of its settings."""
 

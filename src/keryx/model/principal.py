@@ -5,8 +5,10 @@ from datetime import datetime
 from typing import Literal
 
 from pydantic import Field, SecretStr
+from pydantic.json_schema import SkipJsonSchema
 
 from keryx.model.operator import Level
+from keryx.model.reach import Limits, Reach
 from keryx.model.record import Record, now
 from keryx.model.snapshot import Toolchain
 
@@ -38,6 +40,8 @@ class Principal(Record):
     """Its authority over the Hermes install."""
     token_ids: tuple[str, ...] = ()
     """The tokens that this call rests on. What it proposes or approves is void once one of them is revoked."""
+    limits: SkipJsonSchema[Limits] = Field(Limits(), exclude=True)
+    """The hub fills these in for each call of an agent. Without that it reaches no folder."""
 
     @classmethod
     def of_task(cls, task_id: str, project: str) -> "Principal":
@@ -53,8 +57,15 @@ class Principal(Record):
 
     @property
     def scope(self) -> str | None:
-        """The project whose tasks it reaches. None, for all, only for the person who owns the home."""
+        """Its project. None, for all, only for the person who owns the home. For tasks and actions, see `reach`."""
         return None if self.local and self.role == "admin" else self.project
+
+    @property
+    def reach(self) -> Reach:
+        """The tasks and actions that it may read and steer. People oversee their whole project."""
+        if self.role != "agent" or self.local or self.task_id:
+            return Reach(project=self.scope)
+        return Reach(project=self.project, limits=self.limits, principal_id=self.id)
 
 
 class Caller(Record):

@@ -1,11 +1,11 @@
 """Verdicts, and the rule that derives one from findings."""
 
 from collections.abc import Iterable
-from typing import Literal, get_args
+from typing import Literal, Protocol, get_args
 
 from pydantic import Field
 
-from keryx.model.checks import Origin, Require
+from keryx.model.checks import ArtifactCheck, Criteria, Origin, Require, ReviewCheck
 from keryx.model.claims import Claim
 from keryx.model.record import Excerpt, Record
 from keryx.model.snapshot import Isolation
@@ -158,16 +158,39 @@ class Judgement(Record):
     def has_false_claim(self) -> bool:
         return any(finding.kind == "false_claim" for finding in self.findings)
 
-    def without_hidden(self) -> "Judgement":
-        """For a receipt, which travels: it says that hidden checks passed or failed, not what they are."""
-        findings = [
-            each.changed(message="A hidden check found this.", detail="", correction="") if each.hidden else each
-            for each in self.findings
-        ]
-        checks = [
-            each.changed(label="hidden", tests=None, output=None) if each.hidden else each for each in self.checks
-        ]
-        return self.changed(findings=tuple(findings), checks=tuple(checks))
+    def without_hidden(self, criteria: Criteria | None = None) -> "Judgement":
+        """For a receipt, which travels."""
+        return self.changed(**masked_results(self, criteria or Criteria()))
+
+
+class _Judged(Protocol):
+    """A judgement, or a task."""
+
+    @property
+    def findings(self) -> tuple[Finding, ...]: ...
+    @property
+    def checks(self) -> tuple[CheckResult, ...]: ...
+    @property
+    def reviews(self) -> tuple[Review, ...]: ...
+    @property
+    def artifacts(self) -> tuple[Artifact, ...]: ...
+
+
+def masked_results(judged: _Judged, criteria: Criteria) -> dict[str, tuple[Record, ...]]:
+    """The four fields, changed to say that hidden checks passed or failed but not what they are or found."""
+    hidden = [check for check in criteria.all if check.hidden]
+    reviewers = {check.by for check in hidden if isinstance(check, ReviewCheck)}
+    kept = {check.name for check in hidden if isinstance(check, ArtifactCheck)}
+    finding = {"message": "A hidden check found this.", "detail": "", "correction": ""}
+    result = {"label": "hidden", "tests": None, "output": None}
+    return {
+        "findings": tuple(each.changed(**finding) if each.hidden else each for each in judged.findings),
+        "checks": tuple(each.changed(**result) if each.hidden else each for each in judged.checks),
+        "reviews": tuple(
+            each.changed(reason="", citations=()) if each.reviewer in reviewers else each for each in judged.reviews
+        ),
+        "artifacts": tuple(each for each in judged.artifacts if each.name not in kept),
+    }
 
 
 def case_against(findings: Iterable[Finding]) -> str:

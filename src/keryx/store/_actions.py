@@ -7,11 +7,13 @@ import sqlalchemy as sa
 from keryx.model.action import ACTION_MOVES, UNCLAIMED, Action, ActionStatus, Answer, Terms
 from keryx.model.errors import Conflict
 from keryx.model.event import EventData
+from keryx.model.operator import OPERATOR_SYSTEM
 from keryx.model.principal import GRANTS, Principal
 from keryx.model.record import now
 from keryx.store._journal import JournalWriter
 from keryx.store._principals import PrincipalReader
-from keryx.store._rows import by_prefix, within
+from keryx.store._reach import Scope, in_reach, within_limits
+from keryx.store._rows import by_prefix
 from keryx.store._schema import actions
 
 
@@ -24,7 +26,8 @@ class ActionReader(PrincipalReader):
 
     def find_action(self, prefix: str, principal: Principal) -> Action:
         """By its id or the start of it. A task's agent finds only that task's."""
-        found = by_prefix(self.connection, actions.c.action, prefix, principal.scope, principal.task_id)
+        only = within_limits(actions, principal.reach)
+        found = by_prefix(self.connection, actions.c.action, prefix, principal.scope, only, principal.task_id)
         return Action.model_validate_json(found)
 
     def asker_of(self, action: Action) -> Principal | None:
@@ -52,7 +55,7 @@ class ActionReader(PrincipalReader):
 
     def actions(
         self,
-        project: str | None,
+        scope: Scope,
         statuses: Collection[ActionStatus] = (),
         task_id: str | None = None,
         before: str | None = None,
@@ -60,7 +63,7 @@ class ActionReader(PrincipalReader):
         *,
         oldest_first: bool = False,
     ) -> list[Action]:
-        query = sa.select(actions.c.action).where(*_matching(project, statuses, task_id))
+        query = sa.select(actions.c.action).where(*_matching(scope, statuses, task_id))
         if before:
             query = query.where(
                 actions.c.seq < sa.select(actions.c.seq).where(actions.c.id == before).scalar_subquery()
@@ -70,10 +73,8 @@ class ActionReader(PrincipalReader):
         )
         return [Action.model_validate_json(row) for row in rows]
 
-    def count_actions(
-        self, project: str | None, statuses: Collection[ActionStatus] = (), task_id: str | None = None
-    ) -> int:
-        query = sa.select(sa.func.count()).select_from(actions).where(*_matching(project, statuses, task_id))
+    def count_actions(self, scope: Scope, statuses: Collection[ActionStatus] = (), task_id: str | None = None) -> int:
+        query = sa.select(sa.func.count()).select_from(actions).where(*_matching(scope, statuses, task_id))
         return self.connection.scalars(query).one()
 
     def _one(self, column: sa.Column[str], action_id: str) -> str:
@@ -85,11 +86,9 @@ class ActionReader(PrincipalReader):
         return Action.model_validate_json(found) if found else None
 
 
-def _matching(
-    project: str | None, statuses: Collection[ActionStatus], task_id: str | None
-) -> list[sa.ColumnElement[bool]]:
+def _matching(scope: Scope, statuses: Collection[ActionStatus], task_id: str | None) -> list[sa.ColumnElement[bool]]:
     return [
-        within(actions, project),
+        in_reach(actions, scope),
         actions.c.status.in_(statuses) if statuses else sa.true(),
         actions.c.task_id == task_id if task_id else sa.true(),
     ]
@@ -97,6 +96,7 @@ def _matching(
 
 class ActionWriter(ActionReader, JournalWriter):
     def add_action(self, action: Action, terms: Terms, key: str | None) -> None:
+        effect = action.action
         self.connection.execute(
             actions.insert().values(
                 id=action.id,
@@ -106,6 +106,9 @@ class ActionWriter(ActionReader, JournalWriter):
                 request=terms.request,
                 task_id=action.task_id,
                 replay_key=key,
+                asker_id=action.asker_id,
+                snapshot_of=action.snapshot_of,
+                level=effect.parameters.get("level") if effect.target_system == OPERATOR_SYSTEM else None,
                 action=action.model_dump_json(),
                 terms=terms.model_dump_json(),
             )

@@ -4,22 +4,23 @@ import sqlalchemy as sa
 
 from keryx.model.bridge import OPEN, Request
 from keryx.model.errors import NotFound
-from keryx.store._rows import Rows, within
+from keryx.store._reach import Scope, in_reach
+from keryx.store._rows import Rows
 from keryx.store._schema import satellite_requests as requests
 from keryx.store._schema import tasks
 
 
 class BridgeReader(Rows):
-    def satellite_request(self, request_id: str, project: str | None) -> Request:
-        if found := self._newest_requests([requests.c.id == request_id, within(requests, project)], 1):
+    def satellite_request(self, request_id: str, scope: Scope) -> Request:
+        if found := self._newest_requests([requests.c.id == request_id, in_reach(requests, scope)], 1):
             return found[0]
         raise NotFound(f"Task not found: {request_id[:100]}")
 
     def satellite_requests(
-        self, project: str | None, limit: int, *, status: str = "", session_id: str = "", with_session: bool = False
+        self, scope: Scope, limit: int, *, status: str = "", session_id: str = "", with_session: bool = False
     ) -> list[Request]:
         """Newest first."""
-        conditions = [within(requests, project)]
+        conditions = [in_reach(requests, scope)]
         if status:
             conditions.append(requests.c.status == status)
         if session_id:

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from keryx.model.event import Event, EventData
 from keryx.model.journal import GENESIS, PRUNED, WORDS_ON_A_RESULT, Head, link
 from keryx.model.record import now
-from keryx.store._rows import Rows, within
+from keryx.store._reach import Scope, in_reach
+from keryx.store._rows import Rows
 from keryx.store._schema import events, journal_head, steps
 
 
@@ -26,15 +27,15 @@ class JournalReader(Rows):
         seq = self.connection.scalar(sa.select(sa.func.max(events.c.seq)).filter_by(kind=kind))
         return self.events_after(seq - 1, 1)[0] if seq else None
 
-    def events_of(self, task_id: str, after: int, limit: int) -> list[Event]:
-        return self.events_after(after, limit, task_ids=[task_id])
+    def events_of(self, task_id: str, after: int, limit: int, scope: Scope = None) -> list[Event]:
+        return self.events_after(after, limit, project=scope, task_ids=[task_id])
 
     def events_after(
         self,
         after: int,
         limit: int | None,
         *,
-        project: str | None = None,
+        project: Scope = None,
         task_ids: Collection[str] = (),
         mission_id: str | None = None,
         kinds: Sequence[str] = (),
@@ -42,7 +43,7 @@ class JournalReader(Rows):
         newest_first: bool = False,
     ) -> list[Event]:
         """A kind that ends in `*` stands for all that begin so."""
-        query = sa.select(events).where(events.c.seq > after, within(events, project))
+        query = sa.select(events).where(events.c.seq > after, in_reach(events, project))
         if until is not None:
             query = query.where(events.c.seq <= until)
         if task_ids:
@@ -62,8 +63,8 @@ class JournalReader(Rows):
             for row in self.connection.execute(query).mappings()
         ]
 
-    def task_of_last(self, kind: str, project: str | None) -> str | None:
-        query = sa.select(events.c.task_id).where(events.c.kind == kind, within(events, project))
+    def task_of_last(self, kind: str, project: Scope) -> str | None:
+        query = sa.select(events.c.task_id).where(events.c.kind == kind, in_reach(events, project))
         return self.connection.scalars(query.order_by(events.c.seq.desc()).limit(1)).first()
 
     def last_word_on(self, project: str, result: str) -> str | None:

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import sqlalchemy as sa
 
 from keryx.model.knowledge import Collection, Document, Head, Note, Relation
+from keryx.model.reach import Reach
 from keryx.store._full_text import FullTextReader, words_of
+from keryx.store._reach import task_within
 from keryx.store._schema import documents, knowledge_heads, notes, relations
 
 _RANGE = 1 << 40
@@ -31,6 +33,14 @@ class KnowledgeReader(FullTextReader):
     def notes_from(self, project: str, source: str) -> list[Note]:
         query = sa.select(notes.c.note).filter_by(project=project, source=source).order_by(notes.c.id)
         return [Note.model_validate_json(text) for text in self.connection.scalars(query)]
+
+    def sources_beyond(self, project: str, reach: Reach) -> set[str]:
+        """The sources of what is remembered of tasks that are beyond this reach."""
+        if reach.limits is None:
+            return set()
+        query = sa.select(notes.c.source).where(notes.c.project == project, notes.c.source.startswith("task:"))
+        is_reached = task_within(sa.func.substr(notes.c.source, len("task:") + 1), reach.limits)
+        return set(self.connection.scalars(query.where(~is_reached)))
 
     def without_vectors(self, head: Head, limit: int | None) -> list[int]:
         query = sa.select(notes.c.id).where(notes.c.vector_id.is_(None), _within(head))

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from keryx.model.operator import Level
 from keryx.model.task import Status, Task, searched_text
 from keryx.model.verdict import Verdict
-from keryx.store._rows import Rows, within
+from keryx.store._reach import Scope, in_reach
+from keryx.store._rows import Rows
 from keryx.store._schema import listing, tasks
 
 
@@ -25,10 +27,10 @@ class Listed(NamedTuple):
 
 
 class ListingReader(Rows):
-    def listed(self, project: str | None, sieve: Sieve, before: str | None, limit: int) -> list[Listed]:
+    def listed(self, scope: Scope, sieve: Sieve, before: str | None, limit: int) -> list[Listed]:
         """Newest first."""
         equal = {name: value for name, value in sieve._asdict().items() if value and name != "words"}
-        query = sa.select(listing.c.seq).filter_by(**equal).where(within(listing, project))
+        query = sa.select(listing.c.seq).filter_by(**equal).where(in_reach(listing, scope))
         query = query.where(*(listing.c.words.contains(word, autoescape=True) for word in sieve.words))
         if not sieve.words:
             query = query.where(~listing.c.is_step)
@@ -36,17 +38,17 @@ class ListingReader(Rows):
             query = query.where(listing.c.seq < _seq_of(before))
         return self._whole(query.order_by(listing.c.seq.desc()).limit(limit))
 
-    def lately_ended(self, project: str | None, since: float, limit: int) -> list[Listed]:
-        query = sa.select(listing.c.seq).where(*_ended_since(project, since))
+    def lately_ended(self, scope: Scope, since: float, limit: int) -> list[Listed]:
+        query = sa.select(listing.c.seq).where(*_ended_since(scope, since))
         found = self._whole(query.order_by(listing.c.ended_at.desc()).limit(limit))
         return sorted(found, key=lambda each: each.task.updated_at, reverse=True)
 
-    def count_outcomes(self, project: str | None, ended_since: float | None = None) -> dict[str, int]:
+    def count_outcomes(self, scope: Scope, ended_since: float | None = None) -> dict[str, int]:
         """By verdict, or else by status. Steps are left out."""
-        which = (within(listing, project), ~listing.c.is_step)
+        which = (in_reach(listing, scope), ~listing.c.is_step)
         outcome = sa.func.coalesce(listing.c.verdict, listing.c.status)
         query = sa.select(outcome, sa.func.count()).group_by(outcome)
-        query = query.where(*(which if ended_since is None else _ended_since(project, ended_since)))
+        query = query.where(*(which if ended_since is None else _ended_since(scope, ended_since)))
         return dict(self.connection.execute(query).all())
 
     def gist_of(self, task_id: str) -> str | None:
@@ -62,11 +64,15 @@ class ListingReader(Rows):
 class ListingWriter(ListingReader):
     def add_to_listing(self, task: Task) -> None:
         row = {"project": task.project, "runner": task.runner, "is_step": task.step is not None}
-        row |= {"words": searched_text(task.id, task.goal, task.workspace)}
+        row |= {"workspace": task.workspace, "words": searched_text(task.id, task.goal, task.workspace)}
         self.connection.execute(listing.insert().values(seq=_seq_of(task.id), **row, **_state(task)))
 
     def update_listing(self, task: Task) -> None:
         self.connection.execute(listing.update().where(listing.c.seq == _seq_of(task.id)).values(_state(task)))
+
+    def save_level(self, task_id: str, level: Level) -> None:
+        """Keep a task from the agents that lack this level."""
+        self.connection.execute(listing.update().where(listing.c.seq == _seq_of(task_id)).values(level=level))
 
     def save_gist(self, task_id: str, gist: str) -> None:
         self.connection.execute(listing.update().where(listing.c.seq == _seq_of(task_id)).values(gist=gist))
@@ -77,8 +83,8 @@ def _state(task: Task) -> dict[str, str | float | None]:
     return {"status": task.status, "verdict": task.verdict, "ended_at": ended_at}
 
 
-def _ended_since(project: str | None, moment: float) -> tuple[sa.ColumnElement[bool], ...]:
-    return listing.c.ended_at >= moment, within(listing, project), ~listing.c.is_step
+def _ended_since(scope: Scope, moment: float) -> tuple[sa.ColumnElement[bool], ...]:
+    return listing.c.ended_at >= moment, in_reach(listing, scope), ~listing.c.is_step
 
 
 def _seq_of(task_id: str) -> sa.ScalarSelect[int]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -24,25 +24,30 @@ def within(table: sa.Table, project: str | None) -> sa.ColumnElement[bool]:
 
 def fetch(connection: sa.Connection, query: sa.ClauseElement, **parameters: str | float) -> list[Any]:
     """For the few standing queries that every request makes: SQLAlchemy's own way costs ten times the query."""
-    text, names = _compiled(query, connection.dialect)
+    text, names, fixed = _compiled(query, connection.dialect)
+    parameters = {**fixed, **parameters}
     with contextlib.closing(connection.connection.cursor()) as cursor:
         cursor.execute(text, [parameters[name] for name in names] if names else parameters)
         return list(cursor.fetchall())
 
 
-@functools.cache
-def _compiled(query: sa.ClauseElement, dialect: sa.Dialect) -> tuple[str, Sequence[str] | None]:
+@functools.lru_cache(maxsize=512)
+def _compiled(query: sa.ClauseElement, dialect: sa.Dialect) -> tuple[str, Sequence[str] | None, Mapping[str, Any]]:
     compiled = query.compile(dialect=dialect)
-    return str(compiled), getattr(compiled, "positiontup", None)
+    return str(compiled), getattr(compiled, "positiontup", None), compiled.params or {}
 
 
 def by_prefix(
-    connection: sa.Connection, column: sa.Column[str], prefix: str, project: str | None, task_id: str | None = None
+    connection: sa.Connection,
+    column: sa.Column[str],
+    prefix: str,
+    project: str | None,
+    only: sa.ColumnElement[bool],
+    task_id: str | None = None,
 ) -> str:
     """`column` of the one row whose id begins so. The column is named after what the row is."""
-    rows = (
-        fetch(connection, _in_range(column), low=prefix, high=prefix + "~") if len(prefix) >= _SHORTEST_PREFIX else []
-    )
+    query = _in_range(column, only)
+    rows = fetch(connection, query, low=prefix, high=prefix + "~") if len(prefix) >= _SHORTEST_PREFIX else []
     # Sifted here: given the project, SQLite would walk that index and not the one of ids.
     found: list[str] = [text for text, owner, task in rows if project in (None, owner) and task_id in (None, task)]
     if not found:
@@ -52,8 +57,8 @@ def by_prefix(
     return found[0]
 
 
-@functools.cache
-def _in_range(column: sa.Column[str]) -> sa.Select[str, Any, Any]:
+@functools.lru_cache(maxsize=256)
+def _in_range(column: sa.Column[str], only: sa.ColumnElement[bool]) -> sa.Select[str, Any, Any]:
     columns = column.table.c
     query = sa.select(column, columns.project, columns.get("task_id", columns.id))
-    return query.where(columns.id >= sa.bindparam("low"), columns.id < sa.bindparam("high"))
+    return query.where(columns.id >= sa.bindparam("low"), columns.id < sa.bindparam("high"), only)

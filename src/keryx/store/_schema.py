@@ -84,6 +84,8 @@ listing = Table(
     Column("ended_at", Float),  # if it finished or failed
     Column("gist", String),
     Column("words", Text, nullable=False),
+    Column("workspace", String),
+    Column("level", String),  # that it takes to submit it
     Index("listing_by_end", "ended_at", "project", "is_step", "verdict", "status"),
 )
 
@@ -164,6 +166,9 @@ actions = Table(
     Column("replay_key", String),
     Column("action", Text, nullable=False),
     Column("terms", Text, nullable=False),
+    Column("asker_id", String),
+    Column("snapshot_of", String),
+    Column("level", String),  # that it takes to ask for it
     Index("actions_by_id", "id", unique=True),
     Index("actions_by_key", "project", "replay_key", unique=True),
     Index("actions_by_request", "request", "seq"),

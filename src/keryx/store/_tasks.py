@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from keryx.model.errors import Conflict, NotFound
 from keryx.model.event import EventData
+from keryx.model.reach import Reach
 from keryx.model.record import now
 from keryx.model.tally import changes_in_tallies
 from keryx.model.task import MOVES, Attempt, Status, Task
@@ -14,7 +15,8 @@ from keryx.model.work import Work
 from keryx.store._journal import JournalWriter
 from keryx.store._listing import ListingReader, ListingWriter
 from keryx.store._mcp_calls import McpCallReader, McpCallWriter
-from keryx.store._rows import by_prefix, fetch, within
+from keryx.store._reach import Scope, in_reach, project_of, within_limits
+from keryx.store._rows import by_prefix, fetch
 from keryx.store._schema import actions, tasks
 from keryx.store._steps import StepReader
 from keryx.store._tallies import TallyReader, TallyWriter
@@ -39,15 +41,19 @@ class TaskReader(StepReader, ListingReader, TallyReader, McpCallReader):
             self.connection.scalars(sa.select(tasks.c.work).where(tasks.c.id == task_id)).one()
         )
 
-    def find_task(self, prefix: str, project: str | None) -> Task:
-        """By its id or the start of it, or as MISSION:STEP. A `project` of None searches them all."""
+    def find_task(self, prefix: str, reach: Reach | None) -> Task:
+        """By its id or the start of it, or as MISSION:STEP. A `reach` of None searches them all."""
         start, colon, name = prefix.partition(":")
-        task = _parsed(by_prefix(self.connection, tasks.c.task, start, project))
+        task = _parsed(by_prefix(self.connection, tasks.c.task, start, project_of(reach), within_limits(tasks, reach)))
         if not colon:
             return task
         if step := self.step_named(task.id, name):
             return step
         raise NotFound(f"task {task.id} has no step {name[:80]!r}")
+
+    def reaches(self, reach: Reach, task_id: str) -> bool:
+        query = sa.select(tasks.c.seq).where(tasks.c.id == task_id, _owned_by(reach))
+        return self.connection.scalar(query) is not None
 
     def task_by_key(self, project: str, key: str) -> Task | None:
         found = self.connection.scalar(
@@ -55,10 +61,10 @@ class TaskReader(StepReader, ListingReader, TallyReader, McpCallReader):
         )
         return Task.model_validate_json(found) if found else None
 
-    def tasks(self, project: str | None, statuses: Collection[Status] = (), limit: int | None = None) -> list[Task]:
+    def tasks(self, scope: Scope, statuses: Collection[Status] = (), limit: int | None = None) -> list[Task]:
         """Newest first."""
         has_status = tasks.c.status.in_(statuses) if statuses else sa.true()
-        return self._newest_tasks([_owned_by(project) if statuses else within(tasks, project), has_status], limit)
+        return self._newest_tasks([_owned_by(scope) if statuses else in_reach(tasks, scope), has_status], limit)
 
     def agents_waiting(self) -> list[tuple[Task, Work]]:
         """The tasks whose running agent waits for a person's yes, oldest first."""
@@ -69,11 +75,11 @@ class TaskReader(StepReader, ListingReader, TallyReader, McpCallReader):
             if task.waiting_for and task.has_running_attempt
         ]
 
-    def ended_tasks_in_inbox(self, project: str | None, limit: int) -> list[Task]:
-        return self._newest_tasks([tasks.c.awaits_acceptance == sa.true(), _owned_by(project)], limit)
+    def ended_tasks_in_inbox(self, scope: Scope, limit: int) -> list[Task]:
+        return self._newest_tasks([tasks.c.awaits_acceptance == sa.true(), _owned_by(scope)], limit)
 
-    def count_ended_tasks_in_inbox(self, project: str | None) -> int:
-        query = sa.select(sa.func.count()).where(tasks.c.awaits_acceptance == sa.true(), _owned_by(project))
+    def count_ended_tasks_in_inbox(self, scope: Scope) -> int:
+        query = sa.select(sa.func.count()).where(tasks.c.awaits_acceptance == sa.true(), _owned_by(scope))
         return self.connection.scalars(query).one()
 
     def _newest_tasks(self, conditions: list[sa.ColumnElement[bool]], limit: int | None) -> list[Task]:
@@ -120,6 +126,7 @@ class TaskWriter(TaskReader, ListingWriter, TallyWriter, McpCallWriter, JournalW
             self.add_to_tally(task.project, key, change)
 
 
-def _owned_by(project: str | None) -> sa.ColumnElement[bool]:
+def _owned_by(scope: Scope) -> sa.ColumnElement[bool]:
     """As an expression, so that SQLite takes the other condition's index and does not walk the whole project."""
-    return sa.true() if project is None else tasks.c.project + "" == project
+    project = project_of(scope)
+    return (sa.true() if project is None else tasks.c.project + "" == project) & within_limits(tasks, scope)

@@ -77,10 +77,15 @@ def fix_criteria(
         known_failures=tuple(name for part in parts for name in part.known_failures),
         env={name: value for part in parts for name, value in part.env.items()},
         hidden_tree=hidden_tree,
+        hides_only_the_askers=not any(map(_hides_something, [*named.values(), project])),
         named={}
         if _could_weaken(task, sources["goal"], sources["hub"] + project.checks)
         else {name: each.digest for name, each in named.items()},
     )
+
+
+def _hides_something(part: Requirements) -> bool:
+    return bool(part.hidden_files) or any(check.hidden for check in part.checks)
 
 
 def step_criteria(mission: Criteria, step: Requirements, goal: str, *, network: bool) -> Criteria:

@@ -79,10 +79,10 @@ class Signer:
             hidden_criteria=None
             if visible == criteria.checks
             else self._blobs.put(criteria.model_dump_json().encode()),
-            judgement=judgement.without_hidden(),
+            judgement=judgement.without_hidden(criteria),
         )
         subjects = [{"name": "result", "digest": {"gitTree": judgement.result}}]
-        subjects += [{"name": each.path, "digest": {"sha256": each.sha256}} for each in judgement.artifacts]
+        subjects += [{"name": each.path, "digest": {"sha256": each.sha256}} for each in receipt.judgement.artifacts]
         statement = {"_type": STATEMENT_TYPE, "subject": subjects, "predicateType": PREDICATE_TYPE}
         payload = json.dumps(statement | {"predicate": self._redactor.json(receipt.model_dump(mode="json"))}).encode()
         return self._blobs.put(self._envelope(PAYLOAD_TYPE, payload))

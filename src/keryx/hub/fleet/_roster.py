@@ -62,9 +62,9 @@ class Roster:
             survey = Survey.of(kit, reader, scope)
             rows = tuple(_row(survey, seen) for seen in reader.satellites(scope))
             fleet = shapes.Fleet(satellites=rows, unplaced=reader.count_unplaced(scope))
-            if (task_id := request.task_id or reader.task_of_last("attempt.placed", scope)) is None:
+            if (task_id := request.task_id or reader.task_of_last("attempt.placed", caller.principal.reach)) is None:
                 return fleet
-            task = reader.find_task(task_id, scope)
+            task = reader.find_task(task_id, caller.principal.reach)
             return fleet.changed(task_id=task.id, placement=placement_of(kit, reader, task, reader.work(task.id)))
 
     def set_authority(self, caller: Caller, request: shapes.SetAuthority) -> shapes.SatelliteRow:
@@ -128,7 +128,7 @@ def _halt_if_spent(kit: Kit, transaction: Transaction, lease: Lease) -> None:
 
 def _is_under_way(reader: Reader, who: Principal, task_id: str) -> bool:
     with contextlib.suppress(NotFound):
-        return reader.find_task(task_id, who.project).is_under_way
+        return reader.find_task(task_id, who.reach).is_under_way
     return False
 
 

@@ -11,6 +11,7 @@ from pydantic import Field, JsonValue
 
 from keryx.hermes import sessions_of
 from keryx.hub._repeats import Call
+from keryx.hub._withholding import seen_by
 from keryx.hub.tools._finance import FINANCE_BRIEF, decision_in, evidence_of
 from keryx.hub.tools._session_turn import message_to
 from keryx.hub.tools._visit import Visit
@@ -232,6 +233,7 @@ def _start(
     def alongside(transaction: Transaction, task: Task) -> None:
         if errand.session_id:
             _refuse_second_message(visit, transaction, errand.session_id, profile)
+        transaction.save_level(task.id, "read_only")
         work = transaction.work(task.id)
         transaction.save_work(task.id, work.changed(errand=errand, material=material, tree=tree))
 
@@ -253,7 +255,7 @@ def _refuse_second_message(visit: Visit, reader: Reader, session_id: str, profil
     for job_id in (*answering, *adding):
         work = reader.work(job_id)
         if work.errand and (work.errand.session_id, work.spec.profile) == (session_id, profile):
-            which = f" (job {job_id})" if visit.who.scope in (None, work.project) else ""
+            which = f" (job {job_id})" if reader.reaches(visit.who.reach, job_id) else ""
             state = "is still answering" if job_id in answering else "waits for the gate to add"
             raise Conflict(f"session {session_id} {state} an earlier message{which}")
 
@@ -267,12 +269,12 @@ def action_of(visit: Visit, task: Task) -> Action | None:
 
 def _find(visit: Visit, job_id: str) -> Task:
     with visit.kit.store.read() as reader:
-        return reader.find_task(job_id, visit.who.scope)
+        return reader.find_task(job_id, visit.who.reach)
 
 
 def _answer(visit: Visit, task: Task) -> TurnAnswer:
     with visit.kit.store.read() as reader:
-        errand = reader.work(task.id).errand or Errand()
+        errand, task = reader.work(task.id).errand or Errand(), seen_by(visit.who, reader, task)
         calls = (
             [call for call in reader.tool_calls(task.id, len(task.attempts)) if call.name == errand.tool]
             if errand.tool

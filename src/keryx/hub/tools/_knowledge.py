@@ -1,5 +1,6 @@
 """The toolset `knowledge`."""
 
+from collections.abc import Set
 from typing import Annotated
 
 from pydantic import Field
@@ -25,8 +26,10 @@ def knowledge_search(visit: Visit, query: Line, limit: _Limit = 10) -> Hits:
 @_reads
 def knowledge_recall(visit: Visit, query: Line, limit: _Limit = 10) -> Hits:
     """Search the project's memory. A `fact` is somebody's word, a `task` was verified, and a `warning` went wrong."""
-    _memory(visit).take_in_tasks()
-    return visit.kit.library.search(visit.kit.config.knowledge, visit.project, "memory", query, limit)
+    beyond, config = _memory(visit).sources_beyond(visit.who), visit.kit.config.knowledge
+    return visit.kit.library.search(
+        config, visit.project, "memory", query, limit, lambda note: note.source not in beyond
+    )
 
 
 @_writes
@@ -56,22 +59,24 @@ def knowledge_forget(visit: Visit, source: Line) -> Note:
 @_reads
 def knowledge_neighbours(visit: Visit, entity: Entity, depth: Annotated[int, Field(ge=1, le=4)] = 1) -> Relations:
     """The relations around an entity, a file or a `source`: stated, inferred or by similarity, with their sources."""
-    found = _graph(visit).neighbours(entity, depth)
+    beyond = _memory(visit).sources_beyond(visit.who)
+    found = _graph(visit, beyond).neighbours(entity, depth)
     similar = visit.kit.library.similar(visit.kit.config.knowledge, visit.project, entity, 5)
+    similar = [each for each in similar if beyond.isdisjoint((each.subject, each.object))]
     return Relations(relations=(*found[:_MAX_RELATIONS], *similar), more=len(found) > _MAX_RELATIONS)
 
 
 @_reads
 def knowledge_path(visit: Visit, start: Entity, end: Entity) -> Relations:
     """A shortest chain of relations between two entities. Empty if there is none."""
-    return Relations(relations=tuple(_graph(visit).path(start, end)))
+    return Relations(relations=tuple(_graph(visit, _memory(visit).sources_beyond(visit.who)).path(start, end)))
 
 
 def _memory(visit: Visit) -> Memory:
     return Memory(visit.kit.store, visit.redactor, visit.project)
 
 
-def _graph(visit: Visit) -> Graph:
-    _memory(visit).take_in_tasks()
+def _graph(visit: Visit, beyond: Set[str]) -> Graph:
     with visit.kit.store.read() as reader:
-        return Graph(reader.relations(visit.project), visit.kit.config.knowledge.rules)
+        stated = [each for each in reader.relations(visit.project) if each.source not in beyond]
+    return Graph(stated, visit.kit.config.knowledge.rules)

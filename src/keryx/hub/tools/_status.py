@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import Field
@@ -107,7 +108,7 @@ def hermes_mission_delegations(visit: Visit, force_refresh: _Refresh = False) ->
     for state, number in states:
         counts[f"subagents_{state}"] += number
     with visit.kit.store.read() as reader:
-        tasks = reader.tasks(visit.who.scope, {*ACTIVE, "waiting"}, _LISTED)
+        tasks = reader.tasks(visit.who.reach, {*ACTIVE, "waiting"}, _LISTED)
     return View(counts=counts, rows=tuple(map(_task_row, tasks)), warnings=warnings)
 
 
@@ -116,9 +117,9 @@ def hermes_mission_failures(visit: Visit, force_refresh: _Refresh = False) -> Vi
     """The cron jobs whose last run failed, and the project's latest failed tasks and actions."""
     jobs, warnings = _of_each(visit, _job_rows)
     with visit.kit.store.read() as reader:
-        scope = visit.who.scope
-        outcomes, tasks = reader.count_outcomes(scope), reader.tasks(scope, ["failed"], _LISTED)
-        counts = {"cron_jobs": len(_failed(jobs)), "actions": reader.count_actions(scope, ["failed", "unknown"])}
+        reach = _of_every_level(visit).who.reach
+        outcomes, tasks = reader.count_outcomes(reach), reader.tasks(reach, ["failed"], _LISTED)
+        counts = {"cron_jobs": len(_failed(jobs)), "actions": reader.count_actions(reach, ["failed", "unknown"])}
     counts |= {f"{outcome}_tasks": outcomes.get(outcome, 0) for outcome in ("failed", "refuted")}
     return View(counts=counts, rows=(*_failed(jobs)[:_LISTED], *map(_task_row, tasks)), warnings=warnings)
 
@@ -126,8 +127,9 @@ def hermes_mission_failures(visit: Visit, force_refresh: _Refresh = False) -> Vi
 @_shows("approvals")
 def hermes_mission_approvals(visit: Visit, force_refresh: _Refresh = False) -> View:
     """The actions that wait for a person, and how much is in the inbox in all."""
+    visit = _of_every_level(visit)
     with visit.kit.store.read() as reader:
-        actions = reader.actions(visit.who.scope, NEEDS_A_PERSON, limit=_LISTED)
+        actions = reader.actions(visit.who.reach, NEEDS_A_PERSON, limit=_LISTED)
     rows = [
         shapes.ActionRow(
             id=each.id,
@@ -196,7 +198,7 @@ def hermes_operator_audit_tail(visit: Visit, limit: Annotated[int, Field(ge=1, l
             principal=Fingerprint.of(each.principal),
             action=_name_of(str(each.data.get("action"))),
         )
-        for each in visit.ask(views.JOURNAL, kind="action.*", limit=limit).events
+        for each in _of_every_level(visit).ask(views.JOURNAL, kind="action.*", limit=limit).events
     ]
     return View(counts=Counter(row.kind for row in rows), rows=tuple(rows))
 
@@ -252,6 +254,11 @@ def hermes_operator_policy(visit: Visit) -> shapes.Authority:
         views=tuple(view for view in get_args(operator.View) if is_allowed(visit, view)),
         ignored_variables=tuple(ignored_gates()),
     )
+
+
+def _of_every_level(visit: Visit) -> Visit:
+    """For a view of changes to Hermes. It gives only names and hashes, so the level `read_only` sees them all."""
+    return replace(visit, who=visit.who.changed(limits=visit.who.limits.changed(level="owner")))
 
 
 @contextlib.contextmanager
