@@ -3,17 +3,20 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import tomli_w
 import yaml
 
 from keryx.cli._task_file import combine
+from keryx.compat.hermes_gpt._contract import Contract
+from keryx.model.documents import validate
 from keryx.model.errors import InvalidInput
 from keryx.model.transcript import ToolCall, Transcript
 from keryx.verify._criteria import acceptance_bullets
 from keryx.verify._inspection import judge_forbidden
-from tests.support.hermes_gpt import ENDS_WELL, HIGH_IMPACT, contract, mission, node, plan, stage, swarm
+from tests.support.hermes_gpt import APPROVED, ENDS_WELL, HIGH_IMPACT, contract, mission, node, plan, stage, swarm
 
 W = "/srv/app"
 WRITERS = {"json": lambda each: json.dumps(each, indent=1), "yaml": yaml.safe_dump, "toml": tomli_w.dumps}
@@ -50,6 +53,20 @@ def test_declared_tests_and_artifacts_are_checks_whatever_the_criteria_say(read)
     spec = read(contract(W, completion_criteria=criteria, expected_artifacts=artifacts))
     assert labels(spec) == ["file out", "grep hi out"] and "Optional file: maybe" in spec.goal
     assert (spec.checks[0].min_bytes, spec.checks[1].timeout_seconds, spec.workspace) == (5, 120, W)
+
+
+@pytest.mark.parametrize("nested", [APPROVED, HIGH_IMPACT, None])
+def test_an_authorization_among_the_criteria_yields_to_the_one_on_top(read, nested):
+    both = contract(W, completion_criteria=ENDS_WELL | {"authorization": nested})
+    assert read(both) == read(contract(W))
+    assert validate(Contract, both).sha256(Path("/")) == validate(Contract, contract(W)).sha256(Path("/"))
+
+
+def test_an_authorization_among_the_criteria_alone_holds_for_a_contract_and_a_stage(read):
+    nested = {"completion_criteria": ENDS_WELL | {"authorization": HIGH_IMPACT}}
+    on_top = {"completion_criteria": ENDS_WELL, "authorization": HIGH_IMPACT}
+    assert read(contract(W, **nested, authorization=None)) == read(contract(W, **on_top))
+    assert read(swarm(W, stage("a", **nested))) == read(swarm(W, stage("a", **on_top)))
 
 
 def test_a_tests_words_and_folder_reach_no_shell(read):

@@ -105,6 +105,17 @@ class Order(Part):
     authorization: Annotated[Authorization, BeforeValidator(short_for("class"))] | None = None
     execution: Execution | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_authorization_on_top(cls, data: object) -> object:
+        """hermes-gpt also takes it among the criteria, and ignores that one if there is one on top."""
+        if isinstance(data, dict) and isinstance(criteria := data.get("completion_criteria"), dict):
+            rest = dict(criteria)
+            if (nested := rest.pop("authorization", None)) is not None and data.get("authorization") is None:
+                data = data | {"authorization": nested}
+            return data | {"completion_criteria": rest}
+        return data
+
     @property
     def is_high_impact(self) -> bool:
         return self.authorization is not None and self.authorization.level == "high_impact"
@@ -122,17 +133,6 @@ class Contract(Order):
     allowed_scope: Scope
     completion_criteria: Completion
     authorization: Annotated[Authorization, BeforeValidator(short_for("class"))]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_authorization_on_top(cls, data: object) -> object:
-        """hermes-gpt also finds it among the criteria."""
-        if isinstance(data, dict) and data.get("authorization") is None:
-            criteria = data.get("completion_criteria")
-            if isinstance(criteria, dict) and "authorization" in criteria:
-                rest = dict(criteria)
-                return data | {"authorization": rest.pop("authorization"), "completion_criteria": rest}
-        return data
 
     def canonical(self, folder: Path) -> dict[str, Any]:
         form = self.model_dump(mode="json", by_alias=True, exclude_none=True)
