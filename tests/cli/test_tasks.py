@@ -85,7 +85,10 @@ def test_a_misspelt_config_key_gets_one_clear_line_with_or_without_a_hub(hub, ma
         (each.home / "config.toml").write_text("max_runing = 2\n")
         done = each.keryx("run", "x", cwd=calc)
         assert done.returncode == 2
-        assert done.stderr == f"keryx: {each.home}/config.toml: unknown key `max_runing`; did you mean `max_running`?\n"
+        assert (
+            done.stderr
+            == f"keryx: {each.home}/config.toml: line 1: unknown key `max_runing`; did you mean `max_running`?\n"
+        )
 
 
 def test_clients_that_start_together_share_one_hub_on_loopback(machine):
@@ -116,3 +119,10 @@ def test_doctor_names_what_is_missing_and_the_cure(machine, tmp_path):
     assert done.returncode == 1 and "git" in cures["git"] and cures["sandbox"]
     done = machine.keryx("doctor", env={"PATH": "/usr/bin:/bin"})
     assert done.returncode == 1 and "its own install script" in " ".join(done.stdout.split())
+
+
+def test_a_no_break_space_between_a_commands_words_is_refused_and_one_in_quotes_is_not(hub):
+    for terms in ({"checks": "test\u00a0-f a"}, {"setup": "npm\u00a0ci"}):
+        status, answer = hub.request("POST", "/v1/tasks", {"goal": "true", "runner": "shell", **terms})
+        assert status == 422 and "a no-break space (U+00A0) between words" in answer["error"]["message"]
+    assert hub.run("echo '1\u00a0km' > a", checks="grep '1\u00a0km' a")["verdict"] == "verified"

@@ -9,7 +9,7 @@ from cyclopts import App, Parameter
 from keryx.cli._connection import ask_passphrase, read_secret
 from keryx.cli._output import EXIT_FAILED, AsJson, print_json, print_text
 from keryx.model.action import Decision
-from keryx.model.documents import read_document, validate
+from keryx.model.documents import read_record, validate
 from keryx.model.errors import InvalidInput
 from keryx.model.home import Home
 from keryx.model.principal import DEFAULT_PROJECT, Principal
@@ -54,7 +54,7 @@ def check(
     if proposal is None:
         return _report_problems(gate.problems(), len(gate.policy()), as_json)
     if Path(proposal).exists() or "/" in proposal or proposal.endswith((".json", ".yaml", ".yml")):
-        request = validate(ActionPropose, read_document(Path(proposal)), proposal)
+        request = read_record(ActionPropose, Path(proposal))
     else:
         system, _, operation = proposal.partition(".")
         given = parse_document(parameters.encode(errors="replace"), "the parameters", ".json")

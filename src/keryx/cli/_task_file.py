@@ -1,21 +1,18 @@
 """Task files, and flags laid over them."""
 
 import contextlib
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from keryx.model.documents import read_document, validate
+from keryx.model.documents import line_named_in, read_document, validate
 from keryx.model.errors import InvalidInput
 from keryx.model.graph import waves
-from keryx.model.lines import line_of
 from keryx.model.task import TaskSpec
 
 Repeated = Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, json_list=False)]
-_KEY_AT_THE_START = re.compile(r"(?:unknown key )?`([^`]+)`")
 
 
 def combine(file: Path | None, flags: dict[str, Any], *, needs_goal: bool = True) -> TaskSpec:
@@ -65,8 +62,9 @@ def placed_in(file: Path | None, *, always: bool = False) -> Iterator[None]:
     try:
         yield
     except InvalidInput as error:
-        key = _KEY_AT_THE_START.match(message := _in_its_own_terms(file, str(error)))
-        line = line_of(file, key[1].split(".")) if file and key else None
+        message = _in_its_own_terms(file, str(error))
+        is_readable = file is not None and file.is_file()  # a pipe can be read only once
+        line = line_named_in(message, file.read_bytes(), file.name) if file and is_readable else None
         if line is None and not always:
             raise
         raise InvalidInput(f"{file}: {f'line {line}: ' if line else ''}{message}") from None

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -11,16 +12,56 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from keryx.model.errors import InvalidInput, TooLarge
+from keryx.model.lines import line_of
+from keryx.model.syntax_errors import ODD_SPACES, diagnose, odd_character
 
 MAX_DOCUMENT_BYTES = 2 << 20
 MAX_VALUES = 20_000
 R = TypeVar("R", bound=BaseModel)
+_KEY_AT_THE_START = re.compile(r"(?:unknown key )?`([^`]+)`")
+# YAML takes these for part of a word, so an indented key or a list item would silently become text.
+_ODD_IN_YAML = re.compile(rf"(?:^[ \t]*-?|:)([{ODD_SPACES}])|([{ODD_SPACES}])\Z", re.MULTILINE)
+_EXPECTED = {
+    "tuple_type": "a list",
+    "list_type": "a list",
+    "dict_type": "keys and values",
+    "model_type": "keys and values",
+    "model_attributes_type": "keys and values",
+    "string_type": "text",
+    "int_parsing": "a whole number",
+    "float_parsing": "a number",
+    "bool_parsing": "true or false",
+}
 
 
 def read_document(path: Path) -> dict[str, Any]:
+    return parse_document(_content_of(path), str(path))
+
+
+def read_record(shape: type[R], path: Path) -> R:
+    return parse_record(shape, _content_of(path), str(path))
+
+
+def parse_record(shape: type[R], content: bytes, name: str) -> R:
+    """Parse and validate a file. An error about a key names that key's line."""
+    document = parse_document(content, name)
+    try:
+        return validate(shape, document)
+    except InvalidInput as error:
+        line = line_named_in(str(error), content, name)
+        raise InvalidInput(f"{name}: {f'line {line}: ' if line else ''}{error}") from None
+
+
+def line_named_in(message: str, content: bytes, name: str) -> int | None:
+    """The line of the key with which an error's message begins."""
+    key = _KEY_AT_THE_START.match(message)
+    return line_of(content, Path(name).suffix, key[1].split(".")) if key else None
+
+
+def _content_of(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return parse_document(file.read(MAX_DOCUMENT_BYTES + 1), str(path))
+            return file.read(MAX_DOCUMENT_BYTES + 1)
     except OSError as error:
         raise InvalidInput(f"{path}: {error.strerror}") from None
 
@@ -29,16 +70,15 @@ def parse_document(content: bytes, name: str, suffix: str | None = None) -> dict
     """A TOML, JSON or YAML mapping; `suffix`, or else the end of `name`, says which."""
     if len(content) > MAX_DOCUMENT_BYTES:
         raise InvalidInput(f"{name}: larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB")
-    parsers: dict[str, Callable[[str], Any]] = {".toml": tomllib.loads, ".json": _json}
+    parsers: dict[str, Callable[[str], Any]] = {".toml": _toml, ".json": _json}
     parse = parsers.get(suffix or Path(name).suffix.lower(), _yaml)
     try:
         document = parse(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
-        raise InvalidInput(f"{name}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InvalidInput(f"{name}: line {line}: not UTF-8; save the file as UTF-8") from None
     except RecursionError:
         raise InvalidInput(f"{name}: nested too deeply") from None
-    except json.JSONDecodeError as error:
-        raise InvalidInput(f"{name}: not JSON: {error}") from None
     except ValueError as error:
         raise InvalidInput(f"{name}: {error}") from None
     if not isinstance(document, dict):
@@ -57,7 +97,21 @@ def _unique(pairs: list[tuple[str, Any]], lines: Mapping[str, int] = {}) -> dict
 
 
 def _json(text: str) -> Any:
-    return json.loads(text, object_pairs_hook=_unique)
+    try:
+        return json.loads(text, object_pairs_hook=_unique)
+    except json.JSONDecodeError as error:
+        raise diagnose(text, error.pos, "JSON", error.msg.removesuffix(" at").removesuffix(" starting")) from None
+
+
+def _toml(text: str) -> Any:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:  # before Python 3.14, only its message has the place
+        said, _, place = str(error).rpartition(" (at ")
+        offset = len(text.rstrip())
+        if at := re.match(r"line (\d+), column (\d+)", place):
+            offset = sum(len(line) + 1 for line in text.split("\n")[: int(at[1]) - 1]) + int(at[2]) - 1
+        raise diagnose(text, offset, "TOML", said) from None
 
 
 def _yaml(text: str) -> Any:
@@ -74,12 +128,21 @@ def _yaml(text: str) -> Any:
             return _unique([(str(key), value) for key, value in self.construct_pairs(node, deep)], lines)
 
     try:
+        for token in yaml.scan(text, Loader) if re.search(f"[{ODD_SPACES}]", text) else ():
+            if isinstance(token, yaml.ScalarToken) and token.plain:
+                start = token.start_mark.index
+                if odd := _ODD_IN_YAML.search(text[start : token.end_mark.index]):
+                    raise odd_character(text, start + odd.end() - 1)
         return yaml.load(text, Loader)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ValueError(f"line {line}: {error.problem}") from None
-    except yaml.YAMLError as error:
-        raise ValueError(" ".join(str(error).split())) from None
+        marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
+        for mark in marks:  # the scanner may fail before it gives up the token that holds the character
+            start = text.rfind("\n", 0, max(0, text.rfind("\n", 0, mark.index))) + 1
+            if odd := _ODD_IN_YAML.search(text, start, mark.index + 1):
+                raise odd_character(text, odd.end() - 1) from None
+        raise diagnose(text, marks[0].index if marks else 0, "YAML", error.problem or "") from None
+    except yaml.reader.ReaderError as error:
+        raise diagnose(text, error.position, "YAML", f"the control character U+{error.character:04X}") from None
 
 
 def refuse_crowded(data: object) -> None:
@@ -116,8 +179,19 @@ def _explain(shape: type[BaseModel], problem: ErrorDetails, data: object) -> str
     if problem["type"] == "string_too_long":
         limit = problem["ctx"]["max_length"]
         return f"`{place}` is too long: {len(problem['input']):,} characters, and the limit is {limit:,}"
+    if problem["type"] == "too_long":
+        count, limit = len(problem["input"]), problem["ctx"]["max_length"]
+        return f"`{place}` has too many items: {count:,}, and the limit is {limit:,}"
+    if problem["type"] == "too_short":
+        return f"`{place}` has too few items: it needs at least {problem['ctx']['min_length']}"
+    if place and problem["type"] in _EXPECTED:
+        return f"`{place}` must be {_EXPECTED[problem['type']]}"
     if problem["type"] == "string_unicode":
         return f"`{place}` is not valid UTF-8"
+    if problem["type"] == "missing":
+        return f"`{place}` is missing"
+    if problem["type"] == "union_tag_invalid":
+        return f"`{place}` has the `kind` {problem['ctx']['tag'][:80]!r}; it takes {problem['ctx']['expected_tags']}"
     if problem["type"] == "union_tag_not_found":
         return f"`{place}` needs a `kind`"
     message = problem["msg"].removeprefix("Value error, ")[:300]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from keryx.model.config import Config
-from keryx.model.documents import read_document, validate
+from keryx.model.documents import read_record, validate
 from keryx.model.errors import InvalidInput
 from keryx.model.files import is_abandoned, is_locked, remove_tree, write_atomically
 from keryx.model.plugin import Plugin
@@ -42,7 +42,7 @@ class Home:
 
     def read_config(self, without_plugin: str = "") -> Config:
         path = self.config_file
-        config = validate(Config, read_document(path) if path.exists() else {}, str(path))
+        config = read_record(Config, path) if path.exists() else validate(Config, {})
         for name in (each for each in self.plugin_names() if each != without_plugin):
             with contextlib.suppress(InvalidInput):  # `keryx plugin list` says why, and all else must go on
                 config = config.with_plugin(plugin) if (plugin := self.read_plugin(name)).enabled else config
@@ -56,7 +56,7 @@ class Home:
         return self.root / "plugins" / name / "plugin.json"
 
     def read_plugin(self, name: str) -> Plugin:
-        plugin = validate(Plugin, read_document(file := self.plugin_file(name)), str(file))
+        plugin = read_record(Plugin, file := self.plugin_file(name))
         here = tuple(file.parent / path.name for path in plugin.paths)  # the home may have been moved or restored
         return plugin.changed(paths=here) if plugin.origin == "catalogue" else plugin
 

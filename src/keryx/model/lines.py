@@ -3,16 +3,15 @@
 import contextlib
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 
-def line_of(file: Path, keys: Sequence[str]) -> int | None:
+def line_of(content: bytes, suffix: str, keys: Sequence[str]) -> int | None:
     """Of the last of `keys` that the file has. A number stands for a position in a list."""
     import yaml  # slow to load
 
-    with contextlib.suppress(OSError, ValueError, yaml.YAMLError):
-        text = file.read_text("utf-8-sig") if file.is_file() else ""  # a pipe can be read only once
-        if file.suffix.lower() == ".toml":
+    with contextlib.suppress(ValueError, yaml.YAMLError):
+        text = content.decode("utf-8-sig")
+        if suffix.lower() == ".toml":
             return _in_toml(text.split("\n"), keys)
         node, line = yaml.compose(text.replace("\t", " "), yaml.BaseLoader), None  # JSON is YAML, but for its tabs
         for key in keys:

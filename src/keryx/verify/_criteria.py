@@ -15,16 +15,18 @@ from keryx.model.checks import (
     Require,
     Requirements,
 )
-from keryx.model.documents import parse_document, validate
+from keryx.model.documents import parse_record, validate
 from keryx.model.errors import InvalidInput
 from keryx.model.gate_config import NamedChecks
 from keryx.model.globs import matcher
 from keryx.model.snapshot import Base
+from keryx.model.syntax_errors import ODD_SPACES, name_of
 from keryx.snapshots import EMPTY_TREE, SnapshotStore, ignored_matching, with_files, with_shared
 
 PROJECT_FILE = "keryx.toml"
 _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(.*)")
 _BULLET = re.compile(r"\s*(?:(?:[-*+•]|\d{1,3}[.)])\s+(?:\[[ xX]\]\s+)?|(?=[Cc]heck:))(\S.*)")
+_QUOTED_OR_ODD_SPACE = re.compile(rf"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|#[^\n]*|<<.*|([{ODD_SPACES}])""", re.DOTALL)
 
 
 class ProjectFile(Requirements):
@@ -64,6 +66,8 @@ def fix_criteria(
         checks += [fixed.changed(check=fixed.check.changed(hidden=True)) for fixed in visible]
     may_change = tuple(glob for part in parts for glob in part.may_change)
     _refuse_bad_globs(may_change, checks)
+    for command in (command for part in parts for command in part.setup):
+        _refuse_odd_spaces(command)
     configured = [*(each.require for each in named.values()), hubs]
     stated = next(filter(None, [task.require, project.require, *configured]), "proof")
     return base, Criteria(
@@ -96,6 +100,8 @@ def step_criteria(mission: Criteria, step: Requirements, goal: str, *, network: 
     sources: dict[Origin, tuple[AnyCheck, ...]] = {"task": step.checks, "goal": in_goal}
     checks = _fixed(sources, network=network or step.network)
     _refuse_bad_globs(step.may_change, checks)
+    for command in step.setup:
+        _refuse_odd_spaces(command)
     return Criteria(
         goal=goal,
         checks=tuple(checks),
@@ -114,11 +120,21 @@ def _fixed(sources: Mapping[Origin, tuple[AnyCheck, ...]], *, network: bool) -> 
     checks: list[FixedCheck] = []
     for origin, listed in sources.items():
         for check in listed:
+            if isinstance(check, CommandCheck):
+                _refuse_odd_spaces(check.run, is_hidden=check.hidden)
             if isinstance(check, ProcessCheck) and network:
                 check = check.changed(network=True)
             if all(check != earlier.check for earlier in checks):
                 checks.append(FixedCheck(check=check, origin=origin))
     return checks
+
+
+def _refuse_odd_spaces(command: str, *, is_hidden: bool = False) -> None:
+    """A shell does not split words at one. In quotes, in a comment or after a here-document's start it may be meant."""
+    for match in _QUOTED_OR_ODD_SPACE.finditer(command):
+        if match[1]:
+            which = "a hidden check" if is_hidden else f"the command {command[: match.start()][-60:]!r}..."
+            raise InvalidInput(f"{which} has {name_of(match[1])} between words; type an ordinary space, or quote it")
 
 
 def _refuse_bad_globs(may_change: tuple[str, ...], checks: list[FixedCheck]) -> None:
@@ -137,7 +153,7 @@ def _project_file(store: SnapshotStore, base: Base) -> ProjectFile:
     entry = store.entries(base.tree).get(PROJECT_FILE)
     if entry is None and PROJECT_FILE in base.withheld:
         entry = store.entries(with_files(store, base, EMPTY_TREE, [PROJECT_FILE])).get(PROJECT_FILE)
-    return validate(ProjectFile, parse_document(store.read(entry.oid), PROJECT_FILE) if entry else {}, PROJECT_FILE)
+    return parse_record(ProjectFile, store.read(entry.oid) if entry else b"", PROJECT_FILE)
 
 
 def _withhold(
