@@ -1,9 +1,11 @@
 """Each call to the scripted model is 110 tokens, and $0.0015 on the model `priced`."""
 
+from datetime import timedelta
+
 import pytest
 
 from tests.support.machine import processes_with, script, terminal, until
-from tests.support.missions import child, ended, outcomes, step, why
+from tests.support.missions import child, ended, events, outcomes, step, why
 
 
 def held(hub, task):
@@ -73,3 +75,32 @@ def test_a_projects_budget_counts_all_its_tasks_and_holds_new_ones(desk):
     assert [hub.request("POST", path, {"minutes": n}, token)[0] for token, n in tries] == [403, 404, 422, 200]
     assert {ended(hub, each)["verdict"] for each in (*running, new)} == {"verified"}
     assert hub.request("GET", "/v1/health", token=desk.agent)[1] == {"health": "green", "reasons": []}
+
+
+def let_a_day_pass(machine):
+    with machine.store.write() as transaction:
+        account = transaction.account("default", "")
+        transaction.save_account("default", "", account.changed(since=account.since - timedelta(days=1)))
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_renewed_budget_lets_its_tasks_go_on_and_forgets_a_raise(machine, calc, restarts):
+    machine.configure(projects={"default": {"budget": {"minutes": 0.1, "per": "day"}}})
+    assert machine.json("budget", "--project", "default", "--minutes", "0.11")["per"] == "day"
+    silent = held(machine.start(), machine.submit("true", budget={"tokens": 1}))
+    cut = held(machine, machine.submit("test -f a || { touch a; sleep 60; }", checks="test -f a"))
+    assert "budget of 0.11 min, which renews at" in cut["hold"]["message"]
+    mission = held(machine, machine.submit("Steps", tasks=[step("a")], checks="test -f a"))
+    if restarts:
+        machine.crash()
+    let_a_day_pass(machine)
+    assert [ended(machine.start(), each)["verdict"] for each in (cut, mission)] == ["verified"] * 2
+    assert machine.get(silent)["status"] == "waiting" and not events(machine, silent, "task.released")
+    assert "0.1 min a day" in machine.keryx("run", "true", "--runner", "shell", "--dry-run", cwd=calc).stdout
+
+
+def test_tasks_that_a_budget_held_go_on_when_it_is_made_to_renew(machine):
+    machine.configure(projects={"default": {"budget": {"minutes": 0.05}}})
+    task = held(machine.start(), machine.submit("test -f a || { touch a; sleep 60; }", checks="test -f a"))
+    machine.configure(projects={"default": {"budget": {"minutes": 0.05, "per": "week"}}})
+    assert ended(machine, task)["verdict"] == "verified"

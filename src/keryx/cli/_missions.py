@@ -108,7 +108,10 @@ def budget(
     if task_id:
         return show(deciding_client().call(missions.TASK_BUDGET, task_id=task_id, **limits), as_json)
     raised = deciding_client().call(missions.PROJECT_BUDGET, project=project, **limits)
-    return print_json(raised) if as_json else print(inert(f"The budget of {project} is now {raised.describe()}."))
+    until = f", until this {raised.per} ends" if raised.per else ""
+    return (
+        print_json(raised) if as_json else print(inert(f"The budget of {project} is now {raised.describe()}{until}."))
+    )
 
 
 def why(task_id: str, /, *, as_json: AsJson = False) -> None:

@@ -6,11 +6,12 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from keryx.model.budget import Budget
+from keryx.model.budget import Account, Budget, Period, RenewingBudget
 from keryx.model.config import Config
 from keryx.model.cost import Cost
 from keryx.model.errors import DatabaseLost
 from keryx.model.failure import Hold
+from keryx.model.record import now
 from keryx.model.task import Task
 from keryx.store import Reader, Store, Transaction
 
@@ -28,10 +29,23 @@ class Purse(NamedTuple):
     """How `keryx budget` is told of it."""
 
 
-def project_budget(reader: Reader, config: Config, project: str) -> Budget | None:
-    stated = config.projects[project].budget if project in config.projects else None
-    raised = reader.account(project, WHOLE_PROJECT).raised if stated else None
+def project_budget(reader: Reader, config: Config, project: str) -> RenewingBudget | None:
+    stated = _stated_budget(config, project)
+    raised = account_of(reader, config, project, WHOLE_PROJECT).raised if stated else None
     return stated.raised_by(raised) if stated and raised else stated
+
+
+def account_of(reader: Reader, config: Config, project: str, scope: str) -> Account:
+    return reader.account(project, scope).within(_period(config, project, scope))
+
+
+def _stated_budget(config: Config, project: str) -> RenewingBudget | None:
+    return config.projects[project].budget if project in config.projects else None
+
+
+def _period(config: Config, project: str, scope: str) -> Period | None:
+    budget = _stated_budget(config, project) if scope == WHOLE_PROJECT else None
+    return budget.period_at(now()) if budget else None
 
 
 def purses(reader: Reader, config: Config, task: Task) -> list[Purse]:
@@ -46,31 +60,35 @@ def purses(reader: Reader, config: Config, task: Task) -> list[Purse]:
 def overrun(reader: Reader, config: Config, task: Task, *, reports_nothing: bool = False) -> Hold | None:
     """Why the task may spend no more, if that is so. `reports_nothing` is for a runner that never says its cost."""
     for purse in purses(reader, config, task):
-        why = overrun_of(reader, task.project, purse)
-        if not why and reports_nothing and purse.budget.needs_figures:
+        why = _overrun_of(reader, config, task.project, purse.scope, purse.budget)
+        if is_silent := not why and reports_nothing and purse.budget.needs_figures:
             why = f"has a budget of {purse.budget.describe()}, and the cost of the runner `{task.runner}` is unknown"
         if why:
             cure = "--allow-unknown" if "unknown" in why else "with a higher --usd, --tokens or --minutes"
-            return Hold(reason="budget", message=f"{purse.owner} {why}. To go on: keryx budget {purse.flag} {cure}")
+            message = f"{purse.owner} {why}. To go on: keryx budget {purse.flag} {cure}"
+            return Hold(reason="budget", message=message, runner_reports_nothing=is_silent)
     return None
 
 
-def overrun_of(reader: Reader, project: str, purse: Purse) -> str | None:
-    running = running_seconds(reader, project, purse.scope) if purse.budget.minutes is not None else 0
-    return reader.account(project, purse.scope).overrun(purse.budget, running)
+def project_overrun(reader: Reader, config: Config, project: str) -> str | None:
+    budget = project_budget(reader, config, project)
+    return _overrun_of(reader, config, project, WHOLE_PROJECT, budget) if budget else None
 
 
-def running_seconds(reader: Reader, project: str, scope: str) -> float:
-    return sum(
-        _seconds_of_last_attempt(reader, task)
-        for task in reader.tasks(project, ["running", "waiting"])
+def _overrun_of(reader: Reader, config: Config, project: str, scope: str, budget: Budget) -> str | None:
+    period = _period(config, project, scope)
+    running = sum(
+        _seconds_of_last_attempt(reader, task, period)
+        for task in (reader.tasks(project, ["running", "waiting"]) if budget.minutes is not None else ())
         if task.has_running_attempt and scope in (WHOLE_PROJECT, task.id, task.mission_id)
     )
+    why = reader.account(project, scope).within(period).overrun(budget, running)
+    return f"{why}, which renews at {period.end:%Y-%m-%d %H:%M} UTC" if why and period else why
 
 
 def charge(transaction: Transaction, config: Config, task: Task, cost: Cost) -> None:
     for scope in _scopes(config, task):
-        account = transaction.account(task.project, scope).plus(cost)
+        account = account_of(transaction, config, task.project, scope).plus(cost)
         account = account.changed(
             unpriced=account.unpriced or cost.basis == "unknown", uncounted=account.uncounted or cost.tokens is None
         )
@@ -81,9 +99,9 @@ def charge_ended_attempt(transaction: Transaction, config: Config, task: Task) -
     """Its time, once. What it left unknown marks the totals, but a cut-off attempt alone holds nothing up."""
     if task.has_running_attempt or transaction.account(task.project, task.id).attempts >= len(task.attempts):
         return
-    seconds = _seconds_of_last_attempt(transaction, task)
     for scope in _scopes(config, task):
-        account = transaction.account(task.project, scope)
+        seconds = _seconds_of_last_attempt(transaction, task, _period(config, task.project, scope))
+        account = account_of(transaction, config, task.project, scope)
         account = account.plus(Cost()) if task.attempts[-1].cost.basis == "unknown" else account
         attempts = len(task.attempts) if scope == task.id else account.attempts
         transaction.save_account(
@@ -92,14 +110,16 @@ def charge_ended_attempt(transaction: Transaction, config: Config, task: Task) -
 
 
 def _scopes(config: Config, task: Task) -> list[str]:
-    has_budget = task.project in config.projects and config.projects[task.project].budget is not None
+    has_budget = _stated_budget(config, task.project) is not None
     return [task.id, *filter(None, [task.mission_id]), *[WHOLE_PROJECT] * has_budget]
 
 
-def _seconds_of_last_attempt(reader: Reader, task: Task) -> float:
+def _seconds_of_last_attempt(reader: Reader, task: Task, period: Period | None) -> float:
+    """An attempt that began before the period counts only from its start."""
     attempt = task.attempts[-1]
     end = attempt.ended_at.timestamp() if attempt.ended_at else time.time()
-    return max(0, end - attempt.started_at.timestamp() - reader.work(task.id).waited_by(end))
+    seconds = end - attempt.started_at.timestamp() - reader.work(task.id).waited_by(end)
+    return max(0, min(seconds, end - period.start.timestamp()) if period else seconds)
 
 
 class Meter(threading.Event):

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from keryx.hub import _intake, missions
 from keryx.hub._admission import requeue
-from keryx.hub._budgets import WHOLE_PROJECT, project_budget
+from keryx.hub._budgets import WHOLE_PROJECT, account_of, project_budget
 from keryx.hub._kit import Kit, Kits
 from keryx.hub._queue import Queue
 from keryx.hub._repeats import Call
 from keryx.hub._setbacks import carried_on
-from keryx.model.budget import Budget
+from keryx.model.budget import Budget, RenewingBudget
 from keryx.model.errors import Conflict, Forbidden, InvalidInput, NotFound
 from keryx.model.failure import Pause
 from keryx.model.principal import GRANTS, Caller, Principal
@@ -147,7 +147,7 @@ class Controls:
             self._release(transaction, [task, *transaction.steps_standing(task.id, "held")], who)
         return self._latest(task)
 
-    def raise_project_budget(self, caller: Caller, request: mission_shapes.ProjectBudget) -> Budget:
+    def raise_project_budget(self, caller: Caller, request: mission_shapes.ProjectBudget) -> RenewingBudget:
         config, who, project = self.kits.reload().config, caller.principal, request.project
         with self.store.write() as transaction:
             if who.scope not in (None, project) or (old := project_budget(transaction, config, project)) is None:
@@ -155,8 +155,8 @@ class Controls:
             asked = old.changed(**_given(request))
             if (new := old.raised_by(asked)) != asked:
                 raise InvalidInput(f"this only raises a limit that the project has ({old.describe()}); see config.toml")
-            account = transaction.account(project, WHOLE_PROJECT)
-            transaction.save_account(project, WHOLE_PROJECT, account.changed(raised=new))
+            account, limits = account_of(transaction, config, project, WHOLE_PROJECT), new.model_dump(exclude={"per"})
+            transaction.save_account(project, WHOLE_PROJECT, account.changed(raised=Budget(**limits)))
             transaction.record("project.budgeted", project, who.name, new.model_dump())
             _forgive_unknowns(transaction, project, WHOLE_PROJECT)
             self._release(transaction, transaction.tasks(project, ["waiting"])[::-1], who)

@@ -34,6 +34,7 @@ from keryx.hub._pulse import Pulse
 from keryx.hub._queries import Queries
 from keryx.hub._queue import FEED, Queue
 from keryx.hub._recovery import recover
+from keryx.hub._renewal import watch_renewals
 from keryx.hub._task_view import TaskViews
 from keryx.hub._titles import Titles
 from keryx.hub._waiters import Waiters
@@ -172,6 +173,7 @@ class Hub:
         steps = {"act": acting.act, "keep_time": acting.keep_time, "deliver": self._post.deliver}
         self._queue.start(self._kits.current.config, self._id, self._carrier.carry, steps | {FEED: self._feeds.feed})
         self._feeds.catch_up()
+        watch_renewals(self._store, self._kits, self._queue)
         keep_reserve(self._kits.current.home)
 
     @property

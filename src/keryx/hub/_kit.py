@@ -84,7 +84,7 @@ class Kits:
             self.redactor.learn([store.postgres.password])
         self.browsers = Browsers(home, SCRATCH_PREFIX)
         self._lock = threading.Lock()  # one reload at a time
-        self._saved = self._last_save()
+        self._saved = self.last_save()
         self.current = Kit(self, home.read_config())
         self.on_change: Callable[[Config], None] = lambda config: None
 
@@ -114,11 +114,11 @@ class Kits:
 
     async def take_in_edits(self) -> None:
         """Cheap enough for every request: the file is read only if it was saved again."""
-        if (saved := self._last_save()) != self._saved:
+        if (saved := self.last_save()) != self._saved:
             await asyncio.to_thread(self.latest_usable)
             self._saved = saved
 
-    def _last_save(self) -> tuple[int, int, int] | None:
+    def last_save(self) -> tuple[int, int, int] | None:
         try:
             status = self.home.config_file.stat()
         except OSError:

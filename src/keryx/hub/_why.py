@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from keryx.hub._budgets import WHOLE_PROJECT, Purse, overrun_of, project_budget
+from keryx.hub._budgets import project_overrun
 from keryx.hub._kit import Kits
 from keryx.hub._withholding import seen_by
 from keryx.hub.fleet import placement_of
@@ -149,8 +149,7 @@ def _about_the_project(reader: Reader, config: Config, reach: Reach) -> Iterator
             cause = "." if reach.limits else f": {health.cause}"  # it may be of any task
             yield Reason(health="red", kind="environment", message=message + cause)
     for project in config.projects:
-        budget = project_budget(reader, config, project) if scope in (None, project) else None
-        if budget and (why := overrun_of(reader, project, Purse(WHOLE_PROJECT, budget, "", ""))):
+        if scope in (None, project) and (why := project_overrun(reader, config, project)):
             yield Reason(health="red", kind="authority", message=f"The project {project} {why}.")
     if blocked := _places_kept(reader, config):
         yield Reason(health="red", kind="waiting", message=blocked)

@@ -1,5 +1,8 @@
 """Limits on what work may spend, and the running totals that they are held against."""
 
+from datetime import UTC, datetime, timedelta
+from typing import Literal, NamedTuple, Self
+
 from pydantic import Field
 
 from keryx.model.cost import Cost, total
@@ -24,11 +27,33 @@ class Budget(Record):
         parts = [_amount(name, limit) for name in DIMENSIONS if (limit := getattr(self, name)) is not None]
         return ", ".join(parts) or "no limit"
 
-    def raised_by(self, other: "Budget") -> "Budget":
+    def raised_by(self, other: "Budget") -> Self:
         higher = {
             name: max(own, getattr(other, name) or 0) for name in DIMENSIONS if (own := getattr(self, name)) is not None
         }
         return self.changed(**higher, allow_unknown=self.allow_unknown or other.allow_unknown)
+
+
+class Period(NamedTuple):
+    start: datetime
+    end: datetime
+
+
+class RenewingBudget(Budget):
+    per: Literal["day", "week", "month"] | None = None
+    """It renews at 00:00 UTC: each day, on Monday, or on the first of the month. The default is never."""
+
+    def describe(self) -> str:
+        return super().describe() + (f" a {self.per}" if self.per else "")
+
+    def period_at(self, moment: datetime) -> Period | None:
+        if self.per is None:
+            return None
+        day = moment.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+        if self.per == "month":
+            return Period(first := day.replace(day=1), (first + timedelta(days=31)).replace(day=1))
+        start = day - timedelta(days=day.weekday()) if self.per == "week" else day
+        return Period(start, start + timedelta(days=7 if self.per == "week" else 1))
 
 
 class Account(Record):
@@ -45,6 +70,12 @@ class Account(Record):
     """The same for tokens."""
     raised: Budget | None = None
     """A project's limits as a person raised them, above its config."""
+    since: datetime | None = None
+    """The start of the period that all this is about, if the project's budget renews."""
+
+    def within(self, period: Period | None) -> "Account":
+        """A new period starts with nothing spent and nothing raised."""
+        return self if period is None or (self.since and self.since >= period.start) else Account(since=period.start)
 
     def plus(self, cost: Cost) -> "Account":
         return self.changed(cost=total([self.cost, cost] if self.cost else [cost]))

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from keryx.model.browser import BrowserConfig
-from keryx.model.budget import Budget
+from keryx.model.budget import RenewingBudget
 from keryx.model.checks import Lines, Require
 from keryx.model.desktop import DesktopConfig
 from keryx.model.errors import InvalidInput
@@ -50,8 +50,8 @@ class ReviewerConfig(Record):
 class ProjectConfig(Record):
     max_running: int | None = Field(None, ge=1, le=256)
     """How many of its tasks may run at once."""
-    budget: Budget | None = None
-    """For all that its tasks spend while this is set."""
+    budget: RenewingBudget | None = None
+    """For all that its tasks spend while this is set, or with `per` in each day, week or month."""
 
 
 class SatelliteConfig(Record):

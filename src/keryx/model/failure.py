@@ -38,7 +38,9 @@ class Hold(Record):
     reason: Literal["paused", "budget", "backoff", "rest", "steps", "place", "question", "usage_limit"]
     message: Excerpt
     until: datetime | None = None
-    """When it goes on by itself. Null if it needs a person, or a place."""
+    """When it goes on by itself. Null if it needs a person, a place or a renewed budget."""
+    runner_reports_nothing: bool = False
+    """A budget holds it because its runner reports no cost, which no renewal changes."""
 
 
 class Pause(Record):

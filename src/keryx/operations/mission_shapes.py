@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from keryx.model.budget import Budget
+from keryx.model.budget import Budget, RenewingBudget
 from keryx.model.failure import FailureClass
 from keryx.model.record import Excerpt, Line, Record
 from keryx.model.satellite import Placement
@@ -67,7 +67,7 @@ class Preview(Record):
     final_approval: bool
     max_parallel: int
     budget: Budget | None
-    project_budget: Budget | None
+    project_budget: RenewingBudget | None
     risks: tuple[Risk, ...]
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from keryx.model.budget import Budget
+from keryx.model.budget import RenewingBudget
 from keryx.model.task import Task, TaskSpec
 from keryx.operations import mission_shapes, shapes
 from keryx.operations._operation import Operation
@@ -63,8 +63,8 @@ TASK_BUDGET = Operation(
     "Change the limits of a task or a mission. What they held goes on.",
 )  # fmt: skip
 PROJECT_BUDGET = Operation(
-    "project_budget", "POST", "/v1/projects/{project}/budget", mission_shapes.ProjectBudget, Budget, "decide",
-    "Raise a project's limits above those of config.toml. What they held goes on.",
+    "project_budget", "POST", "/v1/projects/{project}/budget", mission_shapes.ProjectBudget, RenewingBudget,
+    "decide", "Raise a project's limits above those of config.toml, until its budget renews. What they held goes on.",
 )  # fmt: skip
 
 MISSION_OPERATIONS: tuple[Operation[Any], ...] = (
