@@ -101,17 +101,22 @@ def main(name):
     record = {"answers": answers(machine), "tokens": {"agent": desk.agent, "approver": desk.first}}
     record |= {"head": machine.keryx("journal", "head").stdout, **leave_work_unfinished(machine, desk)}
     machine.crash()
+    write_files(machine.home, {"expected.json": json.dumps(record)})
+    pack(machine, Path(__file__).with_name(f"{name}.tar.xz"))
+
+
+def pack(machine, file):
+    """Archive a stopped hub's home, without the names of this machine and its user."""
     machine.store.close()
     with contextlib.closing(sqlite3.connect(machine.home / "keryx.db", isolation_level=None)) as database:
         database.execute("UPDATE tasks SET work = json_set(work, '$.machine', 'example')")
         database.execute("VACUUM")
-    write_files(machine.home, {"expected.json": json.dumps(record)})
 
     def anonymous(entry):
         entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
         return None if Path(entry.name).name in LEFT_OUT else entry
 
-    with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz"), "x:xz") as archive:
+    with tarfile.open(file, "x:xz") as archive:
         archive.add(machine.home, ".", filter=anonymous)
 
 

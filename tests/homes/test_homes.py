@@ -1,6 +1,8 @@
 import pytest
 
-from tests.support.homes import HOMES, assert_same_answers, unpack
+from tests.support.fleet import Satellite
+from tests.support.homes import HOMES, assert_same_answers, move_workspace, unpack
+from tests.support.machine import write_files
 
 
 @pytest.mark.parametrize("archive", HOMES, ids=lambda each: each.name)
@@ -28,3 +30,22 @@ def test_a_released_home_opens_whole_and_its_unfinished_work_goes_on(machine, ar
     assert machine.run("Again", runner="demo.scribe")["report"] == "I wrote README.md."
     assert [each["name"] for each in machine.json("user list")] == ["owner"]
     assert [len(machine.json(f"knowledge {how}", "kettle")["hits"]) for how in ("search", "recall")] == [1, 1]
+
+
+@pytest.mark.parametrize("archive", sorted(HOMES[0].with_name("queues").iterdir()), ids=lambda each: each.name)
+def test_work_behind_every_cap_and_under_a_lease_goes_on(machine, tmp_path, archive):
+    expected, folder = unpack(machine, archive), write_files(tmp_path / "folder", {"README": ""})
+    move_workspace(machine, expected["folder"], folder)
+    box = Satellite(tmp_path / "box", "box", expected["satellite"])
+    try:
+        box.launch("--hub", machine.start().address["url"])
+        ended = {what: machine.settled({"id": task_id}) for what, task_id in expected["tasks"].items()}
+    finally:
+        box.crash()
+    assert {what: task["verdict"] for what, task in ended.items()} == dict.fromkeys(ended, "verified")
+    for cap in ("project", "runner", "folder"):
+        running, queued = (ended[f"{cap}, {state}"]["attempts"] for state in ("running", "queued"))
+        assert [each["status"] for each in running + queued] == ["interrupted", "completed", "completed"]
+        assert running[-1]["ended_at"] < queued[0]["started_at"]
+    assert [each["satellite"] for each in ended["lease"]["attempts"]] == ["box", "box"]
+    assert {each.name for each in folder.iterdir()} == {"README", "folder-1", "folder-2"}

@@ -1,6 +1,8 @@
 """The filled homes of tests/homes."""
 
+import contextlib
 import json
+import sqlite3
 import subprocess
 from pathlib import Path
 
@@ -11,6 +13,12 @@ def unpack(machine, archive=HOMES[-1]):
     """Returns what its generator recorded."""
     subprocess.run(["tar", "-xf", archive, "-C", machine.home, "--no-same-owner"], check=True)
     return json.loads((machine.home / "expected.json").read_text())
+
+
+def move_workspace(machine, old, new):
+    """Point the unfinished work of an unpacked home at a folder of this test's own."""
+    with contextlib.closing(sqlite3.connect(machine.home / "keryx.db", isolation_level=None)) as database:
+        database.execute("UPDATE tasks SET task = replace(task, ?1, ?2), work = replace(work, ?1, ?2)", (old, str(new)))
 
 
 def still_there(old, new):

@@ -154,14 +154,6 @@ class Workflows:
                 del self._places_freed[inner]
                 self._leave(lanes[0][0])
 
-        @DBOS.workflow(name="task_in_place", max_recovery_attempts=None)
-        def task_in_place(task_id: str, round_: int) -> None:
-            """Only an earlier release queues this."""
-            handle = DBOS.enqueue_workflow(TASKS, task, task_id, round_)
-            self._bell.ring_soon(TASKS)
-            handle.get_result(polling_interval_sec=0.25)
-            self._bell.ring_soon(WRITERS)
-
     def _carry(self, work: Carry, task_id: str, round_: int, waits: int, *, has_room: bool) -> None:
         """Start the round's thread, and return when it ends or the task gives up its place."""
         done = threading.Event()
