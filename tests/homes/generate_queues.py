@@ -1,7 +1,7 @@
 """Keeps a home whose hub was killed with work behind every cap: `python -m tests.homes.generate_queues NAME`.
 
-It has a running and a queued task for the caps of a project, a runner, a folder and a mission, a task that waits for the
-hub itself, and an attempt that a satellite holds a lease for. Never run it again for a released NAME.
+It has a running and a queued task for the caps of a project, a runner, a folder and a mission, one that waits for the
+hub itself, and an attempt under a satellite's lease. Never run it again for a released NAME.
 """
 
 import json

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from keryx.hub._questions import question_in
-from keryx.hub._usage_limits import reset_time
+from keryx.runners._usage_limits import reset_time
 from tests.support.gate import Receiver
 from tests.support.machine import FIX, processes_with, until
 

@@ -2,29 +2,8 @@
 
 import pytest
 
-from keryx.hub._setbacks import classify
-from keryx.runners import AttemptFailed
 from tests.support.machine import until
 from tests.support.missions import ended, events, why
-
-
-@pytest.mark.parametrize(
-    ("cause", "kind"),
-    [
-        ("the model failed: HTTP 429: slow down", "transient"),
-        ("the model failed: Error code: 503 - {}", "transient"),
-        ("the model failed: Connection error.", "transient"),
-        ("the model failed: Error code: 429 - insufficient_quota", "authority"),
-        ("the model failed: HTTP 401: bad key", "authority"),
-        ("the model failed: HTTP 400: too many tokens", "capability"),
-        ("timed out: Hermes did not end within 500 s", "capability"),
-        ("the agent exited with 127: sh: agent: not found", "environment"),
-        ("Hermes stopped before it had finished: Killed", "environment"),
-        ("the agent exited with 1: 503 tests, line 429", "semantic"),
-    ],
-)
-def test_a_cause_has_its_class(cause, kind):
-    assert classify(AttemptFailed(cause)) == kind
 
 
 def test_a_transient_failure_is_retried_with_its_files_and_uses_up_no_attempt(desk):
@@ -72,7 +51,7 @@ def test_a_runner_that_keeps_failing_is_rested_in_that_project_and_then_probed(d
     hub, flaky = desk.hub, {"kind": "command", "argv": ["sh"], "rest_after": 2, "rest_seconds": 3}
     desk.declare(settings={"runners": {"flaky": flaky}})
     for _ in range(2):
-        ended(hub, desk.submit("exit 1", runner="flaky"))
+        ended(hub, desk.submit("exit 127", runner="flaky"))
     waiting = [desk.submit("true", runner="flaky") for _ in range(2)]
     until(lambda: all("rests after 2" in why(hub, each)["reasons"][0]["message"] for each in waiting))
     assert "failed 2 times" in str(hub.request("GET", "/v1/health", token=desk.agent)[1])
@@ -80,3 +59,11 @@ def test_a_runner_that_keeps_failing_is_rested_in_that_project_and_then_probed(d
     assert [ended(hub, each)["status"] for each in waiting] == ["finished"] * 2
     told = hub.request("GET", "/v1/events?kind=runner.*", token=desk.agent)[1]["events"]
     assert [each["kind"] for each in told] == ["runner.rested", "runner.probed", "runner.recovered"]
+
+
+def test_what_an_agent_prints_neither_sets_the_class_nor_rests_its_runner(desk):
+    desk.declare(settings={"runners": {"fine": {"kind": "command", "argv": ["sh"], "rest_after": 2}}})
+    said = ["got status 500", "test_unauthorized_user FAILED", "rate limit: try again in 5 minutes"]
+    tasks = [ended(desk.hub, desk.submit(f"echo '{each}'; exit 1", runner="fine")) for each in said]
+    assert [(each["failure"]["kind"], len(each["attempts"])) for each in tasks] == [("semantic", 1)] * 3
+    assert desk.hub.request("GET", "/v1/events?kind=runner.*", token=desk.agent)[1]["events"] == []

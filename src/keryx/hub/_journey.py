@@ -13,10 +13,8 @@ from keryx.hub._lent_session import borrow_session, give_back_turn
 from keryx.hub._observer import AttemptObserver
 from keryx.hub._questions import question_in
 from keryx.hub._recovery import claim_workplace
-from keryx.hub._setbacks import classify
 from keryx.hub.fleet import Dispatch
 from keryx.model.errors import DatabaseLost, KeryxError, Stopped
-from keryx.model.failure import FailureClass
 from keryx.model.task import Task
 from keryx.model.verdict import Judgement
 from keryx.model.work import NextTurn, Work
@@ -45,11 +43,13 @@ class Journey:
             pass  # the task has ended, waits for a person or a place, is away, or was cancelled
         except DatabaseLost:
             raise  # it says nothing of the task
-        except (KeryxError, OSError) as error:
-            self._fail(classify(error), str(error))
+        except KeryxError as error:
+            self._fail(error)
+        except OSError as error:
+            self._fail(KeryxError(str(error)))
         except Exception as error:
             logger.exception("task %s", self._ledger.task_id)
-            self._fail("environment", f"internal error: {error!r}")
+            self._fail(KeryxError(f"internal error: {error!r}"))
         finally:
             if self._workplace:
                 self._workplace.close(keep_state_in=self._kit.task_folder(self._ledger.task_id))
@@ -142,8 +142,8 @@ class Journey:
     def _conclude(self, task: Task, work: Work, judgement: Judgement, receipt: str) -> None:
         self._ledger.finish(judgement, receipt)
 
-    def _fail(self, kind: FailureClass, cause: str) -> None:
-        self._ledger.fail(kind, cause)
+    def _fail(self, error: KeryxError) -> None:
+        self._ledger.fail(error)
 
 
 def _worth_another_attempt(task: Task, judgement: Judgement) -> bool:

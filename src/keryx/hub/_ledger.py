@@ -10,14 +10,13 @@ from typing import Any
 from keryx.hub._admission import note_failure, note_success, obstacle, put_on_hold
 from keryx.hub._budgets import charge
 from keryx.hub._queue import Queue
-from keryx.hub._setbacks import carried_on, give_up, may_have_had_effects, retry_later, with_reply
-from keryx.hub._usage_limits import is_long, reset_time
+from keryx.hub._setbacks import carried_on, give_up, is_long, may_have_had_effects, retry_later, with_reply
 from keryx.model.action import UNRELEASED, Action
 from keryx.model.config import Config
 from keryx.model.cost import Cost, total
-from keryx.model.errors import Stopped
+from keryx.model.errors import FailureClass, KeryxError, Stopped
 from keryx.model.event import EventData
-from keryx.model.failure import FailureClass, Hold, Setback
+from keryx.model.failure import Hold, Setback
 from keryx.model.record import now, printable, shorten
 from keryx.model.redaction import Redactor
 from keryx.model.satellite import RunnerOffer
@@ -198,9 +197,11 @@ class Ledger:
     def setback(self, kind: FailureClass, cause: str) -> Setback:
         return Setback.of(kind, shorten(self.redactor.text(printable(cause)), 2_000))
 
-    def fail(self, kind: FailureClass, cause: str) -> None:
+    def fail(self, error: KeryxError) -> None:
+        """End the attempt with this error, and retry the task or give it up."""
+        kind, cause, resets = error.failure, str(error), error.resets
         with contextlib.suppress(Stopped), self.changing() as (transaction, task, work):
-            resets, runner = reset_time(cause, now()) if kind == "transient" else None, work.runner_in(self.config)
+            runner = work.runner_in(self.config)
             if is_long(resets):
                 cause = f"The model's usage limit is reached. It resets at {resets:%H:%M UTC on %Y-%m-%d}."
             elif task.has_running_attempt and (refused := task.attempts[-1].unreachable):
@@ -210,7 +211,7 @@ class Ledger:
             is_unclear &= not (resets and runner and runner.is_observed and work.session_id)
             setback = self.setback("ambiguous" if is_unclear else kind, cause)
             if task.has_running_attempt:
-                if not cause.startswith("timed out"):  # that says more of the task than of its runner
+                if kind not in ("semantic", "capability"):  # those say more of the task than of its runner
                     note_failure(transaction, self.config, task, work, setback)
                 task = task.with_attempt_cut_off("failed", setback.cause)
                 task = transaction.save(task, "attempt.failed", {"attempt": len(task.attempts), "class": setback.kind})

@@ -1,52 +1,27 @@
-"""What kind of failure an error is, and the smallest recovery for it. Only a transient one is tried again unasked."""
+"""Recovering from a failed attempt. Only a transient failure is tried again without a person."""
 
 import random
-import re
 from datetime import datetime, timedelta
 
 from keryx.hub._admission import put_on_hold, record_shadow
 from keryx.hub._queue import Queue
-from keryx.hub._usage_limits import LONGEST_WAIT, is_long, reset_time
 from keryx.model.action import UNRELEASED
 from keryx.model.config import Config
-from keryx.model.errors import Forbidden, InvalidInput, TooLarge
 from keryx.model.event import EventData
-from keryx.model.failure import FailureClass, Hold, Setback
+from keryx.model.failure import Hold, Setback
 from keryx.model.record import now
 from keryx.model.task import Task
 from keryx.model.work import NextTurn, Work
-from keryx.runners import AttemptFailed
 from keryx.store import Reader, Transaction
 from keryx.verify import with_bullets_of
 
-_OF_A_MODEL = ("the model failed: ", "the agent exited with ")
 _NOTICE = "Your last turn was cut short"
-# The first match decides. Exit statuses are those of sysexits.h and of shells.
-_SIGNS: tuple[tuple[FailureClass, str], ...] = (
-    ("ambiguous", r"^the peer "),
-    ("capability", r"^timed out: "),
-    ("authority", r"^the agent exited with 77:"),
-    ("transient", r"^the agent exited with 75:"),
-    ("environment", r"^the agent exited with (69|7[1-4]|78|12[67]):"),
-    (
-        "authority",
-        r"(HTTP|status|code)\W{0,3}40[1-3]\b|invalid.api.key|unauthori[sz]ed|insufficient.quota|out of credit",
-    ),
-    ("transient", r"(HTTP|status|code)\W{0,3}(408|429|5\d\d)\b|(rate|usage).limit|too many requests|overloaded"),
-    ("transient", r"connection (error|reset|refused)|temporar(il)?y (unavailable|failure)|request timed out"),
-    ("capability", r"^the model failed: |^Hermes ended its turn"),
-    ("semantic", r"^the agent exited with "),
-)
+_LONGEST_WAIT = timedelta(days=8)
 
 
-def classify(error: Exception) -> FailureClass:
-    if isinstance(error, AttemptFailed):
-        if str(error).startswith(_OF_A_MODEL) and reset_time(str(error), now()):
-            return "transient"
-        return next((kind for kind, sign in _SIGNS if re.search(sign, str(error), re.IGNORECASE)), "environment")
-    if isinstance(error, Forbidden):
-        return "authority"
-    return "capability" if isinstance(error, InvalidInput | TooLarge) else "environment"
+def is_long(resets: datetime | None) -> bool:
+    """Whether a limit that resets then is a usage limit. A shorter wait is an ordinary rate limit."""
+    return resets is not None and resets > now() + timedelta(minutes=2)
 
 
 def may_have_had_effects(config: Config, task: Task, work: Work) -> bool:
@@ -61,7 +36,7 @@ def retry_later(
     transaction: Transaction, queue: Queue, config: Config, task: Task, work: Work, resets: datetime | None
 ) -> bool:
     """After a transient failure, or a usage limit that `resets`. False if it has had its retries."""
-    if work.retries >= len(config.retry_seconds) or (resets and resets > now() + LONGEST_WAIT):
+    if work.retries >= len(config.retry_seconds) or (resets and resets > now() + _LONGEST_WAIT):
         return False
     seconds = config.retry_seconds[work.retries] * random.uniform(1, 1.25)  # or parallel steps would all come at once
     seconds += (resets - now()).total_seconds() if resets else 0

@@ -8,7 +8,7 @@ from keryx.hub._kit import Kits
 from keryx.hub._withholding import seen_by
 from keryx.hub.fleet import placement_of
 from keryx.model.config import Config
-from keryx.model.failure import FailureClass
+from keryx.model.errors import FailureClass
 from keryx.model.principal import Caller
 from keryx.model.reach import Reach
 from keryx.model.record import first_line

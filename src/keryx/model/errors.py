@@ -1,11 +1,22 @@
 """Errors that a caller can act on. Each door turns `code` into its own kind of status."""
 
+from datetime import datetime
+from typing import Literal
+
+FailureClass = Literal[
+    "transient", "waiting", "semantic", "authority", "capability", "environment", "ambiguous", "cancelled"
+]  # fmt: skip
+
 
 class KeryxError(Exception):
     """A failure with a one-line message that names the cause."""
 
     code = "internal"
     http_status = 500
+    failure: FailureClass = "environment"
+    """Its class, if it ends a task."""
+    resets: datetime | None = None
+    """When the usage limit that caused it resets."""
 
 
 class InvalidInput(KeryxError):
@@ -13,6 +24,7 @@ class InvalidInput(KeryxError):
 
     code = "invalid"
     http_status = 422
+    failure = "capability"
 
 
 class Unauthenticated(KeryxError):
@@ -27,6 +39,7 @@ class Forbidden(KeryxError):
 
     code = "forbidden"
     http_status = 403
+    failure = "authority"
 
 
 class NotFound(KeryxError):
@@ -48,6 +61,7 @@ class TooLarge(KeryxError):
 
     code = "too_large"
     http_status = 413
+    failure = "capability"
 
 
 class Misdirected(KeryxError):

@@ -3,16 +3,14 @@
 from datetime import datetime
 from typing import Literal
 
+from keryx.model.errors import FailureClass
 from keryx.model.record import Excerpt, Record
 
-FailureClass = Literal[
-    "transient", "waiting", "semantic", "authority", "capability", "environment", "ambiguous", "cancelled"
-]  # fmt: skip
 RECOVERY: dict[FailureClass, str] = {
     "transient": "Use `keryx retry` once the fault has passed.",
     "waiting": "Nobody answered in time. `keryx retry` asks again.",
     "semantic": "The work is wrong. Use `keryx reply` with a hint, `keryx retry`, or for a mission `keryx replan`.",
-    "authority": "It lacks a credential or a yes. Grant that, then use `keryx retry`.",
+    "authority": "The task needs a credential or an approval. Grant that, then use `keryx retry`.",
     "capability": "This runner cannot do it within its limits. Change its settings and use `keryx retry`, or split it.",
     "environment": "Repair what is missing or broken, then use `keryx retry`.",
     "ambiguous": "It may have had effects, so it is never dispatched again. See what it did, then use `keryx reply`.",

@@ -3,11 +3,11 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from keryx.model.briefing import Instructions, Sha256
 from keryx.model.cost import Cost, Usage
-from keryx.model.failure import FailureClass
+from keryx.model.errors import FailureClass
 from keryx.model.record import Excerpt, Line, Record
 from keryx.model.satellite import MAX_CAPACITY, Authority, Instance, Offer, Placement
 from keryx.model.snapshot import Base
@@ -119,6 +119,8 @@ class LeaseEnd(LeaseRef):
     outcome: Literal["completed", "failed", "stopped"]
     text: str = Field("", max_length=100_000)
     """The report, or the cause."""
+    resets: AwareDatetime | None = None
+    """When the usage limit that it failed on resets."""
     failure: FailureClass | None = None
     """If it is not the agent's own, which the hub classes itself."""
     result: Tree | None = None

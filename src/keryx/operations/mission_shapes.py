@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from keryx.model.budget import Budget, RenewingBudget
-from keryx.model.failure import FailureClass
+from keryx.model.errors import FailureClass
 from keryx.model.record import Excerpt, Line, Record
 from keryx.model.satellite import Placement
 from keryx.model.task import Kind, Status, Step

@@ -15,7 +15,8 @@ from keryx.model.redaction import Redactor
 from keryx.model.runner_config import PeerRunnerConfig
 from keryx.runners._a2a_files import place
 from keryx.runners._a2a_thread import THREAD_FILE, Thread
-from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn
+from keryx.runners._failures import AttemptFailed
+from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, Turn
 from keryx.snapshots import Copy
 
 
@@ -83,7 +84,9 @@ class PeerSession:
             place(answer.files, self.copy.folder)
         except (InvalidInput, TooLarge) as error:
             said = f". It said: {shorten(report, 1_000)}" if report else ""
-            raise AttemptFailed(f"the peer `{name}` returned files, and none was taken: {error}{said}") from None
+            raise AttemptFailed(
+                f"the peer `{name}` returned files, and none was taken: {error}{said}", "ambiguous"
+            ) from None
         return report
 
     def close(self) -> None:

@@ -28,7 +28,8 @@ from keryx.model.record import first_line
 from keryx.runners._a2a_answer import Answer
 from keryx.runners._a2a_http import connect
 from keryx.runners._a2a_thread import Thread
-from keryx.runners._protocol import AttemptFailed, Turn
+from keryx.runners._failures import AttemptFailed
+from keryx.runners._protocol import Turn
 
 logger = logging.getLogger(__name__)
 _GRACE_SECONDS = 5
@@ -46,7 +47,7 @@ _WAITING = (TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUI
 
 
 class Exchange:
-    """Once the message may have arrived, an error is an AttemptFailed that begins "the peer", or a timeout."""
+    """Once the message may have arrived, an error is `ambiguous`, since the peer may have acted."""
 
     def __init__(self, name: str, config: PeerSettings, root: Path, thread: Thread) -> None:
         self._peer, self._config, self._root, self._thread = f"the peer `{name}`", config, root, thread
@@ -70,7 +71,7 @@ class Exchange:
         if was_cut_short and not self._has_sent:
             raise Unavailable(f"{self._peer} was sent nothing: it did not answer within {turn.timeout:g} s")
         late = f"timed out: {self._peer} did not finish within {turn.timeout:g} s"
-        raise AttemptFailed(f"{late if was_cut_short else outcome}. {fate}")
+        raise AttemptFailed(f"{late if was_cut_short else outcome}. {fate}", "ambiguous")
 
     async def call_off(self) -> str:
         """Cancel the task that nobody will follow any more, and say how that went."""
@@ -102,7 +103,9 @@ class Exchange:
             answer = Answer.of(reply)
         except Exception as error:  # the SDK raises all kinds for an answer that is not A2A
             if self._has_sent:
-                raise AttemptFailed(f"{self._peer} may have acted, and gave no usable answer: {_why(error)}") from None
+                raise AttemptFailed(
+                    f"{self._peer} may have acted, and gave no usable answer: {_why(error)}", "ambiguous"
+                ) from None
             kind = Forbidden if isinstance(error, Forbidden) else Unavailable
             raise kind(f"{self._peer} did not take the work: {_why(error)}") from None
         if isinstance(reply, Task):
@@ -169,7 +172,7 @@ class Exchange:
                 cause = "needs authorization. Grant that at the peer, never in a reply, and then use `keryx reply`"
             case ended:
                 cause = f"ended its task {task.id} as {_ENDED[ended]}"
-        raise AttemptFailed(f"{self._peer} {cause}: {said}")
+        raise AttemptFailed(f"{self._peer} {cause}: {said}", "ambiguous")
 
     def _note(self, reply: Task | Message, *, is_followed: bool) -> None:
         thread = self._thread.changed(context_id=self._thread.context_id or reply.context_id)

@@ -9,7 +9,7 @@ import acp
 from acp import schema
 
 from keryx.runners._child import Child
-from keryx.runners._protocol import AttemptFailed
+from keryx.runners._failures import AttemptFailed
 from keryx.sandbox import Deadline, Process
 
 T = TypeVar("T")

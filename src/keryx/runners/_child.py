@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from typing import IO, Any, TypeVar
 
 from keryx.model.errors import Stopped
-from keryx.runners._protocol import AttemptFailed
+from keryx.runners._failures import AttemptFailed
 from keryx.sandbox import Deadline, Process, Tail
 
 MAX_LINE_BYTES = 16 << 20
@@ -71,7 +71,7 @@ class Child:
             if stop.is_set():
                 raise Stopped
             if deadline.has_passed():
-                raise AttemptFailed(f"timed out: {self.name} did not end within {deadline.seconds:g} s")
+                raise AttemptFailed(f"timed out: {self.name} did not end within {deadline.seconds:g} s", "capability")
             if excess := self.process.excess():
                 raise AttemptFailed(f"{self.name} {excess}")
             # What it wrote before it ended is still to be read.

@@ -11,7 +11,8 @@ from keryx.model.cost import Cost
 from keryx.model.errors import Unavailable
 from keryx.model.mount import Mount
 from keryx.model.runner_config import CommandRunnerConfig, RunnerSettings
-from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn, report_refusals
+from keryx.runners._failures import AttemptFailed, agent_exited
+from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, Turn, report_refusals
 from keryx.sandbox import Launch, OwnNetwork, Sandbox, Sink, Tail, program_mounts
 from keryx.snapshots import Copy
 
@@ -55,7 +56,7 @@ class CommandSession:
         place = (self.runner.sandbox, config, self.assignment, self.copy)
         code, errors = run_agent(*place, turn, config.argv, mounts, message.encode(), report)
         if code:
-            raise AttemptFailed(f"the agent exited with {code}: {(errors or report.text())[-1_000:].strip()}")
+            raise agent_exited(code, (errors or report.text())[-1_000:].strip())
         return report.text().strip()
 
     def close(self) -> None:
@@ -101,6 +102,8 @@ def run_agent(
     sinks: dict[int, Sink] = {process.stdout.fileno(): hear, process.stderr.fileno(): errors}
     ended = process.communicate(request, sinks, turn.timeout, turn.stop, turn.excused)
     report_refusals(process, turn.observer)
+    if ended.limit == "time":
+        raise AttemptFailed(f"timed out: the agent {ended.reason}", "capability")
     if ended.limit:
-        raise AttemptFailed(f"{'timed out: ' * (ended.limit == 'time')}the agent {ended.reason}")
+        raise AttemptFailed(f"the agent {ended.reason}")
     return ended.code, errors.text()

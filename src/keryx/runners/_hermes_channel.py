@@ -14,7 +14,8 @@ from keryx.model.cost import Basis, Cost, Usage
 from keryx.model.record import Record
 from keryx.model.transcript import SUBAGENT_STOPPED
 from keryx.runners._child import MAX_LINE_BYTES
-from keryx.runners._protocol import AttemptFailed, Observer
+from keryx.runners._failures import AttemptFailed
+from keryx.runners._protocol import Observer
 from keryx.runners.agents._request import Request
 from keryx.transcripts import hermes_call
 

@@ -13,16 +13,10 @@ from acp.schema import TextContentBlock
 from keryx.hermes import GATEWAY_MARK, tools_in
 from keryx.model.record import shorten
 from keryx.runners._acp import AcpAgent
+from keryx.runners._failures import AttemptFailed, model_failed
 from keryx.runners._hermes import HOME, HermesRunner
 from keryx.runners._hermes_channel import Channel
-from keryx.runners._protocol import (
-    MAX_REPORT_CHARACTERS,
-    Assignment,
-    AttemptFailed,
-    Turn,
-    after_subagents,
-    report_refusals,
-)
+from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, Turn, after_subagents, report_refusals
 from keryx.runners._rules import rules_for
 from keryx.sandbox import Deadline
 from keryx.snapshots import Copy
@@ -125,10 +119,11 @@ class HermesSession:
         if self._channel.loaded_late:
             self._runner.loaded_late.setdefault(self._stamp, self._channel.loaded_late)
         if self._channel.model_error is not None:
-            raise AttemptFailed(f"the model failed: {self._channel.model_error}")
+            raise model_failed(self._channel.model_error)
         if stop_reason != "end_turn" or self._channel.report is None:
             raise AttemptFailed(
-                f"Hermes ended its turn ({stop_reason}) without an answer: {self._agent.client.last_words}"
+                f"Hermes ended its turn ({stop_reason}) without an answer: {self._agent.client.last_words}",
+                "capability",
             )
         return shorten(self._channel.report, MAX_REPORT_CHARACTERS)
 

@@ -14,7 +14,8 @@ from keryx.model.plugin import PluginRunnerConfig
 from keryx.model.record import shorten
 from keryx.model.transcript import ToolCall
 from keryx.runners._command import run_agent
-from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, AttemptFailed, Turn
+from keryx.runners._failures import AttemptFailed
+from keryx.runners._protocol import MAX_REPORT_CHARACTERS, Assignment, Turn
 from keryx.sandbox import Sandbox
 from keryx.snapshots import Copy
 

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from keryx.model.briefing import Toolset
 from keryx.model.cost import Cost, Usage
-from keryx.model.errors import InvalidInput, KeryxError, Stopped
+from keryx.model.errors import InvalidInput, Stopped
 from keryx.model.runner_config import RunnerSettings
 from keryx.model.snapshot import Base, Toolchain
 from keryx.model.transcript import ToolCall
@@ -17,10 +17,6 @@ from keryx.sandbox import Process
 from keryx.snapshots import Copy
 
 MAX_REPORT_CHARACTERS = 20_000
-
-
-class AttemptFailed(KeryxError):
-    """The attempt could not be carried through. There is no report, and nothing to verify."""
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from keryx.agents import missing_login, scripted_settings
 from keryx.hermes import scripted_lending
 from keryx.model.transcript import ToolCall
 from keryx.runners._a2a import PeerRunner
+from keryx.runners._failures import AttemptFailed
 from keryx.runners._hermes import HermesRunner
-from keryx.runners._protocol import Assignment, AttemptFailed, GateAccess, Runner, SilentObserver, Turn
+from keryx.runners._protocol import Assignment, GateAccess, Runner, SilentObserver, Turn
 from keryx.runners._runners import Runners, Workplace
 from keryx.runners.agents import AgentRunner, AgentSession
 from keryx.runners.scripted import Json, answer, tool_results_in

@@ -104,8 +104,7 @@ class Attempt:
             except Stopped:
                 return end.changed(outcome="stopped")
             except (KeryxError, OSError) as error:
-                failure = None if isinstance(error, AttemptFailed) else "environment"
-                return end.changed(outcome="failed", text=self._as_sent(str(error)), failure=failure)
+                return self._failed(end, error if isinstance(error, KeryxError) else KeryxError(str(error)))
             if end.outcome == "completed":
                 unless_kept.pop_all()
                 station.keep(order.task_id, workplace, assignment, result, self._room)
@@ -121,11 +120,14 @@ class Attempt:
                 report = workplace.session.take_turn(workplace.turn(order.instructions, self.stop, self._notes, gate))
                 return end.changed(outcome="completed", text=self._as_sent(report))
         except AttemptFailed as failure:
-            end = end.changed(outcome="failed", text=self._as_sent(str(failure)))
+            end = self._failed(end, failure)
         except Stopped:
             pass
         workplace.session.close()
-        return end.changed(outcome="failed", text=f"the hub refused its log: {self._fault}") if self._fault else end
+        return self._failed(end, KeryxError(f"the hub refused its log: {self._fault}")) if self._fault else end
+
+    def _failed(self, end: shapes.LeaseEnd, error: KeryxError) -> shapes.LeaseEnd:
+        return end.changed(outcome="failed", text=self._as_sent(str(error)), failure=error.failure, resets=error.resets)
 
     def _fetch(self, order: shapes.Order) -> None:
         store = self._station.snapshots

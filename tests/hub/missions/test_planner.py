@@ -36,6 +36,7 @@ def test_a_draft_is_corrected_changes_nothing_and_waits_to_be_started(hub, calc)
 def test_a_planner_that_gives_no_plan_fails_with_the_cause(hub):
     task = hub.request("POST", "/v1/plans", {"goal": "echo I cannot.", "runner": "shell", "max_attempts": 2})[1]
     assert (task["status"], len(task["attempts"])) == ("failed", 2) and "no usable plan" in task["error"]
+    assert task["failure"]["kind"] == "semantic"
 
 
 def test_one_replan_adds_steps_before_the_refuted_one(hub):

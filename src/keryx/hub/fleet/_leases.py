@@ -16,7 +16,6 @@ from keryx.hub._ledger import Ledger, keep_cancelled_work
 from keryx.hub._losses import lose_attempt
 from keryx.hub._observer import AttemptObserver
 from keryx.hub._queue import Queue
-from keryx.hub._setbacks import classify
 from keryx.hub.fleet._dispatch import end_lease, record_lease
 from keryx.model.errors import Conflict, InvalidInput, NotFound, Stopped
 from keryx.model.principal import Caller, Principal
@@ -100,9 +99,9 @@ class Leases:
             if result:
                 ledger.keep_partial_work(result)
             if problem:
-                ledger.fail("environment", f"the satellite {lease.satellite} {problem}")
+                ledger.fail(AttemptFailed(f"the satellite {lease.satellite} {problem}"))
             elif request.outcome == "failed":
-                ledger.fail(request.failure or classify(AttemptFailed(text)), text)
+                ledger.fail(AttemptFailed(text, request.failure or "environment", request.resets))
             elif lease.halt and result:
                 ledger.interrupt(lease.halt)
             else:

@@ -11,7 +11,7 @@ from keryx.hub._case import assignment_of
 from keryx.hub._kit import Kits
 from keryx.hub._queue import Queue
 from keryx.hub.fleet._leases import ledger_of, own_lease
-from keryx.model.errors import Forbidden, InvalidInput, TooLarge
+from keryx.model.errors import Forbidden, InvalidInput, KeryxError, TooLarge
 from keryx.model.event import EventData
 from keryx.model.principal import Caller
 from keryx.model.satellite import Lease
@@ -67,7 +67,7 @@ class Transfers:
             read_increment(kit.snapshots, work.tree, query.tree, body, result_of=work.base)
         except (InvalidInput, TooLarge) as refusal:
             cause = f"the result from the satellite {lease.satellite} was refused: {refusal}"
-            ledger_of(kit, self.queue, lease).fail("environment", cause)
+            ledger_of(kit, self.queue, lease).fail(KeryxError(cause))
             raise
         with self.store.write() as transaction:
             transaction.save_lease(own_lease(transaction, caller.principal, query.fence).changed(result=query.tree))

@@ -8,9 +8,9 @@ from keryx.hub._queue import Queue
 from keryx.hub._setbacks import give_up
 from keryx.hub.missions._undo import carry_on_undoing
 from keryx.model.action import NEEDS_A_PERSON, REFUSED, UNCLAIMED, Action
-from keryx.model.errors import Conflict
+from keryx.model.errors import Conflict, FailureClass
 from keryx.model.event import Event, EventData
-from keryx.model.failure import FailureClass, Hold, Setback
+from keryx.model.failure import Hold, Setback
 from keryx.model.task import ENDED, Standing, Task
 from keryx.model.verdict import Finding
 from keryx.model.work import NextTurn, Work

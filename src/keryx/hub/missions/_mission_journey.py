@@ -12,7 +12,7 @@ from keryx.hub.missions._planner import replanning, take_plan, why_no_replan
 from keryx.hub.missions._undo import ending_for
 from keryx.hub.missions._whole import case_for_the_whole
 from keryx.model.errors import KeryxError, Stopped
-from keryx.model.failure import FailureClass, Setback
+from keryx.model.failure import Setback
 from keryx.model.task import Task
 from keryx.model.verdict import Finding, Judgement, case_against
 from keryx.model.work import Work
@@ -90,15 +90,15 @@ class MissionJourney(Journey):
         )
         return self._end_badly(setback, judgement, receipt_for(self._kit, task, work, judgement))
 
-    def _fail(self, kind: FailureClass, cause: str) -> None:
+    def _fail(self, error: KeryxError) -> None:
         with contextlib.suppress(Stopped):
             own = self._ledger.load()[1].mission
             if own is None or own.stage != "plan":
-                self._end_badly(self._ledger.setback(kind, cause))
+                self._end_badly(self._ledger.setback(error.failure, str(error)))
             elif own.has_replanned:
-                self._drop_the_replan(self._ledger.setback(kind, cause))
+                self._drop_the_replan(self._ledger.setback(error.failure, str(error)))
             else:
-                super()._fail(kind, cause)
+                super()._fail(error)
 
     def _drop_the_replan(self, failure: Setback) -> None:
         """The mission then ends as it would have."""

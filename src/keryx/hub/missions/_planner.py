@@ -132,7 +132,9 @@ def take_plan(kit: Kit, ledger: Ledger, mission: Task, work: Work) -> None:
     with ledger.store.read() as reader:
         submitter = reader.submitter_of(mission)
     if submitter is None:
-        raise AttemptFailed(f"no steps are added, since `{mission.submitted_by}`, who submitted it, was revoked")
+        raise AttemptFailed(
+            f"no steps are added, since `{mission.submitted_by}`, who submitted it, was revoked", "authority"
+        )
     text = next((block for _, block in reversed(_FENCED.findall(work.report))), work.report)
     try:
         document = parse_document(text.encode(), "the plan", ".yaml")
@@ -142,7 +144,7 @@ def take_plan(kit: Kit, ledger: Ledger, mission: Task, work: Work) -> None:
             _keep_as_draft(kit, ledger, submitter, mission, work, validate(_Draft, document))
     except (InvalidInput, Forbidden) as error:
         if not work.attempts_left:
-            raise AttemptFailed(f"the planner wrote no usable plan: {error}") from None
+            raise AttemptFailed(f"the planner wrote no usable plan: {error}", "semantic") from None
         with ledger.changing() as (transaction, mission, work):
             turn = NextTurn(reason="correction", follow_up=f"That plan cannot be used: {error}\nGive it again, whole.")
             transaction.save(mission, "mission.plan_refused", {}, work.changed(next_turn=turn))

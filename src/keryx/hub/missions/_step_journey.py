@@ -22,6 +22,7 @@ from keryx.model.task import Task
 from keryx.model.verdict import Judgement, case_against
 from keryx.model.work import Work
 from keryx.operations.action_shapes import ActionPropose
+from keryx.runners import AttemptFailed
 from keryx.verify import Case
 
 
@@ -82,7 +83,9 @@ class StepJourney(Journey):
         elif judgement.verdict == "verified":
             self._ask(work, judgement, receipt)
         else:
-            self._fail("semantic", f"Nothing was asked for: the result is {judgement.verdict}. {against}")
+            self._fail(
+                AttemptFailed(f"Nothing was asked for: the result is {judgement.verdict}. {against}", "semantic")
+            )
 
     def _ask(self, work: Work, judgement: Judgement | None = None, receipt: str | None = None) -> None:
         """The proposal commits with the end of this round, so a crash cannot make a second one."""

@@ -7,8 +7,9 @@ from keryx.model.errors import Conflict
 from keryx.model.files import has_plain_parents, remove_tree
 from keryx.model.mount import Mount
 from keryx.model.transcript import ToolCall
-from keryx.runners._protocol import MAX_REPORT_CHARACTERS, AttemptFailed
-from keryx.runners.agents._driver import MCP_SERVER, Driver, Place, Start, model_failed
+from keryx.runners._failures import AttemptFailed, model_failed
+from keryx.runners._protocol import MAX_REPORT_CHARACTERS
+from keryx.runners.agents._driver import MCP_SERVER, Driver, Place, Start
 from keryx.runners.agents._request import Kind, Request
 from keryx.runners.agents._wire import RpcError
 from keryx.runners.agents._witness import Witness, is_action_tool

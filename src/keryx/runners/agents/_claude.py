@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from keryx.model.cost import Usage
 from keryx.model.transcript import ToolCall
-from keryx.runners._protocol import AttemptFailed
-from keryx.runners.agents._driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, Place, Start, model_failed
+from keryx.runners._failures import AttemptFailed, model_failed
+from keryx.runners.agents._driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, Place, Start
 from keryx.runners.agents._request import Kind, Request
 from keryx.runners.agents._witness import Witness, is_action_tool
 from keryx.transcripts import (

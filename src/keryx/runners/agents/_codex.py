@@ -9,8 +9,9 @@ from keryx import __version__
 from keryx.model.cost import Usage
 from keryx.model.runner_config import Price
 from keryx.model.transcript import ToolCall
+from keryx.runners._failures import model_failed
 from keryx.runners._protocol import after_subagents
-from keryx.runners.agents._driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, Place, Start, model_failed
+from keryx.runners.agents._driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, Place, Start
 from keryx.runners.agents._request import Request
 from keryx.runners.agents._wire import RpcError
 from keryx.runners.agents._witness import Witness

@@ -11,7 +11,8 @@ from keryx.agents import OwnSettings
 from keryx.model.files import write_atomically
 from keryx.model.mount import Mount
 from keryx.model.record import Record
-from keryx.runners._protocol import AttemptFailed, GateAccess
+from keryx.runners._failures import AttemptFailed
+from keryx.runners._protocol import GateAccess
 from keryx.runners.agents._wire import Wire
 from keryx.runners.agents._witness import Witness
 from keryx.snapshots import Copy
@@ -133,8 +134,3 @@ class Driver(ABC):
             f"{self.name} could not use the kept MCP server `{server}` ({cause[:300]}): if it needs more files, add "
             "them to the runner's `mounts`; a login that it got through OAuth is not lent"
         )
-
-
-def model_failed(cause: str, status: int | None = None) -> AttemptFailed:
-    """In the words by which the hub classes a failure."""
-    return AttemptFailed(f"the model failed: {f'HTTP {status}: ' if status else ''}{cause[:1_000]}")

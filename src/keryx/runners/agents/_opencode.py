@@ -16,8 +16,8 @@ from keryx.model.files import read_untrusted
 from keryx.model.mount import Mount
 from keryx.model.transcript import ToolCall
 from keryx.runners._child import MAX_LINE_BYTES, LineTooLong
-from keryx.runners._protocol import AttemptFailed
-from keryx.runners.agents._driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, Place, Start, model_failed
+from keryx.runners._failures import AttemptFailed, model_failed
+from keryx.runners.agents._driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, Place, Start
 from keryx.runners.agents._request import Kind, Request
 from keryx.runners.agents._witness import Witness, is_action_tool
 from keryx.transcripts import Object, as_amount, as_integer, as_object, as_text, embedded, opencode_call

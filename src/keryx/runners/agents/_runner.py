@@ -21,10 +21,10 @@ from keryx.model.record import shorten
 from keryx.model.redaction import Redactor
 from keryx.model.runner_config import AgentConfig
 from keryx.operations.action_shapes import ActionTool
+from keryx.runners._failures import AttemptFailed, model_failed
 from keryx.runners._protocol import (
     MAX_REPORT_CHARACTERS,
     Assignment,
-    AttemptFailed,
     GateAccess,
     Turn,
     report_refusals,
@@ -34,7 +34,7 @@ from keryx.runners._rules import rules_for
 from keryx.runners.agents._acp import AcpDriver
 from keryx.runners.agents._claude import ClaudeDriver
 from keryx.runners.agents._codex import CodexDriver
-from keryx.runners.agents._driver import Conversation, Driver, Folder, Place, model_failed
+from keryx.runners.agents._driver import Conversation, Driver, Folder, Place
 from keryx.runners.agents._wire import Wire
 from keryx.runners.agents._witness import Witness
 from keryx.sandbox import Deadline, Launch, OwnNetwork, Sandbox, program_mounts

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from keryx.runners._child import Child
-from keryx.runners._protocol import AttemptFailed
+from keryx.runners._failures import AttemptFailed
 from keryx.sandbox import Process
 from keryx.transcripts import Object, as_object, as_text, embedded
 

@@ -9,7 +9,8 @@ from keryx.model.cost import Basis, Cost, Usage
 from keryx.model.errors import Stopped
 from keryx.model.transcript import SUBAGENT_STOPPED, ToolCall
 from keryx.risks import Risk, Rules
-from keryx.runners._protocol import AttemptFailed, Turn
+from keryx.runners._failures import AttemptFailed
+from keryx.runners._protocol import Turn
 from keryx.runners.agents._request import Request
 from keryx.transcripts import Status, as_object, embedded
 

@@ -7,7 +7,6 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from dateutil import parser
 
-LONGEST_WAIT = timedelta(days=8)
 _LIMIT = re.compile(r"limit|quota|\b429\b", re.IGNORECASE)
 _SECONDS = re.compile(r"(?:resets?_in_seconds|retry.?after|retry.?delay)\W{1,6}(\d{1,7})\b", re.IGNORECASE)
 _EPOCH = re.compile(r"(?:resets?_?at\W{1,6}|limit reached\|)(\d{10})\b", re.IGNORECASE)
@@ -33,11 +32,6 @@ def reset_time(error: str, moment: datetime) -> datetime | None:
         if (reset := _stated_reset(error, moment)) and reset > moment:
             return reset.astimezone(UTC)
     return None
-
-
-def is_long(reset: datetime | None) -> bool:
-    """A shorter wait is an ordinary rate limit."""
-    return reset is not None and reset > datetime.now(UTC) + timedelta(minutes=2)
 
 
 def _stated_reset(error: str, moment: datetime) -> datetime | None:
