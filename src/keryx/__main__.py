@@ -9,7 +9,7 @@ def main() -> None:
     gc.disable()
     from keryx.cli import build_app, run_app
 
-    app = build_app(*sys.argv[1:2])
+    app = build_app(sys.argv[1] if sys.argv[1:] else "--help")
     gc.freeze()
     gc.enable()
     sys.exit(run_app(app, sys.argv[1:]))

@@ -7,7 +7,7 @@ import sys
 import traceback
 from typing import Literal
 
-from cyclopts import App, CycloptsError, Group, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
 from keryx import __version__
 from keryx.cli._output import EXIT_FAILED, EXIT_USAGE, fail
@@ -29,7 +29,7 @@ _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "_tokens": ("token",),
         "_fleet": ("satellite", "satellites"),
         "_import": ("import",),
-        "_app": ("completion",),
+        "_app": ("completion", "help"),
     },
     "Deciding": {
         "_actions": ("inbox", "approve", "reject", "respond", "settle", "actions", "action"),
@@ -45,13 +45,16 @@ _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "Upkeep": {"_upkeep": ("backup", "restore", "prune", "update"), "_database": ("db",)},
 }  # fmt: skip
 """For the help: each group's modules, with their commands."""
+_EVERYDAY = ("run", "tasks", "task", "diff", "apply", "reply", "cancel", "verify", "inbox", "approve", "open", "doctor")
 
 
 def build_app(command: str = "") -> App:
-    """With every command, unless `command` is one: then only its module is loaded."""
+    """Build the command line. Given a command, load only its module; given `--help`, only the everyday commands."""
+    is_brief = command in ("--help", "-h")
     app = App(
         name="keryx",
         help="Hand a task to a coding agent, and get back a verdict that does not rest on its word.",
+        help_epilogue="For all commands, run `keryx help`." if is_brief else None,
         version=__version__,
         default_parameter=Parameter(negative=()),
         result_action="return_value",
@@ -60,8 +63,11 @@ def build_app(command: str = "") -> App:
     modules = [(title, module, names) for title, its in _GROUPS.items() for module, names in its.items()]
     modules = [each for each in modules if command in each[2]] or modules
     wanted = [(title, module, name) for title, module, names in modules for name in names]
+    if is_brief:
+        groups = dict.fromkeys(groups, Group("Everyday commands"))
+        wanted = [each for name in _EVERYDAY for each in wanted if each[2] == name]
     for position, (title, module, name) in enumerate(wanted):
-        attribute = f"{name}_" if name in ("import", "open") else name
+        attribute = f"{name}_" if name in ("help", "import", "open") else name
         app.command(getattr(importlib.import_module(f"keryx.cli.{module}"), attribute), name=name)
         app[name].sort_key, app[name].group = position, groups[title]
     return app
@@ -72,6 +78,11 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
     print(build_app().generate_completion(shell=shell))
 
 
+def help_(*command: str) -> None:
+    """List all commands, or describe one."""
+    build_app().help_print(command)
+
+
 def run_app(app: App, words: list[str]) -> int:
     as_json = "--json" in words[: words.index("--") if "--" in words else None]
     if isinstance(sys.stdout, io.TextIOWrapper):  # an agent's text may not fit the locale
@@ -80,6 +91,10 @@ def run_app(app: App, words: list[str]) -> int:
         with naming_a_full_disk(Home(Home.root_from_environment())):
             code = app(words, exit_on_error=False, print_error=False)
         sys.stdout.flush()
+    except UnusedCliTokensError as error:
+        extra, command = " ".join(error.unused_tokens or ()), " ".join(error.command_chain or ())
+        message = f"too many arguments: {extra}. Put quotes around text with spaces, or see `keryx {command} --help`"
+        code = fail("usage", message, EXIT_USAGE, as_json)
     except CycloptsError as error:
         code = fail("usage", " ".join(str(error).split()), EXIT_USAGE, as_json)
     except KeryxError as error:

@@ -38,7 +38,12 @@ def show_health(health: Health, heading: str, own_id: str | None = None) -> None
     rows: list[tuple[Text | str, Text | str]] = []
     for reason in health.reasons:
         subject = "" if reason.task_id in (None, own_id) else f"{reason.step or 'task'} ({reason.task_id}): "
-        rows.append((Text(reason.kind or "ok", word(reason.health).style), subject + reason.message))
+        rows.append(
+            (
+                Text(reason.kind or ("ok" if reason.health == "green" else "note"), word(reason.health).style),
+                subject + reason.message,
+            )
+        )
     show_rows(rows)
 
 
