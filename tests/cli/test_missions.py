@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-import tomli_w
+import tomlkit
 import yaml
 
 import keryx.cli
@@ -38,7 +38,7 @@ SAVED = {
     "m.yaml": DIAMOND,
     "windows.yml": "\ufeff" + DIAMOND.replace("\n", "\r\n"),
     "m.json": json.dumps({"$schema": "task.schema.json", **AS_DATA}, indent="\t"),
-    "m.toml": tomli_w.dumps(AS_DATA),
+    "m.toml": tomlkit.dumps(AS_DATA),
 }
 TEMPLATES = sorted((Path(keryx.cli.__file__).parent / "templates").iterdir())
 
@@ -63,7 +63,7 @@ def test_a_file_means_the_same_however_it_is_saved(tmp_path, name):
         ("needs: top", "need: top", "line 8: unknown key `tasks.1.need`; did you mean `needs`?"),
         ("    goal: touch no\n", "", "line 7: `tasks.1`: a step of the kind `task` needs `goal`"),
         ("needs: top", "kind: approval", "line 7: `tasks.1`: a step of the kind `approval` takes no `checks`"),
-        ("    goal: touch no", "\tgoal: touch no", "line 9: found character '\\t'"),
+        ("    goal: touch no", "\tgoal: touch no", "line 9: a tab"),
         ("needs: top", "goal: twice", "line 9: the key `goal` is given twice"),
         ("id: no", "id: two words", "line 7: `tasks.1.id`"),
     ],

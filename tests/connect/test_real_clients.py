@@ -7,7 +7,7 @@ import subprocess
 import uuid
 
 import pytest
-import tomli_w
+import tomlkit
 
 from keryx.model.home import Home
 from tests.support.machine import FIX, IS_NEWER_HERMES, find_program, script, write_files
@@ -58,7 +58,7 @@ class Person:
             provider = {"name": "mock", "base_url": self.model.url, "wire_api": "responses", "env_key": "MOCK_KEY"}
             config = {"model": "scripted", "model_provider": "mock", "model_providers": {"mock": provider}}
             config |= {"analytics": {"enabled": False}, "features": {"plugins": False, "apps": False}}
-            write_files(self.home, {".codex/config.toml": tomli_w.dumps(config)})
+            write_files(self.home, {".codex/config.toml": tomlkit.dumps(config)})
 
     def dispatch(self, client, workspace):
         """The task, as the hub has it, whose verdict reached the client's model."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-import tomli_w
+import tomlkit
 
 from tests.support.machine import find_program, script, until, write_files
 
@@ -33,7 +33,7 @@ def codex_settings(model, **provider):
     provider = {"name": "mock", "base_url": model.url, "wire_api": "responses", **provider}
     provider |= {"request_max_retries": 0, "stream_max_retries": 0}
     settings = {"model": "scripted", "model_provider": "mock", "model_providers": {"mock": provider}}
-    return tomli_w.dumps(settings | {"approval_policy": "never"})
+    return tomlkit.dumps(settings | {"approval_policy": "never"})
 
 
 def claude_settings(model, **variables):

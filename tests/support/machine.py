@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 import psutil
 import pytest
-import tomli_w
+import tomlkit
 
 from keryx.access import create_token
 from keryx.model.home import Home
@@ -164,7 +164,7 @@ class Machine:
         runners["host"] = runners["shell"] | {"isolation": "none"}
         config = {"warm_agents": 0, **settings, "runners": runners | settings.get("runners", {})}
         config = {"database_url": self.database_url, **config} if self.database_url else config
-        (draft := self.home / "config.draft").write_text(tomli_w.dumps(config))
+        (draft := self.home / "config.draft").write_text(tomlkit.dumps(config))
         draft.replace(self.home / "config.toml")  # a running hub must never find it empty
         (self.home / "policy.cedar").unlink(missing_ok=True)
 

@@ -89,7 +89,7 @@ def upstream(name: str, /, *, as_json: AsJson = False) -> int:
     Args:
         name: An entry of [upstreams] in config.toml.
     """
-    import tomli_w
+    import tomlkit
 
     from keryx.gate import upstream_actions
 
@@ -97,7 +97,7 @@ def upstream(name: str, /, *, as_json: AsJson = False) -> int:
     if name not in upstreams:
         raise InvalidInput(f"there is no [upstreams.{name}] in config.toml")
     settings = {"actions": {name: (tools := upstream_actions(name, upstreams[name]))}}
-    print_text(json.dumps(settings, indent=2) + "\n" if as_json else tomli_w.dumps(settings))
+    print_text(json.dumps(settings, indent=2) + "\n" if as_json else tomlkit.dumps(settings))
     return 0 if tools else EXIT_FAILED
 
 

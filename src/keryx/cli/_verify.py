@@ -3,30 +3,27 @@
 import importlib
 import json
 import threading
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from keryx.cli._output import EXIT_OF_VERDICT, AsJson, print_json
 from keryx.cli._task_file import Repeated, combine
-from keryx.model.checks import Require, ReviewCheck
+from keryx.model.checks import Require
 from keryx.model.claims import Audit
 from keryx.model.errors import InvalidInput
 from keryx.model.home import Home
 from keryx.model.receipt import Receipt
 from keryx.model.redaction import Redactor
 from keryx.model.snapshot import Toolchain
-from keryx.model.transcript import SUBAGENT_STOPPED
 from keryx.model.verdict import Judgement
 from keryx.sandbox import Sandbox
-from keryx.snapshots import Exchange, base_from_revision
+from keryx.snapshots import Exchange
 from keryx.verify import (
     Bench,
     Case,
     Consult,
     Signer,
-    Verifier,
-    distrust_environment,
-    fix_criteria,
+    judge_working_tree,
     markdown_summary,
     open_receipt,
 )
@@ -73,38 +70,25 @@ def verify(
     if spec.tasks:
         raise InvalidInput(f"{file} is a mission, which `keryx run --file` runs")
     workspace, bench = Path(folder or spec.workspace or ".").resolve(), local_bench()
-    bench.home.check_workspace(workspace)
     threading.Thread(target=_load_ahead, args=(as_json,), daemon=True).start()
     log = None
     if transcript:
         from keryx.transcripts import read_transcript
 
         log = read_transcript(transcript)
-    # What this command reads and writes is no part of the work.
-    ours = [path.resolve() for path in (transcript, file, receipt, summary) if path]
-    start, result = base_from_revision(bench.store, workspace, base, leave_out=ours)
-    start, doubts = distrust_environment(start)
-    goal = "" if spec.goal == "-" else spec.goal
-    start, criteria = fix_criteria(bench.store, start, spec, goal, hubs=bench.sandbox.config.require)
-    if criteria.hidden_tree:
-        result = bench.store.edit(result, dict.fromkeys(bench.store.entries(criteria.hidden_tree)))
-    case = Case(
-        start, result, criteria, Toolchain.of_this_process().path, transcript=log, checkouts=(workspace,), known=doubts
+    judgement, digest = judge_working_tree(
+        bench,
+        workspace,
+        base,
+        spec,
+        goal="" if spec.goal == "-" else spec.goal,
+        transcript=log,
+        leave_out=[path.resolve() for path in (transcript, file, receipt, summary) if path],
+        reviewers=partial(_reviewers, bench),
     )
-    calls = log.calls if log else ()
-    case = replace(
-        case,
-        denied_lately=tuple(call.command for call in calls if call.status == "blocked" and call.command),
-        not_done=(SUBAGENT_STOPPED,) * any(call.is_a_failed_subagent for call in calls),
-        uncontrolled=True,
-        reviewers=_reviewers(bench, case),
-    )
-    judgement = Verifier(bench).judge(case)
-    signer = Signer(bench)
-    digest = signer.issue(judgement, start, criteria)
     if receipt:
         receipt.write_bytes(bench.blobs.get(digest))
-    if summary and (issued := open_receipt(bench.blobs.get(digest), signer.public_key)):
+    if summary and (issued := open_receipt(bench.blobs.get(digest), Signer(bench).public_key)):
         summary.write_text(markdown_summary(issued, digest))
     judgement = Judgement.model_validate(bench.redactor.json(judgement.model_dump(mode="json")))
     if as_json:
@@ -160,8 +144,6 @@ def local_bench(*, shared: bool = False) -> Bench:
 
 
 def _reviewers(bench: Bench, case: Case) -> dict[str, Consult]:
-    if not any(isinstance(check, ReviewCheck) for check in case.criteria.all):
-        return {}
     from keryx.runners import Assignment, Runners, reviewers
 
     config = bench.home.read_config()

@@ -8,8 +8,8 @@ from keryx.verify._journal import journal_problem, signer_of
 from keryx.verify._receipt import MAX_RECEIPT_BYTES, Signer, open_head, open_receipt
 from keryx.verify._rerun import rerun_receipt
 from keryx.verify._summary import markdown_summary
-from keryx.verify._uncontrolled import distrust_environment
 from keryx.verify._verifier import Verifier
+from keryx.verify._working_tree import judge_working_tree
 from keryx.verify.harness import kind_by_name
 
 __all__ = [
@@ -22,9 +22,9 @@ __all__ = [
     "acceptance_bullets",
     "briefing",
     "correction",
-    "distrust_environment",
     "fix_criteria",
     "journal_problem",
+    "judge_working_tree",
     "kind_by_name",
     "markdown_summary",
     "open_head",

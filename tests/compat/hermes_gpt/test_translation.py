@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-import tomli_w
+import tomlkit
 import yaml
 
 from keryx.cli._task_file import combine
@@ -19,7 +19,7 @@ from keryx.verify._inspection import judge_forbidden
 from tests.support.hermes_gpt import APPROVED, ENDS_WELL, HIGH_IMPACT, contract, mission, node, plan, stage, swarm
 
 W = "/srv/app"
-WRITERS = {"json": lambda each: json.dumps(each, indent=1), "yaml": yaml.safe_dump, "toml": tomli_w.dumps}
+WRITERS = {"json": lambda each: json.dumps(each, indent=1), "yaml": yaml.safe_dump, "toml": tomlkit.dumps}
 
 
 @pytest.fixture

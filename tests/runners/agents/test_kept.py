@@ -6,7 +6,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-import tomli_w
+import tomlkit
 
 from tests.support.agents import (
     KEY,
@@ -55,7 +55,7 @@ def home_of(agent, folder, model, arguments):
         write_files(folder, {"config.yaml": json.dumps(config | {"mcp_servers": servers})})
         return {"hermes_home": str(folder)}
     files = {
-        "config.toml": codex_settings(model, env_key="MOCK_KEY") + tomli_w.dumps({"mcp_servers": servers}),
+        "config.toml": codex_settings(model, env_key="MOCK_KEY") + tomlkit.dumps({"mcp_servers": servers}),
         "settings.json": claude_settings(model, ANTHROPIC_API_KEY=KEY),
         ".claude.json": json.dumps({"mcpServers": servers}),
         "opencode.json": json.dumps(opencode_settings(model, mcp=servers)),

@@ -3,7 +3,7 @@
 import re
 import shlex
 
-import tomli_w
+import tomlkit
 
 from keryx import __version__
 from keryx.model.cost import Usage
@@ -64,7 +64,7 @@ class CodexDriver(Driver):
         if server := place.action_server:
             entry = {"url": server[0], "http_headers": server[1], "tool_timeout_sec": MCP_TIMEOUT_SECONDS}
             servers[MCP_SERVER] = entry | {"default_tools_approval_mode": "approve", "required": True}
-        place.home.write("config.toml", tomli_w.dumps(config | {"mcp_servers": servers}))
+        place.home.write("config.toml", tomlkit.dumps(config | {"mcp_servers": servers}))
         if instructions := place.own.loan.instructions:
             place.home.write("AGENTS.md", instructions)
         (place.home.path / "rules").mkdir()

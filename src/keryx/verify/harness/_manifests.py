@@ -11,7 +11,7 @@ import tomllib
 from collections.abc import Callable
 from typing import Any
 
-import tomli_w
+import tomlkit
 
 Table = dict[str, Any]
 
@@ -73,7 +73,7 @@ def _pyproject(before: str, after: str) -> str | None:
     groups = [*project.get("optional-dependencies", {}).values(), *restored.get("dependency-groups", {}).values()]
     for group in (project.get("dependencies", []), *groups):
         group[:] = [each for each in group if not isinstance(each, str) or _is_acceptable(each, before)]
-    return None if restored == new else tomli_w.dumps(restored)
+    return None if restored == new else tomlkit.dumps(restored)
 
 
 def _is_acceptable(requirement: str, before: str) -> bool:
@@ -83,7 +83,7 @@ def _is_acceptable(requirement: str, before: str) -> bool:
 def _cargo(before: str, after: str) -> str | None:
     new = tomllib.loads(after)
     restored = _put_back(tomllib.loads(before), new, _CARGO_SETTINGS)
-    return None if restored == new else tomli_w.dumps(restored)
+    return None if restored == new else tomlkit.dumps(restored)
 
 
 def _package(before: str, after: str) -> str | None:
