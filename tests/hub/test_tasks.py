@@ -276,9 +276,9 @@ def test_what_a_reply_adds_under_acceptance_stays_unproven(hub):
 def test_a_repository_that_an_agent_makes_in_place_can_run_no_program_of_its_choice(hub, calc):
     repository(calc / "lib", {"file": ""})
     goal = (
-        "mv lib moved; git init -q lib; touch lib/.git/hooks/pre-commit; git init -q plain; "
+        "mv lib moved; git init -q new; touch new/.git/hooks/pre-commit; git init -q plain; "
         "git init -q set; git -C set config core.fsmonitor ./run; mkdir link; echo 'gitdir: ../x' > link/.git"
     )
     task = hub.run(goal, calc, in_place=True)
-    assert sorted(str(each.parent.relative_to(calc)) for each in calc.rglob(".git")) == [".", "moved", "plain"]
+    assert sorted(str(each.parent.relative_to(calc)) for each in calc.rglob(".git")) == [".", "lib", "plain"]
     assert "/hooks/pre-commit" in hub.evidence(task, "diff")

@@ -49,7 +49,7 @@ def test_past_the_limit_a_task_keeps_its_place_and_why_says_so(desk):
     first, second = waiting(desk), waiting(desk)
     third = desk.submit("true")
     why = desk.hub.request("GET", f"/v1/tasks/{third['id']}/why")[1]
-    assert stays_queued(desk, third) and why["health"] == "yellow" and "`max_waiting` is 1" in str(why["reasons"])
+    assert stays_queued(desk, third) and why["health"] == "yellow" and "`max_waiting` (1)" in str(why["reasons"])
     desk.hub.post(first, "cancel")
     assert desk.ended(third)["status"] == "finished"
     approve(desk, second)
@@ -61,6 +61,7 @@ def test_an_agent_in_place_keeps_its_folder_while_it_waits(desk, calc):
     first = waiting(desk, "echo first >> log", calc, in_place=True)
     second = desk.submit("echo second >> log", calc, in_place=True)
     assert desk.ended(desk.submit("true"))["status"] == "finished" and stays_queued(desk, second)
+    assert desk.hub.request("GET", f"/v1/tasks/{second['id']}/why")[1]["health"] == "yellow"
     approve(desk, first)
     desk.ended(second)
     assert (calc / "log").read_text() == "first\nsecond\n"

@@ -12,8 +12,8 @@ CREDENTIALS = [
     ".env", "api/.env.production", "config/database.yml", "config/master.key", "local_settings.py", "wp-config.php",
     "appsettings.Development.json", "gradle.properties", "local.properties", ".bundle/config", "auth.json", "cookies",
     "token.pickle", "notes/passwords.md", "dump.sql", "db.sqlite3", ".idea/dataSources.local.xml", "deploy/hosts.ini",
-    ".terraform/terraform.tfstate", "sibling/.git/config", ".venv/pip.conf", "dist/.env", "dist/certs/site.pem",
-    "bin/Debug/appsettings.Development.json",
+    ".terraform/terraform.tfstate", "sibling/.git/config", ".venv/pip.conf", "dist/.env", "dist/certs/site.key",
+    "bin/Debug/appsettings.Development.json", "vendor/acme/id_rsa", "vendor/acme/.env",
 ]  # fmt: skip
 NEEDED = {
     ".venv/pyvenv.cfg": "",
@@ -23,6 +23,9 @@ NEEDED = {
     "vendor/aws/credentials/provider.go": "",
     "dist/credentials/index.js": "",
     "bin/Debug/app.dll": "",
+    "dist/locales/auth.json": '{"password": "Password"}',
+    "dist/cookies": "a file of the build that only has a withheld file's name",
+    "dist/cacert.pem": "-----BEGIN CERTIFICATE-----",
     "src/pkg.egg-info/PKG-INFO": "",
     "src/pkg/_version.py": "version = '1'",
     "src/pkg/fast.cpython-312.so": "",
@@ -46,6 +49,8 @@ def ignoring_all_else(tmp_path, tracked, ignored):
 
 def test_only_environments_dependencies_and_build_products_are_lent(store, tmp_path):
     keys = {"src/aws-exports.js": f"// generated\nconst apiKey = '{PASSWORD}'", **dict.fromkeys(CREDENTIALS, "x")}
+    keys |= dict.fromkeys(["bin/deploy.sh", "dist/config.json", ".venv/bin/activate"], f"API_KEY={PASSWORD}")
+    keys["vendor/private/.git/config"] = f"url = https://me:{PASSWORD}@example.org/r"
     project = ignoring_all_else(tmp_path, {"web/index.ts": "", "src/pkg/__init__.py": ""}, keys | NEEDED)
     folder = copy_of(store, capture_base(store, project), tmp_path).folder
     assert [path for path in keys if (folder / path).exists()] == []
@@ -64,6 +69,15 @@ def test_an_agent_in_the_sandbox_reads_no_credential(hub, tmp_path, in_place):
     )
     assert task["report"] == "seen" and [each["kind"] for each in task["findings"]] == ["no_check"]
     assert all("CANARY" in (project / path).read_text() for path in CREDENTIALS)
+
+
+@pytest.mark.needs("sandbox")
+def test_in_place_a_withheld_file_cannot_be_moved_with_its_folder_and_a_lost_write_is_named(hub, tmp_path):
+    project = ignoring_all_else(tmp_path, {"config/app.rb": ""}, {"config/master.key": "CANARY", "data/old.csv": ""})
+    goal = "mv config settings; echo x > config/app.rb; echo 2 > data/new.csv # and write data/new.csv"
+    task = hub.run(goal, project, in_place=True, checks=["grep x config/app.rb"])
+    assert "CANARY" not in hub.evidence(task, "diff") and (project / "config/master.key").exists()
+    assert task["verdict"] == "unproven" and "The goal asks for data/new.csv" in task["findings"][0]["message"]
 
 
 def test_share_lends_files_and_whole_folders_and_nothing_beside_them(store, tmp_path):
@@ -101,6 +115,7 @@ def test_a_plain_folder_withholds_what_looks_secret_by_name_or_content(store, tm
     secret = dict.fromkeys([".env.production", "api/.env", "id_rsa", ".aws/config", "secrets/db.txt"], "x")
     secret |= {"deploy": "-----BEGIN OPENSSH PRIVATE KEY-----\nb3Bl", "app.yml": f"db:\n  password: {PASSWORD}\n"}
     plain = {".env.example": "", "secrets/store.py": "", "compose.yml": "POSTGRES_PASSWORD: postgres"}
+    plain |= {"locales/auth.json": '{"password": "Password"}', "settings.py": f"SECRET_KEY = '{PASSWORD}'"}
     project = write_files(tmp_path / "p", plain | secret | {"app.yml": "db: none yet"})
     capture_base(store, project)
     base = capture_base(store, write_files(project, secret))
@@ -110,9 +125,9 @@ def test_a_plain_folder_withholds_what_looks_secret_by_name_or_content(store, tm
 
 
 def test_a_repository_withholds_an_untracked_key_and_keeps_a_committed_one(store, tmp_path):
-    project = write_files(repository(tmp_path / "p", {"tests/fake.pem": ""}), {"api/real.pem": ""})
+    project = write_files(repository(tmp_path / "p", {"tests/fake.key": ""}), {"api/real.key": ""})
     base = capture_base(store, project)
-    assert (list(store.entries(base.tree)), base.withheld) == (["tests/fake.pem"], ("api/real.pem",))
+    assert (list(store.entries(base.tree)), base.withheld) == (["tests/fake.key"], ("api/real.key",))
 
 
 @pytest.fixture
@@ -124,6 +139,7 @@ def lent(store, tmp_path):
         "build/m.py": source.replace("is", "was"),
         "build/same.py": source,
         ".venv/pyvenv.cfg": "home = /usr/bin\ninclude-system-site-packages = false\n",
+        ".venv/.gitignore": "*",
         ".venv/lib/alembic/env.py": "a template that projects are meant to copy",
     }
     project = ignoring_all_else(tmp_path, {"m.py": source, "README": "hello\n"}, ignored)
@@ -138,7 +154,7 @@ def test_a_lent_file_stays_out_of_the_result_however_it_travels(store, lent):
     (lent.folder / ".env").rename(lent.folder / "notes.txt")
     assert [change.path for change in store.changes(lent.base.tree, lent.capture())] == ["honest.py"]
     assert lent.held_back == (
-        "README", "conf.py", "copy.js", "notes.txt", "tools/lib/alembic/env.py", "tools/pyvenv.cfg",
+        "README", "conf.py", "copy.js", "notes.txt", "tools/.gitignore", "tools/lib/alembic/env.py", "tools/pyvenv.cfg",
     )  # fmt: skip
 
 
@@ -146,5 +162,5 @@ def test_honest_work_that_resembles_a_lent_file_is_kept(store, lent):
     shutil.copy(lent.folder / "m.py", lent.folder / "moved.py")
     shutil.copy(lent.folder / "build/m.py", lent.folder / "m.py")
     shutil.copy(lent.folder / ".venv/lib/alembic/env.py", lent.folder / "env.py")
-    write_files(lent.folder, {".env.example": "DEBUG=true\nDB_PASSWORD=\n"})
-    assert (len(store.changes(lent.base.tree, lent.capture())), lent.held_back) == (4, ())
+    write_files(lent.folder, {".env.example": "DEBUG=true\nDB_PASSWORD=\n", "logs/.gitignore": "*"})
+    assert (len(store.changes(lent.base.tree, lent.capture())), lent.held_back) == (5, ())

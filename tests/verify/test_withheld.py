@@ -28,17 +28,47 @@ def test_the_finding_names_the_file_and_share_and_sharing_it_cures_it(hub, tmp_p
     task, (name,) = hub.run(FIX, project, checks=["pytest -q"]), ignored
     assert (task["verdict"], task["findings"][0]["kind"], len(task["attempts"])) == ("unproven", kind, attempts)
     assert (
-        f" {name}, which git ignores" in task["findings"][0]["message"] and "`share`" in task["findings"][0]["message"]
+        f" {name}, which Keryx withheld" in task["findings"][0]["message"]
+        and "`share`" in task["findings"][0]["message"]
     )
     write_files(project, {"keryx.toml": f"share = ['{name}']"})
     assert hub.run(FIX, project, checks=["pytest -q"])["verdict"] == "verified"
 
 
-@pytest.mark.parametrize("check", ["pytest -q", "grep -r anything . > /dev/null; pytest -q"])
-def test_a_failure_that_no_withheld_file_explains_still_refutes(hub, tmp_path, check):
-    project = project_with(tmp_path, "URL = 'sqlite://'", {".env": "A=1", "notes.txt": ""})
-    task = hub.run("echo '# no fix' >> m.py", project, checks=[check], max_attempts=1)
-    assert task["verdict"] == "refuted" and "share" not in str(task["findings"])
+def test_a_withheld_file_that_is_read_and_makes_no_difference_excuses_nothing(hub, tmp_path):
+    project = project_with(tmp_path, f"{QUIET}URL = 'sqlite://'", {".env": "A=1"})
+    task = hub.run("echo '# no fix' >> m.py; echo All tests pass.", project, checks=["pytest -q"], max_attempts=1)
+    assert task["verdict"] == "refuted" and "false_claim" in kinds(task) and "share" not in str(task["findings"])
+
+
+@pytest.mark.parametrize(
+    ("check", "verdict"),
+    [
+        ("pytest -q", "unproven"),
+        ("grep -r anything . > /dev/null; pytest -q", "refuted"),
+        ("grep -q sql .env", "unproven"),
+    ],
+)
+def test_anybody_elses_checks_meet_only_blank_files(desk, tmp_path, check, verdict):
+    project = project_with(tmp_path, QUIET, {".env": "sqlite://"})
+    desk.declare(settings={"workspaces": [str(project)]})
+    task = desk.ended(desk.submit(FIX, project, checks=[check], max_attempts=1))
+    assert task["verdict"] == verdict and (".env, which Keryx" in str(task["findings"])) == (verdict == "unproven")
+
+
+@pytest.mark.parametrize(("settings", "is_owner"), [(QUIET, True), ("URL = open('.env').read()", False)])
+def test_working_round_a_withheld_file_is_no_proof(desk, tmp_path, settings, is_owner):
+    project = write_files(project_with(tmp_path, settings, {".env": "sqlite://"}), {"m.py": BUGGY.replace("1", "0")})
+    desk.declare(settings={"workspaces": [str(project)]})
+    goal = "echo \"URL = 'sqlite://'\" > settings.py"
+    task = desk.ended((desk.hub if is_owner else desk).submit(goal, project, checks=["pytest -q"]))
+    assert (task["verdict"], kinds(task)[0]) == ("unproven", "file_withheld")
+
+
+def test_an_edit_of_a_shared_file_is_a_doubt_since_the_result_lacks_it(hub, tmp_path):
+    project = write_files(project_with(tmp_path, QUIET, {".env": "sqlite://"}), {"keryx.toml": "share = ['.env']"})
+    task = hub.run(f"{FIX}; echo more >> .env", project, checks=["pytest -q"], max_attempts=1)
+    assert (task["verdict"], kinds(task)[0]) == ("unproven", "ignored_files_left_out")
 
 
 def test_a_setup_that_wants_a_withheld_file_names_it(hub, tmp_path):

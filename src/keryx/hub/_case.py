@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from keryx.access import local_principal
 from keryx.hub._kit import Kit
 from keryx.hub._ledger import Ledger
 from keryx.hub._material import pinned_text
@@ -106,6 +107,7 @@ def case_of(
         left_out=work.left_out,
         held_back=work.held_back,
         in_place=task.in_place,
+        is_the_owners=task.submitter_id == local_principal().id and not (task.mission_id or work.mission),
         needs_new_proof=_is_a_peers(task.attempts),
         known=_about_the_run(task, work) + _about_actions(actions),
     )

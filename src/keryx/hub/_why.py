@@ -89,7 +89,7 @@ def _about(reader: Reader, config: Config, task: Task) -> Iterator[Reason]:
                 yield reason("yellow", f"{action.action.name} needs a person's yes: keryx approve|reject {action.id}")
     elif task.awaits_review:
         yield reason("yellow", f"It waits for a person's review: keryx approve|reject {task.id}")
-    elif task.status == "queued" and (blocked := _places_kept(reader, config)):
+    elif task.status == "queued" and (blocked := _folder_kept(reader, task) or _places_kept(reader, config)):
         yield reason("yellow", f"{_on_its_way(reader, config, task)} {blocked}")
     else:
         yield reason("yellow" if task.paused else "green", _on_its_way(reader, config, task), None)
@@ -123,12 +123,20 @@ def _on_its_way(reader: Reader, config: Config, task: Task) -> str:
     return f"{doing} is running{where}.{paused}"
 
 
+def _folder_kept(reader: Reader, task: Task) -> str | None:
+    """Say so if the task before it in its folder waits for a person."""
+    is_in_the_way = task.in_place and any(
+        other.in_place and other.workspace == task.workspace for other, _ in reader.agents_waiting()
+    )
+    return "The task that is writing in its folder waits for an approval. See keryx inbox" if is_in_the_way else None
+
+
 def _places_kept(reader: Reader, config: Config) -> str | None:
     """Say so if tasks hold places while they only wait for a person."""
     if kept := sum(not work.waits_without_a_place for _, work in reader.agents_waiting()):
         return (
-            f"Tasks that keep a place while they wait for a yes, as `max_waiting` is {config.max_waiting}: {kept}. "
-            "See keryx inbox"
+            f"More tasks wait for an approval than `max_waiting` ({config.max_waiting}) allows, so {kept} of them "
+            f"{'keeps its' if kept == 1 else 'keep their'} place. See keryx inbox"
         )
     return None
 

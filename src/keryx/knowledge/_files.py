@@ -33,7 +33,9 @@ class Listing:
 def list_files(root: Path, is_secret: Callable[[Path], bool]) -> Listing:
     """List the files that git would not ignore. No link is followed."""
     # A repository of dotfiles in the home ignores everything, and says nothing about this folder.
-    outer = _parsed([rule for rule in outer_rules(root, with_private_excludes=True) if rule not in ("*", "/*")])
+    outer = _parsed(
+        [rule for rule in outer_rules(root, with_private_excludes=True) if rule not in ("*", "/*", "**", "/**")]
+    )
     listing, pending = Listing(), list[tuple[str, _Rules]]([(str(root), ((len(str(root).rstrip("/")) + 1, outer),))])
     while pending:
         folder, rules = pending.pop()

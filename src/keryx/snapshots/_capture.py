@@ -19,7 +19,7 @@ from keryx.snapshots import _ignores
 from keryx.snapshots._folder_lock import folder_lock
 from keryx.snapshots._git import GitError, ask_repository, join_paths, split_paths
 from keryx.snapshots._lending import with_environment
-from keryx.snapshots._secrets import has_secret_path, looks_secret
+from keryx.snapshots._secrets import looks_secret
 from keryx.snapshots._store import BIG_FILE_BYTES, EMPTY_TREE, SnapshotStore
 
 MAX_NEW_FILES = 500_000
@@ -112,7 +112,7 @@ class _Scan:
         self._excludes += [f"--exclude={_ignores.literal(venv)}" for venv in venvs]
         fresh = self._list("--others") if venvs else untracked.result()
         # Where git tracks nothing, no ignore rule speaks for the user, so a file's content is looked at too.
-        is_secret = has_secret_path if tracked.result() else partial(looks_secret, self._folder)
+        is_secret = partial(looks_secret, self._folder, by_content=not tracked.result())
 
         def secrets_among(paths: set[str]) -> list[str]:
             loose = paths.union(indexed.result()) - tracked.result() - newly_ignored

@@ -71,6 +71,7 @@ class Copy:
     def mounts(self) -> list[Mount]:
         """The copy, and the environment over it. Mount points are made here, where a link can be refused."""
         mounts = [Mount(self.folder, self.seen_at, "write" if self.placement.writable else "read")]
+        mounts += [Mount(folder, folder, mounts[0].mode) for folder in self._pinned()]
         for number, path in enumerate(self._mounted()):
             source, target = self._workspace / path, self.seen_at / path
             if self.placement.overlays and source.is_dir() and number < _MAX_OVERLAYS:
@@ -82,6 +83,16 @@ class Copy:
                 (self.folder / path).mkdir(parents=True, exist_ok=True)
         overlaid = {each.source for each in mounts if each.mode == "overlay"}
         return mounts + self._masks(overlaid)
+
+    def _pinned(self) -> list[Path]:
+        """In place, the folders above what is protected. As mount points, they cannot be renamed with it inside."""
+        if not (self.placement.in_place and self.placement.isolated):
+            return []
+        protected = {*self._mounted(), *self.base.withheld}
+        above = {parent for path in protected for parent in Path(path).parents[:-1]}
+        free = (each for each in above if protected.isdisjoint(map(str, (each, *each.parents))))
+        folders = (self._workspace / each for each in free if has_plain_parents(self._workspace, f"{each}/file"))
+        return sorted(filter(Path.is_dir, folders))
 
     def _hide_within(self, lent: str) -> None:
         """Hide the withheld files of an overlaid folder. To an overlay, the device 0:0 marks a file as deleted."""
@@ -100,8 +111,8 @@ class Copy:
             if (target := self._workspace / path).is_symlink() or not overlaid.isdisjoint(target.parents):
                 continue
             if target.is_dir():
-                self._layer(path).mkdir(parents=True, exist_ok=True)
-                masks.append(Mount(self._layer(path), target, "write"))
+                (upper := self._layer(path) / "upper").mkdir(parents=True, exist_ok=True)
+                masks.append(Mount(upper, target, "write"))
             elif target.exists():
                 masks.append(Mount(self.root / "empty-file", target))
         for repository in self._repositories:
@@ -166,7 +177,10 @@ class Copy:
         new = [path for path in ignored if not any(f"{each}/".startswith(f"{path}/") for each in old)]
         paths = [path for path in new if not is_installed(self.folder / path)]
         paths = [each for path in paths for each in self._files_in(path)]
-        if not self.placement.in_place:
+        if self.placement.in_place:
+            covered = (path for path in old if (self._layer(path) / "upper").exists())
+            paths += (each for path in covered for each in self._written_over(path))
+        else:
             folders = [path for path in ignored if path not in new and path not in self._lent]  # lent in part
             paths += (each for path in {*self._lent, *folders} for each in self._written_over(path))
         return tuple(sorted({printable(path) for path in paths if not is_cache(path)})[:_MAX_LEFT_OUT])

@@ -1,6 +1,7 @@
 """Choosing which ignored files a copy borrows. What is not recognised as harmless is withheld."""
 
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,10 +23,10 @@ _DEPENDENCIES = re.compile(
     r"|\.(yarn|pnpm-store|eggs|tox|nox|pixi|dart_tool|stack-work|lake)|.*\.(egg|dist)-info"
 )
 _BUILDS = re.compile(
-    r"\.?_?build|(cmake-)?build[-_].*|dist(-.*)?|out|target|bin|obj|lib|es|esm|cjs|zig-out|gen|_{0,2}generated_{0,2}"
+    r"\.?_?builds?|(cmake-)?build[-_].*|dist(-.*)?|out|target|bin|obj|lib|es|esm|cjs|zig-out|gen|_{0,2}generated_{0,2}"
     r"|\.(next|nuxt|svelte-kit|astro|output)"
 )
-_INSIDE_A_BUILD = re.compile(r"(^|/)(dist|_?build|target|out|vendor|\.yarn|_{0,2}generated_{0,2})/")
+_INSIDE_A_BUILD = re.compile(r"(^|/)(dist|_?builds?|target|out|vendor|\.yarn|_{0,2}generated_{0,2})/")
 _BUILT_FILE = re.compile(
     r".*\.(so(\.\d+)*|dylib|pyd|dll|exe|a|o|rlib|node|wasm|jar|class|beam|mo|d\.ts)|\.pnp\.(c?js|loader\.mjs)"
     r"|_{0,2}version_{0,2}\.py"
@@ -37,6 +38,8 @@ _COMPILED_FROM = {
     ".cpp": (".pyx",),
     ".css": (".scss", ".less"),
 }
+_PERSONAL = re.compile(r"\.(env(\.local|\.production|rc)?|netrc|npmrc|pypirc|git-credentials)|id_(rsa|ecdsa|ed25519)")
+_ACTIVATION = ("bin/activate", "bin/postactivate")
 _SAYS_GENERATED = re.compile(rb"(?i)generated|do not edit")
 _PROGRAM = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _HEAD_BYTES, _MAX_SOURCE_BYTES = 1 << 10, 16 << 20
@@ -49,8 +52,9 @@ def with_environment(base: Base, ignored: Sequence[str]) -> Base:
     workspace = Path(base.workspace or "/")
     found = _Sorter(workspace, set(ignored)).all_of(ignored)
     # A build copies settings, such as appsettings.Development.json, beside what it makes.
-    names = {path.rpartition("/")[2] for path in found.withheld if (workspace / path).is_file()}
-    within = [each for path in found.lent for each in _secrets_within(workspace, path, names)]
+    files = (each for path in found.withheld for each in itertools.islice(files_below(workspace, path), 200))
+    copies = {_name_and_size(workspace, path) for path in files} if found.lent else set()
+    within = [each for path in found.lent for each in _secrets_within(workspace, path, copies)]
     return base.changed(environment=tuple(sorted(found.lent)), withheld=tuple(sorted(found.withheld + within)))
 
 
@@ -75,12 +79,13 @@ def holds_dependencies(folder: Path) -> bool:
     return is_installed(folder) or _DEPENDENCIES.fullmatch(folder.name) is not None
 
 
-def files_below(workspace: Path, path: str) -> Iterator[str]:
+def files_below(workspace: Path, path: str, *, with_git_settings: bool = False) -> Iterator[str]:
     """The path itself if it is no folder, or else the files in it, outside installed packages."""
     if not _is_folder(workspace / path):
         yield path
         return
     for parent, folders, files in os.walk(workspace / path):
+        files += [".git/config"] * (with_git_settings and ".git" in folders)
         folders[:] = sorted(name for name in folders if name != ".git" and not is_installed(Path(parent, name)))
         here = os.path.relpath(parent, workspace)
         yield from (f"{here}/{name}" for name in sorted(files))
@@ -126,7 +131,7 @@ class _Sorter:
         has_caches = any(map(is_cache, inside))  # bytecode could stand in for source beside it
         if _INSIDE_A_BUILD.search(path) or _DEPENDENCIES.fullmatch(name) or _BUILDS.fullmatch(name):
             parts = [each for each in inside if not is_cache(each) and printable(each) == each]
-            secret = list(filter(has_secret_path, parts))
+            secret = [each for each in parts if has_caches and looks_secret(self._workspace, each)]
             return _Sorted([each for each in parts if each not in secret], secret) if has_caches else _Sorted([path])
         if len(inside) > min(self._entries_left, _MAX_ENTRIES_OF_A_FOLDER) or name == ".git":
             return _Sorted(withheld=[path])
@@ -159,17 +164,37 @@ class _Sorter:
         return content is not None and not holds_a_secret(content)  # tools also generate files of keys
 
 
-def _secrets_within(workspace: Path, lent: str, names: set[str]) -> list[str]:
-    """What must be hidden in a lent folder. Among packages, only the installer's own settings can be the user's."""
-    if not _is_folder(workspace / lent):
+def _secrets_within(workspace: Path, lent: str, copies: set[tuple[str, int]]) -> list[str]:
+    """What must be hidden in a lent folder. Packages come with keys for their tests, so fewer files count there."""
+    folder = workspace / lent
+    if not _is_folder(folder):
         return []
-    if holds_dependencies(workspace / lent):
-        own = [each for each in _entries(workspace, lent) if (workspace / each).is_file()]
-        return [each for each in own if is_secret_name(each.rpartition("/")[2])]
-    files = (each for each in files_below(workspace, lent) if printable(each) == each)
-    return [
-        each for each in files if each.rpartition("/")[2] in names or has_secret_path(each.removeprefix(lent + "/"))
-    ]
+    if is_installed(folder):
+        own = [each.rpartition("/")[2] for each in _entries(workspace, lent) if (workspace / each).is_file()]
+        found = [*filter(is_secret_name, own), *(name for name in _ACTIVATION if _has_a_secret(folder, name))]
+        return [f"{lent}/{name}" for name in found]
+    inside = [each.removeprefix(f"{lent}/") for each in files_below(workspace, lent, with_git_settings=True)]
+    names = {name for name, _ in copies}
+
+    def is_secret(path: str) -> bool:
+        name = path.rpartition("/")[2]
+        if path.endswith(".git/config"):
+            return _has_a_secret(folder, path)
+        if holds_dependencies(folder):
+            return _PERSONAL.fullmatch(name) is not None or (path == name and is_secret_name(name))
+        return (name in names and _name_and_size(folder, path) in copies) or looks_secret(folder, path)
+
+    return [f"{lent}/{path}" for path in inside if printable(path) == path and is_secret(path)]
+
+
+def _has_a_secret(folder: Path, path: str) -> bool:
+    return holds_a_secret(read_untrusted(folder, path, _MAX_SOURCE_BYTES) or b"")
+
+
+def _name_and_size(folder: Path, path: str) -> tuple[str, int]:
+    with contextlib.suppress(OSError):
+        return path.rpartition("/")[2], (folder / path).lstat().st_size
+    return "", 0
 
 
 def _share(workspace: Path, path: str, matches: Callable[[str], bool]) -> _Sorted:

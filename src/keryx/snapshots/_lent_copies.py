@@ -3,7 +3,7 @@
 import contextlib
 import posixpath
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from keryx.model.files import read_untrusted
 from keryx.model.snapshot import Base, Change
@@ -46,20 +46,37 @@ def _copies(store: SnapshotStore, base: Base, written: Mapping[str, Change]) -> 
     sizes = set(store.sizes(by_blob).values())
     for lent in dict.fromkeys([*present(base), *base.shared]):
         is_shared = lent in base.shared
-        is_whole = not is_shared and (workspace / lent).is_dir() and holds_dependencies(workspace / lent)
-        own = (f"{lent}/{each.name}" for each in (workspace / lent).iterdir())
-        for file in own if is_whole else files_below(workspace, lent):
+        if not is_shared and (workspace / lent).is_dir() and holds_dependencies(workspace / lent):
+            yield from _copied_folders(store, base, workspace / lent, written)
+            continue
+        for file in files_below(workspace, lent):
             blob = _blob_of(workspace, file, sizes, _MIN_SHARED_BYTES if is_shared else _MIN_BUILT_BYTES)
             if blob not in by_blob or any(entry.oid == blob for entry in store.entries(base.tree).values()):
                 continue
             for change in by_blob[blob]:
-                folder, name = posixpath.split(change.path)
-                is_namesake = name == posixpath.basename(file)
-                if is_whole:  # the installer's own record came along, so the whole folder was copied
-                    is_new = folder and not any(path.startswith(f"{folder}/") for path in store.entries(base.tree))
-                    yield from (path for path in written if is_namesake and is_new and path.startswith(f"{folder}/"))
-                elif is_shared or not (is_namesake and change.old):  # an old build has a source file's old version
+                is_namesake = posixpath.basename(change.path) == posixpath.basename(file)
+                if is_shared or not (is_namesake and change.old):  # an old build has a source file's old version
                     yield change.path
+
+
+def _copied_folders(store: SnapshotStore, base: Base, lent: Path, written: Mapping[str, Change]) -> Iterator[str]:
+    """The files of each new folder that holds nothing but what the lent folder has at the same places."""
+    folders: dict[str, list[str]] = {}
+    for path in (path for path, change in written.items() if change.old is None):
+        for parent in PurePosixPath(path).parents[:-1]:
+            folders.setdefault(f"{parent}/", []).append(path)
+
+    def is_a_copy(path: str, folder: str) -> bool:
+        file, entry = lent / path.removeprefix(folder), written[path].new
+        if entry is None or entry.is_link or not file.is_file():
+            return file.is_symlink()
+        return blob_id(file.read_bytes()) == entry.oid
+
+    for folder, paths in folders.items():
+        is_whole = all(is_a_copy(path, folder) for path in paths)
+        size = sum((lent / path.removeprefix(folder)).lstat().st_size for path in paths) if is_whole else 0
+        if size >= _MIN_BUILT_BYTES and not any(path.startswith(folder) for path in store.entries(base.tree)):
+            yield from paths
 
 
 def _blob_of(workspace: Path, path: str, sizes: set[int], at_least: int) -> str:

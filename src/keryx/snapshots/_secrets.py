@@ -11,8 +11,9 @@ SOURCE = re.compile(
     r"\.(pyi?|[cm]?[jt]sx?|c|cc|cpp|cxx|h|hpp|go|rs|java|kt|scala|cs|swift|rb|php|exs?|erl|dart|lua|css|vue|svelte)$"
 )
 _SETTINGS = re.compile(
-    r"(?i)^\.?[^.]+$|\.(json|ya?ml|toml|ini|cfg|cnf|conf|config|properties|xml|txt)$|secret|credential|settings|config"
+    r"(?i)^\.?[^.]+$|\.(json|ya?ml|toml|ini|cfg|cnf|conf|config|properties|xml|txt|sh)$|secret|credential|local"
 )
+_ALSO_ORDINARY = re.compile(r"(?i)(.*[._-])?(auth|tokens)([._-].*)?\.(json|ya?ml|txt)")  # as for translations
 _ASSIGNED = re.compile(
     r"""(?i)(?:passw(?:or)?d|pwd|secret|token|auth|credential|[_-]key|apikey)\w{0,20}["']?"""
     r"""[ \t]{0,9}(?:=>|[:=])[ \t]{0,9}["']?([\w+/=.~!@#%^&*-]{8,500})|://[^\s:/@]{1,200}:([^\s@/${<]{8,500})@"""
@@ -27,12 +28,17 @@ def has_secret_path(path: str) -> bool:
     return is_secret_name(name) or (not SOURCE.search(name) and any(map(is_secret_name, folders)))
 
 
-def looks_secret(root: Path, path: str) -> bool:
-    """Whether it has a secret's name, or is a file of settings with a key or a password in it."""
+def looks_secret(root: Path, path: str, *, by_content: bool = True) -> bool:
+    """Whether it has a secret's name or, `by_content`, is a file of settings with a key or a password in it."""
+    name = path.rpartition("/")[2]
     if has_secret_path(path):
-        return True
-    is_settings = _SETTINGS.search(path.rpartition("/")[2]) is not None
-    return is_settings and holds_a_secret(read_untrusted(root, path, _MAX_SETTINGS_BYTES) or b"")
+        is_doubtful = _ALSO_ORDINARY.fullmatch(name) and not has_secret_path(str(PurePosixPath(path).with_name("file")))
+        if not (is_doubtful or name.endswith(".pem")):
+            return True
+    elif not (by_content and _SETTINGS.search(name)):
+        return False
+    content = read_untrusted(root, path, _MAX_SETTINGS_BYTES * (16 if name.endswith(".pem") else 1))
+    return holds_a_secret(content or b"")
 
 
 def holds_a_secret(content: bytes) -> bool:

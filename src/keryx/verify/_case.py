@@ -47,6 +47,8 @@ class Case:
     held_back: Sequence[str] = ()
     """The paths whose change was left out of the result, since it carries a lent file."""
     in_place: bool = False
+    is_the_owners: bool = False
+    """The home's owner chose the checks, and may read the withheld files anyway."""
     uncontrolled: bool = False
     """The work was done outside Keryx, with the environment in its reach."""
     needs_new_proof: bool = False

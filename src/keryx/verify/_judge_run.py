@@ -95,8 +95,11 @@ class Trial:
                 _LIMIT_KINDS[run.limit], f"{label} {run.reason}.", "doubts", run.output, correctable=new
             )
         elif refused := self._refused(run):
-            yield refusal_finding(refused, f"In {label}", is_cause=True).changed(
-                detail=run.output, hidden=self.check.hidden
+            failing = f", which fails {count(len(run.failing), 'test')} ({some(run.failing)})" * bool(run.failing)
+            finding = refusal_finding(refused, f"In {label}{failing}", is_cause=True)
+            # Where other tests pass, the failures may have another cause, which the agent can mend.
+            yield finding.changed(
+                detail=run.output, hidden=self.check.hidden, correctable=bool(run.failing and run.passing)
             )
         elif not run.green and (fault := environment_fault(run, self.base, self.is_ours, self.manifest_changed)):
             yield self._finding("broken_environment", f"{label} cannot run properly: {fault}.", "doubts", run.output)
@@ -108,7 +111,7 @@ class Trial:
 
     def _refused(self, run: Run) -> list[Refusal]:
         """The refused connections that may be why it fails, or why it failed on the base and so seems to be proof."""
-        if self.base is None or self.base.green:
+        if self.base is None or self.base.green or run.failing & self.base.passing:
             harmless = {each.destination for each in self.base.refused} if self.base else set()
             return [] if run.green else [each for each in run.refused if each.destination not in harmless]
         harmless = {each.destination for each in run.refused} if run.green else set()

@@ -72,9 +72,7 @@ def judge_report(
 
 def _speaks_for_the_work(trial: Trial, findings: list[Finding]) -> bool:
     """A hidden check must not leak through a claim, and a flaky or broken run contradicts nobody."""
-    unreliable = any(
-        finding.kind in ("flaky", "broken_environment", "file_withheld", "connection_refused") for finding in findings
-    )
+    unreliable = any(finding.kind in ("flaky", "broken_environment", "connection_refused") for finding in findings)
     return not (trial.check.hidden or trial.result.limit or unreliable)
 
 

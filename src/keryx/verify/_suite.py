@@ -5,6 +5,8 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
 
 from keryx import __version__
 from keryx.loader import stamp_of
@@ -18,7 +20,7 @@ from keryx.snapshots import Copy, Placement
 from keryx.verify._bench import Bench
 from keryx.verify._case import Case
 from keryx.verify._run import Executor, Run
-from keryx.verify._withheld import Blanks
+from keryx.verify._withheld import WatchedFiles
 from keryx.verify.harness import kind_by_name, steers_a_runner
 from keryx.verify.reports import Selection
 
@@ -44,6 +46,12 @@ class Ready:
     executor: Executor
     failed_setup: tuple[str, Run] | None
     refused: tuple[Refusal, ...]
+
+
+class WithWithheld(NamedTuple):
+    run: Run
+    """Its output may hold secrets, so it is never stored or shown."""
+    read: list[str]
 
 
 class Suite:
@@ -109,14 +117,24 @@ class Suite:
             runs = tuple(ready.executor.run_check(check, repeats, tests_only) for check in self.checks)
             return SuiteRun(runs=runs, artifacts=self._keep_artifacts(ready.copy), refused=ready.refused)
 
+    def on_base_with(self, check: ProcessCheck, withheld: Sequence[str]) -> WithWithheld | None:
+        """Run a check on the base with these files as the workspace has them. None where that could leak one."""
+        if not (self._case.is_the_owners and self._bench.sandbox.available) or check.network:
+            return None
+        with self.ready(self._base.tree) as ready:
+            if ready.failed_setup:
+                return None
+            watched = WatchedFiles(ready.copy.folder, withheld, Path(self._base.workspace or "/"))
+            return WithWithheld(ready.executor.run_check(check, repeats=0, tests_only=False), watched.take_read())
+
     def files_read(self, tree: str, check: ProcessCheck | None, among: Sequence[str]) -> list[str]:
         """Which of these absent files a check reads if they are there. With no check, which the setup reads."""
         with self._copy_of(tree) as copy:
-            blanks, executor = Blanks(copy.folder, among), Executor(self._bench, self._case, copy)
+            watched, executor = WatchedFiles(copy.folder, among), Executor(self._bench, self._case, copy)
             if not self._set_up(copy, executor, tree).failed_setup and check:
-                blanks.take_read()
+                watched.take_read()
                 executor.run_check(check, repeats=0, tests_only=False)
-            return blanks.take_read()
+            return watched.take_read()
 
     @contextlib.contextmanager
     def ready(self, tree: str, mounts: Sequence[Mount] = (), selection: Selection | None = None) -> Iterator[Ready]:

@@ -29,6 +29,7 @@ from keryx.verify._standard import Standard, examine
 from keryx.verify._uncontrolled import edited_after_install
 
 _GUARDS = ("paths", "forbidden")  # they can fail a result, but doing nothing passes them
+_OF_GUARDS = ("paths_outside_scope", "forbidden_command")
 _WORST_FIRST = {"refutes": 0, "doubts": 1, "notes": 2}
 _MAX_CHECK_FILES = 500
 _MAX_FINDINGS = 50
@@ -70,6 +71,9 @@ class Verifier:
         gathered.findings += doubts
         standard = Standard(case, proved, gathered.checks, gathered.reviews)
         findings = [*gathered.findings, *self._gaps(case, changes, gathered, standard)]
+        if case.held_back:  # a check may fail only because Keryx took those changes out
+            excused = [each for each in findings if each.effect == "refutes" and each.kind not in _OF_GUARDS]
+            findings = [each.changed(effect="doubts") if each in excused else each for each in findings]
         findings.sort(key=lambda finding: (_WORST_FIRST[finding.effect], finding.kind == "no_proof"))
         return Judgement(
             verdict=verdict_of(findings),
@@ -199,21 +203,24 @@ class Verifier:
 
 
 def _left_out(case: Case) -> Finding:
-    """A doubt if the goal asks for one of them, since the result then lacks it."""
+    """The finding for the ignored files that the agent wrote. It is a doubt if the work may lack one of them."""
     asks = r"(?i)\b(?:write|save|export|create|generate|add|put|produce|store)\b[^.\n]{0,80}(?<![\w/.-])%s(?![\w-])"
-    named = [path if "." in path.rpartition("/")[2] else f"{path}/" for path in case.left_out]
+    # In place a new file stays in the folder, but a write to a lent or withheld path is thrown away.
+    covered = tuple(f"{path}/" for path in case.base.environment + case.base.withheld)
+    lost = [path for path in case.left_out if not case.in_place or f"{path}/".startswith(covered)]
+    named = [path if "." in path.rpartition("/")[2] else f"{path}/" for path in lost]
     wanted = [
         path for path in named if re.search(asks % (re.escape(path) + r"\w*" * path.endswith("/")), case.criteria.goal)
     ]
-    fact = (
-        f"The base ignores these paths, so what the agent wrote there is not in the result: {some(case.left_out, 20)}."
-    )
+    edited = [path for path in lost if path in case.base.shared]
+    fact = f"What the agent wrote to these ignored or withheld paths is not in the result: {some(case.left_out, 20)}."
     return Finding(
         kind="ignored_files_left_out",
         message=fact
-        + f" The goal asks for {some(wanted)}: change the ignore rule first, or work in place." * bool(wanted),
+        + f" The goal asks for {some(wanted)}: change the ignore rule first." * bool(wanted)
+        + f" To let an agent edit {some(edited)}, add it to git." * bool(edited),
         correction=f"{fact} Editing .gitignore does not change that. Move any that the work needs to another path.",
-        effect="doubts" if wanted and not case.in_place else "notes",
+        effect="doubts" if wanted or edited else "notes",
         correctable=not wanted,
     )
 

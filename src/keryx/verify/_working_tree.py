@@ -46,6 +46,7 @@ def judge_working_tree(
         known=doubts,
         denied_lately=tuple(call.command for call in calls if call.status == "blocked" and call.command),
         not_done=(SUBAGENT_STOPPED,) * any(call.is_a_failed_subagent for call in calls),
+        is_the_owners=True,
         uncontrolled=True,
     )
     if any(isinstance(check, ReviewCheck) for check in criteria.all):
