@@ -26,6 +26,7 @@ def test_the_migrations_add_up_to_the_schema(home):
 
 def test_every_row_belongs_to_a_project():
     of_the_hub = ("journal_head", "oauth_clients", "oauth_asks", "hubs", "shared_files", "subscriptions")
+    of_the_hub += ("untrusted_restore",)
     assert not any(table.c.project.nullable for table in metadata.tables.values() if table.name not in of_the_hub)
 
 

@@ -6,6 +6,8 @@ import sqlite3
 import subprocess
 from pathlib import Path
 
+from tests.support.machine import Machine
+
 HOMES = sorted((Path(__file__).parents[1] / "homes").glob("*.tar.xz"))
 
 
@@ -19,6 +21,14 @@ def move_workspace(machine, old, new):
     """Point the unfinished work of an unpacked home at a folder of this test's own."""
     with contextlib.closing(sqlite3.connect(machine.home / "keryx.db", isolation_level=None)) as database:
         database.execute("UPDATE tasks SET task = replace(task, ?1, ?2), work = replace(work, ?1, ?2)", (old, str(new)))
+
+
+def restore(machine, file, *flags):
+    url = Machine.new_database and Machine.new_database()
+    done = machine.keryx("restore", file, *flags, *["--database-url", url] * bool(url))
+    if store := vars(machine).pop("store", None):
+        store.close()
+    return done
 
 
 def still_there(old, new):

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.gate import ALLOW, PROPOSE, Desk
+from tests.support.homes import restore
 from tests.support.machine import Machine, first_time_only, processes_with, until
 
 
@@ -13,14 +14,6 @@ def spare(tmp_path):
     machine = Machine(tmp_path / "spare")
     yield machine
     machine.stop()
-
-
-def restore(machine, file, *flags):
-    url = Machine.new_database and Machine.new_database()
-    done = machine.keryx("restore", file, *flags, *["--database-url", url] * bool(url))
-    if store := vars(machine).pop("store", None):
-        store.close()
-    return done
 
 
 def test_a_backup_of_a_busy_hub_holds_all_that_was_acknowledged(machine, spare, calc):
@@ -65,6 +58,7 @@ def test_what_was_done_after_a_backup_is_not_done_again_by_its_restore(machine, 
 
     assert "--replace" in restore(machine, file).stderr
     assert "What was here is in" in restore(machine, file, "--replace").stdout
+    machine.keryx("trust-restore")  # for PostgreSQL
     assert machine.start().settled(task)["hold"]["message"].startswith("Paused by a restore")
     assert machine.post(task, "resume", desk.agent)[0] == 403
     assert desk.get({"id": approved.id})["status"] == "unknown"
@@ -72,6 +66,7 @@ def test_what_was_done_after_a_backup_is_not_done_again_by_its_restore(machine, 
     assert desk.runs == [{"version": "1"}]
     machine.post(task, "resume")
     assert desk.ended(task)["status"] == "finished"
+    assert Machine.new_database or desk.runs == [{"version": "1"}]
 
 
 def test_a_damaged_backup_changes_nothing(machine, tmp_path):

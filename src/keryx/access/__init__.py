@@ -5,7 +5,8 @@ from keryx.access._bridge import renew_bridge_token
 from keryx.access._connectors import Connectors, connector_of
 from keryx.access._passphrase import check_passphrase, set_passphrase
 from keryx.access._people import People
-from keryx.access._revocation import listed_tokens, revoke_token, revoke_tokens
+from keryx.access._restoring import narrow_credentials, repeat_revocations, trust_restore
+from keryx.access._revocation import listed_tokens, revoke_token, revoke_tokens, void_revoked
 from keryx.access._sessions import LINK_SECONDS, end_owners_sessions, link_code
 from keryx.access._tokens import (
     LOCAL_NAMES,
@@ -36,11 +37,15 @@ __all__ = [
     "link_code",
     "listed_tokens",
     "local_principal",
+    "narrow_credentials",
     "renew_bridge_token",
     "renew_local_token",
+    "repeat_revocations",
     "revoke_token",
     "revoke_tokens",
     "set_level",
     "set_passphrase",
+    "trust_restore",
+    "void_revoked",
     "with_limits",
 ]

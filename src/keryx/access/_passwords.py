@@ -1,11 +1,13 @@
 """Passwords, kept as Argon2id hashes, and signing in with one."""
 
+import hmac
 import threading
 import unicodedata
 from functools import cache
 from typing import TYPE_CHECKING
 
 from keryx.access._sessions import open_session
+from keryx.access._tokens import DISTRUSTED, digest
 from keryx.model.errors import InvalidInput, NotFound, Unauthenticated
 from keryx.model.principal import Principal
 from keryx.store import Store
@@ -26,10 +28,38 @@ def sign_in(store: Store, name: str, password: str, project: str | None) -> str:
     return _open(store, *_owner_of(spelt_so_first, password))
 
 
+def sign_in_as(store: Store, user: Principal, password: str) -> str:
+    """Returns a session. No namesake's password is tried."""
+    with store.read() as reader:
+        hashed = reader.password_of(user)
+    return _open(store, *_owner_of({user: hashed} if hashed else {}, password))
+
+
+def browser_mark(store: Store, session: str) -> str | None:
+    """For a user's browser to keep. It opens nothing, and shows only that the present password was typed there."""
+    with store.read() as reader:
+        user = reader.principal_of(digest(session), "session")
+        return _mark(user, hashed) if user and (hashed := reader.password_of(user)) else None
+
+
+def user_of_browser(store: Store, mark: str) -> Principal | None:
+    with store.read() as reader:
+        user = reader.unrevoked(mark.partition(".")[0]) if mark.isascii() and mark.isprintable() else None
+        hashed = reader.password_of(user) if user else None
+    return user if user and hashed and hmac.compare_digest(mark, _mark(user, hashed)) else None
+
+
+def _mark(user: Principal, hashed: str) -> str:
+    """The stored hash holds a secret salt, so it serves as the key."""
+    return f"{user.id}.{hmac.new(hashed.encode(), b'browser', 'sha256').hexdigest()}"
+
+
 def _open(store: Store, user: Principal, hashed: str) -> str:
     with store.write() as transaction:
         if transaction.password_of(user) != hashed:  # changed while it was being checked
             raise Unauthenticated("the name or the password is wrong")
+        if transaction.is_distrusted_user(user.project, user.name):
+            raise Unauthenticated(DISTRUSTED)
         return open_session(transaction, user)
 
 
@@ -37,6 +67,8 @@ def change_own_password(store: Store, user: Principal, old: str, new: str) -> st
     """Every session of theirs ends, and a new one is returned."""
     with store.read() as reader:
         hashed = reader.password_of(user)
+        if reader.is_distrusted_user(user.project, user.name):
+            raise Unauthenticated(DISTRUSTED)
     _owner_of({user: hashed} if hashed else {}, old)
     return _open(store, user.changed(token_ids=()), replace_password(store, user, new, user))
 

@@ -67,7 +67,15 @@ def void_revoked(transaction: Transaction, project: str | None, by: str) -> None
 
     It also runs outside the hub, so it makes no move that sets work going. The hub checks again before it acts.
     """
+    sound: set[object] = set()  # thousands may wait, but they rest on few credentials
     for action in transaction.actions(project, UNCLAIMED):
+        rests_on = (
+            action.asker_id,
+            action.token_ids,
+            *((each.by_id, each.token_ids, each.void) for each in action.answers),
+        )
+        if rests_on in sound:
+            continue
         if transaction.asker_of(action) is None:
             transaction.save_action(action.moved_to("cancelled", action.revoked_asker), by=by)
             continue
@@ -76,3 +84,5 @@ def void_revoked(transaction: Transaction, project: str | None, by: str) -> None
             after = after.changed(reasons=(task.revoked_submitter, *action.reasons))
         if after != action:
             transaction.save_action(after, "action.revised", by)
+        elif not task:
+            sound.add(rests_on)

@@ -12,6 +12,7 @@ from keryx.model.principal import DEFAULT_PROJECT, Principal, Role
 from keryx.store import Reader, Store, Transaction, token_id
 
 LOCAL_NAMES: dict[Role, str] = {"admin": "local", "agent": "local-agent"}
+DISTRUSTED = "this hub was restored, and takes no earlier credential until its owner runs `keryx trust-restore`"
 _NAME = re.compile(r"[A-Za-z0-9][\w.@-]{0,63}", re.ASCII)
 _OF_AN_ATTEMPT = re.compile(r"kx_(?:task-([0-9a-f]{12})|lease-([0-9]{1,18}))-[\w-]{43}")
 
@@ -113,6 +114,8 @@ def authenticate(store: Store, authorization: str | None) -> Principal:
     with store.read() as reader:
         if principal := reader.principal_of(digest(token.strip())) or _agent_of_attempt(reader, token.strip()):
             return principal
+        if reader.is_distrusted_token(digest(token.strip())):
+            raise Unauthenticated(DISTRUSTED)
     raise Unauthenticated("the token is unknown, expired or revoked")
 
 

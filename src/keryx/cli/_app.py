@@ -42,7 +42,7 @@ _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "Checking, with no hub": {"_verify": ("verify", "audit"), "_receipts": ("receipt",), "_journal": ("journal",)},
     "More tools": {"_knowledge": ("knowledge",), "_plugins": ("plugin",), "_tools": ("tools", "call", "undo")},
-    "Upkeep": {"_upkeep": ("backup", "restore", "prune", "update"), "_database": ("db",)},
+    "Upkeep": {"_upkeep": ("backup", "restore", "trust-restore", "prune", "update"), "_database": ("db",)},
 }  # fmt: skip
 """For the help: each group's modules, with their commands."""
 _EVERYDAY = ("run", "tasks", "task", "diff", "apply", "reply", "cancel", "verify", "inbox", "approve", "open", "doctor")
@@ -67,7 +67,7 @@ def build_app(command: str = "") -> App:
         groups = dict.fromkeys(groups, Group("Everyday commands"))
         wanted = [each for name in _EVERYDAY for each in wanted if each[2] == name]
     for position, (title, module, name) in enumerate(wanted):
-        attribute = f"{name}_" if name in ("help", "import", "open") else name
+        attribute = f"{name}_" if name in ("help", "import", "open") else name.replace("-", "_")
         app.command(getattr(importlib.import_module(f"keryx.cli.{module}"), attribute), name=name)
         app[name].sort_key, app[name].group = position, groups[title]
     return app

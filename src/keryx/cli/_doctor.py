@@ -68,6 +68,7 @@ def _examine(home: Home) -> Iterator[Diagnosis]:
                 name="config", status="warning", detail=f"{folder} does not exist", cure="Create it or take it out."
             )
     yield _database(home, config)
+    yield from _restore(home, config)
     sandbox = Sandbox(home, config)
     yield _sandbox(sandbox)
     yield from _gate(home, config, sandbox)
@@ -174,6 +175,18 @@ def _database(home: Home, config: Config) -> Diagnosis:
     detail = f"{postgres.name} asks for no password. A check that has the network could forge a verdict"
     cure = "Give its user a password, put that in `database_url`, and require scram-sha-256 in pg_hba.conf."
     return Diagnosis(name="database", status="problem", detail=detail, cure=cure)
+
+
+def _restore(home: Home, config: Config) -> Iterator[Diagnosis]:
+    if not (config.database_url or home.database.exists()):
+        return
+    from keryx.store import Store
+
+    with contextlib.suppress(KeryxError), Store(home).read() as reader:  # a hub says why it cannot open it
+        if taken_at := reader.untrusted_restore():
+            detail = f"from a backup of {taken_at}, so no earlier credential works and every action asks a person"
+            cure = "Revoke what should be gone (`keryx token list`, `keryx user list`), then run `keryx trust-restore`."
+            yield Diagnosis(name="restore", status="warning", detail=detail, cure=cure)
 
 
 def _sandbox(sandbox: Sandbox) -> Diagnosis:

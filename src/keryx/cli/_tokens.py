@@ -109,7 +109,9 @@ def _named(holder: Principal) -> str:
 
 def _about(own: Token) -> str:
     ends = f"  ends {own.expires_at:%Y-%m-%d}" if own.expires_at else ""
-    return f"  id {own.id}  made {own.created_at:%Y-%m-%d %H:%M} UTC{ends}"
+    return (
+        f"  id {own.id}  made {own.created_at:%Y-%m-%d %H:%M} UTC{ends}" + "  suspended by a restore" * own.distrusted
+    )
 
 
 @token.command

@@ -1,13 +1,15 @@
 """Commands that keep a home going."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from keryx.cli._connection import own_home
+from keryx.cli._connection import ask_passphrase, own_home
 from keryx.cli._output import AsJson, print_json
 from keryx.model.errors import InvalidInput
 from keryx.model.showing import inert
 
 _LISTED = 20
+_NAMES_SHOWN = 50
 
 
 def backup(to: Path | None = None, /, *, as_json: AsJson = False) -> None:
@@ -34,7 +36,7 @@ def restore(
     """Make this home what a backup holds. What might run a second time then waits for a person.
 
     Args:
-        replace: Stop this home's hub, and put what the home holds aside.
+        replace: Stop this home's hub, put what the home holds aside, and carry over its revocations and actions.
         resume: Let unfinished tasks go on by themselves. Only if no hub has run since the backup.
         database_url: For a backup of PostgreSQL: the empty database to fill. The default is the one that it names.
     """
@@ -46,9 +48,44 @@ def restore(
     lines = [f"Restored the backup of {done.taken_at:%Y-%m-%d %H:%M} UTC; its {done.events:,} events are valid."]
     lines += [f"What was here is in {done.replaced}."] * bool(done.replaced)
     lines += ["Any unfinished task is paused: see `keryx tasks`, then `keryx resume ID`."] * (not resume)
-    return print(
-        inert("\n".join([*lines, "Tokens that were revoked since then are valid again: see `keryx token list`."]))
-    )
+    lines += [f"{name} is the backup's, and differs from the one that was here." for name in done.settings_changed]
+    if done.actions_carried_over:
+        lines.append(f"Later actions are carried over, so a repeat does not act again: {done.actions_carried_over:,}.")
+    if done.forgotten:
+        lines.append(f"Tokens and users made since the backup are gone. Make them again for: {_some(done.forgotten)}.")
+    if done.untrusted:
+        lines += [
+            f"What was revoked or done since the backup is not known, because {done.untrusted}.",
+            "So no earlier token, password or connector works, and every action asks a person.",
+            "Revoke what should be gone (`keryx token list`, `keryx user list`), and then run: keryx trust-restore",
+        ]
+    else:
+        lines.append("Revocations, removed users, lowered roles and changed passwords are carried over.")
+    return print(inert("\n".join(lines)))
+
+
+def trust_restore(*, as_json: AsJson = False) -> None:
+    """After a restore that had no newer home: let the backup's credentials work, and the policy permit actions.
+
+    First revoke what was revoked since the backup. A `proposal_id` that was used since then can act again.
+    """
+    from keryx import access
+    from keryx.store import Store
+
+    home = own_home()
+    access.check_passphrase(home, ask_passphrase(home))
+    holders = access.trust_restore(Store(home))
+    if as_json:
+        print_json({"trusted": holders is not None, "holders": holders or []})
+    elif holders is None:
+        print("No restore is waiting to be trusted.")
+    else:
+        lines = [f"The earlier credentials of these work again: {_some(holders)}."] * bool(holders)
+        print("\n".join([*lines, "The policy permits actions again. Those in `keryx inbox` still wait for a person."]))
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMES_SHOWN]) + f" and {len(names) - _NAMES_SHOWN:,} more" * (len(names) > _NAMES_SHOWN)
 
 
 def prune(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from keryx.gate._gate import Gate
-from keryx.model.action import Action, Effect
+from keryx.model.action import ACTED, Action, Effect
 from keryx.model.config import Config
 from keryx.model.policy import Question, ReceiptFacts, Ruling, TaskFacts, denial
 from keryx.model.principal import Principal
@@ -14,6 +14,8 @@ from keryx.model.redaction import Redactor
 from keryx.model.runner_config import AGENT_SYSTEM
 from keryx.model.task import Task
 from keryx.store import Reader
+
+_EARLIER_ACTIONS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Judge:
         if self.redactor.exact(effect.parameters) != effect.parameters:
             notes.append("Part of the parameters is masked as a credential, so you do not see all that would be used.")
         ruling = self.gate.rule_on(question)
-        if ruling.decision != "deny" and (doubts := _doubts(reader, asker)):
+        if ruling.decision != "deny" and (doubts := _doubts(reader, asker, effect)):
             ruling = self._left_to_a_person(question, ruling, doubts)
         if ruling.decision == "needs_approval" and asker.task_id and effect.target_system in ("hermes", AGENT_SYSTEM):
             notes.insert(0, _where(reader.task(asker.task_id)))
@@ -100,10 +102,23 @@ class Judge:
         return facts.changed(verified=True, proved=proved, checks=tuple(wanted)), None
 
 
-def _doubts(reader: Reader, asker: Principal) -> list[str]:
+def _doubts(reader: Reader, asker: Principal, effect: Effect) -> list[str]:
     """Why the policy's permit is not enough now."""
-    task = reader.task(asker.task_id) if asker.task_id else None
-    return [task.revoked_submitter] if task and reader.submitter_of(task) is None else []
+    doubts = []
+    if taken_at := reader.untrusted_restore():
+        doubts.append(
+            f"This home was restored from a backup of {taken_at}, and this may have been done since. "
+            "Every action asks a person until its owner runs `keryx trust-restore`."
+        )
+    if asker.task_id:
+        task = reader.task(asker.task_id)
+        doubts += [task.revoked_submitter] * (reader.submitter_of(task) is None)
+        doubts += [
+            f"Before a restore set it back, this task already asked for {effect.name}: action {each.id}, {each.status}."
+            for each in reader.actions_unknown_to(task.id)
+            if each.status in ACTED and each.action.name == effect.name
+        ][:_EARLIER_ACTIONS_NAMED]
+    return doubts
 
 
 def _where(task: Task) -> str:

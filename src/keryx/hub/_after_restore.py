@@ -1,8 +1,11 @@
 """A backup knows nothing of what was done after it. So nothing in it acts again without a person."""
 
+from keryx.access import void_revoked
+from keryx.hub._acting import set_timer
+from keryx.hub._queue import Queue
 from keryx.model.action import UNCLAIMED, Outcome
 from keryx.model.failure import Pause
-from keryx.model.journal import RESTORED
+from keryx.model.journal import CARRIED_OVER, RESTORED
 from keryx.model.principal import DEFAULT_PROJECT
 from keryx.model.task import ACTIVE
 from keryx.store import Store
@@ -10,23 +13,31 @@ from keryx.store import Store
 _TAKEN_IN = "home.reopened"
 
 
-def hold_what_may_have_happened(store: Store) -> None:
+def hold_what_may_have_happened(store: Store, queue: Queue) -> None:
     """Before any workflow runs."""
     with store.write() as transaction:
+        void_revoked(transaction, None, "hub")  # by a restore, or before an upgrade
         restored, taken_in = transaction.last_of(RESTORED), transaction.last_of(_TAKEN_IN)
         if restored is None or (taken_in and taken_in.seq > restored.seq):
             return
         doubt = (
             f"This home was restored from a backup of {restored.data['taken_at']}, and this may have been done since."
         )
-        for action in transaction.actions(None, UNCLAIMED):
+        for entry in transaction.events_after(restored.seq, None, kinds=[CARRIED_OVER]):
+            action = transaction.action(entry.action_id or "")
+            if action.status == "waiting":
+                set_timer(queue, transaction, action)
+            elif action.task_id:
+                transaction.record_action(action, "action.restored", "hub")  # a step follows its action's events
+        for action in transaction.actions(None, {*UNCLAIMED, "running"}):
             if action.status == "waiting":
                 answers = tuple(each.changed(void=True) for each in action.answers)
                 transaction.save_action(
                     action.changed(reasons=(doubt, *action.reasons), answers=answers), "action.restored"
                 )
             else:
-                unknown = transaction.save_action(action.moved_to("running")).moved_to("unknown", doubt)
+                claimed = action if action.status == "running" else transaction.save_action(action.moved_to("running"))
+                unknown = claimed.moved_to("unknown", doubt)
                 transaction.save_action(unknown.changed(result=Outcome(status="unknown", output=doubt)))
         for task in () if restored.data["resume"] else transaction.tasks(None, {*ACTIVE, "waiting"}):
             if task.step is None and not (task.paused and task.paused.by_a_person):

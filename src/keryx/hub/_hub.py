@@ -83,7 +83,7 @@ class Hub:
         leases = Leases(store, kits, queue)
         self._fairness = Fairness()
         self.connectors, self.accounts = access.Connectors(store, self._issuer), access.Accounts(store)
-        self._guesses = RateLimit("wrong passphrases", 5)
+        self._guesses = RateLimit("wrong passphrases", 5, cure="`keryx open` still lets you decide in the console")
         titles, events = Titles(kits), Events(store, waiters)
         self._queries, self._action_queries = Queries(store, kits, waiters, titles), ActionQueries(store, kits, waiters)
         inbox, figures = InboxQueries(store, kits, titles), Figures(store, kits, titles)
@@ -164,7 +164,7 @@ class Hub:
     def start(self) -> None:
         if self._store.postgres:
             self._store.postgres.patience = self.config.lease_seconds / 2
-        hold_what_may_have_happened(self._store)
+        hold_what_may_have_happened(self._store, self._queue)
         self._store.follow_other_hubs(self._waiters.notify_all)
         self._pulse.start()
         self._applying.recover()
@@ -294,6 +294,7 @@ class Hub:
         return Issuer(url=self.public_url, config=config.oauth)
 
     def _check_passphrase(self, caller: Caller) -> None:
+        """One allowance for all: only the home's own admin token gets here, and its holder can claim any address."""
         if caller.passphrase is None:
             return access.check_passphrase(self._home, None)
         self._guesses.take()

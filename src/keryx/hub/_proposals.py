@@ -42,7 +42,11 @@ class Proposals:
         )
         with self.store.write() as transaction:
             may_repeat = declaration is not None and declaration.is_read_only and not key
-            if not may_repeat and (earlier := _repeat_of(transaction, asker, key, terms.request)):
+            if not may_repeat and (
+                earlier := _repeat_of(transaction, asker, key, terms.request)
+                or _from_before_a_restore(transaction, asker.task_id, terms.request)
+            ):
+                transaction.make_known_to_task(earlier.id)
                 hold_task(transaction, earlier)
                 return earlier
             if asker.task_id and not transaction.task(asker.task_id).has_running_attempt:
@@ -84,6 +88,10 @@ def propose_change(
 def propose_for(kit: Kit, transaction: Transaction, task: Task, request: shapes.ActionPropose) -> Action:
     """For a mission or its step, which stores the action's id in the same transaction and so needs no key."""
     terms = Terms(request=request.action.digest(request.receipt))
+    if earlier := _from_before_a_restore(transaction, task.id, terms.request):
+        transaction.make_known_to_task(earlier.id)
+        transaction.record_action(earlier, "action.repeated")  # the step follows its action's events
+        return earlier
     return _add(kit, transaction, Principal.of_task(task.id, task.project), request, terms, None)
 
 
@@ -110,6 +118,12 @@ def _repeat_of(reader: Reader, asker: Principal, key: str | None, request: str) 
     # With no id, a retry cannot be told from a second wish. Acting twice is the worse mistake.
     is_open = earlier.status in OPEN
     return earlier if not key and (is_open or now() - earlier.updated_at < _RETRY_WINDOW) else None
+
+
+def _from_before_a_restore(reader: Reader, task_id: str | None, request: str) -> Action | None:
+    """A task that a restore has set back asks again for what it asked for after the backup."""
+    forgotten = reader.actions_unknown_to(task_id) if task_id else []
+    return next((each for each in forgotten if reader.terms(each.id).request == request), None)
 
 
 def _check_same(reader: Reader, earlier: Action, request: str) -> None:

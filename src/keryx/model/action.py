@@ -21,6 +21,8 @@ ActionStatus = Literal[
 REFUSED: frozenset[ActionStatus] = frozenset({"denied", "rejected", "expired", "cancelled"})
 UNCLAIMED: frozenset[ActionStatus] = frozenset({"waiting", "approved"})
 OPEN: frozenset[ActionStatus] = frozenset({"waiting", "approved", "running", "unknown"})
+ACTED: frozenset[ActionStatus] = frozenset({"running", "succeeded", "failed", "unknown"})
+"""It has had its effect, or may have."""
 UNRELEASED: frozenset[ActionStatus] = REFUSED | OPEN | {"succeeded", "failed"}
 """All but the yeses that were handed to an agent, of which routine work makes any number."""
 NEEDS_A_PERSON: frozenset[ActionStatus] = frozenset({"waiting", "unknown"})

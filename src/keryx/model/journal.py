@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 GENESIS = "0" * 64
 PRUNED, RESTORED, STILL_REJECTED = "journal.pruned", "home.restored", "result.rejected"
+CARRIED_OVER = "action.carried_over"
 WORDS_ON_A_RESULT = ("task.accepted", "task.rejected", STILL_REJECTED)
 _CHAINED = ("seq", "at", "kind", "project", "principal", "task_id", "action_id", "data")
 

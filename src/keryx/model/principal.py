@@ -85,6 +85,8 @@ class Token(Record):
     holder: Principal
     created_at: datetime
     expires_at: datetime | None
+    distrusted: bool
+    """It is from a restored backup, and works again after `keryx trust-restore`."""
 
     @property
     def has_expired(self) -> bool:

@@ -5,20 +5,21 @@ import time
 
 from keryx.model.errors import TooMany
 
-_MAX_KEYS = 10_000
+MAX_KEYS = 10_000
 
 
 class RateLimit:
-    """A token bucket for each key, in this process's memory."""
+    """A token bucket for each key, in this process's memory. Past `MAX_KEYS`, the stalest is forgotten."""
 
-    def __init__(self, what: str, most: int, seconds: int = 60) -> None:
-        self._what, self._most, self._seconds = what, most, seconds
+    def __init__(self, what: str, most: int, seconds: int = 60, cure: str = "") -> None:
+        self._most, self._seconds = most, seconds
+        self._refusal = f"too many {what}: the limit is {most:,} in {seconds} s" + f"; {cure}" * bool(cure)
         self._buckets: dict[str, tuple[float, float]] = {}
         self._lock = threading.Lock()
 
     def take(self, key: str = "") -> None:
         if not self._add(key, -1):
-            raise TooMany(f"too many {self._what}: the limit is {self._most:,} in {self._seconds} s")
+            raise TooMany(self._refusal)
 
     def give_back(self, key: str = "") -> None:
         """For a limit on failures: take before the try, and give back if it succeeded."""
@@ -31,6 +32,6 @@ class RateLimit:
             level = min(self._most, level + (moment - then) * self._most / self._seconds)
             enough = level + amount >= 0
             self._buckets[key] = (level + amount * enough, moment)
-            if len(self._buckets) > _MAX_KEYS:
+            if len(self._buckets) > MAX_KEYS:
                 del self._buckets[next(iter(self._buckets))]
             return enough

@@ -21,6 +21,14 @@ def dump_sqlite(source: Path, to: Path) -> None:
         raise Unavailable(f"cannot copy {source}: {error}") from None
 
 
+def is_sound(sqlite_file: Path) -> bool:
+    with contextlib.closing(sqlite3.connect(sqlite_file)) as database:
+        try:
+            return database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        except sqlite3.Error:
+            return False
+
+
 def dump_postgres(url: str, to: Path) -> None:
     _run("pg_dump", url, "--format=custom", "--compress=0", f"--file={to}")
 

@@ -26,6 +26,7 @@ _ACCESS = (
     sa.select(*(oauth_grants.c[name] for name in Access._fields))
     .join(oauth_tokens, oauth_tokens.c.code_sha256 == oauth_grants.c.code_sha256)
     .where(oauth_tokens.c.sha256 == sa.bindparam("sha256"), oauth_tokens.c.expires_at > sa.bindparam("now"))
+    .where(~oauth_grants.c.distrusted)
 )
 
 
@@ -42,7 +43,12 @@ class OAuthReader(Rows):
 
     def grant(self, client_id: str, key: Literal["code_sha256", "family_sha256"], sha256: str) -> Grant | None:
         own = (oauth_grants.c[key] == sha256) & (oauth_grants.c.client_id == client_id)
-        row = self.connection.execute(sa.select(oauth_grants).where(own, _holds(oauth_grants))).mappings().first()
+        query = sa.select(*(oauth_grants.c[name] for name in Grant.model_fields))
+        row = (
+            self.connection.execute(query.where(own, _holds(oauth_grants), ~oauth_grants.c.distrusted))
+            .mappings()
+            .first()
+        )
         return Grant.model_validate(dict(row)) if row else None
 
     def access(self, sha256: str) -> Access | None:

@@ -20,6 +20,7 @@ _CREDENTIALS = (
 )
 _HOLDER = _CREDENTIALS.where(
     tokens.c.sha256 == sa.bindparam("sha256"),
+    tokens.c.distrusted == sa.false(),
     tokens.c.expires_at.is_(None) | (tokens.c.expires_at > sa.bindparam("now")),
 )
 
@@ -60,7 +61,7 @@ class PrincipalReader(TaskReader):
 
     def tokens(self, project: str | None, name: str | None = None) -> list[Token]:
         """The bearer tokens, expired ones too, by holder and then oldest first."""
-        own = (tokens.c.sha256, tokens.c.created_at, tokens.c.expires_at)
+        own = (tokens.c.sha256, tokens.c.created_at, tokens.c.expires_at, tokens.c.distrusted)
         query = _CREDENTIALS.with_only_columns(*principals.c, *own).where(within(principals, project))
         query = query if name is None else query.where(principals.c.name == name)
         query = query.order_by(principals.c.project, principals.c.name, tokens.c.created_at)
@@ -70,6 +71,7 @@ class PrincipalReader(TaskReader):
                 holder=Principal(**{column.name: row[column.name] for column in principals.c}),
                 created_at=row["created_at"],
                 expires_at=row["expires_at"],
+                distrusted=row["distrusted"],
             )
             for row in self.connection.execute(query, {"kind": "bearer"}).mappings()
         ]

@@ -41,6 +41,7 @@ tokens = Table(
     Column("expires_at", Float),
     Column("hub", String),  # for one that lasts until that hub next starts
     Column("token_ids", String, nullable=False, server_default=""),  # its own; for a session, what it was started with
+    Column("distrusted", Boolean, nullable=False, server_default=false()),  # by a restore, until the owner says so
     Index("tokens_by_id", "token_ids"),
 )
 
@@ -51,6 +52,7 @@ users = Table(
     Column("name", String, primary_key=True),
     Column("password", String, nullable=False),  # its Argon2 hash
     Column("created_at", Float, nullable=False),
+    Column("distrusted", Boolean, nullable=False, server_default=false()),
 )
 
 tasks = Table(
@@ -169,11 +171,27 @@ actions = Table(
     Column("asker_id", String),
     Column("snapshot_of", String),
     Column("level", String),  # that it takes to ask for it
+    Column("unknown_to_task", Boolean, nullable=False, server_default=false()),  # a restore set its task back
     Index("actions_by_id", "id", unique=True),
     Index("actions_by_key", "project", "replay_key", unique=True),
     Index("actions_by_request", "request", "seq"),
     Index("actions_by_status", "status", "project", "seq"),
     Index("actions_by_task", "task_id"),
+)
+
+spent_keys = Table(
+    "spent_keys",  # of tasks that acted, and that a restore then removed
+    metadata,
+    Column("project", String, primary_key=True),
+    Column("idempotency_key", String, primary_key=True),
+    Column("task_id", String, nullable=False),
+    Column("action_id", String, nullable=False),
+)
+
+untrusted_restore = Table(
+    "untrusted_restore",  # one row, from a restore with no newer home at hand until `keryx trust-restore`
+    metadata,
+    Column("taken_at", String, nullable=False),
 )
 
 tool_calls = Table(
@@ -367,6 +385,7 @@ oauth_grants = Table(
     Column("refresh_sha256", String),
     Column("expires_at", Float, nullable=False),
     Column("person_tokens", String, nullable=False, server_default=""),
+    Column("distrusted", Boolean, nullable=False, server_default=false()),
     Index("oauth_grants_by_family", "family_sha256", unique=True),
     Index("oauth_grants_by_name", "project", "name", unique=True),
 )

@@ -17,7 +17,7 @@ from keryx.store._listing import ListingReader, ListingWriter
 from keryx.store._mcp_calls import McpCallReader, McpCallWriter
 from keryx.store._reach import Scope, in_reach, project_of, within_limits
 from keryx.store._rows import by_prefix, fetch
-from keryx.store._schema import actions, tasks
+from keryx.store._schema import actions, spent_keys, tasks
 from keryx.store._steps import StepReader
 from keryx.store._tallies import TallyReader, TallyWriter
 
@@ -59,6 +59,12 @@ class TaskReader(StepReader, ListingReader, TallyReader, McpCallReader):
         found = self.connection.scalar(
             sa.select(tasks.c.task).where(tasks.c.project == project, tasks.c.idempotency_key == key)
         )
+        spent = sa.select(spent_keys).filter_by(project=project, idempotency_key=key)
+        if not found and (lost := self.connection.execute(spent).first()):
+            raise Conflict(
+                f"conflict: this idempotency_key was used for task {lost.task_id}, which acted (action "
+                f"{lost.action_id}) and which a restore has since removed; to run it again, give another key"
+            )
         return Task.model_validate_json(found) if found else None
 
     def tasks(self, scope: Scope, statuses: Collection[Status] = (), limit: int | None = None) -> list[Task]:

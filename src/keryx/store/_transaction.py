@@ -13,6 +13,7 @@ from keryx.store._journal import JournalReader
 from keryx.store._knowledge import KnowledgeReader, KnowledgeWriter
 from keryx.store._oauth import OAuthReader, OAuthWriter
 from keryx.store._principals import PrincipalReader, PrincipalWriter
+from keryx.store._restores import RestoreReader, RestoreWriter
 from keryx.store._retention import RetentionReader, RetentionWriter
 from keryx.store._steps import StepReader, StepWriter
 from keryx.store._subscriptions import SubscriptionReader, SubscriptionWriter
@@ -35,6 +36,7 @@ class Reader(
     SubscriptionReader,
     KnowledgeReader,
     RetentionReader,
+    RestoreReader,
     JournalReader,
 ):
     pass
@@ -54,6 +56,7 @@ class Transaction(
     SubscriptionWriter,
     KnowledgeWriter,
     RetentionWriter,
+    RestoreWriter,
     Reader,
 ):
     def __init__(self, connection: sa.Connection) -> None:

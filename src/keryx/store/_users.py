@@ -29,7 +29,8 @@ class UserReader(Rows):
 class UserWriter(UserReader):
     def save_password(self, user: Principal, password_hash: str) -> None:
         key = {"project": user.project, "name": user.name}
-        if not self.connection.execute(users.update().filter_by(**key).values(password=password_hash)).rowcount:
+        update = users.update().filter_by(**key).values(password=password_hash, distrusted=False)
+        if not self.connection.execute(update).rowcount:
             self.connection.execute(users.insert(), {**key, "password": password_hash, "created_at": time.time()})
 
     def remove_password(self, user: Principal) -> None:

@@ -16,14 +16,14 @@ import tomlkit
 from keryx.client import stop_hub
 from keryx.model.documents import read_document, validate
 from keryx.model.errors import Conflict, InvalidInput, Unavailable
-from keryx.model.event import EventData
-from keryx.model.files import remove_tree, take_lock
+from keryx.model.files import remove_tree, take_lock, write_atomically
 from keryx.model.home import Home
-from keryx.model.journal import RESTORED
+from keryx.model.journal import RESTORED, Head
 from keryx.model.principal import DEFAULT_PROJECT
 from keryx.model.record import Record, now
 from keryx.store import Store, load_dump
 from keryx.upkeep._backup import DUMP, KEPT, MANIFEST, Manifest
+from keryx.upkeep._carry_over import carry_over
 from keryx.verify import journal_problem
 
 _REPLACED = (*(name.partition("/")[0] for name in KEPT), "scratch")
@@ -32,8 +32,15 @@ _REPLACED = (*(name.partition("/")[0] for name in KEPT), "scratch")
 class Restored(Record):
     taken_at: datetime
     events: int
-    replaced: Path | None
+    replaced: Path | None = None
     """Where the home's earlier content is."""
+    untrusted: str | None
+    """Why no old credential works and no action runs unasked, until `keryx trust-restore`. Null if they do."""
+    actions_carried_over: int
+    forgotten: tuple[str, ...]
+    """Who was given a credential after the backup, and needs a new one."""
+    settings_changed: tuple[str, ...]
+    """Of config.toml and policy.cedar, those that differ from the replaced home's."""
 
 
 def restore(home: Home, file: Path, *, replace: bool, resume: bool, database_url: str | None) -> Restored:
@@ -49,14 +56,44 @@ def restore(home: Home, file: Path, *, replace: bool, resume: bool, database_url
         with contextlib.closing(Store(staged)) as store:
             if problem := journal_problem(staged, store):
                 raise InvalidInput(f"the journal in {file} is not valid: {problem}")
-            with store.write() as transaction:
-                events = transaction.head().seq
-                data: EventData = {"taken_at": f"{manifest.taken_at:%Y-%m-%d %H:%M} UTC", "resume": resume}
-                transaction.record(RESTORED, DEFAULT_PROJECT, "hub", data)
-        with _without_a_hub(home):
-            return Restored(taken_at=manifest.taken_at, events=events, replaced=_swap(home, staged))
+            head = _mark_as_restored(store, manifest, resume=resume)
+            with _without_a_hub(home):
+                done = _bring_up_to_date(home, staged, store, head, manifest)
+                store.close()  # so that all of it is in the one file
+                return done.changed(replaced=_swap(home, staged))
     finally:
         remove_tree(staged.root)
+
+
+def _mark_as_restored(store: Store, manifest: Manifest, *, resume: bool) -> Head:
+    """It is untrusted until more is known. Returns where the backup's journal ends."""
+    taken_at = f"{manifest.taken_at:%Y-%m-%d %H:%M} UTC"
+    with store.write() as transaction:
+        head = transaction.head()
+        transaction.record(RESTORED, DEFAULT_PROJECT, "hub", {"taken_at": taken_at, "resume": resume})
+        transaction.distrust(taken_at)
+        return head
+
+
+def _bring_up_to_date(home: Home, staged: Home, store: Store, head: Head, manifest: Manifest) -> Restored:
+    carried = carry_over(home, staged, store, head)
+    if home.passphrase.exists():
+        write_atomically(staged.passphrase, home.passphrase.read_bytes())
+    settings = [(file, staged.root / file.name) for file in (home.config_file, home.policy)]
+    return Restored(
+        taken_at=manifest.taken_at,
+        events=head.seq,
+        untrusted=carried.gap,
+        actions_carried_over=carried.actions,
+        forgotten=carried.forgotten,
+        settings_changed=tuple(old.name for old, new in settings if old.exists() and _read(old) != _read(new)),
+    )
+
+
+def _read(file: Path) -> bytes | None:
+    with contextlib.suppress(OSError):
+        return file.read_bytes()
+    return None
 
 
 def _unpack(file: Path, folder: Path) -> Manifest:
