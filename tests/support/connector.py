@@ -16,7 +16,7 @@ _TRANSPORT = httpx2.HTTPTransport(verify=False)  # for plain HTTP; loading certi
 
 def stranger(hub):
     """Limits are by address, and a tunnel on the hub's machine names the caller's in this header."""
-    address = {"X-Forwarded-For": f"2001:db8::{next(_serial):x}"}
+    address = {"X-Forwarded-For": f"2001:db8:0:{next(_serial):x}::1"}
     return httpx2.Client(base_url=hub.address["url"], headers=address, timeout=60, transport=_TRANSPORT)
 
 

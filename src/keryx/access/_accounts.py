@@ -17,6 +17,15 @@ class Accounts:
     def sign_in(self, name: str, password: str, project: str | None) -> str:
         return _passwords.sign_in(self._store, name, password, project)
 
+    def sign_in_as(self, user: Principal, password: str) -> str:
+        return _passwords.sign_in_as(self._store, user, password)
+
+    def browser_mark(self, session: str) -> str | None:
+        return _passwords.browser_mark(self._store, session)
+
+    def user_of_browser(self, mark: str) -> Principal | None:
+        return _passwords.user_of_browser(self._store, mark)
+
     def sign_in_by_token(self, token: str) -> str:
         return _sessions.start_session(self._store, token)
 

@@ -2,16 +2,19 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from functools import partial
 
 from fastapi import Request, Response
 
+from keryx.console._guesses import Guesses
 from keryx.console._pages import COOKIE, Site, Visit, render, see
-from keryx.model.errors import InvalidInput, KeryxError, Unauthenticated
+from keryx.model.errors import InvalidInput, KeryxError, TooMany, Unauthenticated
 from keryx.model.principal import SESSION_SECONDS
 from keryx.model.rate import RateLimit
+from keryx.operations.web import address_of
 
-SIGN_INS_A_MINUTE, GUESSES_A_MINUTE, GUESSES_OF_AN_ADDRESS = 10, 5, 60
+SIGN_INS_A_MINUTE = 10
+_BROWSER_COOKIE, _BROWSER_SECONDS = "keryx_browser", 365 * 86_400
 
 
 class SignIn:
@@ -19,8 +22,7 @@ class SignIn:
         self._site, self._accounts = site, site.accounts
         self._sessions = RateLimit("sign-ins", SIGN_INS_A_MINUTE)
         self._bad_tokens = RateLimit("failed sign-ins", SIGN_INS_A_MINUTE)
-        self._guesses = RateLimit("wrong passwords for that name", GUESSES_A_MINUTE)
-        self._guessers = RateLimit("wrong passwords from this address", GUESSES_OF_AN_ADDRESS)
+        self._guesses = Guesses()
 
     async def form(self, request: Request) -> Response:
         return _form(request, {"next": request.query_params.get("next", "")})
@@ -30,16 +32,13 @@ class SignIn:
         try:
             given = await self._site.own_form(request)
             if "token" in given:
-                session = await self._by_token(request, given["token"])
-            else:
-                name, project = given.get("name", "").strip()[:100], given.get("project", "").strip()[:100]
-                password = given.get("password", "")
-                session = await self._guess(
-                    request, name, lambda: self._accounts.sign_in(name, password, project or None)
+                return _with_session(
+                    request, _own_path(given.get("next")), await self._by_token(request, given["token"])
                 )
+            session = await self._by_password(request, given)
         except KeryxError as error:
             return _form(request, given, error)
-        return _with_session(request, _own_path(given.get("next")), session)
+        return await self._with_session_and_mark(request, _own_path(given.get("next")), session)
 
     async def follow_link(self, request: Request, code: str) -> Response:
         """The one GET that changes something. Only the home's owner can make such a link."""
@@ -61,12 +60,12 @@ class SignIn:
         try:
             if new != again:
                 raise InvalidInput("the two new passwords differ")
-            session = await self._guess(
-                visit.request, visit.person.name, lambda: self._accounts.change_password(visit.person, old, new)
+            session = await self._guesses.by_the_user(
+                visit.person, lambda: self._accounts.change_password(visit.person, old, new)
             )
         except KeryxError as error:
             return await self.account(visit, error)
-        return _with_session(visit.request, "/account?changed=1", session)
+        return await self._with_session_and_mark(visit.request, "/account?changed=1", session)
 
     async def sign_out(self, visit: Visit) -> Response:
         await asyncio.to_thread(self._accounts.sign_out, visit.session)
@@ -78,19 +77,29 @@ class SignIn:
         try:
             person = self._site.service.authenticate(f"Bearer {token}")
         except Unauthenticated:  # only failures count: behind a tunnel, everyone has the same address
-            self._bad_tokens.take(_address(request))
+            self._bad_tokens.take(address_of(request))
             raise
         self._sessions.take(person.key)
         return await asyncio.to_thread(self._accounts.sign_in_by_token, token)
 
-    async def _guess(self, request: Request, name: str, attempt: Callable[[], str]) -> str:
-        """Counted before it is tried, so that guesses sent side by side count too."""
-        self._guessers.take(_address(request))
-        self._guesses.take(name)
-        session = await asyncio.to_thread(attempt)
-        self._guessers.give_back(_address(request))
-        self._guesses.give_back(name)
-        return session
+    async def _by_password(self, request: Request, given: dict[str, str]) -> str:
+        name, project = given.get("name", "").strip()[:100], given.get("project", "").strip()[:100]
+        password = given.get("password", "")
+        try:
+            return await self._guesses.by_a_stranger(
+                address_of(request), name, lambda: self._accounts.sign_in(name, password, project or None)
+            )
+        except TooMany:
+            user = await asyncio.to_thread(self._accounts.user_of_browser, request.cookies.get(_BROWSER_COOKIE, ""))
+            if user is None or not user.goes_by(name) or project not in ("", user.project):
+                raise
+            return await self._guesses.by_the_user(user, partial(self._accounts.sign_in_as, user, password))
+
+    async def _with_session_and_mark(self, request: Request, path: str, session: str) -> Response:
+        response = _with_session(request, path, session)
+        if mark := await asyncio.to_thread(self._accounts.browser_mark, session):
+            _set_cookie(request, response, _BROWSER_COOKIE, mark, _BROWSER_SECONDS)
+        return response
 
 
 def _form(request: Request, given: dict[str, str], problem: KeryxError | None = None) -> Response:
@@ -101,15 +110,14 @@ def _form(request: Request, given: dict[str, str], problem: KeryxError | None = 
 
 
 def _with_session(request: Request, path: str, session: str) -> Response:
-    response = see(path)
-    is_secure = request.headers.get("Origin", str(request.url)).startswith("https:")
-    # Lax, so that a link in a notification opens signed in.
-    response.set_cookie(COOKIE, session, SESSION_SECONDS, secure=is_secure, httponly=True, samesite="lax")
+    _set_cookie(request, response := see(path), COOKIE, session, SESSION_SECONDS)
     return response
 
 
-def _address(request: Request) -> str:
-    return request.client.host if request.client else ""
+def _set_cookie(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
+    is_secure = request.headers.get("Origin", str(request.url)).startswith("https:")
+    # Lax, so that a link in a notification opens signed in.
+    response.set_cookie(name, value, seconds, secure=is_secure, httponly=True, samesite="lax")
 
 
 def _own_path(wanted: str | None) -> str:

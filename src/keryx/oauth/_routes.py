@@ -16,7 +16,7 @@ from keryx.model.rate import RateLimit
 from keryx.model.record import printable
 from keryx.oauth import _discovery, _endpoints
 from keryx.operations.connectors import Authority
-from keryx.operations.web import request_body
+from keryx.operations.web import address_of, request_body
 
 MAX_BYTES = 16 << 10
 REGISTRATIONS_A_MINUTE = 30
@@ -35,7 +35,7 @@ def oauth_routes(authority: Authority) -> APIRouter:
     def add(method: str, path: str, endpoint: Endpoint, limit: Limit) -> None:
         async def limited(request: Request) -> Response:
             try:
-                limit(request.client.host if request.client else "")
+                limit(address_of(request))
                 request = await _within_size(request)
                 response = await endpoint(authority, await asyncio.to_thread(authority.issuer), request)
             except KeryxError as error:

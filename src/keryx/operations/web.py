@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import ipaddress
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
@@ -47,7 +48,7 @@ class Edge:
         try:
             return self._service.authenticate(connection.headers.get("Authorization"), for_mcp=for_mcp)
         except Unauthenticated:
-            self._failures.take(connection.client.host if connection.client else "")
+            self._failures.take(address_of(connection))
             raise
 
     async def check_address(self, connection: HTTPConnection) -> None:
@@ -75,6 +76,17 @@ class Edge:
             yield
         finally:
             self._streams -= Counter([who.key])
+
+
+def address_of(connection: HTTPConnection) -> str:
+    """What a caller's limits are counted under: its IPv4 address, or its IPv6 /64, which one subscriber has whole."""
+    try:
+        address = ipaddress.ip_address(connection.client.host if connection.client else "")
+    except ValueError:  # a proxy may name the caller by any text
+        return "unknown"
+    if isinstance(address, ipaddress.IPv4Address):
+        return str(address)
+    return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
 
 
 def _challenge(connection: HTTPConnection, public_url: str) -> str:

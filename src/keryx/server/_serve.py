@@ -22,6 +22,7 @@ from keryx.model.errors import Conflict, InvalidInput, Unavailable
 from keryx.model.files import take_lock, write_atomically
 from keryx.model.home import Home
 from keryx.operations.web import Edge
+from keryx.server._connection import Connection
 from keryx.server._doors import Doors
 
 _OPEN_FILES = 10_240
@@ -62,7 +63,9 @@ async def _serve(home: Home, host: str, listener: socket.socket, children_lock: 
     write_atomically(home.hub_address, address.model_dump_json().encode())
     print(f"Keryx is listening on {address.url} (MCP at /mcp), with its home in {home.root}", file=sys.stderr)
     gc.freeze()  # or each full collection would walk all that was loaded
-    settings = uvicorn.Config(doors, log_config=None, access_log=False, lifespan="off", ws_max_size=1 << 16)
+    settings = uvicorn.Config(
+        doors, http=Connection, log_config=None, access_log=False, lifespan="off", ws_max_size=1 << 16
+    )
     await _Server(settings).serve([listener])
 
 
