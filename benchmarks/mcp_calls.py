@@ -24,6 +24,7 @@ MANY = 100_000
 def start_hub(stack: contextlib.ExitStack, root: Path, copies: int) -> tuple:
     root.mkdir()
     machine = Machine(root)
+    machine.configure(workspaces=[str(root)])
     stack.callback(machine.stop)
     task = machine.start().run(FIX, repository(root / "calc", CALC), checks=["pytest -q"])
     assert task["verdict"] == "verified", task

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from keryx.hub._admission import health_key
 from keryx.hub._kit import Kit
 from keryx.model.demand import Demand
-from keryx.model.record import first_line, now
+from keryx.model.record import now
 from keryx.model.satellite import HUB, PassedOver, Placement, RunnerOffer
 from keryx.model.task import Task
 from keryx.model.work import Work
@@ -33,13 +33,13 @@ class Survey:
 
     lease_seconds: float
     moment: float
-    resting: dict[str, str]
-    """The last failure of each runner that rests, by `health_key`."""
+    resting: frozenset[str]
+    """The `health_key` of each runner that rests. Its last failure is not quoted, since that is another task's."""
 
     @classmethod
     def of(cls, kit: Kit, reader: Reader, project: str | None) -> "Survey":
         failing = reader.failing_runners(project)
-        resting = {key: each.cause for _, key, each in failing if each.rests_until and each.rests_until > now()}
+        resting = frozenset(key for _, key, each in failing if each.rests_until and each.rests_until > now())
         return cls(kit.config.lease_seconds, reader.clock(), resting)
 
     def is_healthy(self, seen: Seen) -> bool:
@@ -55,8 +55,8 @@ class Survey:
         assert satellite.offer is not None
         if not self.is_healthy(seen):
             return f"it has been silent for {self.moment - seen.seen_at:,.0f} s"
-        if cause := self.resting.get(health_key(demand.runner, satellite.name)):
-            return f"its `{demand.runner}` rests after failing: {first_line(cause, 200)}"
+        if health_key(demand.runner, satellite.name) in self.resting:
+            return f"its `{demand.runner}` rests after failing; `keryx health` has the cause"
         if seen.running >= satellite.offer.capacity:
             return f"it is full ({seen.running} of {satellite.offer.capacity})"
         return None
@@ -85,8 +85,8 @@ def choose(kit: Kit, reader: Reader, task: Task, work: Work, hub_running: int) -
             places.append(_Place(name, seen.running, offer.capacity, is_there, offer.runners[demand.runner]))
     if objection := elsewhere if keeper not in (None, HUB) else _objection_to_the_hub(kit, demand, work):
         objections = {HUB: objection, **objections}
-    elif places and (cause := survey.resting.get(demand.runner)):
-        objections = {HUB: f"its `{demand.runner}` rests after failing: {first_line(cause, 200)}", **objections}
+    elif places and demand.runner in survey.resting:
+        objections = {HUB: f"its `{demand.runner}` rests after failing; `keryx health` has the cause", **objections}
     else:
         places.append(_Place(HUB, hub_running, kit.config.max_running, True, kit.offer_of(demand.runner)))
     places.sort(key=lambda place: place.rank)
