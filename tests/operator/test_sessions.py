@@ -90,7 +90,8 @@ def test_a_session_of_the_users_own_hermes_goes_on_and_hermes_has_the_turn(op):
     )
     assert (second["answer"], third["answer"], third["session_id"]) == ("Two.", "Three.", session)
     assert op.hub.get({"id": third["job_id"]})["attempts"][0]["session_id"] == session
-    assert op.hub.post({"id": third["job_id"]}, "reply", op.desk.agent, message="x")[0] == 409
+    for token, refusal in ((op.token("cron"), 409), (op.desk.agent, 404)):
+        assert op.hub.post({"id": third["job_id"]}, "reply", token, message="x")[0] == refusal
     assert len(op("session_search", query="Go on", profile="shop")["matches"]) == 2
     assert "Four." in op.hermes("chat", "-Q", "--resume", session, "-q", "And?", profile="shop")
 

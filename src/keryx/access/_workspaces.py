@@ -1,6 +1,8 @@
 """Which folders a principal may hand to an agent, and so which tasks an agent's token reaches."""
 
+import functools
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +10,7 @@ from keryx.model.config import Config
 from keryx.model.errors import Forbidden, InvalidInput
 from keryx.model.hermes_gpt_gates import with_gates
 from keryx.model.home import Home
-from keryx.model.operator import reaches
+from keryx.model.operator import Level, reaches
 from keryx.model.principal import Principal
 from keryx.model.reach import Limits
 
@@ -30,7 +32,13 @@ def with_limits(agent: Principal, config: Config) -> Principal:
     """The agent with the folders and the level that the config gives it now."""
     most = agent.level and with_gates(config.operator).max_level
     level = most if most and reaches(agent.level, most) else agent.level
-    return agent.changed(limits=Limits(folders=_resolved(config.workspaces), level=level))
+    return agent.changed(limits=_limits(config.workspaces, level, int(time.monotonic())))
+
+
+@functools.lru_cache(maxsize=16)
+def _limits(roots: tuple[Path, ...], level: Level | None, second: int) -> Limits:
+    """Links are followed anew each second, and not for each call: clients poll."""
+    return Limits(folders=_resolved(roots), level=level)
 
 
 def _resolved(roots: Sequence[Path]) -> tuple[str, ...]:

@@ -70,6 +70,7 @@ def create_app(service: Service, edge: Edge) -> FastAPI:
     )
     async def artifact(request: Request, task_id: str, name: str) -> Response:
         """Download a named artifact, byte for byte."""
+        await service.take_in_edits()
         file = service.artifact(caller_of(request), task_id, name)
         return FileResponse(
             file, filename=name, media_type="application/octet-stream", headers={"X-Content-Type-Options": "nosniff"}

@@ -66,7 +66,7 @@ class Figures:
         with self.store.read() as reader:
             failing = sorted(reader.failing_runners(caller.principal.scope), key=lambda each: each[2].failures)
         worst = {runner: health for _, runner, health in failing}
-        if caller.principal.reach.limits:  # a cause may be of any task
+        if caller.principal.is_limited:  # a cause may be of any task
             worst = {runner: health.changed(cause="") for runner, health in worst.items()}
         rows = [_runner(kit, name, worst.get(name)) for name in kit.config.runners]
         return shapes.RunnerList(runners=tuple(sorted(rows, key=lambda row: (row.health == "unavailable", row.name))))

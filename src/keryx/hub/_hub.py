@@ -200,8 +200,8 @@ class Hub:
         return access.authenticate(self._store, authorization)
 
     async def call(self, operation: Operation[Any], caller: Caller, arguments: object) -> JsonValue:
-        if caller.principal.reach.limits:
-            await self.take_in_edits()  # a stream outlives its request
+        if caller.principal.is_limited:
+            await self.take_in_edits()  # a folder that is taken away counts at once, in an open stream too
         began, caller = time.monotonic(), self._limited(caller)
         who = caller.principal
         with self._fairness.admit(who, operation), naming_a_full_disk(self._kits.current.home):
@@ -265,7 +265,7 @@ class Hub:
 
     def _limited(self, caller: Caller) -> Caller:
         who = caller.principal
-        return caller.changed(principal=access.with_limits(who, self.config)) if who.reach.limits else caller
+        return caller.changed(principal=access.with_limits(who, self.config)) if who.is_limited else caller
 
     def _hear(self, event: Event) -> None:
         self._waiters.notify(event)

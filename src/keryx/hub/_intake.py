@@ -118,7 +118,7 @@ def _overlap(one: Path, other: Path) -> bool:
 
 def fix_base(kit: Kit, spec: TaskSpec, asker: Principal | None = None) -> tuple[Base, Criteria]:
     snapshot = capture_base(kit.snapshots, Path(spec.workspace) if spec.workspace else None)
-    if asker and asker.reach.limits and ignored_matching(snapshot.changed(environment=()), spec.hidden_files):
+    if asker and asker.is_limited and ignored_matching(snapshot.changed(environment=()), spec.hidden_files):
         raise Forbidden(  # or its own hidden check would print them
             "`hidden_files` matches an ignored file that is withheld from agents; for a token, name it in keryx.toml"
         )

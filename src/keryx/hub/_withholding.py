@@ -14,7 +14,7 @@ T = TypeVar("T")
 def withheld_from(who: Principal, store: Store, answer: T) -> T:
     """An operation's answer, with each task in it as `who` may see it."""
     if isinstance(answer, Task):
-        if not (_has_hidden(answer) or (who.reach.limits and (answer.hold or answer.pinned))):
+        if not (_has_hidden(answer) or (who.is_limited and (answer.hold or answer.pinned))):
             return answer
         with store.read() as reader:
             return seen_by(who, reader, answer)  # type: ignore[return-value]
@@ -35,7 +35,7 @@ def seen_by(who: Principal, reader: Reader, task: Task) -> Task:
         return task
     if _has_hidden(task) and not _supplied_all_that_is_hidden(who, reader, task):
         task = task.changed(**masked_results(task, reader.work(task.id).criteria))
-    if who.reach.limits is None:
+    if not who.is_limited:
         return task
     if task.hold and task.hold.reason == "rest":  # it quotes the failure of another task
         task = task.changed(hold=task.hold.changed(message=f"The runner `{task.runner}` rests after failing."))

@@ -61,9 +61,14 @@ class Principal(Record):
         return None if self.local and self.role == "admin" else self.project
 
     @property
+    def is_limited(self) -> bool:
+        """It reaches only what it could submit. People oversee their whole project, and so do the owner's clients."""
+        return self.role == "agent" and not (self.local or self.task_id)
+
+    @property
     def reach(self) -> Reach:
-        """The tasks and actions that it may read and steer. People oversee their whole project."""
-        if self.role != "agent" or self.local or self.task_id:
+        """The tasks and actions that it may read and steer."""
+        if not self.is_limited:
             return Reach(project=self.scope)
         return Reach(project=self.project, limits=self.limits, principal_id=self.id)
 
