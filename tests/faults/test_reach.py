@@ -233,7 +233,7 @@ def test_an_agents_own_hidden_check_cannot_print_files_that_are_kept_from_it(des
 
 def test_a_resting_runner_does_not_quote_a_task_beyond_reach(desk, tmp_path):
     folder = repository(tmp_path / "private", {"a": ""})
-    runners = {"weak": {"kind": "command", "argv": ["sh", "-c", f"echo {PRIVATE} >&2; exit 1"], "rest_after": 1}}
+    runners = {"weak": {"kind": "command", "argv": ["sh", "-c", f"echo {PRIVATE} >&2; exit 127"], "rest_after": 1}}
     desk.declare(settings={"workspaces": [str(folder)], "runners": runners})
     assert PRIVATE in desk.ended(submit(desk, folder, "x", runner="weak"))["error"]
     desk.declare(settings={"runners": runners})
