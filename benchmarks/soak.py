@@ -1,4 +1,4 @@
-"""Tasks and actions through a hub that is killed at random: `python -m benchmarks.soak [SEED]`.
+"""Work of every risky kind through a hub that is killed at random: `python -m benchmarks.soak [SEED [KILLS]]`.
 
 The seed fixes the work and the moments that are aimed at, but not the scheduler. A kill resets memory, so
 the last quarter of the work runs without one, and memory is measured there.
@@ -7,6 +7,8 @@ the last quarter of the work runs without one, and memory is measured there.
 import contextlib
 import http.client
 import random
+import shutil
+import subprocess
 import sys
 import tempfile
 import threading
@@ -18,8 +20,9 @@ from pathlib import Path
 
 import psutil
 
+from keryx.access import revoke_tokens
 from tests.support.gate import ALLOW, PROPOSE, Desk
-from tests.support.machine import ENDED, Machine, processes_with, until
+from tests.support.machine import ENDED, KERYX, Machine, processes_with, until, write_files
 
 MARK = "0.0501"
 GOALS = {
@@ -30,29 +33,46 @@ GOALS = {
 _AT_ONCE = 6
 
 
+@dataclass(frozen=True)
+class Size:
+    tasks: int = 2_000
+    actions: int = 500
+    applies: int = 100
+    files: int = 1_500
+    """In each apply."""
+    revocations: int = 100
+    restores: int = 10
+    kills: int = 1_000
+
+
 @dataclass
 class Report:
     kills: int = 0
     tasks: Counter = field(default_factory=Counter)
     actions: Counter = field(default_factory=Counter)
     interrupted: int = 0
+    applies: Counter = field(default_factory=Counter)
+    restores: Counter = field(default_factory=Counter)
     megabytes: list[int] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
 
 class Soak:
-    def __init__(self, folder: Path, seed: int, tasks: int, actions: int, kills: int) -> None:
-        self.chance, self.report, self.kills = random.Random(seed), Report(), kills
-        self.machine = Machine(folder)
+    def __init__(self, folder: Path, seed: int, size: Size) -> None:
+        self.chance, self.report, self.size = random.Random(seed), Report(), size
+        self.machine, self.checkouts = Machine(folder), folder / "checkouts"
         self.desk = Desk(self.machine, folder)
-        self.desk.declare(f"cat >> $LOG; sleep {MARK}")
+        self.desk.declare(f"cat >> $LOG; sleep {MARK}", {"workspaces": [str(self.checkouts)]})
         self.desk.policy(ALLOW.replace(";", ' when { context.parameters.version like "free*" };'))
-        self.jobs = [(self.task, number, self.chance.choice([*GOALS, "asks"])) for number in range(tasks)]
+        self.admin, self.revoked = self.machine.token("keeper", "admin", self.desk.project), []
+        self.jobs = [(self.task, number, self.chance.choice([*GOALS, "asks"])) for number in range(size.tasks)]
         self.jobs += [
-            (self.action, number, self.chance.choice(["free", "accept", "reject"])) for number in range(actions)
+            (self.action, number, self.chance.choice(["free", "accept", "reject"])) for number in range(size.actions)
         ]
+        self.jobs += [(self.apply, number) for number in range(size.applies)]
+        self.jobs += [(self.revoke, number) for number in range(size.revocations)]
         self.chance.shuffle(self.jobs)
-        self.done = 0
+        self.done, self.killing = 0, threading.Lock()
 
     def call(self, method: str, path: str, body: dict | None = None, token: str | None = None) -> tuple[int, dict]:
         """As a client does: the same request again, until it is answered."""
@@ -88,29 +108,91 @@ class Soak:
         is_in_doubt = task["verdict"] == "unproven" and all("ended as `unknown`" in each for each in doubts)
         assert given_up or is_in_doubt or task["verdict"] == GOALS.get(goal, "verified"), task
 
-    def action(self, number: int, answer: str) -> None:
-        effect = {"target_system": "shop", "operation": "deploy", "parameters": {"version": f"{answer}-{number}"}}
-        _, action = self.call("POST", "/v1/actions", {"proposal_id": str(number), "action": effect, "wait_seconds": 0})
+    def propose(self, version: str, token: str | None = None) -> dict:
+        effect = {"target_system": "shop", "operation": "deploy", "parameters": {"version": version}}
+        return self.call("POST", "/v1/actions", {"proposal_id": version, "action": effect, "wait_seconds": 0}, token)[1]
+
+    def action(self, number: int | str, answer: str) -> None:
+        action = self.propose(f"{answer}-{number}")
         if answer != "free":
             self.call("POST", f"/v1/actions/{action['id']}/decision", {"decision": answer}, self.desk.first)
         self.settled(f"/v1/actions/{action['id']}", ("rejected",) if answer == "reject" else ("succeeded", "unknown"))
 
-    def work(self, job: tuple) -> None:
+    def make_a_large_result(self) -> None:
+        """It edits, adds and deletes files, in many folders."""
+        files = {f"d{number % 30}/f{number}": "old" for number in range(self.size.files)}
+        self.before = _content(base := write_files(self.checkouts / "base", files))
+        goal = "sed -i s/old/new/ d*/*; mv d1 moved; touch done"
+        self.large = self.desk.ended(self.desk.submit(goal, base, checks=["test -f done"]))
+        self.after = {name.replace("d1/", "moved/"): "new" for name in files} | {"done": ""}
+
+    def apply(self, number: int) -> None:
+        """However often it is cut off, the folder has all of the result or none of it once a hub answers again."""
+        folder = shutil.copytree(self.checkouts / "base", self.checkouts / str(number))
+        while True:
+            try:
+                status, answer = self.machine.post(self.large, "apply", self.admin, to=str(folder))
+                break
+            except (OSError, http.client.HTTPException) as error:
+                was_sent = not isinstance(error, ConnectionRefusedError)
+                self.call("GET", "/v1/me")
+                content = _content(folder)
+                assert content in (self.before, self.after), f"{folder} is half applied"
+                self.report.applies["cut off, " + ("all" if content == self.after else "none")] += was_sent
+        assert status == 200 and _content(folder) == self.after, answer
+        self.report.applies["whole"] += 1
+        shutil.rmtree(folder)
+
+    def revoke(self, number: int | str) -> None:
+        """What a revoked token proposed never runs, though its name is given out again and a person says yes."""
+        name, project = f"bot-{number}", self.desk.project
+        action = self.propose(f"revoked-{number}", token := self.machine.token(name, "agent", project))
+        revoke_tokens(self.machine.store, name, project)
+        self.revoked.append(token)
+        self.machine.token(name, "agent", project)
+        self.call("POST", f"/v1/actions/{action['id']}/decision", {"decision": "accept"}, self.desk.first)
+        self.settled(f"/v1/actions/{action['id']}", ("cancelled",))
+
+    def restore(self, number: int) -> None:
+        """Go back to a backup from before a revocation and an action. The restore is killed once, and run again."""
+        machine, file, name = self.machine, self.machine.root / "backup.tar.gz", f"leaked-{number}"
+        token, began = machine.token(name, "admin", self.desk.project), time.monotonic()
+        assert (done := machine.keryx("backup", file)).returncode == 0, done.stderr
+        seconds = time.monotonic() - began
+        revoke_tokens(machine.store, name, self.desk.project)
+        self.revoked.append(token)
+        self.action(f"restore-{number}", "free")
+        vars(machine).pop("store").close()
+        with subprocess.Popen([KERYX, "restore", file, "--replace"], env=machine.env, stdout=subprocess.DEVNULL) as cut:
+            time.sleep(self.chance.uniform(0, 2 * seconds))
+            cut.kill()
+        self.report.restores["killed first" if cut.returncode else "done twice"] += 1
+        restored = machine.json("restore", file, "--replace")
+        file.unlink()
+        for aside in machine.home.glob("replaced-*"):
+            shutil.rmtree(aside)
+        machine.start()
+        assert restored.get("untrusted", "") is None, restored
+        self.action(f"restore-{number}", "free")
+        assert not list(machine.home.glob("restoring-*")), "a killed restore has left its files"
+
+    def work(self, job: tuple, *, counts: bool = True) -> None:
         try:
             job[0](*job[1:])
         except AssertionError as fault:
             self.report.faults.append(f"{job[0].__name__} {job[1]}: {fault}")
-        self.done += 1
+        self.done += counts
 
     def kill_now_and_then(self) -> None:
         calm = len(self.jobs) * 3 // 4
-        for moment in sorted(self.chance.choices(range(calm), k=self.kills)):
+        for moment in sorted(self.chance.choices(range(calm), k=self.size.kills)):
             until(lambda moment=moment: self.done >= moment, 600, 0.01)
             time.sleep(self.chance.uniform(0, 0.3))
-            family = psutil.Process(self.machine.address["pid"]).children(recursive=True)
-            self.machine.crash()
-            self.report.kills += 1
-            self.machine.start()
+            with self.killing:
+                family = psutil.Process(self.machine.address["pid"]).children(recursive=True)
+                self.machine.crash()
+                self.report.kills += 1
+                self.machine.start()
             self.report.faults += [f"an orphan: {each}" for each in family if _is_alive(each)]
         for moment in range(calm, len(self.jobs) + 1, max(1, (len(self.jobs) - calm) // 5)):
             until(lambda moment=moment: self.done >= moment, 600)
@@ -119,9 +201,18 @@ class Soak:
     def run(self) -> Report:
         self.machine.start()
         try:
+            self.make_a_large_result()
             (killer := threading.Thread(target=self.kill_now_and_then)).start()
+            # A restore forgets later tasks, so it comes between two batches.
+            ends = [
+                len(self.jobs) * 3 // 4 * (each + 1) // (self.size.restores + 1) for each in range(self.size.restores)
+            ]
             with ThreadPoolExecutor(_AT_ONCE) as clients:
-                list(clients.map(self.work, self.jobs))
+                for number, (start, end) in enumerate(zip([0, *ends], [*ends, None], strict=True)):
+                    list(clients.map(self.work, self.jobs[start:end]))
+                    if end is not None:
+                        with self.killing:
+                            self.work((self.restore, number), counts=False)
             killer.join()
             self.report.faults += self.audit()
         finally:
@@ -142,9 +233,15 @@ class Soak:
             if runs[version] not in {"succeeded": [1], "unknown": [0, 1]}.get(action.status, [0]):
                 faults.append(f"{version} is {action.status}, and ran {runs[version]} times")
         faults += ["an action was stored twice"] * (len(proposed) != len(actions))
-        faults += [f"{len(tasks)} tasks are stored"] * (len(tasks) != sum(job[0] == self.task for job in self.jobs))
+        faults += [f"{len(tasks)} tasks are stored"] * (len(tasks) != self.size.tasks + 1)
+        faults += ["a revoked token works" for each in self.revoked if self.call("GET", "/v1/me", None, each)[0] != 401]
+        faults += [f"{each} is left of an apply" for each in self.machine.home.glob("applying/*")]
         until(lambda: not list(self.machine.home.glob("scratch/hub-*")) and not processes_with(MARK), 30)
         return faults + [break_] * bool(break_)
+
+
+def _content(folder: Path) -> dict[str, str]:
+    return {str(each.relative_to(folder)): each.read_text() for each in folder.rglob("*") if each.is_file()}
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -153,14 +250,15 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def main(seed: int = 1) -> int:
+def main(seed: int = 1, kills: int = Size.kills) -> int:
     with tempfile.TemporaryDirectory() as folder:
-        began, report = time.monotonic(), Soak(Path(folder), seed, tasks=2_000, actions=500, kills=100).run()
+        began, report = time.monotonic(), Soak(Path(folder), seed, Size(kills=kills)).run()
     print(
         f"seed {seed}: {report.kills} kills in {time.monotonic() - began:.0f} s, {report.interrupted} attempts cut off"
     )
     print(f"tasks {dict(report.tasks)}\nactions {dict(report.actions)}\nMB over the last quarter: {report.megabytes}")
-    print("\n".join(report.faults) or "nothing was lost, stuck, repeated or orphaned")
+    print(f"applies {dict(report.applies)}\nrestores {dict(report.restores)}")
+    print("\n".join(report.faults) or "nothing was lost, stuck, repeated, revived, half applied or orphaned")
     return int(bool(report.faults))
 
 

@@ -1,6 +1,7 @@
-from benchmarks.soak import Soak
+from benchmarks.soak import Size, Soak
 
 
 def test_a_short_soak_loses_repeats_and_orphans_nothing(tmp_path):
-    report = Soak(tmp_path, seed=1, tasks=60, actions=20, kills=5).run()
+    size = Size(tasks=60, actions=20, applies=4, files=200, revocations=4, restores=1, kills=5)
+    report = Soak(tmp_path, 1, size).run()
     assert (report.faults, report.kills, report.tasks.total()) == ([], 5, 60)
