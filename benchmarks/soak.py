@@ -174,7 +174,7 @@ class Soak:
         machine.start()
         assert restored.get("untrusted", "") is None, restored
         self.action(f"restore-{number}", "free")
-        assert not list(machine.home.glob("restoring-*")), "a killed restore has left its files"
+        assert not (machine.home / "restoring").exists(), "a killed restore has left its files"
 
     def work(self, job: tuple, *, counts: bool = True) -> None:
         try:

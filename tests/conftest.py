@@ -81,12 +81,14 @@ def _shared_hub(tmp_path_factory, model):
 
 
 def _stop_and_read_the_log(machine):
-    """A workflow that dies shows nowhere else."""
+    """A workflow that dies shows nowhere else, nor does slow work under the write lock."""
     log = Home(machine.home).hub_log
     text = log.read_text(errors="replace") if log.exists() else ""
     machine.stop()
     _, died, cause = text.partition("Exception encountered in background workflow")
     assert not died, cause[:6_000]
+    _, blocked, where = text.partition("Under the write lock:")
+    assert not blocked, where[:6_000]
 
 
 @pytest.fixture

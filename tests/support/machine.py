@@ -154,6 +154,7 @@ class Machine:
         path = os.pathsep.join([PROGRAMS, str(programs), os.environ["PATH"]])
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST")}
         self.env |= {"KERYX_HOME": str(self.home), "HERMES_HOME": str(self.hermes_home), "PATH": path}
+        self.env["PYTHONPATH"] = str(Path(__file__).with_name("write_lock_watch"))
         self.configure()
 
     def configure(self, **settings):

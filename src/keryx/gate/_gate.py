@@ -51,6 +51,10 @@ class Gate:
             )
         return ruling.changed(expires_seconds=ruling.expires_seconds or declaration.expires_seconds)
 
+    def prepare(self) -> None:
+        """Compile the policy if its file has changed, so that a ruling in a transaction only has to read the file."""
+        self.policy()
+
     def problems(self) -> list[str]:
         """All that would deny a proposal, whatever it asked for."""
         found = [self.policy(), *(each.problem for each in self.declarations.values())]

@@ -36,6 +36,7 @@ class Acting:
             kit, problem = self.kits.reload(), None
         except KeryxError as error:
             kit, problem = self.kits.current, str(error)
+        kit.gate.prepare()
         with self.store.write() as transaction:
             action = expire_if_due(transaction, transaction.action(action_id))
             if action.status == "running":

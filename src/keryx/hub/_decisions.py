@@ -34,6 +34,7 @@ class Decisions:
             raise InvalidInput("`respond` needs the response, as `note`")
         kit = self.kits.reload() if is_yes else self.kits.current  # a no is taken even while the config is broken
         action_id = self._find_fresh(person, request)
+        kit.gate.prepare()
         with self.store.write() as transaction:
             action, terms = (
                 transaction.without_revoked_yeses(transaction.action(action_id)),
@@ -84,6 +85,7 @@ class Decisions:
 
     def claim(self, caller: Caller, request: shapes.ActionClaim) -> Action:
         kit, action_id = self.kits.reload(), self._find_fresh(caller.principal, request)
+        kit.gate.prepare()
         with self.store.write() as transaction:
             action = _own(caller.principal, transaction.action(action_id))
             if action.status != "approved":

@@ -40,6 +40,7 @@ class Proposals:
             Terms(request=request.action.digest(request.receipt)),
             kit.gate.declaration_of(request.action),
         )
+        kit.gate.prepare()
         with self.store.write() as transaction:
             may_repeat = declaration is not None and declaration.is_read_only and not key
             if not may_repeat and (
@@ -64,6 +65,7 @@ class Proposals:
         )
         terms = Terms(request=effect.digest(None), **request.model_dump(include=set(Terms.model_fields)))
         key = request.key and f"{HITLY}:{request.key}"
+        kit.gate.prepare()
         with self.store.write() as transaction:
             if key and (earlier := transaction.action_by_key(asker.project, key)):
                 if (approval := approval_of(transaction, earlier)).is_open:
@@ -78,6 +80,7 @@ def propose_change(
 ) -> tuple[Action, bool]:
     """With whether it is a repeat. `call` is kept, to work the change out again when it is let through."""
     terms = Terms(request=effect.digest(None), envelope=call)
+    kit.gate.prepare()
     with kit.store.write() as transaction:
         earlier = _repeat_of(transaction, asker, None, terms.request)
         if earlier and earlier.status != "failed" and (earlier.status != "succeeded" or still_holds(earlier)):

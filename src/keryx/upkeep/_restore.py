@@ -5,7 +5,6 @@ import gzip
 import os
 import shutil
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Iterator
 from datetime import datetime
@@ -46,8 +45,7 @@ class Restored(Record):
 def restore(home: Home, file: Path, *, replace: bool, resume: bool, database_url: str | None) -> Restored:
     if not replace and (home.hub_pid() or home.database.exists() or (home.root / "keys").exists()):
         raise Conflict(f"{home.root} is in use; --replace stops its hub, and keeps what is there in a folder of it")
-    staged = Home(Path(tempfile.mkdtemp(dir=home.root, prefix="restoring-")))
-    try:
+    with _staging_folder(home) as staged:
         manifest = _unpack(file, staged.root)
         if manifest.on_postgres:
             _load_database(staged, database_url)
@@ -61,8 +59,19 @@ def restore(home: Home, file: Path, *, replace: bool, resume: bool, database_url
                 done = _bring_up_to_date(home, staged, store, head, manifest)
                 store.close()  # so that all of it is in the one file
                 return done.changed(replaced=_swap(home, staged))
+
+
+@contextlib.contextmanager
+def _staging_folder(home: Home) -> Iterator[Home]:
+    """An empty folder in the home, for one restore at a time. What a killed one left there is removed."""
+    if (lock := take_lock(home.root / "restore.lock", 0.5)) is None:
+        raise Conflict(f"another restore is under way in {home.root}")
+    try:
+        remove_tree(home.root / "restoring")
+        yield Home(home.folder("restoring"))
     finally:
-        remove_tree(staged.root)
+        remove_tree(home.root / "restoring")
+        os.close(lock)
 
 
 def _mark_as_restored(store: Store, manifest: Manifest, *, resume: bool) -> Head:

@@ -93,6 +93,7 @@ class StepJourney(Journey):
         step, call = work.step, work.step.call
         with self._ledger.store.read() as reader:
             effect = effect_of(self._kit, call, input_texts(self._kit, reader, step.mission_id, call.inputs))
+        self._kit.gate.prepare()
         with self._ledger.starting() as (transaction, task, _):
             context = f"The step `{task.step}` of mission {step.mission_id}: {step.mission_goal}\n{task.goal}"
             task = judged(task, work, judgement).changed(receipt=receipt) if judgement else task
