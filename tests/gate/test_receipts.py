@@ -102,7 +102,9 @@ def test_an_agent_cannot_rewrite_the_base_of_named_checks_in_place(shop, calc):
 
 
 def test_the_manuals_example_pushes_the_verified_tree_as_a_branch(desk, calc, tmp_path):
-    manual = Path(__file__).parents[2].joinpath("docs/gate.md").read_text().partition("## Ship only verified work")[2]
+    manual = (
+        Path(__file__).parents[2].joinpath("docs/guides/gate.md").read_text().partition("## Ship only verified work")[2]
+    )
     manual = manual.replace("/srv/code/shop", str(calc)).replace("/srv/push-branch", str(tmp_path / "push-branch"))
     settings, policy, program = re.findall(r"```(?:toml|cedar|sh)\n(.*?)```", manual, re.DOTALL)[:3]
     (tmp_path / "push-branch").write_text(program)

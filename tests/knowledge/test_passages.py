@@ -9,7 +9,13 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.parametrize(
     "text",
-    [(ROOT / "docs/gate.md").read_text(), (ROOT / "tests/conftest.py").read_text(), "word " * 900, "x" * 2_500, "\n\n"],
+    [
+        (ROOT / "docs/guides/gate.md").read_text(),
+        (ROOT / "tests/conftest.py").read_text(),
+        "word " * 900,
+        "x" * 2_500,
+        "\n\n",
+    ],
     ids=["markdown", "code", "a long line", "a long word", "blank"],
 )
 def test_passages_hold_all_the_text_and_name_its_lines(text):

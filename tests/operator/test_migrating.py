@@ -1,4 +1,4 @@
-"""docs/migrating.md against a running hub. The JSON has each parameter of hermes-gpt 0.11: its type and any default."""
+"""The guide to migrating, against a hub. The JSON has each parameter of hermes-gpt 0.11: its type and any default."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from tests.support.operator import ALL
 
 THEIRS = json.loads(Path(__file__).with_name("hermes_gpt_tools.json").read_text())
 ROWS = re.findall(
-    r"^\| `(hermes_\w+)` \| (.*) \|$", (Path(__file__).parents[2] / "docs/migrating.md").read_text(), re.M
+    r"^\| `(hermes_\w+)` \| (.*) \|$", (Path(__file__).parents[2] / "docs/migrating/hermes-gpt.md").read_text(), re.M
 )
 
 

@@ -140,7 +140,7 @@ def _gate(home: Home, config: Config, sandbox: Sandbox) -> Iterator[Diagnosis]:
         cure = "An agent that holds a credential needs no approval to use it. Keep it in the hub alone."
         yield Diagnosis(name="gate", status="warning", detail=exposure, cure=cure)
     if ignored := ignored_gates():
-        cure = "docs/migrating.md says what takes the place of each."
+        cure = "docs/migrating/hermes-gpt.md says what takes the place of each."
         yield Diagnosis(name="hermes-gpt", status="warning", detail=f"no effect: {', '.join(ignored)}", cure=cure)
     if config.notify.urls and importlib.util.find_spec("apprise") is None:
         cure = "Install Keryx with its `notify` extra."
