@@ -5,7 +5,7 @@ import pytest
 from keryx.access import People, create_token, id_of_token, local_principal, revoke_token, revoke_tokens
 from tests.support.connector import Connector, Person
 from tests.support.forms import PASSWORD, submit, visitor, words
-from tests.support.gate import ALLOW
+from tests.support.gate import ALLOW, PROPOSE
 from tests.support.missions import step
 
 
@@ -118,3 +118,37 @@ def test_what_a_revoked_submitters_mission_asks_for_goes_to_a_person(desk):
     desk.decide(first)
     [second] = desk.waiting()
     assert "has been revoked" in second["reasons"][0] and desk.runs == [{"version": "one"}]
+
+
+@pytest.mark.needs("curl")
+def test_a_task_that_a_revoked_token_steered_asks_a_person_before_it_acts(desk):
+    desk.policy(ALLOW)
+    task = desk.ended(desk.submit(f'case "$FOLLOW_UP" in *Pay-now) sleep 2; {PROPOSE % 0};; esac'))
+    assert (
+        desk.hub.post(task, "reply", desk.hub.token("bot", "agent", desk.project), message="Pay-now", wait_seconds=0)[0]
+        == 200
+    )
+    revoke_tokens(desk.hub.store, "bot", desk.project)
+    (action,) = desk.waiting()
+    assert "`bot` steered" in action["reasons"][0] and desk.runs == []
+
+
+def test_a_revoked_acceptance_releases_nothing_until_another_person_gives_one(desk):
+    desk.policy(ALLOW.replace(";", " when { context.receipt.accepted };"))
+    task = desk.ended(desk.submit(f"touch {desk.project}", checks=[f"test -f {desk.project}"]))
+    desk.hub.post(task, "acceptance", desk.second, decision="accepted")
+    revoke_tokens(desk.hub.store, "second", desk.project)
+    assert desk.propose(receipt=task["receipt"])["status"] == "waiting"
+    desk.hub.post(task, "acceptance", desk.first, decision="accepted")
+    assert desk.propose({"version": "2"}, receipt=task["receipt"], wait_seconds=30)["status"] == "succeeded"
+
+
+def test_a_missions_action_waits_if_the_step_before_it_was_accepted_by_someone_revoked_since(desk):
+    desk.policy(ALLOW)
+    deploy = {"id": "d", "needs": ["a"], "action": "shop.deploy", "parameters": {"version": "1"}}
+    mission = desk.hub.settled(desk.submit("Ship", tasks=[step("a", final_approval=True), deploy]))
+    desk.hub.post(mission, "pause")
+    assert desk.hub.post({"id": f"{mission['id']}:a"}, "acceptance", desk.second, decision="accepted")[0] == 200
+    revoke_tokens(desk.hub.store, "second", desk.project)
+    desk.hub.post(mission, "resume")
+    assert "`second` steered" in desk.waiting()[0]["reasons"][0] and desk.runs == []

@@ -241,3 +241,14 @@ def test_a_resting_runner_does_not_quote_a_task_beyond_reach(desk, tmp_path):
     assert PRIVATE in until(lambda: desk.hub.get(held)["hold"])["message"]
     assert not showing(Sweep(desk.hub, desk.agent, [held]).reads(), PRIVATE)
     desk.hub.post(held, "cancel")
+
+
+def test_hidden_files_cannot_be_reached_through_a_folder_above_or_below_their_project(desk, tmp_path):
+    files = {"a/keryx.toml": 'hidden_files = ["tests/secret.sh"]', "a/tests/secret.sh": "", "a/docs/page.md": ""}
+    desk.declare(settings={"workspaces": [str(code := write_files(tmp_path / "code", files))]})
+    body = {"goal": "true", "runner": "shell", "wait_seconds": 0}
+    answers = {
+        folder: desk.hub.request("POST", "/v1/tasks", body | {"workspace": str(code / folder)}, desk.agent)[0]
+        for folder in (".", "a", "a/tests", "a/docs")
+    }
+    assert answers == {".": 403, "a": 200, "a/tests": 403, "a/docs": 200}

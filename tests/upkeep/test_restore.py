@@ -1,5 +1,6 @@
 """A restore revives no credential, and lets nothing act twice."""
 
+import json
 import uuid
 
 import pytest
@@ -204,3 +205,40 @@ def test_a_home_that_branched_off_before_the_backup_still_gives_its_revocations_
     desk.hub.keryx("trust-restore")
     assert (me(desk, desk.second)[0], pay(desk, "on the branch")) == (401, paid)
     assert len(desk.runs) == 2
+
+
+def test_a_draft_that_was_started_since_the_backup_asks_before_it_acts_again(on_sqlite, desk):
+    plan = {"goal": f"echo '{json.dumps({'tasks': [deploy('one')]})}'", "runner": "shell"}
+    draft, file = desk.hub.request("POST", "/v1/plans", plan, desk.agent)[1], backup(desk)
+    ended(desk.hub, desk.hub.post(draft, "start", desk.agent)[1])
+    replace(desk, file)
+    desk.hub.post(draft, "start", desk.agent)
+    assert "this mission ran shop.deploy" in desk.waiting()[0]["reasons"][0] and len(desk.runs) == 1
+
+
+def test_a_mission_whose_action_was_undone_since_the_backup_is_not_verified(on_sqlite, desk, tmp_path):
+    undo = {"compensation": {"action": "shop.deploy", "parameters": {"version": "back"}}}
+    last = step("z", goal=f"test -f {tmp_path}/switch/mended && touch z") | {"needs": ["one"]}
+    (tmp_path / "switch").mkdir()
+    desk.declare(settings={"mounts": [str(tmp_path / "switch")]})
+    desk.policy(ALLOW)
+    steps = [step("a", final_approval=True), deploy("one", "a") | undo, last]
+    mission = desk.hub.settled(desk.submit("Ship", tasks=steps, checks=["test -f z"], final_approval=False))
+    first, file = {"id": f"{mission['id']}:a"}, backup(desk)
+    desk.hub.post(first, "acceptance", desk.first, decision="accepted")
+    ended(desk.hub, mission)
+    replace(desk, file)
+    (tmp_path / "switch/mended").touch()
+    desk.hub.post(mission, "resume")
+    desk.hub.post(first, "acceptance", desk.first, decision="accepted")
+    mission = ended(desk.hub, mission)
+    assert (mission["verdict"], mission["findings"][0]["kind"]) == ("unproven", "acted_before_restore")
+    assert [run["version"] for run in desk.runs] == ["one", "back"]
+
+
+def test_a_permit_that_was_withdrawn_since_the_backup_does_not_act_unasked(on_sqlite, desk):
+    file = backup(desk)
+    desk.policy(ALLOW.replace("permit", "forbid"))
+    assert "trust-restore" in replace(desk, file)
+    action = desk.post(token=desk.hub.token("fresh", "agent", desk.project))[1]
+    assert action["status"] == "waiting" and desk.runs == []

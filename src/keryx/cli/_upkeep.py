@@ -55,7 +55,7 @@ def restore(
         lines.append(f"Tokens and users made since the backup are gone. Make them again for: {_some(done.forgotten)}.")
     if done.untrusted:
         lines += [
-            f"What was revoked or done since the backup is not known, because {done.untrusted}.",
+            f"The restored hub may allow what was revoked, or repeat what was done, because {done.untrusted}.",
             "So no earlier token, password or connector works, and every action asks a person.",
             "Revoke what should be gone (`keryx token list`, `keryx user list`), and then run: keryx trust-restore",
         ]

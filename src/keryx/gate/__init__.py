@@ -5,7 +5,7 @@ from keryx.gate._answers import answered, check_answer, edited
 from keryx.gate._credentials import actuator_secrets, exposures, lacks
 from keryx.gate._declarations import HITLY, Declaration
 from keryx.gate._gate import Gate
-from keryx.gate._judge import Judge, Judged
+from keryx.gate._judge import Judge, Judged, acted_after_the_backup
 from keryx.gate._outbound import check_callback, notify, post_callback, post_webhook
 from keryx.gate._upstream import upstream_actions
 
@@ -16,6 +16,7 @@ __all__ = [
     "Gate",
     "Judge",
     "Judged",
+    "acted_after_the_backup",
     "actuator_secrets",
     "answered",
     "check_answer",

@@ -54,7 +54,7 @@ class Judge:
         if self.redactor.exact(effect.parameters) != effect.parameters:
             notes.append("Part of the parameters is masked as a credential, so you do not see all that would be used.")
         ruling = self.gate.rule_on(question)
-        if ruling.decision != "deny" and (doubts := _doubts(reader, asker, effect)):
+        if ruling.decision != "deny" and (doubts := _doubts(reader, asker, effect, receipt)):
             ruling = self._left_to_a_person(question, ruling, doubts)
         if ruling.decision == "needs_approval" and asker.task_id and effect.target_system in ("hermes", AGENT_SYSTEM):
             notes.insert(0, _where(reader.task(asker.task_id)))
@@ -102,9 +102,9 @@ class Judge:
         return facts.changed(verified=True, proved=proved, checks=tuple(wanted)), None
 
 
-def _doubts(reader: Reader, asker: Principal, effect: Effect) -> list[str]:
+def _doubts(reader: Reader, asker: Principal, effect: Effect, receipt: Receipt | None) -> list[str]:
     """Why the policy's permit is not enough now."""
-    doubts = []
+    doubts, revoked = [], set[str]()
     if taken_at := reader.untrusted_restore():
         doubts.append(
             f"This home was restored from a backup of {taken_at}, and this may have been done since. "
@@ -118,7 +118,25 @@ def _doubts(reader: Reader, asker: Principal, effect: Effect) -> list[str]:
             for each in reader.actions_unknown_to(task.id)
             if each.status in ACTED and each.action.name == effect.name
         ][:_EARLIER_ACTIONS_NAMED]
-    return doubts
+        doubts += acted_after_the_backup(reader, task.mission_id) if task.mission_id else []
+        revoked.update(reader.revoked_contributors(task, ["submit", "decide"]))
+    if receipt:
+        for task_id in {receipt.task_id, reader.last_accepted_as(asker.project, receipt.judgement.result)}:
+            if task_id and reader.has_task(task_id):
+                revoked.update(reader.revoked_contributors(reader.task(task_id), ["decide"]))
+    return doubts + [
+        f"`{name}` steered, reviewed or accepted the work behind this, and has been revoked since."
+        for name in sorted(revoked)
+    ]
+
+
+def acted_after_the_backup(reader: Reader, mission_id: str) -> list[str]:
+    """Describe what a mission did that its restored steps know nothing of, such as a compensation."""
+    acted = [each for each in reader.actions_unknown_to(mission_id) if each.status in ACTED]
+    return [
+        f"Before a restore set it back, this mission ran {each.action.name}: action {each.id}, {each.status}."
+        for each in acted[:_EARLIER_ACTIONS_NAMED]
+    ]
 
 
 def _where(task: Task) -> str:

@@ -94,6 +94,7 @@ class Commands:
                 return started
             _require_draft(draft := transaction.task(draft.id))
             call.open(transaction, draft)
+            transaction.note_steering(draft, caller.principal)
             task = draft.changed(status="queued", base=work.base.tree, pinned=prepared.task.pinned)
             task = transaction.save(task, "task.started", {"base": work.base.tree}, work, by=caller.principal.name)
             missions.begin(transaction, self.queue, missions.Prepared(task, work, prepared.steps))
@@ -119,6 +120,7 @@ class Commands:
                 )
             work = _intake.admit_again(kit, caller.principal, task, work)
             call.open(transaction, task)
+            transaction.note_steering(task, caller.principal)
             if not task.is_at_rest:
                 return _pass_on(transaction, task, work, request.message, caller.principal.name)
             _intake.refuse_overlapping_writer(transaction, task)
@@ -171,6 +173,7 @@ class Commands:
                 raise Conflict(f"task {task.id} {state}, and waits for no review")
             if request.result != work.tree:
                 raise Conflict(f"task {task.id} has another result now; look at it again")
+            transaction.note_decision(task, "review", caller.principal)
             opinion = Review(reviewer=caller.principal.name, opinion=request.opinion, reason=request.reason)
             data: EventData = {"opinion": request.opinion, "result": work.tree}
             return requeue(
@@ -193,6 +196,7 @@ class Commands:
                 raise Conflict(f"task {task.id} is {task.status}; only a finished task has a result to decide on")
             if request.result not in (None, task.result):
                 raise Conflict(f"task {task.id} has another result now; look at it again")
+            transaction.note_decision(task, "acceptance", caller.principal)
             acceptance = Acceptance(decision=request.decision, by=caller.principal.name, at=now(), note=request.note)
             if request.decision == "rejected" and task.status == "finished" and (task.step or task.kind == "mission"):
                 task = task.changed(final_approval=True)  # or an agent's retry would take the place of that no

@@ -78,6 +78,7 @@ class Controls:
             if retried := call.repeated_task(transaction):
                 return retried
             call.open(transaction, task)
+            transaction.note_steering(task, who)
             if request.step:
                 stopped = [transaction.find_task(f"{task.id}:{request.step}", who.reach)]
             else:
@@ -131,6 +132,7 @@ class Controls:
             if why := missions.why_no_replan(transaction, task, work):
                 raise Conflict(f"task {task.id} cannot be replanned: {why}")
             work = _intake.admit_again(kit, who, task, work)
+            transaction.note_steering(task, who)
             missions.reopen(transaction, task, work, who.name)
             work = missions.replanning(transaction, task, transaction.work(task.id))
             return requeue(

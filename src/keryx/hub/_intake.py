@@ -22,7 +22,7 @@ from keryx.model.work import NextTurn, Work
 from keryx.runners import Assignment
 from keryx.snapshots import capture_base, ignored_matching
 from keryx.store import Reader
-from keryx.verify import fix_criteria
+from keryx.verify import fix_criteria, hidden_by_another_project
 
 GOAL_SHOWN = 2_000
 
@@ -122,6 +122,8 @@ def fix_base(kit: Kit, spec: TaskSpec, asker: Principal | None = None) -> tuple[
         raise Forbidden(  # or its own hidden check would print them
             "`hidden_files` matches an ignored file that is withheld from agents; for a token, name it in keryx.toml"
         )
+    if asker and asker.is_limited and (folder := hidden_by_another_project(kit.snapshots, snapshot)):
+        raise Forbidden(f"this workspace would show what {folder / 'keryx.toml'} hides; work on that file's folder")
     named = kit.config.checks_for(spec.workspace)
     base, criteria = fix_criteria(kit.snapshots, snapshot, spec, spec.goal, named, kit.config.require)
     if spec.in_place and criteria.hidden_tree:

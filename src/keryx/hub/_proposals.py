@@ -109,7 +109,11 @@ def _repeat_of(reader: Reader, asker: Principal, key: str | None, request: str) 
         _check_same(reader, named, request)
         return named
     earlier = reader.last_action_like(asker, request)
-    if earlier is None or earlier.decision == "deny":
+    if (
+        earlier is None
+        or earlier.decision == "deny"
+        or (earlier.status == "cancelled" and earlier.asker_id != asker.id)
+    ):
         return None
     if asker.task_id and earlier.performed_by == "hub":
         attempt = reader.task(asker.task_id).attempts[-1]

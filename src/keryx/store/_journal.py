@@ -73,6 +73,12 @@ class JournalReader(Rows):
         found = self.connection.execute(words.where(events.c.project == project, events.c.data.contains(result))).all()
         return None if not found else "task.accepted" if max(found).kind == "task.accepted" else "task.rejected"
 
+    def last_accepted_as(self, project: str, result: str) -> str | None:
+        """The id of the task on which this snapshot was last accepted."""
+        accepted = (events.c.kind == "task.accepted", events.c.project == project, events.c.data.contains(result))
+        found = self.connection.execute(sa.select(events.c.seq, events.c.task_id).where(*accepted)).all()
+        return str(max(found).task_id) if found else None
+
     def break_in_chain(self, witnessed: Head | None = None) -> str | None:
         """What shows that the journal was altered, if anything does. `witnessed` is a head from earlier."""
         last, head = self.start(), self.head()

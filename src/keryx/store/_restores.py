@@ -102,6 +102,7 @@ class RestoreWriter(RestoreReader):
         action, key = stored.action, stored.row["replay_key"]
         row = {name: value for name, value in stored.row.items() if name not in ("seq", "unknown_to_task")}
         row |= {"status": action.status, "action": action.model_dump_json(), "replay_key": None}
+        row["task_id"] = action.task_id or row["task_id"]
         if not self.connection.execute(actions.update().filter_by(id=action.id), row).rowcount:
             self.connection.execute(actions.insert(), row | {"unknown_to_task": unknown_to_task})
         if key and not self._has(actions, project=action.project, replay_key=key):

@@ -226,6 +226,17 @@ leases = Table(
     Index("leases_by_satellite", "project", "satellite"),
 )
 
+contributors = Table(
+    "contributors",
+    metadata,
+    Column("task_id", String, primary_key=True),
+    Column("part", String, primary_key=True),  # what was contributed; a later row for the same takes its place
+    Column("permission", String, nullable=False),
+    Column("name", String, nullable=False),
+    Column("principal_id", String, nullable=False),
+    Column("token_ids", String, nullable=False),
+)
+
 unplaced = Table(
     "unplaced",  # the tasks that a satellite with room should call for
     metadata,

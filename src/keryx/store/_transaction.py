@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from keryx.store._accounts import AccountReader, AccountWriter
 from keryx.store._actions import ActionReader, ActionWriter
 from keryx.store._bridge import BridgeReader, BridgeWriter
+from keryx.store._contributors import ContributorReader, ContributorWriter
 from keryx.store._fleet import FleetWriter
 from keryx.store._hubs import HubReader
 from keryx.store._journal import JournalReader
@@ -23,6 +24,7 @@ from keryx.store._users import UserReader, UserWriter
 
 
 class Reader(
+    ContributorReader,
     ActionReader,
     PrincipalReader,
     TaskReader,
@@ -43,6 +45,7 @@ class Reader(
 
 
 class Transaction(
+    ContributorWriter,
     TaskWriter,
     ToolCallWriter,
     FleetWriter,

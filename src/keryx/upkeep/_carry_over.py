@@ -98,7 +98,7 @@ def _carry_actions(restored: Transaction, replaced: Reader, *, is_newer: bool) -
                 continue
         elif before not in OPEN or action.status in UNCLAIMED:
             continue
-        action = _without_lost_tasks(restored, action)
+        action = _without_lost_tasks(restored, replaced, action)
         is_news = action.task_id is not None and action.status not in REFUSED
         restored.put_action(stored._replace(action=action), unknown_to_task=is_news)
         restored.record_action(action, CARRIED_OVER, "hub")
@@ -106,11 +106,14 @@ def _carry_actions(restored: Transaction, replaced: Reader, *, is_newer: bool) -
     return count
 
 
-def _without_lost_tasks(restored: Reader, action: Action) -> Action:
+def _without_lost_tasks(restored: Reader, replaced: Reader, action: Action) -> Action:
+    """Unlink it from tasks that the backup lacks. A lost step's action passes to its mission, if that is there."""
     lost = {each for each in (action.task_id, action.snapshot_of) if each and not restored.has_task(each)}
     if lost and action.status in UNCLAIMED:
         action = action.moved_to("cancelled", f"A restore removed its task, {min(lost)}, before it ran.")
-    links = {name: None for name in ("task_id", "snapshot_of") if getattr(action, name) in lost}
+    links: dict[str, str | None] = {name: None for name in ("task_id", "snapshot_of") if getattr(action, name) in lost}
+    if action.task_id and action.task_id in lost and (mission_id := replaced.task(action.task_id).mission_id):
+        links["task_id"] = mission_id if restored.has_task(mission_id) else None
     return action.changed(**links)
 
 

@@ -76,7 +76,7 @@ def _staging_folder(home: Home) -> Iterator[Home]:
 
 def _mark_as_restored(store: Store, manifest: Manifest, *, resume: bool) -> Head:
     """It is untrusted until more is known. Returns where the backup's journal ends."""
-    taken_at = f"{manifest.taken_at:%Y-%m-%d %H:%M} UTC"
+    taken_at = _taken_at(manifest)
     with store.write() as transaction:
         head = transaction.head()
         transaction.record(RESTORED, DEFAULT_PROJECT, "hub", {"taken_at": taken_at, "resume": resume})
@@ -84,18 +84,27 @@ def _mark_as_restored(store: Store, manifest: Manifest, *, resume: bool) -> Head
         return head
 
 
+def _taken_at(manifest: Manifest) -> str:
+    return f"{manifest.taken_at:%Y-%m-%d %H:%M} UTC"
+
+
 def _bring_up_to_date(home: Home, staged: Home, store: Store, head: Head, manifest: Manifest) -> Restored:
     carried = carry_over(home, staged, store, head)
     if home.passphrase.exists():
         write_atomically(staged.passphrase, home.passphrase.read_bytes())
     settings = [(file, staged.root / file.name) for file in (home.config_file, home.policy)]
+    changed = tuple(old.name for old, new in settings if home.database.exists() and _read(old) != _read(new))
+    if changed and carried.gap is None:  # a permit or a folder that was withdrawn would come back
+        carried = carried.changed(gap=f"the backup's {' and '.join(changed)} may allow more than the replaced home's")
+        with store.write() as transaction:
+            transaction.distrust(_taken_at(manifest))
     return Restored(
         taken_at=manifest.taken_at,
         events=head.seq,
         untrusted=carried.gap,
         actions_carried_over=carried.actions,
         forgotten=carried.forgotten,
-        settings_changed=tuple(old.name for old, new in settings if old.exists() and _read(old) != _read(new)),
+        settings_changed=changed,
     )
 
 

@@ -3,7 +3,13 @@
 from keryx.verify._bench import Bench
 from keryx.verify._case import Case, Consult
 from keryx.verify._correction import briefing, correction
-from keryx.verify._criteria import acceptance_bullets, fix_criteria, step_criteria, with_bullets_of
+from keryx.verify._criteria import (
+    acceptance_bullets,
+    fix_criteria,
+    hidden_by_another_project,
+    step_criteria,
+    with_bullets_of,
+)
 from keryx.verify._journal import journal_problem, signer_of
 from keryx.verify._receipt import MAX_RECEIPT_BYTES, Signer, open_head, open_receipt
 from keryx.verify._rerun import rerun_receipt
@@ -23,6 +29,7 @@ __all__ = [
     "briefing",
     "correction",
     "fix_criteria",
+    "hidden_by_another_project",
     "journal_problem",
     "judge_working_tree",
     "kind_by_name",

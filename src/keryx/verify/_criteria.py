@@ -1,7 +1,9 @@
 """Gathering the checks from the hub, the task, the project and the goal, once, before any work."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from keryx.model.checks import (
     AnyCheck,
@@ -15,8 +17,9 @@ from keryx.model.checks import (
     Require,
     Requirements,
 )
-from keryx.model.documents import parse_record, validate
+from keryx.model.documents import MAX_DOCUMENT_BYTES, parse_record, validate
 from keryx.model.errors import InvalidInput
+from keryx.model.files import read_untrusted
 from keryx.model.gate_config import NamedChecks
 from keryx.model.globs import matcher
 from keryx.model.snapshot import Base
@@ -154,6 +157,27 @@ def _project_file(store: SnapshotStore, base: Base) -> ProjectFile:
     if entry is None and PROJECT_FILE in base.withheld:
         entry = store.entries(with_files(store, base, EMPTY_TREE, [PROJECT_FILE])).get(PROJECT_FILE)
     return parse_record(ProjectFile, store.read(entry.oid) if entry else b"", PROJECT_FILE)
+
+
+def hidden_by_another_project(store: SnapshotStore, base: Base) -> Path | None:
+    """The folder, above or below the workspace, whose keryx.toml hides something that this workspace would show."""
+    if base.workspace is None:
+        return None
+    workspace, paths = Path(base.workspace), [*store.entries(base.tree), *base.withheld]
+    below = [(workspace / path).parent for path in paths if path.endswith(f"/{PROJECT_FILE}")]
+    for folder in (*workspace.parents, *below):
+        content = (
+            read_untrusted(folder, PROJECT_FILE, MAX_DOCUMENT_BYTES) if (folder / PROJECT_FILE).is_file() else None
+        )
+        with contextlib.suppress(InvalidInput):  # no task could run there either
+            project = parse_record(ProjectFile, content or b"", PROJECT_FILE)
+            if folder in below and (project.hidden_files or any(check.hidden for check in project.checks)):
+                return folder
+            if folder not in below and project.hidden_files:
+                is_hidden, place = matcher(project.hidden_files), workspace.relative_to(folder)
+                if any(is_hidden(f"{place}/{path}") for path in paths):
+                    return folder
+    return None
 
 
 def _withhold(

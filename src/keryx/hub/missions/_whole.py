@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from keryx.gate import acted_after_the_backup
 from keryx.hub._case import transcript_of
 from keryx.hub.missions._joining import OUTSIDE_THE_CONFLICT, is_merge
 from keryx.model.checks import ForbiddenCheck
@@ -16,10 +17,12 @@ from keryx.verify import Case
 def case_for_the_whole(reader: Reader, case: Case, mission_id: str) -> Case:
     steps = reader.steps(mission_id)
     needs_log = any(isinstance(check, ForbiddenCheck) for check in case.criteria.all)
+    restored = acted_after_the_backup(reader, mission_id)
+    doubts = [Finding(kind="acted_before_restore", message=message, effect="doubts") for message in restored]
     return replace(
         case,
         transcript=_all_calls(reader, steps) if needs_log else None,
-        known=(*case.known, *_about(steps)),
+        known=(*case.known, *_about(steps), *doubts),
         outside_state=case.outside_state and mission_id,
     )
 

@@ -233,7 +233,7 @@ def _start(
     def alongside(transaction: Transaction, task: Task) -> None:
         if errand.session_id:
             _refuse_second_message(visit, transaction, errand.session_id, profile)
-        transaction.save_level(task.id, "read_only")
+        transaction.save_level(task.id, "cron" if errand.session_id else "read_only")
         work = transaction.work(task.id)
         transaction.save_work(task.id, work.changed(errand=errand, material=material, tree=tree))
 

@@ -18,7 +18,8 @@ def upgrade() -> None:
 
 
 def _of_a_task(task: _Document, work: _Document) -> _Document:
-    return {"workspace": task["workspace"], "level": "read_only" if work.get("errand") else None}
+    errand = work.get("errand")
+    return {"workspace": task["workspace"], "level": errand and ("cron" if errand.get("session_id") else "read_only")}
 
 
 def _of_an_action(action: _Document) -> _Document:
