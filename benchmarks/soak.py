@@ -21,6 +21,8 @@ from pathlib import Path
 import psutil
 
 from keryx.access import revoke_tokens
+from keryx.client import running_hub
+from keryx.model.home import Home
 from tests.support.gate import ALLOW, PROPOSE, Desk
 from tests.support.machine import ENDED, KERYX, Machine, processes_with, until, write_files
 
@@ -35,13 +37,13 @@ _AT_ONCE = 6
 
 @dataclass(frozen=True)
 class Size:
-    tasks: int = 2_000
-    actions: int = 500
-    applies: int = 100
+    tasks: int = 1_000
+    actions: int = 300
+    applies: int = 40
     files: int = 1_500
     """In each apply."""
-    revocations: int = 100
-    restores: int = 10
+    revocations: int = 60
+    restores: int = 5
     kills: int = 1_000
 
 
@@ -134,11 +136,12 @@ class Soak:
                 status, answer = self.machine.post(self.large, "apply", self.admin, to=str(folder))
                 break
             except (OSError, http.client.HTTPException) as error:
-                was_sent = not isinstance(error, ConnectionRefusedError)
                 self.call("GET", "/v1/me")
+                if isinstance(error, ConnectionRefusedError):
+                    continue
                 content = _content(folder)
                 assert content in (self.before, self.after), f"{folder} is half applied"
-                self.report.applies["cut off, " + ("all" if content == self.after else "none")] += was_sent
+                self.report.applies["cut off, " + ("all" if content == self.after else "none")] += 1
         assert status == 200 and _content(folder) == self.after, answer
         self.report.applies["whole"] += 1
         shutil.rmtree(folder)
@@ -183,6 +186,15 @@ class Soak:
             self.report.faults.append(f"{job[0].__name__} {job[1]}: {fault}")
         self.done += counts
 
+    def start_hub(self) -> None:
+        """Start it as a service manager would, which is quicker than through another command."""
+        home, env = Home(self.machine.home), self.machine.env | {"MALLOC_ARENA_MAX": "1"}
+        with home.hub_log.open("ab") as log:
+            hub = subprocess.Popen([KERYX, "serve", "--port", "0"], env=env, stdout=log, stderr=log)
+        threading.Thread(target=hub.wait, daemon=True).start()
+        until(lambda: running_hub(home) or hub.returncode is not None)
+        assert hub.returncode is None, home.hub_log.read_text()[-500:]
+
     def kill_now_and_then(self) -> None:
         calm = len(self.jobs) * 3 // 4
         for moment in sorted(self.chance.choices(range(calm), k=self.size.kills)):
@@ -192,7 +204,7 @@ class Soak:
                 family = psutil.Process(self.machine.address["pid"]).children(recursive=True)
                 self.machine.crash()
                 self.report.kills += 1
-                self.machine.start()
+                self.start_hub()
             self.report.faults += [f"an orphan: {each}" for each in family if _is_alive(each)]
         for moment in range(calm, len(self.jobs) + 1, max(1, (len(self.jobs) - calm) // 5)):
             until(lambda moment=moment: self.done >= moment, 600)

@@ -1,5 +1,10 @@
+import os
+import subprocess
+
 import pytest
 
+from keryx.model.files import take_lock
+from keryx.model.home import Home
 from tests.support.machine import processes_with, until
 
 SANDBOX_OR_NOT = pytest.mark.parametrize("sandbox", [pytest.param(True, marks=pytest.mark.needs("sandbox")), False])
@@ -28,6 +33,20 @@ def test_kill_9_loses_no_task_and_leaves_no_process(machine, calc, mark, sandbox
     assert running["verdict"] == "verified"
     assert [(task["verdict"], len(task["attempts"])) for task in queued] == [("verified", 1)] * 2
     until(lambda: not list((machine.home / "scratch").iterdir()))
+
+
+@pytest.mark.needs("sandbox")
+def test_a_sandbox_that_outlived_its_hub_is_ended_by_the_next(machine, mark):
+    lock = take_lock(Home(machine.home).children_lock, 1)
+    sandbox = ["bwrap", "--sync-fd", str(lock), "--unshare-pid", "--dev-bind", "/", "/", "sleep", str(mark)]
+    with subprocess.Popen(sandbox, pass_fds=[lock]) as orphan:
+        os.close(lock)
+        try:
+            until(lambda: processes_with(mark))
+            machine.start()
+            assert not processes_with(mark)
+        finally:
+            orphan.kill()
 
 
 def test_kill_9_during_the_checks_does_not_run_the_agent_again(machine, calc, mark, tmp_path):

@@ -9,7 +9,7 @@ import time
 from keryx.model.bridge import VARIABLE_PREFIX
 from keryx.model.disk import require_room
 from keryx.model.errors import Unavailable
-from keryx.model.files import is_locked
+from keryx.model.files import is_locked, take_lock
 from keryx.model.home import Home
 from keryx.model.principal import Role
 from keryx.model.record import Record
@@ -82,5 +82,20 @@ def stop_hub(home: Home) -> bool:
     while (holder := home.hub_pid()) == pid or (holder is None and is_locked(home.children_lock)):
         if time.monotonic() > deadline:
             raise Unavailable(f"the hub (process {pid}) did not stop within {_STOP_SECONDS} s")
+        if holder is None and time.monotonic() > deadline - _STOP_SECONDS + 1:
+            _end_orphans(home)
         time.sleep(0.02)
     return True
+
+
+def _end_orphans(home: Home) -> None:
+    """End the sandboxes that a stopped hub left. Holding its lock meanwhile keeps a new hub's from being among them."""
+    from keryx.sandbox import end_orphans  # slow to load, and rarely needed
+
+    if (lock := take_lock(home.hub_lock, 0.1)) is not None:
+        os.ftruncate(lock, 0)
+        try:
+            end_orphans(home.children_lock)
+        finally:
+            os.close(lock)
+        time.sleep(0.5)

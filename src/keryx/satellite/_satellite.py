@@ -17,6 +17,7 @@ from keryx.model.home import Home
 from keryx.model.satellite import AUTHORITY, Instance, Offer
 from keryx.operations import fleet
 from keryx.operations.fleet_shapes import News, Poll
+from keryx.sandbox import take_children_lock
 from keryx.satellite._attempt import Attempt, moment
 from keryx.satellite._link import Link, Untrusted
 from keryx.satellite._relay import Relay
@@ -30,7 +31,7 @@ def serve(home: Home, link: Link, labels: tuple[str, ...], capacity: int | None)
     config = home.read_config()
     if take_lock(home.root / "satellite.lock", 0.5) is None:
         raise Conflict(f"a satellite is already running for {home.root}; give another its own KERYX_HOME")
-    if (children_lock := take_lock(home.root / "satellite-children.lock", 30)) is None:
+    if (children_lock := take_children_lock(home.root / "satellite-children.lock", 30)) is None:
         raise Unavailable("a process of the last satellite is still alive")
     station = Station(home, config, children_lock)
     station.redactor.learn([link.token])

@@ -22,6 +22,7 @@ from keryx.model.errors import Conflict, InvalidInput, Unavailable
 from keryx.model.files import take_lock, write_atomically
 from keryx.model.home import Home
 from keryx.operations.web import Edge
+from keryx.sandbox import take_children_lock
 from keryx.server._connection import Connection
 from keryx.server._doors import Doors
 
@@ -41,7 +42,7 @@ def serve(home: Home, host: str, port: int, *, allow_wildcard: bool, bridge: Bri
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (max(soft, _OPEN_FILES if hard < 0 else min(hard, _OPEN_FILES)), hard)
         )
-    if (children_lock := take_lock(home.children_lock, 30)) is None:
+    if (children_lock := take_children_lock(home.children_lock, 30)) is None:
         raise Unavailable(f"a process of the last hub is still alive: it holds {home.children_lock}")
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _stop)
