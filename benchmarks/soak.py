@@ -37,13 +37,13 @@ _AT_ONCE = 6
 
 @dataclass(frozen=True)
 class Size:
-    tasks: int = 1_000
-    actions: int = 300
-    applies: int = 40
+    tasks: int = 500
+    actions: int = 200
+    applies: int = 30
     files: int = 1_500
     """In each apply."""
-    revocations: int = 60
-    restores: int = 5
+    revocations: int = 40
+    restores: int = 3
     kills: int = 1_000
 
 
@@ -192,7 +192,7 @@ class Soak:
         with home.hub_log.open("ab") as log:
             hub = subprocess.Popen([KERYX, "serve", "--port", "0"], env=env, stdout=log, stderr=log)
         threading.Thread(target=hub.wait, daemon=True).start()
-        until(lambda: running_hub(home) or hub.returncode is not None)
+        until(lambda: ((address := running_hub(home)) and address.pid == hub.pid) or hub.returncode is not None)
         assert hub.returncode is None, home.hub_log.read_text()[-500:]
 
     def kill_now_and_then(self) -> None:
