@@ -107,8 +107,10 @@ def test_a_used_proposal_id_gets_its_outcome_and_does_not_act_again(on_sqlite, d
     desk.policy("")
     earlier, file = desk.propose({"version": "earlier"}, proposal_id="earlier"), backup(desk)
     desk.decide(earlier)
+    desk.outcome(earlier)
     later, waiting = desk.approved({"version": "later"}, proposal_id="later"), desk.propose(expires_seconds=25)
     for _ in range(2):  # the second restore carries over what the first did
+        desk.policy("")  # as in the backup, or the restored hub would not be trusted
         replace(desk, file)
         desk.policy(ALLOW)
         assert pay(desk, "later") == later
