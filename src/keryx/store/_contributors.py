@@ -33,4 +33,4 @@ class ContributorWriter(ContributorReader):
         key = {"task_id": task.mission_id or task.id, "part": part}
         row = {"permission": permission, "name": who.name, "principal_id": who.id, "token_ids": " ".join(who.token_ids)}
         self.connection.execute(contributors.delete().filter_by(**key))
-        self.connection.execute(contributors.insert(), key | row)
+        self.connection.execute(contributors.insert(), {**key, **row, "project": task.project})

@@ -231,6 +231,7 @@ contributors = Table(
     metadata,
     Column("task_id", String, primary_key=True),
     Column("part", String, primary_key=True),  # what was contributed; a later row for the same takes its place
+    Column("project", String, nullable=False),
     Column("permission", String, nullable=False),
     Column("name", String, nullable=False),
     Column("principal_id", String, nullable=False),

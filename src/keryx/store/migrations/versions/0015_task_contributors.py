@@ -11,5 +11,6 @@ def upgrade() -> None:
     op.create_table(
         "contributors",
         *(sa.Column(name, sa.String, primary_key=True) for name in ("task_id", "part")),
+        sa.Column("project", sa.String, nullable=False),
         *(sa.Column(name, sa.String, nullable=False) for name in ("permission", "name", "principal_id", "token_ids")),
     )
