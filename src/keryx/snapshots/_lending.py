@@ -126,13 +126,14 @@ class _Sorter:
         return _Sorted(lent=[path]) if is_harmless else _Sorted(withheld=[path])
 
     def _folder(self, path: str) -> _Sorted:
-        """One that is not known by its name is lent as far as what is in it is recognised."""
+        """Sort a folder by its name or, if that is not known, by what is in it."""
         name, inside = path.rpartition("/")[2], _entries(self._workspace, path)
-        has_caches = any(map(is_cache, inside))  # bytecode could stand in for source beside it
         if _INSIDE_A_BUILD.search(path) or _DEPENDENCIES.fullmatch(name) or _BUILDS.fullmatch(name):
+            if not any(map(is_cache, inside)):  # else it is lent in parts: bytecode could stand in for source
+                return _Sorted(lent=[path])
             parts = [each for each in inside if not is_cache(each) and printable(each) == each]
-            secret = [each for each in parts if has_caches and looks_secret(self._workspace, each)]
-            return _Sorted([each for each in parts if each not in secret], secret) if has_caches else _Sorted([path])
+            secret = [each for each in parts if looks_secret(self._workspace, each)]
+            return _Sorted([each for each in parts if each not in secret], secret)
         if len(inside) > min(self._entries_left, _MAX_ENTRIES_OF_A_FOLDER) or name == ".git":
             return _Sorted(withheld=[path])
         self._entries_left -= len(inside)
@@ -174,13 +175,13 @@ def _secrets_within(workspace: Path, lent: str, copies: set[tuple[str, int]]) ->
         found = [*filter(is_secret_name, own), *(name for name in _ACTIVATION if _has_a_secret(folder, name))]
         return [f"{lent}/{name}" for name in found]
     inside = [each.removeprefix(f"{lent}/") for each in files_below(workspace, lent, with_git_settings=True)]
-    names = {name for name, _ in copies}
+    names, is_dependency = {name for name, _ in copies}, holds_dependencies(folder)
 
     def is_secret(path: str) -> bool:
         name = path.rpartition("/")[2]
         if path.endswith(".git/config"):
             return _has_a_secret(folder, path)
-        if holds_dependencies(folder):
+        if is_dependency:
             return _PERSONAL.fullmatch(name) is not None or (path == name and is_secret_name(name))
         return (name in names and _name_and_size(folder, path) in copies) or looks_secret(folder, path)
 

@@ -89,8 +89,9 @@ def _blob_of(workspace: Path, path: str, sizes: set[int], at_least: int) -> str:
 
 def _quotes(store: SnapshotStore, base: Base, written: Mapping[str, Change]) -> Iterator[str]:
     """The changes that hold a whole shared file, or one of its secrets, which the base does not hold already."""
-    wholes = [each.strip() for each in _shared_contents(base) if len(each.strip()) >= _MIN_QUOTED_BYTES]
-    if not (texts := {*wholes, *(each.encode() for each in shared_secrets(base))}):
+    contents = list(_shared_contents(base))
+    wholes = [each.strip() for each in contents if len(each.strip()) >= _MIN_QUOTED_BYTES]
+    if not (texts := {*wholes, *(value.encode() for each in contents for value in secret_values(each))}):
         return
     blobs = store.read_many((change.new.oid for change in written.values() if change.new), _MAX_SEARCHED_BYTES)
     for text in texts:

@@ -171,7 +171,7 @@ def hidden_by_another_project(store: SnapshotStore, base: Base) -> Path | None:
         )
         with contextlib.suppress(InvalidInput):  # no task could run there either
             project = parse_record(ProjectFile, content or b"", PROJECT_FILE)
-            if folder in below and (project.hidden_files or any(check.hidden for check in project.checks)):
+            if folder in below and _hides_something(project):
                 return folder
             if folder not in below and project.hidden_files:
                 is_hidden, place = matcher(project.hidden_files), workspace.relative_to(folder)
