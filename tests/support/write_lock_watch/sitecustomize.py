@@ -1,6 +1,7 @@
 """Makes a test's hub log each process, connection and file that it opens while it holds the database's write lock."""
 
 import contextlib
+import gc
 import os
 import sys
 import threading
@@ -28,11 +29,13 @@ def watch():
             thread.is_writing = False
 
     Store.write = watched
+    # The collector runs other threads' finalizers wherever it happens to start.
+    gc.callbacks.append(lambda phase, _: setattr(thread, "is_collecting", phase == "start"))
     sys.addaudithook(report)
 
 
 def report(event, arguments):
-    if event in SLOW and getattr(thread, "is_writing", False):
+    if event in SLOW and getattr(thread, "is_writing", False) and not getattr(thread, "is_collecting", False):
         thread.is_writing = False
         stack = "".join(traceback.format_stack())
         if not any(each in stack for each in EXPECTED):
