@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.machine import kinds, repository, write_files
 
+pytestmark = pytest.mark.needs("sandbox")
+
 QUIET = "import os\nURL = open('.env').read().strip() if os.path.exists('.env') else None\n"
 TEST = "from m import scheme\ndef test_scheme(): assert scheme() == 'sqlite'\n"
 BUGGY = "from settings import URL\ndef scheme(): return URL.split(':')[1]\n"
@@ -75,6 +77,16 @@ def test_a_setup_that_wants_a_withheld_file_names_it(hub, tmp_path):
     project = project_with(tmp_path, "", {".npmrc": "token"})
     task = hub.run(FIX, project, checks=["true"], setup=["grep -qs token .npmrc"])
     assert task["verdict"] == "unproven" and ".npmrc" in task["findings"][0]["message"]
+
+
+@pytest.mark.parametrize("wants", ["grep -qs token .npmrc", "cat .npmrc"])
+def test_a_setup_that_fails_on_the_base_for_want_of_a_withheld_file_proves_nothing(hub, tmp_path, wants):
+    files = {".gitignore": ".npmrc", "needs.txt": "private", "test_m.py": "def test_it(): assert 1\n"}
+    project = write_files(repository(tmp_path / "p", files), {".npmrc": "token"})
+    setup = f"grep -qv private needs.txt || {wants}"
+    task = hub.run("echo public > needs.txt", project, checks=["pytest -q"], setup=[setup], max_attempts=1)
+    assert (task["verdict"], kinds(task)[0]) == ("unproven", "file_withheld")
+    assert "on the base for want of .npmrc" in task["findings"][0]["message"]
 
 
 def test_a_shared_secret_that_the_agent_copies_is_held_back_and_masked(hub, tmp_path):

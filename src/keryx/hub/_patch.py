@@ -52,8 +52,8 @@ def _trees(kit: Kit, task: Task, attempt: int | None) -> tuple[str, str]:
     task.require_its_files()
     with kit.store.read() as reader:
         work = reader.work(task.id)
+    if attempt is not None and attempt > len(task.attempts):
+        raise NotFound(f"task {task.id} has {len(task.attempts)} attempts")
     if attempt is None or task.kind != "task":
         return work.base.tree, result_of(task, work)
-    if attempt > len(task.attempts):
-        raise NotFound(f"task {task.id} has {len(task.attempts)} attempts")
     return work.base.tree, task.attempts[attempt - 1].result or work.base.tree

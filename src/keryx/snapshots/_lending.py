@@ -27,10 +27,8 @@ _BUILDS = re.compile(
     r"|\.(next|nuxt|svelte-kit|astro|output)"
 )
 _INSIDE_A_BUILD = re.compile(r"(^|/)(dist|_?builds?|target|out|vendor|\.yarn|_{0,2}generated_{0,2})/")
-_BUILT_FILE = re.compile(
-    r".*\.(so(\.\d+)*|dylib|pyd|dll|exe|a|o|rlib|node|wasm|jar|class|beam|mo|d\.ts)|\.pnp\.(c?js|loader\.mjs)"
-    r"|_{0,2}version_{0,2}\.py"
-)
+_BINARY = re.compile(r".*\.(so(\.\d+)*|dylib|pyd|dll|exe|a|o|rlib|node|wasm|jar|class|beam|mo)")
+_GENERATED_SOURCE = re.compile(r".*\.d\.ts|\.pnp\.(c?js|loader\.mjs)|_{0,2}version_{0,2}\.py")
 _LOCK_FILE = re.compile(r".*\.lock|(package|pnpm)-lock\.(json|yaml)|go\.sum|\.(python|node|ruby)-version")
 _COMPILED_FROM = {
     ".js": (".ts", ".tsx", ".coffee"),
@@ -116,7 +114,8 @@ class _Sorter:
     def _one(self, path: str) -> _Sorted:
         full = self._workspace / path
         if not _is_folder(full):
-            is_harmless = not has_secret_path(path) and (full.is_symlink() or self._is_built(path))
+            is_secret = looks_secret(self._workspace, path, by_content=False)
+            is_harmless = not has_secret_path(path) if full.is_symlink() else not is_secret and self._is_built(path)
         elif is_installed(full):
             is_harmless = True
         elif is_secret_name(full.name):
@@ -147,7 +146,7 @@ class _Sorter:
     def _is_built(self, path: str) -> bool:
         """Whether a tool made it from the project's source: a binary, a lock file or generated code."""
         file = self._workspace / path
-        if _BUILT_FILE.fullmatch(file.name):
+        if _BINARY.fullmatch(file.name):
             return True
         if _INSIDE_A_BUILD.search(path):  # one that is not ignored whole, as it has a .gitkeep
             return not looks_secret(self._workspace, path)
@@ -159,7 +158,8 @@ class _Sorter:
         )
         if is_compiled:
             return True
-        if not (_LOCK_FILE.fullmatch(file.name) or _SAYS_GENERATED.search(_head(file))):
+        is_known = _LOCK_FILE.fullmatch(file.name) or _GENERATED_SOURCE.fullmatch(file.name)
+        if not (is_known or _SAYS_GENERATED.search(_head(file))):
             return False
         content = read_untrusted(self._workspace, path, _MAX_SOURCE_BYTES)
         return content is not None and not holds_a_secret(content)  # tools also generate files of keys

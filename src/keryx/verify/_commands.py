@@ -17,7 +17,7 @@ from keryx.verify._judge_run import OLD_FAILURES, Trial
 from keryx.verify._run import Run
 from keryx.verify._setup import setup_findings
 from keryx.verify._suite import Kept, Suite, SuiteRun
-from keryx.verify._withheld import fail_alike, named_in, no_proof_without, with_the_cause, withheld_files
+from keryx.verify._withheld import WithheldFiles, withheld_files
 from keryx.verify.harness import Reach, Split, Surroundings, reach_of, split_change
 
 _REPEATS = 2
@@ -92,12 +92,8 @@ class Commands:
     ) -> list[tuple[Trial, list[Finding]]]:
         self._outcome.artifacts |= after.artifacts
         self._outcome.base_artifacts.update(before.artifacts)
-        of_setup = list(setup_findings(before, after))
-        if after.failed_setup and self._withheld:
-            is_old, run = before.failed_setup is not None, after.failed_setup[1]
-            named = named_in(run.output, self._withheld)
-            if wanted := named or (suite.files_read(self._case.result, None, self._withheld) if is_old else []):
-                of_setup = with_the_cause(of_setup, wanted, is_blocked=is_old)
+        withheld = WithheldFiles(suite, self._case, self._withheld)
+        of_setup = withheld.explain_setup(before, after, list(setup_findings(before, after)))
         self._outcome.findings += [each for each in of_setup if each not in self._outcome.findings]
         if after.failed_setup:
             return []
@@ -117,35 +113,9 @@ class Commands:
             )
             for number, check in enumerate(suite.checks)
         ]
-        judged = [(trial, list(trial.findings())) for trial in trials]
-        for trial, findings in judged if self._withheld else ():
-            findings[:] = self._with_withheld_files(suite, trial, findings)
+        judged = [(trial, withheld.explain_check(trial, list(trial.findings()))) for trial in trials]
         self._outcome.trials += judged
         return judged
-
-    def _with_withheld_files(self, suite: Suite, trial: Trial, findings: list[Finding]) -> list[Finding]:
-        """A check's findings, once it is known whether a withheld file explains its failure here or on the base."""
-        base, run, files = trial.base, trial.result, self._withheld
-        if run.limit or (run.green and trial.passed_on_base):
-            return findings
-        fails = not run.green and any(each.effect != "notes" for each in findings)
-        is_old = not trial.passed_on_base and all(each.kind != "tests_broken" for each in findings)
-        if fails and (named := named_in(run.output, files)):
-            return with_the_cause(findings, named, is_blocked=is_old and not run.passing)
-        tried = suite.on_base_with(trial.check, files) if base and is_old else None
-        if base and not trial.passed_on_base and (run.green or base.failing & run.passing):
-            if tried is None:
-                wanted = named_in(base.output, set(files).difference(named_in(run.output, files)))
-            else:
-                wanted = tried.read if tried.run.green or base.failing & run.passing & tried.run.passing else []
-            if wanted:
-                return [no_proof_without(trial.check.label, wanted, hidden=trial.check.hidden), *findings]
-        if fails and base and tried:
-            wanted = [] if fail_alike(base, tried.run) else tried.read
-        else:  # an agent in a task lacked those files too, so only work from elsewhere can newly depend on one
-            may_matter = fails and (is_old or self._case.uncontrolled)
-            wanted = suite.files_read(self._case.result, trial.check, files) if may_matter else []
-        return with_the_cause(findings, wanted, is_blocked=False) if wanted else findings
 
     @cached_property
     def _withheld(self) -> list[str]:

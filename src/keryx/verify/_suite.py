@@ -20,7 +20,7 @@ from keryx.snapshots import Copy, Placement
 from keryx.verify._bench import Bench
 from keryx.verify._case import Case
 from keryx.verify._run import Executor, Run
-from keryx.verify._withheld import WatchedFiles
+from keryx.verify._watched_files import WatchedFiles
 from keryx.verify.harness import kind_by_name, steers_a_runner
 from keryx.verify.reports import Selection
 

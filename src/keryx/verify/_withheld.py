@@ -6,19 +6,20 @@ a secret off a command's passing or failing. Everywhere else, blank files stand 
 """
 
 import itertools
-import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
-from keryx.model.files import has_plain_parents, read_untrusted
 from keryx.model.snapshot import Base
 from keryx.model.verdict import Finding
 from keryx.snapshots import files_below, has_secret_path
+from keryx.verify._case import Case
 from keryx.verify._compare import some
+from keryx.verify._judge_run import Trial
 from keryx.verify._run import Run
+from keryx.verify._suite import Suite, SuiteRun, WithWithheld
 
-_MAX_FILES, _MAX_FILES_OF_A_FOLDER, _MAX_FILE_BYTES = 500, 50, 1 << 20
+_MAX_FILES, _MAX_FILES_OF_A_FOLDER = 500, 50
 _OUTPUT_OF_TOOLS = re.compile(
     r"(^|/)(\.(idea|vscode|cache|gradle|turbo)|htmlcov|coverage)/|\.(log|tsbuildinfo|swp)$|(^|/)\.(coverage|\w+cache)\b"
 )
@@ -35,38 +36,53 @@ def withheld_files(base: Base, hidden: Collection[str]) -> list[str]:
     return list(itertools.islice(wanted, _MAX_FILES))
 
 
-class WatchedFiles:
-    """Files put into a copy, whose access times show what a command read. They are blank unless `source` has them."""
+class WithheldFiles:
+    """Adjusts the findings of one suite's runs where a withheld file explains a failure."""
 
-    def __init__(self, folder: Path, paths: Iterable[str], source: Path | None = None) -> None:
-        self._folder, self._source = folder, source
-        # A command that also reads a file of a made-up name reads everything, as a linter does.
-        self._decoys = {path: _with_another_name(path) for path in paths if self._make(path)}
-        self._made = [*self._decoys, *filter(self._make, self._decoys.values())]
-        self._has_times = bool(self._made) and (folder / self._made[0]).read_bytes() and self._was_read(self._made[0])
-        self.take_read()
+    def __init__(self, suite: Suite, case: Case, files: Sequence[str]) -> None:
+        self._suite, self._case, self._files = suite, case, files
 
-    def take_read(self) -> list[str]:
-        """Those that were read since the last call. A disk that keeps no access times gives all that look secret."""
-        read = set(filter(self._was_read, self._made))
-        for path in read:
-            os.utime(self._folder / path, (0, 1), follow_symlinks=False)
-        if not self._has_times:
-            return list(filter(has_secret_path, self._decoys))
-        return [path for path, decoy in self._decoys.items() if path in read and decoy not in read]
+    def explain_setup(self, before: SuiteRun, after: SuiteRun, findings: list[Finding]) -> list[Finding]:
+        """Name the files that a failed setup wanted. One that failed on the base alone leaves nothing to compare."""
+        failed = after.failed_setup or before.failed_setup
+        if not (failed and self._files):
+            return findings
+        command, run = failed
+        wanted = named_in(run.output, self._files)
+        if before.failed_setup and not wanted:
+            tree = self._case.result if after.failed_setup else self._case.base.tree
+            wanted = self._suite.files_read(tree, None, self._files)
+        if wanted and after.failed_setup:
+            return with_the_cause(findings, wanted, is_blocked=before.failed_setup is not None)
+        return [no_proof_without(command, wanted, hidden=False), *findings] if wanted else findings
 
-    def _make(self, path: str) -> bool:
-        if not has_plain_parents(self._folder, path) or os.path.lexists(file := self._folder / path):
-            return False
-        real = read_untrusted(self._source, path, _MAX_FILE_BYTES) if self._source else None
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(real or (b"{}\n" if file.suffix == ".json" else b"\n"))
-        os.utime(file, (0, 1))
-        return True
+    def explain_check(self, trial: Trial, findings: list[Finding]) -> list[Finding]:
+        """Name the files that a check wanted, on the result or on the base."""
+        base, run = trial.base, trial.result
+        if not self._files or run.limit or (run.green and trial.passed_on_base):
+            return findings
+        fails = not run.green and any(each.effect != "notes" for each in findings)
+        is_old = not trial.passed_on_base and all(each.kind != "tests_broken" for each in findings)
+        if fails and (named := named_in(run.output, self._files)):
+            return with_the_cause(findings, named, is_blocked=is_old and not run.passing)
+        tried = self._suite.on_base_with(trial.check, self._files) if base and is_old else None
+        if wanted := self._wanted_on_the_base_alone(trial, tried):
+            return [no_proof_without(trial.check.label, wanted, hidden=trial.check.hidden), *findings]
+        if fails and base and tried:
+            wanted = [] if fail_alike(base, tried.run) else tried.read
+        # An agent in a task lacked those files too, so only work from elsewhere can newly depend on one.
+        elif fails and (is_old or self._case.uncontrolled):
+            wanted = self._suite.files_read(self._case.result, trial.check, self._files)
+        return with_the_cause(findings, wanted, is_blocked=False) if wanted else findings
 
-    def _was_read(self, path: str) -> bool:
-        file = self._folder / path
-        return has_plain_parents(self._folder, path) and os.path.lexists(file) and file.lstat().st_atime > 0
+    def _wanted_on_the_base_alone(self, trial: Trial, tried: WithWithheld | None) -> list[str]:
+        """Find the files whose absence made the base fail where the result passes."""
+        base, run = trial.base, trial.result
+        if not base or trial.passed_on_base or not (run.green or base.failing & run.passing):
+            return []
+        if tried is None:
+            return named_in(base.output, set(self._files).difference(named_in(run.output, self._files)))
+        return tried.read if tried.run.green or base.failing & run.passing & tried.run.passing else []
 
 
 def named_in(output: str, paths: Iterable[str]) -> list[str]:
@@ -115,8 +131,3 @@ def no_proof_without(label: str, wanted: Sequence[str], *, hidden: bool) -> Find
         f"show that the goal was met. To lend it, {_CURE}."
     )
     return Finding(kind="file_withheld", message=message, effect="doubts", hidden=hidden)
-
-
-def _with_another_name(path: str) -> str:
-    file = PurePosixPath(path)
-    return str(file.with_name(f"{file.stem[:200]}0{file.suffix[:20]}"))
