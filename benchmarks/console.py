@@ -16,6 +16,8 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
+from keryx.store._tasks import add_task, get_state, get_task
+from keryx.store._tool_calls import add_tool_call, list_tool_calls
 from tests.support.forms import visitor
 from tests.support.machine import Machine
 from tests.support.stage import Stage
@@ -28,19 +30,19 @@ def fill(stage: Stage) -> None:
     """Through the store's own writer, so that listings, tallies and the journal grow as they would."""
     chance, store = random.Random(1), stage.hub.store
     with store.read() as reader:
-        model, work = reader.task(stage.unproven["id"]), reader.work(stage.unproven["id"])
-        long, call = reader.task(stage.verified["id"]), next(reader.tool_calls(model.id, 1))
+        model, work = get_task(reader, stage.unproven["id"]), get_state(reader, stage.unproven["id"])
+        long, call = get_task(reader, stage.verified["id"]), next(list_tool_calls(reader, model.id, 1))
     for first in range(0, MANY, 1_000):
         with store.write() as transaction:
             for number in range(first, first + 1_000):
                 at = model.created_at - timedelta(days=365 * (1 - number / MANY))
                 attempts = tuple(each.changed(started_at=at, ended_at=at) for each in model.attempts)
                 task = model.changed(id=secrets.token_hex(6), goal=" ".join(chance.choices(WORDS, k=30)))
-                transaction.add_task(task.changed(created_at=at, updated_at=at, attempts=attempts), work, None, {})
+                add_task(transaction, task.changed(created_at=at, updated_at=at, attempts=attempts), work, None, {})
                 transaction.record("task.finished", task.project, "robot", {"verdict": task.verdict}, task.id)
     with store.write() as transaction:
         for _ in range(CALLS):
-            transaction.add_tool_call(long, call.model_dump_json())
+            add_tool_call(transaction, long, call.model_dump_json())
 
 
 def milliseconds(work) -> float:

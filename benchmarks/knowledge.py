@@ -22,6 +22,7 @@ from keryx.knowledge import Library
 from keryx.knowledge._passages import passages_of
 from keryx.model.home import Home
 from keryx.model.knowledge import KnowledgeConfig
+from keryx.store._knowledge import knowledge_head, save_vectors, without_vectors
 from tests.support.machine import Machine
 
 QUERIES, PASSAGES = 500, 100_000
@@ -79,10 +80,12 @@ def large_corpus(folder: Path) -> None:
 
 def give_random_vectors(hub: Machine) -> None:
     with hub.store.write() as transaction:
-        ids = transaction.without_vectors(transaction.knowledge_head("default", "documents"), None)
+        ids = without_vectors(transaction, knowledge_head(transaction, "default", "documents"), None)
         vectors = np.random.default_rng(1).standard_normal((len(ids), 384), np.float32)
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-        transaction.save_vectors("default", "documents", HYBRID.model, dict(zip(ids, map(bytes, vectors), strict=True)))
+        save_vectors(
+            transaction, "default", "documents", HYBRID.model, dict(zip(ids, map(bytes, vectors), strict=True))
+        )
 
 
 def speed(hub: Machine, queries: list[str]) -> None:

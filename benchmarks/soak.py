@@ -23,6 +23,9 @@ import psutil
 from keryx.access import revoke_tokens
 from keryx.client import running_hub
 from keryx.model.home import Home
+from keryx.store._actions import list_actions
+from keryx.store._journal import break_in_chain
+from keryx.store._tasks import list_tasks
 from tests.support.gate import ALLOW, PROPOSE, Desk
 from tests.support.machine import ENDED, KERYX, Machine, processes_with, until, write_files
 
@@ -233,8 +236,8 @@ class Soak:
 
     def audit(self) -> list[str]:
         with self.machine.store.read() as reader:
-            until(lambda: not reader.actions(None, ["waiting", "approved", "running"]))
-            tasks, actions, break_ = reader.tasks(None), reader.actions(None), reader.break_in_chain()
+            until(lambda: not list_actions(reader, None, ["waiting", "approved", "running"]))
+            tasks, actions, break_ = list_tasks(reader, None), list_actions(reader, None), break_in_chain(reader)
         self.report.actions.update(each.status for each in actions)
         runs, proposed = (
             Counter(each["version"] for each in self.desk.runs),

@@ -9,6 +9,7 @@ from keryx.access import Connectors, _connectors, authenticate, connector_of, cr
 from keryx.model.errors import NotFound, Unauthenticated
 from keryx.model.oauth import Ask, Issuer, OAuthClient, OAuthConfig, Refusal
 from keryx.store import Store
+from keryx.store._principals import get_principal
 from tests.support.connector import CALLBACK
 
 ISSUER = Issuer(url="https://hub.example", config=OAuthConfig())
@@ -50,7 +51,7 @@ def test_an_admins_consent_gives_no_more_than_an_agent(office):
     holder = office.holder(office.connectors.redeem("chat", office.code("admin")))
     assert (holder.role, holder.local, holder.scope) == ("agent", False, "shop")
     with office.store.read() as reader:
-        assert reader.principal("shop", holder.name) == holder
+        assert get_principal(reader, "shop", holder.name) == holder
 
 
 def test_each_credential_expires_and_is_pruned(office):

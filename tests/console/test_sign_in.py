@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 
+from keryx.store._users import list_users
 from tests.support.connector import Connector, Person
 from tests.support.forms import PASSWORD, submit, visitor, words
 
@@ -31,7 +32,7 @@ def test_only_an_approvers_token_signs_in_and_the_session_ends_with_it(desk):
 def test_a_password_is_kept_as_argon2_and_guesses_are_limited(desk, add_user):
     name, http = add_user("approver"), visitor(desk.hub)
     with desk.hub.store.read() as reader:
-        assert [each[:10] for each in reader.users(desk.project, name).values()] == ["$argon2id$"]
+        assert [each[:10] for each in list_users(reader, desk.project, name).values()] == ["$argon2id$"]
     answer = http.post("/sign-in", data={"name": name, "password": PASSWORD}, follow_redirects=False)
     assert re.search("HttpOnly.*SameSite=lax", answer.headers["Set-Cookie"])
     over_tls = {"Origin": f"https://{answer.url.netloc.decode()}"}

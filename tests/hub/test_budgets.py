@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from keryx.store._accounts import get_account, save_account
 from tests.support.machine import processes_with, script, terminal, until
 from tests.support.missions import child, ended, events, outcomes, step, why
 
@@ -79,8 +80,8 @@ def test_a_projects_budget_counts_all_its_tasks_and_holds_new_ones(desk):
 
 def let_a_day_pass(machine):
     with machine.store.write() as transaction:
-        account = transaction.account("default", "")
-        transaction.save_account("default", "", account.changed(since=account.since - timedelta(days=1)))
+        account = get_account(transaction, "default", "")
+        save_account(transaction, "default", "", account.changed(since=account.since - timedelta(days=1)))
 
 
 @pytest.mark.parametrize("restarts", [False, True])

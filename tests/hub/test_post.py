@@ -4,6 +4,7 @@ import base64
 
 from standardwebhooks import Webhook
 
+from keryx.store._journal import events_after
 from tests.support.gate import Desk, Receiver
 from tests.support.machine import until
 
@@ -26,7 +27,7 @@ def test_a_webhook_is_signed_and_retried_under_one_id_through_a_crash(machine, t
 
 def failures(machine):
     with machine.store.read() as reader:
-        return reader.events_after(0, None, kinds=["delivery.failed"])
+        return events_after(reader, 0, None, kinds=["delivery.failed"])
 
 
 def test_a_person_gets_a_notice_a_reminder_and_word_of_the_expiry_with_a_link_that_decides_nothing(desk):

@@ -5,13 +5,14 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
+from keryx.store._journal import events_after
 from tests.support.connector import Connector, Person, error_of, stranger
 from tests.support.machine import KERYX, until
 
 
 def events(hub, kind, project):
     with hub.store.read() as reader:
-        return reader.events_after(0, None, project=project, kinds=[kind])
+        return events_after(reader, 0, None, project=project, kinds=[kind])
 
 
 def test_an_access_token_opens_only_the_mcp_door_whatever_scope_was_asked(hub, person):

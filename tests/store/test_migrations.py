@@ -14,7 +14,9 @@ from keryx.model.reach import Limits, Reach
 from keryx.model.transcript import ToolCall
 from keryx.snapshots import SnapshotStore, capture_base
 from keryx.store import Store
+from keryx.store._journal import events_of
 from keryx.store._schema import metadata
+from keryx.store._tasks import list_tasks
 from tests.support.machine import write_files
 
 
@@ -44,7 +46,7 @@ def test_a_failed_transaction_leaves_and_announces_no_event(home):
         transaction.record("task.submitted", "default", "someone", {}, "task")
         raise ZeroDivisionError
     with store.read() as reader:
-        assert reader.events_of("task", 0, 10) == heard == []
+        assert events_of(reader, "task", 0, 10) == heard == []
 
 
 @pytest.fixture
@@ -95,4 +97,4 @@ def test_a_released_homes_tasks_are_within_an_agents_reach_by_their_folder(relea
         database.execute("UPDATE tasks SET task = json_set(task, '$.workspace', '/srv/' || seq)")
     reach = Reach(project="default", limits=Limits(folders=["/srv/2"]))
     with released.store.read() as reader:
-        assert [each.workspace for each in reader.tasks(reach)] == ["/srv/2"]
+        assert [each.workspace for each in list_tasks(reader, reach)] == ["/srv/2"]

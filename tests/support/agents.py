@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import tomlkit
 
+from keryx.store._tool_calls import list_tool_calls
 from tests.support.machine import find_program, script, until, write_files
 
 KEY = "model-key-0123456789"
@@ -135,7 +136,7 @@ def say(text="Done."):
 
 def calls_of(machine, task, attempt=1):
     with machine.store.read() as reader:
-        return [call.model_dump(mode="json") for call in reader.tool_calls(task["id"], attempt)]
+        return [call.model_dump(mode="json") for call in list_tool_calls(reader, task["id"], attempt)]
 
 
 def requests_with(model, text):

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from keryx.store._actions import add_action, get_action, get_terms
 from tests.support.gate import ALLOW, PROPOSE, Desk
 from tests.support.homes import restore
 from tests.support.machine import Machine, first_time_only, processes_with, until
@@ -49,8 +50,8 @@ def test_what_was_done_after_a_backup_is_not_done_again_by_its_restore(machine, 
     until(lambda: processes_with(mark))
     machine.stop()
     with machine.store.write() as transaction:  # as if the backup fell between a yes and the act
-        approved = transaction.action(waiting["id"]).changed(id="a" * 12, proposal_id=None).moved_to("approved")
-        transaction.add_action(approved, transaction.terms(waiting["id"]), None)
+        approved = get_action(transaction, waiting["id"]).changed(id="a" * 12, proposal_id=None).moved_to("approved")
+        add_action(transaction, approved, get_terms(transaction, waiting["id"]), None)
     file = machine.json("backup", tmp_path)["file"]
     machine.start()
     desk.ended(task)

@@ -14,6 +14,7 @@ from keryx.access import (
     revoke_tokens,
     set_level,
 )
+from keryx.store._journal import last_word_on
 from tests.support.connector import Connector, Person, stranger
 from tests.support.forms import PASSWORD, visitor, words
 from tests.support.gate import ALLOW, Desk
@@ -148,7 +149,7 @@ def test_a_result_that_was_rejected_since_stays_rejected(on_sqlite, desk):
     assert desk.hub.post(task, "acceptance", desk.first, decision="rejected", result=task["result"])[0] == 200
     replace(desk, file)
     with desk.hub.store.read() as reader:
-        assert reader.last_word_on(desk.project, task["result"]) == "task.rejected"
+        assert last_word_on(reader, desk.project, task["result"]) == "task.rejected"
 
 
 def test_a_home_that_was_pruned_past_the_backup_is_still_its_successor(on_sqlite, desk):

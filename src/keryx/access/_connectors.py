@@ -13,6 +13,21 @@ from keryx.model.errors import Conflict, Forbidden, NotFound, Unauthenticated
 from keryx.model.oauth import ACCESS_SECONDS, Ask, Grant, Issuer, OAuthClient, OAuthConfig, Refusal, Tokens
 from keryx.model.principal import GRANTS, Principal
 from keryx.store import Reader, Store, Transaction
+from keryx.store._oauth import (
+    add_authorization_request,
+    add_grant,
+    add_oauth_client,
+    end_grants,
+    get_access,
+    get_authorization_request,
+    get_grant,
+    get_oauth_client,
+    keep_oauth_client,
+    last_token_expiry,
+    remove_authorization_request,
+    renew_grant,
+)
+from keryx.store._principals import get_principal, set_principal, unrevoked_principal
 
 UNUSED_CLIENT_SECONDS = 86_400
 ASK_SECONDS = 600
@@ -30,8 +45,8 @@ def connector_of(store: Store, authorization: str | None, public_url: str, confi
     if not (token := _BEARER_OF_ACCESS.fullmatch(authorization or "")):
         return None
     with store.read() as reader:
-        access = reader.access(digest(token[1]))
-        holder = access and reader.principal(access.project, access.name)
+        access = get_access(reader, digest(token[1]))
+        holder = access and get_principal(reader, access.project, access.name)
     if access is None or holder is None or (access.client_is_configured and access.client_id not in config.clients):
         raise Unauthenticated("the token is unknown, expired or revoked")
     if access.resource != f"{public_url}/mcp":
@@ -49,7 +64,7 @@ class Connectors:
     def register(self, client: OAuthClient, secret: str | None) -> None:
         client = client.changed(secret_sha256=secret and digest(secret))
         with self.store.write() as transaction:
-            transaction.add_oauth_client(client, time.time() + UNUSED_CLIENT_SECONDS, MAX_UNUSED_CLIENTS)
+            add_oauth_client(transaction, client, time.time() + UNUSED_CLIENT_SECONDS, MAX_UNUSED_CLIENTS)
 
     def client(self, client_id: str) -> OAuthClient:
         issuer = self.issuer()
@@ -66,7 +81,7 @@ class Connectors:
         """The id under which it waits for a person."""
         ask_id = secrets.token_urlsafe(24)
         with self.store.write() as transaction:
-            transaction.add_ask(digest(ask_id), ask, time.time() + ASK_SECONDS, MAX_ASKS)
+            add_authorization_request(transaction, digest(ask_id), ask, time.time() + ASK_SECONDS, MAX_ASKS)
         return ask_id
 
     def waiting(self, ask_id: str) -> tuple[Ask, OAuthClient]:
@@ -80,15 +95,15 @@ class Connectors:
             raise Forbidden("only a signed-in approver can answer a connector")
         issuer, code = self.issuer(), f"kx_code-{secrets.token_urlsafe(32)}"
         with self.store.write() as transaction:
-            if transaction.unrevoked(person.id, person.token_ids) is None:
+            if unrevoked_principal(transaction, person.id, person.token_ids) is None:
                 raise Unauthenticated("your token or account has just been revoked")
             ask, client = _waiting(transaction, issuer, ask_id)
-            transaction.remove_ask(digest(ask_id))
+            remove_authorization_request(transaction, digest(ask_id))
             if not allow:
                 transaction.record("oauth.denied", person.project, person.name, {"client": client.id})
                 return issuer.answer_at(ask.redirect_uri, error="access_denied", state=ask.state)
             if client.standing == "unused":
-                transaction.keep_oauth_client(client.changed(standing="consented"))
+                keep_oauth_client(transaction, client.changed(standing="consented"))
             grant = Grant(
                 **ask.model_dump(exclude={"state"}),
                 project=person.project,
@@ -99,7 +114,7 @@ class Connectors:
                 code_sha256=digest(code),
                 expires_at=time.time() + CODE_SECONDS,
             )
-            transaction.add_grant(grant)
+            add_grant(transaction, grant)
             transaction.record("oauth.allowed", person.project, person.name, {"name": grant.name, "client": client.id})
         return issuer.answer_at(ask.redirect_uri, code=code, state=ask.state)
 
@@ -114,7 +129,7 @@ class Connectors:
         with self.store.write() as transaction:
             grant = _grant_of(transaction, client_id, code)
             if grant.family_sha256 is None:
-                transaction.set_principal(Principal(name=grant.name, role="agent", project=grant.project))
+                set_principal(transaction, Principal(name=grant.name, role="agent", project=grant.project))
                 return _issue(transaction, issuer, grant, secrets.token_hex(16), "oauth.connected")
             _end(transaction, grant.project, grant.name, "code_reused")
         raise Refusal("invalid_grant", "the code was used before, so its tokens are revoked; connect again")
@@ -122,7 +137,7 @@ class Connectors:
     def refresh(self, client_id: str, token: str) -> Tokens:
         issuer, family = self.issuer(), _family(token)
         with self.store.write() as transaction:
-            if (grant := transaction.grant(client_id, "family_sha256", digest(family))) is None:
+            if (grant := get_grant(transaction, client_id, "family_sha256", digest(family))) is None:
                 raise Refusal("invalid_grant", "the refresh token is unknown, expired or revoked")
             if grant.refresh_sha256 == digest(token):
                 return _issue(transaction, issuer, grant, family, "oauth.refreshed")
@@ -132,15 +147,15 @@ class Connectors:
     def revoke(self, client_id: str, token: str) -> None:
         """Either kind of token ends its whole grant. An unknown one is no error (RFC 7009)."""
         with self.store.write() as transaction:
-            held = transaction.access(digest(token)) or transaction.grant(
-                client_id, "family_sha256", digest(_family(token))
+            held = get_access(transaction, digest(token)) or get_grant(
+                transaction, client_id, "family_sha256", digest(_family(token))
             )
             if held and held.client_id == client_id:
                 _end(transaction, held.project, held.name, "disconnected")
 
 
 def _end(transaction: Transaction, project: str, name: str, reason: str) -> None:
-    transaction.end_grants(project, name, name, reason)
+    end_grants(transaction, project, name, name, reason)
     void_revoked(transaction, project, name)
 
 
@@ -157,13 +172,13 @@ def _family(token: str) -> str:
 def _client(reader: Reader, issuer: Issuer, client_id: str) -> OAuthClient:
     if configured := issuer.config.clients.get(client_id):
         return OAuthClient(id=client_id, name=client_id, standing="configured", **configured.model_dump())
-    if client_id.isprintable() and (registered := reader.oauth_client(client_id)):
+    if client_id.isprintable() and (registered := get_oauth_client(reader, client_id)):
         return registered
     raise Refusal("invalid_client", f"there is no client {client_id[:80]!r}; register it, or add it to config.toml")
 
 
 def _waiting(reader: Reader, issuer: Issuer, ask_id: str) -> tuple[Ask, OAuthClient]:
-    if (ask := reader.ask(digest(ask_id))) is None:
+    if (ask := get_authorization_request(reader, digest(ask_id))) is None:
         raise NotFound("this request has expired or was answered; start again from the connector")
     if ask.resource != issuer.resource:
         raise Conflict("the hub's address has changed since this request; start again from the connector")
@@ -173,7 +188,7 @@ def _waiting(reader: Reader, issuer: Issuer, ask_id: str) -> tuple[Ask, OAuthCli
 
 
 def _grant_of(reader: Reader, client_id: str, code: str) -> Grant:
-    if (grant := reader.grant(client_id, "code_sha256", digest(code))) is None:
+    if (grant := get_grant(reader, client_id, "code_sha256", digest(code))) is None:
         raise Refusal("invalid_grant", "the code is unknown, expired or revoked")
     return grant
 
@@ -181,7 +196,7 @@ def _grant_of(reader: Reader, client_id: str, code: str) -> Grant:
 def _issue(transaction: Transaction, issuer: Issuer, grant: Grant, family: str, event: str) -> Tokens:
     """Nothing that a person granted outlasts that person's own token."""
     moment = time.time()
-    ends = min(moment + REFRESH_SECONDS, transaction.last_token_expiry(grant.project, grant.person))
+    ends = min(moment + REFRESH_SECONDS, last_token_expiry(transaction, grant.project, grant.person))
     if ends <= moment:
         raise Refusal("invalid_grant", "the token of the person who consented has expired or was revoked")
     if grant.resource != issuer.resource:
@@ -192,6 +207,6 @@ def _issue(transaction: Transaction, issuer: Issuer, grant: Grant, family: str, 
         expires_in=int(min(ACCESS_SECONDS, ends - moment)),
     )
     grant = grant.changed(family_sha256=digest(family), refresh_sha256=digest(tokens.refresh_token), expires_at=ends)
-    transaction.renew_grant(grant, digest(tokens.access_token), moment + tokens.expires_in)
+    renew_grant(transaction, grant, digest(tokens.access_token), moment + tokens.expires_in)
     transaction.record(event, grant.project, grant.name, {"client": grant.client_id, "person": grant.person})
     return tokens

@@ -11,6 +11,9 @@ from keryx.access._tokens import DISTRUSTED, digest
 from keryx.model.errors import InvalidInput, NotFound, Unauthenticated
 from keryx.model.principal import Principal
 from keryx.store import Store
+from keryx.store._principals import principal_of_credential, remove_sessions, unrevoked_principal
+from keryx.store._restores import is_distrusted_user
+from keryx.store._users import list_users, password_of, save_password
 
 if TYPE_CHECKING:
     from argon2 import PasswordHasher
@@ -23,7 +26,7 @@ _hashing = threading.Semaphore(2)  # each hash takes 64 MB
 def sign_in(store: Store, name: str, password: str, project: str | None) -> str:
     """Returns a session. Without `project`, the password tells namesakes in several projects apart."""
     with store.read() as reader:
-        namesakes = reader.users(project, name) if f"{name}{project}".isprintable() else {}
+        namesakes = list_users(reader, project, name) if f"{name}{project}".isprintable() else {}
     spelt_so_first = dict(sorted(namesakes.items(), key=lambda each: each[0].name != name))
     return _open(store, *_owner_of(spelt_so_first, password))
 
@@ -31,21 +34,21 @@ def sign_in(store: Store, name: str, password: str, project: str | None) -> str:
 def sign_in_as(store: Store, user: Principal, password: str) -> str:
     """Returns a session. No namesake's password is tried."""
     with store.read() as reader:
-        hashed = reader.password_of(user)
+        hashed = password_of(reader, user)
     return _open(store, *_owner_of({user: hashed} if hashed else {}, password))
 
 
 def browser_mark(store: Store, session: str) -> str | None:
     """For a user's browser to keep. It opens nothing, and shows only that the present password was typed there."""
     with store.read() as reader:
-        user = reader.principal_of(digest(session), "session")
-        return _mark(user, hashed) if user and (hashed := reader.password_of(user)) else None
+        user = principal_of_credential(reader, digest(session), "session")
+        return _mark(user, hashed) if user and (hashed := password_of(reader, user)) else None
 
 
 def user_of_browser(store: Store, mark: str) -> Principal | None:
     with store.read() as reader:
-        user = reader.unrevoked(mark.partition(".")[0]) if mark.isascii() and mark.isprintable() else None
-        hashed = reader.password_of(user) if user else None
+        user = unrevoked_principal(reader, mark.partition(".")[0]) if mark.isascii() and mark.isprintable() else None
+        hashed = password_of(reader, user) if user else None
     return user if user and hashed and hmac.compare_digest(mark, _mark(user, hashed)) else None
 
 
@@ -56,9 +59,9 @@ def _mark(user: Principal, hashed: str) -> str:
 
 def _open(store: Store, user: Principal, hashed: str) -> str:
     with store.write() as transaction:
-        if transaction.password_of(user) != hashed:  # changed while it was being checked
+        if password_of(transaction, user) != hashed:  # changed while it was being checked
             raise Unauthenticated("the name or the password is wrong")
-        if transaction.is_distrusted_user(user.project, user.name):
+        if is_distrusted_user(transaction, user.project, user.name):
             raise Unauthenticated(DISTRUSTED)
         return open_session(transaction, user)
 
@@ -66,8 +69,8 @@ def _open(store: Store, user: Principal, hashed: str) -> str:
 def change_own_password(store: Store, user: Principal, old: str, new: str) -> str:
     """Every session of theirs ends, and a new one is returned."""
     with store.read() as reader:
-        hashed = reader.password_of(user)
-        if reader.is_distrusted_user(user.project, user.name):
+        hashed = password_of(reader, user)
+        if is_distrusted_user(reader, user.project, user.name):
             raise Unauthenticated(DISTRUSTED)
     _owner_of({user: hashed} if hashed else {}, old)
     return _open(store, user.changed(token_ids=()), replace_password(store, user, new, user))
@@ -75,7 +78,7 @@ def change_own_password(store: Store, user: Principal, old: str, new: str) -> st
 
 def has_password(store: Store, person: Principal) -> bool:
     with store.read() as reader:
-        return reader.password_of(person) is not None
+        return password_of(reader, person) is not None
 
 
 def _owner_of(namesakes: dict[Principal, str], password: str) -> tuple[Principal, str]:
@@ -97,10 +100,10 @@ def replace_password(store: Store, user: Principal, password: str, by: Principal
     """Returns the new hash."""
     hashed = hash_password(password)
     with store.write() as transaction:
-        if transaction.password_of(user) is None:
+        if password_of(transaction, user) is None:
             raise NotFound(f"the user `{user.name}` has been removed")
-        transaction.save_password(user, hashed)
-        transaction.remove_sessions(user.project, user.name)
+        save_password(transaction, user, hashed)
+        remove_sessions(transaction, user.project, user.name)
         transaction.record("user.password_changed", user.project, by.name, {"name": user.name})
     return hashed
 

@@ -9,6 +9,9 @@ from keryx.access._tokens import check_names, create_token
 from keryx.model.errors import Conflict, Forbidden, InvalidInput, NotFound
 from keryx.model.principal import GRANTS, Connection, Principal, Role, Token, UserRole
 from keryx.store import Reader, Store
+from keryx.store._oauth import end_grants, list_connections
+from keryx.store._principals import get_principal, remove_tokens, set_principal
+from keryx.store._users import list_users, password_of, save_password
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class People:
 
     def users(self) -> list[Principal]:
         with self.store.read() as reader:
-            return sorted(reader.users(self.by.scope), key=lambda user: (user.project, user.name.lower()))
+            return sorted(list_users(reader, self.by.scope), key=lambda user: (user.project, user.name.lower()))
 
     def tokens(self) -> list[Token]:
         with self.store.read() as reader:
@@ -32,20 +35,20 @@ class People:
 
     def connections(self) -> list[Connection]:
         with self.store.read() as reader:
-            return reader.connections(self.by.scope)
+            return list_connections(reader, self.by.scope)
 
     def add_user(self, name: str, role: str, project: str, password: str) -> Principal:
         check_names(name, self._own(project))
         user, hashed = Principal(name=name, role=_user_role(role), project=project), hash_password(password)
         with self.store.write() as transaction:
-            if known := transaction.principal(project, name):
+            if known := get_principal(transaction, project, name):
                 raise Conflict(
                     f"`{project}` has a user `{known.name}` already"
-                    if transaction.password_of(known)
+                    if password_of(transaction, known)
                     else f"`{known.name}` is the name of a token in `{project}`; choose another, or revoke that first"
                 )
-            transaction.set_principal(user)
-            transaction.save_password(user, hashed)
+            set_principal(transaction, user)
+            save_password(transaction, user, hashed)
             transaction.record("user.created", project, self.by.name, {"name": name, "role": role})
         return user
 
@@ -59,9 +62,9 @@ class People:
         with self.store.write() as transaction:
             user = self._other_user(transaction, name, project)
             if user.role != role:
-                transaction.remove_tokens(project, user.name)
-                transaction.end_grants(project, user.name, self.by.name, "role_changed")
-                transaction.set_principal(user.changed(role=_user_role(role)))
+                remove_tokens(transaction, project, user.name)
+                end_grants(transaction, project, user.name, self.by.name, "role_changed")
+                set_principal(transaction, user.changed(role=_user_role(role)))
                 transaction.record("user.role_changed", project, self.by.name, {"name": user.name, "role": role})
                 void_revoked(transaction, project, self.by.name)
 
@@ -97,8 +100,8 @@ class People:
         return project
 
     def _user(self, reader: Reader, name: str, project: str) -> Principal:
-        user = reader.principal(self._own(project), name) if f"{name}{project}".isprintable() else None
-        if user is None or reader.password_of(user) is None:
+        user = get_principal(reader, self._own(project), name) if f"{name}{project}".isprintable() else None
+        if user is None or password_of(reader, user) is None:
             raise NotFound(f"the project `{project[:80]}` has no user `{name[:80]}`")
         return user
 

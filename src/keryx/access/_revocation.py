@@ -6,18 +6,31 @@ from keryx.model.errors import NotFound
 from keryx.model.event import EventData
 from keryx.model.principal import Principal, Token
 from keryx.store import Reader, Store, Transaction
+from keryx.store._actions import asker_of, list_actions, save_action, without_revoked_approvals
+from keryx.store._fleet import remove_satellite
+from keryx.store._oauth import end_grants
+from keryx.store._principals import (
+    get_principal,
+    list_tokens,
+    remove_principal,
+    remove_token_and_its_sessions,
+    remove_tokens,
+    submitter_of,
+)
+from keryx.store._tasks import get_task
+from keryx.store._users import password_of, remove_password
 
 
 def revoke_tokens(store: Store, name: str, project: str, by: str = LOCAL_NAMES["admin"]) -> int:
     """All of a principal's tokens, sessions and connectors. It ends with them, unless it has a password."""
     with store.write() as transaction:
-        holder = transaction.principal(project, name)
+        holder = get_principal(transaction, project, name)
         name = holder.name if holder else name  # a connector has no principal until it has used its code
-        grants = transaction.end_grants(project, name, by, "token_revoked")
-        if name in LOCAL_NAMES.values() or not (removed := transaction.remove_tokens(project, name) or grants):
+        grants = end_grants(transaction, project, name, by, "token_revoked")
+        if name in LOCAL_NAMES.values() or not (removed := remove_tokens(transaction, project, name) or grants):
             raise NotFound(f"`{name}` has no token in the project `{project}`")
         transaction.record("token.revoked", project, by, {"name": name, "tokens": removed})
-        if holder and not transaction.password_of(holder):
+        if holder and not password_of(transaction, holder):
             end_principal(transaction, holder, by)
         void_revoked(transaction, project, by)
         return removed
@@ -31,7 +44,7 @@ def revoke_token(store: Store, token_id: str, project: str | None, by: str = LOC
             raise NotFound(f"there is no token with the id {token_id[:12]!r}; see `keryx token list`")
         end_token(transaction, token, by)
         holder = token.holder
-        if not (transaction.tokens(holder.project, holder.name) or transaction.password_of(holder)):
+        if not (list_tokens(transaction, holder.project, holder.name) or password_of(transaction, holder)):
             end_principal(transaction, holder, by)
         void_revoked(transaction, holder.project, by)
         return token
@@ -39,14 +52,14 @@ def revoke_token(store: Store, token_id: str, project: str | None, by: str = LOC
 
 def listed_tokens(reader: Reader, project: str | None) -> list[Token]:
     """All but the hub's own."""
-    return [each for each in reader.tokens(project) if each.holder.name not in LOCAL_NAMES.values()]
+    return [each for each in list_tokens(reader, project) if each.holder.name not in LOCAL_NAMES.values()]
 
 
 def end_token(transaction: Transaction, token: Token, by: str) -> None:
     """With the sessions that it started, and the connectors that those let in."""
     holder = token.holder
-    transaction.remove_token_and_its_sessions(token)
-    transaction.end_grants(holder.project, holder.name, by, "token_revoked", token.id)
+    remove_token_and_its_sessions(transaction, token)
+    end_grants(transaction, holder.project, holder.name, by, "token_revoked", token.id)
     data: EventData = {"name": holder.name, "tokens": 1, "token_id": token.id}
     transaction.record("token.revoked", holder.project, by, data)
 
@@ -54,11 +67,11 @@ def end_token(transaction: Transaction, token: Token, by: str) -> None:
 def end_principal(transaction: Transaction, principal: Principal, by: str, reason: str = "token_revoked") -> None:
     """Removes all that refers to it by name, so that the name is free and brings nothing with it."""
     project, name = principal.project, principal.name
-    transaction.remove_password(principal)
-    transaction.remove_tokens(project, name)
-    transaction.end_grants(project, name, by, reason)
-    transaction.remove_satellite(project, name)
-    transaction.remove_principal(principal)
+    remove_password(transaction, principal)
+    remove_tokens(transaction, project, name)
+    end_grants(transaction, project, name, by, reason)
+    remove_satellite(transaction, project, name)
+    remove_principal(transaction, principal)
     transaction.record("principal.ended", project, by, {"name": name, "id": principal.id})
 
 
@@ -68,7 +81,7 @@ def void_revoked(transaction: Transaction, project: str | None, by: str) -> None
     It also runs outside the hub, so it makes no move that sets work going. The hub checks again before it acts.
     """
     sound: set[object] = set()  # thousands may wait, but they rest on few credentials
-    for action in transaction.actions(project, UNCLAIMED):
+    for action in list_actions(transaction, project, UNCLAIMED):
         rests_on = (
             action.asker_id,
             action.token_ids,
@@ -76,13 +89,16 @@ def void_revoked(transaction: Transaction, project: str | None, by: str) -> None
         )
         if rests_on in sound:
             continue
-        if transaction.asker_of(action) is None:
-            transaction.save_action(action.moved_to("cancelled", action.revoked_asker), by=by)
+        if asker_of(transaction, action) is None:
+            save_action(transaction, action.moved_to("cancelled", action.revoked_asker), by=by)
             continue
-        after, task = transaction.without_revoked_yeses(action), action.task_id and transaction.task(action.task_id)
-        if task and task.revoked_submitter not in action.reasons and transaction.submitter_of(task) is None:
+        after, task = (
+            without_revoked_approvals(transaction, action),
+            action.task_id and get_task(transaction, action.task_id),
+        )
+        if task and task.revoked_submitter not in action.reasons and submitter_of(transaction, task) is None:
             after = after.changed(reasons=(task.revoked_submitter, *action.reasons))
         if after != action:
-            transaction.save_action(after, "action.revised", by)
+            save_action(transaction, after, "action.revised", by)
         elif not task:
             sound.add(rests_on)

@@ -9,6 +9,15 @@ from keryx.access._tokens import authenticate, digest, local_principal
 from keryx.model.errors import Forbidden, Unauthenticated
 from keryx.model.principal import GRANTS, SESSION_SECONDS, Principal
 from keryx.store import Store, Transaction
+from keryx.store._principals import (
+    add_token,
+    expiry_of,
+    principal_of_credential,
+    remove_sessions,
+    remove_token,
+    set_principal,
+    unrevoked_principal,
+)
 
 LINK_SECONDS = 120
 
@@ -20,7 +29,7 @@ def start_session(store: Store, token: str) -> str:
     if person.local:  # it is in a file that the user's own agent can read, and would go round the passphrase
         raise Forbidden("the hub's own token cannot sign in; run `keryx open`")
     with store.write() as transaction:
-        return open_session(transaction, person, transaction.expiry_of(digest(token.strip())))
+        return open_session(transaction, person, expiry_of(transaction, digest(token.strip())))
 
 
 def link_code(store: Store, *, for_this_user: bool = False) -> str:
@@ -30,8 +39,8 @@ def link_code(store: Store, *, for_this_user: bool = False) -> str:
     """
     code = secrets.token_urlsafe(32) + f".{os.getuid()}" * (for_this_user and can_tell_users_apart())
     with store.write() as transaction:
-        transaction.set_principal(local_principal())
-        transaction.add_token(local_principal(), digest(code), "link", time.time() + LINK_SECONDS)
+        set_principal(transaction, local_principal())
+        add_token(transaction, local_principal(), digest(code), "link", time.time() + LINK_SECONDS)
     return code
 
 
@@ -40,33 +49,33 @@ def follow_link(store: Store, code: str, ports: tuple[int, int]) -> str:
     if (user := code.partition(".")[2]) and {user, "0"}.isdisjoint(map(str, users_connected(*ports))):
         raise Unauthenticated("this link is for the user who ran `keryx open`; use the one that it printed")
     with store.write() as transaction:
-        if (owner := transaction.principal_of(digest(code), "link")) is None:
+        if (owner := principal_of_credential(transaction, digest(code), "link")) is None:
             raise Unauthenticated("this link has been used, or is too old; run `keryx open` again")
-        transaction.remove_token(digest(code))
+        remove_token(transaction, digest(code))
         return open_session(transaction, owner)
 
 
 def open_session(transaction: Transaction, person: Principal, ends_by: float | None = None) -> str:
-    if transaction.unrevoked(person.id, person.token_ids) is None:  # since it was checked
+    if unrevoked_principal(transaction, person.id, person.token_ids) is None:  # since it was checked
         raise Unauthenticated("the token is unknown, expired or revoked")
     session = secrets.token_urlsafe(32)
     ends = min(time.time() + SESSION_SECONDS, ends_by or float("inf"))
-    transaction.add_token(person, digest(session), "session", ends)
+    add_token(transaction, person, digest(session), "session", ends)
     transaction.record("session.started", person.project, person.name, {})
     return session
 
 
 def session_holder(store: Store, session: str) -> Principal | None:
     with store.read() as reader:
-        return reader.principal_of(digest(session), "session")
+        return principal_of_credential(reader, digest(session), "session")
 
 
 def end_session(store: Store, session: str) -> None:
     with store.write() as transaction:
-        transaction.remove_token(digest(session))
+        remove_token(transaction, digest(session))
 
 
 def end_owners_sessions(store: Store) -> None:
     """They stand in for the passphrase, so they must not outlast it."""
     with store.write() as transaction:
-        transaction.remove_sessions(local_principal().project, local_principal().name)
+        remove_sessions(transaction, local_principal().project, local_principal().name)

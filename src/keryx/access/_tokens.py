@@ -10,6 +10,18 @@ from keryx.model.errors import Conflict, InvalidInput, NotFound, Unauthenticated
 from keryx.model.operator import Level
 from keryx.model.principal import DEFAULT_PROJECT, Principal, Role
 from keryx.store import Reader, Store, Transaction, token_id
+from keryx.store._fleet import get_lease
+from keryx.store._principals import (
+    add_token,
+    get_principal,
+    list_tokens,
+    principal_of_credential,
+    remove_bearer_tokens,
+    set_principal,
+)
+from keryx.store._restores import is_distrusted_token
+from keryx.store._tasks import find_task, get_state
+from keryx.store._users import password_of
 
 LOCAL_NAMES: dict[Role, str] = {"admin": "local", "agent": "local-agent"}
 DISTRUSTED = "this hub was restored, and takes no earlier credential until its owner runs `keryx trust-restore`"
@@ -37,8 +49,8 @@ def create_token(
     wanted, token = Principal(name=name, role=role, project=project, local=local, level=level), _new_token()
     with store.write() as transaction:
         holder, own = _holder(transaction, wanted, for_user=for_user), id_of_token(token)
-        transaction.add_token(
-            holder.changed(token_ids=(own,)), digest(token), expires_at=seconds and time.time() + seconds
+        add_token(
+            transaction, holder.changed(token_ids=(own,)), digest(token), expires_at=seconds and time.time() + seconds
         )
         transaction.record(
             "token.created", project, by, {"name": holder.name, "role": role, "level": level, "token_id": own}
@@ -47,19 +59,19 @@ def create_token(
 
 
 def _holder(transaction: Transaction, wanted: Principal, *, for_user: bool) -> Principal:
-    known = transaction.principal(wanted.project, wanted.name)
-    is_user = known is not None and transaction.password_of(known) is not None
+    known = get_principal(transaction, wanted.project, wanted.name)
+    is_user = known is not None and password_of(transaction, known) is not None
     if for_user and not is_user:
         raise NotFound(f"the project `{wanted.project}` has no user `{wanted.name}`")
     if known is None:
-        transaction.set_principal(wanted)
+        set_principal(transaction, wanted)
         return wanted
     if is_user and not for_user:
         raise Conflict(
             f"`{known.name}` is a user of `{known.project}`; choose another name, "
             "or make it that user's own token (`--user`), which then acts as them"
         )
-    if not is_user and not transaction.tokens(known.project, known.name):
+    if not is_user and not list_tokens(transaction, known.project, known.name):
         raise Conflict(f"`{known.name}` is the name of a connector; choose another name")
     if (known.role, known.local) != (wanted.role, wanted.local):
         raise Conflict(f"`{known.name}` already has the role {known.role} in `{known.project}`; choose another name")
@@ -71,10 +83,10 @@ def _holder(transaction: Transaction, wanted: Principal, *, for_user: bool) -> P
 def set_level(store: Store, name: str, project: str, level: Level | None) -> None:
     """For all its tokens, at once."""
     with store.write() as transaction:
-        holder = transaction.principal(project, name)
+        holder = get_principal(transaction, project, name)
         if holder is None or holder.name in LOCAL_NAMES.values():
             raise NotFound(f"`{name}` has no token in the project `{project}`; see `keryx token list`")
-        transaction.set_principal(holder.changed(level=level))
+        set_principal(transaction, holder.changed(level=level))
         transaction.record("token.level_set", project, LOCAL_NAMES["admin"], {"name": holder.name, "level": level})
 
 
@@ -91,9 +103,9 @@ def renew_local_token(store: Store, role: Role, hub: str | None) -> str:
     """A token for the hub's own user. It lasts until that hub next starts, and what was done with it stays valid."""
     token = _new_token()
     with store.write() as transaction:
-        transaction.remove_bearer_tokens(DEFAULT_PROJECT, LOCAL_NAMES[role], hub)
-        transaction.set_principal(local_principal(role))
-        transaction.add_token(local_principal(role), digest(token), hub=hub)
+        remove_bearer_tokens(transaction, DEFAULT_PROJECT, LOCAL_NAMES[role], hub)
+        set_principal(transaction, local_principal(role))
+        add_token(transaction, local_principal(role), digest(token), hub=hub)
     return token
 
 
@@ -112,9 +124,11 @@ def authenticate(store: Store, authorization: str | None) -> Principal:
     if scheme.lower() != "bearer":
         raise Unauthenticated("a bearer token is needed; make one with `keryx token create`")
     with store.read() as reader:
-        if principal := reader.principal_of(digest(token.strip())) or _agent_of_attempt(reader, token.strip()):
+        if principal := principal_of_credential(reader, digest(token.strip())) or _agent_of_attempt(
+            reader, token.strip()
+        ):
             return principal
-        if reader.is_distrusted_token(digest(token.strip())):
+        if is_distrusted_token(reader, digest(token.strip())):
             raise Unauthenticated(DISTRUSTED)
     raise Unauthenticated("the token is unknown, expired or revoked")
 
@@ -123,9 +137,9 @@ def _agent_of_attempt(reader: Reader, token: str) -> Principal | None:
     """Nothing has to revoke it: it holds only while the attempt that it was made for is running."""
     with contextlib.suppress(NotFound):
         if found := _OF_AN_ATTEMPT.fullmatch(token):
-            lease = reader.lease(int(found[2])) if found[2] else None
-            task = reader.find_task(lease.task_id if lease else found[1] or "", None)
-            if task.has_running_attempt and reader.work(task.id).token_sha256 == digest(token):
+            lease = get_lease(reader, int(found[2])) if found[2] else None
+            task = find_task(reader, lease.task_id if lease else found[1] or "", None)
+            if task.has_running_attempt and get_state(reader, task.id).token_sha256 == digest(token):
                 return Principal.of_task(task.id, task.project)
     return None
 

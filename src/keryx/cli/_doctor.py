@@ -24,6 +24,7 @@ from keryx.runners import Assignment, Runners, installed_agent
 from keryx.runners.trial import try_out
 from keryx.sandbox import Sandbox
 from keryx.snapshots import SnapshotStore, capture_base
+from keryx.store._restores import untrusted_restore_date
 
 
 class Diagnosis(Record):
@@ -183,7 +184,7 @@ def _restore(home: Home, config: Config) -> Iterator[Diagnosis]:
     from keryx.store import Store
 
     with contextlib.suppress(KeryxError), Store(home).read() as reader:  # a hub says why it cannot open it
-        if taken_at := reader.untrusted_restore():
+        if taken_at := untrusted_restore_date(reader):
             detail = f"from a backup of {taken_at}, so no earlier credential works and every action asks a person"
             cure = "Revoke what should be gone (`keryx token list`, `keryx user list`), then run `keryx trust-restore`."
             yield Diagnosis(name="restore", status="warning", detail=detail, cure=cure)

@@ -14,6 +14,8 @@ from keryx.model.errors import InvalidInput
 from keryx.model.home import Home
 from keryx.model.principal import DEFAULT_PROJECT, Principal
 from keryx.model.showing import inert
+from keryx.store._principals import get_principal
+from keryx.store._tasks import find_task
 
 EXIT_OF_DECISION: dict[Decision, int] = {"allow": 0, "deny": 1, "needs_approval": 3}
 policy = App(name="policy", help="Try the policy in policy.cedar.")
@@ -62,9 +64,9 @@ def check(
         request = validate(ActionPropose, {"action": effect})
     bench = Bench(home, sandbox, Redactor(), "cli-")
     with Store(home).read() as reader:
-        who = reader.principal(project, asker) or Principal(name=asker, role="agent", project=project)
+        who = get_principal(reader, project, asker) or Principal(name=asker, role="agent", project=project)
         if task:
-            who = Principal.of_task((found := reader.find_task(task, None)).id, found.project)
+            who = Principal.of_task((found := find_task(reader, task, None)).id, found.project)
         judge = Judge(gate, config, bench.redactor, Signer(bench).own_receipt)
         ruling = judge.proposal(reader, who, request.action, receipt or request.receipt).ruling
     if as_json:

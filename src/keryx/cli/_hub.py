@@ -9,6 +9,7 @@ from keryx.cli._output import AsJson, note, print_json
 from keryx.client import stop_hub
 from keryx.model.errors import KeryxError
 from keryx.model.home import Home
+from keryx.store._actions import list_actions
 
 
 def serve(*, host: str | None = None, port: int | None = None, allow_wildcard: bool = False) -> None:
@@ -75,7 +76,7 @@ def _warn_of_actions_cut_off(home: Home) -> None:
         from keryx.store import Store
 
         with Store(home).read() as reader:
-            for action in reader.actions(None, ["running"]):
+            for action in list_actions(reader, None, ["running"]):
                 note(f"{action.action.name} was running, so its outcome is unknown: see `keryx action {action.id}`")
 
 

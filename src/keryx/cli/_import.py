@@ -8,6 +8,8 @@ from keryx.cli._output import AsJson, print_json
 from keryx.model.home import Home
 from keryx.model.record import Record
 from keryx.model.showing import inert
+from keryx.store._bridge import add_request, is_id_taken
+from keryx.store._tasks import add_task
 
 import_ = App(name="import", help="Bring in another tool's history. No hub need be running.")
 _PER_TRANSACTION = 100  # a running hub waits for each
@@ -38,9 +40,9 @@ def satellite(file: Path, /, *, as_json: AsJson = False) -> None:
     for start in range(0, len(history.tasks), _PER_TRANSACTION):
         with store.write() as transaction:
             for each in history.tasks[start : start + _PER_TRANSACTION]:
-                if not transaction.is_id_taken(each.task.id):
-                    transaction.add_task(each.task, each.work, None, {"imported": True, "status": each.task.status})
-                    transaction.add_satellite_request(each.request, each.task.project, None)
+                if not is_id_taken(transaction, each.task.id):
+                    add_task(transaction, each.task, each.work, None, {"imported": True, "status": each.task.status})
+                    add_request(transaction, each.request, each.task.project, None)
                     added.append(each)
     tally = Tally(
         imported=len(added),

@@ -9,6 +9,7 @@ from keryx.cli._receipts import read_file
 from keryx.model.errors import Conflict
 from keryx.model.home import Home
 from keryx.store import Store
+from keryx.store._journal import last_pruned_entry
 from keryx.verify import journal_problem, open_head, signer_of
 
 journal = App(name="journal", help="Check that the journal has not been altered.")
@@ -28,7 +29,7 @@ def verify(*, head: Path | None = None, key: Path | None = None, as_json: AsJson
     problem = "the head was altered, or signed with another key" if head and not witnessed else None
     problem = problem or journal_problem(home, store, witnessed, public_key)
     with store.read() as reader:
-        last, pruned = reader.head(), reader.start().seq
+        last, pruned = reader.head(), last_pruned_entry(reader).seq
     is_too_old = witnessed is not None and witnessed.seq < pruned
     if as_json:
         facts = {"entries": last.seq, "hash": last.hash, "pruned": pruned, "head_was_pruned": is_too_old}

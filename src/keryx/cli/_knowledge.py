@@ -19,6 +19,7 @@ from keryx.model.record import Record
 from keryx.model.runner_config import HermesRunnerConfig
 from keryx.model.showing import inert
 from keryx.operations.tools import TOOL_CALL
+from keryx.store._knowledge import list_documents
 
 if TYPE_CHECKING:
     from keryx.hermes import Guard
@@ -71,7 +72,9 @@ def list_(*, project: Project = None, as_json: AsJson = False) -> None:
     from keryx.store import Store
 
     with Store(own_home()).read() as reader:
-        documents = [each for each in reader.documents(project or DEFAULT_PROJECT) if each.passages or each.problem]
+        documents = [
+            each for each in list_documents(reader, project or DEFAULT_PROJECT) if each.passages or each.problem
+        ]
     if as_json:
         print_json([each.model_dump(exclude={"stamp"}) for each in documents])
     else:

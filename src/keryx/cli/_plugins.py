@@ -17,6 +17,7 @@ from keryx.model.home import Home
 from keryx.model.plugin import Offer, Plugin
 from keryx.model.showing import inert
 from keryx.operations import PLUGINS_RELOAD
+from keryx.store._subscriptions import list_failed_deliveries, save_failed_delivery
 
 if TYPE_CHECKING:
     from keryx.loader.manage import Catalogue, Plugins
@@ -132,9 +133,9 @@ def failures(name: str = "", /, *, retry: bool = False, as_json: AsJson = False)
     """
     plugins = _plugins()
     with plugins.store.write() as transaction:
-        failed = transaction.failed_deliveries(name and f"{name}.")
+        failed = list_failed_deliveries(transaction, name and f"{name}.")
         for each in failed * retry:
-            transaction.save_failure(each.changed(is_due=True))
+            save_failed_delivery(transaction, each.changed(is_due=True))
     if retry:
         Client("admin").call(PLUGINS_RELOAD)
     if as_json:

@@ -11,6 +11,9 @@ from keryx.model.errors import InvalidInput
 from keryx.model.home import Home
 from keryx.model.operator import Level
 from keryx.model.principal import DEFAULT_PROJECT, Principal, Role, Token
+from keryx.store._oauth import grant_holders
+from keryx.store._principals import get_principal, list_tokens
+from keryx.store._users import password_of
 
 token = App(name="token", help="Make, list and revoke bearer tokens. No hub need be running.")
 
@@ -47,9 +50,9 @@ def create(
     store = Store(home)
     secret = create_token(store, name, role, project, seconds=days and days * 86_400, level=level, for_user=user)
     with store.read() as reader:
-        holder = reader.principal(project, name)
+        holder = get_principal(reader, project, name)
         name = holder.name if holder else name
-        if (count := len(reader.tokens(project, name))) > 1:
+        if (count := len(list_tokens(reader, project, name))) > 1:
             note(f"{name} has {count} tokens now, which act as one principal. This one's id is {id_of_token(secret)}.")
     if as_json:
         print_json({"name": name, "role": role, "project": project, "token": secret, "id": id_of_token(secret)})
@@ -81,7 +84,7 @@ def level(
 
 
 @token.command(name="list")
-def list_tokens(*, as_json: AsJson = False) -> None:
+def show_tokens(*, as_json: AsJson = False) -> None:
     """List each token with its id, and the connectors."""
     from keryx.access import listed_tokens
     from keryx.store import Store
@@ -89,7 +92,7 @@ def list_tokens(*, as_json: AsJson = False) -> None:
     with Store(Home.from_environment()).read() as reader:
         live = [each for each in listed_tokens(reader, None) if not each.has_expired]
         holders = [(holder, list(own)) for holder, own in groupby(live, lambda each: each.holder)]
-        holders += [(holder, []) for holder in reader.grant_holders()]
+        holders += [(holder, []) for holder in grant_holders(reader)]
     if as_json:
         print_json(
             [
@@ -141,7 +144,7 @@ def revoke(
     else:
         raise InvalidInput("give either a name, to revoke all its tokens, or --id, to revoke one")
     with store.read() as reader:
-        if (left := reader.principal(project, name)) and reader.password_of(left):
+        if (left := get_principal(reader, project, name)) and password_of(reader, left):
             note(f"{name} can still sign in with a password. To end that: keryx user remove {name} --project {project}")
     if as_json:
         print_json({"revoked": revoked})

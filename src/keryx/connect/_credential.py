@@ -10,6 +10,7 @@ from keryx.model.errors import Conflict, Forbidden, InvalidInput, NotFound, Unau
 from keryx.model.principal import Principal
 from keryx.operations import WHOAMI
 from keryx.store import Store
+from keryx.store._principals import get_principal
 
 
 def tokens_in(text: str) -> set[str]:
@@ -54,7 +55,7 @@ def _is_like(known: Principal | None, wanted: Principal) -> bool:
 def new_token(store: Store, holder: Principal) -> Iterator[tuple[str, bool]]:
     """A token, and whether it ends an earlier one. It is taken back if it cannot be saved."""
     with store.read() as reader:
-        if (known := reader.principal(holder.project, holder.name)) and not _is_like(known, holder):
+        if (known := get_principal(reader, holder.project, holder.name)) and not _is_like(known, holder):
             raise Conflict(f"the name `{holder.name}` is taken by another kind of token; choose one with --name")
     replaces = revoke(store, holder)
     token = create_token(store, holder.name, "agent", holder.project, local=holder.local)

@@ -14,6 +14,13 @@ from keryx.model.redaction import Redactor
 from keryx.model.runner_config import AGENT_SYSTEM
 from keryx.model.task import Task
 from keryx.store import Reader
+from keryx.store._actions import asker_of
+from keryx.store._contributors import revoked_contributors
+from keryx.store._fleet import list_satellites
+from keryx.store._journal import last_accepted_as, last_word_on
+from keryx.store._principals import submitter_of
+from keryx.store._restores import actions_unknown_to, has_task, untrusted_restore_date
+from keryx.store._tasks import get_state, get_task
 
 _EARLIER_ACTIONS_NAMED = 3
 
@@ -57,12 +64,12 @@ class Judge:
         if ruling.decision != "deny" and (doubts := _doubts(reader, asker, effect, receipt)):
             ruling = self._left_to_a_person(question, ruling, doubts)
         if ruling.decision == "needs_approval" and asker.task_id and effect.target_system in ("hermes", AGENT_SYSTEM):
-            notes.insert(0, _where(reader.task(asker.task_id)))
+            notes.insert(0, _where(get_task(reader, asker.task_id)))
         return Judged(ruling.changed(reasons=(*ruling.reasons, *notes)), receipt)
 
     def again(self, reader: Reader, action: Action) -> Judged:
         """The policy, the config and a person's word on the result may all have changed since it was proposed."""
-        if (asker := reader.asker_of(action)) is None:
+        if (asker := asker_of(reader, action)) is None:
             return Judged(denial(action.revoked_asker))
         return self.proposal(reader, asker, action.action, action.receipt)
 
@@ -78,10 +85,10 @@ class Judge:
     def _receipt_facts(self, reader: Reader, receipt: Receipt, task_id: str) -> tuple[ReceiptFacts, str | None]:
         """With why it does not count as verified, if it does not."""
         judgement, workspace = receipt.judgement, receipt.base.workspace or ""
-        last_word = reader.last_word_on(receipt.project or "", judgement.result)
+        last_word = last_word_on(reader, receipt.project or "", judgement.result)
         facts = ReceiptFacts(workspace=workspace, accepted=last_word == "task.accepted")
         wanted = {name: each.digest for name, each in self.config.checks_for(workspace).items()}
-        attempts = reader.task(task_id).attempts[: receipt.attempt]
+        attempts = get_task(reader, task_id).attempts[: receipt.attempt]
         if judgement.verdict != "verified":
             return facts, f"its verdict is `{judgement.verdict}`"
         if last_word == "task.rejected":
@@ -105,25 +112,25 @@ class Judge:
 def _doubts(reader: Reader, asker: Principal, effect: Effect, receipt: Receipt | None) -> list[str]:
     """Why the policy's permit is not enough now."""
     doubts, revoked = [], set[str]()
-    if taken_at := reader.untrusted_restore():
+    if taken_at := untrusted_restore_date(reader):
         doubts.append(
             f"This home was restored from a backup of {taken_at}, and this may have been done since. "
             "Every action asks a person until its owner runs `keryx trust-restore`."
         )
     if asker.task_id:
-        task = reader.task(asker.task_id)
-        doubts += [task.revoked_submitter] * (reader.submitter_of(task) is None)
+        task = get_task(reader, asker.task_id)
+        doubts += [task.revoked_submitter] * (submitter_of(reader, task) is None)
         doubts += [
             f"Before a restore set it back, this task already asked for {effect.name}: action {each.id}, {each.status}."
-            for each in reader.actions_unknown_to(task.id)
+            for each in actions_unknown_to(reader, task.id)
             if each.status in ACTED and each.action.name == effect.name
         ][:_EARLIER_ACTIONS_NAMED]
         doubts += acted_after_the_backup(reader, task.mission_id) if task.mission_id else []
-        revoked.update(reader.revoked_contributors(task, ["submit", "decide"]))
+        revoked.update(revoked_contributors(reader, task, ["submit", "decide"]))
     if receipt:
-        for task_id in {receipt.task_id, reader.last_accepted_as(asker.project, receipt.judgement.result)}:
-            if task_id and reader.has_task(task_id):
-                revoked.update(reader.revoked_contributors(reader.task(task_id), ["decide"]))
+        for task_id in {receipt.task_id, last_accepted_as(reader, asker.project, receipt.judgement.result)}:
+            if task_id and has_task(reader, task_id):
+                revoked.update(revoked_contributors(reader, get_task(reader, task_id), ["decide"]))
     return doubts + [
         f"`{name}` steered, reviewed or accepted the work behind this, and has been revoked since."
         for name in sorted(revoked)
@@ -132,7 +139,7 @@ def _doubts(reader: Reader, asker: Principal, effect: Effect, receipt: Receipt |
 
 def acted_after_the_backup(reader: Reader, mission_id: str) -> list[str]:
     """Describe what a mission did that its restored steps know nothing of, such as a compensation."""
-    acted = [each for each in reader.actions_unknown_to(mission_id) if each.status in ACTED]
+    acted = [each for each in actions_unknown_to(reader, mission_id) if each.status in ACTED]
     return [
         f"Before a restore set it back, this mission ran {each.action.name}: action {each.id}, {each.status}."
         for each in acted[:_EARLIER_ACTIONS_NAMED]
@@ -154,16 +161,22 @@ def _where(task: Task) -> str:
 
 def _guest_of(reader: Reader, task_id: str) -> str | None:
     """The satellite that the task's own agent last ran on, if that has the lowest authority or none."""
-    task = reader.task(task_id)
+    task = get_task(reader, task_id)
     if task.kind != "task" or not task.attempts or (name := task.attempts[-1].satellite) is None:
         return None
-    return None if any(seen.satellite.authority != "guest" for seen in reader.satellites(task.project, name)) else name
+    return (
+        None
+        if any(seen.satellite.authority != "guest" for seen in list_satellites(reader, task.project, name))
+        else name
+    )
 
 
 def _task_facts(reader: Reader, task_id: str) -> TaskFacts:
-    task = reader.task(task_id)
+    task = get_task(reader, task_id)
     sandboxed = not task.in_place and all(attempt.isolation == "bubblewrap" for attempt in task.attempts)
-    sandboxed = sandboxed and reader.work(task_id).unsandboxed_since is None  # which a step takes from its mission
+    sandboxed = (
+        sandboxed and get_state(reader, task_id).unsandboxed_since is None
+    )  # which a step takes from its mission
     return TaskFacts(
         id=task.id,
         runner=task.runner,

@@ -17,6 +17,14 @@ from keryx.model.errors import KeryxError
 from keryx.model.files import remove_tree
 from keryx.model.record import now, printable, shorten
 from keryx.store import Store, Transaction
+from keryx.store._actions import (
+    get_action,
+    get_terms,
+    record_action,
+    save_action,
+    save_terms,
+    without_revoked_approvals,
+)
 
 logger = logging.getLogger(__name__)
 _KEPT_OUTPUT = 16_000
@@ -38,14 +46,14 @@ class Acting:
             kit, problem = self.kits.current, str(error)
         kit.gate.prepare()
         with self.store.write() as transaction:
-            action = expire_if_due(transaction, transaction.action(action_id))
+            action = expire_if_due(transaction, get_action(transaction, action_id))
             if action.status == "running":
                 lost = Outcome(status="unknown", output="The hub stopped while this was running.")
                 _end(transaction, action, _beyond_doubt(kit, action, lost))
             if action.status != "approved":
                 return
             if problem:
-                transaction.save_action(action.moved_to("denied", problem))
+                save_action(transaction, action.moved_to("denied", problem))
                 return
             action, judged = claim(kit, transaction, action, "running")
         if action.status == "running":
@@ -54,7 +62,7 @@ class Acting:
     def _record(self, action_id: str, outcome: Outcome) -> None:
         """Another hub may have taken this one for dead meanwhile, and called the outcome unknown."""
         with self.store.write() as transaction:
-            action = transaction.action(action_id)
+            action = get_action(transaction, action_id)
             if outcome.status in ACTION_MOVES.get(action.status, ()):
                 _end(
                     transaction,
@@ -64,10 +72,13 @@ class Acting:
 
     def keep_time(self, action_id: str) -> None:
         with self.store.write() as transaction:
-            action, terms = expire_if_due(transaction, transaction.action(action_id)), transaction.terms(action_id)
+            action, terms = (
+                expire_if_due(transaction, get_action(transaction, action_id)),
+                get_terms(transaction, action_id),
+            )
             if action.status == "waiting" and terms.remind_at and terms.remind_at <= now():
-                transaction.save_terms(action.id, terms.changed(remind_at=None))
-                transaction.record_action(action, "action.reminder")
+                save_terms(transaction, action.id, terms.changed(remind_at=None))
+                record_action(transaction, action, "action.reminder")
             set_timer(self.queue, transaction, action)
 
 
@@ -75,14 +86,14 @@ def claim(
     kit: Kit, transaction: Transaction, action: Action, status: Literal["running", "released"]
 ) -> tuple[Action, Judged]:
     """The policy has the last word, at the last moment."""
-    judged, action = kit.judge.again(transaction, action), transaction.without_revoked_yeses(action)
+    judged, action = kit.judge.again(transaction, action), without_revoked_approvals(transaction, action)
     if judged.ruling.decision == "deny":
         action = action.moved_to("denied", *judged.ruling.reasons)
     elif max(judged.ruling.approvers, action.approvals_needed) > len(action.approvers):
         action = action.moved_to("denied", "It lacks a yes now: the policy changed, or a token was revoked. Ask again.")
     else:
         action = action.moved_to(status)
-    return transaction.save_action(action), judged
+    return save_action(transaction, action), judged
 
 
 def expire_if_due(transaction: Transaction, action: Action) -> Action:
@@ -91,12 +102,12 @@ def expire_if_due(transaction: Transaction, action: Action) -> Action:
     if action.status == "running":
         return _end(transaction, action, Outcome(status="unknown", output="Its asker claimed it, and never reported."))
     reason = "Nobody decided in time." if action.status == "waiting" else "The approval was not used in time."
-    return transaction.save_action(action.moved_to("expired", reason))
+    return save_action(transaction, action.moved_to("expired", reason))
 
 
 def set_timer(queue: Queue, transaction: Transaction, action: Action) -> None:
     if _is_on_the_clock(action) and action.expires_at:
-        reminder = transaction.terms(action.id).remind_at if action.status == "waiting" else None
+        reminder = get_terms(transaction, action.id).remind_at if action.status == "waiting" else None
         queue.later(transaction, "keep_time", action.id, ((reminder or action.expires_at) - now()).total_seconds())
 
 
@@ -137,4 +148,4 @@ def _beyond_doubt(kit: Kit, action: Action, outcome: Outcome) -> Outcome:
 
 def _end(transaction: Transaction, action: Action, outcome: Outcome) -> Action:
     reasons = (*action.reasons, _NEVER_AGAIN) if outcome.status == "unknown" else ()
-    return transaction.save_action(action.moved_to(outcome.status, *reasons).changed(result=outcome))
+    return save_action(transaction, action.moved_to(outcome.status, *reasons).changed(result=outcome))

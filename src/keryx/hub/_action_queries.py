@@ -13,6 +13,8 @@ from keryx.operations import action_shapes as shapes
 from keryx.operations import action_tools
 from keryx.operations.shapes import Nothing
 from keryx.store import Reader, Store
+from keryx.store._actions import find_action, get_action, get_terms, list_actions
+from keryx.store._tasks import find_task
 
 _APPROVALS_LISTED = 200
 _CALLBACK_SECONDS = 12
@@ -26,7 +28,7 @@ class ActionQueries:
 
     async def get(self, caller: Caller, request: shapes.ActionGet) -> Action:
         with self.store.read() as reader:
-            action = reader.find_action(request.action_id, caller.principal)
+            action = find_action(reader, request.action_id, caller.principal)
         return await self.until_settled(action, request.wait_seconds)
 
     async def until_settled(self, action: Action, seconds: float) -> Action:
@@ -36,15 +38,15 @@ class ActionQueries:
 
         def look() -> Action:
             with self.store.read() as reader:
-                return reader.action(action.id)
+                return get_action(reader, action.id)
 
         return await self.waiters.until(action.id, seconds, look, lambda latest: not latest.is_pending)
 
     def list(self, caller: Caller, request: shapes.ActionList) -> shapes.ActionPage:
         reach, statuses = caller.principal.reach, [request.status] if request.status else []
         with self.store.read() as reader:
-            task_id = reader.find_task(request.task_id, reach).id if request.task_id else None
-            found = reader.actions(reach, statuses, task_id, request.before, request.limit + 1)
+            task_id = find_task(reader, request.task_id, reach).id if request.task_id else None
+            found = list_actions(reader, reach, statuses, task_id, request.before, request.limit + 1)
         page = tuple(found[: request.limit])
         return shapes.ActionPage(actions=page, next=page[-1].id if len(found) > request.limit else None)
 
@@ -55,7 +57,7 @@ class ActionQueries:
         def look() -> tuple[shapes.Approval, bool]:
             with self.store.read() as reader:
                 action = find_approval(reader, request.action_id, caller.principal)
-                callback = reader.terms(action.id).callback
+                callback = get_terms(reader, action.id).callback
                 untried = callback is not None and not (callback.done or callback.error)
                 return approval_of(reader, action), untried and action.answer_given is not None
 
@@ -68,8 +70,8 @@ class ActionQueries:
 
     def approvals(self, caller: Caller, request: shapes.ApprovalList) -> shapes.Approvals:
         with self.store.read() as reader:
-            waiting = reader.actions(caller.principal.reach, ["waiting"], limit=10 * _APPROVALS_LISTED)
-            recent = reader.actions(caller.principal.reach, limit=10 * _APPROVALS_LISTED)
+            waiting = list_actions(reader, caller.principal.reach, ["waiting"], limit=10 * _APPROVALS_LISTED)
+            recent = list_actions(reader, caller.principal.reach, limit=10 * _APPROVALS_LISTED)
             asked = {each.id: each for each in recent + waiting if each.action.target_system == HITLY}
             found = [approval_of(reader, action) for action in asked.values()]
         wanted = [each for each in found if request.open in (None, each.is_open)]
@@ -77,7 +79,7 @@ class ActionQueries:
 
 
 def find_approval(reader: Reader, action_id: str, principal: Principal) -> Action:
-    action = reader.find_action(action_id, principal)
+    action = find_action(reader, action_id, principal)
     if action.action.target_system != HITLY:
         raise NotFound(f"there is no approval {action_id[:40]!r}")
     return action

@@ -9,6 +9,9 @@ from keryx.model.journal import CARRIED_OVER, RESTORED
 from keryx.model.principal import DEFAULT_PROJECT
 from keryx.model.task import ACTIVE
 from keryx.store import Store
+from keryx.store._actions import get_action, list_actions, record_action, save_action
+from keryx.store._journal import events_after, last_event_of
+from keryx.store._tasks import list_tasks, save_task
 
 _TAKEN_IN = "home.reopened"
 
@@ -17,31 +20,35 @@ def hold_what_may_have_happened(store: Store, queue: Queue) -> None:
     """Before any workflow runs."""
     with store.write() as transaction:
         void_revoked(transaction, None, "hub")  # by a restore, or before an upgrade
-        restored, taken_in = transaction.last_of(RESTORED), transaction.last_of(_TAKEN_IN)
+        restored, taken_in = last_event_of(transaction, RESTORED), last_event_of(transaction, _TAKEN_IN)
         if restored is None or (taken_in and taken_in.seq > restored.seq):
             return
         doubt = (
             f"This home was restored from a backup of {restored.data['taken_at']}, and this may have been done since."
         )
-        for entry in transaction.events_after(restored.seq, None, kinds=[CARRIED_OVER]):
-            action = transaction.action(entry.action_id or "")
+        for entry in events_after(transaction, restored.seq, None, kinds=[CARRIED_OVER]):
+            action = get_action(transaction, entry.action_id or "")
             if action.status == "waiting":
                 set_timer(queue, transaction, action)
             elif action.task_id:
-                transaction.record_action(action, "action.restored", "hub")  # a step follows its action's events
-        for action in transaction.actions(None, {*UNCLAIMED, "running"}):
+                record_action(transaction, action, "action.restored", "hub")  # a step follows its action's events
+        for action in list_actions(transaction, None, {*UNCLAIMED, "running"}):
             if action.status == "waiting":
                 answers = tuple(each.changed(void=True) for each in action.answers)
-                transaction.save_action(
-                    action.changed(reasons=(doubt, *action.reasons), answers=answers), "action.restored"
+                save_action(
+                    transaction, action.changed(reasons=(doubt, *action.reasons), answers=answers), "action.restored"
                 )
             else:
-                claimed = action if action.status == "running" else transaction.save_action(action.moved_to("running"))
+                claimed = action if action.status == "running" else save_action(transaction, action.moved_to("running"))
                 unknown = claimed.moved_to("unknown", doubt)
-                transaction.save_action(unknown.changed(result=Outcome(status="unknown", output=doubt)))
-        for task in () if restored.data["resume"] else transaction.tasks(None, {*ACTIVE, "waiting"}):
+                save_action(transaction, unknown.changed(result=Outcome(status="unknown", output=doubt)))
+        for task in () if restored.data["resume"] else list_tasks(transaction, None, {*ACTIVE, "waiting"}):
             if task.step is None and not (task.paused and task.paused.by_a_person):
-                transaction.save(
-                    task.changed(paused=Pause(by="a restore", by_a_person=True)), "task.paused", {}, by="hub"
+                save_task(
+                    transaction,
+                    task.changed(paused=Pause(by="a restore", by_a_person=True)),
+                    "task.paused",
+                    {},
+                    by="hub",
                 )
         transaction.record(_TAKEN_IN, DEFAULT_PROJECT, "hub", {})

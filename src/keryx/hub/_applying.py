@@ -18,6 +18,7 @@ from keryx.model.task import ENDED, Task
 from keryx.operations import shapes
 from keryx.snapshots import apply, folder_lock, recover_replacement
 from keryx.store import Store
+from keryx.store._tasks import find_task, get_state, get_task, save_task
 
 logger = logging.getLogger(__name__)
 _INTENT = "intent.json"
@@ -43,8 +44,8 @@ class Applying:
         with self._one_at_a_time, kit.home.files_in_use():
             self.recover()
             with self._store.write() as transaction:  # only to read both rows at one instant
-                task = transaction.find_task(request.task_id, caller.principal.reach)
-                work = transaction.work(task.id)
+                task = find_task(transaction, request.task_id, caller.principal.reach)
+                work = get_state(transaction, task.id)
             folder = allowed_workspace(_target(task, request), caller.principal, kit.config.workspaces, kit.home)
             result = result_of(task, work)
             intent = _Intent(
@@ -82,10 +83,10 @@ class Applying:
 
     def _record(self, intent: _Intent, files: int | None) -> None:
         with self._store.write() as transaction:
-            task = transaction.task(intent.task_id)
+            task = get_task(transaction, intent.task_id)
             if files is not None or task.applied != intent.result:
                 data: EventData = {"result": intent.result, "files": files, "forced": intent.forced}
-                transaction.save(task.changed(applied=intent.result), "task.applied", data, by=intent.by)
+                save_task(transaction, task.changed(applied=intent.result), "task.applied", data, by=intent.by)
 
 
 def _target(task: Task, request: shapes.TaskApply) -> str:

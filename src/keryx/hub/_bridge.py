@@ -16,6 +16,8 @@ from keryx.model.principal import Caller
 from keryx.model.task import Task
 from keryx.operations import bridge, shapes
 from keryx.store import Store, Transaction
+from keryx.store._bridge import add_request, callback_url_of, get_request, list_requests, requests_of_task
+from keryx.store._tasks import get_state, get_task
 
 _PROMPT_LISTED = 200
 
@@ -31,8 +33,8 @@ class BridgeRequests:
         config, parent, callback_url = self.kits.reload().config, None, asked.callback_url
         if asked.parent_task_id:
             with self.store.read() as reader:
-                parent = reader.satellite_request(asked.parent_task_id, caller.principal.reach)
-                callback_url = callback_url or reader.satellite_callback(parent.task_id)
+                parent = get_request(reader, asked.parent_task_id, caller.principal.reach)
+                callback_url = callback_url or callback_url_of(reader, parent.task_id)
         if callback_url:
             check_callback(callback_url, config.callback_urls)
         made: list[Request] = []
@@ -42,13 +44,13 @@ class BridgeRequests:
                 task_id=uuid.uuid4().hex[:12] if parent else task.id,
                 keryx_task_id=task.id,
                 parent_task_id=asked.parent_task_id,
-                session_id=transaction.work(task.id).session_id,
+                session_id=get_state(transaction, task.id).session_id,
                 prompt=asked.prompt,
                 caller=asked.caller,
                 created_at=time.time(),
                 first_attempt=len(task.attempts) + 1,
             )
-            transaction.add_satellite_request(request, task.project, callback_url)
+            add_request(transaction, request, task.project, callback_url)
             made.append(request)
 
         if parent:
@@ -60,20 +62,20 @@ class BridgeRequests:
         if not task.repeated:
             return made[0]
         with self.store.read() as reader:
-            first = reader.satellite_conversation(task.id)[-1 if parent else 0]
+            first = requests_of_task(reader, task.id)[-1 if parent else 0]
         return self.get(caller, shapes.TaskRef(task_id=first.task_id)).changed(repeated=True)
 
     def get(self, caller: Caller, asked: shapes.TaskRef) -> Request:
         with self.store.read() as reader:
-            request = reader.satellite_request(asked.task_id, caller.principal.reach)
+            request = get_request(reader, asked.task_id, caller.principal.reach)
             task = seen_by(
-                caller.principal, reader, reader.task(request.keryx_task_id).changed(findings=request.findings)
+                caller.principal, reader, get_task(reader, request.keryx_task_id).changed(findings=request.findings)
             )
         return request.changed(findings=task.findings, waits_for=_waits_for(task) if request.status in OPEN else None)
 
     def newest(self, caller: Caller, asked: bridge.RequestQuery) -> bridge.RequestPage:
         with self.store.read() as reader:
-            found = reader.satellite_requests(caller.principal.reach, **asked.model_dump())
+            found = list_requests(reader, caller.principal.reach, **asked.model_dump())
         redacted = self.kits.current.redactor.text  # before the cut, which could fall inside a secret
         page = [RequestSummary(**{name: getattr(each, name) for name in RequestSummary.model_fields}) for each in found]
         return bridge.RequestPage(

@@ -22,6 +22,9 @@ from keryx.model.transcript import ToolCall
 from keryx.model.work import Work
 from keryx.operations.bridge import SessionExport
 from keryx.store import Store
+from keryx.store._bridge import callback_url_of, get_request, list_requests, requests_of_task
+from keryx.store._tasks import get_state, get_task
+from keryx.store._tool_calls import list_tool_calls
 from keryx.transcripts import read_transcript
 
 _MAX_TEXT = 20_000
@@ -33,10 +36,10 @@ Step = list[Message]
 
 def export_session(kit: Kit, store: Store, session_id: str, reach: Reach) -> SessionExport:
     with store.read() as reader:
-        if not (found := reader.satellite_requests(reach, 1, session_id=session_id)):
+        if not (found := list_requests(reader, reach, 1, session_id=session_id)):
             raise NotFound(f"no task has the session {session_id[:100]!r}")
-        task, work = reader.task(found[0].keryx_task_id), reader.work(found[0].keryx_task_id)
-        conversation = reader.satellite_conversation(task.id)
+        task, work = get_task(reader, found[0].keryx_task_id), get_state(reader, found[0].keryx_task_id)
+        conversation = requests_of_task(reader, task.id)
     kit.runners.learn_secrets(assignment_of(work))
     read = _from_hermes(kit, work, session_id) if work.imported else _from_tool_logs(kit, task, conversation)
     steps = [step for step in read if step]
@@ -56,8 +59,8 @@ def export_session(kit: Kit, store: Store, session_id: str, reach: Reach) -> Ses
 
 def send_stop_event(kit: Kit, store: Store, request_id: str) -> None:
     with store.read() as reader:
-        request, url = reader.satellite_request(request_id, None), reader.satellite_callback(request_id)
-        project = reader.task(request.keryx_task_id).project
+        request, url = get_request(reader, request_id, None), callback_url_of(reader, request_id)
+        project = get_task(reader, request.keryx_task_id).project
     export = None
     with contextlib.suppress(KeryxError, OSError):  # the news of the end must go out all the same
         export = export_session(kit, store, request.session_id, Reach(project=project)) if request.session_id else None
@@ -89,7 +92,7 @@ def _from_tool_logs(kit: Kit, task: Task, conversation: list[Request]) -> Iterat
                 yield _said(kit, "assistant", report)
                 report = None
             with kit.store.read() as reader:
-                calls = list(reader.tool_calls(task.id, attempt.number))
+                calls = list(list_tool_calls(reader, task.id, attempt.number))
             yield from (_called(kit, call, f"call_{attempt.number}_{position}") for position, call in enumerate(calls))
         yield _said(kit, "assistant", report)
 

@@ -6,6 +6,8 @@ from keryx.model.event import Event
 from keryx.model.task import Status, Task
 from keryx.model.verdict import Finding
 from keryx.store import Transaction
+from keryx.store._bridge import open_request_of, requests_of_task, save_request
+from keryx.store._tasks import get_task
 
 _MOVES_A_REQUEST = ("attempt.started", "attempt.session", "task.finished", "task.failed", "task.cancelled")
 _ENDINGS: dict[Status, RequestStatus] = {"finished": "completed", "failed": "failed", "cancelled": "cancelled"}
@@ -13,9 +15,9 @@ _ENDINGS: dict[Status, RequestStatus] = {"finished": "completed", "failed": "fai
 
 def follow_task(transaction: Transaction, event: Event) -> Request | None:
     """Returns the request that this event ends, if there is one."""
-    if event.kind not in _MOVES_A_REQUEST or not (request := transaction.open_satellite_request(event.task_id or "")):
+    if event.kind not in _MOVES_A_REQUEST or not (request := open_request_of(transaction, event.task_id or "")):
         return None
-    task = transaction.task(request.keryx_task_id)
+    task = get_task(transaction, request.keryx_task_id)
     if own := task.attempts[request.first_attempt - 1 :]:
         request = request.changed(
             status="running",
@@ -23,8 +25,8 @@ def follow_task(transaction: Transaction, event: Event) -> Request | None:
             session_id=own[-1].session_id or request.session_id,
         )
     if task.status in _ENDINGS:
-        request = _ended(request, task, transaction.satellite_conversation(task.id))
-    transaction.save_satellite_request(request)
+        request = _ended(request, task, requests_of_task(transaction, task.id))
+    save_request(transaction, request)
     return request if task.status in _ENDINGS else None
 
 

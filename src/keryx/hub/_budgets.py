@@ -14,6 +14,8 @@ from keryx.model.failure import Hold
 from keryx.model.record import now
 from keryx.model.task import Task
 from keryx.store import Reader, Store, Transaction
+from keryx.store._accounts import get_account, save_account
+from keryx.store._tasks import get_state, get_task, list_tasks
 
 WHOLE_PROJECT = ""
 _LOOK_SECONDS = 0.2
@@ -36,7 +38,7 @@ def project_budget(reader: Reader, config: Config, project: str) -> RenewingBudg
 
 
 def account_of(reader: Reader, config: Config, project: str, scope: str) -> Account:
-    return reader.account(project, scope).within(_period(config, project, scope))
+    return get_account(reader, project, scope).within(_period(config, project, scope))
 
 
 def _stated_budget(config: Config, project: str) -> RenewingBudget | None:
@@ -50,7 +52,7 @@ def _period(config: Config, project: str, scope: str) -> Period | None:
 
 def purses(reader: Reader, config: Config, task: Task) -> list[Purse]:
     found = [Purse(task.id, task.budget, f"This {task.kind}", task.id)] if task.budget else []
-    if task.mission_id and (budget := reader.task(task.mission_id).budget):
+    if task.mission_id and (budget := get_task(reader, task.mission_id).budget):
         found.append(Purse(task.mission_id, budget, "Its mission", task.mission_id))
     if budget := project_budget(reader, config, task.project):
         found.append(Purse(WHOLE_PROJECT, budget, f"The project {task.project}", f"--project {task.project}"))
@@ -79,10 +81,10 @@ def _overrun_of(reader: Reader, config: Config, project: str, scope: str, budget
     period = _period(config, project, scope)
     running = sum(
         _seconds_of_last_attempt(reader, task, period)
-        for task in (reader.tasks(project, ["running", "waiting"]) if budget.minutes is not None else ())
+        for task in (list_tasks(reader, project, ["running", "waiting"]) if budget.minutes is not None else ())
         if task.has_running_attempt and scope in (WHOLE_PROJECT, task.id, task.mission_id)
     )
-    why = reader.account(project, scope).within(period).overrun(budget, running)
+    why = get_account(reader, project, scope).within(period).overrun(budget, running)
     return f"{why}, which renews at {period.end:%Y-%m-%d %H:%M} UTC" if why and period else why
 
 
@@ -92,20 +94,20 @@ def charge(transaction: Transaction, config: Config, task: Task, cost: Cost) -> 
         account = account.changed(
             unpriced=account.unpriced or cost.basis == "unknown", uncounted=account.uncounted or cost.tokens is None
         )
-        transaction.save_account(task.project, scope, account)
+        save_account(transaction, task.project, scope, account)
 
 
 def charge_ended_attempt(transaction: Transaction, config: Config, task: Task) -> None:
     """Its time, once. What it left unknown marks the totals, but a cut-off attempt alone holds nothing up."""
-    if task.has_running_attempt or transaction.account(task.project, task.id).attempts >= len(task.attempts):
+    if task.has_running_attempt or get_account(transaction, task.project, task.id).attempts >= len(task.attempts):
         return
     for scope in _scopes(config, task):
         seconds = _seconds_of_last_attempt(transaction, task, _period(config, task.project, scope))
         account = account_of(transaction, config, task.project, scope)
         account = account.plus(Cost()) if task.attempts[-1].cost.basis == "unknown" else account
         attempts = len(task.attempts) if scope == task.id else account.attempts
-        transaction.save_account(
-            task.project, scope, account.changed(seconds=account.seconds + seconds, attempts=attempts)
+        save_account(
+            transaction, task.project, scope, account.changed(seconds=account.seconds + seconds, attempts=attempts)
         )
 
 
@@ -118,7 +120,7 @@ def _seconds_of_last_attempt(reader: Reader, task: Task, period: Period | None) 
     """An attempt that began before the period counts only from its start."""
     attempt = task.attempts[-1]
     end = attempt.ended_at.timestamp() if attempt.ended_at else time.time()
-    seconds = end - attempt.started_at.timestamp() - reader.work(task.id).waited_by(end)
+    seconds = end - attempt.started_at.timestamp() - get_state(reader, task.id).waited_by(end)
     return max(0, min(seconds, end - period.start.timestamp()) if period else seconds)
 
 
@@ -135,7 +137,7 @@ class Meter(threading.Event):
 
     def look(self) -> None:
         with self._store.read() as reader:
-            self.hold = self.hold or overrun(reader, self._config, reader.task(self._task_id))
+            self.hold = self.hold or overrun(reader, self._config, get_task(reader, self._task_id))
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:

@@ -18,6 +18,9 @@ from keryx.model.record import now
 from keryx.model.task import Task
 from keryx.model.work import Work
 from keryx.store import Transaction
+from keryx.store._fleet import lease_of
+from keryx.store._hubs import live_machines
+from keryx.store._tasks import get_state, get_task, save_state
 
 
 @dataclass(frozen=True)
@@ -31,14 +34,14 @@ class Carrier:
     def carry(self, task_id: str, round_: int, stop: threading.Event, has_room: bool) -> None:
         kit = self.kits.current
         with kit.store.write() if self.hub else kit.store.read() as view:
-            task, work = view.task(task_id), view.work(task_id)
-            if not task.is_under_way or work.round != round_ or view.lease_of(task_id):
+            task, work = get_task(view, task_id), get_state(view, task_id)
+            if not task.is_under_way or work.round != round_ or lease_of(view, task_id):
                 return
             if isinstance(view, Transaction) and not self._take_up(kit, view, task, work):
                 return
         if task.has_running_attempt:  # the round was cut off by a full disk
             with kit.store.write() as transaction:
-                if transaction.task(task_id).has_running_attempt:
+                if get_task(transaction, task_id).has_running_attempt:
                     lose_attempt(kit.config, transaction, self.queue, task_id, "its hub could not write to its disk")
             return
         ledger = Ledger(kit.store, self.queue, kit.config, kit.redactor, task_id, round_, self.hub)
@@ -51,12 +54,12 @@ class Carrier:
             lose_attempt(kit.config, transaction, self.queue, task.id, "its hub lost touch with the database")
             return False
         if _belongs_elsewhere(kit, work):
-            is_up = work.machine in transaction.live_machines(kit.config.lease_seconds)
+            is_up = work.machine in live_machines(transaction, kit.config.lease_seconds)
             message = f"It needs the machine {work.machine}" + ("." if is_up else ", where no hub is running.")
             until = now() + timedelta(seconds=1 if is_up else kit.config.lease_seconds)
             put_on_hold(transaction, self.queue, task, work, Hold(reason="place", message=message, until=until))
             return False
-        transaction.save_work(task.id, work.changed(hub=self.hub))
+        save_state(transaction, task.id, work.changed(hub=self.hub))
         return True
 
 

@@ -21,6 +21,8 @@ from keryx.model.work import Work
 from keryx.runners import Assignment, Workplace, reviewers
 from keryx.snapshots import changed_since
 from keryx.store import Reader
+from keryx.store._steps import list_steps
+from keryx.store._tool_calls import list_tool_calls
 from keryx.verify import Case, briefing
 
 
@@ -50,7 +52,7 @@ def transcript_of(reader: Reader, task_id: str, attempts: Sequence[Attempt], wor
     return Transcript(
         format=work.spec.runner if work.session_id and not _is_a_peers(attempts) else "command",
         goal=work.spec.goal,
-        calls=tuple(call for attempt in attempts for call in reader.tool_calls(task_id, attempt.number)),
+        calls=tuple(call for attempt in attempts for call in list_tool_calls(reader, task_id, attempt.number)),
         report=work.report,
         session_id=work.session_id,
     )
@@ -132,7 +134,7 @@ def _isolation_of_the_steps(kit: Kit, task: Task, work: Work) -> Isolation:
     if work.unsandboxed_since is not None:
         return "none"
     with kit.store.read() as reader:
-        steps = reader.steps(task.mission_id or task.id)
+        steps = list_steps(reader, task.mission_id or task.id)
     return "remote" if any(each.isolation == "remote" for step in steps for each in step.attempts) else "bubblewrap"
 
 

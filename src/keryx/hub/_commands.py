@@ -18,6 +18,10 @@ from keryx.model.work import NextTurn, Work
 from keryx.operations import shapes
 from keryx.operations.mission_shapes import Preview
 from keryx.store import Reader, Store, Transaction
+from keryx.store._actions import list_actions
+from keryx.store._contributors import note_decision, note_steering
+from keryx.store._steps import list_steps, take_steps_out_of_inbox
+from keryx.store._tasks import add_task, find_task, get_state, get_task, reaches_task, save_task, task_by_key
 from keryx.verify import with_bullets_of
 
 _MAX_UNREAD_REPLIES = 20
@@ -71,7 +75,7 @@ class Commands:
                 return earlier  # its twin came in meanwhile
             _intake.refuse_overlapping_writer(transaction, task)
             data: EventData = {"request": work.request, "base": work.base.tree, "goal_characters": len(spec.goal)}
-            transaction.add_task(task, work, request.idempotency_key, data)
+            add_task(transaction, task, work, request.idempotency_key, data)
             call.open(transaction, task, made_the_task=True)
             missions.begin(transaction, self.queue, prepared)
             if alongside:
@@ -92,11 +96,13 @@ class Commands:
         with self.store.write() as transaction:
             if started := call.repeated_task(transaction):
                 return started
-            _require_draft(draft := transaction.task(draft.id))
+            _require_draft(draft := get_task(transaction, draft.id))
             call.open(transaction, draft)
-            transaction.note_steering(draft, caller.principal)
+            note_steering(transaction, draft, caller.principal)
             task = draft.changed(status="queued", base=work.base.tree, pinned=prepared.task.pinned)
-            task = transaction.save(task, "task.started", {"base": work.base.tree}, work, by=caller.principal.name)
+            task = save_task(
+                transaction, task, "task.started", {"base": work.base.tree}, work, by=caller.principal.name
+            )
             missions.begin(transaction, self.queue, missions.Prepared(task, work, prepared.steps))
         return task
 
@@ -120,7 +126,7 @@ class Commands:
                 )
             work = _intake.admit_again(kit, caller.principal, task, work)
             call.open(transaction, task)
-            transaction.note_steering(task, caller.principal)
+            note_steering(transaction, task, caller.principal)
             if not task.is_at_rest:
                 return _pass_on(transaction, task, work, request.message, caller.principal.name)
             _intake.refuse_overlapping_writer(transaction, task)
@@ -153,17 +159,17 @@ class Commands:
                 raise Conflict(f"task {task.id} has already {task.status}")
             if _is_acting(transaction, task):
                 raise Conflict(f"the action of task {task.id} has begun, so the step must await its outcome")
-            steps = transaction.steps(task.id)
+            steps = list_steps(transaction, task.id)
             acting = [step for step in steps if _is_acting(transaction, step)]
             acted = [f"`{step.step}`" for step in steps if step.outcome == "succeeded" or step in acting]
             message = f"These steps had acted or begun to, and a cancel compensates nothing: {', '.join(acted)}."
             notes = [Finding(kind="not_undone", message=message, effect="notes")] if acted else []
             task = _cancelled(transaction, task, caller, *notes)
             steps = [_cancelled(transaction, step, caller) for step in steps if step not in acting]
-            transaction.take_steps_out_of_inbox(task.id)
+            take_steps_out_of_inbox(transaction, task.id)
         self.queue.at_work.stop(task.id, *(step.id for step in steps))
         with self.store.read() as reader:
-            return reader.task(task.id)  # with the files that its agent left
+            return get_task(reader, task.id)  # with the files that its agent left
 
     def review(self, caller: Caller, request: shapes.TaskReview) -> Task:
         with self.store.write() as transaction:
@@ -173,7 +179,7 @@ class Commands:
                 raise Conflict(f"task {task.id} {state}, and waits for no review")
             if request.result != work.tree:
                 raise Conflict(f"task {task.id} has another result now; look at it again")
-            transaction.note_decision(task, "review", caller.principal)
+            note_decision(transaction, task, "review", caller.principal)
             opinion = Review(reviewer=caller.principal.name, opinion=request.opinion, reason=request.reason)
             data: EventData = {"opinion": request.opinion, "result": work.tree}
             return requeue(
@@ -196,12 +202,14 @@ class Commands:
                 raise Conflict(f"task {task.id} is {task.status}; only a finished task has a result to decide on")
             if request.result not in (None, task.result):
                 raise Conflict(f"task {task.id} has another result now; look at it again")
-            transaction.note_decision(task, "acceptance", caller.principal)
+            note_decision(transaction, task, "acceptance", caller.principal)
             acceptance = Acceptance(decision=request.decision, by=caller.principal.name, at=now(), note=request.note)
             if request.decision == "rejected" and task.status == "finished" and (task.step or task.kind == "mission"):
                 task = task.changed(final_approval=True)  # or an agent's retry would take the place of that no
             kind, data = f"task.{request.decision}", {"result": task.result}
-            return transaction.save(task.changed(acceptance=acceptance), kind, dict(data), by=caller.principal.name)
+            return save_task(
+                transaction, task.changed(acceptance=acceptance), kind, dict(data), by=caller.principal.name
+            )
 
 
 def _pass_on(transaction: Transaction, task: Task, work: Work, reply: str, by: str) -> Task:
@@ -211,18 +219,18 @@ def _pass_on(transaction: Transaction, task: Task, work: Work, reply: str, by: s
     if len(task.unread_replies) >= _MAX_UNREAD_REPLIES:
         raise Conflict(f"the agent of task {task.id} has {_MAX_UNREAD_REPLIES} replies to read already; wait for it")
     task = task.changed(unread_replies=(*task.unread_replies, reply))
-    return transaction.save(task, "reply.sent", {"characters": len(reply)}, work, by=by)
+    return save_task(transaction, task, "reply.sent", {"characters": len(reply)}, work, by=by)
 
 
 def _is_acting(reader: Reader, task: Task) -> bool:
-    return task.kind == "action" and bool(reader.actions(None, ["running", "unknown"], task.id))
+    return task.kind == "action" and bool(list_actions(reader, None, ["running", "unknown"], task.id))
 
 
 def _cancelled(transaction: Transaction, task: Task, caller: Caller, *notes: Finding) -> Task:
     if task.status in ENDED:
         return task
     task = task.with_attempt_cut_off("cancelled").without_judgement().changed(status="cancelled", waiting_for=())
-    return transaction.save(task.changed(findings=notes), "task.cancelled", {}, by=caller.principal.name)
+    return save_task(transaction, task.changed(findings=notes), "task.cancelled", {}, by=caller.principal.name)
 
 
 def _require_draft(task: Task) -> None:
@@ -231,14 +239,16 @@ def _require_draft(task: Task) -> None:
 
 
 def _find(reader: Reader, caller: Caller, request: shapes.TaskRef) -> tuple[Task, Work]:
-    task = reader.find_task(request.task_id, caller.principal.reach)
-    return task, reader.work(task.id)
+    task = find_task(reader, request.task_id, caller.principal.reach)
+    return task, get_state(reader, task.id)
 
 
 def _holder_of_key(reader: Reader, caller: Caller, request: shapes.TaskRun, spec: TaskSpec) -> Task | None:
-    earlier = reader.task_by_key(caller.principal.project, request.idempotency_key) if request.idempotency_key else None
-    if earlier and not reader.reaches(caller.principal.reach, earlier.id):
+    earlier = (
+        task_by_key(reader, caller.principal.project, request.idempotency_key) if request.idempotency_key else None
+    )
+    if earlier and not reaches_task(reader, caller.principal.reach, earlier.id):
         raise Conflict("conflict: this idempotency_key is taken; choose another")
-    if earlier and reader.work(earlier.id).request != spec.digest:
+    if earlier and get_state(reader, earlier.id).request != spec.digest:
         raise Conflict(f"conflict: this idempotency_key was used for task {earlier.id}, with other arguments")
     return earlier and earlier.changed(repeated=True)

@@ -15,6 +15,10 @@ from keryx.hub.missions import Conductor
 from keryx.model.action import Action
 from keryx.model.event import Event
 from keryx.store import Transaction
+from keryx.store._actions import get_action, get_terms, save_action
+from keryx.store._bridge import callback_url_of
+from keryx.store._fleet import list_satellites
+from keryx.store._tasks import get_task
 
 _ENDS_AN_ATTEMPT = ("attempt.completed", "attempt.interrupted", "attempt.failed", "task.failed", "task.cancelled")
 
@@ -40,23 +44,25 @@ class Consequences:
 
     def _of(self, transaction: Transaction, event: Event) -> None:
         if event.action_id:
-            self._of_an_action(transaction, event, transaction.action(event.action_id))
+            self._of_an_action(transaction, event, get_action(transaction, event.action_id))
         elif event.kind in _ENDS_AN_ATTEMPT and event.task_id:
             withdraw_questions(transaction, event)
-            charge_ended_attempt(transaction, self.post.kits.current.config, transaction.task(event.task_id))
+            charge_ended_attempt(transaction, self.post.kits.current.config, get_task(transaction, event.task_id))
         if event.task_id and event.kind in (*_ENDS_AN_ATTEMPT, "task.held", "task.resumed"):
             self._pass_on_places(transaction, event.task_id)
         follow_fleet(
             self.post.kits.current, transaction, self.queue, event, ends_an_attempt=event.kind in _ENDS_AN_ATTEMPT
         )
-        if (ended := follow_task(transaction, event)) and transaction.satellite_callback(ended.task_id):
+        if (ended := follow_task(transaction, event)) and callback_url_of(transaction, ended.task_id):
             self.post.tell_of_stop(transaction, ended.task_id, event.project)
         self.post.announce(transaction, event)
 
     def _pass_on_places(self, transaction: Transaction, task_id: str) -> None:
         kit = self.post.kits.current
         for task in pass_on_places(transaction, self.queue, task_id, kit.config.max_waiting):
-            for seen in transaction.satellites(task.project, name) if (name := task.attempts[-1].satellite) else ():
+            for seen in (
+                list_satellites(transaction, task.project, name) if (name := task.attempts[-1].satellite) else ()
+            ):
                 call_for_work(kit, transaction, self.queue, seen)
 
     def _of_an_action(self, transaction: Transaction, event: Event, action: Action) -> None:
@@ -66,9 +72,9 @@ class Consequences:
         if action.status == "approved" and action.performed_by == "hub":
             self.queue.later(transaction, "act", action.id)
         elif action.status == "approved" and action.action.target_system == HITLY:
-            transaction.save_action(action.moved_to("released"))  # such an origin makes no claim
+            save_action(transaction, action.moved_to("released"))  # such an origin makes no claim
         elif action.status != "approved" or not action.answers:  # else the timer that it had while waiting runs on
             set_timer(self.queue, transaction, action)
-        if action.status in ("released", "rejected", "denied") and transaction.terms(action.id).callback:
+        if action.status in ("released", "rejected", "denied") and get_terms(transaction, action.id).callback:
             # The policy's own answer could come before the origin has learnt the id that it is about.
             self.post.call_back(transaction, action, delay=0 if action.answers else 1)

@@ -19,6 +19,11 @@ from keryx.model.task import ENDED, Task
 from keryx.model.work import NextTurn
 from keryx.operations import mission_shapes, shapes
 from keryx.store import Store, Transaction
+from keryx.store._accounts import get_account, get_runner_health, save_account, save_runner_health
+from keryx.store._actions import list_actions
+from keryx.store._contributors import note_steering
+from keryx.store._steps import steps_standing
+from keryx.store._tasks import find_task, get_state, get_task, list_tasks, save_task
 from keryx.verify import correction
 
 _NO_ANSWER = "No answer will come. Take the most sensible reading, finish the task, and say what you assumed."
@@ -33,19 +38,19 @@ class Controls:
     def pause(self, caller: Caller, request: shapes.TaskRef) -> Task:
         who = caller.principal
         with self.store.write() as transaction:
-            task = transaction.find_task(request.task_id, who.reach)
+            task = find_task(transaction, request.task_id, who.reach)
             if task.status in ENDED:
                 raise Conflict(f"task {task.id} is {task.status}, so there is nothing to pause")
             if not (task.paused and task.paused.by_a_person):
                 pause = Pause(by=who.name, by_a_person=_is_person(who))
-                transaction.save(task.changed(paused=pause), "task.paused", {}, by=who.name)
+                save_task(transaction, task.changed(paused=pause), "task.paused", {}, by=who.name)
         return self._latest(task)
 
     def resume(self, caller: Caller, request: shapes.TaskRef) -> Task:
         who, call = caller.principal, Call.of(self.store, caller, "resume", request)
         self.kits.reload()
         with self.store.write() as transaction:
-            task = transaction.find_task(request.task_id, who.reach)
+            task = find_task(transaction, request.task_id, who.reach)
             # Any other resume is safe to do again. This one would tell the agent that no answer will come.
             if task.awaits_an_answer and not task.paused and (resumed := call.repeated_task(transaction)):
                 return resumed
@@ -53,45 +58,49 @@ class Controls:
             if task.paused and task.paused.by_a_person and not _is_person(who):
                 raise Forbidden(f"{task.paused.by} paused task {task.id}, so only a person may resume it")
             if was_paused := task.paused is not None:
-                task = transaction.save(task.changed(paused=None), "task.unpaused", {}, by=who.name)
+                task = save_task(transaction, task.changed(paused=None), "task.unpaused", {}, by=who.name)
             elif task.status in ENDED:
                 raise Conflict(f"task {task.id} is {task.status}; `keryx retry` is for that")
             if task.hold and task.hold.reason == "rest" and _is_person(who):
-                health = transaction.health_of(task.project, task.runner)
-                transaction.save_health(task.project, task.runner, health.changed(rests_until=now()))
-                requeue(transaction, self.queue, task, transaction.work(task.id), "task.released", {}, by=who.name)
+                health = get_runner_health(transaction, task.project, task.runner)
+                save_runner_health(transaction, task.project, task.runner, health.changed(rests_until=now()))
+                requeue(
+                    transaction, self.queue, task, get_state(transaction, task.id), "task.released", {}, by=who.name
+                )
             if task.awaits_an_answer and not was_paused:
                 turn = NextTurn(reason="correction", follow_up=_NO_ANSWER)
-                work = transaction.work(task.id)
+                work = get_state(transaction, task.id)
                 work = work.changed(next_turn=turn, attempts_left=max(1, work.attempts_left))
                 requeue(transaction, self.queue, task.without_judgement(), work, "task.released", {}, by=who.name)
-            for each in (task, *transaction.steps_standing(task.id, "active")):
+            for each in (task, *steps_standing(transaction, task.id, "active")):
                 if each.hold and each.hold.reason == "usage_limit":
-                    requeue(transaction, self.queue, each, transaction.work(each.id), "task.released", {}, by=who.name)
-            self._release(transaction, [task, *transaction.steps_standing(task.id, "held")], who)
+                    requeue(
+                        transaction, self.queue, each, get_state(transaction, each.id), "task.released", {}, by=who.name
+                    )
+            self._release(transaction, [task, *steps_standing(transaction, task.id, "held")], who)
         return self._latest(task)
 
     def retry(self, caller: Caller, request: mission_shapes.TaskRetry) -> Task:
         call, kit, who = Call.of(self.store, caller, "retry", request), self.kits.reload(), caller.principal
         with self.store.write() as transaction:
-            task = transaction.find_task(request.task_id, who.reach)
+            task = find_task(transaction, request.task_id, who.reach)
             if retried := call.repeated_task(transaction):
                 return retried
             call.open(transaction, task)
-            transaction.note_steering(task, who)
+            note_steering(transaction, task, who)
             if request.step:
-                stopped = [transaction.find_task(f"{task.id}:{request.step}", who.reach)]
+                stopped = [find_task(transaction, f"{task.id}:{request.step}", who.reach)]
             else:
-                stopped = transaction.steps_standing(task.id, "stopped") or [task]
+                stopped = steps_standing(transaction, task.id, "stopped") or [task]
             is_implied = task.kind == "mission" and not request.step
             for each in stopped:
-                if each.kind == "action" and is_implied and transaction.actions(None, ["failed"], each.id):
+                if each.kind == "action" and is_implied and list_actions(transaction, None, ["failed"], each.id):
                     raise Conflict(f"the action of `{each.step}` ran and failed; to ask for it again, name that step")
                 self._retry(kit, transaction, each, who)
         return self._latest(task)
 
     def _retry(self, kit: Kit, transaction: Transaction, task: Task, who: Principal) -> None:
-        name, work = f"the step `{task.step}`" if task.step else f"task {task.id}", transaction.work(task.id)
+        name, work = f"the step `{task.step}`" if task.step else f"task {task.id}", get_state(transaction, task.id)
         if task.status not in ("finished", "failed") or (
             task.standing == "done" and (task.step or task.verdict != "unproven")
         ):
@@ -124,29 +133,31 @@ class Controls:
     def replan(self, caller: Caller, request: shapes.TaskRef) -> Task:
         call, kit, who = Call.of(self.store, caller, "replan", request), self.kits.reload(), caller.principal
         with self.store.write() as transaction:
-            task = transaction.find_task(request.task_id, who.reach)
+            task = find_task(transaction, request.task_id, who.reach)
             if replanned := call.repeated_task(transaction):
                 return replanned
             call.open(transaction, task)
-            work = transaction.work(task.id)
+            work = get_state(transaction, task.id)
             if why := missions.why_no_replan(transaction, task, work):
                 raise Conflict(f"task {task.id} cannot be replanned: {why}")
             work = _intake.admit_again(kit, who, task, work)
-            transaction.note_steering(task, who)
+            note_steering(transaction, task, who)
             missions.reopen(transaction, task, work, who.name)
-            work = missions.replanning(transaction, task, transaction.work(task.id))
+            work = missions.replanning(transaction, task, get_state(transaction, task.id))
             return requeue(
-                transaction, self.queue, transaction.task(task.id), work, "mission.replanning", {}, by=who.name
+                transaction, self.queue, get_task(transaction, task.id), work, "mission.replanning", {}, by=who.name
             )
 
     def set_budget(self, caller: Caller, request: mission_shapes.TaskBudget) -> Task:
         who = caller.principal
         with self.store.write() as transaction:
-            task = transaction.find_task(request.task_id, who.reach)
+            task = find_task(transaction, request.task_id, who.reach)
             budget = (task.budget or Budget()).changed(**_given(request))
-            task = transaction.save(task.changed(budget=budget), "task.budgeted", budget.model_dump(), by=who.name)
+            task = save_task(
+                transaction, task.changed(budget=budget), "task.budgeted", budget.model_dump(), by=who.name
+            )
             _forgive_unknowns(transaction, task.project, task.id)
-            self._release(transaction, [task, *transaction.steps_standing(task.id, "held")], who)
+            self._release(transaction, [task, *steps_standing(transaction, task.id, "held")], who)
         return self._latest(task)
 
     def raise_project_budget(self, caller: Caller, request: mission_shapes.ProjectBudget) -> RenewingBudget:
@@ -158,24 +169,24 @@ class Controls:
             if (new := old.raised_by(asked)) != asked:
                 raise InvalidInput(f"this only raises a limit that the project has ({old.describe()}); see config.toml")
             account, limits = account_of(transaction, config, project, WHOLE_PROJECT), new.model_dump(exclude={"per"})
-            transaction.save_account(project, WHOLE_PROJECT, account.changed(raised=Budget(**limits)))
+            save_account(transaction, project, WHOLE_PROJECT, account.changed(raised=Budget(**limits)))
             transaction.record("project.budgeted", project, who.name, new.model_dump())
             _forgive_unknowns(transaction, project, WHOLE_PROJECT)
-            self._release(transaction, transaction.tasks(project, ["waiting"])[::-1], who)
+            self._release(transaction, list_tasks(transaction, project, ["waiting"])[::-1], who)
         return new
 
     def _release(self, transaction: Transaction, tasks: Iterable[Task], who: Principal) -> None:
         """Each is looked at again as it starts, and held again if need be."""
         for task in tasks:
             if task.status == "waiting" and task.hold and task.hold.reason in ("paused", "budget"):
-                work = transaction.work(task.id)
+                work = get_state(transaction, task.id)
                 if work.mission is None or work.mission.stage not in ("steps", "undo"):
                     requeue(transaction, self.queue, task, work, "task.released", {}, by=who.name)
 
     def _latest(self, task: Task) -> Task:
         """With what the commit set going."""
         with self.store.read() as reader:
-            return reader.task(task.id)
+            return get_task(reader, task.id)
 
 
 def _is_person(who: Principal) -> bool:
@@ -191,5 +202,5 @@ def _given(request: Budget) -> dict[str, object]:
 
 def _forgive_unknowns(transaction: Transaction, project: str, scope: str) -> None:
     """The person who sets a new limit has seen what is unknown so far."""
-    account = transaction.account(project, scope)
-    transaction.save_account(project, scope, account.changed(unpriced=False, uncounted=False))
+    account = get_account(transaction, project, scope)
+    save_account(transaction, project, scope, account.changed(unpriced=False, uncounted=False))

@@ -15,6 +15,15 @@ from keryx.model.principal import GRANTS, Caller, Principal
 from keryx.model.record import now
 from keryx.operations import action_shapes as shapes
 from keryx.store import Store
+from keryx.store._actions import (
+    find_action,
+    get_action,
+    get_terms,
+    record_action,
+    save_action,
+    save_terms,
+    without_revoked_approvals,
+)
 
 _TIME_TO_CLAIM = timedelta(seconds=60)
 _TIME_TO_REPORT = timedelta(minutes=5)
@@ -37,8 +46,8 @@ class Decisions:
         kit.gate.prepare()
         with self.store.write() as transaction:
             action, terms = (
-                transaction.without_revoked_yeses(transaction.action(action_id)),
-                transaction.terms(action_id),
+                without_revoked_approvals(transaction, get_action(transaction, action_id)),
+                get_terms(transaction, action_id),
             )
             check_answer(action, terms, person, request.decision, request.digest)
             if request.decision == "edit":
@@ -49,7 +58,7 @@ class Decisions:
                     refusal = Conflict if ruling.broken else InvalidInput
                     raise refusal(f"{' '.join(ruling.reasons)} The action waits as it was.")
                 if ruling.decision == "deny":
-                    return transaction.save_action(action.moved_to("denied", *ruling.reasons), by=person.name)
+                    return save_action(transaction, action.moved_to("denied", *ruling.reasons), by=person.name)
                 # What asked for two people goes on asking for two, whatever one of them edits.
                 needed = max(ruling.approvers, action.approvals_needed)
                 action = action.changed(approvals_needed=needed, reasons=ruling.reasons)
@@ -66,28 +75,28 @@ class Decisions:
             if action.status == "approved" and action.expires_at:
                 action = action.changed(expires_at=max(action.expires_at, now() + _TIME_TO_CLAIM))
             if request.decision == "edit":
-                transaction.record_action(action, "action.edited", person.name)
-            return transaction.save_action(
-                action, "action.seconded" if action.status == "waiting" else None, person.name
+                record_action(transaction, action, "action.edited", person.name)
+            return save_action(
+                transaction, action, "action.seconded" if action.status == "waiting" else None, person.name
             )
 
     def cancel(self, caller: Caller, request: shapes.ActionRef) -> Action:
         who = caller.principal
         with self.store.write() as transaction:
-            action = transaction.find_action(request.action_id, who)
+            action = find_action(transaction, request.action_id, who)
             if not _is_asker(who, action) and "decide" not in GRANTS[who.role]:
                 raise Forbidden("only its asker or an approver may cancel an action")
             if action.status == "cancelled":
                 return action
             if action.status not in UNCLAIMED:
                 raise Conflict(f"action {action.id} is {action.status}, and can no longer be cancelled")
-            return transaction.save_action(action.moved_to("cancelled", f"Cancelled by {who.name}."), by=who.name)
+            return save_action(transaction, action.moved_to("cancelled", f"Cancelled by {who.name}."), by=who.name)
 
     def claim(self, caller: Caller, request: shapes.ActionClaim) -> Action:
         kit, action_id = self.kits.reload(), self._find_fresh(caller.principal, request)
         kit.gate.prepare()
         with self.store.write() as transaction:
-            action = _own(caller.principal, transaction.action(action_id))
+            action = _own(caller.principal, get_action(transaction, action_id))
             if action.status != "approved":
                 raise Conflict(f"action {action.id} is {action.status}, so there is no yes to claim")
             if request.will_report:
@@ -99,38 +108,38 @@ class Decisions:
 
     def report(self, caller: Caller, request: shapes.ActionOutcome) -> Action:
         with self.store.write() as transaction:
-            action = _own(caller.principal, transaction.find_action(request.action_id, caller.principal))
+            action = _own(caller.principal, find_action(transaction, request.action_id, caller.principal))
             if action.status != "running":
                 raise Conflict(f"action {action.id} is {action.status}, and takes no report")
             result = Outcome(status=request.outcome, output=request.note)
-            return transaction.save_action(action.moved_to(result.status).changed(result=result))
+            return save_action(transaction, action.moved_to(result.status).changed(result=result))
 
     def settle(self, caller: Caller, request: shapes.ActionOutcome) -> Action:
         name = caller.principal.name
         with self.store.write() as transaction:
-            action = transaction.find_action(request.action_id, caller.principal)
+            action = find_action(transaction, request.action_id, caller.principal)
             if action.status != "unknown" or action.result is None:
                 raise Conflict(f"action {action.id} is {action.status}; only an unknown outcome can be settled")
             output = "\n".join(filter(None, [action.result.output, request.note]))
             result = action.result.changed(status=request.outcome, output=output, settled_by=name)
-            return transaction.save_action(action.moved_to(result.status).changed(result=result), by=name)
+            return save_action(transaction, action.moved_to(result.status).changed(result=result), by=name)
 
     def resend_callback(self, caller: Caller, request: shapes.ActionRef) -> shapes.Approval:
         self.kits.reload()
         with self.store.write() as transaction:
             action = find_approval(transaction, request.action_id, caller.principal)
-            terms = transaction.terms(action.id)
+            terms = get_terms(transaction, action.id)
             if terms.callback is None or terms.callback.error is None:
                 raise Conflict(f"action {action.id} has no failed callback")
-            transaction.save_terms(action.id, terms.changed(callback=terms.callback.changed(error=None)))
-            transaction.record_action(action, "action.callback_retried", caller.principal.name)
+            save_terms(transaction, action.id, terms.changed(callback=terms.callback.changed(error=None)))
+            record_action(transaction, action, "action.callback_retried", caller.principal.name)
             self.post.call_back(transaction, action, once=True)
             return approval_of(transaction, action)
 
     def _find_fresh(self, who: Principal, request: shapes.ActionRef) -> str:
         """An expiry holds from its moment, whenever its timer fires. It commits even if the call is then refused."""
         with self.store.write() as transaction:
-            return expire_if_due(transaction, transaction.find_action(request.action_id, who)).id
+            return expire_if_due(transaction, find_action(transaction, request.action_id, who)).id
 
 
 def _is_asker(who: Principal, action: Action) -> bool:

@@ -8,6 +8,8 @@ from keryx.model.principal import Caller
 from keryx.operations import shapes
 from keryx.operations.view_shapes import JournalPage, JournalQuery
 from keryx.store import Store
+from keryx.store._journal import events_after, last_pruned_entry
+from keryx.store._tasks import find_task
 
 _SEARCHED_AT_ONCE = 20_000
 
@@ -20,9 +22,9 @@ class Events:
     async def read(self, caller: Caller, request: shapes.EventsRead) -> shapes.EventPage:
         reach, kinds = caller.principal.reach, _kinds(request.kind)
         with self.store.read() as reader:
-            task_ids = [reader.find_task(request.task_id, reach).id] if request.task_id else []
-            mission_id = reader.find_task(request.mission_id, reach).id if request.mission_id else None
-            end, start = reader.head().seq, reader.start().seq
+            task_ids = [find_task(reader, request.task_id, reach).id] if request.task_id else []
+            mission_id = find_task(reader, request.mission_id, reach).id if request.mission_id else None
+            end, start = reader.head().seq, last_pruned_entry(reader).seq
         cursor = end if request.after == shapes.FROM_NOW else request.after or start
         if cursor < start:
             raise Conflict(f"the entries after {cursor} and up to {start} were pruned; go on after {start}")
@@ -36,7 +38,8 @@ class Events:
             with self.store.read() as reader:
                 end = reader.head().seq
                 until = end if task_ids else min(end, cursor + _SEARCHED_AT_ONCE)
-                found = reader.events_after(
+                found = events_after(
+                    reader,
                     cursor,
                     request.limit,
                     project=reach,
@@ -56,11 +59,16 @@ class Events:
     def newest(self, caller: Caller, request: JournalQuery) -> JournalPage:
         reach = caller.principal.reach
         with self.store.read() as reader:
-            task_ids = [reader.find_task(request.task_id, reach).id] if request.task_id else []
+            task_ids = [find_task(reader, request.task_id, reach).id] if request.task_id else []
             end = reader.head().seq
             until = min(end, request.before - 1) if request.before else end
-            after = 0 if task_ids or until - _SEARCHED_AT_ONCE <= reader.start().seq else until - _SEARCHED_AT_ONCE
-            found = reader.events_after(
+            after = (
+                0
+                if task_ids or until - _SEARCHED_AT_ONCE <= last_pruned_entry(reader).seq
+                else until - _SEARCHED_AT_ONCE
+            )
+            found = events_after(
+                reader,
                 after,
                 request.limit + 1,
                 project=reach,

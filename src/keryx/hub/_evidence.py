@@ -20,6 +20,7 @@ from keryx.model.timeline import describe_event
 from keryx.model.work import Work
 from keryx.operations.shapes import Part
 from keryx.store import Reader
+from keryx.store._tool_calls import get_tool_call, list_tool_calls
 from keryx.transcripts import to_atif
 from keryx.verify import markdown_summary, open_receipt
 
@@ -89,7 +90,7 @@ def _log(reader: Reader, task: Task, attempts: Sequence[Attempt]) -> str:
     parts, size = [], 0
     for attempt in attempts:
         parts.append(f"# attempt {attempt.number} ({attempt.reason}): {attempt.status}")
-        for call in reader.tool_calls(task.id, attempt.number):
+        for call in list_tool_calls(reader, task.id, attempt.number):
             parts.append(f"$ {call.subject}\n{call.output}\n[{call.outcome}]")
             if (size := size + len(parts[-1])) > _MAX_LOG_CHARACTERS:
                 return "\n\n".join([*parts, "[... the rest of the log is left out ...]"])
@@ -105,7 +106,7 @@ def progress_line(kit: Kit, task: Task, event: Event) -> str:
             )
         case "tool.called" if not task.pruned:
             with kit.store.read() as reader:
-                call = reader.tool_call(task.id, int(data["attempt"] or 0), int(data["offset"] or 0))
+                call = get_tool_call(reader, task.id, int(data["attempt"] or 0), int(data["offset"] or 0))
             subject = call.command or f"{call.name} {' '.join(call.edited) or call.arguments.get('path') or ''}"
             return f"  {' '.join(subject.split())[:160]}" + ("" if call.status == "ok" else f"  [{call.outcome}]")
         case "attempt.completed":

@@ -15,6 +15,14 @@ from keryx.model.plugin import FailedDelivery, Offer, Plugin, Subscription
 from keryx.model.principal import Caller
 from keryx.operations.shapes import EnabledPlugins
 from keryx.store import Store, Transaction
+from keryx.store._journal import events_after
+from keryx.store._subscriptions import (
+    forget_failed_delivery,
+    list_failed_deliveries,
+    list_subscriptions,
+    save_failed_delivery,
+    save_subscription,
+)
 
 RETRY_SECONDS = (1, 3)
 _AT_ONCE = 200
@@ -63,12 +71,14 @@ class Feeds:
     def _due(self, handler: str, plugin: Plugin, offer: Offer) -> list[Event]:
         while True:
             with self.store.read() as reader:
-                if (subscription := reader.subscriptions().get(handler)) is None:
+                if (subscription := list_subscriptions(reader).get(handler)) is None:
                     return []
-                again = [each for each in reader.failed_deliveries(handler, only_due=True) if each.handler == handler]
-                if events := [event for each in again[:_AT_ONCE] for event in reader.events_after(each.seq - 1, 1)]:
+                again = [
+                    each for each in list_failed_deliveries(reader, handler, only_due=True) if each.handler == handler
+                ]
+                if events := [event for each in again[:_AT_ONCE] for event in events_after(reader, each.seq - 1, 1)]:
                     return events
-                found = reader.events_after(subscription.cursor, _AT_ONCE, kinds=offer.events)
+                found = events_after(reader, subscription.cursor, _AT_ONCE, kinds=offer.events)
             if (events := [each for each in found if _hears(plugin, offer, each)]) or not found:
                 return events
             self._move_on(handler, found[-1].seq)
@@ -98,14 +108,14 @@ class Feeds:
         self, handler: str, seq: int, problem: str | None = None, failure: FailedDelivery | None = None
     ) -> None:
         with self.store.write() as transaction:
-            if before := transaction.subscriptions().get(handler):
+            if before := list_subscriptions(transaction).get(handler):
                 problem = problem and self.kits.redactor.text(problem).replace("\0", "")
-                transaction.save_subscription(
-                    Subscription(handler=handler, cursor=max(seq, before.cursor), problem=problem)
+                save_subscription(
+                    transaction, Subscription(handler=handler, cursor=max(seq, before.cursor), problem=problem)
                 )
-                transaction.forget_failure(handler, seq)
+                forget_failed_delivery(transaction, handler, seq)
                 if failure:
-                    transaction.save_failure(failure)
+                    save_failed_delivery(transaction, failure)
                     transaction.record(
                         "delivery.failed", failure.project, "hub", {"kind": "plugin", "to": handler, "seq": seq}
                     )

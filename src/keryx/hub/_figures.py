@@ -19,6 +19,11 @@ from keryx.operations.shapes import Nothing
 from keryx.runners import Assignment
 from keryx.snapshots import capture_base
 from keryx.store import Reader, Store
+from keryx.store._accounts import failing_runners
+from keryx.store._actions import count_actions
+from keryx.store._listing import count_outcomes, lately_ended
+from keryx.store._tallies import tallies_by_hour, tallies_by_worker
+from keryx.store._tasks import list_tasks
 
 _HOUR, _LATELY_LISTED = 3_600, 8
 
@@ -34,7 +39,7 @@ class Figures:
         days = {today - timedelta(back): list[Tally]() for back in reversed(range(request.days))}
         first_hour = -int(-time.mktime(min(days).timetuple()) // _HOUR)
         with self.store.read() as reader:
-            hours, workers = reader.tallies_by_hour(scope, first_hour), _workers(reader, scope, first_hour)
+            hours, workers = tallies_by_hour(reader, scope, first_hour), _workers(reader, scope, first_hour)
         for hour, tally in hours.items():
             days[min(today, date.fromtimestamp(hour * _HOUR))].append(tally)
         by_day = tuple(shapes.DaySpend(**_spend(tallies).model_dump(), day=day) for day, tallies in days.items())
@@ -43,12 +48,12 @@ class Figures:
     def lately(self, caller: Caller, request: Nothing) -> shapes.Lately:
         since, reach = time.time() - 24 * _HOUR, caller.principal.reach
         with self.store.read() as reader:
-            active = [task for task in reader.tasks(reach, ACTIVE, 10 * _LATELY_LISTED) if not task.step]
+            active = [task for task in list_tasks(reader, reach, ACTIVE, 10 * _LATELY_LISTED) if not task.step]
             return shapes.Lately(
-                outcomes=reader.count_outcomes(reach, since),
-                spend=_spend(reader.tallies_by_hour(reach.project, int(since // _HOUR)).values()),
+                outcomes=count_outcomes(reader, reach, since),
+                spend=_spend(tallies_by_hour(reader, reach.project, int(since // _HOUR)).values()),
                 tasks=tuple(
-                    self.titles.listed(reader, *each) for each in reader.lately_ended(reach, since, _LATELY_LISTED)
+                    self.titles.listed(reader, *each) for each in lately_ended(reader, reach, since, _LATELY_LISTED)
                 ),
                 under_way=tuple(self.titles.of(reader, task) for task in active[:_LATELY_LISTED]),
             )
@@ -56,15 +61,15 @@ class Figures:
     def totals(self, caller: Caller, request: Nothing) -> shapes.Totals:
         reach = caller.principal.reach
         with self.store.read() as reader:
-            actions = {str(status): reader.count_actions(reach, [status]) for status in sorted(NEEDS_A_PERSON)}
+            actions = {str(status): count_actions(reader, reach, [status]) for status in sorted(NEEDS_A_PERSON)}
             return shapes.Totals(
-                tasks=reader.count_outcomes(reach), actions=actions, workers=_workers(reader, reach.project)
+                tasks=count_outcomes(reader, reach), actions=actions, workers=_workers(reader, reach.project)
             )
 
     def runners(self, caller: Caller, request: Nothing) -> shapes.RunnerList:
         kit = self.kits.latest_usable()
         with self.store.read() as reader:
-            failing = sorted(reader.failing_runners(caller.principal.scope), key=lambda each: each[2].failures)
+            failing = sorted(failing_runners(reader, caller.principal.scope), key=lambda each: each[2].failures)
         worst = {runner: health for _, runner, health in failing}
         if caller.principal.is_limited:  # a cause may be of any task
             worst = {runner: health.changed(cause="") for runner, health in worst.items()}
@@ -91,7 +96,7 @@ def _runner(kit: Kit, name: str, health: RunnerHealth | None) -> shapes.RunnerRo
 def _workers(reader: Reader, scope: str | None, first_hour: int = 0) -> tuple[shapes.WorkerSpend, ...]:
     rows = [
         shapes.WorkerSpend(**_spend([tally]).model_dump(), runner=runner, model=model or None)
-        for (runner, model), tally in reader.tallies_by_worker(scope, first_hour).items()
+        for (runner, model), tally in tallies_by_worker(reader, scope, first_hour).items()
     ]
     return tuple(sorted(rows, key=lambda row: (-row.known_usd, -row.attempts)))
 

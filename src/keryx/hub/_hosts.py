@@ -11,6 +11,7 @@ from keryx.model.satellite import HUB, RunnerOffer
 from keryx.model.snapshot import Toolchain
 from keryx.model.task import DEFAULT_RUNNER, TaskSpec
 from keryx.runners import Assignment, installed_agent
+from keryx.store._fleet import list_satellites
 
 
 def may_leave_sandbox(kit: Kit, principal: Principal) -> bool:
@@ -37,7 +38,9 @@ def why_not_here(kit: Kit, principal: Principal, project: str, spec: TaskSpec, w
     except KeryxError as refusal:
         members_only = spec.runner in kit.config.runners and not _lacks_profile(kit, worker)
         with kit.store.read() as reader:
-            able = [seen.satellite for seen in reader.satellites(project) if demand.lack_of(seen.satellite) is None]
+            able = [
+                seen.satellite for seen in list_satellites(reader, project) if demand.lack_of(seen.satellite) is None
+            ]
         if not able:
             raise
         if members_only and all(each.authority == "guest" for each in able):
@@ -80,7 +83,7 @@ def known_runner(kit: Kit, project: str, name: str) -> RunnerOffer:
     """The hub's of that name, or else a satellite's."""
     if name not in kit.config.runners:
         with kit.store.read() as reader:
-            offers = [seen.satellite.offer for seen in reader.satellites(project)]
+            offers = [seen.satellite.offer for seen in list_satellites(reader, project)]
         for offer in (each for each in offers if each and name in each.runners):
             return offer.runners[name]
     return kit.offer_of(name)
@@ -114,7 +117,7 @@ def _require_a_satellite(kit: Kit, principal: Principal, project: str, demand: D
 
 def _lacks(kit: Kit, project: str, demand: Demand) -> dict[str, str | None]:
     with kit.store.read() as reader:
-        return {seen.satellite.name: demand.lack_of(seen.satellite) for seen in reader.satellites(project)}
+        return {seen.satellite.name: demand.lack_of(seen.satellite) for seen in list_satellites(reader, project)}
 
 
 def _admit_checks(kit: Kit, principal: Principal) -> None:

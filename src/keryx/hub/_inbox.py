@@ -13,6 +13,8 @@ from keryx.model.task import Task
 from keryx.operations import action_shapes, view_shapes
 from keryx.operations.shapes import Nothing
 from keryx.store import Reader, Store
+from keryx.store._actions import count_actions, find_action, get_terms, list_actions
+from keryx.store._tasks import count_ended_tasks_in_inbox, ended_tasks_in_inbox, get_task, list_tasks, reaches_task
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,8 @@ class InboxQueries:
         reach = caller.principal.reach
         with self.store.read() as reader:
             return action_shapes.Inbox(
-                actions=tuple(reader.actions(reach, NEEDS_A_PERSON, limit=request.limit)),
-                total_actions=reader.count_actions(reach, NEEDS_A_PERSON),
+                actions=tuple(list_actions(reader, reach, NEEDS_A_PERSON, limit=request.limit)),
+                total_actions=count_actions(reader, reach, NEEDS_A_PERSON),
                 tasks=self._tasks(reader, reach, request.limit),
             )
 
@@ -34,38 +36,42 @@ class InboxQueries:
         reach = caller.principal.reach
         with self.store.read() as reader:
             cursor = reader.head().seq
-            tasks = len(_waiting_for_a_word(reader, reach)) + reader.count_ended_tasks_in_inbox(reach)
-            return view_shapes.Needs(count=tasks + reader.count_actions(reach, NEEDS_A_PERSON), cursor=cursor)
+            tasks = len(_waiting_for_a_word(reader, reach)) + count_ended_tasks_in_inbox(reader, reach)
+            return view_shapes.Needs(count=tasks + count_actions(reader, reach, NEEDS_A_PERSON), cursor=cursor)
 
     def questions(self, caller: Caller, request: view_shapes.QuestionsQuery) -> view_shapes.Questions:
         reach = caller.principal.reach
         with self.store.read() as reader:
-            actions = reader.actions(reach, NEEDS_A_PERSON, limit=request.limit, oldest_first=True)
+            actions = list_actions(reader, reach, NEEDS_A_PERSON, limit=request.limit, oldest_first=True)
             return view_shapes.Questions(
                 actions=tuple(self._question(reader, reach, action) for action in actions),
-                total_actions=reader.count_actions(reach, NEEDS_A_PERSON),
+                total_actions=count_actions(reader, reach, NEEDS_A_PERSON),
                 tasks=self._tasks(reader, reach, request.limit),
             )
 
     def question(self, caller: Caller, request: action_shapes.ActionRef) -> view_shapes.Question:
         with self.store.read() as reader:
             return self._question(
-                reader, caller.principal.reach, reader.find_action(request.action_id, caller.principal)
+                reader, caller.principal.reach, find_action(reader, request.action_id, caller.principal)
             )
 
     def _tasks(self, reader: Reader, reach: Reach, limit: int) -> tuple[Task, ...]:
-        tasks = _waiting_for_a_word(reader, reach) + reader.ended_tasks_in_inbox(reach, limit)
+        tasks = _waiting_for_a_word(reader, reach) + ended_tasks_in_inbox(reader, reach, limit)
         return tuple(as_shown(self.kits.current, reader, task, 0) for task in tasks[:limit])
 
     def _question(self, reader: Reader, reach: Reach, action: Action) -> view_shapes.Question:
         kit, task_id = self.kits.current, action.task_id or action.snapshot_of
         declared = kit.config.actions.get(action.action.target_system, {}).get(action.action.operation)
         receipt = kit.signer.own_receipt(action.receipt) if action.receipt and action.snapshot else None
-        task = self.titles.of(reader, reader.task(task_id)) if task_id and reader.reaches(reach, task_id) else None
+        task = (
+            self.titles.of(reader, get_task(reader, task_id))
+            if task_id and reaches_task(reader, reach, task_id)
+            else None
+        )
         return view_shapes.Question(
             action=action,
             description=declared.description if declared else "",
-            choices=reader.terms(action.id).choices,
+            choices=get_terms(reader, action.id).choices,
             task=task.changed(title=title_of(task.goal)) if task else None,  # a decision rests on no model's gist
             backing=view_shapes.Backing(verdict=receipt.judgement.verdict, checks=receipt.judgement.checks)
             if receipt
@@ -74,6 +80,6 @@ class InboxQueries:
 
 
 def _waiting_for_a_word(reader: Reader, reach: Reach) -> list[Task]:
-    waiting = reader.tasks(reach, ["waiting"])
+    waiting = list_tasks(reader, reach, ["waiting"])
     held = {task.mission_id or task.id: task for task in waiting if task.hold and task.hold.reason == "budget"}
     return [*(task for task in waiting if task.awaits_review or task.awaits_an_answer), *held.values()]

@@ -22,6 +22,7 @@ from keryx.model.work import NextTurn, Work
 from keryx.runners import Assignment
 from keryx.snapshots import capture_base, ignored_matching
 from keryx.store import Reader
+from keryx.store._tasks import list_tasks
 from keryx.verify import fix_criteria, hidden_by_another_project
 
 GOAL_SHOWN = 2_000
@@ -133,7 +134,7 @@ def fix_base(kit: Kit, spec: TaskSpec, asker: Principal | None = None) -> tuple[
 
 def writers_around(reader: Reader, workspace: str) -> list[Task]:
     """The unfinished tasks that write in place in this folder, above it or below it."""
-    writers = [task for task in reader.tasks(None, {*ACTIVE, "waiting"}) if task.in_place and task.is_under_way]
+    writers = [task for task in list_tasks(reader, None, {*ACTIVE, "waiting"}) if task.in_place and task.is_under_way]
     return [task for task in writers if _overlap(Path(workspace), Path(task.workspace or ""))]
 
 

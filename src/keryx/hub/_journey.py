@@ -20,6 +20,8 @@ from keryx.model.verdict import Judgement
 from keryx.model.work import NextTurn, Work
 from keryx.runners import GateAccess, Workplace
 from keryx.snapshots import shared_secrets
+from keryx.store._bridge import requests_of_task
+from keryx.store._tasks import get_task
 from keryx.verify import Case, correction
 
 logger = logging.getLogger(__name__)
@@ -98,7 +100,7 @@ class Journey:
 
     def _is_cancelled(self) -> bool:
         with self._kit.store.read() as reader:
-            return reader.task(self._ledger.task_id).status == "cancelled"
+            return get_task(reader, self._ledger.task_id).status == "cancelled"
 
     def _open_workplace(self, task: Task, work: Work) -> Workplace:
         kit = self._kit
@@ -132,7 +134,7 @@ class Journey:
         if not is_open or judgement.has_false_claim or task.kind != "task" or work.errand:
             return None
         with self._kit.store.read() as reader:
-            if reader.satellite_conversation(task.id):  # such a client reads a question in the result, and replies
+            if requests_of_task(reader, task.id):  # such a client reads a question in the result, and replies
                 return None
         return question_in(work.report, may_be_done=bool(judgement.files_changed) or not judgement.checks)
 

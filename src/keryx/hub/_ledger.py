@@ -25,6 +25,10 @@ from keryx.model.task import Attempt, Task
 from keryx.model.verdict import Judgement
 from keryx.model.work import NextTurn, Work
 from keryx.store import Reader, Store, Transaction
+from keryx.store._accounts import get_account
+from keryx.store._actions import list_actions
+from keryx.store._tallies import add_to_tally
+from keryx.store._tasks import get_state, get_task, save_task
 
 _MAX_ACTIONS_WEIGHED = 500
 
@@ -54,7 +58,7 @@ class Ledger:
     def actions(self) -> list[Action]:
         """Those that the task's agent has asked for, oldest first, without its own calls that were allowed."""
         with self.store.read() as reader:
-            return reader.actions(None, UNRELEASED, self.task_id, limit=_MAX_ACTIONS_WEIGHED)[::-1]
+            return list_actions(reader, None, UNRELEASED, self.task_id, limit=_MAX_ACTIONS_WEIGHED)[::-1]
 
     def seconds_waited(self) -> float:
         return self.load()[1].waited_by(time.time())
@@ -82,7 +86,7 @@ class Ledger:
                 work = work.changed(unsandboxed_since=time.time())
             task = task.changed(status="running", hold=None, attempts=(*task.attempts, attempt), base=work.base.tree)
             data: EventData = {"attempt": attempt.number, "reason": attempt.reason, "runner": task.runner}
-            task = transaction.save(task, "attempt.started", data, work)
+            task = save_task(transaction, task, "attempt.started", data, work)
             if placement:
                 data = {"attempt": attempt.number, "place": placement.chosen, "why": placement.reason}
                 transaction.record("attempt.placed", task.project, "hub", data, task.id)
@@ -92,13 +96,13 @@ class Ledger:
         if session_id is not None:
             with self.changing() as (transaction, task, work):
                 task, work = (task.with_last_attempt(session_id=session_id), work.changed(session_id=session_id))
-                transaction.save(task, "attempt.session", {"session_id": session_id[:100]}, work)
+                save_task(transaction, task, "attempt.session", {"session_id": session_id[:100]}, work)
 
     def change_attempt(self, kind: str, data: EventData, spent: Cost | None = None, **fields: Any) -> None:
         with self.changing() as (transaction, task, _):
             if spent:
                 charge(transaction, self.config, task, spent)
-            transaction.save(task.with_last_attempt(**fields), kind, {"attempt": len(task.attempts), **data})
+            save_task(transaction, task.with_last_attempt(**fields), kind, {"attempt": len(task.attempts), **data})
 
     def add_cost(self, cost: Cost) -> None:
         """For a reviewer's spend, which counts towards the attempt that it reviews, if there is one."""
@@ -107,10 +111,10 @@ class Ledger:
             if task.kind == "task":
                 task = task.with_last_attempt(cost=total([task.attempts[-1].cost, cost]))
             else:
-                task = task.changed(cost=transaction.account(task.project, task.id).cost)
-                transaction.add_to_tally(task.project, TallyKey.at(now(), "(reviews)", None), Tally.of_cost(cost))
+                task = task.changed(cost=get_account(transaction, task.project, task.id).cost)
+                add_to_tally(transaction, task.project, TallyKey.at(now(), "(reviews)", None), Tally.of_cost(cost))
             data: EventData = {"attempt": len(task.attempts), "tokens": cost.tokens, "usd": cost.usd}
-            transaction.save(task, "review.spent", data)
+            save_task(transaction, task, "review.spent", data)
 
     def interrupt(self, hold: Hold) -> None:
         """The running attempt was stopped, and goes on when the hold is lifted."""
@@ -118,13 +122,17 @@ class Ledger:
             task = task.with_attempt_cut_off("interrupted", hold.message)
             work = carried_on(transaction, task, work, "its budget")
             data: EventData = {"attempt": len(task.attempts), "reason": hold.reason}
-            put_on_hold(transaction, self.queue, transaction.save(task, "attempt.interrupted", data), work, hold)
+            put_on_hold(transaction, self.queue, save_task(transaction, task, "attempt.interrupted", data), work, hold)
 
     def keep_partial_work(self, tree: str) -> None:
         """So that a reply to a failed task goes on from there."""
         with self.changing() as (transaction, task, work):
-            transaction.save(
-                task.with_last_attempt(result=tree), "attempt.salvaged", {"result": tree}, work.changed(tree=tree)
+            save_task(
+                transaction,
+                task.with_last_attempt(result=tree),
+                "attempt.salvaged",
+                {"result": tree},
+                work.changed(tree=tree),
             )
 
     def end_attempt(
@@ -142,7 +150,8 @@ class Ledger:
                 tree=result, report=report, next_turn=None, attempts_left=work.attempts_left - 1, persons_review=review
             )
             data: EventData = {"attempt": len(task.attempts), "result": result, "report_characters": len(report)}
-            transaction.save(
+            save_task(
+                transaction,
                 task.changed(status="verifying", report=report, result=result, waiting_for=()),
                 "attempt.completed",
                 data,
@@ -154,7 +163,7 @@ class Ledger:
         with self.changing() as (transaction, task, work):
             work = work.changed(next_turn=NextTurn(reason="reply"), attempts_left=work.spec.max_attempts)
             task = task.without_judgement().changed(report=None)
-            transaction.save(task, "reply.taken_up", {}, work.changed(persons_review=None))
+            save_task(transaction, task, "reply.taken_up", {}, work.changed(persons_review=None))
 
     def ask(self, question: str, judgement: Judgement) -> None:
         """Wait for a person's answer. The result is unfinished work, so nothing is said against it."""
@@ -169,20 +178,20 @@ class Ledger:
         if task.status == "verifying" and work == stored:
             return task
         with self.starting() as (transaction, task, _):
-            return transaction.save(task.changed(status="verifying", hold=None), "task.verifying", {}, work)
+            return save_task(transaction, task.changed(status="verifying", hold=None), "task.verifying", {}, work)
 
     def send_back(self, judgement: Judgement, receipt: str, turn: NextTurn) -> None:
         with self.changing() as (transaction, task, work):
             task = _attempt_judged(judged(task, work, judgement), judgement, receipt)
             work = _graded(work, judgement).changed(next_turn=turn, persons_review=None)
-            transaction.save(task, "attempt.sent_back", _outcome(task, judgement, receipt), work)
+            save_task(transaction, task, "attempt.sent_back", _outcome(task, judgement, receipt), work)
 
     def await_review(self, judgement: Judgement) -> None:
         with self.changing() as (transaction, task, work):
             if task.unread_replies:
                 return
             task = judged(task, work, judgement).changed(status="waiting")
-            transaction.save(task, "task.waiting", {"result": judgement.result}, _graded(work, judgement))
+            save_task(transaction, task, "task.waiting", {"result": judgement.result}, _graded(work, judgement))
 
     def finish(self, judgement: Judgement, receipt: str, failure: Setback | None = None) -> None:
         with self.changing() as (transaction, task, work):
@@ -192,7 +201,7 @@ class Ledger:
             if task.kind == "task":
                 task = _attempt_judged(task, judgement, receipt)
             task = task.changed(status="finished", verdict=judgement.verdict, receipt=receipt, failure=failure)
-            transaction.save(task, "task.finished", _outcome(task, judgement, receipt), _graded(work, judgement))
+            save_task(transaction, task, "task.finished", _outcome(task, judgement, receipt), _graded(work, judgement))
 
     def setback(self, kind: FailureClass, cause: str) -> Setback:
         return Setback.of(kind, shorten(self.redactor.text(printable(cause)), 2_000))
@@ -214,7 +223,9 @@ class Ledger:
                 if kind not in ("semantic", "capability"):  # those say more of the task than of its runner
                     note_failure(transaction, self.config, task, work, setback)
                 task = task.with_attempt_cut_off("failed", setback.cause)
-                task = transaction.save(task, "attempt.failed", {"attempt": len(task.attempts), "class": setback.kind})
+                task = save_task(
+                    transaction, task, "attempt.failed", {"attempt": len(task.attempts), "class": setback.kind}
+                )
                 if setback.kind == "transient" and retry_later(
                     transaction, self.queue, self.config, task, work, resets
                 ):
@@ -237,7 +248,7 @@ class Ledger:
         raise Stopped
 
     def _current(self, reader: Reader) -> tuple[Task, Work]:
-        task, work = reader.task(self.task_id), reader.work(self.task_id)
+        task, work = get_task(reader, self.task_id), get_state(reader, self.task_id)
         if not task.is_under_way or work.round != self.round or self.hub not in (None, work.hub):
             raise Stopped
         return task, work
@@ -245,10 +256,10 @@ class Ledger:
 
 def keep_cancelled_work(transaction: Transaction, task_id: str, tree: str) -> None:
     """The files of an attempt that was cancelled, for `keryx diff` and `keryx apply --force`."""
-    task, work = transaction.task(task_id), transaction.work(task_id)
+    task, work = get_task(transaction, task_id), get_state(transaction, task_id)
     if task.attempts and task.attempts[-1].status == "cancelled" and tree != work.tree:
         task = task.with_last_attempt(result=tree)
-        transaction.save(task, "attempt.salvaged", {"result": tree}, work.changed(tree=tree))
+        save_task(transaction, task, "attempt.salvaged", {"result": tree}, work.changed(tree=tree))
 
 
 def judged(task: Task, work: Work, judgement: Judgement) -> Task:

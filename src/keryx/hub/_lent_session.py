@@ -8,6 +8,7 @@ from keryx.hub._ledger import Ledger
 from keryx.model.errors import DatabaseLost, KeryxError, Unavailable
 from keryx.model.task import Task
 from keryx.model.work import Work
+from keryx.store._tasks import save_state
 
 
 def borrow_session(kit: Kit, task: Task, work: Work) -> tuple[str, Path] | None:
@@ -31,4 +32,4 @@ def give_back_turn(kit: Kit, ledger: Ledger, task: Task, work: Work) -> None:
     except KeryxError as error:
         raise Unavailable(f"Hermes answered, but the turn was not added to its session: {error}") from None
     with ledger.changing() as (transaction, _, stored):
-        transaction.save_work(task.id, stored.changed(errand=work.errand.changed(action_id=action.id)))
+        save_state(transaction, task.id, stored.changed(errand=work.errand.changed(action_id=action.id)))

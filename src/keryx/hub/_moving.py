@@ -15,6 +15,8 @@ from keryx.model.record import Record
 from keryx.model.shelf import Shelf
 from keryx.snapshots import Exchange
 from keryx.store import Reader, Store, Transaction, copy_rows
+from keryx.store._hubs import live_machines
+from keryx.store._tasks import get_state, list_tasks, save_state
 
 _UNFINISHED = ["DELAYED", "ENQUEUED", "PENDING"]
 
@@ -56,8 +58,8 @@ def move_to_postgres(home: Home) -> Moved:
             with target.write() as transaction:
                 _require_empty(transaction, target.postgres.name, config.lease_seconds)
                 counts = copy_rows(old, transaction)
-                for task in transaction.tasks(None, ("running", "waiting", "verifying")):
-                    transaction.save_work(task.id, transaction.work(task.id).changed(hub=home.hub_id()))
+                for task in list_tasks(transaction, None, ("running", "waiting", "verifying")):
+                    save_state(transaction, task.id, get_state(transaction, task.id).changed(hub=home.hub_id()))
                 for workflow in workflows:
                     _enqueue(new_client, transaction, workflow)
     kept_as = home.database.rename(home.database.with_name(f"keryx-moved-{time.strftime('%Y%m%d-%H%M%S')}.db"))
@@ -68,7 +70,7 @@ def move_to_postgres(home: Home) -> Moved:
 
 
 def _require_empty(reader: Reader, name: str, lease_seconds: float) -> None:
-    if reader.head().seq or reader.live_machines(lease_seconds):
+    if reader.head().seq or live_machines(reader, lease_seconds):
         raise Conflict(f"{name} is in use already; two histories cannot be merged, so name an empty one")
 
 

@@ -15,6 +15,8 @@ from keryx.model.event import EventData
 from keryx.model.record import printable, shorten
 from keryx.model.transcript import ToolCall
 from keryx.runners import AttemptFailed
+from keryx.store._tasks import save_task
+from keryx.store._tool_calls import add_tool_call
 
 _MAX_DENIALS_LISTED = 20
 _REPLY_SECONDS = 0.5
@@ -40,12 +42,14 @@ class AttemptObserver:
     def tool_called(self, call: ToolCall) -> None:
         line, limit = json.dumps(self.ledger.redactor.json(call.model_dump(mode="json"))), self.ledger.config.limits
         with self.ledger.changing() as (transaction, task, _):
-            offset = transaction.add_tool_call(task, line)
+            offset = add_tool_call(transaction, task, line)
             if offset > _ROOM_FOR_ESCAPES * (limit.output_mb << 20):
                 raise AttemptFailed(f"the tool log grew past {limit.output_mb} MB")
             data: EventData = {"attempt": len(task.attempts), "offset": offset, "bytes": len(line)}
             data |= {"sha256": hashlib.sha256(line.encode()).hexdigest(), "status": call.status}
-            transaction.save(task.with_last_attempt(tool_calls=task.attempts[-1].tool_calls + 1), "tool.called", data)
+            save_task(
+                transaction, task.with_last_attempt(tool_calls=task.attempts[-1].tool_calls + 1), "tool.called", data
+            )
 
     def denied(self, request: str) -> None:
         self.refused.append(shorten(self.ledger.redactor.text(request), 1_000))
@@ -56,13 +60,13 @@ class AttemptObserver:
         with self.ledger.changing() as (transaction, task, _):
             listed = (*task.attempts[-1].cut_short, shorten(self.ledger.redactor.text(what), 1_000))
             task = task.with_last_attempt(cut_short=tuple(dict.fromkeys(listed))[:_MAX_DENIALS_LISTED])
-            transaction.save(task, "attempt.cut_short", {"attempt": len(task.attempts)})
+            save_task(transaction, task, "attempt.cut_short", {"attempt": len(task.attempts)})
 
     def unreachable(self, message: str) -> None:
         with self.ledger.changing() as (transaction, task, _):
             listed = (*task.attempts[-1].unreachable, shorten(self.ledger.redactor.text(printable(message)), 1_000))
             task = task.with_last_attempt(unreachable=tuple(dict.fromkeys(listed))[:_MAX_DENIALS_LISTED])
-            transaction.save(task, "connection.refused", {"attempt": len(task.attempts)})
+            save_task(transaction, task, "connection.refused", {"attempt": len(task.attempts)})
 
     def new_replies(self) -> list[str]:
         if time.monotonic() < self._next_look:
@@ -78,7 +82,7 @@ class AttemptObserver:
             if reply in (unread := list(task.unread_replies)):
                 unread.remove(reply)
                 work = with_reply(work, reply)
-                transaction.save(task.changed(unread_replies=tuple(unread)), "reply.read", {}, work)
+                save_task(transaction, task.changed(unread_replies=tuple(unread)), "reply.read", {}, work)
 
     def used(self, usage: Usage) -> None:
         self.usage = total_usage([self.usage, usage] if self.usage else [usage])

@@ -9,6 +9,7 @@ from keryx.model.errors import NotFound
 from keryx.model.task import Task
 from keryx.model.work import Work
 from keryx.operations.shapes import VIEW_NOTICE
+from keryx.store._tasks import get_state
 
 _MAX_VIEW_BYTES = 4 << 20
 
@@ -51,7 +52,7 @@ def result_of(task: Task, work: Work) -> str:
 def _trees(kit: Kit, task: Task, attempt: int | None) -> tuple[str, str]:
     task.require_its_files()
     with kit.store.read() as reader:
-        work = reader.work(task.id)
+        work = get_state(reader, task.id)
     if attempt is not None and attempt > len(task.attempts):
         raise NotFound(f"task {task.id} has {len(task.attempts)} attempts")
     if attempt is None or task.kind != "task":

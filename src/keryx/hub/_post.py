@@ -19,6 +19,8 @@ from keryx.model.event import Event, EventData
 from keryx.model.gate_config import NotifyConfig, WebhookConfig
 from keryx.model.record import Record
 from keryx.store import Reader, Store, Transaction
+from keryx.store._actions import get_action, get_terms, save_terms
+from keryx.store._tasks import get_task
 
 logger = logging.getLogger(__name__)
 RETRY_SECONDS = (1, 5, 30, 120, 600, 1_800, 7_200, 18_000, 36_000)
@@ -115,7 +117,7 @@ class Post:
             send_stop_event(self.kits.current, self.store, parcel.to)
         elif parcel.kind == "callback":
             with self.store.read() as reader:
-                action, terms = reader.action(parcel.to), reader.terms(parcel.to)
+                action, terms = get_action(reader, parcel.to), get_terms(reader, parcel.to)
             if (callback := terms.callback) and not callback.done:
                 body = {**answer_for_origin(action, terms.envelope), "id": action.id, "metadata": callback.echo}
                 post_callback(callback.url, config.callback_urls, json.dumps(body))
@@ -135,7 +137,7 @@ def _fingerprint(url: str) -> str:
 
 def _notice(reader: Reader, settings: NotifyConfig, event: Event) -> tuple[str, str] | None:
     """A title and a body, with no word of an agent's in them: a chat service would make links and mentions of it."""
-    ended = reader.task(event.task_id or "") if event.kind in ("task.finished", "task.failed") else None
+    ended = get_task(reader, event.task_id or "") if event.kind in ("task.finished", "task.failed") else None
     in_inbox = ended is not None and ended.awaits_a_word
     if not settings.urls or not (in_inbox or _asks_for(settings, event)):
         return None
@@ -150,7 +152,7 @@ def _notice(reader: Reader, settings: NotifyConfig, event: Event) -> tuple[str, 
         verdict = f" The verdict is {event.data['verdict']}." if "verdict" in event.data else ""
         subject = f"task {event.task_id}" if event.task_id else event.kind.partition(".")[0]
         return f"Keryx: {subject} {what}", f"In the project {event.project}.{verdict}"
-    action = reader.action(event.action_id)
+    action = get_action(reader, event.action_id)
     name = ": ".join(re.sub(r"[^\w-]+", " ", word, flags=re.ASCII)[:64] for word in action.action.name.split(".", 1))
     until = f" It expires at {action.expires_at:%Y-%m-%d %H:%M} UTC." if action.status == "waiting" else ""
     return (
@@ -162,7 +164,7 @@ def _notice(reader: Reader, settings: NotifyConfig, event: Event) -> tuple[str, 
 def _note(transaction: Transaction, parcel: Parcel, error: str | None, again: bool) -> None:
     data: EventData = {"kind": parcel.kind, "to": parcel.to, "error": error, "will_retry": again}
     action_id = parcel.to if parcel.kind == "callback" else None
-    if action_id and (terms := transaction.terms(action_id)).callback and not terms.callback.done:
+    if action_id and (terms := get_terms(transaction, action_id)).callback and not terms.callback.done:
         callback = terms.callback.changed(error=error, done=error is None)
-        transaction.save_terms(action_id, terms.changed(callback=callback))
+        save_terms(transaction, action_id, terms.changed(callback=callback))
     transaction.record(f"delivery.{'failed' if error else 'made'}", parcel.project, "hub", data, None, action_id)

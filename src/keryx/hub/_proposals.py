@@ -16,6 +16,17 @@ from keryx.model.record import now, shorten
 from keryx.model.task import Task
 from keryx.operations import action_shapes as shapes
 from keryx.store import Reader, Store, Transaction
+from keryx.store._actions import (
+    action_by_key,
+    add_action,
+    count_actions,
+    free_key,
+    get_terms,
+    last_action_like,
+    record_action,
+)
+from keryx.store._restores import actions_unknown_to, make_known_to_task
+from keryx.store._tasks import get_task
 
 MAX_WAITING_IN_PROJECT = 10_000
 MAX_WAITING_IN_TASK = 50
@@ -47,10 +58,10 @@ class Proposals:
                 earlier := _repeat_of(transaction, asker, key, terms.request)
                 or _from_before_a_restore(transaction, asker.task_id, terms.request)
             ):
-                transaction.make_known_to_task(earlier.id)
+                make_known_to_task(transaction, earlier.id)
                 hold_task(transaction, earlier)
                 return earlier
-            if asker.task_id and not transaction.task(asker.task_id).has_running_attempt:
+            if asker.task_id and not get_task(transaction, asker.task_id).has_running_attempt:
                 raise Unauthenticated("the attempt that this token was made for has ended")
             return _add(kit, transaction, asker, request, terms, key)
 
@@ -67,11 +78,11 @@ class Proposals:
         key = request.key and f"{HITLY}:{request.key}"
         kit.gate.prepare()
         with self.store.write() as transaction:
-            if key and (earlier := transaction.action_by_key(asker.project, key)):
+            if key and (earlier := action_by_key(transaction, asker.project, key)):
                 if (approval := approval_of(transaction, earlier)).is_open:
                     _check_same(transaction, earlier, terms.request)
                     return approval.changed(replayed=True)
-                transaction.free_key(earlier.id)
+                free_key(transaction, earlier.id)
             return approval_of(transaction, _add(kit, transaction, asker, proposal, terms, key))
 
 
@@ -92,23 +103,23 @@ def propose_for(kit: Kit, transaction: Transaction, task: Task, request: shapes.
     """For a mission or its step, which stores the action's id in the same transaction and so needs no key."""
     terms = Terms(request=request.action.digest(request.receipt))
     if earlier := _from_before_a_restore(transaction, task.id, terms.request):
-        transaction.make_known_to_task(earlier.id)
-        transaction.record_action(earlier, "action.repeated")  # the step follows its action's events
+        make_known_to_task(transaction, earlier.id)
+        record_action(transaction, earlier, "action.repeated")  # the step follows its action's events
         return earlier
     return _add(kit, transaction, Principal.of_task(task.id, task.project), request, terms, None)
 
 
 def approval_of(reader: Reader, action: Action) -> shapes.Approval:
-    terms = reader.terms(action.id)
+    terms = get_terms(reader, action.id)
     error = terms.callback.error if terms.callback else None
     return shapes.Approval(action=action, envelope=terms.envelope, callback_error=error)
 
 
 def _repeat_of(reader: Reader, asker: Principal, key: str | None, request: str) -> Action | None:
-    if key and (named := reader.action_by_key(asker.project, key)):
+    if key and (named := action_by_key(reader, asker.project, key)):
         _check_same(reader, named, request)
         return named
-    earlier = reader.last_action_like(asker, request)
+    earlier = last_action_like(reader, asker, request)
     if (
         earlier is None
         or earlier.decision == "deny"
@@ -116,7 +127,7 @@ def _repeat_of(reader: Reader, asker: Principal, key: str | None, request: str) 
     ):
         return None
     if asker.task_id and earlier.performed_by == "hub":
-        attempt = reader.task(asker.task_id).attempts[-1]
+        attempt = get_task(reader, asker.task_id).attempts[-1]
         # Keryx itself sent the agent back, and the agent may not remember what it did, nor the id that it chose.
         if earlier.created_at < attempt.started_at and (
             attempt.reason == "recovery" or (attempt.reason == "correction" and not key)
@@ -129,12 +140,12 @@ def _repeat_of(reader: Reader, asker: Principal, key: str | None, request: str) 
 
 def _from_before_a_restore(reader: Reader, task_id: str | None, request: str) -> Action | None:
     """A task that a restore has set back asks again for what it asked for after the backup."""
-    forgotten = reader.actions_unknown_to(task_id) if task_id else []
-    return next((each for each in forgotten if reader.terms(each.id).request == request), None)
+    forgotten = actions_unknown_to(reader, task_id) if task_id else []
+    return next((each for each in forgotten if get_terms(reader, each.id).request == request), None)
 
 
 def _check_same(reader: Reader, earlier: Action, request: str) -> None:
-    if reader.terms(earlier.id).request != request:
+    if get_terms(reader, earlier.id).request != request:
         raise Conflict(f"conflict: this proposal_id was used for action {earlier.id}, with other arguments")
 
 
@@ -174,13 +185,13 @@ def _add(
     )
     choices = tuple(each for each in terms.choices if each != "edit" or action.editable)
     remind_at = None if lasts is None else began + lasts * 3 / 4
-    transaction.add_action(action, terms.changed(remind_at=remind_at, choices=choices), key)
+    add_action(transaction, action, terms.changed(remind_at=remind_at, choices=choices), key)
     return action
 
 
 def _check_room(reader: Reader, asker: Principal) -> None:
     limit = MAX_WAITING_IN_TASK if asker.task_id else MAX_WAITING_IN_PROJECT
-    if reader.count_actions(asker.project, ["waiting"], asker.task_id) >= limit:
+    if count_actions(reader, asker.project, ["waiting"], asker.task_id) >= limit:
         raise TooMany(
             f"{limit:,} actions of this {'task' if asker.task_id else 'project'} wait already, which is the limit"
         )

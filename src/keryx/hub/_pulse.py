@@ -11,6 +11,8 @@ from keryx.hub._recovery import take_over
 from keryx.hub.fleet import revoke_lapsed
 from keryx.model.errors import DatabaseLost
 from keryx.store import Store
+from keryx.store._hubs import record_heartbeat, silent_hubs
+from keryx.store._tasks import get_state, get_task
 
 logger = logging.getLogger(__name__)
 
@@ -55,9 +57,9 @@ class Pulse:
         if self._hub:
             with self._store.read() as reader:
                 began = time.monotonic()
-                reader.beat(self._hub, socket.gethostname())
+                record_heartbeat(reader, self._hub, socket.gethostname())
                 for task_id, round_ in self._queue.at_work.rounds():  # another hub may have cancelled or taken it
-                    if not reader.task(task_id).is_under_way or reader.work(task_id).round != round_:
+                    if not get_task(reader, task_id).is_under_way or get_state(reader, task_id).round != round_:
                         self._queue.at_work.tell_to_stop(task_id, round_)
         if began - self._last_beat > self._lease_seconds / 3:
             self._listening_since = began
@@ -69,7 +71,7 @@ class Pulse:
             revoke_lapsed(kit, self._store, self._queue)
             if self._hub:
                 with self._store.read() as reader:
-                    dead = reader.silent_hubs(self._lease_seconds)
+                    dead = silent_hubs(reader, self._lease_seconds)
                 for hub in dead:
                     take_over(kit, self._queue, hub)
         except DatabaseLost:

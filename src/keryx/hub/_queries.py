@@ -17,6 +17,10 @@ from keryx.model.task import ACTIVE, Task, searched_text
 from keryx.operations import shapes
 from keryx.operations.mission_shapes import StepPage, TaskSteps
 from keryx.store import Sieve, Store
+from keryx.store._journal import events_of
+from keryx.store._listing import search_tasks
+from keryx.store._steps import steps_standing
+from keryx.store._tasks import find_task, get_state, get_task, reaches_task, task_by_key
 
 _EVENTS_PER_PAGE, _MOST_WORDS = 200, 8
 
@@ -36,7 +40,7 @@ class Queries:
 
         def look() -> Task:
             with self._store.read() as reader:
-                return reader.task(task.id)
+                return get_task(reader, task.id)
 
         return await self._waiters.until(task.id, seconds, look, lambda latest: latest.status not in ACTIVE)
 
@@ -45,10 +49,10 @@ class Queries:
 
         def look() -> shapes.ProgressPage:
             with self._store.read() as reader:
-                events = reader.events_of(task_id, request.after, _EVENTS_PER_PAGE, who.reach)
-                task = seen_by(who, reader, reader.task(task_id))
-                at_work = reader.steps_standing(task_id, "active", _EVENTS_PER_PAGE) if task.kind == "mission" else []
-                more = bool(reader.events_of(task_id, events[-1].seq if events else request.after, 1, who.reach))
+                events = events_of(reader, task_id, request.after, _EVENTS_PER_PAGE, who.reach)
+                task = seen_by(who, reader, get_task(reader, task_id))
+                at_work = steps_standing(reader, task_id, "active", _EVENTS_PER_PAGE) if task.kind == "mission" else []
+                more = bool(events_of(reader, task_id, events[-1].seq if events else request.after, 1, who.reach))
             lines = [shapes.Progress(event=each, text=progress_line(self._kits.current, task, each)) for each in events]
             idle = max(0, (now() - max(each.updated_at for each in [task, *at_work])).total_seconds())
             return shapes.ProgressPage(progress=tuple(lines), task=self.shown(task), more=more, idle_seconds=idle)
@@ -65,12 +69,14 @@ class Queries:
 
         with self._store.read() as reader:
             if request.idempotency_key:
-                task = reader.task_by_key(caller.principal.project, request.idempotency_key)
+                task = task_by_key(reader, caller.principal.project, request.idempotency_key)
                 keyed = (
-                    (self._titles.of(reader, task),) if task and reader.reaches(caller.principal.reach, task.id) else ()
+                    (self._titles.of(reader, task),)
+                    if task and reaches_task(reader, caller.principal.reach, task.id)
+                    else ()
                 )
                 return shapes.TaskPage(tasks=keyed, next=None)
-            found = reader.listed(caller.principal.reach, sieve, request.before, request.limit + 1)
+            found = search_tasks(reader, caller.principal.reach, sieve, request.before, request.limit + 1)
             page = [self._titles.listed(reader, *each) for each in found[: request.limit] if is_shown_match(each.task)]
         return shapes.TaskPage(tasks=tuple(page), next=page[-1].id if page and len(found) > request.limit else None)
 
@@ -82,14 +88,14 @@ class Queries:
 
     def steps(self, caller: Caller, request: TaskSteps) -> StepPage:
         with self._store.read() as reader:
-            mission = reader.find_task(request.task_id, caller.principal.reach)
+            mission = find_task(reader, request.task_id, caller.principal.reach)
             steps, total = steps_of(self._kits.current, reader, mission, request.offset, request.limit)
         return StepPage(steps=steps, total=total)
 
     def evidence(self, caller: Caller, request: shapes.TaskEvidence) -> shapes.EvidencePage:
         kit, task = self._kits.current, self._find(caller, request.task_id)
         with self._store.read() as reader:
-            work = reader.work(task.id)
+            work = get_state(reader, task.id)
         kit.runners.learn_secrets(assignment_of(work))
         # Redacted whole, since a page could end in the middle of a secret.
         text = kit.redactor.text(evidence_text(kit, caller.principal, task, work, request.part, request.attempt))
@@ -116,4 +122,4 @@ class Queries:
 
     def _find(self, caller: Caller, task_id: str) -> Task:
         with self._store.read() as reader:
-            return seen_by(caller.principal, reader, reader.find_task(task_id, caller.principal.reach))
+            return seen_by(caller.principal, reader, find_task(reader, task_id, caller.principal.reach))

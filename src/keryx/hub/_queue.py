@@ -12,6 +12,7 @@ from keryx.hub._workflows import AGAIN, PLACING, TASKS, UNFINISHED, WRITERS, Bel
 from keryx.model.config import Config
 from keryx.model.work import Work
 from keryx.store import Store, Transaction
+from keryx.store._fleet import has_satellites
 
 FEED = "feed"
 _AT_ONCE = 16
@@ -70,7 +71,7 @@ class Queue:
         """Commits with the task's own change. One that may go to a satellite does not wait for room on a hub."""
         lanes = [[WRITERS, str(work.base.workspace)]] if work.spec.in_place else []
         lanes += self._lanes(work)
-        if work.next_turn and not (is_placed or work.spec.in_place) and transaction.has_satellites(work.project):
+        if work.next_turn and not (is_placed or work.spec.in_place) and has_satellites(transaction, work.project):
             lanes.append([PLACING, ""])
         options, arguments = entry(task_id, work.round, lanes)
         if delay > 0:

@@ -15,6 +15,9 @@ from keryx.model.task import Task
 from keryx.runners import Workplace
 from keryx.snapshots import capture_result, disable_new_repositories, without_lent_files
 from keryx.store import Reader, Store
+from keryx.store._fleet import lease_of
+from keryx.store._hubs import forget_hub, silent_hubs
+from keryx.store._tasks import get_state, get_task, list_tasks, save_task
 
 logger = logging.getLogger(__name__)
 _OWNER_FILE = "task"
@@ -54,30 +57,30 @@ def recover(kit: Kit, store: Store, hub: str | None) -> None:
 def take_over(kit: Kit, queue: Queue, dead: str) -> None:
     """Its tasks go on in a new round, so it could change none of them even if it were alive."""
     with kit.store.write() as transaction:
-        if dead not in transaction.silent_hubs(kit.config.lease_seconds):
+        if dead not in silent_hubs(transaction, kit.config.lease_seconds):
             return
         transaction.record("hub.lost", DEFAULT_PROJECT, "hub", {"hub": dead})
         for task in _at_work_on(transaction, dead):
             if task.has_running_attempt:
                 lose_attempt(kit.config, transaction, queue, task.id, "its hub fell silent")
             elif task.status == "verifying":
-                requeue(transaction, queue, task, transaction.work(task.id), "task.requeued", {})
+                requeue(transaction, queue, task, get_state(transaction, task.id), "task.requeued", {})
     queue.take_over(dead)
     with kit.store.read() as reader:
-        reader.forget_hub(dead, kit.config.lease_seconds)
+        forget_hub(reader, dead, kit.config.lease_seconds)
 
 
 def _at_work_on(reader: Reader, hub: str | None) -> list[Task]:
-    under_way = [task for task in reader.tasks(None, ("running", "waiting", "verifying")) if task.is_under_way]
-    here = [task for task in under_way if not reader.lease_of(task.id)]
-    return [task for task in here if hub is None or reader.work(task.id).hub == hub]
+    under_way = [task for task in list_tasks(reader, None, ("running", "waiting", "verifying")) if task.is_under_way]
+    here = [task for task in under_way if not lease_of(reader, task.id)]
+    return [task for task in here if hub is None or get_state(reader, task.id).hub == hub]
 
 
 def _files_left(kit: Kit, task: Task, root: Path | None) -> str | None:
     if root is None or not task.has_running_attempt:
         return None
     with kit.store.read() as reader:
-        base = reader.work(task.id).base
+        base = get_state(reader, task.id).base
     try:
         if task.in_place:
             disable_new_repositories(base, root)
@@ -92,11 +95,11 @@ def _files_left(kit: Kit, task: Task, root: Path | None) -> str | None:
 def _interrupt(kit: Kit, store: Store, task_id: str, tree: str | None, hub: str | None) -> None:
     """`tree` has the files that the attempt left."""
     with store.write() as transaction:
-        task, work = transaction.task(task_id), transaction.work(task_id)
-        if hub not in (None, work.hub) or transaction.lease_of(task_id):  # another hub has taken it over just now
+        task, work = get_task(transaction, task_id), get_state(transaction, task_id)
+        if hub not in (None, work.hub) or lease_of(transaction, task_id):  # another hub has taken it over just now
             return
         if task.status == "verifying":
-            transaction.save(task.changed(status="queued"), "task.requeued", {})
+            save_task(transaction, task.changed(status="queued"), "task.requeued", {})
             return
         if not task.has_running_attempt:  # a mission, or a step that waits for its action
             return
@@ -105,8 +108,8 @@ def _interrupt(kit: Kit, store: Store, task_id: str, tree: str | None, hub: str 
         work = carried_on(transaction, task, work, "a restart").changed(interruptions=work.interruptions + 1)
         task = task.with_attempt_cut_off("interrupted", "the hub stopped during this attempt")
         task = task.with_last_attempt(ended_at=task.updated_at)  # the hub's downtime is not the attempt's
-        task = transaction.save(
-            task.changed(status="queued"), "attempt.interrupted", {"attempt": len(task.attempts)}, work
+        task = save_task(
+            transaction, task.changed(status="queued"), "attempt.interrupted", {"attempt": len(task.attempts)}, work
         )
         runner = kit.config.runners.get(work.spec.runner)
         if runner and runner.isolation == "none":

@@ -12,6 +12,7 @@ from keryx.model.config import Config
 from keryx.model.errors import DatabaseLost
 from keryx.model.task import Task
 from keryx.store import Reader, Store
+from keryx.store._tasks import get_state, get_task, list_tasks
 
 logger = logging.getLogger(__name__)
 _LOOK_SECONDS = 5
@@ -40,17 +41,17 @@ def watch_renewals(store: Store, kits: Kits, queue: Queue) -> None:
 
 def _holds_any(store: Store) -> bool:
     with store.read() as reader:
-        return any(task.hold and task.hold.reason == "budget" for task in reader.tasks(None, ["waiting"]))
+        return any(task.hold and task.hold.reason == "budget" for task in list_tasks(reader, None, ["waiting"]))
 
 
 def _release(store: Store, config: Config, queue: Queue, project: str) -> None:
     with store.read() as reader:
-        waiting = [] if project_overrun(reader, config, project) else reader.tasks(project, ["waiting"])
+        waiting = [] if project_overrun(reader, config, project) else list_tasks(reader, project, ["waiting"])
         free = [task.id for task in reversed(waiting) if _may_go_on(reader, config, task)]
     for task_id in free:
         with store.write() as transaction:
-            if _may_go_on(transaction, config, task := transaction.task(task_id)):
-                requeue(transaction, queue, task, transaction.work(task_id), "task.released", {})
+            if _may_go_on(transaction, config, task := get_task(transaction, task_id)):
+                requeue(transaction, queue, task, get_state(transaction, task_id), "task.released", {})
 
 
 def _may_go_on(reader: Reader, config: Config, task: Task) -> bool:

@@ -15,6 +15,8 @@ from keryx.model.reach import Reach
 from keryx.model.record import Record
 from keryx.model.task import Task
 from keryx.store import Reader, Store, Transaction
+from keryx.store._mcp_calls import open_mcp_call, task_of_open_call
+from keryx.store._tasks import get_task, reaches_task
 
 
 def digest_of(caller: Caller, name: str, *arguments: Record) -> str:
@@ -40,9 +42,13 @@ class Call:
 
     def repeated_task(self, reader: Reader) -> Task | None:
         """The task of the open call that this one repeats, if there is one."""
-        task_id = reader.task_of_open_call(self.digest, self.arrived_at) if self.digest else None
-        return reader.task(task_id).changed(repeated=True) if task_id and reader.reaches(self.reach, task_id) else None
+        task_id = task_of_open_call(reader, self.digest, self.arrived_at) if self.digest else None
+        return (
+            get_task(reader, task_id).changed(repeated=True)
+            if task_id and reaches_task(reader, self.reach, task_id)
+            else None
+        )
 
     def open(self, transaction: Transaction, task: Task, *, made_the_task: bool = False) -> None:
         if self.digest:
-            transaction.open_call(self.digest, task, made_the_task=made_the_task)
+            open_mcp_call(transaction, self.digest, task, made_the_task=made_the_task)

@@ -13,6 +13,8 @@ from keryx.model.record import now
 from keryx.model.task import Task
 from keryx.model.work import NextTurn, Work
 from keryx.store import Reader, Transaction
+from keryx.store._actions import list_actions
+from keryx.store._tasks import save_task
 from keryx.verify import with_bullets_of
 
 _NOTICE = "Your last turn was cut short"
@@ -58,13 +60,13 @@ def give_up(transaction: Transaction, task: Task, setback: Setback, work: Work |
     task = task.with_attempt_cut_off("failed", setback.cause).without_judgement()
     task = task.changed(status="failed", error=setback.cause, report=None, failure=setback, waiting_for=())
     data: EventData = {"attempt": len(task.attempts), "class": setback.kind}
-    transaction.save(task, "task.failed", data, work)
+    save_task(transaction, task, "task.failed", data, work)
 
 
 def carried_on(reader: Reader, task: Task, work: Work, cause: str, *, kept_files: bool = True) -> Work:
     """`work`, set to continue an attempt that was cut short."""
     follow_up = work.next_turn.follow_up.partition(_NOTICE)[0].rstrip() if work.next_turn else ""
-    asked = [each for each in reader.actions(None, UNRELEASED, task.id, limit=500) if each.performed_by == "hub"]
+    asked = [each for each in list_actions(reader, None, UNRELEASED, task.id, limit=500) if each.performed_by == "hub"]
     listed = "".join(f"\nYou asked for {each.action.name} already: action {each.id}." for each in asked[49::-1])
     files = "as you left them" if kept_files else "as they were before that turn"
     notice = f"{_NOTICE} by {cause}. The files are {files}; look before you repeat a step."

@@ -19,6 +19,8 @@ from keryx.operations import view_shapes as shapes
 from keryx.operations.shapes import TaskRef
 from keryx.snapshots import SnapshotStore
 from keryx.store import Store
+from keryx.store._tasks import find_task, get_state
+from keryx.store._tool_calls import count_tool_calls, tool_calls_from
 from keryx.verify import kind_by_name
 
 _FILES_LISTED, _PATCH_CHARACTERS, _OUTPUT_BYTES = 200, 60_000, 16_000
@@ -34,8 +36,8 @@ class TaskViews:
     def view(self, caller: Caller, request: TaskRef) -> shapes.TaskView:
         kit = self.kits.current
         with self.store.read() as reader:
-            task = reader.find_task(request.task_id, caller.principal.reach)
-            work, title = reader.work(task.id), self.titles.of(reader, task).title
+            task = find_task(reader, request.task_id, caller.principal.reach)
+            work, title = get_state(reader, task.id), self.titles.of(reader, task).title
             task = as_shown(kit, reader, seen_by(caller.principal, reader, task))
         kit.runners.learn_secrets(assignment_of(work))
         receipt = kit.signer.own_receipt(task.receipt) if task.receipt else None
@@ -56,10 +58,10 @@ class TaskViews:
 
     def log(self, caller: Caller, request: shapes.TaskLog) -> shapes.LogPage:
         with self.store.read() as reader:
-            task_id = reader.find_task(request.task_id, caller.principal.reach).id
-            total = reader.count_tool_calls(task_id)
+            task_id = find_task(reader, request.task_id, caller.principal.reach).id
+            total = count_tool_calls(reader, task_id)
             start = max(0, total - request.limit) if request.start is None else request.start
-            found = enumerate(reader.tool_calls_from(task_id, start, request.limit), start)
+            found = enumerate(tool_calls_from(reader, task_id, start, request.limit), start)
             calls = tuple(shapes.LoggedCall.of(position, *each) for position, each in found)  # stored redacted
         return shapes.LogPage(calls=calls, total=max(total, start + len(calls)) if calls else total)
 

@@ -18,6 +18,8 @@ from keryx.model.task import Task, TaskSummary
 from keryx.operations.shapes import ListedTask
 from keryx.runners import ask_model
 from keryx.store import Reader
+from keryx.store._listing import gist_of, save_gist
+from keryx.store._tallies import add_to_tally
 
 logger = logging.getLogger(__name__)
 _PROMPT = "Give this task a title of at most eight words. Answer with the title alone.\n\n"
@@ -45,7 +47,7 @@ class Titles:
         return ListedTask(**same | {"goal": goal[:_GOAL_LISTED]}, title=title, attempts=len(task.attempts))
 
     def of(self, reader: Reader, task: Task) -> ListedTask:
-        return self.listed(reader, task, reader.gist_of(task.id))
+        return self.listed(reader, task, gist_of(reader, task.id))
 
     def _want(self, task: Task) -> None:
         with self._lock:
@@ -76,6 +78,6 @@ def _write_gist(kit: Kit, task: Task) -> None:
     answer = ask_model(model, costs.append, _PROMPT + kit.redactor.text(task.goal)[:_GOAL_SENT])
     answer = re.sub(r"<think>.*?</think>|\x00", "", kit.redactor.text(printable(answer)), flags=re.DOTALL)
     with kit.store.write() as transaction:
-        transaction.save_gist(task.id, first_line(answer.strip().strip("\"'*#"), TITLE_CHARACTERS).strip())
+        save_gist(transaction, task.id, first_line(answer.strip().strip("\"'*#"), TITLE_CHARACTERS).strip())
         for cost in costs:
-            transaction.add_to_tally(task.project, TallyKey.at(now(), "(titles)", model.model), Tally.of_cost(cost))
+            add_to_tally(transaction, task.project, TallyKey.at(now(), "(titles)", model.model), Tally.of_cost(cost))

@@ -18,6 +18,10 @@ from keryx.model.verdict import case_against
 from keryx.operations import shapes
 from keryx.operations.mission_shapes import Colour, Health, Reason, Why
 from keryx.store import Reader, Store
+from keryx.store._accounts import failing_runners
+from keryx.store._actions import count_actions, get_action
+from keryx.store._steps import count_steps, needed_by, steps_standing
+from keryx.store._tasks import agents_waiting, ended_tasks_in_inbox, find_task, get_state, list_tasks
 
 _LISTED = 20
 _WORST_FIRST: tuple[Colour, ...] = ("red", "yellow", "green")
@@ -32,13 +36,13 @@ class Explanations:
     def why(self, caller: Caller, request: shapes.TaskRef) -> Why:
         config, who = self.kits.current.config, caller.principal
         with self.store.read() as reader:
-            task = reader.find_task(request.task_id, who.reach)
+            task = find_task(reader, request.task_id, who.reach)
             reasons = list(_about(reader, config, seen_by(who, reader, task)))
             if task.kind == "mission" and task.status not in ENDED:
                 for standing in ("stopped", "held", "active"):
-                    for step in reader.steps_standing(task.id, standing, _LISTED):
+                    for step in steps_standing(reader, task.id, standing, _LISTED):
                         reasons += _about(reader, config, seen_by(who, reader, step))
-            placement = placement_of(self.kits.current, reader, task, reader.work(task.id))
+            placement = placement_of(self.kits.current, reader, task, get_state(reader, task.id))
         return Why(
             task_id=task.id, status=task.status, health=_worst(reasons), reasons=_sorted(reasons), placement=placement
         )
@@ -46,8 +50,8 @@ class Explanations:
     def health(self, caller: Caller, request: shapes.Nothing) -> Health:
         config, who, reach = self.kits.latest_usable().config, caller.principal, caller.principal.reach
         with self.store.read() as reader:
-            tasks = reader.ended_tasks_in_inbox(reach, _LISTED) + reader.tasks(reach, ["waiting"], limit=_LISTED)
-            tasks += [each for each in reader.tasks(reach, ["queued"], limit=10 * _LISTED) if each.hold][:_LISTED]
+            tasks = ended_tasks_in_inbox(reader, reach, _LISTED) + list_tasks(reader, reach, ["waiting"], limit=_LISTED)
+            tasks += [each for each in list_tasks(reader, reach, ["queued"], limit=10 * _LISTED) if each.hold][:_LISTED]
             tasks = [seen_by(who, reader, task) for task in tasks]
             reasons = [each for task in tasks for each in _about(reader, config, task) if each.health != "green"]
             reasons += _about_the_project(reader, config, reach)
@@ -79,7 +83,7 @@ def _about(reader: Reader, config: Config, task: Task) -> Iterator[Reason]:
         kind: FailureClass = "transient" if more else "authority" if task.hold.reason == "budget" else "waiting"
         yield reason("red" if kind == "authority" else "yellow", task.hold.message + more, kind)
     elif task.waiting_for and not task.hold:
-        for action in map(reader.action, task.waiting_for):
+        for action in (get_action(reader, each) for each in task.waiting_for):
             if action.status == "unknown":
                 message = (
                     f"It is not known whether {action.action.name} happened: keryx settle {action.id} succeeded|failed"
@@ -96,7 +100,7 @@ def _about(reader: Reader, config: Config, task: Task) -> Iterator[Reason]:
 
 
 def _on_its_way(reader: Reader, config: Config, task: Task) -> str:
-    work = reader.work(task.id)
+    work = get_state(reader, task.id)
     paused = f" {task.paused.by} has paused it, so nothing new will start." if task.paused else ""
     if task.status == "draft":
         return _not_started(reader, task) + paused
@@ -112,7 +116,7 @@ def _on_its_way(reader: Reader, config: Config, task: Task) -> str:
         listed = ", ".join(f"{cap} for {name}" for name, cap in caps.items() if cap)
         return f"It waits for a free place. Tasks at once: {listed}.{paused}"
     if work.mission and work.mission.stage == "steps":
-        counts = reader.count_steps(task.id)
+        counts = count_steps(reader, task.id)
         return f"{counts.get('done', 0)} of its {sum(counts.values())} steps are done."
     if work.mission and work.mission.stage in _STAGES:
         return _STAGES[work.mission.stage]
@@ -126,14 +130,14 @@ def _on_its_way(reader: Reader, config: Config, task: Task) -> str:
 def _folder_kept(reader: Reader, task: Task) -> str | None:
     """Say so if the task before it in its folder waits for a person."""
     is_in_the_way = task.in_place and any(
-        other.in_place and other.workspace == task.workspace for other, _ in reader.agents_waiting()
+        other.in_place and other.workspace == task.workspace for other, _ in agents_waiting(reader)
     )
     return "The task that is writing in its folder waits for an approval. See keryx inbox" if is_in_the_way else None
 
 
 def _places_kept(reader: Reader, config: Config) -> str | None:
     """Say so if tasks hold places while they only wait for a person."""
-    if kept := sum(not work.waits_without_a_place for _, work in reader.agents_waiting()):
+    if kept := sum(not work.waits_without_a_place for _, work in agents_waiting(reader)):
         return (
             f"More tasks wait for an approval than `max_waiting` ({config.max_waiting}) allows, so {kept} of them "
             f"{'keeps its' if kept == 1 else 'keep their'} place. See keryx inbox"
@@ -144,14 +148,14 @@ def _places_kept(reader: Reader, config: Config) -> str | None:
 def _not_started(reader: Reader, task: Task) -> str:
     if task.mission_id is None:
         return f"It is a draft: keryx start {task.id}"
-    if unmet := [f"`{step.step}` ({step.outcome})" for step in reader.needed_by(task.id) if step.standing != "done"]:
+    if unmet := [f"`{step.step}` ({step.outcome})" for step in needed_by(reader, task.id) if step.standing != "done"]:
         return f"It needs {first_line(', '.join(unmet), 1_000)}."
     return f"Its mission starts nothing of this kind now: keryx why {task.mission_id}"
 
 
 def _about_the_project(reader: Reader, config: Config, reach: Reach) -> Iterator[Reason]:
     scope = reach.project
-    for project, runner, health in reader.failing_runners(scope):
+    for project, runner, health in failing_runners(reader, scope):
         if health.rests_until:
             message = f"The runner `{runner}` has failed {health.failures} times in a row in {project}"
             cause = "." if reach.limits else f": {health.cause}"  # it may be of any task
@@ -161,11 +165,11 @@ def _about_the_project(reader: Reader, config: Config, reach: Reach) -> Iterator
             yield Reason(health="red", kind="authority", message=f"The project {project} {why}.")
     if blocked := _places_kept(reader, config):
         yield Reason(health="red", kind="waiting", message=blocked)
-    if number := reader.count_actions(reach, ["unknown"]):
+    if number := count_actions(reader, reach, ["unknown"]):
         yield Reason(
             health="red", kind="ambiguous", message=f"Actions with an unknown outcome: {number:,}. See keryx inbox"
         )
-    if number := reader.count_actions(reach, ["waiting"]):
+    if number := count_actions(reader, reach, ["waiting"]):
         yield Reason(
             health="yellow", kind="waiting", message=f"Actions that wait for a yes: {number:,}. See keryx inbox"
         )

@@ -7,6 +7,7 @@ from keryx.model.record import Record
 from keryx.model.task import Task, TaskSpec
 from keryx.model.verdict import masked_results
 from keryx.store import Reader, Store
+from keryx.store._tasks import get_state, get_task, reaches_task
 
 T = TypeVar("T")
 
@@ -34,12 +35,12 @@ def seen_by(who: Principal, reader: Reader, task: Task) -> Task:
     if who.role != "agent":
         return task
     if _has_hidden(task) and not _supplied_all_that_is_hidden(who, reader, task):
-        task = task.changed(**masked_results(task, reader.work(task.id).criteria))
+        task = task.changed(**masked_results(task, get_state(reader, task.id).criteria))
     if not who.is_limited:
         return task
     if task.hold and task.hold.reason == "rest":  # it quotes the failure of another task
         task = task.changed(hold=task.hold.changed(message=f"The runner `{task.runner}` rests after failing."))
-    pins = (each for each in task.pinned if each.task_id is None or reader.reaches(who.reach, each.task_id))
+    pins = (each for each in task.pinned if each.task_id is None or reaches_task(reader, who.reach, each.task_id))
     return task.changed(pinned=tuple(pins))
 
 
@@ -57,5 +58,5 @@ def _has_hidden(task: Task) -> bool:
 
 def _supplied_all_that_is_hidden(who: Principal, reader: Reader, task: Task) -> bool:
     """Hidden checks share one copy, so a check of the agent's own could print the files of another's."""
-    whole = reader.task(task.mission_id) if task.mission_id else task
-    return who.id == whole.submitter_id and reader.work(whole.id).criteria.hides_only_the_askers
+    whole = get_task(reader, task.mission_id) if task.mission_id else task
+    return who.id == whole.submitter_id and get_state(reader, whole.id).criteria.hides_only_the_askers

@@ -12,6 +12,8 @@ from dbos import DBOS, DBOSClient, EnqueueOptions
 from keryx.hub._at_work import AtWork, Carry
 from keryx.hub._engine import APPLICATION_VERSION, through_outages
 from keryx.store import Reader, Store
+from keryx.store._fleet import lease_of
+from keryx.store._tasks import get_state, get_task
 
 logger = logging.getLogger(__name__)
 TASKS, WRITERS, PLACING, AGAIN = "tasks", "writers", "placing", "again"
@@ -98,11 +100,11 @@ class Workflows:
         @DBOS.step(name="carry_again")
         def carry_again(task_id: str, round_: int, waits: int) -> None:
             def is_needed(reader: Reader) -> bool:
-                is_here = _is_current(task_id, round_, reader) and not reader.lease_of(task_id)
+                is_here = _is_current(task_id, round_, reader) and not lease_of(reader, task_id)
                 return is_here and not _has_left(task_id, round_, waits, reader)
 
             def is_at_work(reader: Reader) -> bool:
-                task = reader.task(task_id)
+                task = get_task(reader, task_id)
                 return is_needed(reader) and (task.has_running_attempt or task.status == "verifying")
 
             if self._read(is_at_work):
@@ -127,7 +129,7 @@ class Workflows:
 
             def is_away(reader: Reader) -> bool:
                 """An attempt on a satellite counts against its task's caps."""
-                lease, waits = reader.lease_of(task_id), int(lanes[-1][1]) if lanes[-1][0] == AGAIN else 0
+                lease, waits = lease_of(reader, task_id), int(lanes[-1][1]) if lanes[-1][0] == AGAIN else 0
                 return lease is not None and lease.round == round_ and not _has_left(task_id, round_, waits, reader)
 
             def is_writing(reader: Reader) -> bool:
@@ -206,12 +208,12 @@ class Workflows:
 
 
 def _is_current(task_id: str, round_: int, reader: Reader) -> bool:
-    return reader.task(task_id).is_under_way and reader.work(task_id).round == round_
+    return get_task(reader, task_id).is_under_way and get_state(reader, task_id).round == round_
 
 
 def _has_left(task_id: str, round_: int, waits: int, reader: Reader) -> bool:
     """Whether the round has given up the place that it took after that many waits."""
-    work = reader.work(task_id)
+    work = get_state(reader, task_id)
     return work.round == round_ and work.times_without_a_place > waits
 
 

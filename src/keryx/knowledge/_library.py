@@ -10,6 +10,8 @@ from keryx.model.errors import DatabaseLost, Unavailable
 from keryx.model.home import Home
 from keryx.model.knowledge import Collection, Head, Hit, Hits, KnowledgeConfig, Note, Relation
 from keryx.store import Reader, Store
+from keryx.store._full_text import matching_notes
+from keryx.store._knowledge import get_notes, knowledge_head, save_vectors, vectors_from, without_vectors
 
 if TYPE_CHECKING:
     from keryx.knowledge._vectors import VectorIndex
@@ -40,14 +42,14 @@ class Library:
     ) -> Hits:
         vector, why_not = self._vector_of(config, project, collection, query)
         with self.store.read() as reader:
-            if (head := reader.knowledge_head(project, collection)) is None:
+            if (head := knowledge_head(reader, project, collection)) is None:
                 return Hits(hits=(), mode="full_text", note="Nothing is known yet; see `keryx knowledge add`.")
-            rankings = [reader.matching(head, query, _CANDIDATES)]
+            rankings = [matching_notes(reader, head, query, _CANDIDATES)]
             if vector and head.model == config.model:
                 rankings.append(
                     [id_ for id_, cosine in self._nearest(reader, config, head, vector) if cosine >= _RELATED]
                 )
-                why_not = "Some of it is not embedded yet." if reader.without_vectors(head, 1) else None
+                why_not = "Some of it is not embedded yet." if without_vectors(reader, head, 1) else None
             hits = tuple(_best(reader, _fused(rankings), limit, wanted))
         return Hits(hits=hits, mode="hybrid" if len(rankings) > 1 else "full_text", note=why_not)
 
@@ -60,12 +62,14 @@ class Library:
         self._embed_new_memories(config, project)
         found: dict[str, float] = {}
         with self.store.read() as reader:
-            heads = [reader.knowledge_head(project, "documents"), reader.knowledge_head(project, "memory")]
+            heads = [knowledge_head(reader, project, "documents"), knowledge_head(reader, project, "memory")]
             own = heads[not source.startswith("/")]
-            vectors = reader.vectors_from(project, source)
+            vectors = vectors_from(reader, project, source)
             for head in (each for each in heads if vectors and each and own and each.model == own.model):
                 nearest = dict(self._nearest(reader, config, head, centre_of(vectors), len(vectors)))
-                for id_, note in reader.notes([id_ for id_, cosine in nearest.items() if cosine >= _SIMILAR]).items():
+                for id_, note in get_notes(
+                    reader, [id_ for id_, cosine in nearest.items() if cosine >= _SIMILAR]
+                ).items():
                     found[note.source] = max(found.get(note.source, 0), nearest[id_])
         best = sorted(found.keys() - {source}, key=lambda other: -found[other])[:limit]
         return [
@@ -78,21 +82,21 @@ class Library:
     ) -> Iterator[tuple[int, int]]:
         """What has no vector yet. It yields how many are done, and of how many; what is done is stored."""
         with self.store.read() as reader:
-            head = reader.knowledge_head(project, collection)
+            head = knowledge_head(reader, project, collection)
         if head is None:
             return
         if head.model not in (None, config.model):
             self._embedder(config).of_query("only a model that loads may take the place of the last")
             with self.store.write() as transaction:
-                transaction.save_vectors(project, collection, config.model, {})
+                save_vectors(transaction, project, collection, config.model, {})
         with self.store.read() as reader:
-            ids = reader.without_vectors(head, most)
+            ids = without_vectors(reader, head, most)
         for start in range(0, len(ids), _BATCH):
             with self.store.read() as reader:
-                notes = reader.notes(ids[start : start + _BATCH])
+                notes = get_notes(reader, ids[start : start + _BATCH])
             vectors = dict(zip(notes, self._embedder(config).of_notes(list(notes.values())), strict=True))
             with self.store.write() as transaction:
-                transaction.save_vectors(project, collection, config.model, vectors)
+                save_vectors(transaction, project, collection, config.model, vectors)
             yield min(start + _BATCH, len(ids)), len(ids)
 
     def _vector_of(
@@ -104,7 +108,7 @@ class Library:
         if collection == "memory" and (problem := self._embed_new_memories(config, project)):
             return None, problem
         with self.store.read() as reader:
-            head = reader.knowledge_head(project, collection)
+            head = knowledge_head(reader, project, collection)
         if head is None or head.last_id == head.first_id:
             return None, None
         if head.model != config.model:
@@ -148,7 +152,7 @@ def _fused(rankings: Sequence[Sequence[int]]) -> list[tuple[int, float]]:
 def _best(reader: Reader, ranked: list[tuple[int, float]], limit: int, wanted: Callable[[Note], bool]) -> Iterator[Hit]:
     while ranked and limit:
         some, ranked = dict(ranked[:limit]), ranked[limit:]
-        notes = reader.notes(list(some))
+        notes = get_notes(reader, list(some))
         for id_ in (each for each in some if each in notes and wanted(notes[each])):
             limit -= 1
             yield Hit(**dict(notes[id_]), score=round(some[id_], 5))

@@ -10,6 +10,16 @@ from keryx.model.record import now, shorten
 from keryx.model.redaction import Redactor
 from keryx.model.task import Task
 from keryx.store import Store
+from keryx.store._journal import events_after
+from keryx.store._knowledge import (
+    knowledge_head,
+    notes_from,
+    open_collection,
+    replace_source,
+    save_knowledge_head,
+    sources_beyond,
+)
+from keryx.store._tasks import get_state, get_task
 
 _ENDINGS = ("task.finished", "task.accepted", "task.rejected")
 _AT_ONCE = 200
@@ -37,21 +47,21 @@ class Memory:
             for first, name, last in triples
         ]
         with self.store.write() as transaction:
-            if known := transaction.notes_from(self.project, source):
+            if known := notes_from(transaction, self.project, source):
                 return known[0]
-            transaction.replace_source(self.project, "memory", source, [note], links)
+            replace_source(transaction, self.project, "memory", source, [note], links)
             transaction.record("knowledge.remembered", self.project, who.name, {"source": source})
         return note
 
     def forget(self, who: Principal, source: str) -> Note:
         beyond = self.sources_beyond(who)
         with self.store.write() as transaction:
-            known = [each for each in transaction.notes_from(self.project, source) if each.kind != "passage"]
+            known = [each for each in notes_from(transaction, self.project, source) if each.kind != "passage"]
             if not known or source in beyond:
                 raise NotFound(f"nothing is remembered as {source[:100]!r}; give a `source` such as fact:1a2b3c4d5e6f")
             if known[0].by_id != who.id and "decide" not in GRANTS[who.role]:
                 raise Forbidden("an agent may forget only the facts that it stated itself")
-            transaction.replace_source(self.project, "memory", source)
+            replace_source(transaction, self.project, "memory", source)
             transaction.record("knowledge.forgotten", self.project, who.name, {"source": source})
         return known[0]
 
@@ -59,23 +69,26 @@ class Memory:
         """Bring memory up to date, and name the tasks in it that `who` does not reach."""
         self.take_in_tasks()
         with self.store.read() as reader:
-            return reader.sources_beyond(self.project, who.reach)
+            return sources_beyond(reader, self.project, who.reach)
 
     def take_in_tasks(self) -> None:
         """From the journal, when memory is read: so a task costs nothing more where it never is."""
         while True:
             with self.store.read() as reader:
-                head, end = reader.knowledge_head(self.project, "memory"), reader.head().seq
+                head, end = knowledge_head(reader, self.project, "memory"), reader.head().seq
                 cursor = head.cursor if head else 0
-                events = reader.events_after(cursor, _AT_ONCE, project=self.project, kinds=_ENDINGS, until=end)
+                events = events_after(reader, cursor, _AT_ONCE, project=self.project, kinds=_ENDINGS, until=end)
             if head and not events and end - cursor < 50 * _AT_ONCE:
                 return
             with self.store.write() as transaction:
-                for task in map(transaction.task, dict.fromkeys(each.task_id or "" for each in events)):
-                    if task.step is None and transaction.work(task.id).errand is None:
-                        transaction.replace_source(self.project, "memory", f"task:{task.id}", *self._lessons(task))
-                head = transaction.open_collection(self.project, "memory")
-                transaction.save_head(head.changed(cursor=max(head.cursor, events[-1].seq if events else end)))
+                for task_id in dict.fromkeys(each.task_id or "" for each in events):
+                    task = get_task(transaction, task_id)
+                    if task.step is None and get_state(transaction, task.id).errand is None:
+                        replace_source(transaction, self.project, "memory", f"task:{task.id}", *self._lessons(task))
+                head = open_collection(transaction, self.project, "memory")
+                save_knowledge_head(
+                    transaction, head.changed(cursor=max(head.cursor, events[-1].seq if events else end))
+                )
 
     def _lessons(self, task: Task) -> tuple[list[Note], list[Relation]]:
         """Only what Keryx or a person found. The agent's report is a claim, and hidden checks stay hidden."""

@@ -19,6 +19,7 @@ from keryx.model.files import read_untrusted
 from keryx.model.knowledge import Document, KnowledgeConfig, Note, Relation, ScanReport
 from keryx.model.record import printable
 from keryx.model.redaction import Redactor
+from keryx.store._knowledge import list_documents, remove_document, replace_source, save_document
 
 MAX_TEXT_BYTES, MAX_CONVERTED_BYTES = 5 << 20, 50 << 20
 _MARKDOWN = (".md", ".markdown", ".mdx")
@@ -77,7 +78,9 @@ class Scan:
     def _known(self, root: Path) -> dict[str, Document]:
         with self.library.store.read() as reader:
             below = f"{root}/".replace("//", "/")
-            return {each.path: each for each in reader.documents(self.project) if f"{each.path}/".startswith(below)}
+            return {
+                each.path: each for each in list_documents(reader, self.project) if f"{each.path}/".startswith(below)
+            }
 
     def _read(self, path: str, stamp: str, before: Document | None, converter: Converter) -> _Read:
         document, suffix = Document(path=path, stamp=stamp), Path(path).suffix.lower()
@@ -103,15 +106,15 @@ class Scan:
     def _store(self, batch: Sequence[_Read]) -> None:
         with self.library.store.write() as transaction:
             for document, notes, links in batch:
-                transaction.save_document(self.project, document)
+                save_document(transaction, self.project, document)
                 if notes is not None:
-                    transaction.replace_source(self.project, "documents", document.path, notes, links)
+                    replace_source(transaction, self.project, "documents", document.path, notes, links)
 
     def _remove(self, paths: Sequence[str]) -> int:
         for start in range(0, len(paths), 50):  # a hub's writes wait meanwhile
             with self.library.store.write() as transaction:
                 for path in paths[start : start + 50]:
-                    transaction.remove_document(self.project, path)
+                    remove_document(transaction, self.project, path)
         return len(paths)
 
     def _record(self, counts: Counter[str]) -> None:

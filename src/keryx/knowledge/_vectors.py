@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from keryx.model.knowledge import Head
 from keryx.store import Reader
+from keryx.store._knowledge import count_vectors, vectors_after
 
 FAISS_FROM = 50_000
 _MOST_REMOVED = 100
@@ -62,11 +63,11 @@ class VectorIndex:
         with self._lock:
             built = self._built
             if built is None or self._is_stale(*built, head, kind):
-                is_large = kind == "faiss" or (kind == "auto" and reader.count_vectors(head) >= FAISS_FROM)
+                is_large = kind == "faiss" or (kind == "auto" and count_vectors(reader, head) >= FAISS_FROM)
                 self._index = (_compressed if is_large else _Exact)(len(query) // 4)
                 self._ids, self._read_to, self._built = [], head.first_id, (built := (head, kind))
             try:
-                for rows in reader.vectors_after(head, self._read_to) if head.last_id > self._read_to else ():
+                for rows in vectors_after(reader, head, self._read_to) if head.last_id > self._read_to else ():
                     self._index.add(matrix_of([vector for _, vector in rows]))
                     self._ids += [id_ for id_, _ in rows]
             except BaseException:

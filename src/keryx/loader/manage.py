@@ -19,6 +19,7 @@ from keryx.model.plugin import Offer, Plugin, PluginConfig, Source, Subscription
 from keryx.model.record import Record
 from keryx.sandbox import Sandbox
 from keryx.store import Store
+from keryx.store._subscriptions import list_failed_deliveries, list_subscriptions, save_subscription, unsubscribe
 
 __all__ = ["Catalogue", "Plugins", "Standing", "create", "read_plugin", "stamp_of"]
 
@@ -99,7 +100,7 @@ class Plugins:
         (file := self.home.plugin_file(self._known(name))).unlink()
         remove_tree(file.parent)
         with self.store.write() as transaction:
-            transaction.unsubscribe(f"{name}.")
+            unsubscribe(transaction, f"{name}.")
 
     def standings(self) -> list[Standing]:
         idle = {
@@ -118,7 +119,7 @@ class Plugins:
         except InvalidInput as error:
             return Standing(name=name, problem=str(error))
         with self.store.read() as reader:
-            failed, subscriptions = reader.failed_deliveries(f"{name}."), reader.subscriptions()
+            failed, subscriptions = list_failed_deliveries(reader, f"{name}."), list_subscriptions(reader)
         handlers = [subscriptions.get(f"{name}.{each.name}") for each in plugin.of_kind("on_event")]
         stuck = [f"events wait for {each.handler}: {each.problem}" for each in handlers if each and each.problem]
         gone = [f"{path} is gone" for path in plugin.paths if not path.exists()]
@@ -142,8 +143,8 @@ class Plugins:
         """A new handler begins at the journal's end. One that was off goes on from where it was."""
         if handlers := {f"{plugin.name}.{each.name}" for each in plugin.of_kind("on_event")}:
             with self.store.write() as transaction:
-                for handler in handlers - transaction.subscriptions().keys():
-                    transaction.save_subscription(Subscription(handler=handler, cursor=transaction.head().seq))
+                for handler in handlers - list_subscriptions(transaction).keys():
+                    save_subscription(transaction, Subscription(handler=handler, cursor=transaction.head().seq))
 
     def _known(self, name: str) -> str:
         if name not in self.home.plugin_names():

@@ -10,80 +10,89 @@ from keryx.model.event import EventData
 from keryx.model.operator import OPERATOR_SYSTEM
 from keryx.model.principal import GRANTS, Principal
 from keryx.model.record import now
-from keryx.store._journal import JournalWriter
-from keryx.store._principals import PrincipalReader
+from keryx.store._principals import unrevoked_principal
 from keryx.store._reach import Scope, in_reach, within_limits
 from keryx.store._rows import by_prefix
 from keryx.store._schema import actions
+from keryx.store._transaction import Reader, Transaction
 
 
-class ActionReader(PrincipalReader):
-    def action(self, action_id: str) -> Action:
-        return Action.model_validate_json(self._one(actions.c.action, action_id))
+def get_action(reader: Reader, action_id: str) -> Action:
+    return Action.model_validate_json(_column_of(reader, actions.c.action, action_id))
 
-    def terms(self, action_id: str) -> Terms:
-        return Terms.model_validate_json(self._one(actions.c.terms, action_id))
 
-    def find_action(self, prefix: str, principal: Principal) -> Action:
-        """By its id or the start of it. A task's agent finds only that task's."""
-        only = within_limits(actions, principal.reach)
-        found = by_prefix(self.connection, actions.c.action, prefix, principal.scope, only, principal.task_id)
-        return Action.model_validate_json(found)
+def get_terms(reader: Reader, action_id: str) -> Terms:
+    return Terms.model_validate_json(_column_of(reader, actions.c.terms, action_id))
 
-    def asker_of(self, action: Action) -> Principal | None:
-        """None if it, its token or its right to ask was revoked."""
-        if action.task_id:
-            return Principal.of_task(action.task_id, action.project)
-        asker = self.unrevoked(action.asker_id, action.token_ids)
-        return asker if asker and "submit" in GRANTS[asker.role] else None
 
-    def without_revoked_yeses(self, action: Action) -> Action:
-        def is_revoked(answer: Answer) -> bool:
-            person = self.unrevoked(answer.by_id, answer.token_ids)
-            return person is None or "decide" not in GRANTS[person.role]
+def find_action(reader: Reader, prefix: str, principal: Principal) -> Action:
+    """By its id or the start of it. A task's agent finds only that task's."""
+    only = within_limits(actions, principal.reach)
+    found = by_prefix(reader.connection, actions.c.action, prefix, principal.scope, only, principal.task_id)
+    return Action.model_validate_json(found)
 
-        answers = (each.changed(void=True) if is_revoked(each) else each for each in action.answers)
-        return action.changed(answers=tuple(answers))
 
-    def action_by_key(self, project: str, key: str) -> Action | None:
-        return self._latest(actions.c.project == project, actions.c.replay_key == key)
+def asker_of(reader: Reader, action: Action) -> Principal | None:
+    """None if it, its token or its right to ask was revoked."""
+    if action.task_id:
+        return Principal.of_task(action.task_id, action.project)
+    asker = unrevoked_principal(reader, action.asker_id, action.token_ids)
+    return asker if asker and "submit" in GRANTS[asker.role] else None
 
-    def last_action_like(self, principal: Principal, request: str) -> Action | None:
-        """By name, not by id: a client that retries with a replaced token must not act twice."""
-        own = (actions.c.project == principal.project) & (actions.c.principal == principal.name)
-        return self._latest(actions.c.request == request, own)
 
-    def actions(
-        self,
-        scope: Scope,
-        statuses: Collection[ActionStatus] = (),
-        task_id: str | None = None,
-        before: str | None = None,
-        limit: int | None = None,
-        *,
-        oldest_first: bool = False,
-    ) -> list[Action]:
-        query = sa.select(actions.c.action).where(*_matching(scope, statuses, task_id))
-        if before:
-            query = query.where(
-                actions.c.seq < sa.select(actions.c.seq).where(actions.c.id == before).scalar_subquery()
-            )
-        rows = self.connection.scalars(
-            query.order_by(actions.c.seq if oldest_first else actions.c.seq.desc()).limit(limit)
-        )
-        return [Action.model_validate_json(row) for row in rows]
+def without_revoked_approvals(reader: Reader, action: Action) -> Action:
+    def is_revoked(answer: Answer) -> bool:
+        person = unrevoked_principal(reader, answer.by_id, answer.token_ids)
+        return person is None or "decide" not in GRANTS[person.role]
 
-    def count_actions(self, scope: Scope, statuses: Collection[ActionStatus] = (), task_id: str | None = None) -> int:
-        query = sa.select(sa.func.count()).select_from(actions).where(*_matching(scope, statuses, task_id))
-        return self.connection.scalars(query).one()
+    answers = (each.changed(void=True) if is_revoked(each) else each for each in action.answers)
+    return action.changed(answers=tuple(answers))
 
-    def _one(self, column: sa.Column[str], action_id: str) -> str:
-        return self.connection.scalars(sa.select(column).where(actions.c.id == action_id)).one()
 
-    def _latest(self, *conditions: sa.ColumnElement[bool]) -> Action | None:
-        query = sa.select(actions.c.action).where(*conditions).order_by(actions.c.seq.desc()).limit(1)
-        found = self.connection.scalar(query)
-        return Action.model_validate_json(found) if found else None
+def action_by_key(reader: Reader, project: str, key: str) -> Action | None:
+    return _latest_action(reader, actions.c.project == project, actions.c.replay_key == key)
+
+
+def last_action_like(reader: Reader, principal: Principal, request: str) -> Action | None:
+    """By name, not by id: a client that retries with a replaced token must not act twice."""
+    own = (actions.c.project == principal.project) & (actions.c.principal == principal.name)
+    return _latest_action(reader, actions.c.request == request, own)
+
+
+def list_actions(
+    reader: Reader,
+    scope: Scope,
+    statuses: Collection[ActionStatus] = (),
+    task_id: str | None = None,
+    before: str | None = None,
+    limit: int | None = None,
+    *,
+    oldest_first: bool = False,
+) -> list[Action]:
+    query = sa.select(actions.c.action).where(*_matching(scope, statuses, task_id))
+    if before:
+        query = query.where(actions.c.seq < sa.select(actions.c.seq).where(actions.c.id == before).scalar_subquery())
+    rows = reader.connection.scalars(
+        query.order_by(actions.c.seq if oldest_first else actions.c.seq.desc()).limit(limit)
+    )
+    return [Action.model_validate_json(row) for row in rows]
+
+
+def count_actions(
+    reader: Reader, scope: Scope, statuses: Collection[ActionStatus] = (), task_id: str | None = None
+) -> int:
+    query = sa.select(sa.func.count()).select_from(actions).where(*_matching(scope, statuses, task_id))
+    return reader.connection.scalars(query).one()
+
+
+def _column_of(reader: Reader, column: sa.Column[str], action_id: str) -> str:
+    return reader.connection.scalars(sa.select(column).where(actions.c.id == action_id)).one()
+
+
+def _latest_action(reader: Reader, *conditions: sa.ColumnElement[bool]) -> Action | None:
+    query = sa.select(actions.c.action).where(*conditions).order_by(actions.c.seq.desc()).limit(1)
+    found = reader.connection.scalar(query)
+    return Action.model_validate_json(found) if found else None
 
 
 def _matching(scope: Scope, statuses: Collection[ActionStatus], task_id: str | None) -> list[sa.ColumnElement[bool]]:
@@ -94,49 +103,51 @@ def _matching(scope: Scope, statuses: Collection[ActionStatus], task_id: str | N
     ]
 
 
-class ActionWriter(ActionReader, JournalWriter):
-    def add_action(self, action: Action, terms: Terms, key: str | None) -> None:
-        effect = action.action
-        self.connection.execute(
-            actions.insert().values(
-                id=action.id,
-                project=action.project,
-                principal=action.authenticated_principal,
-                status=action.status,
-                request=terms.request,
-                task_id=action.task_id,
-                replay_key=key,
-                asker_id=action.asker_id,
-                snapshot_of=action.snapshot_of,
-                level=effect.parameters.get("level") if effect.target_system == OPERATOR_SYSTEM else None,
-                action=action.model_dump_json(),
-                terms=terms.model_dump_json(),
-            )
+def add_action(transaction: Transaction, action: Action, terms: Terms, key: str | None) -> None:
+    effect = action.action
+    transaction.connection.execute(
+        actions.insert().values(
+            id=action.id,
+            project=action.project,
+            principal=action.authenticated_principal,
+            status=action.status,
+            request=terms.request,
+            task_id=action.task_id,
+            replay_key=key,
+            asker_id=action.asker_id,
+            snapshot_of=action.snapshot_of,
+            level=effect.parameters.get("level") if effect.target_system == OPERATOR_SYSTEM else None,
+            action=action.model_dump_json(),
+            terms=terms.model_dump_json(),
         )
-        self.record_action(action, "action.proposed")
-        self.record_action(action, f"action.{action.status}")
+    )
+    record_action(transaction, action, "action.proposed")
+    record_action(transaction, action, f"action.{action.status}")
 
-    def save_action(self, action: Action, kind: str | None = None, by: str | None = None) -> Action:
-        """Its event is named after its status, unless `kind` says otherwise."""
-        current = self.action(action.id).status
-        if action.status not in ACTION_MOVES.get(current, ()) and not (
-            action.status == current and current in UNCLAIMED
-        ):
-            raise Conflict(f"action {action.id} is {current}, and cannot become {action.status}")
-        action = action.changed(updated_at=now())
-        self._update(action.id, status=action.status, action=action.model_dump_json())
-        self.record_action(action, kind or f"action.{action.status}", by)
-        return action
 
-    def save_terms(self, action_id: str, terms: Terms) -> None:
-        self._update(action_id, terms=terms.model_dump_json())
+def save_action(transaction: Transaction, action: Action, kind: str | None = None, by: str | None = None) -> Action:
+    """Its event is named after its status, unless `kind` says otherwise."""
+    current = get_action(transaction, action.id).status
+    if action.status not in ACTION_MOVES.get(current, ()) and not (action.status == current and current in UNCLAIMED):
+        raise Conflict(f"action {action.id} is {current}, and cannot become {action.status}")
+    action = action.changed(updated_at=now())
+    _update_action(transaction, action.id, status=action.status, action=action.model_dump_json())
+    record_action(transaction, action, kind or f"action.{action.status}", by)
+    return action
 
-    def free_key(self, action_id: str) -> None:
-        self._update(action_id, replay_key=None)
 
-    def record_action(self, action: Action, kind: str, by: str | None = None) -> None:
-        data: EventData = {"action": action.action.name[:140], "digest": action.digest, "receipt": action.receipt}
-        self.record(kind, action.project, by or action.authenticated_principal, data, action.task_id, action.id)
+def save_terms(transaction: Transaction, action_id: str, terms: Terms) -> None:
+    _update_action(transaction, action_id, terms=terms.model_dump_json())
 
-    def _update(self, action_id: str, **values: str | None) -> None:
-        self.connection.execute(actions.update().where(actions.c.id == action_id).values(**values))
+
+def free_key(transaction: Transaction, action_id: str) -> None:
+    _update_action(transaction, action_id, replay_key=None)
+
+
+def record_action(transaction: Transaction, action: Action, kind: str, by: str | None = None) -> None:
+    data: EventData = {"action": action.action.name[:140], "digest": action.digest, "receipt": action.receipt}
+    transaction.record(kind, action.project, by or action.authenticated_principal, data, action.task_id, action.id)
+
+
+def _update_action(transaction: Transaction, action_id: str, **values: str | None) -> None:
+    transaction.connection.execute(actions.update().where(actions.c.id == action_id).values(**values))

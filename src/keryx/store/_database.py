@@ -17,6 +17,7 @@ from keryx.model.event import Event
 from keryx.model.home import Home
 from keryx.model.shelf import Shelf
 from keryx.store._dump import dump_postgres, dump_sqlite
+from keryx.store._journal import events_after
 from keryx.store._revisions import revision_of, revisions, upgrade
 from keryx.store._transaction import Reader, Transaction
 
@@ -88,7 +89,7 @@ class Store:
 
         def pass_on(first: int, last: int) -> None:
             with self.read() as reader:
-                for event in reader.events_after(first - 1, None, until=last):
+                for event in events_after(reader, first - 1, None, until=last):
                     self.on_event(event)
 
         if self.postgres:

@@ -1,7 +1,6 @@
 """The queries on satellites, their leases, and the tasks that wait for a place."""
 
 import functools
-import time
 from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
@@ -10,8 +9,9 @@ import sqlalchemy as sa
 
 from keryx.model.satellite import Lease, Satellite
 from keryx.model.work import Work
-from keryx.store._rows import Rows, fetch, within
+from keryx.store._rows import fetch, within
 from keryx.store._schema import leases, satellites, tasks, unplaced
+from keryx.store._transaction import Reader, Transaction
 
 _parsed = functools.lru_cache(maxsize=1_024)(Satellite.model_validate_json)  # each placement reads them all
 _LEASE_OF = sa.select(leases.c.lease).where(leases.c.task_id == sa.bindparam("task_id"))
@@ -40,84 +40,91 @@ def _waits_without_a_place(work: str) -> bool:
     return Work.model_validate_json(work).waits_without_a_place
 
 
-class FleetReader(Rows):
-    def clock(self) -> float:
-        """The database's, since the clocks of several hubs may differ."""
-        if self.connection.dialect.name == "sqlite":
-            return time.time()
-        return float(self.connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
-
-    def has_satellites(self, project: str) -> bool:
-        return bool(fetch(self.connection, _ANY_SATELLITE, project=project)[0][0])
-
-    def satellites(self, project: str | None, name: str | None = None) -> list[Seen]:
-        query = sa.select(satellites.c.satellite, satellites.c.seen_at, _LOAD).where(within(satellites, project))
-        query = query.where(satellites.c.name == name) if name else query.order_by(*satellites.primary_key)
-        found = [(_parsed(text), seen_at, leased) for text, seen_at, leased in self.connection.execute(query)]
-        waiting = fetch(self.connection, _WAITING) if any(leased for _, _, leased in found) else []
-        idle = Counter((project, name) for project, name, work in waiting if _waits_without_a_place(work))
-        return [Seen(each, seen_at, leased - idle[each.project, each.name]) for each, seen_at, leased in found]
-
-    def lease_of(self, task_id: str) -> Lease | None:
-        rows = fetch(self.connection, _LEASE_OF, task_id=task_id)
-        return Lease.model_validate_json(rows[0][0]) if rows else None
-
-    def lease(self, fence: int) -> Lease | None:
-        return next(iter(self._leases(leases.c.fence == fence)), None)
-
-    def leases_on(self, project: str, satellite: str) -> list[Lease]:
-        return self._leases(leases.c.project == project, leases.c.satellite == satellite)
-
-    def lapsed_leases(self) -> list[Lease]:
-        return self._leases(leases.c.expires_at < self.clock())
-
-    def unplaced(self, project: str) -> list[tuple[str, str]]:
-        """Each kind of demand that tasks wait with, and the task that has waited longest with it."""
-        oldest = sa.select(sa.func.min(unplaced.c.since)).filter_by(project=project).group_by(unplaced.c.demand)
-        query = sa.select(unplaced.c.demand, unplaced.c.task_id).where(unplaced.c.since.in_(oldest))
-        return [(demand, task_id) for demand, task_id in self.connection.execute(query.order_by(unplaced.c.since))]
-
-    def count_unplaced(self, project: str | None) -> int:
-        query = sa.select(sa.func.count()).select_from(unplaced).where(within(unplaced, project))
-        return self.connection.scalars(query).one()
-
-    def _leases(self, *conditions: sa.ColumnElement[bool]) -> list[Lease]:
-        rows = self.connection.scalars(sa.select(leases.c.lease).where(*conditions).order_by(leases.c.fence))
-        return [Lease.model_validate_json(row) for row in rows]
+def has_satellites(reader: Reader, project: str) -> bool:
+    return bool(fetch(reader.connection, _ANY_SATELLITE, project=project)[0][0])
 
 
-class FleetWriter(FleetReader):
-    def save_satellite(self, satellite: Satellite, seen_at: float) -> None:
-        key = {"project": satellite.project, "name": satellite.name}
-        row = {"satellite": satellite.model_dump_json(), "seen_at": seen_at}
-        if not self.connection.execute(satellites.update().filter_by(**key), row).rowcount:
-            self.connection.execute(satellites.insert(), key | row)
+def list_satellites(reader: Reader, project: str | None, name: str | None = None) -> list[Seen]:
+    query = sa.select(satellites.c.satellite, satellites.c.seen_at, _LOAD).where(within(satellites, project))
+    query = query.where(satellites.c.name == name) if name else query.order_by(*satellites.primary_key)
+    found = [(_parsed(text), seen_at, leased) for text, seen_at, leased in reader.connection.execute(query)]
+    waiting = fetch(reader.connection, _WAITING) if any(leased for _, _, leased in found) else []
+    idle = Counter((project, name) for project, name, work in waiting if _waits_without_a_place(work))
+    return [Seen(each, seen_at, leased - idle[each.project, each.name]) for each, seen_at, leased in found]
 
-    def remove_satellite(self, project: str, name: str) -> None:
-        """Its leases lapse at once, so that they cannot pass to a new satellite of that name."""
-        self.connection.execute(satellites.delete().filter_by(project=project, name=name))
-        self.connection.execute(leases.update().filter_by(project=project, satellite=name), {"expires_at": 0})
 
-    def add_lease(self, lease: Lease, expires_at: float) -> None:
-        row = lease.model_dump(include={"fence", "task_id", "project", "satellite"})
-        self.connection.execute(leases.insert(), row | {"lease": lease.model_dump_json(), "expires_at": expires_at})
+def lease_of(reader: Reader, task_id: str) -> Lease | None:
+    rows = fetch(reader.connection, _LEASE_OF, task_id=task_id)
+    return Lease.model_validate_json(rows[0][0]) if rows else None
 
-    def save_lease(self, lease: Lease) -> None:
-        self.connection.execute(leases.update().filter_by(fence=lease.fence), {"lease": lease.model_dump_json()})
 
-    def renew_leases(self, fences: Collection[int], expires_at: float) -> None:
-        if fences:
-            renewal = leases.update().where(leases.c.fence.in_(fences), leases.c.expires_at > 0)
-            self.connection.execute(renewal, {"expires_at": expires_at})
+def get_lease(reader: Reader, fence: int) -> Lease | None:
+    return next(iter(_leases(reader, leases.c.fence == fence)), None)
 
-    def remove_lease(self, fence: int) -> None:
-        self.connection.execute(leases.delete().filter_by(fence=fence))
 
-    def add_unplaced(self, task_id: str, project: str, demand: str, since: int) -> None:
-        """`since` is a number of the journal, so no two are alike."""
-        self.remove_unplaced(task_id)
-        row = {"task_id": task_id, "project": project, "demand": demand, "since": since}
-        self.connection.execute(unplaced.insert(), row)
+def leases_on(reader: Reader, project: str, satellite: str) -> list[Lease]:
+    return _leases(reader, leases.c.project == project, leases.c.satellite == satellite)
 
-    def remove_unplaced(self, task_id: str) -> None:
-        self.connection.execute(unplaced.delete().filter_by(task_id=task_id))
+
+def lapsed_leases(reader: Reader) -> list[Lease]:
+    return _leases(reader, leases.c.expires_at < reader.clock())
+
+
+def oldest_unplaced(reader: Reader, project: str) -> list[tuple[str, str]]:
+    """Each kind of demand that tasks wait with, and the task that has waited longest with it."""
+    oldest = sa.select(sa.func.min(unplaced.c.since)).filter_by(project=project).group_by(unplaced.c.demand)
+    query = sa.select(unplaced.c.demand, unplaced.c.task_id).where(unplaced.c.since.in_(oldest))
+    return [(demand, task_id) for demand, task_id in reader.connection.execute(query.order_by(unplaced.c.since))]
+
+
+def count_unplaced(reader: Reader, project: str | None) -> int:
+    query = sa.select(sa.func.count()).select_from(unplaced).where(within(unplaced, project))
+    return reader.connection.scalars(query).one()
+
+
+def _leases(reader: Reader, *conditions: sa.ColumnElement[bool]) -> list[Lease]:
+    rows = reader.connection.scalars(sa.select(leases.c.lease).where(*conditions).order_by(leases.c.fence))
+    return [Lease.model_validate_json(row) for row in rows]
+
+
+def save_satellite(transaction: Transaction, satellite: Satellite, seen_at: float) -> None:
+    key = {"project": satellite.project, "name": satellite.name}
+    row = {"satellite": satellite.model_dump_json(), "seen_at": seen_at}
+    if not transaction.connection.execute(satellites.update().filter_by(**key), row).rowcount:
+        transaction.connection.execute(satellites.insert(), key | row)
+
+
+def remove_satellite(transaction: Transaction, project: str, name: str) -> None:
+    """Its leases lapse at once, so that they cannot pass to a new satellite of that name."""
+    transaction.connection.execute(satellites.delete().filter_by(project=project, name=name))
+    transaction.connection.execute(leases.update().filter_by(project=project, satellite=name), {"expires_at": 0})
+
+
+def add_lease(transaction: Transaction, lease: Lease, expires_at: float) -> None:
+    row = lease.model_dump(include={"fence", "task_id", "project", "satellite"})
+    transaction.connection.execute(leases.insert(), row | {"lease": lease.model_dump_json(), "expires_at": expires_at})
+
+
+def save_lease(transaction: Transaction, lease: Lease) -> None:
+    transaction.connection.execute(leases.update().filter_by(fence=lease.fence), {"lease": lease.model_dump_json()})
+
+
+def renew_leases(transaction: Transaction, fences: Collection[int], expires_at: float) -> None:
+    if fences:
+        renewal = leases.update().where(leases.c.fence.in_(fences), leases.c.expires_at > 0)
+        transaction.connection.execute(renewal, {"expires_at": expires_at})
+
+
+def remove_lease(transaction: Transaction, fence: int) -> None:
+    transaction.connection.execute(leases.delete().filter_by(fence=fence))
+
+
+def add_unplaced(transaction: Transaction, task_id: str, project: str, demand: str, since: int) -> None:
+    """`since` is a number of the journal, so no two are alike."""
+    remove_unplaced(transaction, task_id)
+    row = {"task_id": task_id, "project": project, "demand": demand, "since": since}
+    transaction.connection.execute(unplaced.insert(), row)
+
+
+def remove_unplaced(transaction: Transaction, task_id: str) -> None:
+    transaction.connection.execute(unplaced.delete().filter_by(task_id=task_id))

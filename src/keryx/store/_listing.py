@@ -9,8 +9,8 @@ from keryx.model.operator import Level
 from keryx.model.task import Status, Task, searched_text
 from keryx.model.verdict import Verdict
 from keryx.store._reach import Scope, in_reach
-from keryx.store._rows import Rows
 from keryx.store._schema import listing, tasks
+from keryx.store._transaction import Reader, Transaction
 
 
 class Sieve(NamedTuple):
@@ -26,56 +26,61 @@ class Listed(NamedTuple):
     gist: str | None
 
 
-class ListingReader(Rows):
-    def listed(self, scope: Scope, sieve: Sieve, before: str | None, limit: int) -> list[Listed]:
-        """Newest first."""
-        equal = {name: value for name, value in sieve._asdict().items() if value and name != "words"}
-        query = sa.select(listing.c.seq).filter_by(**equal).where(in_reach(listing, scope))
-        query = query.where(*(listing.c.words.contains(word, autoescape=True) for word in sieve.words))
-        if not sieve.words:
-            query = query.where(~listing.c.is_step)
-        if before:
-            query = query.where(listing.c.seq < _seq_of(before))
-        return self._whole(query.order_by(listing.c.seq.desc()).limit(limit))
-
-    def lately_ended(self, scope: Scope, since: float, limit: int) -> list[Listed]:
-        query = sa.select(listing.c.seq).where(*_ended_since(scope, since))
-        found = self._whole(query.order_by(listing.c.ended_at.desc()).limit(limit))
-        return sorted(found, key=lambda each: each.task.updated_at, reverse=True)
-
-    def count_outcomes(self, scope: Scope, ended_since: float | None = None) -> dict[str, int]:
-        """By verdict, or else by status. Steps are left out."""
-        which = (in_reach(listing, scope), ~listing.c.is_step)
-        outcome = sa.func.coalesce(listing.c.verdict, listing.c.status)
-        query = sa.select(outcome, sa.func.count()).group_by(outcome)
-        query = query.where(*(which if ended_since is None else _ended_since(scope, ended_since)))
-        return dict(self.connection.execute(query).all())
-
-    def gist_of(self, task_id: str) -> str | None:
-        gist: str | None = self.connection.scalar(sa.select(listing.c.gist).where(listing.c.seq == _seq_of(task_id)))
-        return gist
-
-    def _whole(self, numbers: sa.Select[int]) -> list[Listed]:
-        query = sa.select(tasks.c.task, listing.c.gist).join(listing, listing.c.seq == tasks.c.seq)
-        query = query.where(tasks.c.seq.in_(self.connection.scalars(numbers).all())).order_by(tasks.c.seq.desc())
-        return [Listed(Task.model_validate_json(task), gist) for task, gist in self.connection.execute(query)]
+def search_tasks(reader: Reader, scope: Scope, sieve: Sieve, before: str | None, limit: int) -> list[Listed]:
+    """Newest first."""
+    equal = {name: value for name, value in sieve._asdict().items() if value and name != "words"}
+    query = sa.select(listing.c.seq).filter_by(**equal).where(in_reach(listing, scope))
+    query = query.where(*(listing.c.words.contains(word, autoescape=True) for word in sieve.words))
+    if not sieve.words:
+        query = query.where(~listing.c.is_step)
+    if before:
+        query = query.where(listing.c.seq < _seq_of(before))
+    return _with_tasks(reader, query.order_by(listing.c.seq.desc()).limit(limit))
 
 
-class ListingWriter(ListingReader):
-    def add_to_listing(self, task: Task) -> None:
-        row = {"project": task.project, "runner": task.runner, "is_step": task.step is not None}
-        row |= {"workspace": task.workspace, "words": searched_text(task.id, task.goal, task.workspace)}
-        self.connection.execute(listing.insert().values(seq=_seq_of(task.id), **row, **_state(task)))
+def lately_ended(reader: Reader, scope: Scope, since: float, limit: int) -> list[Listed]:
+    query = sa.select(listing.c.seq).where(*_ended_since(scope, since))
+    found = _with_tasks(reader, query.order_by(listing.c.ended_at.desc()).limit(limit))
+    return sorted(found, key=lambda each: each.task.updated_at, reverse=True)
 
-    def update_listing(self, task: Task) -> None:
-        self.connection.execute(listing.update().where(listing.c.seq == _seq_of(task.id)).values(_state(task)))
 
-    def save_level(self, task_id: str, level: Level) -> None:
-        """Keep a task from the agents that lack this level."""
-        self.connection.execute(listing.update().where(listing.c.seq == _seq_of(task_id)).values(level=level))
+def count_outcomes(reader: Reader, scope: Scope, ended_since: float | None = None) -> dict[str, int]:
+    """By verdict, or else by status. Steps are left out."""
+    which = (in_reach(listing, scope), ~listing.c.is_step)
+    outcome = sa.func.coalesce(listing.c.verdict, listing.c.status)
+    query = sa.select(outcome, sa.func.count()).group_by(outcome)
+    query = query.where(*(which if ended_since is None else _ended_since(scope, ended_since)))
+    return dict(reader.connection.execute(query).all())
 
-    def save_gist(self, task_id: str, gist: str) -> None:
-        self.connection.execute(listing.update().where(listing.c.seq == _seq_of(task_id)).values(gist=gist))
+
+def gist_of(reader: Reader, task_id: str) -> str | None:
+    gist: str | None = reader.connection.scalar(sa.select(listing.c.gist).where(listing.c.seq == _seq_of(task_id)))
+    return gist
+
+
+def _with_tasks(reader: Reader, numbers: sa.Select[int]) -> list[Listed]:
+    query = sa.select(tasks.c.task, listing.c.gist).join(listing, listing.c.seq == tasks.c.seq)
+    query = query.where(tasks.c.seq.in_(reader.connection.scalars(numbers).all())).order_by(tasks.c.seq.desc())
+    return [Listed(Task.model_validate_json(task), gist) for task, gist in reader.connection.execute(query)]
+
+
+def add_to_listing(transaction: Transaction, task: Task) -> None:
+    row = {"project": task.project, "runner": task.runner, "is_step": task.step is not None}
+    row |= {"workspace": task.workspace, "words": searched_text(task.id, task.goal, task.workspace)}
+    transaction.connection.execute(listing.insert().values(seq=_seq_of(task.id), **row, **_state(task)))
+
+
+def update_listing(transaction: Transaction, task: Task) -> None:
+    transaction.connection.execute(listing.update().where(listing.c.seq == _seq_of(task.id)).values(_state(task)))
+
+
+def save_level(transaction: Transaction, task_id: str, level: Level) -> None:
+    """Keep a task from the agents that lack this level."""
+    transaction.connection.execute(listing.update().where(listing.c.seq == _seq_of(task_id)).values(level=level))
+
+
+def save_gist(transaction: Transaction, task_id: str, gist: str) -> None:
+    transaction.connection.execute(listing.update().where(listing.c.seq == _seq_of(task_id)).values(gist=gist))
 
 
 def _state(task: Task) -> dict[str, str | float | None]:

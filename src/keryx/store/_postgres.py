@@ -10,6 +10,7 @@ import psycopg
 import sqlalchemy as sa
 
 from keryx.model.errors import DatabaseLost, InvalidInput, Unavailable
+from keryx.store._hubs import live_machines
 from keryx.store._schema import metadata
 from keryx.store._transaction import Transaction
 
@@ -67,7 +68,7 @@ class Postgres:
         connection.exec_driver_sql(f"BEGIN; {limit}; SELECT pg_advisory_xact_lock({_LOCKS}, {key})")
 
     def after_migrating(self, transaction: Transaction, *, was_empty: bool) -> None:
-        if not was_empty and transaction.live_machines(self._lease_seconds):
+        if not was_empty and live_machines(transaction, self._lease_seconds):
             raise Unavailable(f"a hub of an older Keryx is using {self.name}; stop every hub, and wait one lease")
         # Ids are found by the range that a prefix spans, so text must sort by its bytes, as it does in SQLite.
         for table, column in transaction.connection.exec_driver_sql(_WITH_A_LOCALE).all():

@@ -10,7 +10,8 @@ from keryx.model.principal import Principal, Token
 from keryx.model.task import Task
 from keryx.store._rows import fetch, within
 from keryx.store._schema import principals, tokens
-from keryx.store._tasks import TaskReader
+from keryx.store._tasks import get_state
+from keryx.store._transaction import Reader, Transaction
 
 CredentialKind = Literal["bearer", "session", "link"]
 _CREDENTIALS = (
@@ -25,105 +26,119 @@ _HOLDER = _CREDENTIALS.where(
 )
 
 
-class PrincipalReader(TaskReader):
-    def principal(self, project: str, name: str) -> Principal | None:
-        """In whatever case. Of an older home's two that differ only in that, the one spelt so."""
-        found = self._principals(principals.c.project == project, sa.func.lower(principals.c.name) == name.lower())
-        return min(found, key=lambda each: each.name != name, default=None)
+def get_principal(reader: Reader, project: str, name: str) -> Principal | None:
+    """In whatever case. Of an older home's two that differ only in that, the one spelt so."""
+    found = _principals_where(reader, principals.c.project == project, sa.func.lower(principals.c.name) == name.lower())
+    return min(found, key=lambda each: each.name != name, default=None)
 
-    def principals(self, project: str | None = None) -> list[Principal]:
-        return self._principals(within(principals, project))
 
-    def principal_of(self, sha256: str, kind: CredentialKind = "bearer") -> Principal | None:
-        rows = fetch(self.connection, _HOLDER, sha256=sha256, kind=kind, now=time.time())
-        for project, name, role, local, level, own, token_ids in rows:
-            return Principal(
-                id=own, project=project, name=name, role=role, local=local, level=level, token_ids=token_ids.split()
-            )
+def list_principals(reader: Reader, project: str | None = None) -> list[Principal]:
+    return _principals_where(reader, within(principals, project))
+
+
+def principal_of_credential(reader: Reader, sha256: str, kind: CredentialKind = "bearer") -> Principal | None:
+    rows = fetch(reader.connection, _HOLDER, sha256=sha256, kind=kind, now=time.time())
+    for project, name, role, local, level, own, token_ids in rows:
+        return Principal(
+            id=own, project=project, name=name, role=role, local=local, level=level, token_ids=token_ids.split()
+        )
+    return None
+
+
+def unrevoked_principal(reader: Reader, principal_id: str, token_ids: Collection[str] = ()) -> Principal | None:
+    """The principal as it is now, unless it or one of those tokens was revoked.
+
+    A token that has only expired still counts: what it asked for may be decided on later.
+    """
+    known = sa.select(tokens.c.token_ids).where(tokens.c.token_ids.in_(token_ids), tokens.c.kind == "bearer")
+    if token_ids and set(token_ids) != set(reader.connection.scalars(known)):
         return None
-
-    def unrevoked(self, principal_id: str, token_ids: Collection[str] = ()) -> Principal | None:
-        """The principal as it is now, unless it or one of those tokens was revoked.
-
-        A token that has only expired still counts: what it asked for may be decided on later.
-        """
-        known = sa.select(tokens.c.token_ids).where(tokens.c.token_ids.in_(token_ids), tokens.c.kind == "bearer")
-        if token_ids and set(token_ids) != set(self.connection.scalars(known)):
-            return None
-        return next(iter(self._principals(principals.c.id == principal_id)), None)
-
-    def submitter_of(self, task: Task) -> Principal | None:
-        """None if it, or the token that it submitted the task with, was revoked."""
-        return self.unrevoked(task.submitter_id, self.work(task.mission_id or task.id).token_ids)
-
-    def expiry_of(self, sha256: str) -> float | None:
-        return self.connection.scalars(sa.select(tokens.c.expires_at).where(tokens.c.sha256 == sha256)).first()
-
-    def tokens(self, project: str | None, name: str | None = None) -> list[Token]:
-        """The bearer tokens, expired ones too, by holder and then oldest first."""
-        own = (tokens.c.sha256, tokens.c.created_at, tokens.c.expires_at, tokens.c.distrusted)
-        query = _CREDENTIALS.with_only_columns(*principals.c, *own).where(within(principals, project))
-        query = query if name is None else query.where(principals.c.name == name)
-        query = query.order_by(principals.c.project, principals.c.name, tokens.c.created_at)
-        return [
-            Token(
-                id=token_id(row["sha256"]),
-                holder=Principal(**{column.name: row[column.name] for column in principals.c}),
-                created_at=row["created_at"],
-                expires_at=row["expires_at"],
-                distrusted=row["distrusted"],
-            )
-            for row in self.connection.execute(query, {"kind": "bearer"}).mappings()
-        ]
-
-    def _principals(self, *conditions: sa.ColumnElement[bool]) -> list[Principal]:
-        query = sa.select(principals).where(*conditions).order_by(principals.c.project, principals.c.name)
-        return [Principal.model_validate(dict(row)) for row in self.connection.execute(query).mappings()]
+    return next(iter(_principals_where(reader, principals.c.id == principal_id)), None)
 
 
-class PrincipalWriter(PrincipalReader):
-    def set_principal(self, principal: Principal) -> None:
-        """Adds it, or changes the one with its id."""
-        self.remove_principal(principal)
-        self.connection.execute(principals.insert().values(**principal.model_dump(include=set(principals.c.keys()))))
+def submitter_of(reader: Reader, task: Task) -> Principal | None:
+    """None if it, or the token that it submitted the task with, was revoked."""
+    return unrevoked_principal(reader, task.submitter_id, get_state(reader, task.mission_id or task.id).token_ids)
 
-    def remove_principal(self, principal: Principal) -> None:
-        self.connection.execute(principals.delete().filter_by(id=principal.id))
 
-    def add_token(
-        self,
-        principal: Principal,
-        sha256: str,
-        kind: CredentialKind = "bearer",
-        expires_at: float | None = None,
-        hub: str | None = None,
-    ) -> None:
-        """Whoever presents it has `principal.token_ids`."""
-        row = {"sha256": sha256, "project": principal.project, "principal": principal.name, "kind": kind}
-        row["token_ids"] = " ".join(principal.token_ids)
-        self.connection.execute(tokens.insert().values(**row, created_at=time.time(), expires_at=expires_at, hub=hub))
+def expiry_of(reader: Reader, sha256: str) -> float | None:
+    return reader.connection.scalars(sa.select(tokens.c.expires_at).where(tokens.c.sha256 == sha256)).first()
 
-    def remove_tokens(self, project: str, name: str) -> int:
-        """Its sessions end with them, and are not counted."""
-        self.remove_sessions(project, name)
-        return self.remove_bearer_tokens(project, name)
 
-    def remove_bearer_tokens(self, project: str, name: str, hub: str | None = None) -> int:
-        """With `hub`, those of other hubs stay."""
-        own = sa.true() if hub is None else tokens.c.hub.is_(None) | (tokens.c.hub == hub)
-        removal = tokens.delete().filter_by(project=project, principal=name, kind="bearer").where(own)
-        return self.connection.execute(removal).rowcount
+def list_tokens(reader: Reader, project: str | None, name: str | None = None) -> list[Token]:
+    """The bearer tokens, expired ones too, by holder and then oldest first."""
+    own = (tokens.c.sha256, tokens.c.created_at, tokens.c.expires_at, tokens.c.distrusted)
+    query = _CREDENTIALS.with_only_columns(*principals.c, *own).where(within(principals, project))
+    query = query if name is None else query.where(principals.c.name == name)
+    query = query.order_by(principals.c.project, principals.c.name, tokens.c.created_at)
+    return [
+        Token(
+            id=token_id(row["sha256"]),
+            holder=Principal(**{column.name: row[column.name] for column in principals.c}),
+            created_at=row["created_at"],
+            expires_at=row["expires_at"],
+            distrusted=row["distrusted"],
+        )
+        for row in reader.connection.execute(query, {"kind": "bearer"}).mappings()
+    ]
 
-    def remove_sessions(self, project: str, name: str) -> None:
-        removal = tokens.delete().filter_by(project=project, principal=name).where(tokens.c.kind != "bearer")
-        self.connection.execute(removal)
 
-    def remove_token(self, sha256: str) -> None:
-        self.connection.execute(tokens.delete().where(tokens.c.sha256 == sha256))
+def _principals_where(reader: Reader, *conditions: sa.ColumnElement[bool]) -> list[Principal]:
+    query = sa.select(principals).where(*conditions).order_by(principals.c.project, principals.c.name)
+    return [Principal.model_validate(dict(row)) for row in reader.connection.execute(query).mappings()]
 
-    def remove_token_and_its_sessions(self, token: Token) -> None:
-        own = tokens.c.sha256.startswith(token.id) | tokens.c.token_ids.contains(token.id)
-        self.connection.execute(tokens.delete().where(own, tokens.c.project == token.holder.project))
+
+def set_principal(transaction: Transaction, principal: Principal) -> None:
+    """Adds it, or changes the one with its id."""
+    remove_principal(transaction, principal)
+    transaction.connection.execute(principals.insert().values(**principal.model_dump(include=set(principals.c.keys()))))
+
+
+def remove_principal(transaction: Transaction, principal: Principal) -> None:
+    transaction.connection.execute(principals.delete().filter_by(id=principal.id))
+
+
+def add_token(
+    transaction: Transaction,
+    principal: Principal,
+    sha256: str,
+    kind: CredentialKind = "bearer",
+    expires_at: float | None = None,
+    hub: str | None = None,
+) -> None:
+    """Whoever presents it has `principal.token_ids`."""
+    row = {"sha256": sha256, "project": principal.project, "principal": principal.name, "kind": kind}
+    row["token_ids"] = " ".join(principal.token_ids)
+    transaction.connection.execute(
+        tokens.insert().values(**row, created_at=time.time(), expires_at=expires_at, hub=hub)
+    )
+
+
+def remove_tokens(transaction: Transaction, project: str, name: str) -> int:
+    """Its sessions end with them, and are not counted."""
+    remove_sessions(transaction, project, name)
+    return remove_bearer_tokens(transaction, project, name)
+
+
+def remove_bearer_tokens(transaction: Transaction, project: str, name: str, hub: str | None = None) -> int:
+    """With `hub`, those of other hubs stay."""
+    own = sa.true() if hub is None else tokens.c.hub.is_(None) | (tokens.c.hub == hub)
+    removal = tokens.delete().filter_by(project=project, principal=name, kind="bearer").where(own)
+    return transaction.connection.execute(removal).rowcount
+
+
+def remove_sessions(transaction: Transaction, project: str, name: str) -> None:
+    removal = tokens.delete().filter_by(project=project, principal=name).where(tokens.c.kind != "bearer")
+    transaction.connection.execute(removal)
+
+
+def remove_token(transaction: Transaction, sha256: str) -> None:
+    transaction.connection.execute(tokens.delete().where(tokens.c.sha256 == sha256))
+
+
+def remove_token_and_its_sessions(transaction: Transaction, token: Token) -> None:
+    own = tokens.c.sha256.startswith(token.id) | tokens.c.token_ids.contains(token.id)
+    transaction.connection.execute(tokens.delete().where(own, tokens.c.project == token.holder.project))
 
 
 def token_id(sha256: str) -> str:

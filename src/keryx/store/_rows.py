@@ -12,11 +12,6 @@ from keryx.model.errors import InvalidInput, NotFound
 _SHORTEST_PREFIX = 4
 
 
-class Rows:
-    def __init__(self, connection: sa.Connection) -> None:
-        self.connection = connection
-
-
 def within(table: sa.Table, project: str | None) -> sa.ColumnElement[bool]:
     """A `project` of None stands for them all."""
     return sa.true() if project is None else table.c.project == project

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from keryx.model.task import Standing, Task
-from keryx.store._rows import Rows, fetch
+from keryx.store._rows import fetch
 from keryx.store._schema import needs, steps, tasks
+from keryx.store._transaction import Reader, Transaction
 
 _PLACE = sa.select(steps.c.mission_id, steps.c.standing).where(steps.c.task_id == sa.bindparam("id"))
 
@@ -17,85 +18,99 @@ class Place(NamedTuple):
     standing: Standing
 
 
-class StepReader(Rows):
-    def place_of(self, task_id: str) -> Place | None:
-        """None for a task that is no step."""
-        return next((Place(*row) for row in fetch(self.connection, _PLACE, id=task_id)), None)
-
-    def steps(self, mission_id: str, offset: int = 0, limit: int | None = None) -> list[Task]:
-        """Each after those that it needs, but for steps that were added on the way."""
-        return self._steps(steps.c.mission_id == mission_id, steps.c.position >= offset, limit=limit)
-
-    def steps_standing(self, mission_id: str, standing: Standing, limit: int | None = None) -> list[Task]:
-        conditions = (steps.c.mission_id == mission_id, steps.c.standing == standing)
-        return self._steps(*conditions, limit=limit, in_order=False)
-
-    def ready_steps(self, mission_id: str) -> list[Task]:
-        return self._steps(steps.c.mission_id == mission_id, steps.c.standing == "pending", steps.c.unmet == 0)
-
-    def has_step(self, mission_id: str, standing: Standing) -> bool:
-        found = sa.select(steps.c.task_id).where(steps.c.mission_id == mission_id, steps.c.standing == standing)
-        return self.connection.scalar(found.limit(1)) is not None
-
-    def count_steps(self, mission_id: str) -> dict[Standing, int]:
-        query = sa.select(steps.c.standing, sa.func.count()).where(steps.c.mission_id == mission_id)
-        return dict(self.connection.execute(query.group_by(steps.c.standing)).all())
-
-    def step_named(self, mission_id: str, name: str) -> Task | None:
-        return next(iter(self._steps(steps.c.mission_id == mission_id, steps.c.name == name)), None)
-
-    def needed_by(self, task_id: str) -> list[Task]:
-        return self._steps(steps.c.task_id.in_(sa.select(needs.c.needed_id).where(needs.c.task_id == task_id)))
-
-    def dependents_of(self, task_id: str) -> list[Task]:
-        return self._steps(steps.c.task_id.in_(_dependents(task_id)))
-
-    def last_steps(self, mission_id: str) -> list[Task]:
-        """Those that no other needs."""
-        return self._steps(steps.c.mission_id == mission_id, ~sa.exists().where(needs.c.needed_id == steps.c.task_id))
-
-    def _steps(
-        self, *conditions: sa.ColumnElement[bool], limit: int | None = None, in_order: bool = True
-    ) -> list[Task]:
-        query = sa.select(tasks.c.task).join(steps, steps.c.task_id == tasks.c.id).where(*conditions)
-        rows = self.connection.scalars((query.order_by(steps.c.position) if in_order else query).limit(limit))
-        return [Task.model_validate_json(row) for row in rows]
+def step_place(reader: Reader, task_id: str) -> Place | None:
+    """None for a task that is no step."""
+    return next((Place(*row) for row in fetch(reader.connection, _PLACE, id=task_id)), None)
 
 
-class StepWriter(StepReader):
-    def add_step(self, step: Task, needed_ids: Collection[str]) -> None:
-        last = sa.select(sa.func.max(steps.c.position)).where(steps.c.mission_id == step.mission_id)
-        position = self.connection.scalar(last)
-        row = {
-            "task_id": step.id,
-            "project": step.project,
-            "mission_id": step.mission_id,
-            "name": step.step,
-            "standing": "pending",
-        }
-        self.connection.execute(
-            steps.insert(), {**row, "position": 0 if position is None else position + 1, "unmet": 0}
-        )
-        self.add_needs(step, needed_ids)
+def list_steps(reader: Reader, mission_id: str, offset: int = 0, limit: int | None = None) -> list[Task]:
+    """Each after those that it needs, but for steps that were added on the way."""
+    return _steps_where(reader, steps.c.mission_id == mission_id, steps.c.position >= offset, limit=limit)
 
-    def add_needs(self, step: Task, needed_ids: Collection[str]) -> None:
-        if needed_ids:
-            rows = [{"task_id": step.id, "needed_id": each, "project": step.project} for each in needed_ids]
-            self.connection.execute(needs.insert(), rows)
-            unmet = sa.select(sa.func.count()).where(steps.c.task_id.in_(needed_ids), steps.c.standing != "done")
-            self._add_unmet(steps.c.task_id == step.id, self.connection.scalars(unmet).one())
 
-    def set_standing(self, task_id: str, old: Standing, new: Standing) -> None:
-        self.connection.execute(steps.update().where(steps.c.task_id == task_id).values(standing=new))
-        if change := (old == "done") - (new == "done"):
-            self._add_unmet(steps.c.task_id.in_(_dependents(task_id)), change)
+def steps_standing(reader: Reader, mission_id: str, standing: Standing, limit: int | None = None) -> list[Task]:
+    conditions = (steps.c.mission_id == mission_id, steps.c.standing == standing)
+    return _steps_where(reader, *conditions, limit=limit, in_order=False)
 
-    def take_steps_out_of_inbox(self, mission_id: str) -> None:
-        stopped = sa.select(steps.c.task_id).where(steps.c.mission_id == mission_id, steps.c.standing != "done")
-        self.connection.execute(tasks.update().where(tasks.c.id.in_(stopped)).values(awaits_acceptance=False))
 
-    def _add_unmet(self, which: sa.ColumnElement[bool], number: int) -> None:
-        self.connection.execute(steps.update().where(which).values(unmet=steps.c.unmet + number))
+def ready_steps(reader: Reader, mission_id: str) -> list[Task]:
+    return _steps_where(reader, steps.c.mission_id == mission_id, steps.c.standing == "pending", steps.c.unmet == 0)
+
+
+def has_step(reader: Reader, mission_id: str, standing: Standing) -> bool:
+    found = sa.select(steps.c.task_id).where(steps.c.mission_id == mission_id, steps.c.standing == standing)
+    return reader.connection.scalar(found.limit(1)) is not None
+
+
+def count_steps(reader: Reader, mission_id: str) -> dict[Standing, int]:
+    query = sa.select(steps.c.standing, sa.func.count()).where(steps.c.mission_id == mission_id)
+    return dict(reader.connection.execute(query.group_by(steps.c.standing)).all())
+
+
+def step_named(reader: Reader, mission_id: str, name: str) -> Task | None:
+    return next(iter(_steps_where(reader, steps.c.mission_id == mission_id, steps.c.name == name)), None)
+
+
+def needed_by(reader: Reader, task_id: str) -> list[Task]:
+    return _steps_where(reader, steps.c.task_id.in_(sa.select(needs.c.needed_id).where(needs.c.task_id == task_id)))
+
+
+def dependents_of(reader: Reader, task_id: str) -> list[Task]:
+    return _steps_where(reader, steps.c.task_id.in_(_dependents(task_id)))
+
+
+def last_steps(reader: Reader, mission_id: str) -> list[Task]:
+    """Those that no other needs."""
+    return _steps_where(
+        reader, steps.c.mission_id == mission_id, ~sa.exists().where(needs.c.needed_id == steps.c.task_id)
+    )
+
+
+def _steps_where(
+    reader: Reader, *conditions: sa.ColumnElement[bool], limit: int | None = None, in_order: bool = True
+) -> list[Task]:
+    query = sa.select(tasks.c.task).join(steps, steps.c.task_id == tasks.c.id).where(*conditions)
+    rows = reader.connection.scalars((query.order_by(steps.c.position) if in_order else query).limit(limit))
+    return [Task.model_validate_json(row) for row in rows]
+
+
+def add_step(transaction: Transaction, step: Task, needed_ids: Collection[str]) -> None:
+    last = sa.select(sa.func.max(steps.c.position)).where(steps.c.mission_id == step.mission_id)
+    position = transaction.connection.scalar(last)
+    row = {
+        "task_id": step.id,
+        "project": step.project,
+        "mission_id": step.mission_id,
+        "name": step.step,
+        "standing": "pending",
+    }
+    transaction.connection.execute(
+        steps.insert(), {**row, "position": 0 if position is None else position + 1, "unmet": 0}
+    )
+    add_needs(transaction, step, needed_ids)
+
+
+def add_needs(transaction: Transaction, step: Task, needed_ids: Collection[str]) -> None:
+    if needed_ids:
+        rows = [{"task_id": step.id, "needed_id": each, "project": step.project} for each in needed_ids]
+        transaction.connection.execute(needs.insert(), rows)
+        unmet = sa.select(sa.func.count()).where(steps.c.task_id.in_(needed_ids), steps.c.standing != "done")
+        _add_unmet(transaction, steps.c.task_id == step.id, transaction.connection.scalars(unmet).one())
+
+
+def set_standing(transaction: Transaction, task_id: str, old: Standing, new: Standing) -> None:
+    transaction.connection.execute(steps.update().where(steps.c.task_id == task_id).values(standing=new))
+    if change := (old == "done") - (new == "done"):
+        _add_unmet(transaction, steps.c.task_id.in_(_dependents(task_id)), change)
+
+
+def take_steps_out_of_inbox(transaction: Transaction, mission_id: str) -> None:
+    stopped = sa.select(steps.c.task_id).where(steps.c.mission_id == mission_id, steps.c.standing != "done")
+    transaction.connection.execute(tasks.update().where(tasks.c.id.in_(stopped)).values(awaits_acceptance=False))
+
+
+def _add_unmet(transaction: Transaction, which: sa.ColumnElement[bool], number: int) -> None:
+    transaction.connection.execute(steps.update().where(which).values(unmet=steps.c.unmet + number))
 
 
 def _dependents(task_id: str) -> sa.Select[str]:

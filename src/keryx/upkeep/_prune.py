@@ -23,6 +23,21 @@ from keryx.model.redaction import Redactor
 from keryx.model.task import Task
 from keryx.snapshots import SnapshotStore, unused_files
 from keryx.store import Reader, Store
+from keryx.store._actions import list_actions
+from keryx.store._journal import events_after, last_pruned_entry
+from keryx.store._retention import (
+    first_entry_of,
+    head_at,
+    last_entry_before,
+    last_words,
+    mark_pruned,
+    projects_with_memory,
+    remove_entries,
+    remove_tool_calls,
+    tasks_with_tool_calls,
+)
+from keryx.store._subscriptions import list_failed_deliveries, list_subscriptions
+from keryx.store._tasks import find_task, get_task
 from keryx.upkeep._scratch import clear_copies, unused_copies
 from keryx.upkeep._survey import NAMES, Survey, survey_tasks
 from keryx.verify import journal_problem, signer_of
@@ -70,7 +85,7 @@ def _prune(home: Home, before: datetime, discard: Sequence[str], *, apply: bool)
     with store.read() as reader:
         survey = _survey_discarding(reader, before, discard)
         through, held_back = _end_of_cut(home, reader, survey, before)
-        events = max(0, through - reader.start().seq)
+        events = max(0, through - last_pruned_entry(reader).seq)
     notes = [held_back, store.postgres and "On PostgreSQL, the snapshots and blobs that hubs share are kept."]
     sizes = [_size(path) for path in home.abandoned_scratch()]
     sizes += [] if home.hub_pid() else map(_size, unused_copies(home))
@@ -108,7 +123,7 @@ def _with_room(home: Home, write: Callable[[], T]) -> T:
 
 
 def _survey_discarding(reader: Reader, before: datetime, discard: Sequence[str]) -> Survey:
-    named = [reader.find_task(name, None) for name in discard]
+    named = [find_task(reader, name, None) for name in discard]
     survey = survey_tasks(reader, before, {task.id for task in named})
     for task in named:
         if task.mission_id:
@@ -145,15 +160,15 @@ def _remove_tasks(home: Home, store: Store, due: list[list[Task]], before: datet
 def _mark(store: Store, due: list[list[Task]]) -> None:
     for start in range(0, len(due), _AT_ONCE):
         with store.write() as transaction:
-            wanted = {each.snapshot_of for each in transaction.actions(None, OPEN)}
+            wanted = {each.snapshot_of for each in list_actions(transaction, None, OPEN)}
             for family in due[start : start + _AT_ONCE]:
-                tasks = [transaction.task(each.id) for each in family]
+                tasks = [get_task(transaction, each.id) for each in family]
                 if all(
                     new.updated_at == old.updated_at and new.id not in wanted and not new.pruned
                     for new, old in zip(tasks, family, strict=True)
                 ):
                     for task in tasks:
-                        transaction.mark_pruned(task)
+                        mark_pruned(transaction, task)
 
 
 def _what_remains(store: Store, before: datetime) -> Survey:
@@ -164,10 +179,10 @@ def _what_remains(store: Store, before: datetime) -> Survey:
 def _remove_rows(home: Home, store: Store, before: datetime) -> None:
     survey = _what_remains(store, before)
     with store.read() as reader:
-        logged = sorted(survey.gone.intersection(reader.tasks_with_tool_calls()))
+        logged = sorted(survey.gone.intersection(tasks_with_tool_calls(reader)))
     for start in range(0, len(logged), _AT_ONCE):
         with store.write() as transaction:
-            transaction.remove_tool_calls(logged[start : start + _AT_ONCE])
+            remove_tool_calls(transaction, logged[start : start + _AT_ONCE])
     _cut_journal(home, store, survey, before)
     forget_workflows(store, before)
 
@@ -176,33 +191,33 @@ def _end_of_cut(home: Home, reader: Reader, survey: Survey, before: datetime) ->
     """The journal loses only its beginning, so that the chain of the rest stays whole."""
     needs: list[tuple[int | None, str]] = []
     if task := survey.oldest_live:
-        needs.append((reader.first_entry_of(task.id), f"task {task.id} is {task.outcome} and is kept"))
-    for action in reader.actions(None, OPEN, limit=1, oldest_first=True):
-        needs.append((reader.first_entry_of(None, action.id), f"action {action.id} is {action.status}"))
+        needs.append((first_entry_of(reader, task.id), f"task {task.id} is {task.outcome} and is kept"))
+    for action in list_actions(reader, None, OPEN, limit=1, oldest_first=True):
+        needs.append((first_entry_of(reader, None, action.id), f"action {action.id} is {action.status}"))
     handlers = home.read_config().offers("on_event")
-    for name, each in reader.subscriptions().items():
-        unread = reader.events_after(each.cursor, 1, kinds=handlers[name][1].events) if name in handlers else []
+    for name, each in list_subscriptions(reader).items():
+        unread = events_after(reader, each.cursor, 1, kinds=handlers[name][1].events) if name in handlers else []
         needs += [(event.seq, f"the handler {name} has yet to get it") for event in unread]
-    needs += [(each.seq, f"the handler {each.handler} failed on it") for each in reader.failed_deliveries()[:1]]
-    through = reader.last_entry_before(before)
+    needs += [(each.seq, f"the handler {each.handler} failed on it") for each in list_failed_deliveries(reader)[:1]]
+    through = last_entry_before(reader, before)
     first, why = min(((seq, why) for seq, why in needs if seq), default=(through + 1, ""))
     return (through, None) if first > through else (first - 1, f"The journal is kept from entry {first:,} on: {why}.")
 
 
 def _cut_journal(home: Home, store: Store, survey: Survey, before: datetime) -> None:
     with store.read() as reader:
-        projects = reader.projects_with_memory()
+        projects = projects_with_memory(reader)
     for project in projects:
         Memory(store, Redactor(), project).take_in_tasks()
     signer = signer_of(home, store)
     with store.write() as transaction:
-        if (through := _end_of_cut(home, transaction, survey, before)[0]) <= transaction.start().seq:
+        if (through := _end_of_cut(home, transaction, survey, before)[0]) <= last_pruned_entry(transaction).seq:
             return
-        for word in transaction.last_words():  # or the gate would take a rejected result for a verified one
+        for word in last_words(transaction):  # or the gate would take a rejected result for a verified one
             if word.seq <= through and word.kind != "task.accepted":
                 transaction.record(STILL_REJECTED, word.project, word.principal, {"result": word.data["result"]})
-        start = transaction.head_at(through)
-        transaction.remove_entries(through)
+        start = head_at(transaction, through)
+        remove_entries(transaction, through)
         transaction.record(
             PRUNED, DEFAULT_PROJECT, "hub", {**start._asdict(), "signed": signer.sign_start(start).decode()}
         )

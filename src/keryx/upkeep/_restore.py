@@ -21,6 +21,7 @@ from keryx.model.journal import RESTORED, Head
 from keryx.model.principal import DEFAULT_PROJECT
 from keryx.model.record import Record, now
 from keryx.store import Store, load_dump
+from keryx.store._restores import distrust_credentials
 from keryx.upkeep._backup import DUMP, KEPT, MANIFEST, Manifest
 from keryx.upkeep._carry_over import carry_over
 from keryx.verify import journal_problem
@@ -80,7 +81,7 @@ def _mark_as_restored(store: Store, manifest: Manifest, *, resume: bool) -> Head
     with store.write() as transaction:
         head = transaction.head()
         transaction.record(RESTORED, DEFAULT_PROJECT, "hub", {"taken_at": taken_at, "resume": resume})
-        transaction.distrust(taken_at)
+        distrust_credentials(transaction, taken_at)
         return head
 
 
@@ -97,7 +98,7 @@ def _bring_up_to_date(home: Home, staged: Home, store: Store, head: Head, manife
     if changed and carried.gap is None:  # a permit or a folder that was withdrawn would come back
         carried = carried.changed(gap=f"the backup's {' and '.join(changed)} may allow more than the replaced home's")
         with store.write() as transaction:
-            transaction.distrust(_taken_at(manifest))
+            distrust_credentials(transaction, _taken_at(manifest))
     return Restored(
         taken_at=manifest.taken_at,
         events=head.seq,

@@ -9,6 +9,7 @@ from keryx.model.files import remove_tree, take_lock
 from keryx.model.home import Home
 from keryx.runners import copy_in
 from keryx.store import Store
+from keryx.store._tasks import list_tasks
 
 
 def clear_copies(home: Home) -> None:
@@ -26,5 +27,5 @@ def unused_copies(home: Home) -> Iterator[Path]:
     """Of a hub that has stopped: all but those from which an interrupted attempt will go on."""
     if roots := list(home.folder("scratch").glob(f"{SCRATCH_PREFIX}*")):
         with Store(home).read() as reader:
-            at_work = {task.id for task in reader.tasks(None, ("running", "waiting")) if task.has_running_attempt}
+            at_work = {task.id for task in list_tasks(reader, None, ("running", "waiting")) if task.has_running_attempt}
         yield from (folder for root in roots if owner_of(root) not in at_work for folder in copy_in(root))

@@ -9,6 +9,9 @@ from datetime import datetime
 from keryx.model.action import OPEN
 from keryx.model.task import ENDED, Task
 from keryx.store import Reader
+from keryx.store._actions import list_actions
+from keryx.store._retention import every_task, other_references
+from keryx.store._tasks import get_state
 
 NAMES = re.compile(r"\b(?:[0-9a-f]{64}|[0-9a-f]{40})\b")
 
@@ -33,10 +36,10 @@ def survey_tasks(reader: Reader, before: datetime, discard: Collection[str] = ()
 
     Without `takes_any` none is due, and only those that are marked as pruned are gone.
     """
-    wanted = {task_id for each in reader.actions(None, OPEN) for task_id in (each.task_id, each.snapshot_of)}
+    wanted = {task_id for each in list_actions(reader, None, OPEN) for task_id in (each.task_id, each.snapshot_of)}
     survey, families, live = Survey(), defaultdict[str, list[Task]](list), set[str]()
     names = defaultdict[str, set[str]](set)
-    for task, text in reader.every_task():
+    for task, text in every_task(reader):
         if task.pruned:
             survey.gone.add(task.id)
             continue
@@ -57,7 +60,7 @@ def survey_tasks(reader: Reader, before: datetime, discard: Collection[str] = ()
             continue
         survey.names |= names[family]
         survey.oldest_kept = survey.oldest_kept or head
-    survey.names |= {name for text in reader.other_references() for name in NAMES.findall(text)}
+    survey.names |= {name for text in other_references(reader) for name in NAMES.findall(text)}
     return survey
 
 
@@ -74,7 +77,7 @@ def _has_unapplied_work(reader: Reader, head: Task, members: Sequence[Task]) -> 
 
 def _changed_tree(reader: Reader, task: Task) -> str | None:
     """What `keryx apply` would write, unless that is no change."""
-    work = reader.work(task.id)
+    work = get_state(reader, task.id)
     tree = work.tree if task.kind == "task" else task.result
     return None if tree == work.base.tree else tree
 

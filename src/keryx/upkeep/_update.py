@@ -21,6 +21,7 @@ from keryx.model.errors import Conflict, Unavailable
 from keryx.model.home import Home
 from keryx.model.record import Record
 from keryx.store import Store
+from keryx.store._actions import list_actions
 from keryx.upkeep._backup import back_up
 
 _INSTALLED = Path(keryx.__file__).parent
@@ -69,7 +70,7 @@ def apply_update(home: Home, plan: Plan) -> Update:
         raise Conflict(f"nothing was changed: {plan.update.obstacle}")
     install, extras = _installer(), ",".join(_extras())
     with Store(home).read() as reader:
-        if acting := reader.actions(None, ["running"], limit=1):
+        if acting := list_actions(reader, None, ["running"], limit=1):
             raise Conflict(f"action {acting[0].id} is running, and a stop would leave it `unknown`; try again after it")
     stopped, backup = stop_hub(home), back_up(home).file
     requirement = plan.requirement.replace("{}", f"[{extras}]" * bool(extras), 1)

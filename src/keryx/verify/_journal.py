@@ -7,6 +7,7 @@ from keryx.model.journal import PRUNED, Head
 from keryx.model.redaction import Redactor
 from keryx.sandbox import Sandbox
 from keryx.snapshots import Exchange
+from keryx.store._journal import break_in_chain, last_event_of, last_pruned_entry
 from keryx.verify._bench import Bench
 from keryx.verify._receipt import Signer, open_start
 
@@ -22,8 +23,8 @@ def signer_of(home: Home, store: "Store") -> Signer:
 def journal_problem(home: Home, store: "Store", witnessed: Head | None = None, key: bytes | None = None) -> str | None:
     """Its beginning may be missing only as far as this home's key, or `key`, has signed for."""
     with store.read() as reader:
-        if cut := reader.last_of(PRUNED):
+        if cut := last_event_of(reader, PRUNED):
             signed = open_start(str(cut.data.get("signed")).encode(), key or signer_of(home, store).public_key)
-            if signed != reader.start():
+            if signed != last_pruned_entry(reader):
                 return f"entry {cut.seq} says that the journal was pruned, and the key did not sign that"
-        return reader.break_in_chain(witnessed)
+        return break_in_chain(reader, witnessed)

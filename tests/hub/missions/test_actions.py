@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from keryx.store._journal import events_after
+from keryx.store._tasks import get_task
 from tests.support.gate import VERSION, Desk
 from tests.support.machine import FIX, KERYX, kinds, until
 from tests.support.missions import child, ended, events, outcomes, step, why
@@ -132,9 +134,9 @@ def test_kill_9_at_every_boundary_loses_and_repeats_no_step(machine, tmp_path):
 
     def boundaries():
         with machine.store.read() as reader:
-            if reader.task(mission["id"]).status in ("finished", "failed"):
+            if get_task(reader, mission["id"]).status in ("finished", "failed"):
                 return 99
-            return len(reader.events_after(0, None, mission_id=mission["id"], kinds=["step.done"]))
+            return len(events_after(reader, 0, None, mission_id=mission["id"], kinds=["step.done"]))
 
     kills = 0
     while (seen := boundaries()) < 99:

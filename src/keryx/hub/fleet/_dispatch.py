@@ -17,6 +17,17 @@ from keryx.model.satellite import HUB, Lease, Placement, RunnerOffer
 from keryx.model.task import Task
 from keryx.model.work import Work
 from keryx.store import Seen, Transaction
+from keryx.store._fleet import (
+    add_lease,
+    add_unplaced,
+    lease_of,
+    list_satellites,
+    oldest_unplaced,
+    remove_lease,
+    remove_unplaced,
+    save_lease,
+)
+from keryx.store._tasks import get_state, get_task, save_task
 
 
 @dataclass(frozen=True)
@@ -66,7 +77,7 @@ class Dispatch:
         assert satellite is not None
         fence = transaction.head().seq + 1
         lease = Lease(fence=fence, task_id=task.id, project=task.project, satellite=satellite, round=work.round)
-        transaction.add_lease(lease, transaction.clock() + self.kit.config.lease_seconds)
+        add_lease(transaction, lease, transaction.clock() + self.kit.config.lease_seconds)
         record_lease(transaction, lease, "lease.granted")
 
     def _wait(self, transaction: Transaction, task: Task, work: Work, placement: Placement) -> None:
@@ -78,29 +89,29 @@ class Dispatch:
             put_on_hold(transaction, self.ledger.queue, task, work, hold.changed(until=until))
         else:
             work = work.changed(round=work.round + 1)
-            transaction.save(task.changed(status="queued", hold=hold), "task.unplaced", {}, work)
+            save_task(transaction, task.changed(status="queued", hold=hold), "task.unplaced", {}, work)
         _list_as_unplaced(transaction, task, work)
 
 
 def call_for_work(kit: Kit, transaction: Transaction, queue: Queue, seen: Seen) -> None:
     """Queue as many waiting tasks as the satellite has room for, oldest first. Each is then placed afresh."""
     satellite = seen.satellite
-    if not (waiting := transaction.unplaced(satellite.project)) or satellite.offer is None:
+    if not (waiting := oldest_unplaced(transaction, satellite.project)) or satellite.offer is None:
         return
-    survey, fleet = Survey.of(kit, transaction, satellite.project), transaction.satellites(satellite.project)
+    survey, fleet = Survey.of(kit, transaction, satellite.project), list_satellites(transaction, satellite.project)
     unfit: set[str] = set()
     room = satellite.offer.capacity - seen.running
     while room > 0 and (first := next((each for each in waiting if each[0] not in unfit), None)):
-        task, work = transaction.task(first[1]), transaction.work(first[1])
+        task, work = get_task(transaction, first[1]), get_state(transaction, first[1])
         demand = Demand.of(task, work)
         if survey.objection(demand, seen) or survey.keeper(demand, fleet) not in (None, satellite.name):
             unfit.add(first[0])
             continue
-        transaction.remove_unplaced(task.id)
+        remove_unplaced(transaction, task.id)
         if task.status == "queued" and work.next_turn:
             requeue(transaction, queue, task, work, "task.called", {"by": satellite.name})
             room -= 1
-        waiting = transaction.unplaced(satellite.project)
+        waiting = oldest_unplaced(transaction, satellite.project)
 
 
 def follow_fleet(kit: Kit, transaction: Transaction, queue: Queue, event: Event, *, ends_an_attempt: bool) -> None:
@@ -108,19 +119,19 @@ def follow_fleet(kit: Kit, transaction: Transaction, queue: Queue, event: Event,
     if event.task_id is None:
         return
     if event.kind in ("attempt.started", "task.cancelled", "task.failed"):
-        transaction.remove_unplaced(event.task_id)
-    if ends_an_attempt and (lease := transaction.lease_of(event.task_id)):
+        remove_unplaced(transaction, event.task_id)
+    if ends_an_attempt and (lease := lease_of(transaction, event.task_id)):
         if event.kind == "task.cancelled" and lease.holder:
-            transaction.save_lease(lease.changed(halt=Hold(reason="paused", message="It was cancelled.")))
+            save_lease(transaction, lease.changed(halt=Hold(reason="paused", message="It was cancelled.")))
             record_lease(transaction, lease, "lease.halted")
         else:
             end_lease(kit, transaction, queue, lease)
 
 
 def end_lease(kit: Kit, transaction: Transaction, queue: Queue, lease: Lease) -> None:
-    transaction.remove_lease(lease.fence)
+    remove_lease(transaction, lease.fence)
     record_lease(transaction, lease, "lease.ended")
-    for seen in transaction.satellites(lease.project, lease.satellite):
+    for seen in list_satellites(transaction, lease.project, lease.satellite):
         call_for_work(kit, transaction, queue, seen)
 
 
@@ -132,7 +143,7 @@ def record_lease(transaction: Transaction, lease: Lease, kind: str) -> None:
 
 def _list_as_unplaced(transaction: Transaction, task: Task, work: Work) -> None:
     assert work.unplaced_since is not None
-    transaction.add_unplaced(task.id, task.project, Demand.of(task, work).digest, work.unplaced_since)
+    add_unplaced(transaction, task.id, task.project, Demand.of(task, work).digest, work.unplaced_since)
 
 
 def _placed(transaction: Transaction, task: Task, work: Work, placement: Placement | None) -> Work:

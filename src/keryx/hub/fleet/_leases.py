@@ -27,6 +27,8 @@ from keryx.operations import fleet_shapes as shapes
 from keryx.operations.shapes import Nothing
 from keryx.runners import MAX_REPORT_CHARACTERS, AttemptFailed
 from keryx.store import Reader, Store, Transaction
+from keryx.store._fleet import get_lease, list_satellites, renew_leases, save_lease, save_satellite
+from keryx.store._tasks import get_task, save_state
 
 _WORKSPACES_REMEMBERED = 32
 
@@ -40,17 +42,17 @@ class Leases:
     def start(self, caller: Caller, request: shapes.LeaseStart) -> shapes.Order:
         kit = self.kits.current
         with self._holding(caller, request, has_started=False) as (transaction, ledger, lease):
-            [seen], (task, work) = transaction.satellites(lease.project, lease.satellite), ledger.load()
+            [seen], (task, work) = list_satellites(transaction, lease.project, lease.satellite), ledger.load()
             if request.instance != seen.satellite.instance or lease.holder not in (None, request.instance):
                 raise Conflict(f"the lease {lease.fence} is for another run of this satellite")
             if lease.holder is None:
                 workspace, known = work.base.workspace or "", dict(seen.satellite.workspaces)
                 lease = lease.changed(holder=request.instance, sent_before=known.pop(workspace, None))
                 known = dict([*known.items(), (workspace, work.base.tree)][-_WORKSPACES_REMEMBERED:])
-                transaction.save_satellite(seen.satellite.changed(workspaces=known), seen.seen_at)
-                transaction.save_lease(lease)
-                transaction.save_work(task.id, work.changed(token_sha256=request.token_sha256.lower()))
-            transaction.renew_leases([lease.fence], transaction.clock() + kit.config.lease_seconds)
+                save_satellite(transaction, seen.satellite.changed(workspaces=known), seen.seen_at)
+                save_lease(transaction, lease)
+                save_state(transaction, task.id, work.changed(token_sha256=request.token_sha256.lower()))
+            renew_leases(transaction, [lease.fence], transaction.clock() + kit.config.lease_seconds)
         worker, is_guest = assignment_of(work), seen.satellite.authority == "guest"
         return shapes.Order(
             **{name: getattr(worker, name) for name in ("runner", "profile", "read_only", "never_ask", "model")},
@@ -77,7 +79,7 @@ class Leases:
             task, work = ledger.load()
             if lease.halt is None and (hold := overrun(transaction, ledger.config, task)):
                 record_lease(transaction, lease := lease.changed(halt=hold), "lease.halted")
-            transaction.save_lease(lease.changed(notes=lease.notes + len(fresh), spent=observer.total))
+            save_lease(transaction, lease.changed(notes=lease.notes + len(fresh), spent=observer.total))
             return shapes.Noted(waited_seconds=work.waited_by(time.time()), replies=task.unread_replies)
 
     def end(self, caller: Caller, request: shapes.LeaseEnd) -> Nothing:
@@ -112,7 +114,7 @@ class Leases:
     def _cancelled(self, caller: Caller, request: shapes.LeaseRef) -> bool:
         """Such a lease lasts only for the satellite to send the files as its agent left them."""
         with self.store.read() as reader:
-            return reader.task(own_lease(reader, caller.principal, request.fence).task_id).status == "cancelled"
+            return get_task(reader, own_lease(reader, caller.principal, request.fence).task_id).status == "cancelled"
 
     @contextlib.contextmanager
     def _holding(
@@ -128,7 +130,7 @@ class Leases:
 
 def own_lease(reader: Reader, who: Principal, fence: int, *, has_started: bool = True) -> Lease:
     """Another's lease gets the same answer as one that is over."""
-    lease = reader.lease(fence)
+    lease = get_lease(reader, fence)
     if lease is None or (lease.project, lease.satellite) != (who.project, who.name):
         raise _not_held(fence)
     if has_started and lease.holder is None:

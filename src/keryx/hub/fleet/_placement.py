@@ -11,6 +11,8 @@ from keryx.model.satellite import HUB, PassedOver, Placement, RunnerOffer
 from keryx.model.task import Task
 from keryx.model.work import Work
 from keryx.store import Reader, Seen
+from keryx.store._accounts import failing_runners
+from keryx.store._fleet import has_satellites, list_satellites
 
 _LISTED = 20
 
@@ -38,7 +40,7 @@ class Survey:
 
     @classmethod
     def of(cls, kit: Kit, reader: Reader, project: str | None) -> "Survey":
-        failing = reader.failing_runners(project)
+        failing = failing_runners(reader, project)
         resting = frozenset(key for _, key, each in failing if each.rests_until and each.rests_until > now())
         return cls(kit.config.lease_seconds, reader.clock(), resting)
 
@@ -73,7 +75,11 @@ class Survey:
 
 def choose(kit: Kit, reader: Reader, task: Task, work: Work, hub_running: int) -> Placement:
     """The hub has a queue, so it is never too full to be chosen."""
-    demand, survey, fleet = Demand.of(task, work), Survey.of(kit, reader, task.project), reader.satellites(task.project)
+    demand, survey, fleet = (
+        Demand.of(task, work),
+        Survey.of(kit, reader, task.project),
+        list_satellites(reader, task.project),
+    )
     keeper, places, objections = survey.keeper(demand, fleet), list[_Place](), dict[str, str]()
     elsewhere = f"the task's conversation is on {'the hub' if keeper == HUB else keeper}"
     for seen in fleet:
@@ -110,7 +116,7 @@ def placement_of(kit: Kit, reader: Reader, task: Task, work: Work) -> Placement 
 
 def has_a_choice(reader: Reader, task: Task, work: Work) -> bool:
     demand = Demand.of(task, work)
-    return demand.asks_for_a_satellite or demand.conversation not in (None, HUB) or reader.has_satellites(task.project)
+    return demand.asks_for_a_satellite or demand.conversation not in (None, HUB) or has_satellites(reader, task.project)
 
 
 def _objection_to_the_hub(kit: Kit, demand: Demand, work: Work) -> str | None:

@@ -17,6 +17,19 @@ from keryx.model.principal import Caller, Principal
 from keryx.model.satellite import HUB, Lease, Satellite
 from keryx.operations import fleet_shapes as shapes
 from keryx.store import Reader, Seen, Store, Transaction
+from keryx.store._fleet import (
+    count_unplaced,
+    lapsed_leases,
+    leases_on,
+    list_satellites,
+    remove_lease,
+    renew_leases,
+    save_lease,
+    save_satellite,
+)
+from keryx.store._journal import task_of_last
+from keryx.store._principals import get_principal, unrevoked_principal
+from keryx.store._tasks import find_task, get_state, get_task
 
 
 @dataclass(frozen=True)
@@ -31,20 +44,20 @@ class Roster:
         with self.store.write() as transaction:
             satellite, moment = _arrive(kit, transaction, who, poll), transaction.clock()
             held, renewed = {*poll.running, *poll.ending}, []
-            for lease in transaction.leases_on(who.project, who.name):
+            for lease in leases_on(transaction, who.project, who.name):
                 if lease.holder not in (None, poll.instance):
                     _revoke(kit, transaction, self.queue, lease, f"the satellite {who.name} was restarted")
                 elif lease.fence in held:
                     renewed.append(lease.fence)
                     _halt_if_spent(kit, transaction, lease)
-            transaction.renew_leases(renewed, moment + kit.config.lease_seconds)
-            call_for_work(kit, transaction, self.queue, transaction.satellites(who.project, who.name)[0])
+            renew_leases(transaction, renewed, moment + kit.config.lease_seconds)
+            call_for_work(kit, transaction, self.queue, list_satellites(transaction, who.project, who.name)[0])
         return shapes.News(name=who.name, authority=satellite.authority, lease_seconds=kit.config.lease_seconds)
 
     async def news(self, who: Principal, poll: shapes.Poll, blank: shapes.News) -> shapes.News:
         def look() -> shapes.News:
             with self.store.read() as reader:
-                leases, held = reader.leases_on(who.project, who.name), {*poll.running, *poll.ending}
+                leases, held = leases_on(reader, who.project, who.name), {*poll.running, *poll.ending}
                 return blank.changed(
                     offered=tuple(each.fence for each in leases if each.fence not in held and each.holder is None),
                     halted=tuple(each.fence for each in leases if each.halt and each.fence in poll.running),
@@ -60,23 +73,23 @@ class Roster:
         kit, scope = self.kits.latest_usable(), caller.principal.scope
         with self.store.read() as reader:
             survey = Survey.of(kit, reader, scope)
-            rows = tuple(_row(survey, seen) for seen in reader.satellites(scope))
-            fleet = shapes.Fleet(satellites=rows, unplaced=reader.count_unplaced(scope))
-            if (task_id := request.task_id or reader.task_of_last("attempt.placed", caller.principal.reach)) is None:
+            rows = tuple(_row(survey, seen) for seen in list_satellites(reader, scope))
+            fleet = shapes.Fleet(satellites=rows, unplaced=count_unplaced(reader, scope))
+            if (task_id := request.task_id or task_of_last(reader, "attempt.placed", caller.principal.reach)) is None:
                 return fleet
-            task = reader.find_task(task_id, caller.principal.reach)
-            return fleet.changed(task_id=task.id, placement=placement_of(kit, reader, task, reader.work(task.id)))
+            task = find_task(reader, task_id, caller.principal.reach)
+            return fleet.changed(task_id=task.id, placement=placement_of(kit, reader, task, get_state(reader, task.id)))
 
     def set_authority(self, caller: Caller, request: shapes.SetAuthority) -> shapes.SatelliteRow:
         kit, who = self.kits.latest_usable(), caller.principal
         project, name = request.project or who.project, request.name
         with self.store.write() as transaction:
-            holder = transaction.principal(project, name) if who.scope in (None, project) else None
+            holder = get_principal(transaction, project, name) if who.scope in (None, project) else None
             if holder is None or holder.role != "satellite" or holder.name != name:
                 raise NotFound(f"no satellite of the project {project[:80]} has a token named {name[:80]!r}")
-            [seen] = transaction.satellites(project, name) or [Seen(Satellite(name=name, project=project), 0, 0)]
+            [seen] = list_satellites(transaction, project, name) or [Seen(Satellite(name=name, project=project), 0, 0)]
             seen = seen._replace(satellite=seen.satellite.changed(authority=request.authority))
-            transaction.save_satellite(seen.satellite, seen.seen_at)
+            save_satellite(transaction, seen.satellite, seen.seen_at)
             data: EventData = {"satellite": name, "authority": request.authority}
             transaction.record("satellite.authorised", project, who.name, data)
             call_for_work(kit, transaction, self.queue, seen)
@@ -85,10 +98,10 @@ class Roster:
 
 def revoke_lapsed(kit: Kit, store: Store, queue: Queue) -> None:
     with store.read() as reader:
-        if not reader.lapsed_leases():
+        if not lapsed_leases(reader):
             return
     with store.write() as transaction:
-        for lease in transaction.lapsed_leases():
+        for lease in lapsed_leases(transaction):
             cause = f"the satellite {lease.satellite} was silent for {kit.config.lease_seconds:g} s"
             _revoke(kit, transaction, queue, lease, cause)
 
@@ -96,16 +109,16 @@ def revoke_lapsed(kit: Kit, store: Store, queue: Queue) -> None:
 def _arrive(kit: Kit, transaction: Transaction, who: Principal, poll: shapes.Poll) -> Satellite:
     if who.name == HUB:
         raise Forbidden(f"a satellite cannot be named `{HUB}`; make a token with another name")
-    if transaction.unrevoked(who.id, who.token_ids) is None:  # since this call came in
+    if unrevoked_principal(transaction, who.id, who.token_ids) is None:  # since this call came in
         raise Forbidden("the token is revoked")
     new = Seen(Satellite(name=who.name, project=who.project), 0, 0)
-    [seen], moment = transaction.satellites(who.project, who.name) or [new], transaction.clock()
+    [seen], moment = list_satellites(transaction, who.project, who.name) or [new], transaction.clock()
     if (last := seen.satellite.instance) and last != poll.instance:
         is_successor = last.home == poll.instance.home and last.life < poll.instance.life
         if not is_successor and moment - seen.seen_at <= kit.config.lease_seconds:
             raise Conflict(f"another satellite is connected as `{who.name}`; each needs a token of its own")
     satellite = seen.satellite.changed(offer=poll.offer, instance=poll.instance)
-    transaction.save_satellite(satellite, moment)
+    save_satellite(transaction, satellite, moment)
     if last != poll.instance:
         data: EventData = {"satellite": who.name, "capacity": poll.offer.capacity, "authority": satellite.authority}
         transaction.record("satellite.connected", who.project, who.name, data)
@@ -113,22 +126,22 @@ def _arrive(kit: Kit, transaction: Transaction, who: Principal, poll: shapes.Pol
 
 
 def _revoke(kit: Kit, transaction: Transaction, queue: Queue, lease: Lease, cause: str) -> None:
-    transaction.remove_lease(lease.fence)
+    remove_lease(transaction, lease.fence)
     record_lease(transaction, lease, "lease.revoked")
-    if transaction.task(lease.task_id).status != "cancelled":
+    if get_task(transaction, lease.task_id).status != "cancelled":
         lose_attempt(kit.config, transaction, queue, lease.task_id, cause, had_begun=lease.holder is not None)
 
 
 def _halt_if_spent(kit: Kit, transaction: Transaction, lease: Lease) -> None:
     """For the clock, and for what others spend from the same budget."""
-    if lease.halt is None and (hold := overrun(transaction, kit.config, transaction.task(lease.task_id))):
-        transaction.save_lease(lease.changed(halt=hold))
+    if lease.halt is None and (hold := overrun(transaction, kit.config, get_task(transaction, lease.task_id))):
+        save_lease(transaction, lease.changed(halt=hold))
         record_lease(transaction, lease, "lease.halted")
 
 
 def _is_under_way(reader: Reader, who: Principal, task_id: str) -> bool:
     with contextlib.suppress(NotFound):
-        return reader.find_task(task_id, who.reach).is_under_way
+        return find_task(reader, task_id, who.reach).is_under_way
     return False
 
 

@@ -19,6 +19,8 @@ from keryx.model.work import Work
 from keryx.operations import fleet_shapes as shapes
 from keryx.snapshots import EMPTY_TREE, MAX_INCREMENT_BYTES, read_increment, write_increment
 from keryx.store import Store
+from keryx.store._fleet import save_lease
+from keryx.store._tasks import get_state
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,11 @@ class Transfers:
             ledger_of(kit, self.queue, lease).fail(KeryxError(cause))
             raise
         with self.store.write() as transaction:
-            transaction.save_lease(own_lease(transaction, caller.principal, query.fence).changed(result=query.tree))
+            save_lease(transaction, own_lease(transaction, caller.principal, query.fence).changed(result=query.tree))
             data: EventData = {"fence": lease.fence, "result": query.tree, "bytes": size, "sha256": query.sha256}
             transaction.record("lease.delivered", lease.project, lease.satellite, data, lease.task_id)
 
     def _held(self, caller: Caller, query: shapes.LeaseRef) -> tuple[Lease, Work]:
         with self.store.read() as reader:
             lease = own_lease(reader, caller.principal, query.fence)
-            return lease, reader.work(lease.task_id)
+            return lease, get_state(reader, lease.task_id)

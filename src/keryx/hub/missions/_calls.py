@@ -15,6 +15,8 @@ from keryx.model.errors import InvalidInput
 from keryx.model.step import ActionCall, Inputs, StepSpec
 from keryx.operations import action_tools
 from keryx.store import Reader
+from keryx.store._steps import step_named
+from keryx.store._tasks import get_state
 
 
 def declared_call(kit: Kit, project: str, name: str, given: StepSpec | ActionCall) -> ActionCall:
@@ -63,13 +65,13 @@ def _typed(value: JsonValue, schema: Any) -> JsonValue:
 def input_texts(kit: Kit, reader: Reader, mission_id: str, inputs: Inputs) -> dict[str, str]:
     texts = {}
     for name, source in inputs.items():
-        step = reader.step_named(mission_id, source.step)
+        step = step_named(reader, mission_id, source.step)
         assert step is not None
         if source.file is None:
             texts[name] = step.report or "\n".join(review.reason for review in step.reviews)
             continue
         try:
-            texts[name] = as_text(text_in(kit, reader.work(step.id).tree, source.file))
+            texts[name] = as_text(text_in(kit, get_state(reader, step.id).tree, source.file))
         except InvalidInput as error:
             raise InvalidInput(f"the input `{name}`, from the step `{source.step}`: {error}") from None
     return texts

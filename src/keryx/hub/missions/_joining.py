@@ -15,6 +15,8 @@ from keryx.model.verdict import Finding
 from keryx.model.work import NextTurn, Work
 from keryx.snapshots import examine_resolution, merge, version_of
 from keryx.store import Reader, Transaction
+from keryx.store._steps import needed_by, step_named
+from keryx.store._tasks import get_state
 
 MERGE_PREFIX = "merge~"
 """No id in a file can have the tilde."""
@@ -48,7 +50,7 @@ def is_merge(step: Task) -> bool:
 def _halves(kit: Kit, reader: Reader, steps: Sequence[Task]) -> Joined:
     """By halves, so that git's search for the common past stays short with a thousand steps."""
     if len(steps) == 1:
-        work = reader.work(steps[0].id)
+        work = get_state(reader, steps[0].id)
         assert work.step is not None and work.step.start is not None
         return Joined(version_of(kit.snapshots, work.tree, [work.step.start]))
     sides = steps[: len(steps) // 2], steps[len(steps) // 2 :]
@@ -64,7 +66,8 @@ def merge_step(kit: Kit, reader: Reader, joined: Joined) -> Child:
     ours, theirs = (_with_all_before(reader, side) for side in joined.sides)
     apart = [step for step in (ours | theirs).values() if (step.id in ours) != (step.id in theirs)]
     agents = sorted(
-        ((step, reader.work(step.id)) for step in apart if step.kind == "task"), key=lambda each: each[0].updated_at
+        ((step, get_state(reader, step.id)) for step in apart if step.kind == "task"),
+        key=lambda each: each[0].updated_at,
     )
     paths = {clash.path for clash in joined.clashes}
     authors = [
@@ -121,7 +124,7 @@ def add_merge_step(transaction: Transaction, child: Child) -> Task:
     """Or find it, if another step has met the same conflict."""
     task = child[0]
     assert task.mission_id is not None and task.step is not None
-    if earlier := transaction.step_named(task.mission_id, task.step):
+    if earlier := step_named(transaction, task.mission_id, task.step):
         return earlier
     add_steps(transaction, [child])
     transaction.record("mission.conflict", task.project, "hub", {"step": task.step, "task": task.id}, task.mission_id)
@@ -165,7 +168,7 @@ def _with_all_before(reader: Reader, steps: Sequence[Task]) -> dict[str, Task]:
     while pending:
         if (step := pending.pop()).id not in found:
             found[step.id] = step
-            pending += reader.needed_by(step.id)
+            pending += needed_by(reader, step.id)
     return found
 
 

@@ -17,6 +17,8 @@ from keryx.model.task import Task
 from keryx.model.verdict import Finding, Judgement, case_against
 from keryx.model.work import Work
 from keryx.store import Transaction
+from keryx.store._steps import count_steps, last_steps, steps_standing
+from keryx.store._tasks import save_task
 from keryx.verify import Case
 
 _STEPS_NAMED = 20
@@ -38,11 +40,11 @@ class MissionJourney(Journey):
 
     def _judge(self, task: Task, work: Work) -> None:
         with self._ledger.store.read() as reader:
-            if stopped := reader.steps_standing(task.id, "stopped", _STEPS_NAMED):
+            if stopped := steps_standing(reader, task.id, "stopped", _STEPS_NAMED):
                 return self._end_for(stopped, task, work)
-            if reader.count_steps(task.id).keys() != {"done"}:
+            if count_steps(reader, task.id).keys() != {"done"}:
                 raise KeryxError("internal error: the mission was to be judged before its steps were done")
-            joined = join(self._kit, reader, reader.last_steps(task.id))
+            joined = join(self._kit, reader, last_steps(reader, task.id))
             resolver = merge_step(self._kit, reader, joined) if joined.clashes else None
         if resolver is None:
             review = work.persons_review if joined.version.tree == work.tree else None
@@ -120,12 +122,12 @@ class MissionJourney(Journey):
                     return
                 record_shadow(transaction, task, "replan", {})
             work = work.with_mission(stage="undo", ending=ending).changed(round=work.round + 1)
-            transaction.save(task.changed(status="running"), "mission.ending", {"class": failure.kind}, work)
+            save_task(transaction, task.changed(status="running"), "mission.ending", {"class": failure.kind}, work)
 
 
 def _on_to_the_steps(transaction: Transaction, task: Task, work: Work) -> None:
     work = work.with_mission(stage="steps").changed(round=work.round + 1)
-    transaction.save(task.changed(status="running"), "mission.continued", {}, work)
+    save_task(transaction, task.changed(status="running"), "mission.continued", {}, work)
 
 
 def _failure_of(step: Task) -> Setback:

@@ -9,6 +9,9 @@ from keryx.model.record import first_line
 from keryx.model.step import StepSpec
 from keryx.model.task import Step, Task
 from keryx.store import Reader
+from keryx.store._accounts import get_account
+from keryx.store._steps import count_steps, list_steps
+from keryx.store._tasks import get_state
 
 _STEPS_SHOWN = 100
 _GOAL_SHOWN = 100
@@ -18,16 +21,16 @@ def as_shown(kit: Kit, reader: Reader, task: Task, limit: int = _STEPS_SHOWN) ->
     if task.kind != "mission":
         return task
     steps, total = steps_of(kit, reader, task, 0, limit)
-    return task.changed(tasks=steps, total_steps=total, cost=reader.account(task.project, task.id).cost or Cost())
+    return task.changed(tasks=steps, total_steps=total, cost=get_account(reader, task.project, task.id).cost or Cost())
 
 
 def steps_of(kit: Kit, reader: Reader, mission: Task, offset: int, limit: int) -> tuple[tuple[Step, ...], int]:
     """A page of them, and how many there are."""
-    if total := sum(reader.count_steps(mission.id).values()):
-        return tuple(_started(kit, step) for step in reader.steps(mission.id, offset, limit)), total
+    if total := sum(count_steps(reader, mission.id).values()):
+        return tuple(_started(kit, step) for step in list_steps(reader, mission.id, offset, limit)), total
     if mission.kind != "mission":
         return (), 0
-    plan = stated_plan(kit, reader.work(mission.id))
+    plan = stated_plan(kit, get_state(reader, mission.id))
     drafted = [plan.tasks[position] for wave in waves(plan.tasks) for position in wave]
     return tuple(_drafted(kit, step, plan.runner) for step in drafted[offset : offset + limit]), len(drafted)
 

@@ -23,6 +23,8 @@ from keryx.model.task import Task, TaskSpec
 from keryx.model.work import MissionWork, NextTurn, StepWork, Work
 from keryx.snapshots import version_of
 from keryx.store import Transaction
+from keryx.store._steps import add_step, step_named
+from keryx.store._tasks import add_task
 from keryx.verify import step_criteria
 
 Child = tuple[Task, Work]
@@ -74,10 +76,10 @@ def add_steps(transaction: Transaction, children: Sequence[Child]) -> None:
     ids = {task.step: task.id for task, _ in children}
     for task, work in children:
         assert task.mission_id is not None
-        older = (transaction.step_named(task.mission_id, name) for name in task.needs if name not in ids)
+        older = (step_named(transaction, task.mission_id, name) for name in task.needs if name not in ids)
         needed = [ids[name] for name in task.needs if name in ids] + [each.id for each in older if each]
-        transaction.add_task(task, work, None, {"mission": task.mission_id, "step": task.step})
-        transaction.add_step(task, needed)
+        add_task(transaction, task, work, None, {"mission": task.mission_id, "step": task.step})
+        add_step(transaction, task, needed)
 
 
 @dataclass

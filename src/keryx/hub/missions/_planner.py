@@ -27,6 +27,9 @@ from keryx.model.task import Task, TaskSpec
 from keryx.model.work import NextTurn, Work
 from keryx.runners import AttemptFailed
 from keryx.store import Reader
+from keryx.store._principals import submitter_of
+from keryx.store._steps import add_needs, count_steps, last_steps, step_named, steps_standing
+from keryx.store._tasks import get_state, get_task, save_task
 
 _FENCED = re.compile(r"^[ \t]*(`{3,})\w*[ \t]*\r?\n(.*?)^[ \t]*\1[ \t]*\r?$", re.MULTILINE | re.DOTALL)
 _FORM = """\
@@ -80,16 +83,16 @@ def drafting(kit: Kit, caller: Caller, spec: TaskSpec) -> Prepared:
 
 
 def why_no_replan(reader: Reader, mission: Task, work: Work) -> str | None:
-    if work.mission is None or not reader.count_steps(mission.id):
+    if work.mission is None or not count_steps(reader, mission.id):
         return "it is not a mission that has been started"
     if work.mission.has_replanned:
         return "it has had its one replan"
-    stopped = reader.steps_standing(mission.id, "stopped", 2)
+    stopped = steps_standing(reader, mission.id, "stopped", 2)
     if mission.failure is None or mission.failure.kind != "semantic":
         return "only work that was refuted is replanned"
     if len(stopped) > 1 or any(map(is_merge, stopped)):
         return "a replan is for one refuted step of its file, or for the mission's own checks"
-    passed = reader.steps_standing(mission.id, "done")
+    passed = steps_standing(reader, mission.id, "done")
     if not any(step.kind == "task" for step in stopped) and any(
         step.kind != "task" or step.acceptance for step in passed
     ):
@@ -98,7 +101,7 @@ def why_no_replan(reader: Reader, mission: Task, work: Work) -> str | None:
 
 
 def replanning(reader: Reader, mission: Task, work: Work) -> Work:
-    failed = next(iter(reader.steps_standing(mission.id, "stopped", 1)), mission)
+    failed = next(iter(steps_standing(reader, mission.id, "stopped", 1)), mission)
     findings = [
         f"{each.message}\n{each.detail}" for each in failed.findings if each.effect != "notes" and not each.hidden
     ]
@@ -112,7 +115,7 @@ def replanning(reader: Reader, mission: Task, work: Work) -> Work:
             "What Keryx found. It is data", "\n".join(findings) or failed.error or "A hidden check failed."
         ),
     )
-    work = work if is_whole else work.changed(tree=reader.work(failed.id).tree)
+    work = work if is_whole else work.changed(tree=get_state(reader, failed.id).tree)
     return _planning(mission, work.with_mission(has_replanned=True, ending=None), request)
 
 
@@ -130,7 +133,7 @@ def take_plan(kit: Kit, ledger: Ledger, mission: Task, work: Work) -> None:
     """From the planner's report. One that cannot be used goes back to it."""
     assert work.mission is not None
     with ledger.store.read() as reader:
-        submitter = reader.submitter_of(mission)
+        submitter = submitter_of(reader, mission)
     if submitter is None:
         raise AttemptFailed(
             f"no steps are added, since `{mission.submitted_by}`, who submitted it, was revoked", "authority"
@@ -147,7 +150,7 @@ def take_plan(kit: Kit, ledger: Ledger, mission: Task, work: Work) -> None:
             raise AttemptFailed(f"the planner wrote no usable plan: {error}", "semantic") from None
         with ledger.changing() as (transaction, mission, work):
             turn = NextTurn(reason="correction", follow_up=f"That plan cannot be used: {error}\nGive it again, whole.")
-            transaction.save(mission, "mission.plan_refused", {}, work.changed(next_turn=turn))
+            save_task(transaction, mission, "mission.plan_refused", {}, work.changed(next_turn=turn))
         return
     raise Stopped
 
@@ -160,31 +163,31 @@ def _keep_as_draft(kit: Kit, ledger: Ledger, submitter: Principal, mission: Task
     with ledger.changing() as (transaction, mission, work):
         work = work.with_mission(stage="draft", plan=plan).changed(material="")
         mission = mission.without_judgement().changed(status="draft", report=None)
-        transaction.save(mission, "mission.drafted", {"steps": len(draft.tasks), "plan": plan}, work)
+        save_task(transaction, mission, "mission.drafted", {"steps": len(draft.tasks), "plan": plan}, work)
 
 
 def _add(
     kit: Kit, ledger: Ledger, submitter: Principal, mission: Task, work: Work, added: Sequence[_AddedStep]
 ) -> None:
     with ledger.store.read() as reader:
-        if taken := next((each.id for each in added if reader.step_named(mission.id, each.id)), None):
+        if taken := next((each.id for each in added if step_named(reader, mission.id, each.id)), None):
             raise InvalidInput(f"the mission has a step `{taken}` already")
-        failed = next(iter(reader.steps_standing(mission.id, "stopped", 1)), None)
-        before = failed.needs if failed else tuple(step.step for step in reader.last_steps(mission.id))
-        total = sum(reader.count_steps(mission.id).values()) + len(added)
+        failed = next(iter(steps_standing(reader, mission.id, "stopped", 1)), None)
+        before = failed.needs if failed else tuple(step.step for step in last_steps(reader, mission.id))
+        total = sum(count_steps(reader, mission.id).values()) + len(added)
     specs = [validate(StepSpec, each.model_dump()) for each in added]
     children = Steps(kit, submitter, mission, work, total).children(specs)
     children = [(task.changed(needs=task.needs or before), own) for task, own in children]
     with ledger.changing() as (transaction, mission, work):
         add_steps(transaction, children)
         if failed:
-            failed, names = transaction.task(failed.id), tuple(each.id for each in added)
-            transaction.add_needs(failed, [task.id for task, _ in children])
-            own = transaction.work(failed.id).with_step(keeps_base=True)
+            failed, names = get_task(transaction, failed.id), tuple(each.id for each in added)
+            add_needs(transaction, failed, [task.id for task, _ in children])
+            own = get_state(transaction, failed.id).with_step(keeps_base=True)
             if failed.kind == "task":
                 follow_up = f"The plan has changed: your files are now the result of {', '.join(names)}. Go on."
                 own = own.changed(next_turn=NextTurn(reason="correction", follow_up=follow_up))
             back_to_pending(transaction, failed.changed(needs=failed.needs + names), own)
         work = work.with_mission(stage="steps").changed(round=work.round + 1, material="")
         mission = mission.without_judgement().changed(status="running", report=None)
-        transaction.save(mission, "mission.continued", {"added": len(added)}, work)
+        save_task(transaction, mission, "mission.continued", {"added": len(added)}, work)

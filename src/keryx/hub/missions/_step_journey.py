@@ -23,6 +23,8 @@ from keryx.model.verdict import Judgement, case_against
 from keryx.model.work import Work
 from keryx.operations.action_shapes import ActionPropose
 from keryx.runners import AttemptFailed
+from keryx.store._steps import add_needs, needed_by
+from keryx.store._tasks import get_state, save_task
 from keryx.verify import Case
 
 
@@ -41,7 +43,7 @@ class StepJourney(Journey):
         assert work.step is not None
         step = work.step
         with self._ledger.store.read() as reader:
-            needed, since = reader.needed_by(task.id), reader.work(step.mission_id).unsandboxed_since
+            needed, since = needed_by(reader, task.id), get_state(reader, step.mission_id).unsandboxed_since
             joined = join(self._kit, reader, needed) if needed else Joined(step.root)
             if joined.is_partial or (joined.clashes and not is_merge(task)):
                 self._wait_for_a_merge(joined)
@@ -61,9 +63,9 @@ class StepJourney(Journey):
             child = merge_step(self._kit, reader, joined)
         with self._ledger.changing() as (transaction, task, work):
             resolver = add_merge_step(transaction, child)
-            transaction.add_needs(task, [resolver.id])
+            add_needs(transaction, task, [resolver.id])
             task = task.changed(status="draft", needs=(*task.needs, resolver.step))
-            transaction.save(task, "task.put_back", {"needs": resolver.id}, work.changed(round=work.round + 1))
+            save_task(transaction, task, "task.put_back", {"needs": resolver.id}, work.changed(round=work.round + 1))
         raise Stopped
 
     def _case(self, task: Task, work: Work) -> Case:
@@ -97,9 +99,9 @@ class StepJourney(Journey):
         with self._ledger.starting() as (transaction, task, _):
             context = f"The step `{task.step}` of mission {step.mission_id}: {step.mission_goal}\n{task.goal}"
             task = judged(task, work, judgement).changed(receipt=receipt) if judgement else task
-            task = transaction.save(task.changed(status="running", hold=None), "task.asking", {}, work)
+            task = save_task(transaction, task.changed(status="running", hold=None), "task.asking", {}, work)
             request = ActionPropose(action=effect, receipt=receipt).changed(context=context)
             action = propose_for(self._kit, transaction, task, request)
             work = work.with_step(action_id=action.id).changed(round=work.round + 1)
-            transaction.save(task, "task.asked", {"action": action.id}, work)
+            save_task(transaction, task, "task.asked", {"action": action.id}, work)
         raise Stopped

@@ -13,13 +13,16 @@ from keryx.model.verdict import Finding
 from keryx.model.work import Compensation, Ending, Work
 from keryx.operations.action_shapes import ActionPropose
 from keryx.store import Reader, Transaction
+from keryx.store._actions import get_action
+from keryx.store._steps import steps_standing, take_steps_out_of_inbox
+from keryx.store._tasks import get_state, save_task
 
 
 def ending_for(kit: Kit, reader: Reader, mission_id: str, failure: Setback) -> Ending:
-    done = [step for step in reader.steps_standing(mission_id, "done") if step.kind == "action"]
+    done = [step for step in steps_standing(reader, mission_id, "done") if step.kind == "action"]
     to_undo = []
     for step in sorted(done, key=lambda each: each.updated_at, reverse=True):
-        own = reader.work(step.id).step
+        own = get_state(reader, step.id).step
         if own and (call := own.compensation):
             try:
                 effect = effect_of(kit, call, input_texts(kit, reader, mission_id, call.inputs))
@@ -44,14 +47,14 @@ def carry_on_undoing(kit: Kit, transaction: Transaction, mission: Task, work: Wo
         return _end(transaction, mission, ending, first.problem)
     if ending.action_id is None and mission.paused:
         held = mission.changed(status="waiting", hold=mission.paused.hold_on(mission.id), waiting_for=())
-        transaction.save(held, "mission.waiting", {})
+        save_task(transaction, held, "mission.waiting", {})
         return None
     if ending.action_id is None:
         mission = mission.changed(status="running", hold=None, waiting_for=())
         context = f"Mission {mission.id} has failed. This undoes its step `{first.step}`."
         action = propose_for(kit, transaction, mission, ActionPropose(action=first.effect, context=context))
         ending = ending.changed(action_id=action.id)
-    elif (action := transaction.action(ending.action_id)).status == "succeeded":
+    elif (action := get_action(transaction, ending.action_id)).status == "succeeded":
         message = f"The step `{first.step}` was undone by {action.action.name} (action {action.id})."
         mission = mission.changed(findings=(*mission.findings, Finding(kind="undone", message=message, effect="notes")))
         ending = ending.changed(to_undo=ending.to_undo[1:], action_id=None)
@@ -59,7 +62,7 @@ def carry_on_undoing(kit: Kit, transaction: Transaction, mission: Task, work: Wo
         return _wait_for(transaction, mission, action)
     else:
         return _end(transaction, mission, ending, f"action {action.id} is {action.status}")
-    transaction.save(mission, "mission.undoing", {"step": first.step}, work.with_mission(ending=ending))
+    save_task(transaction, mission, "mission.undoing", {"step": first.step}, work.with_mission(ending=ending))
     return None
 
 
@@ -67,7 +70,7 @@ def _wait_for(transaction: Transaction, mission: Task, action: Action) -> None:
     held = (action.id,) if action.status in NEEDS_A_PERSON else ()
     if held != mission.waiting_for:
         status = "waiting" if held else "running"
-        transaction.save(mission.changed(status=status, waiting_for=held), f"mission.{status}", {})
+        save_task(transaction, mission.changed(status=status, waiting_for=held), f"mission.{status}", {})
 
 
 def _end(transaction: Transaction, mission: Task, ending: Ending, hindrance: str | None = None) -> None:
@@ -82,9 +85,12 @@ def _end(transaction: Transaction, mission: Task, ending: Ending, hindrance: str
     data: EventData = {"attempt": len(mission.attempts), "class": failure.kind}
     if ending.receipt:
         data |= {"verdict": "refuted", "result": mission.result, "receipt": ending.receipt}
-        transaction.save(
-            mission.changed(status="finished", verdict="refuted", receipt=ending.receipt), "task.finished", data
+        save_task(
+            transaction,
+            mission.changed(status="finished", verdict="refuted", receipt=ending.receipt),
+            "task.finished",
+            data,
         )
     else:
-        transaction.save(mission.changed(status="failed", error=failure.cause), "task.failed", data)
-    transaction.take_steps_out_of_inbox(mission.id)
+        save_task(transaction, mission.changed(status="failed", error=failure.cause), "task.failed", data)
+    take_steps_out_of_inbox(transaction, mission.id)

@@ -11,11 +11,13 @@ from keryx.model.task import Task
 from keryx.model.transcript import Transcript
 from keryx.model.verdict import Finding
 from keryx.store import Reader
+from keryx.store._steps import list_steps
+from keryx.store._tasks import get_state
 from keryx.verify import Case
 
 
 def case_for_the_whole(reader: Reader, case: Case, mission_id: str) -> Case:
-    steps = reader.steps(mission_id)
+    steps = list_steps(reader, mission_id)
     needs_log = any(isinstance(check, ForbiddenCheck) for check in case.criteria.all)
     restored = acted_after_the_backup(reader, mission_id)
     doubts = [Finding(kind="acted_before_restore", message=message, effect="doubts") for message in restored]
@@ -43,6 +45,8 @@ def _about(steps: Sequence[Task]) -> Iterator[Finding]:
 
 def _all_calls(reader: Reader, steps: Sequence[Task]) -> Transcript:
     """With no report: each step's claims were graded with that step."""
-    logs = [transcript_of(reader, step.id, step.attempts, reader.work(step.id)) for step in steps if step.attempts]
+    logs = [
+        transcript_of(reader, step.id, step.attempts, get_state(reader, step.id)) for step in steps if step.attempts
+    ]
     is_whole = all(log.format != "command" for log in logs)
     return Transcript(format="mission" if is_whole else "command", calls=tuple(c for log in logs for c in log.calls))

@@ -16,6 +16,9 @@ from keryx.model.record import Record
 from keryx.model.task import Task
 from keryx.operations.tool import Tool
 from keryx.operator import Change, is_undone, make
+from keryx.store._actions import get_terms
+from keryx.store._principals import get_principal, submitter_of
+from keryx.store._tasks import get_state
 
 
 class _Call(Record):
@@ -98,7 +101,7 @@ def send(visit: Visit, tool: Tool, message: Message) -> ChangeAnswer | Started:
 def propose_turn(kit: Kit, task: Task, tool_name: str) -> Action:
     """Propose, for whoever sent the message, to add it and Hermes's answer to the session."""
     with kit.store.read() as reader:
-        who, token_ids = reader.submitter_of(task), reader.work(task.id).token_ids
+        who, token_ids = submitter_of(reader, task), get_state(reader, task.id).token_ids
     if who is None:
         raise Forbidden(f"the token of `{task.submitted_by}` was revoked")
     visit = Visit.of(kit, who.changed(token_ids=token_ids), {})
@@ -110,8 +113,8 @@ def propose_turn(kit: Kit, task: Task, tool_name: str) -> Action:
 def make_change(kit: Kit, action: Action) -> Outcome:
     """It is worked out anew, with its asker's present level, and made only if it is exactly what was let through."""
     with kit.store.read() as reader:
-        call = _Call.model_validate(reader.terms(action.id).envelope)
-        who = reader.principal(action.project, call.by)
+        call = _Call.model_validate(get_terms(reader, action.id).envelope)
+        who = get_principal(reader, action.project, call.by)
     assert who is not None
     try:
         visit = Visit.of(kit, who, {})

@@ -16,6 +16,7 @@ from keryx.model.errors import Forbidden
 from keryx.model.record import Line, Record, now
 from keryx.operations import ACTION_PROPOSE
 from keryx.operations.tool import Picture, tool
+from keryx.store._actions import last_action_like
 
 _Pacing = Annotated[str | None, Field(description="A pacing profile, such as `human`. The default is at once.")]
 _Id = Annotated[Label | None, Field(description="Without a new one, the same input within a minute counts as a retry.")]
@@ -99,7 +100,7 @@ def _propose_anew(visit: Visit, operation: str, **given: object) -> _Proposed:
     """Propose input that is often wanted several times in a row. It is a repeat only while the last is pending."""
     _screen(visit)
     with visit.kit.store.read() as reader:
-        last = reader.last_action_like(visit.as_asker().who, _effect(operation, given).digest(None))
+        last = last_action_like(reader, visit.as_asker().who, _effect(operation, given).digest(None))
     if visit.over_mcp and last and last.is_pending:
         return last, True
     return _propose(visit, operation, uuid.uuid4().hex, **given)

@@ -30,6 +30,10 @@ from keryx.operations.tool import tool
 from keryx.operator import Change, ProfileArgument, SessionId, content_of
 from keryx.snapshots import EMPTY_TREE
 from keryx.store import Reader, Transaction
+from keryx.store._actions import get_action, get_terms, list_actions
+from keryx.store._listing import save_level
+from keryx.store._tasks import find_task, get_state, list_tasks, reaches_task, save_state
+from keryx.store._tool_calls import list_tool_calls
 
 _MAX_IMAGE_BYTES, _MAX_OUTPUT, _REQUEST_SECONDS, _REQUEST_TOKENS = 16 << 20, 100_000, 180, 300_000
 _Timeout = Annotated[int, Field(ge=10, le=3_600, description="Seconds that Hermes may take.")]
@@ -233,9 +237,9 @@ def _start(
     def alongside(transaction: Transaction, task: Task) -> None:
         if errand.session_id:
             _refuse_second_message(visit, transaction, errand.session_id, profile)
-        transaction.save_level(task.id, "cron" if errand.session_id else "read_only")
-        work = transaction.work(task.id)
-        transaction.save_work(task.id, work.changed(errand=errand, material=material, tree=tree))
+        save_level(transaction, task.id, "cron" if errand.session_id else "read_only")
+        work = get_state(transaction, task.id)
+        save_state(transaction, task.id, work.changed(errand=errand, material=material, tree=tree))
 
     tree = visit.snapshots.edit(EMPTY_TREE, entries) if entries else EMPTY_TREE
     where = {"runner": visit.settings.runner, "profile": profile, "satellite": HUB}
@@ -247,15 +251,17 @@ def _start(
 
 def _refuse_second_message(visit: Visit, reader: Reader, session_id: str, profile: str) -> None:
     """Hermes would answer it without the earlier turn, which then lands before it."""
-    answering = [each.id for each in reader.tasks(None, {*ACTIVE, "waiting"}) if each.kind == "task"]
+    answering = [each.id for each in list_tasks(reader, None, {*ACTIVE, "waiting"}) if each.kind == "task"]
     changes = [
-        each for each in reader.actions(None, {*UNCLAIMED, "running"}) if each.action.target_system == OPERATOR_SYSTEM
+        each
+        for each in list_actions(reader, None, {*UNCLAIMED, "running"})
+        if each.action.target_system == OPERATOR_SYSTEM
     ]
-    adding = [str(job_id) for each in changes if (job_id := reader.terms(each.id).envelope.get("job_id"))]
+    adding = [str(job_id) for each in changes if (job_id := get_terms(reader, each.id).envelope.get("job_id"))]
     for job_id in (*answering, *adding):
-        work = reader.work(job_id)
+        work = get_state(reader, job_id)
         if work.errand and (work.errand.session_id, work.spec.profile) == (session_id, profile):
-            which = f" (job {job_id})" if reader.reaches(visit.who.reach, job_id) else ""
+            which = f" (job {job_id})" if reaches_task(reader, visit.who.reach, job_id) else ""
             state = "is still answering" if job_id in answering else "waits for the gate to add"
             raise Conflict(f"session {session_id} {state} an earlier message{which}")
 
@@ -263,20 +269,20 @@ def _refuse_second_message(visit: Visit, reader: Reader, session_id: str, profil
 def action_of(visit: Visit, task: Task) -> Action | None:
     """The action that adds the task's turn to its session, if it has come that far."""
     with visit.kit.store.read() as reader:
-        errand = reader.work(task.id).errand
-        return reader.action(errand.action_id) if errand and errand.action_id else None
+        errand = get_state(reader, task.id).errand
+        return get_action(reader, errand.action_id) if errand and errand.action_id else None
 
 
 def _find(visit: Visit, job_id: str) -> Task:
     with visit.kit.store.read() as reader:
-        return reader.find_task(job_id, visit.who.reach)
+        return find_task(reader, job_id, visit.who.reach)
 
 
 def _answer(visit: Visit, task: Task) -> TurnAnswer:
     with visit.kit.store.read() as reader:
-        errand, task = reader.work(task.id).errand or Errand(), seen_by(visit.who, reader, task)
+        errand, task = get_state(reader, task.id).errand or Errand(), seen_by(visit.who, reader, task)
         calls = (
-            [call for call in reader.tool_calls(task.id, len(task.attempts)) if call.name == errand.tool]
+            [call for call in list_tool_calls(reader, task.id, len(task.attempts)) if call.name == errand.tool]
             if errand.tool
             else []
         )

@@ -10,6 +10,7 @@ from keryx.knowledge import Graph, Memory
 from keryx.model.knowledge import Entity, Hits, Note, Predicate, Relations
 from keryx.model.record import Line
 from keryx.operations.tool import tool
+from keryx.store._knowledge import list_relations
 
 _Limit = Annotated[int, Field(ge=1, le=50)]
 _Cites = Annotated[Entity | None, Field(description="Where it is from, such as a file, an address or a person.")]
@@ -78,5 +79,5 @@ def _memory(visit: Visit) -> Memory:
 
 def _graph(visit: Visit, beyond: Set[str]) -> Graph:
     with visit.kit.store.read() as reader:
-        stated = [each for each in reader.relations(visit.project) if each.source not in beyond]
+        stated = [each for each in list_relations(reader, visit.project) if each.source not in beyond]
     return Graph(stated, visit.kit.config.knowledge.rules)

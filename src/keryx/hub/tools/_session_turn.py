@@ -5,6 +5,7 @@ from keryx.hub.tools._visit import Visit
 from keryx.model.action import Outcome
 from keryx.model.errors import Conflict
 from keryx.operator import Change, unified
+from keryx.store._tasks import get_state, get_task
 
 
 def message_to(session_id: str, profile: str, prompt: str) -> Change:
@@ -16,7 +17,7 @@ def message_to(session_id: str, profile: str, prompt: str) -> Change:
 def turn_of(visit: Visit, job_id: str) -> Change:
     """The change for a task in which Hermes has answered. Its diff holds every word that is written."""
     with visit.kit.store.read() as reader:
-        task, work = reader.task(job_id), reader.work(job_id)
+        task, work = get_task(reader, job_id), get_state(reader, job_id)
     assert work.errand is not None and work.errand.session_id is not None
     if task.status == "cancelled":
         raise Conflict(f"job {job_id} was cancelled")

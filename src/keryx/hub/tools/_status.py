@@ -23,6 +23,9 @@ from keryx.model.task import ACTIVE, Task
 from keryx.operations import action_tools, fleet, missions, views
 from keryx.operations.tool import Tool, tool
 from keryx.operator import MEMORY_FILES, ProfileArgument, entries_of, gateway_of, jobs_of, skills_of
+from keryx.store._actions import count_actions, list_actions
+from keryx.store._listing import count_outcomes
+from keryx.store._tasks import list_tasks
 
 T = TypeVar("T")
 _LISTED, _DAY = 50, 86_400
@@ -108,7 +111,7 @@ def hermes_mission_delegations(visit: Visit, force_refresh: _Refresh = False) ->
     for state, number in states:
         counts[f"subagents_{state}"] += number
     with visit.kit.store.read() as reader:
-        tasks = reader.tasks(visit.who.reach, {*ACTIVE, "waiting"}, _LISTED)
+        tasks = list_tasks(reader, visit.who.reach, {*ACTIVE, "waiting"}, _LISTED)
     return View(counts=counts, rows=tuple(map(_task_row, tasks)), warnings=warnings)
 
 
@@ -118,8 +121,8 @@ def hermes_mission_failures(visit: Visit, force_refresh: _Refresh = False) -> Vi
     jobs, warnings = _of_each(visit, _job_rows)
     with visit.kit.store.read() as reader:
         reach = _of_every_level(visit).who.reach
-        outcomes, tasks = reader.count_outcomes(reach), reader.tasks(reach, ["failed"], _LISTED)
-        counts = {"cron_jobs": len(_failed(jobs)), "actions": reader.count_actions(reach, ["failed", "unknown"])}
+        outcomes, tasks = count_outcomes(reader, reach), list_tasks(reader, reach, ["failed"], _LISTED)
+        counts = {"cron_jobs": len(_failed(jobs)), "actions": count_actions(reader, reach, ["failed", "unknown"])}
     counts |= {f"{outcome}_tasks": outcomes.get(outcome, 0) for outcome in ("failed", "refuted")}
     return View(counts=counts, rows=(*_failed(jobs)[:_LISTED], *map(_task_row, tasks)), warnings=warnings)
 
@@ -129,7 +132,7 @@ def hermes_mission_approvals(visit: Visit, force_refresh: _Refresh = False) -> V
     """The actions that wait for a person, and how much is in the inbox in all."""
     visit = _of_every_level(visit)
     with visit.kit.store.read() as reader:
-        actions = reader.actions(visit.who.reach, NEEDS_A_PERSON, limit=_LISTED)
+        actions = list_actions(reader, visit.who.reach, NEEDS_A_PERSON, limit=_LISTED)
     rows = [
         shapes.ActionRow(
             id=each.id,
