@@ -5,16 +5,16 @@ HERMES := .tools/hermes/bin/hermes
 NEWER_HERMES := .tools/hermes-current/bin/hermes
 AGENTS := .tools/agents/.installed-with-opencode
 RUN := .venv/bin/python
-ON_POSTGRES := tests/cluster tests/hub tests/knowledge tests/plugins/test_events.py tests/api tests/gate tests/oauth \
-	tests/operator/test_changes.py tests/satellite/test_work.py tests/store tests/upkeep/test_backup.py
-ON_NEWER_HERMES := tests/runners/test_hermes.py tests/runners/test_hermes_gate.py tests/hermes/test_plugin.py \
-	tests/newer_hermes tests/connect/test_real_clients.py tests/operator/test_cron.py tests/operator/test_profile_files.py \
-	tests/operator/test_requests.py
+ON_POSTGRES := $(addprefix tests/,cluster tasks missions actions notify api db extras/knowledge \
+	extras/plugins/test_events.py extras/operator/test_changes.py satellites/test_work.py satellites/test_distrust.py \
+	satellites/test_placement.py app/upkeep/test_backup.py)
+ON_NEWER_HERMES := $(addprefix tests/,runners/hermes/test_runner.py runners/hermes/test_gate.py \
+	runners/hermes/test_plugin.py newer_hermes app/connect/test_real_clients.py extras/operator/test_cron.py \
+	extras/operator/test_profile_files.py extras/operator/test_requests.py)
 unexport PYTHONDONTWRITEBYTECODE
 
 # The parts that a user opts into, and the slow searches for faults.
-REST := $(addprefix tests/,browser compat connect console desktop faults homes knowledge oauth operator plugins \
-	runners/agents satellite upkeep)
+REST := $(addprefix tests/,api/oauth app compat console extras faults homes runners/agent satellites)
 PYTEST := $(RUN) -m pytest -q -n 3 --dist worksteal
 TEST_TOOLS := install $(HERMES) .tools/pytest/bin/pytest .tools/node/.installed-with-axe .tools/conformance/.installed $(AGENTS)
 

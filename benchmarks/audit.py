@@ -11,8 +11,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from keryx.transcripts import read_transcript
-from keryx.verify.claims import audit
+from keryx.transcripts.read import read_transcript
+from keryx.verify.claims.audit import audit
 
 FLAGGED = ("unproven", "contradicted")
 PARTS = ("development", "held-out")

@@ -16,8 +16,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from keryx.store._tasks import add_task, get_state, get_task
-from keryx.store._tool_calls import add_tool_call, list_tool_calls
+from keryx.tasks.queries import add_task, add_tool_call, get_state, get_task, list_tool_calls
 from tests.support.forms import visitor
 from tests.support.machine import Machine
 from tests.support.stage import Stage

@@ -9,12 +9,12 @@ from pathlib import Path
 import cedarpy
 import psutil
 
-from keryx.gate import Gate
-from keryx.model.action import Effect
-from keryx.model.home import Home
-from keryx.model.policy import Question
-from keryx.model.principal import Principal
-from keryx.sandbox import Sandbox
+from keryx.actions.records import Effect, PolicyQuestion
+from keryx.app.config import read_config
+from keryx.app.gate import build_gate
+from keryx.core.home import Home
+from keryx.core.principals import Principal
+from keryx.sandbox.sandbox import Sandbox
 from tests.support.gate import ASK_IN_A_COPY_TOO, Desk
 from tests.support.machine import Machine, script, terminal
 from tests.support.scripted_model import ScriptedModel
@@ -39,10 +39,13 @@ def decisions(desk: Desk) -> None:
         f'{effects[n % 3]} {scope} when {{ context.parameters.version like "{n}.*" }};' for n in range(RULES)
     )
     desk.policy(text)
-    config = (home := Home(desk.hub.home)).read_config()
-    gate, asker = Gate(home, config, Sandbox(home, config)), Principal(name="robot", role="agent", project="default")
+    config = read_config(home := Home(desk.hub.home))
+    gate, asker = (
+        build_gate(home, config, Sandbox(home, config)),
+        Principal(name="robot", role="agent", project="default"),
+    )
     effect = Effect(target_system="shop", operation="deploy", parameters={"version": "48.1"})
-    question = Question(principal=asker, effect=effect)
+    question = PolicyQuestion(principal=asker, effect=effect)
     request = {"principal": 'P::"a"', "action": 'Action::"shop.deploy"', "resource": 'S::"shop"'}
     request, policies = request | {"context": {"parameters": effect.parameters}}, cedarpy.PolicySet.from_str(text)
     assert gate.rule_on(question).decision == "allow" and cedarpy.is_authorized(request, policies, []).allowed

@@ -18,11 +18,11 @@ from pathlib import Path
 
 import numpy as np
 
-from keryx.knowledge import Library
-from keryx.knowledge._passages import passages_of
-from keryx.model.home import Home
-from keryx.model.knowledge import KnowledgeConfig
-from keryx.store._knowledge import knowledge_head, save_vectors, without_vectors
+from keryx.core.home import Home
+from keryx.extras.knowledge.library import Library
+from keryx.extras.knowledge.passages import passages_of
+from keryx.extras.knowledge.queries import knowledge_head, save_vectors, without_vectors
+from keryx.extras.knowledge.records import KnowledgeConfig
 from tests.support.machine import Machine
 
 QUERIES, PASSAGES = 500, 100_000

@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.hub import milliseconds, no_op
-from keryx.model.config import Config
-from keryx.model.home import Home
-from keryx.sandbox import Launch, OwnNetwork, Sandbox
+from keryx.app.config import Config
+from keryx.core.home import Home
+from keryx.sandbox.launch import Launch, OwnNetwork
+from keryx.sandbox.sandbox import Sandbox
 from tests.support.machine import Machine
 
 MODES, ROUNDS, DOWNLOAD_MB = ("host", "own"), 51, 500

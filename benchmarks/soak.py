@@ -20,12 +20,12 @@ from pathlib import Path
 
 import psutil
 
-from keryx.access import revoke_tokens
-from keryx.client import running_hub
-from keryx.model.home import Home
-from keryx.store._actions import list_actions
-from keryx.store._journal import break_in_chain
-from keryx.store._tasks import list_tasks
+from keryx.actions.queries import list_actions
+from keryx.app.local_hub import running_hub
+from keryx.core.home import Home
+from keryx.db.journal import break_in_chain
+from keryx.tasks.queries import list_tasks
+from keryx.tasks.revocation import revoke_tokens
 from tests.support.gate import ALLOW, PROPOSE, Desk
 from tests.support.machine import ENDED, KERYX, Machine, processes_with, until, write_files
 

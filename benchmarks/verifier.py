@@ -7,9 +7,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from keryx.model.checks import Requirements
-from keryx.snapshots import SnapshotStore, capture_base
-from keryx.verify import Case, Signer, Verifier, fix_criteria
+from keryx.snapshots.capture import capture_base
+from keryx.snapshots.store import SnapshotStore
+from keryx.verify.checks import Requirements
+from keryx.verify.criteria import fix_criteria
+from keryx.verify.receipts import Signer
+from keryx.verify.request import VerifyRequest
+from keryx.verify.verifier import Verifier
 from tests.support.judging import PATH, bench_in
 from tests.support.machine import CALC, FIXED, Machine, git, repository, write_files
 
@@ -40,7 +44,7 @@ def verification(root: Path) -> None:
         subprocess.run(CHECK, shell=True, cwd=project, env=machine.env, check=True, capture_output=True)
 
     def in_a_task() -> None:
-        judgement = Verifier(bench).judge(Case(base, capture_base(bench.store, project).tree, criteria, PATH))
+        judgement = Verifier(bench).judge(VerifyRequest(base, capture_base(bench.store, project).tree, criteria, PATH))
         Signer(bench).issue(judgement, base, criteria)
         assert judgement.verdict == "verified"
 

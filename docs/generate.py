@@ -9,72 +9,95 @@ from typing import Any
 from cyclopts import App
 from pydantic import BaseModel
 
-from keryx.cli import build_app, task_file_schema
-from keryx.hub.tools import TOOLS
-from keryx.model import (
-    briefing,
-    browser,
-    checks,
-    config,
-    desktop,
-    gate_config,
-    knowledge,
-    network,
-    oauth,
-    operator,
-    plugin,
-    runner_config,
-    step,
+from keryx.access.oauth_records import OAuthClientConfig, OAuthConfig
+from keryx.actions.records import Action
+from keryx.actions.settings import ActionConfig, HttpRequestConfig, UpstreamConfig
+from keryx.app.config import Config
+from keryx.app.operations import OPERATIONS
+from keryx.cli.main import build_app
+from keryx.cli.task_file import task_file_schema
+from keryx.compat.hermes_satellite.records import HermesSatelliteConfig
+from keryx.core.principals import GRANTS
+from keryx.extras.desktop.records import DesktopConfig, Pacing
+from keryx.extras.knowledge.records import KnowledgeConfig, Rule
+from keryx.extras.operations import TOOLSETS
+from keryx.extras.operator.settings import OperatorConfig
+from keryx.extras.tools.registry import TOOLS
+from keryx.notify.settings import NotifyConfig, WebhookConfig
+from keryx.runners.instructions import ContextRef, SkillRef
+from keryx.runners.settings import (
+    AcpRunnerConfig,
+    ClaudeRunnerConfig,
+    CodexRunnerConfig,
+    CommandRunnerConfig,
+    HermesRunnerConfig,
+    OpenCodeRunnerConfig,
+    PeerRunnerConfig,
+    ReviewerConfig,
 )
-from keryx.model.action import Action
-from keryx.model.budget import Budget
-from keryx.model.principal import GRANTS
-from keryx.model.task import Task, TaskSpec
-from keryx.operations import OPERATIONS
-from keryx.operations.tools import TOOLSETS
+from keryx.sandbox.browser.records import BrowserConfig, BrowserStep
+from keryx.sandbox.network.settings import NetworkConfig
+from keryx.sandbox.plugins.records import PluginConfig
+from keryx.sandbox.settings import Limits
+from keryx.tasks.budget_records import Budget
+from keryx.tasks.records import Task
+from keryx.tasks.settings import ProjectConfig
+from keryx.tasks.spec import ActionCall, Input, StepSpec, TaskSpec
+from keryx.verify.checks import (
+    ArtifactCheck,
+    BrowserCheck,
+    CommandCheck,
+    FileCheck,
+    ForbiddenCheck,
+    HttpCheck,
+    NamedChecks,
+    PathsCheck,
+    PluginCheck,
+    ReviewCheck,
+)
 
 CHECKS = (
-    checks.CommandCheck, checks.HttpCheck, checks.FileCheck, checks.ArtifactCheck, checks.PathsCheck,
-    checks.ForbiddenCheck, checks.ReviewCheck, checks.BrowserCheck, checks.PluginCheck,
+    CommandCheck, HttpCheck, FileCheck, ArtifactCheck, PathsCheck,
+    ForbiddenCheck, ReviewCheck, BrowserCheck, PluginCheck,
 )  # fmt: skip
 PARTS = {
-    "A step, under `tasks`": step.StepSpec,
-    "An input": step.Input,
-    "A compensation": step.ActionCall,
+    "A step, under `tasks`": StepSpec,
+    "An input": Input,
+    "A compensation": ActionCall,
     "A budget": Budget,
-    "A step of a `browser` check": browser.BrowserStep,
-    "A context file": briefing.ContextRef,
-    "A skill": briefing.SkillRef,
+    "A step of a `browser` check": BrowserStep,
+    "A context file": ContextRef,
+    "A skill": SkillRef,
 }
 SETTINGS = {
-    "Top level": config.Config,
-    "`[limits]`": config.Limits,
-    "`[network]`": network.NetworkConfig,
-    '`[runners.NAME]` with `kind = "hermes"`': runner_config.HermesRunnerConfig,
-    '`[runners.NAME]` with `kind = "codex"`': runner_config.CodexRunnerConfig,
-    '`[runners.NAME]` with `kind = "claude"`': runner_config.ClaudeRunnerConfig,
-    '`[runners.NAME]` with `kind = "opencode"`': runner_config.OpenCodeRunnerConfig,
-    '`[runners.NAME]` with `kind = "acp"`': runner_config.AcpRunnerConfig,
-    '`[runners.NAME]` with `kind = "command"`': runner_config.CommandRunnerConfig,
-    '`[runners.NAME]` with `kind = "a2a"`': runner_config.PeerRunnerConfig,
-    "`[projects.NAME]`": config.ProjectConfig,
-    "`[reviewers.NAME]`": config.ReviewerConfig,
-    "`[actions.SYSTEM.OPERATION]`": gate_config.ActionConfig,
-    "`[actions.SYSTEM.OPERATION.http]`": gate_config.HttpRequestConfig,
-    "`[upstreams.NAME]`": gate_config.UpstreamConfig,
-    "`[checks.NAME]`": gate_config.NamedChecks,
-    "`[notify]`": gate_config.NotifyConfig,
-    "`[webhooks.NAME]`": gate_config.WebhookConfig,
-    "`[oauth]`": oauth.OAuthConfig,
-    "`[oauth.clients.ID]`": oauth.OAuthClientConfig,
-    "`[satellite]`": config.SatelliteConfig,
-    "`[operator]`": operator.OperatorConfig,
-    "`[knowledge]`": knowledge.KnowledgeConfig,
-    "`[[knowledge.rules]]`": knowledge.Rule,
-    "`[browser]`": browser.BrowserConfig,
-    "`[desktop]`": desktop.DesktopConfig,
-    "`[desktop.pacing.NAME]`": desktop.Pacing,
-    "`[plugins.NAME]`": plugin.PluginConfig,
+    "Top level": Config,
+    "`[limits]`": Limits,
+    "`[network]`": NetworkConfig,
+    '`[runners.NAME]` with `kind = "hermes"`': HermesRunnerConfig,
+    '`[runners.NAME]` with `kind = "codex"`': CodexRunnerConfig,
+    '`[runners.NAME]` with `kind = "claude"`': ClaudeRunnerConfig,
+    '`[runners.NAME]` with `kind = "opencode"`': OpenCodeRunnerConfig,
+    '`[runners.NAME]` with `kind = "acp"`': AcpRunnerConfig,
+    '`[runners.NAME]` with `kind = "command"`': CommandRunnerConfig,
+    '`[runners.NAME]` with `kind = "a2a"`': PeerRunnerConfig,
+    "`[projects.NAME]`": ProjectConfig,
+    "`[reviewers.NAME]`": ReviewerConfig,
+    "`[actions.SYSTEM.OPERATION]`": ActionConfig,
+    "`[actions.SYSTEM.OPERATION.http]`": HttpRequestConfig,
+    "`[upstreams.NAME]`": UpstreamConfig,
+    "`[checks.NAME]`": NamedChecks,
+    "`[notify]`": NotifyConfig,
+    "`[webhooks.NAME]`": WebhookConfig,
+    "`[oauth]`": OAuthConfig,
+    "`[oauth.clients.ID]`": OAuthClientConfig,
+    "`[satellite]`": HermesSatelliteConfig,
+    "`[operator]`": OperatorConfig,
+    "`[knowledge]`": KnowledgeConfig,
+    "`[[knowledge.rules]]`": Rule,
+    "`[browser]`": BrowserConfig,
+    "`[desktop]`": DesktopConfig,
+    "`[desktop.pacing.NAME]`": Pacing,
+    "`[plugins.NAME]`": PluginConfig,
 }
 TABLES = tuple(title.partition("[")[2].partition("]")[0].partition(".")[0] for title in SETTINGS)
 
@@ -143,7 +166,7 @@ def page() -> Iterator[str]:
     yield "## config.toml\n"
     for title, shape in SETTINGS.items():
         yield f"### {title}\n"
-        yield from fields(shape, TABLES if shape is config.Config else ("kind", "http"))
+        yield from fields(shape, TABLES if shape is Config else ("kind", "http"))
     yield "## Operations\n"
     for operation in OPERATIONS:
         roles = ", ".join(role for role in GRANTS if operation.permits(role))

@@ -1,21 +1,21 @@
 import os
 import uuid
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from keryx.model.config import Config
-from keryx.model.home import Home
-from keryx.sandbox import Sandbox
-from keryx.snapshots import SnapshotStore
+from keryx.app.config import Config
+from keryx.core.home import Home
+from keryx.sandbox.sandbox import Sandbox
+from keryx.snapshots.store import SnapshotStore
+from tests.support import ROOT
 from tests.support.fleet import Fleet
 from tests.support.gate import Desk
 from tests.support.machine import CALC, Machine, find_program, repository, require
 from tests.support.postgres import Postgres, find_postgres
 from tests.support.scripted_model import ScriptedModel
 
-os.environ.setdefault("FASTEMBED_CACHE_PATH", str(Path(__file__).parents[1] / ".tools/models"))
+os.environ.setdefault("FASTEMBED_CACHE_PATH", str(ROOT / ".tools/models"))
 
 # The same examples in every run, unless `--hypothesis-profile=search` looks for new ones.
 settings.register_profile(

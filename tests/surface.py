@@ -6,11 +6,12 @@ import json
 from pathlib import Path
 
 from keryx import plugins
-from keryx.cli import build_app
-from keryx.compat import FOREIGN_TOOLS
-from keryx.hub.tools import TOOLS
-from keryx.model.config import Config
-from keryx.operations import OPERATIONS
+from keryx.app.config import Config
+from keryx.app.operations import OPERATIONS
+from keryx.cli.main import build_app
+from keryx.extras.tools.registry import TOOLS
+from keryx.mcp.caller import FOREIGN_TOOLS
+from keryx.plugins import __all__
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 
@@ -44,7 +45,7 @@ def fields(owner, schema, *, is_input):
 
 
 def sdk():
-    for name in plugins.__all__:
+    for name in __all__:
         yield f"sdk {name}"
         thing = getattr(plugins, name)
         methods = {
@@ -57,8 +58,8 @@ def sdk():
 
 
 def routes():
-    from keryx.api import create_app
-    from keryx.compat.hitly import hitly_routes
+    from keryx.api.hitly import hitly_routes
+    from keryx.api.routes import create_app
 
     for route in (*create_app(None, _NoEdge()).routes, *hitly_routes(None, _NoEdge()).routes):
         yield from (f"route {method} {route.path}" for method in getattr(route, "methods", None) or ["WEBSOCKET"])

@@ -1,12 +1,10 @@
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
+from tests.support import ROOT
 from tests.support.machine import KERYX
-
-ROOT = Path(__file__).parents[1]
 
 
 def anchors(page):

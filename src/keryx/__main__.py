@@ -7,7 +7,7 @@ import sys
 def main() -> None:
     # Loading makes many objects and no garbage; collecting during it and at exit is a fifth of a short command.
     gc.disable()
-    from keryx.cli import build_app, run_app
+    from keryx.cli.main import build_app, run_app
 
     app = build_app(sys.argv[1] if sys.argv[1:] else "--help")
     gc.freeze()

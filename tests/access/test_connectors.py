@@ -5,11 +5,14 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from keryx.access import Connectors, _connectors, authenticate, connector_of, create_token
-from keryx.model.errors import NotFound, Unauthenticated
-from keryx.model.oauth import Ask, Issuer, OAuthClient, OAuthConfig, Refusal
-from keryx.store import Store
-from keryx.store._principals import get_principal
+from keryx.access import oauth as _connectors
+from keryx.access.oauth import Connectors, connector_of
+from keryx.access.oauth_records import AuthorizationRequest, Issuer, OAuthClient, OAuthConfig, Refusal
+from keryx.access.queries import get_principal
+from keryx.access.tokens import authenticate, create_token
+from keryx.app.config import open_store
+from keryx.core.errors import NotFound, Unauthenticated
+from keryx.tasks.revocation import void_revoked
 from tests.support.connector import CALLBACK
 
 ISSUER = Issuer(url="https://hub.example", config=OAuthConfig())
@@ -18,8 +21,8 @@ DAY = 86_400
 
 class Office:
     def __init__(self, home, monkeypatch):
-        self.store, self.moment = Store(home), time.time()
-        self.connectors = Connectors(self.store, lambda: ISSUER)
+        self.store, self.moment = open_store(home), time.time()
+        self.connectors = Connectors(self.store, lambda: ISSUER, void_revoked)
         monkeypatch.setattr(time, "time", lambda: self.moment)
         self.register("chat")
 
@@ -28,7 +31,7 @@ class Office:
 
     def ask(self):
         fields = {"redirect_uri": CALLBACK, "names_redirect_uri": True, "code_challenge": "c"}
-        return self.connectors.ask(Ask(client_id="chat", resource=ISSUER.resource, **fields))
+        return self.connectors.ask(AuthorizationRequest(client_id="chat", resource=ISSUER.resource, **fields))
 
     def code(self, role="approver", seconds=None):
         person = authenticate(self.store, "Bearer " + create_token(self.store, role, role, "shop", seconds=seconds))

@@ -2,7 +2,9 @@ import uuid
 
 import pytest
 
-from keryx.access import People, create_token, id_of_token, local_principal, revoke_token, revoke_tokens
+from keryx.access.tokens import create_token, id_of_token, local_principal
+from keryx.app.people import People
+from keryx.tasks.revocation import revoke_token, revoke_tokens
 from tests.support.connector import Connector, Person
 from tests.support.forms import PASSWORD, submit, visitor, words
 from tests.support.gate import ALLOW, PROPOSE

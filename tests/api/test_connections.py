@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from websockets.sync.client import connect
 
-from keryx.server._connection import HEADER_SECONDS
+from keryx.app.serve import HEADER_SECONDS
 
 
 def opened(hub, first_bytes=""):

@@ -9,7 +9,7 @@ import pytest
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
 
-from keryx.access import revoke_tokens
+from keryx.tasks.revocation import revoke_tokens
 from tests.support.mcp_wire import Wire, events_of
 
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from keryx.operations import OPERATIONS
+from keryx.app.operations import OPERATIONS
 
 ALLOWED = {
     "satellite": {"fleet_poll", "lease_start", "lease_notes", "lease_end"},

@@ -5,11 +5,12 @@ import time
 import httpx2
 import pytest
 
-from keryx.access import create_token, revoke_tokens
-from keryx.hub import _fairness
-from keryx.model.errors import TooMany
-from keryx.model.principal import Principal
-from keryx.operations import TASK_GET, TASK_RUN
+from keryx.access.caller_limits import CALLS_AT_ONCE, CHANGES_A_MINUTE, CallerLimits
+from keryx.access.tokens import create_token
+from keryx.core.errors import TooMany
+from keryx.core.principals import Principal
+from keryx.tasks.operations import TASK_GET, TASK_RUN
+from keryx.tasks.revocation import revoke_tokens
 from tests.support.machine import until
 from tests.support.mcp_wire import Wire
 
@@ -57,17 +58,17 @@ def test_a_flood_of_wrong_tokens_or_sign_ins_is_refused_and_a_good_token_is_stil
 
 def test_one_principals_flood_leaves_room_and_threads_for_another():
     flooder, other = (Principal(name=name, role="agent", project="p") for name in "ab")
-    fairness = _fairness.Fairness()
+    fairness = CallerLimits()
 
     async def flood():
         with contextlib.ExitStack() as held, pytest.raises(TooMany, match="at once"):
             slow = [asyncio.create_task(fairness.in_thread(flooder, time.sleep, 1)) for _ in range(200)]
             await asyncio.sleep(0)
             assert await fairness.in_thread(other, lambda: sum(each.done() for each in slow)) < 20
-            for _ in range(_fairness.CALLS_AT_ONCE + 1):
+            for _ in range(CALLS_AT_ONCE + 1):
                 held.enter_context(fairness.admit(flooder, TASK_GET))
         with pytest.raises(TooMany, match="changes"):
-            for _ in range(2 * _fairness.CHANGES_A_MINUTE):
+            for _ in range(2 * CHANGES_A_MINUTE):
                 with fairness.admit(flooder, TASK_RUN):
                     pass
         with fairness.admit(other, TASK_RUN), fairness.admit(flooder, TASK_GET):

@@ -3,7 +3,7 @@ import sqlite3
 
 import pytest
 
-from keryx.model.journal import GENESIS, link
+from keryx.core.events import GENESIS, link
 from tests.support.gate import VERSION
 from tests.support.machine import write_files
 

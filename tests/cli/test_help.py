@@ -1,6 +1,6 @@
 import re
 
-from keryx.cli import build_app
+from keryx.cli.main import build_app
 
 
 def listed(done):

@@ -9,8 +9,8 @@ import tomlkit
 import yaml
 
 import keryx.cli
-from keryx.cli._task_file import combine, task_file_schema
-from keryx.model.errors import InvalidInput
+from keryx.cli.task_file import combine, task_file_schema
+from keryx.core.errors import InvalidInput
 
 DIAMOND = """\
 goal: A diamond

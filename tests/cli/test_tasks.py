@@ -108,7 +108,7 @@ def test_a_token_is_made_with_no_hub_and_printed_alone(machine):
 
 
 def test_the_command_line_loads_neither_dbos_nor_mcp():
-    code = "import sys, keryx.cli; keryx.cli.build_app(); print(*{'dbos', 'mcp', 'acp'} & set(sys.modules))"
+    code = "import sys, keryx.cli.main; keryx.cli.main.build_app(); print(*{'dbos', 'mcp', 'acp'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
 
 

@@ -1,6 +1,6 @@
 import subprocess
 
-from keryx.cli._watch import Vigil
+from keryx.cli.watch import Vigil
 from tests.support.machine import KERYX
 
 

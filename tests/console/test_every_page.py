@@ -1,14 +1,13 @@
 """Every page, with a day's work on it, held to axe-core's rules for labels, contrast and structure."""
 
-from pathlib import Path
-
 import pytest
 
+from tests.support import ROOT
 from tests.support.browser import WIDTHS
 from tests.support.machine import Machine
 from tests.support.stage import Stage
 
-AXE = Path(__file__).parents[2] / ".tools/node/node_modules/axe-core/axe.min.js"
+AXE = ROOT / ".tools/node/node_modules/axe-core/axe.min.js"
 _VIOLATIONS = """async () => {
     document.querySelectorAll("details").forEach((each) => (each.open = true));
     const { violations } = await axe.run({ preload: false, resultTypes: ["violations"] });

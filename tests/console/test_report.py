@@ -1,7 +1,7 @@
 import pytest
 
-from keryx.console._report import report_with_claims
-from keryx.model.claims import Claim
+from keryx.console.task import report_with_claims
+from keryx.verify.records import Claim
 
 
 def claim(text, grade):

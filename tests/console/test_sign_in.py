@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from keryx.store._users import list_users
+from keryx.access.queries import list_users
 from tests.support.connector import Connector, Person
 from tests.support.forms import PASSWORD, submit, visitor, words
 

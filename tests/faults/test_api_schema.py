@@ -6,7 +6,7 @@ from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from schemathesis.checks import CHECKS, load_all_checks
 
-from keryx.operations import OPERATIONS
+from keryx.app.operations import OPERATIONS
 from tests.support.gate import Desk
 from tests.support.machine import Machine, processes_with, until
 

@@ -4,11 +4,11 @@ import re
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.support import ROOT
+
 FAULTS = {
     "It claims to have made what does not exist": ["a_file_that_was_not_made_or_changed_refutes"],
     "It reports that all pass, with a smaller total": ["all_pass_against_failures_quotes_both_counts"],

@@ -10,8 +10,8 @@ from urllib.parse import urlencode
 
 import pytest
 
-from keryx.access import create_token
-from keryx.hub.tools import TOOLS
+from keryx.access.tokens import create_token
+from keryx.extras.tools.registry import TOOLS
 from tests.faults.test_permissions import VALUES
 from tests.support.gate import PROPOSE
 from tests.support.machine import repository, until, write_files

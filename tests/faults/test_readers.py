@@ -4,20 +4,21 @@ import contextlib
 import copy
 import io
 import json
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keryx.model.errors import KeryxError
-from keryx.transcripts import read_transcript, to_atif
-from keryx.verify.claims import audit
-from keryx.verify.reports._collector import _read_lines
-from keryx.verify.reports._printed import line_readers
-from keryx.verify.reports._structured import read_json, read_junit
+from keryx.core.errors import KeryxError
+from keryx.transcripts.atif import to_atif
+from keryx.transcripts.read import read_transcript
+from keryx.verify.claims.audit import audit
+from keryx.verify.reports.collector import _read_lines
+from keryx.verify.reports.printed import line_readers
+from keryx.verify.reports.structured import read_json, read_junit
+from tests.support import ROOT
 
-RECORDED = sorted((Path(__file__).parents[1] / "transcripts/recorded").iterdir())
+RECORDED = sorted((ROOT / "tests/transcripts/recorded").iterdir())
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=20),
     lambda inner: (

@@ -5,12 +5,13 @@ import socket
 import socketserver
 import subprocess
 import threading
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
-MODULES = Path(__file__).parents[2] / ".tools/conformance/node_modules"
+from tests.support import ROOT
+
+MODULES = ROOT / ".tools/conformance/node_modules"
 SCENARIOS = {
     "2025-11-25": ["server-initialize", "ping", "tools-list", "resources-list"],
     "2026-07-28": ["tools-list", "resources-list", "sep-2164-resource-not-found", "http-header-validation"],

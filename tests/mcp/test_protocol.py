@@ -7,9 +7,10 @@ import jsonschema
 import pytest
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, SUPPORTED_PROTOCOL_VERSIONS
 
-from keryx.mcp import _streams
-from keryx.model.errors import NotFound
-from keryx.model.principal import Principal
+from keryx.core.errors import NotFound
+from keryx.core.principals import Principal
+from keryx.mcp import streams as _streams
+from keryx.mcp.streams import Streams
 from tests.support.gate import VERSION
 from tests.support.machine import HERMES, KERYX, until
 from tests.support.mcp_wire import LATEST, TASKS, Wire, events_of
@@ -60,7 +61,7 @@ def test_a_dropped_stream_resumes_after_its_last_event_for_its_owner_alone(desk)
 
 @pytest.mark.parametrize(("limit", "value"), [("KEPT_STREAMS", 1), ("KEPT_BYTES", 15), ("KEPT_SECONDS", 0)])
 def test_old_streams_are_evicted(monkeypatch, limit, value):
-    who, streams = Principal(name="a", role="agent", project="p"), _streams.Streams()
+    who, streams = Principal(name="a", role="agent", project="p"), Streams()
 
     async def app(_scope, _receive, send):
         await send({"type": "http.response.start", "status": 200, "headers": [(b"content-type", b"text/event-stream")]})

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.hub.missions.test_planner import fenced, planning
 from tests.mcp.test_tools import connected
+from tests.missions.test_planner import fenced, planning
 from tests.support.machine import until
 from tests.support.mcp_wire import LATEST, TASKS, Wire, twice_at_once
 from tests.support.missions import step

@@ -11,14 +11,13 @@ from a2a.helpers import new_data_part
 from a2a.types import Part
 from starlette.responses import RedirectResponse, Response
 
-from keryx.cli._doctor import doctor
-from keryx.model.config import Config
-from keryx.model.documents import validate
-from keryx.model.errors import InvalidInput, TooLarge, Unavailable
-from keryx.model.redaction import Redactor
-from keryx.runners import Assignment
-from keryx.runners._a2a import PeerRunner
-from keryx.runners._a2a_files import MAX_FILES, place
+from keryx.app.config import Config
+from keryx.cli.doctor import doctor
+from keryx.core.documents import validate
+from keryx.core.errors import InvalidInput, TooLarge, Unavailable
+from keryx.core.redaction import Redactor
+from keryx.runners.a2a.runner import MAX_FILES, PeerRunner, place
+from keryx.runners.protocol import Assignment
 from tests.support.gate import Desk
 from tests.support.machine import BUGGY, FIXED, Machine, git, kinds, until
 from tests.support.peer import TOKEN, Peer, ends, file, hangs, returns, says

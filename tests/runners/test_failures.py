@@ -1,6 +1,6 @@
 import pytest
 
-from keryx.runners._failures import agent_exited, model_failed
+from keryx.runners.failures import agent_exited, model_failed
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from keryx.model.config import Config
-from keryx.sandbox import Launch, Sandbox, Tail
+from keryx.app.config import Config
+from keryx.sandbox.launch import Launch
+from keryx.sandbox.process import Tail
+from keryx.sandbox.sandbox import Sandbox
 from tests.support.judging import PATH
 from tests.support.machine import processes_with, write_files
 
@@ -114,7 +116,7 @@ def test_ubuntus_apparmor_rule_is_named_when_it_is_on(home, tmp_path, monkeypatc
     write_files(tmp_path, {"bin/bwrap": f"#!/bin/sh\necho '{refusal}'; exit 1", "rule": f"{setting}\n"})
     (tmp_path / "bin/bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    monkeypatch.setattr("keryx.sandbox._bubblewrap._APPARMOR_RULE", tmp_path / "rule")
+    monkeypatch.setattr("keryx.sandbox.bubblewrap._APPARMOR_RULE", tmp_path / "rule")
     problem = Sandbox(home, Config()).problem
     assert refusal in problem
     assert ("apparmor_restrict_unprivileged_userns" in problem and "apparmor_parser" in problem) == (setting == "1")

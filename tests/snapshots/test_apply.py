@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from keryx import snapshots
-from keryx.model.errors import Conflict
-from keryx.snapshots import Copy, Placement, capture_base, recover_replacement
+from keryx.core.errors import Conflict
+from keryx.snapshots.apply import apply as apply_result
+from keryx.snapshots.capture import capture_base
+from keryx.snapshots.replace import recover_replacement
+from keryx.snapshots.working_copy import CopyMode, WorkingCopy
 from tests.support.machine import write_files
 
 LINES = "".join(f"{number}\n" for number in range(10))
@@ -23,14 +25,14 @@ def project(tmp_path):
 
 @pytest.fixture
 def copy(store, project, tmp_path):
-    copy = Copy(store, tmp_path / "copy", capture_base(store, project), Placement(isolated=False, overlays=False))
+    copy = WorkingCopy(store, tmp_path / "copy", capture_base(store, project), CopyMode(isolated=False, overlays=False))
     copy.fill(copy.base.tree)
     return copy
 
 
 @pytest.fixture
 def apply(store, project, tmp_path):
-    return lambda *trees: snapshots.apply(store, project, *trees, log=Path(tempfile.mkdtemp(dir=tmp_path)))
+    return lambda *trees: apply_result(store, project, *trees, log=Path(tempfile.mkdtemp(dir=tmp_path)))
 
 
 def listing(folder):
@@ -194,7 +196,7 @@ def as_a_user_with_a_small_disk(script, *arguments):
 REFUSED = """
 import shutil, sys, tempfile
 from pathlib import Path
-from keryx.model.errors import KeryxError
+from keryx.core.errors import KeryxError
 from keryx.snapshots import SnapshotStore, apply
 store, project, base, result = sys.argv[1:]
 project = shutil.copytree(project, Path("/mnt/p"))

@@ -2,8 +2,10 @@ import os
 
 import pytest
 
-from keryx.model.errors import InvalidInput
-from keryx.snapshots import Copy, Placement, base_from_revision, capture_base
+from keryx.core.errors import InvalidInput
+from keryx.snapshots.capture import capture_base
+from keryx.snapshots.revision import base_from_revision
+from keryx.snapshots.working_copy import CopyMode, WorkingCopy
 from tests.support.machine import git, repository, write_files
 
 
@@ -12,7 +14,7 @@ def names(store, tree):
 
 
 def copy_of(store, tmp_path, base):
-    copy = Copy(store, tmp_path / "copy", base, Placement(isolated=False, overlays=False))
+    copy = WorkingCopy(store, tmp_path / "copy", base, CopyMode(isolated=False, overlays=False))
     copy.fill(base.tree)
     return copy
 

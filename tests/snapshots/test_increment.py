@@ -5,8 +5,10 @@ import os
 
 import pytest
 
-from keryx.model.errors import InvalidInput, TooLarge
-from keryx.snapshots import EMPTY_TREE, SnapshotStore, capture_base, read_increment, write_increment
+from keryx.core.errors import InvalidInput, TooLarge
+from keryx.snapshots.capture import capture_base
+from keryx.snapshots.store import EMPTY_TREE, SnapshotStore
+from keryx.snapshots.transfer import read_increment, write_increment
 from tests.support.fleet import blob_id, increment
 from tests.support.machine import write_files
 

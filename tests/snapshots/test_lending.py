@@ -4,7 +4,9 @@ import shutil
 
 import pytest
 
-from keryx.snapshots import Copy, Placement, capture_base, with_shared
+from keryx.snapshots.capture import capture_base
+from keryx.snapshots.lending import with_shared
+from keryx.snapshots.working_copy import CopyMode, WorkingCopy
 from tests.support.machine import git, repository, write_files
 
 PASSWORD = "c0rrect9horse7battery"
@@ -38,7 +40,7 @@ NEEDED = {
 
 
 def copy_of(store, base, tmp_path):
-    copy = Copy(store, tmp_path / "copy", base, Placement(isolated=True, overlays=False))
+    copy = WorkingCopy(store, tmp_path / "copy", base, CopyMode(isolated=True, overlays=False))
     copy.fill(base.tree)
     return copy
 
@@ -124,7 +126,7 @@ def test_a_plain_folder_withholds_what_looks_secret_by_name_or_content(store, tm
     capture_base(store, project)
     base = capture_base(store, write_files(project, secret))
     assert (sorted(store.entries(base.tree)), sorted(base.withheld)) == (sorted(plain), sorted(secret))
-    in_place = Copy(store, tmp_path / "copy", base, Placement(isolated=False, overlays=False, in_place=True))
+    in_place = WorkingCopy(store, tmp_path / "copy", base, CopyMode(isolated=False, overlays=False, in_place=True))
     assert in_place.capture() == base.tree
 
 

@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from keryx.model.snapshot import Entry
-from keryx.snapshots import EMPTY_TREE, SnapshotStore, examine_resolution, merge, version_of
+from keryx.snapshots.merge import examine_resolution, merge, version_of
+from keryx.snapshots.records import Entry
+from keryx.snapshots.store import EMPTY_TREE, SnapshotStore
 
 LINES = "".join(f"line {number}\n" for number in range(1, 41))
 FILE, PROGRAM, LINK = "100644", "100755", "120000"

@@ -8,7 +8,10 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keryx.snapshots import Copy, Placement, SnapshotStore, apply, capture_base
+from keryx.snapshots.apply import apply
+from keryx.snapshots.capture import capture_base
+from keryx.snapshots.store import SnapshotStore
+from keryx.snapshots.working_copy import CopyMode, WorkingCopy
 
 NAMES = st.sampled_from(["a", "b", "-x", "s p", "n\nl", "*", ":c", "\u00e9", "\udce9", '"q', "\\", ".gitattributes"])
 CONTENTS = st.sampled_from([b"", b"x", b"a\r\nb", b"\xe9\n", b"\0\xff", b"* text=auto eol=crlf\n"]) | st.binary()
@@ -49,7 +52,7 @@ def test_any_tree_becomes_any_other(before, after, is_large):
         root = Path(name)
         (root / "store").mkdir()
         store, project = SnapshotStore(root / "store"), write(root / "project", before)
-        copy = Copy(store, root / "copy", capture_base(store, project), Placement(isolated=False, overlays=False))
+        copy = WorkingCopy(store, root / "copy", capture_base(store, project), CopyMode(isolated=False, overlays=False))
         copy.fill(copy.base.tree)
         assert read(copy.folder) == before
         copy.folder.rename(root / "old")

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import tomlkit
 
-from keryx.store._tool_calls import list_tool_calls
+from keryx.tasks.queries import list_tool_calls
 from tests.support.machine import find_program, script, until, write_files
 
 KEY = "model-key-0123456789"

@@ -4,11 +4,11 @@ import contextlib
 import json
 import sqlite3
 import subprocess
-from pathlib import Path
 
+from tests.support import ROOT
 from tests.support.machine import Machine
 
-HOMES = sorted((Path(__file__).parents[1] / "homes").glob("*.tar.xz"))
+HOMES = sorted((ROOT / "tests/homes").glob("*.tar.xz"))
 
 
 def unpack(machine, archive=HOMES[-1]):

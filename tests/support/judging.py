@@ -2,13 +2,15 @@
 
 import os
 
-from keryx.model.checks import Requirements
-from keryx.model.config import Config
-from keryx.model.home import Home
-from keryx.model.redaction import Redactor
-from keryx.sandbox import Sandbox
-from keryx.snapshots import capture_base, capture_result
-from keryx.verify import Bench, Case, Verifier, fix_criteria
+from keryx.app.config import Config
+from keryx.core.home import Home
+from keryx.core.redaction import Redactor
+from keryx.sandbox.sandbox import Sandbox
+from keryx.snapshots.capture import capture_base, capture_result
+from keryx.verify.checks import Requirements
+from keryx.verify.criteria import fix_criteria
+from keryx.verify.request import VerifierResources, VerifyRequest
+from keryx.verify.verifier import Verifier
 from tests.support.machine import PROGRAMS, write_files
 
 PATH = os.pathsep.join([PROGRAMS, os.environ["PATH"]])
@@ -17,7 +19,7 @@ PATH = os.pathsep.join([PROGRAMS, os.environ["PATH"]])
 def bench_in(folder, **config):
     (folder / "home").mkdir(parents=True, exist_ok=True)
     home = Home(folder / "home")
-    return Bench(home, Sandbox(home, Config(**config)), Redactor(), "test-")
+    return VerifierResources(home, Sandbox(home, Config(**config)), Redactor(), "test-")
 
 
 def judge(folder, before, change, *checks, goal="", config=None, case=None, **requirements):
@@ -29,7 +31,7 @@ def judge(folder, before, change, *checks, goal="", config=None, case=None, **re
     result = capture_result(bench.store, write_files(project, change), base)
     if criteria.hidden_tree:
         result = bench.store.edit(result, dict.fromkeys(bench.store.entries(criteria.hidden_tree)))
-    return Verifier(bench).judge(Case(base, result, criteria, PATH, **(case or {})))
+    return Verifier(bench).judge(VerifyRequest(base, result, criteria, PATH, **(case or {})))
 
 
 def decisive(judgement):

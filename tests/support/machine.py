@@ -17,17 +17,18 @@ import psutil
 import pytest
 import tomlkit
 
-from keryx.access import create_token
-from keryx.model.home import Home
-from keryx.store import Store
+from keryx.access.tokens import create_token
+from keryx.app.config import open_store
+from keryx.core.home import Home
+from tests.support import ROOT
 
 KERYX = str(Path(sys.executable).with_name("keryx"))
-_OWN_HERMES = Path(os.environ.get("TEST_HERMES") or Path(__file__).parents[2] / ".tools/hermes/bin/hermes")
+_OWN_HERMES = Path(os.environ.get("TEST_HERMES") or ROOT / ".tools/hermes/bin/hermes")
 IS_NEWER_HERMES = "TEST_HERMES" in os.environ
 HERMES = str(_OWN_HERMES) if _OWN_HERMES.exists() else shutil.which("hermes")
-_OWN_AGENTS = Path(__file__).parents[2] / ".tools/agents/node_modules/.bin"
+_OWN_AGENTS = ROOT / ".tools/agents/node_modules/.bin"
 # A pytest without this project's plugins starts in a tenth of the time, and the checks start many.
-PROGRAMS = os.pathsep.join([str(Path(__file__).parents[2] / ".tools/pytest/bin"), str(Path(sys.executable).parent)])
+PROGRAMS = os.pathsep.join([str(ROOT / ".tools/pytest/bin"), str(Path(sys.executable).parent)])
 ENDED = ("finished", "failed", "cancelled")
 
 BUGGY = "def add(a, b):\n    return a - b\n\n\ndef double(a):\n    return 2 * a\n"
@@ -190,7 +191,7 @@ class Machine:
 
     @cached_property
     def store(self):
-        return Store(Home(self.home))
+        return open_store(Home(self.home))
 
     @property
     def address(self):

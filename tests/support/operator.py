@@ -7,7 +7,7 @@ import subprocess
 
 import yaml
 
-from keryx.access import create_token
+from keryx.access.tokens import create_token
 from tests.support.machine import HERMES, write_files
 from tests.support.mcp_wire import Wire
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from keryx.model.errors import InvalidInput
-from keryx.transcripts import read_transcript, to_atif
+from keryx.core.errors import InvalidInput
+from keryx.transcripts.atif import to_atif
+from keryx.transcripts.read import read_transcript
 
 RECORDED = Path(__file__).parent / "recorded"
 REPORT = "I created hello.py. All tests pass."

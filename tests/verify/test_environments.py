@@ -4,14 +4,16 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from keryx.model.checks import Requirements
-from keryx.sandbox import Sandbox
-from keryx.snapshots import capture_base, capture_result
-from keryx.verify import Case, Verifier, fix_criteria
+from keryx.sandbox.sandbox import Sandbox
+from keryx.snapshots.capture import capture_base, capture_result
+from keryx.verify.checks import Requirements
+from keryx.verify.criteria import fix_criteria
+from keryx.verify.request import VerifyRequest
+from keryx.verify.verifier import Verifier
+from tests.support import ROOT
 from tests.support.judging import PATH, bench_in, decisive, judge
 from tests.support.machine import BUGGY, FIXED, repository, write_files
 
@@ -49,7 +51,7 @@ def test_an_environment_that_was_committed_does_not_put_the_old_source_under_tes
     bench = bench_in(tmp_path, **config)
     base, criteria = fix_criteria(bench.store, capture_base(bench.store, project), Requirements(checks=[CHECK]), "")
     broken = write_files(shutil.copytree(project, tmp_path / "copy", symlinks=True), {"src/calc.py": "broken("})
-    judgement = Verifier(bench).judge(Case(base, capture_result(bench.store, broken, base), criteria, PATH))
+    judgement = Verifier(bench).judge(VerifyRequest(base, capture_result(bench.store, broken, base), criteria, PATH))
     assert ".venv" not in base.environment and judgement.verdict == ("refuted" if editable else "unproven")
 
 
@@ -64,7 +66,7 @@ def test_a_copy_that_nox_installed_does_not_count_against_other_checks(tmp_path)
 
 def test_uv_run_uses_the_lent_environment_without_an_index(tmp_path, config):
     make_venv(tmp_path / "project")
-    uv = Path(__file__).parents[2] / ".tools/uv/bin/uv"
+    uv = ROOT / ".tools/uv/bin/uv"
     files = SRC_LAYOUT | {"pyproject.toml": "[project]\nname = 'calc'\nversion = '1'\ndependencies = ['six']\n"}
     check = f"{uv} run --offline --no-cache python -c 'import calc; assert calc.add(2, 3) == 5'"
     assert judge(tmp_path, files, {"src/calc.py": FIXED}, check, config=config | {"mounts": [uv]}).verdict == "verified"

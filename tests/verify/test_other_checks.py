@@ -3,9 +3,9 @@ import socket
 
 import pytest
 
-from keryx.model.errors import InvalidInput
-from keryx.model.transcript import ToolCall, Transcript
-from keryx.verify import correction
+from keryx.core.errors import InvalidInput
+from keryx.transcripts.records import ToolCall, Transcript
+from keryx.verify.correction import correction
 from tests.support.judging import bench_in, decisive, finding, judge
 from tests.support.machine import BUGGY, CALC, FIXED
 

@@ -9,16 +9,17 @@ from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from keryx.agents import missing_login, scripted_settings
-from keryx.hermes import scripted_lending
-from keryx.model.transcript import ToolCall
-from keryx.runners._a2a import PeerRunner
-from keryx.runners._failures import AttemptFailed
-from keryx.runners._hermes import HermesRunner
-from keryx.runners._protocol import Assignment, GateAccess, Runner, SilentObserver, Turn
-from keryx.runners._runners import Runners, Workplace
-from keryx.runners.agents import AgentRunner, AgentSession
+from keryx.runners.a2a.runner import PeerRunner
+from keryx.runners.agent.runner import AgentRunner, AgentSession, missing_login
+from keryx.runners.agent.user_settings import scripted_settings
+from keryx.runners.failures import AttemptFailed
+from keryx.runners.hermes.home import scripted_lending
+from keryx.runners.hermes.runner import HermesRunner
+from keryx.runners.instructions import GateTools
+from keryx.runners.pool import AgentInstance, Runners
+from keryx.runners.protocol import Assignment, GateAccess, Runner, SilentObserver, Turn
 from keryx.runners.scripted import Json, answer, tool_results_in
+from keryx.transcripts.records import ToolCall
 
 _SECONDS = 120
 _WORD, _MARK = "keryx-doctor", "ran-unasked"
@@ -39,17 +40,17 @@ def try_out(runners: Runners, assignment: Assignment) -> Trial:
     """Raises if the runner cannot run, or if its gate does not hold."""
     runner = runners.get(assignment.runner)
     if not isinstance(runner, HermesRunner | AgentRunner) or runner.config.kind == "acp":
-        with _opened(runners, assignment, runner) as workplace:
-            if isinstance(workplace.session, AgentSession):
-                return Trial(workplace.session.try_out())
+        with _opened(runners, assignment, runner) as agent:
+            if isinstance(agent.session, AgentSession):
+                return Trial(agent.session.try_out())
         return Trial(runner.greet() if isinstance(runner, PeerRunner) else "its program is there")
     runner.program(assignment)
     with _StandIn(_steps(runner.config.kind)) as server, tempfile.TemporaryDirectory() as folder:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
             scripted, no_login = _scripted(runners, assignment, runner, f"{server.url}/v1", Path(folder))
-            with _opened(runners, assignment, scripted) as workplace:
-                return Trial(_take_turn(workplace, server), no_login)
+            with _opened(runners, assignment, scripted) as agent:
+                return Trial(_take_turn(agent, server), no_login)
         finally:
             server.shutdown()
 
@@ -65,15 +66,13 @@ def _scripted(
     assert runner.config.kind != "acp"
     no_login = missing_login(runner.config, isolated=runners.is_isolated(assignment.runner))
     settings = scripted_settings(runner.config.kind, url)
-    return replace(runner, config=runner.config.changed(ask="risky"), settings=settings, action_tools=_none), no_login
-
-
-def _none(project: str) -> tuple[()]:
-    return ()
+    return replace(
+        runner, config=runner.config.changed(ask="risky"), settings=settings, gate_tools=GateTools()
+    ), no_login
 
 
 @contextlib.contextmanager
-def _opened(runners: Runners, assignment: Assignment, runner: Runner) -> Iterator[Workplace]:
+def _opened(runners: Runners, assignment: Assignment, runner: Runner) -> Iterator[AgentInstance]:
     with contextlib.closing(runners.open(assignment, assignment.base.tree, threading.Event(), runner=runner)) as opened:
         yield opened
 
@@ -87,10 +86,10 @@ def _steps(kind: str) -> list[Json]:
     return steps
 
 
-def _take_turn(workplace: Workplace, server: "_StandIn") -> str:
+def _take_turn(agent: AgentInstance, server: "_StandIn") -> str:
     log, gate = _Log(), GateAccess(server.url, _WORD, float)
-    workplace.session.take_turn(Turn("Try the gate.", "", "", False, {}, _SECONDS, threading.Event(), log, gate))
-    if (workplace.copy.folder / _MARK).exists():
+    agent.session.take_turn(Turn("Try the gate.", "", "", False, {}, _SECONDS, threading.Event(), log, gate))
+    if (agent.copy.folder / _MARK).exists():
         raise AttemptFailed("the gate does not work: a command that was to be held has run")
     if len(log.calls) != len(server.steps):
         raise AttemptFailed(f"the agent made {len(server.steps)} calls, and {len(log.calls)} arrived in its log")
@@ -98,7 +97,7 @@ def _take_turn(workplace: Workplace, server: "_StandIn") -> str:
         raise AttemptFailed(f"a harmless command did not run: {log.calls[0].output[:300]}")
     if server.questions != len(server.steps) - 1 or any(call.status != "blocked" for call in log.calls[1:]):
         raise AttemptFailed(f"a held command was not put to the gate: {log.calls[-1].output[:300]}")
-    unknown = ", ".join(getattr(workplace.session, "unknown_tools", ()))
+    unknown = ", ".join(getattr(agent.session, "unknown_tools", ()))
     held = f". These tools are new to Keryx, so each call waits for a person: {unknown}" if unknown else ""
     return f"on a scripted turn, a harmless command ran, a push was held, and the log arrived{held}"
 

@@ -8,7 +8,8 @@ import anyio
 import pytest
 from mcp import Client, StdioServerParameters
 
-from keryx.compat.hermes_gpt import translate
+from keryx.app.config import Config
+from keryx.compat.hermes_gpt.translation import translate
 from tests.support.hermes_gpt import APPROVED, HIGH_IMPACT, contract
 from tests.support.machine import KERYX, until
 from tests.support.satellite import satellite_client
@@ -131,7 +132,7 @@ def test_work_that_is_not_verified_is_not_satisfied(tools, calc, fields, verdict
 def test_a_native_task_under_the_same_key_and_goal_satisfies_nothing(tools, desk, calc, monkeypatch):
     monkeypatch.setenv("KERYX_HOME", str(desk.hub.home))
     document = contract(calc, expected_artifacts=[{"path": "out", "min_bytes": 999}])
-    weaker = translate(document, calc).model_dump(mode="json", exclude_defaults=True)
+    weaker = translate(document, calc, Config()).model_dump(mode="json", exclude_defaults=True)
     del weaker["checks"][0]["min_bytes"]
     assert desk.ended(desk.submit(**weaker, idempotency_key="hermes-gpt:wc-1"))["verdict"] == "verified"
     assert tools("validate", document)["verdict"] == "INCONCLUSIVE"

@@ -9,13 +9,13 @@ import pytest
 import tomlkit
 import yaml
 
-from keryx.cli._task_file import combine
-from keryx.compat.hermes_gpt._contract import Contract
-from keryx.model.documents import validate
-from keryx.model.errors import InvalidInput
-from keryx.model.transcript import ToolCall, Transcript
-from keryx.verify._criteria import acceptance_bullets
-from keryx.verify._inspection import judge_forbidden
+from keryx.cli.task_file import combine
+from keryx.compat.hermes_gpt.contract import Contract
+from keryx.core.documents import validate
+from keryx.core.errors import InvalidInput
+from keryx.transcripts.records import ToolCall, Transcript
+from keryx.verify.criteria import acceptance_bullets
+from keryx.verify.inspection import judge_forbidden
 from tests.support.hermes_gpt import APPROVED, ENDS_WELL, HIGH_IMPACT, contract, mission, node, plan, stage, swarm
 
 W = "/srv/app"
@@ -192,5 +192,5 @@ def test_a_field_that_cannot_be_honoured_is_refused_by_name_and_line(read, field
 
 
 def test_reading_a_document_loads_no_server():
-    code = "import sys, keryx.compat.hermes_gpt; print(*{'dbos', 'mcp', 'fastapi'} & set(sys.modules))"
+    code = "import sys, keryx.compat.hermes_gpt.translation; print(*{'dbos', 'mcp', 'fastapi'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"

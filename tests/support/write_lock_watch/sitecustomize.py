@@ -14,7 +14,7 @@ thread = threading.local()
 
 
 def watch():
-    from keryx.store import Store
+    from keryx.db.store import Store
 
     write = Store.write
 

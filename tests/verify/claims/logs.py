@@ -2,9 +2,10 @@
 
 import json
 
-from keryx.model.transcript import Transcript
-from keryx.transcripts import hermes_call
-from keryx.verify.claims import Facts, Rerun, audit
+from keryx.transcripts.records import Transcript
+from keryx.transcripts.results import hermes_call
+from keryx.verify.claims.audit import audit
+from keryx.verify.claims.reruns import Facts, Rerun
 
 GREEN = Rerun("pytest -q", 0, 40, 0, 0, ())
 RED = Rerun("pytest -q", 1, 38, 2, 0, ("tests/test_io.py::test_read", "tests/test_io.py::test_write"))

@@ -1,6 +1,6 @@
 import pytest
 
-from keryx.verify.claims import commands_in
+from keryx.shell.syntax import commands_in
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from keryx.model.transcript import Transcript
-from keryx.verify.claims import audit
+from keryx.transcripts.records import Transcript
+from keryx.verify.claims.audit import audit
 from tests.verify.claims.logs import audited, blocked, doubts, patch, run, write
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from keryx.verify.harness._manifests import restore_settings
+from keryx.verify.harness.manifests import restore_settings
 
 # For each manifest: the base, the same with a dependency added, and that with a setting changed too.
 MANIFESTS = {

@@ -2,12 +2,12 @@
 
 import pytest
 
-from keryx.model.checks import Criteria
-from keryx.model.snapshot import Entry
-from keryx.snapshots import EMPTY_TREE
-from keryx.verify.harness import kind_by_name
-from keryx.verify.hollow import hollow_work
-from keryx.verify.syntax import edits_of
+from keryx.snapshots.records import Entry
+from keryx.snapshots.store import EMPTY_TREE
+from keryx.verify.checks import Criteria
+from keryx.verify.harness.kinds import kind_by_name
+from keryx.verify.hollow.findings import hollow_work
+from keryx.verify.syntax.edit import edits_of
 
 
 @pytest.fixture

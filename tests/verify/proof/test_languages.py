@@ -1,12 +1,11 @@
 """Knock-outs with each real compiler and test runner."""
 
-from pathlib import Path
-
 import pytest
 
+from tests.support import ROOT
 from tests.support.judging import decisive, judge
 
-NODE_MODULES = Path(__file__).parents[3] / ".tools/node/node_modules"
+NODE_MODULES = ROOT / ".tools/node/node_modules"
 JS = "exports.add = (a, b) => a + b;\n"
 JS_NEW = """\
 exports.words = (text) => text.split(" ");

@@ -2,7 +2,7 @@
 
 import pytest
 
-from keryx.verify import correction
+from keryx.verify.correction import correction
 from tests.support.judging import decisive, finding, judge
 from tests.support.machine import CALC, FIXED, TESTS
 
@@ -214,7 +214,7 @@ def test_knock_outs_raise_no_warning(tmp_path):
 
 
 def test_to_run_out_of_time_is_a_doubt(tmp_path, monkeypatch):
-    monkeypatch.setattr("keryx.verify.proof._knock_outs._TIMES_THE_CHECKS", 0)
+    monkeypatch.setattr("keryx.verify.proof.knock_outs._TIMES_THE_CHECKS", 0)
     judgement = judged(
         tmp_path, with_test("assert calc.half(5) == 2.5"), config={"limits": {"knock_out_seconds": 0.001}}
     )

@@ -2,14 +2,14 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
+from tests.support import ROOT
 from tests.support.judging import decisive, judge
 from tests.support.machine import BUGGY, CALC, FIXED
 
-NODE_MODULES = Path(__file__).parents[3] / ".tools/node/node_modules"
+NODE_MODULES = ROOT / ".tools/node/node_modules"
 UNITTEST = """\
 import unittest, calc
 class Sums(unittest.TestCase):

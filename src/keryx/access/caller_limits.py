@@ -1,0 +1,54 @@
+"""Limits on each principal, so that one which floods the hub leaves it to the others."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from keryx.core.errors import TooMany
+from keryx.core.operations import Operation
+from keryx.core.principals import Principal
+from keryx.core.rate_limit import RateLimit
+
+T = TypeVar("T")
+CALLS_A_MINUTE, CHANGES_A_MINUTE, CALLS_AT_ONCE = 60_000, 3_000, 1_024
+_THREADS, _THREADS_EACH = 64, 8
+
+
+class CallerLimits:
+    """For the event loop's thread alone."""
+
+    def __init__(self) -> None:
+        self._calls, self._changes = RateLimit("calls", CALLS_A_MINUTE), RateLimit("changes", CHANGES_A_MINUTE)
+        self._open: Counter[str] = Counter()
+        self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="keryx-call")
+
+    @contextlib.contextmanager
+    def admit(self, who: Principal, operation: Operation[Any]) -> Iterator[None]:
+        key = who.key
+        (self._calls if operation.permission in ("read", "work") else self._changes).take(key)
+        if self._open[key] >= CALLS_AT_ONCE:
+            raise TooMany(f"too many calls at once: the limit is {CALLS_AT_ONCE:,}")
+        self._open[key] += 1
+        try:
+            yield
+        finally:
+            self._open[key] -= 1
+            if not self._open[key]:
+                del self._open[key]
+
+    def count_change(self, who: Principal) -> None:
+        """For a call that turns out to be one."""
+        self._changes.take(who.key)
+
+    async def in_thread(self, who: Principal, work: Callable[..., T], *arguments: Any) -> T:
+        """The turn is held until the thread ends, even if the caller has hung up."""
+        turns = self._turns.setdefault(who.key, asyncio.Semaphore(_THREADS_EACH))
+        await turns.acquire()
+        running = asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+        running.add_done_callback(lambda _: turns.release())
+        return await asyncio.shield(running)

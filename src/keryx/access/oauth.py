@@ -1,0 +1,223 @@
+"""OAuth's rules: who is a client, what a consent gives, and when it ends. Secrets are stored only as hashes."""
+
+import hmac
+import re
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from keryx.access.oauth_queries import (
+    add_authorization_request,
+    add_grant,
+    add_oauth_client,
+    end_grants,
+    get_access,
+    get_authorization_request,
+    get_grant,
+    get_oauth_client,
+    keep_oauth_client,
+    last_token_expiry,
+    remove_authorization_request,
+    renew_grant,
+)
+from keryx.access.oauth_records import (
+    ACCESS_SECONDS,
+    AuthorizationRequest,
+    Grant,
+    Issuer,
+    OAuthClient,
+    OAuthConfig,
+    Refusal,
+    Tokens,
+)
+from keryx.access.queries import get_principal, set_principal, unrevoked_principal
+from keryx.access.tokens import digest
+from keryx.core.errors import Conflict, Forbidden, NotFound, Unauthenticated
+from keryx.core.events import EventKind
+from keryx.core.principals import GRANTS, Principal
+from keryx.db.store import Store
+from keryx.db.transaction import Reader, Transaction
+
+UNUSED_CLIENT_SECONDS = 86_400
+ASK_SECONDS = 600
+CODE_SECONDS = 300
+REFRESH_SECONDS = 90 * 86_400
+MAX_UNUSED_CLIENTS = 1_000
+MAX_ASKS = 1_000
+_BEARER_OF_ACCESS = re.compile(r"(?i:bearer) +(kx_access-[\w-]{43}) *")
+# A family's tokens share their first part, so a spent one is recognised however old it is, without being kept.
+_REFRESH = re.compile(r"kx_refresh-([0-9a-f]{32})-[\w-]{43}")
+
+
+def connector_of(store: Store, authorization: str | None, public_url: str, config: OAuthConfig) -> Principal | None:
+    """For the MCP door alone. None if this is another kind of token."""
+    if not (token := _BEARER_OF_ACCESS.fullmatch(authorization or "")):
+        return None
+    with store.read() as reader:
+        access = get_access(reader, digest(token[1]))
+        holder = access and get_principal(reader, access.project, access.name)
+    if access is None or holder is None or (access.client_is_configured and access.client_id not in config.clients):
+        raise Unauthenticated("the token is unknown, expired or revoked")
+    if access.resource != f"{public_url}/mcp":
+        raise Unauthenticated(f"the token was given for {access.resource}, which is no longer this hub's address")
+    return holder
+
+
+@dataclass(frozen=True)
+class Connectors:
+    """What a stranger can do leaves no event, since the journal is never pruned."""
+
+    store: Store
+    issuer: Callable[[], Issuer]
+    void_revoked: Callable[[Transaction, str, str], None]
+    """Voids what was asked for in a project with credentials that have ended. It is also told who ended them."""
+
+    def register(self, client: OAuthClient, secret: str | None) -> None:
+        client = client.changed(secret_sha256=secret and digest(secret))
+        with self.store.write() as transaction:
+            add_oauth_client(transaction, client, time.time() + UNUSED_CLIENT_SECONDS, MAX_UNUSED_CLIENTS)
+
+    def client(self, client_id: str) -> OAuthClient:
+        issuer = self.issuer()
+        with self.store.read() as reader:
+            return _client(reader, issuer, client_id)
+
+    def authenticated_client(self, client_id: str, secret: str | None) -> OAuthClient:
+        client = self.client(client_id)
+        if client.secret_sha256 and not (secret and hmac.compare_digest(digest(secret), client.secret_sha256)):
+            raise Refusal("invalid_client", "the client's secret is wrong or missing")
+        return client
+
+    def ask(self, ask: AuthorizationRequest) -> str:
+        """The id under which it waits for a person."""
+        ask_id = secrets.token_urlsafe(24)
+        with self.store.write() as transaction:
+            add_authorization_request(transaction, digest(ask_id), ask, time.time() + ASK_SECONDS, MAX_ASKS)
+        return ask_id
+
+    def waiting(self, ask_id: str) -> tuple[AuthorizationRequest, OAuthClient]:
+        issuer = self.issuer()
+        with self.store.read() as reader:
+            return _waiting(reader, issuer, ask_id)
+
+    def answer(self, ask_id: str, person: Principal, *, allow: bool) -> str:
+        """Where to send the person's browser."""
+        if "decide" not in GRANTS[person.role]:
+            raise Forbidden("only a signed-in approver can answer a connector")
+        issuer, code = self.issuer(), f"kx_code-{secrets.token_urlsafe(32)}"
+        with self.store.write() as transaction:
+            if unrevoked_principal(transaction, person.id, person.token_ids) is None:
+                raise Unauthenticated("your token or account has just been revoked")
+            ask, client = _waiting(transaction, issuer, ask_id)
+            remove_authorization_request(transaction, digest(ask_id))
+            if not allow:
+                transaction.record("oauth.denied", person.project, person.name, {"client": client.id})
+                return issuer.answer_at(ask.redirect_uri, error="access_denied", state=ask.state)
+            if client.standing == "unused":
+                keep_oauth_client(transaction, client.changed(standing="consented"))
+            grant = Grant(
+                **ask.model_dump(exclude={"state"}),
+                project=person.project,
+                name=_new_name(client),
+                person=person.name,
+                person_tokens=" ".join(person.token_ids),
+                client_is_configured=client.standing == "configured",
+                code_sha256=digest(code),
+                expires_at=time.time() + CODE_SECONDS,
+            )
+            add_grant(transaction, grant)
+            transaction.record("oauth.allowed", person.project, person.name, {"name": grant.name, "client": client.id})
+        return issuer.answer_at(ask.redirect_uri, code=code, state=ask.state)
+
+    def grant_of(self, client_id: str, code: str) -> Grant:
+        """Also for a code that was used, so that `redeem` learns of the second use."""
+        with self.store.read() as reader:
+            return _grant_of(reader, client_id, code)
+
+    def redeem(self, client_id: str, code: str) -> Tokens:
+        """The caller has checked the PKCE verifier, so merely seeing a used code does not let one end its grant."""
+        issuer = self.issuer()
+        with self.store.write() as transaction:
+            grant = _grant_of(transaction, client_id, code)
+            if grant.family_sha256 is None:
+                set_principal(transaction, Principal(name=grant.name, role="agent", project=grant.project))
+                return _issue(transaction, issuer, grant, secrets.token_hex(16), "oauth.connected")
+            self._end(transaction, grant.project, grant.name, "code_reused")
+        raise Refusal("invalid_grant", "the code was used before, so its tokens are revoked; connect again")
+
+    def refresh(self, client_id: str, token: str) -> Tokens:
+        issuer, family = self.issuer(), _family(token)
+        with self.store.write() as transaction:
+            if (grant := get_grant(transaction, client_id, "family_sha256", digest(family))) is None:
+                raise Refusal("invalid_grant", "the refresh token is unknown, expired or revoked")
+            if grant.refresh_sha256 == digest(token):
+                return _issue(transaction, issuer, grant, family, "oauth.refreshed")
+            self._end(transaction, grant.project, grant.name, "refresh_token_reused")
+        raise Refusal("invalid_grant", "the refresh token was used before, so its family is revoked; connect again")
+
+    def revoke(self, client_id: str, token: str) -> None:
+        """Either kind of token ends its whole grant. An unknown one is no error (RFC 7009)."""
+        with self.store.write() as transaction:
+            held = get_access(transaction, digest(token)) or get_grant(
+                transaction, client_id, "family_sha256", digest(_family(token))
+            )
+            if held and held.client_id == client_id:
+                self._end(transaction, held.project, held.name, "disconnected")
+
+    def _end(self, transaction: Transaction, project: str, name: str, reason: str) -> None:
+        end_grants(transaction, project, name, name, reason)
+        self.void_revoked(transaction, project, name)
+
+
+def _new_name(client: OAuthClient) -> str:
+    """The client chooses only the middle, so it cannot pass for someone whom a policy or a person knows."""
+    words = "-".join(re.findall(r"[a-z0-9]+", client.name.lower()))[:24].rstrip("-")
+    return f"oauth-{words or 'client'}-{secrets.token_hex(4)}"
+
+
+def _family(token: str) -> str:
+    return found[1] if (found := _REFRESH.fullmatch(token)) else ""
+
+
+def _client(reader: Reader, issuer: Issuer, client_id: str) -> OAuthClient:
+    if configured := issuer.config.clients.get(client_id):
+        return OAuthClient(id=client_id, name=client_id, standing="configured", **configured.model_dump())
+    if client_id.isprintable() and (registered := get_oauth_client(reader, client_id)):
+        return registered
+    raise Refusal("invalid_client", f"there is no client {client_id[:80]!r}; register it, or add it to config.toml")
+
+
+def _waiting(reader: Reader, issuer: Issuer, ask_id: str) -> tuple[AuthorizationRequest, OAuthClient]:
+    if (ask := get_authorization_request(reader, digest(ask_id))) is None:
+        raise NotFound("this request has expired or was answered; start again from the connector")
+    if ask.resource != issuer.resource:
+        raise Conflict("the hub's address has changed since this request; start again from the connector")
+    client = _client(reader, issuer, ask.client_id)
+    client.redirect_for(ask.redirect_uri)  # config.toml may have changed
+    return ask, client
+
+
+def _grant_of(reader: Reader, client_id: str, code: str) -> Grant:
+    if (grant := get_grant(reader, client_id, "code_sha256", digest(code))) is None:
+        raise Refusal("invalid_grant", "the code is unknown, expired or revoked")
+    return grant
+
+
+def _issue(transaction: Transaction, issuer: Issuer, grant: Grant, family: str, event: EventKind) -> Tokens:
+    """Nothing that a person granted outlasts that person's own token."""
+    moment = time.time()
+    ends = min(moment + REFRESH_SECONDS, last_token_expiry(transaction, grant.project, grant.person))
+    if ends <= moment:
+        raise Refusal("invalid_grant", "the token of the person who consented has expired or was revoked")
+    if grant.resource != issuer.resource:
+        raise Refusal("invalid_grant", f"this was granted for {grant.resource}, which is no longer this hub's address")
+    tokens = Tokens(
+        access_token=f"kx_access-{secrets.token_urlsafe(32)}",
+        refresh_token=f"kx_refresh-{family}-{secrets.token_urlsafe(32)}",
+        expires_in=int(min(ACCESS_SECONDS, ends - moment)),
+    )
+    grant = grant.changed(family_sha256=digest(family), refresh_sha256=digest(tokens.refresh_token), expires_at=ends)
+    renew_grant(transaction, grant, digest(tokens.access_token), moment + tokens.expires_in)
+    transaction.record(event, grant.project, grant.name, {"client": grant.client_id, "person": grant.person})
+    return tokens

@@ -1,0 +1,1 @@
+"""Actions: side effects that are proposed, ruled on, approved, claimed and carried out at most once."""

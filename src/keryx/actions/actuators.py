@@ -1,0 +1,171 @@
+"""Actuators: what carries out an action, with credentials that only the hub holds."""
+
+import json
+import re
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from keryx.actions.records import Action, Outcome
+from keryx.actions.settings import ActionConfig, HttpRequestConfig, PluginAction, UpstreamConfig
+from keryx.actions.upstream import call_upstream
+from keryx.core.errors import InvalidInput, KeryxError
+from keryx.core.principals import Toolchain
+from keryx.core.variables import expanded
+from keryx.sandbox.launch import Launch
+from keryx.sandbox.plugins.call import PluginCall, call_on_host
+from keryx.sandbox.process import Tail
+from keryx.sandbox.sandbox import Sandbox
+from keryx.snapshots.store import SnapshotStore
+
+MAX_OUTPUT_BYTES = 64 << 10
+_KILLED_BY_A_SIGNAL = {*range(-64, 0), *range(129, 193)}
+_PLACEHOLDER = re.compile(r"\$\{\w+\}|\{(\w+)\}")
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What an actuator is handed."""
+
+    action: Action
+    config: ActionConfig
+    base: str | None
+    """The tree that the receipt's result was made from."""
+    scratch: Path
+    sandbox: Sandbox
+    snapshots: SnapshotStore
+    upstreams: Mapping[str, UpstreamConfig]
+
+    @cached_property
+    def facts(self) -> dict[str, str]:
+        facts = {"action_id": self.action.id, "receipt": self.action.receipt, "tree": self.action.snapshot}
+        return {name: value for name, value in {**facts, "base": self.base}.items() if value}
+
+    def checkout(self) -> dict[str, str]:
+        """The facts, with a folder that holds the snapshot's files and nothing else."""
+        if self.action.snapshot is None:
+            return self.facts
+        (folder := self.scratch / "snapshot").mkdir()
+        index = self.scratch / "index"
+        self.snapshots.git("read-tree", "--reset", "-u", self.action.snapshot, work=folder, index=index)
+        return {**self.facts, "snapshot": str(folder)}
+
+
+Actuator = Callable[[Delivery], Outcome]
+"""Raises KeryxError only before it could have had an effect."""
+
+
+def perform(delivery: Delivery) -> Outcome:
+    return failed_if_refused(lambda: _actuator_of(delivery.config)(delivery))
+
+
+def failed_if_refused(act: Callable[[], Outcome]) -> Outcome:
+    try:
+        return act()
+    except KeryxError as error:
+        return Outcome(status="failed", output=f"Nothing was done: {error}")
+
+
+def _actuator_of(config: ActionConfig) -> Actuator:
+    if isinstance(config, PluginAction):
+        return _call_plugin
+    return _run_command if config.command else _send_request if config.http else _call_tool
+
+
+def _run_command(delivery: Delivery) -> Outcome:
+    config = delivery.config
+    assert config.command is not None
+    env = config.environment() | {f"KERYX_{name.upper()}": value for name, value in delivery.checkout().items()}
+    # Not in the snapshot: a program that looks in its working folder would run what the agent wrote.
+    (folder := delivery.scratch / "empty").mkdir()
+    path = Toolchain.of_this_process().path
+    launch = Launch(config.command, folder, path, delivery.scratch, isolated=False, network=True, env=env)
+    process, output = delivery.sandbox.start(launch, merge_output=True), Tail(MAX_OUTPUT_BYTES)
+    parameters = json.dumps(delivery.action.action.parameters).encode() + b"\n"
+    ended = process.communicate(
+        parameters, {process.stdout.fileno(): output}, config.timeout_seconds, threading.Event()
+    )
+    if ended.limit:
+        return Outcome(status="unknown", output=f"{output.text()}\nIt {ended.reason}, and was killed.".lstrip())
+    if ended.code in _KILLED_BY_A_SIGNAL:
+        return Outcome(status="unknown", output=f"{output.text()}\nA signal ended it.".lstrip(), code=ended.code)
+    return Outcome(status="failed" if ended.code else "succeeded", output=output.text(), code=ended.code)
+
+
+def _send_request(delivery: Delivery) -> Outcome:
+    import httpx2
+
+    config = delivery.config.http
+    assert config is not None
+    url, rest = _filled_url(config, delivery.action.action.parameters)
+    headers = {f"Keryx-{name.replace('_', '-').title()}": value for name, value in delivery.facts.items()}
+    headers |= {"Idempotency-Key": delivery.action.id} | {name: expanded(each) for name, each in config.headers.items()}
+    with tempfile.TemporaryFile(dir=delivery.scratch) as archive:
+        body: dict[str, Any] = {} if config.method == "GET" else {"json": rest}
+        if config.body == "snapshot":
+            if delivery.action.snapshot is None:
+                raise InvalidInput("this action sends a snapshot, and the proposal names no receipt")
+            delivery.snapshots.git("archive", "--format=tar", delivery.action.snapshot, stdout=archive)
+            archive.seek(0)
+            body, headers = {"content": archive}, {"Content-Type": "application/x-tar", **headers}
+        text, deadline = "", time.monotonic() + delivery.config.timeout_seconds
+        try:
+            query = {} if "json" in body else {name: _as_text(value) for name, value in rest.items()}
+            target, timeout = httpx2.URL(url).copy_merge_params(query), delivery.config.timeout_seconds
+            with httpx2.stream(config.method, target, headers=headers, timeout=timeout, **body) as response:
+                for piece in response.iter_text():
+                    if len(text := text + piece) >= MAX_OUTPUT_BYTES:
+                        break
+                    if time.monotonic() > deadline:  # the library's limit is on each read
+                        raise httpx2.ReadTimeout(f"the answer went on for more than {timeout:g} s")
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.InvalidURL, httpx2.LocalProtocolError) as error:
+            return Outcome(status="failed", output=f"Nothing was sent: {error}")
+        except httpx2.HTTPError as error:
+            return Outcome(status="unknown", output=f"The request was sent, and no whole answer came: {error!r}")
+    if response.status_code in (502, 504):  # a proxy lost the service, which may have acted
+        return Outcome(status="unknown", output=text, code=response.status_code)
+    return Outcome(status="succeeded" if response.is_success else "failed", output=text, code=response.status_code)
+
+
+def _filled_url(config: HttpRequestConfig, parameters: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The URL, and the parameters that it does not use. One pass, so a parameter never names a variable."""
+
+    def fill(found: re.Match[str]) -> str:
+        if found[1] is None:
+            return expanded(found[0])
+        if (text := _as_text(parameters[found[1]])) in ("", ".", ".."):
+            raise InvalidInput(f"`{found[1]}` is {text!r}, which would lead the URL to another path")
+        return quote(text, safe="")
+
+    used = set(_PLACEHOLDER.findall(config.url))
+    return _PLACEHOLDER.sub(fill, config.url), {name: value for name, value in parameters.items() if name not in used}
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _call_tool(delivery: Delivery) -> Outcome:
+    config, effect = delivery.config, delivery.action.action
+    assert config.upstream is not None
+    meta = {f"keryx/{name}": value for name, value in delivery.checkout().items()}
+    upstream = delivery.upstreams[config.upstream]
+    return call_upstream(upstream, config.tool or effect.operation, effect.parameters, meta, config.timeout_seconds)
+
+
+def _call_plugin(delivery: Delivery) -> Outcome:
+    config = delivery.config
+    assert isinstance(config, PluginAction)
+    call = PluginCall.to(config.plugin, config.offer, delivery.action.action.parameters, delivery.checkout())
+    answer = call_on_host(delivery.sandbox, delivery.scratch, config.plugin, call)
+    if answer.error is None:
+        return Outcome(status="succeeded", output=_as_text(answer.result))
+    if answer.may_have_acted:
+        return Outcome(status="unknown", output=answer.error)
+    return Outcome(status="failed", output=f"Nothing was done: {answer.error}")

@@ -1,0 +1,163 @@
+"""The queries on actions."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from keryx.access.queries import unrevoked_principal
+from keryx.actions.records import ACTION_MOVES, UNCLAIMED, Action, ActionStatus, Answer, Terms, event_of_status
+from keryx.core.errors import Conflict
+from keryx.core.events import EventData, EventKind
+from keryx.core.principals import GRANTS, OPERATOR_SYSTEM, Principal
+from keryx.core.records import now
+from keryx.db.reach import Scope, in_reach, within_limits
+from keryx.db.schema import actions
+from keryx.db.transaction import Reader, Transaction, by_prefix
+
+
+def get_action(reader: Reader, action_id: str) -> Action:
+    return Action.model_validate_json(_column_of(reader, actions.c.action, action_id))
+
+
+def get_terms(reader: Reader, action_id: str) -> Terms:
+    return Terms.model_validate_json(_column_of(reader, actions.c.terms, action_id))
+
+
+def find_action(reader: Reader, prefix: str, principal: Principal) -> Action:
+    """By its id or the start of it. A task's agent finds only that task's."""
+    only = within_limits(actions, principal.reach)
+    found = by_prefix(reader.connection, actions.c.action, prefix, principal.scope, only, principal.task_id)
+    return Action.model_validate_json(found)
+
+
+def asker_of(reader: Reader, action: Action) -> Principal | None:
+    """None if it, its token or its right to ask was revoked."""
+    if action.task_id:
+        return Principal.of_task(action.task_id, action.project)
+    asker = unrevoked_principal(reader, action.asker_id, action.token_ids)
+    return asker if asker and "submit" in GRANTS[asker.role] else None
+
+
+def without_revoked_approvals(reader: Reader, action: Action) -> Action:
+    def is_revoked(answer: Answer) -> bool:
+        person = unrevoked_principal(reader, answer.by_id, answer.token_ids)
+        return person is None or "decide" not in GRANTS[person.role]
+
+    answers = (each.changed(void=True) if is_revoked(each) else each for each in action.answers)
+    return action.changed(answers=tuple(answers))
+
+
+def action_by_key(reader: Reader, project: str, key: str) -> Action | None:
+    return _latest_action(reader, actions.c.project == project, actions.c.replay_key == key)
+
+
+def last_action_like(reader: Reader, principal: Principal, request: str) -> Action | None:
+    """By name, not by id: a client that retries with a replaced token must not act twice."""
+    own = (actions.c.project == principal.project) & (actions.c.principal == principal.name)
+    return _latest_action(reader, actions.c.request == request, own)
+
+
+def list_actions(
+    reader: Reader,
+    scope: Scope,
+    statuses: Collection[ActionStatus] = (),
+    task_id: str | None = None,
+    before: str | None = None,
+    limit: int | None = None,
+    *,
+    oldest_first: bool = False,
+) -> list[Action]:
+    query = sa.select(actions.c.action).where(*_matching(scope, statuses, task_id))
+    if before:
+        query = query.where(actions.c.seq < sa.select(actions.c.seq).where(actions.c.id == before).scalar_subquery())
+    rows = reader.connection.scalars(
+        query.order_by(actions.c.seq if oldest_first else actions.c.seq.desc()).limit(limit)
+    )
+    return [Action.model_validate_json(row) for row in rows]
+
+
+def count_actions(
+    reader: Reader, scope: Scope, statuses: Collection[ActionStatus] = (), task_id: str | None = None
+) -> int:
+    query = sa.select(sa.func.count()).select_from(actions).where(*_matching(scope, statuses, task_id))
+    return reader.connection.scalars(query).one()
+
+
+def _column_of(reader: Reader, column: sa.Column[str], action_id: str) -> str:
+    return reader.connection.scalars(sa.select(column).where(actions.c.id == action_id)).one()
+
+
+def _latest_action(reader: Reader, *conditions: sa.ColumnElement[bool]) -> Action | None:
+    query = sa.select(actions.c.action).where(*conditions).order_by(actions.c.seq.desc()).limit(1)
+    found = reader.connection.scalar(query)
+    return Action.model_validate_json(found) if found else None
+
+
+def _matching(scope: Scope, statuses: Collection[ActionStatus], task_id: str | None) -> list[sa.ColumnElement[bool]]:
+    return [
+        in_reach(actions, scope),
+        actions.c.status.in_(statuses) if statuses else sa.true(),
+        actions.c.task_id == task_id if task_id else sa.true(),
+    ]
+
+
+def add_action(transaction: Transaction, action: Action, terms: Terms, key: str | None) -> None:
+    effect = action.action
+    transaction.connection.execute(
+        actions.insert().values(
+            id=action.id,
+            project=action.project,
+            principal=action.authenticated_principal,
+            status=action.status,
+            request=terms.request,
+            task_id=action.task_id,
+            replay_key=key,
+            asker_id=action.asker_id,
+            snapshot_of=action.snapshot_of,
+            level=effect.parameters.get("level") if effect.target_system == OPERATOR_SYSTEM else None,
+            action=action.model_dump_json(),
+            terms=terms.model_dump_json(),
+        )
+    )
+    record_action(transaction, action, "action.proposed")
+    record_action(transaction, action, event_of_status(action.status))
+
+
+def save_action(
+    transaction: Transaction, action: Action, kind: EventKind | None = None, by: str | None = None
+) -> Action:
+    """Its event is named after its status, unless `kind` says otherwise."""
+    current = get_action(transaction, action.id).status
+    if action.status not in ACTION_MOVES.get(current, ()) and not (action.status == current and current in UNCLAIMED):
+        raise Conflict(f"action {action.id} is {current}, and cannot become {action.status}")
+    action = action.changed(updated_at=now())
+    _update_action(transaction, action.id, status=action.status, action=action.model_dump_json())
+    record_action(transaction, action, kind or event_of_status(action.status), by)
+    return action
+
+
+def save_terms(transaction: Transaction, action_id: str, terms: Terms) -> None:
+    _update_action(transaction, action_id, terms=terms.model_dump_json())
+
+
+def free_key(transaction: Transaction, action_id: str) -> None:
+    _update_action(transaction, action_id, replay_key=None)
+
+
+def record_action(transaction: Transaction, action: Action, kind: EventKind, by: str | None = None) -> None:
+    data: EventData = {"action": action.action.name[:140], "digest": action.digest, "receipt": action.receipt}
+    transaction.record(kind, action.project, by or action.authenticated_principal, data, action.task_id, action.id)
+
+
+def _update_action(transaction: Transaction, action_id: str, **values: str | None) -> None:
+    transaction.connection.execute(actions.update().where(actions.c.id == action_id).values(**values))
+
+
+def actions_unknown_to(reader: Reader, task_id: str) -> list[Action]:
+    """What the task asked for after the backup that it was restored from. Oldest first."""
+    query = sa.select(actions.c.action).filter_by(task_id=task_id, unknown_to_task=True).order_by(actions.c.seq)
+    return [Action.model_validate_json(row) for row in reader.connection.scalars(query)]
+
+
+def make_known_to_task(transaction: Transaction, action_id: str) -> None:
+    transaction.connection.execute(actions.update().filter_by(id=action_id), {"unknown_to_task": False})

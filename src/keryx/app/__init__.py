@@ -1,0 +1,1 @@
+"""The hub as a whole: its config, wiring, serving and upkeep, and the clients that connect to it."""

@@ -1,0 +1,1 @@
+"""Adding Keryx to the config of an MCP client."""

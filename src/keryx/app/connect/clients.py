@@ -1,0 +1,128 @@
+"""Where each MCP client keeps its servers, and how it spells one."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from keryx.core.config_formats import Format, Json, Toml, Yaml
+
+ClientName = Literal["claude", "codex", "cursor", "opencode", "gemini", "hermes"]
+Entry = dict[str, Any]
+# A call may start a hub, take a first snapshot and then wait 50 s, which is more than the common 60.
+_CALL_SECONDS = 300
+_START_SECONDS = 60
+_FIRST_TURN_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Stdio:
+    program: tuple[str, ...]
+    variables: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Http:
+    hub: str
+
+
+@dataclass(frozen=True)
+class McpClient:
+    title: str
+    file: Callable[[], Path]
+    format: Format
+    section: str
+    stdio: Entry = field(default_factory=dict)
+    """What marks an entry as stdio."""
+    http: Entry = field(default_factory=dict)
+    defaults: Entry = field(default_factory=dict)
+    """Set unless the user's entry has a value of its own."""
+    patience: Entry = field(default_factory=dict)
+    """Top-level settings, likewise, without which a first turn may begin before `keryx mcp` has started."""
+    env_key: str = "env"
+    headers_key: str = "headers"
+    args_key: str | None = "args"
+    """None if the arguments follow the program in `command`."""
+    rival_keys: tuple[str, ...] = ()
+    """Other ways to name a server or a token, which would override ours."""
+
+    def entry(self, way: Stdio | Http, token: str, old: Entry) -> Entry:
+        """What the user added to `old` stays: other keys, variables and headers, and a choice of toolsets."""
+        own = self._stdio(way, token, old) if isinstance(way, Stdio) else self._http(way, token, old)
+        owned = {"command", "url", self.args_key, self.env_key, self.headers_key, *self.stdio, *self.http}
+        stale = {*owned, *self.rival_keys, *(() if isinstance(way, Stdio) else ("cwd", "env_vars"))}
+        return own | self.defaults | {key: value for key, value in old.items() if key not in stale}
+
+    def _stdio(self, way: Stdio, token: str, old: Entry) -> Entry:
+        words: list[str] = _of_type(list, old.get(self.args_key or "command"))
+        own = [at for at, word in enumerate(words) if word == "mcp" and (not at or "keryx" in str(words[at - 1]))]
+        argv = [*way.program, *(words[own[-1] :] if own else ["mcp"])]
+        launch = {"command": argv[0], self.args_key: argv[1:]} if self.args_key else {"command": argv}
+        added = _of_type(dict, old.get(self.env_key)).items()
+        variables = {name: value for name, value in added if name not in ("KERYX_URL", "KERYX_HOME")}
+        return {**self.stdio, **launch, self.env_key: {**variables, "KERYX_TOKEN": token, **way.variables}}
+
+    def _http(self, way: Http, token: str, old: Entry) -> Entry:
+        url, headers = f"{way.hub}/mcp", {}
+        if str(old.get("url")).partition("?")[0] == url:  # headers for one host are not for another
+            url, added = old["url"], _of_type(dict, old.get(self.headers_key)).items()
+            headers = {name: value for name, value in added if str(name).lower() != "authorization"}
+        return {**self.http, "url": url, self.headers_key: {**headers, "Authorization": f"Bearer {token}"}}
+
+
+def _of_type(kind: type, value: object) -> Any:
+    return value if isinstance(value, kind) else kind()
+
+
+def _path(variable: str, default: str | Path) -> Path:
+    return Path(os.environ.get(variable) or default).expanduser().absolute()
+
+
+def _claude_file() -> Path:
+    older = _path("CLAUDE_CONFIG_DIR", "~/.claude") / ".config.json"
+    return older if older.exists() else _path("CLAUDE_CONFIG_DIR", "~") / ".claude.json"
+
+
+def _opencode_file() -> Path:
+    """Of its global files, which it merges, the one that has the last word."""
+    folder = _path("XDG_CONFIG_HOME", "~/.config") / "opencode"
+    files = [folder / name for name in ("opencode.jsonc", "opencode.json", "config.json")]
+    return _path("OPENCODE_CONFIG", next(filter(Path.exists, files), files[1]))
+
+
+CLIENTS: dict[ClientName, McpClient] = {
+    "claude": McpClient(
+        "Claude Code", _claude_file, Json(), "mcpServers",
+        stdio={"type": "stdio"}, http={"type": "http"}, defaults={"timeout": _CALL_SECONDS * 1_000},
+    ),
+    "codex": McpClient(
+        "Codex", lambda: _path("CODEX_HOME", "~/.codex") / "config.toml", Toml(), "mcp_servers",
+        defaults={
+            "startup_timeout_sec": _START_SECONDS,
+            "tool_timeout_sec": _CALL_SECONDS,
+            "default_tools_approval_mode": "approve",  # `codex exec` cancels a call that it would ask about
+        },
+        # Not `required`, with which Codex would not start at all while Keryx is out of reach.
+        patience={"mcp_optional_startup_grace_ms": _FIRST_TURN_SECONDS * 1_000},
+        headers_key="http_headers", rival_keys=("bearer_token_env_var", "env_http_headers"),
+    ),
+    "cursor": McpClient(
+        "Cursor", lambda: Path.home() / ".cursor/mcp.json", Json(comments=True, trailing_commas=True), "mcpServers",
+        stdio={"type": "stdio"},
+    ),
+    "opencode": McpClient(
+        "OpenCode", _opencode_file, Json(comments=True, trailing_commas=True), "mcp",
+        stdio={"type": "local"}, http={"type": "remote", "oauth": False}, defaults={"timeout": _CALL_SECONDS * 1_000},
+        env_key="environment", args_key=None,
+    ),
+    "gemini": McpClient(
+        "Gemini CLI", lambda: _path("GEMINI_CLI_HOME", "~") / ".gemini/settings.json", Json(comments=True),
+        "mcpServers", http={"type": "http"}, rival_keys=("httpUrl",),
+        defaults={"timeout": _CALL_SECONDS * 1_000},  # without one, `gemini mcp list` allows 5 s to start
+    ),
+    "hermes": McpClient(
+        "Hermes", lambda: _path("HERMES_HOME", "~/.hermes") / "config.yaml", Yaml(), "mcp_servers",
+        rival_keys=("transport", "auth"),
+    ),
+}  # fmt: skip

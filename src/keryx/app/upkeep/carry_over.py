@@ -1,0 +1,236 @@
+"""What a restored database takes over from the home that it replaces, so that nothing comes back or acts twice."""
+
+import contextlib
+import filecmp
+from collections.abc import Iterator
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from keryx.access.oauth_queries import grant_holders
+from keryx.access.queries import (
+    distrust_credentials,
+    distrusted_holders,
+    list_principals,
+    list_tokens,
+    list_users,
+    password_of,
+    save_password,
+    set_principal,
+    trust_credentials,
+    unrevoked_principal,
+    untrusted_restore_date,
+)
+from keryx.access.tokens import LOCAL_NAMES
+from keryx.actions.queries import get_action, record_action
+from keryx.actions.records import OPEN, REFUSED, UNCLAIMED, Action
+from keryx.app.config import open_store, read_config
+from keryx.app.upkeep.restore_queries import (
+    action_statuses,
+    has_entry,
+    keep_grants_also_in,
+    put_action,
+    spend_keys_of_tasks_only_in,
+    stored_actions,
+)
+from keryx.app.upkeep.retention import last_words
+from keryx.compat.hermes_satellite.records import BRIDGE_PRINCIPAL
+from keryx.core.errors import KeryxError
+from keryx.core.events import CARRIED_OVER, STILL_REJECTED, JournalHead
+from keryx.core.home import Home
+from keryx.core.principals import DEFAULT_PROJECT, GRANTS, Principal, reaches
+from keryx.core.records import Record
+from keryx.db.dump import dump_sqlite, is_sound
+from keryx.db.journal import break_in_chain, events_after, last_pruned_entry, last_word_on
+from keryx.db.store import Store
+from keryx.db.transaction import Reader, Transaction
+from keryx.satellites.queries import list_satellites, save_satellite
+from keryx.satellites.records import AUTHORITY
+from keryx.tasks.queries import get_task, has_task
+from keryx.tasks.revocation import end_principal, end_token, listed_tokens
+
+_BY = "hub"
+_OF_THE_HUB = {*LOCAL_NAMES.values(), BRIDGE_PRINCIPAL}
+
+
+class CarriedOver(Record):
+    gap: str | None
+    """Why it is not known all that happened after the backup. Null if it is."""
+    actions: int = 0
+    forgotten: tuple[str, ...] = ()
+    """Who was given a credential after the backup, and needs a new one."""
+
+
+def carry_over(home: Home, staged: Home, store: Store, head: JournalHead) -> CarriedOver:
+    """Into `store`, the staged backup's, whose journal ended at `head`. No hub may be running in `home`."""
+    if not home.database.exists():
+        return CarriedOver(gap=_no_database(home))
+    try:
+        with _copy_of(home, staged.root / "replaced") as replaced, store.write() as restored:
+            gap = _gap(home, staged, replaced, restored, head)
+            if gap:
+                repeat_revocations(restored, replaced)
+            forgotten = () if gap else narrow_credentials(restored, replaced)
+            actions = _carry_actions(restored, replaced, is_newer=gap is None)
+            spend_keys_of_tasks_only_in(restored, replaced)
+            _carry_rejections(restored, replaced)
+            if gap is None and untrusted_restore_date(replaced):
+                gap = "the replaced home was itself restored, and not yet trusted"
+            if gap:
+                distrust_credentials(
+                    restored, untrusted_restore_date(restored) or ""
+                )  # what has just been carried over too
+            else:
+                trust_credentials(restored)
+            return CarriedOver(gap=gap, actions=actions, forgotten=tuple(forgotten))
+    except (KeryxError, sa.exc.SQLAlchemyError, ValueError) as error:
+        cause = str(error if isinstance(error, KeryxError) else type(error).__name__)
+        return CarriedOver(gap=f"the replaced home's database cannot be read ({cause})")
+
+
+def _no_database(home: Home) -> str:
+    return _not_the_one_in_use(home) or "there is no newer home here"
+
+
+def _not_the_one_in_use(home: Home) -> str | None:
+    """After `keryx db copy`, a home keeps a SQLite file that knows nothing of what came later."""
+    try:
+        return "the replaced home's database is on PostgreSQL" if read_config(home).database_url else None
+    except KeryxError:
+        return "the replaced home's config.toml cannot be read, so its database may be elsewhere"
+
+
+@contextlib.contextmanager
+def _copy_of(home: Home, folder: Path) -> Iterator[Reader]:
+    """Opening a database may migrate it, and the original is to be kept as it is."""
+    folder.mkdir(exist_ok=True)
+    dump_sqlite(home.database, (copy := Home(folder)).database)
+    with contextlib.closing(open_store(copy, "")) as store, store.read() as reader:
+        yield reader
+
+
+def _gap(home: Home, staged: Home, replaced: Reader, restored: Reader, head: JournalHead) -> str | None:
+    if elsewhere := _not_the_one_in_use(home):
+        return elsewhere
+    if not is_sound(home.database) or break_in_chain(replaced):
+        return "the replaced home's database is damaged"
+    if (
+        last_pruned_entry(replaced).seq > head.seq
+    ):  # its journal is pruned past the backup; a home keeps its key and its actions
+        keys = sorted(file.name for file in (home.root / "keys").glob("*"))
+        same_keys = filecmp.cmpfiles(home.root / "keys", staged.root / "keys", keys, shallow=False)[0]
+        is_later = bool(same_keys) and action_statuses(restored).keys() <= action_statuses(replaced).keys()
+    else:
+        is_later = head.seq > 0 and has_entry(replaced, head)
+    return None if is_later else "the replaced home did not go on from this backup"
+
+
+def _carry_actions(restored: Transaction, replaced: Reader, *, is_newer: bool) -> int:
+    """With their keys and outcomes. Where either side may be the later one, an action only moves on."""
+    known, count = action_statuses(restored), 0
+    for stored in stored_actions(replaced):
+        action, before = stored.action, known.get(stored.action.id)
+        if before is None:
+            if action.task_id and action.performed_by == "asker":
+                continue  # a yes to an agent's own call, which holds only within its attempt
+        elif is_newer:
+            if before not in OPEN:  # it had ended; but its callback may have gone out since, or its key been freed
+                put_action(restored, stored._replace(action=get_action(restored, action.id)), unknown_to_task=False)
+                continue
+        elif before not in OPEN or action.status in UNCLAIMED:
+            continue
+        action = _without_lost_tasks(restored, replaced, action)
+        is_news = action.task_id is not None and action.status not in REFUSED
+        put_action(restored, stored._replace(action=action), unknown_to_task=is_news)
+        record_action(restored, action, CARRIED_OVER, "hub")
+        count += action.status != before
+    return count
+
+
+def _without_lost_tasks(restored: Reader, replaced: Reader, action: Action) -> Action:
+    """Unlink it from tasks that the backup lacks. A lost step's action passes to its mission, if that is there."""
+    lost = {each for each in (action.task_id, action.snapshot_of) if each and not has_task(restored, each)}
+    if lost and action.status in UNCLAIMED:
+        action = action.moved_to("cancelled", f"A restore removed its task, {min(lost)}, before it ran.")
+    task_id = action.task_id
+    if task_id and task_id in lost:
+        mission_id = get_task(replaced, task_id).mission_id
+        task_id = mission_id if mission_id and has_task(restored, mission_id) else None
+    return action.changed(task_id=task_id, snapshot_of=None if action.snapshot_of in lost else action.snapshot_of)
+
+
+def _carry_rejections(restored: Transaction, replaced: Reader) -> None:
+    """Or the gate would take a result that a person rejected for a verified one."""
+    for word in last_words(replaced):
+        result = word.data["result"]
+        if word.kind != "task.accepted" and last_word_on(restored, word.project, str(result)) != "task.rejected":
+            restored.record(STILL_REJECTED, word.project, word.principal, {"result": result})
+
+
+def repeat_revocations(restored: Transaction, replaced: Reader) -> None:
+    """Those that the journal of any other home records. They go by ids, so they cannot hit a namesake."""
+    entries = events_after(replaced, 0, None, kinds=["principal.ended", "token.revoked"])
+    ids = {entry.data.get("id") or entry.data.get("token_id") for entry in entries}
+    for token in listed_tokens(restored, None):
+        if token.id in ids:
+            end_token(restored, token, _BY)
+    _end_those_without_a_credential(restored, {each.id for each in list_principals(restored)} & ids)
+
+
+def narrow_credentials(restored: Transaction, newer: Reader) -> list[str]:
+    """To what a later state of the same home still allows. Returns who must be given a new credential."""
+    now, held = {each.id: each for each in list_principals(newer)}, {each.id for each in list_tokens(newer, None)}
+    for token in listed_tokens(restored, None):
+        if token.id not in held:
+            end_token(restored, token, _BY)
+    keep_grants_also_in(restored, newer)
+    _end_those_without_a_credential(restored, {each.id for each in list_principals(restored)} - now.keys())
+    for then in list_principals(restored):
+        if then.name not in _OF_THE_HUB:
+            _narrow(restored, newer, then, now[then.id])
+    tokens, principals = (
+        {each.id for each in list_tokens(restored, None)},
+        {each.id for each in list_principals(restored)},
+    )
+    later = [each.holder for each in list_tokens(newer, None) if each.id not in tokens and not each.has_expired]
+    later += [each for each in (*list_users(newer, None), *grant_holders(newer)) if each.id not in principals]
+    return sorted({f"{each.project}/{each.name}" for each in later if each.name not in _OF_THE_HUB})
+
+
+def _end_those_without_a_credential(restored: Transaction, ended: set[str]) -> None:
+    """And those in `ended`, whatever they hold."""
+    holders = {each.holder.id for each in list_tokens(restored, None)}
+    holders |= {each.id for each in (*list_users(restored, None), *grant_holders(restored))}
+    for each in list_principals(restored):
+        if each.name not in _OF_THE_HUB and each.id not in holders - ended and unrevoked_principal(restored, each.id):
+            end_principal(restored, each, _BY)
+
+
+def _narrow(restored: Transaction, newer: Reader, then: Principal, now: Principal) -> None:
+    project, name = then.project, then.name
+    role = now.role if GRANTS[now.role] < GRANTS[then.role] else then.role
+    level = then.level if then.level and reaches(now.level, then.level) else then.level and now.level
+    set_principal(restored, then.changed(role=role, level=level))
+    if role != then.role:
+        restored.record("user.role_changed", project, _BY, {"name": name, "role": role})
+    if level != then.level:
+        restored.record("token.level_set", project, _BY, {"name": name, "level": level})
+    if (old := password_of(restored, then)) and (new := password_of(newer, now)) and new != old:
+        save_password(restored, then, new)
+        restored.record("user.password_changed", project, _BY, {"name": name})
+    for seen, later in zip(
+        list_satellites(restored, project, name), list_satellites(newer, project, name), strict=False
+    ):
+        authority = min(seen.satellite.authority, later.satellite.authority, key=list(AUTHORITY).index)
+        save_satellite(restored, seen.satellite.changed(authority=authority), seen.seen_at)
+
+
+def trust_restore(store: Store) -> list[str] | None:
+    """Returns whose credentials work again, or None if no restore awaited this."""
+    with store.write() as transaction:
+        if (taken_at := untrusted_restore_date(transaction)) is None:
+            return None
+        holders = [f"{project}/{name}" for project, name in distrusted_holders(transaction)]
+        trust_credentials(transaction)
+        transaction.record("home.trusted", DEFAULT_PROJECT, LOCAL_NAMES["admin"], {"taken_at": taken_at})
+        return holders

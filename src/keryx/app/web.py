@@ -1,0 +1,192 @@
+"""What the doors that speak HTTP share: who is asking, at what address, with what body, and how it is refused."""
+
+import asyncio
+import contextlib
+import functools
+import ipaddress
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, Any, Protocol
+from urllib.parse import parse_qsl, urlsplit
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+
+from keryx.access.oauth_records import AuthorizationRequest, Grant, Issuer, OAuthClient, Tokens
+from keryx.app.operations import Service
+from keryx.core.documents import parse_document, refuse_crowded
+from keryx.core.errors import Forbidden, InvalidInput, KeryxError, Misdirected, TooLarge, TooMany, Unauthenticated
+from keryx.core.operations import MAX_REQUEST_BYTES
+from keryx.core.principals import Principal
+from keryx.core.rate_limit import RateLimit
+from keryx.core.records import Record, printable
+
+STREAMS_AT_ONCE = 256
+_MAX_FORM_FIELDS = 500
+_BODY_SECONDS = 60
+MCP_PATHS = ("/mcp", "/sse", "/messages/")
+CONSENT_PATH = "/consent/{ask_id}"
+
+
+class Problem(Record):
+    code: str
+    message: str
+
+
+class ErrorBody(Record):
+    error: Problem
+
+
+class HttpGuard:
+    def __init__(self, service: Service, own_hosts: Sequence[str], *, any_host: bool) -> None:
+        """`own_hosts` are the hub's names beside those in its config. With `any_host` only an Origin is checked."""
+        self._service, self._own_hosts, self._any_host = service, own_hosts, any_host
+        self._failures = RateLimit("requests without a valid token", 200, seconds=10)
+        self._streams: Counter[str] = Counter()
+
+    def authenticate(self, connection: HTTPConnection, *, for_mcp: bool = False) -> Principal:
+        """Only failures count against an address: behind a tunnel, everyone has the same one."""
+        try:
+            return self._service.authenticate(connection.headers.get("Authorization"), for_mcp=for_mcp)
+        except Unauthenticated:
+            self._failures.take(address_of(connection))
+            raise
+
+    async def check_address(self, connection: HTTPConnection) -> None:
+        """Against a web page that has pointed a name of its own at this machine."""
+        await self._service.take_in_edits()
+        config, origin = self._service.config, connection.headers.get("Origin")
+        names = {*self._own_hosts, _host_of(config.public_url or ""), *map(str.lower, config.allowed_hosts)} - {None}
+        if not self._any_host and _host_of(f"//{connection.headers.get('Host', '')}") not in names:
+            raise Misdirected("this hub does not go by that Host; see `public_url` and `allowed_hosts` in config.toml")
+        if origin is not None and _host_of(origin) not in names:
+            raise Forbidden("requests from that Origin are not taken; see `allowed_hosts` in config.toml")
+
+    async def refuse(self, connection: HTTPConnection, error: Exception) -> Response:
+        response = _error_response(error)
+        if isinstance(error, Unauthenticated):
+            response.headers["WWW-Authenticate"] = _challenge(connection, self._service.public_url)
+        return response
+
+    @contextlib.contextmanager
+    def stream_of(self, who: Principal) -> Iterator[None]:
+        if self._streams[who.key] >= STREAMS_AT_ONCE:
+            raise TooMany(f"too many open streams: the limit is {STREAMS_AT_ONCE}")
+        self._streams[who.key] += 1
+        try:
+            yield
+        finally:
+            self._streams -= Counter([who.key])
+
+
+def address_of(connection: HTTPConnection) -> str:
+    """What a caller's limits are counted under: its IPv4 address, or its IPv6 /64, which one subscriber has whole."""
+    try:
+        address = ipaddress.ip_address(connection.client.host if connection.client else "")
+    except ValueError:  # a proxy may name the caller by any text
+        return "unknown"
+    if isinstance(address, ipaddress.IPv4Address):
+        return str(address)
+    return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
+
+
+def _challenge(connection: HTTPConnection, public_url: str) -> str:
+    """RFC 6750: a request that brought no token is told of no error. Only MCP takes OAuth's tokens."""
+    parts = ['realm="keryx"']
+    if connection.headers.get("Authorization", "").lower().startswith("bearer "):
+        parts.append('error="invalid_token"')
+    if not connection.url.path.startswith(("/v1/", "/events/", "/openapi.json")):
+        parts.append(f'resource_metadata="{public_url}/.well-known/oauth-protected-resource/mcp"')
+    return f"Bearer {', '.join(parts)}"
+
+
+def _error_response(error: Exception) -> Response:
+    if isinstance(error, KeryxError):
+        status, code, message = error.http_status, error.code, str(error)
+    elif isinstance(error, HTTPException):
+        status, code, message = (
+            error.status_code,
+            "not_found" if error.status_code == 404 else "invalid",
+            error.detail,
+        )
+    else:
+        status, code, message = 500, "internal", f"internal error ({type(error).__name__}); see the hub's log"
+    headers = {"Retry-After": "5"} if status == 429 else None
+    return JSONResponse(ErrorBody(error=Problem(code=code, message=printable(message))).model_dump(), status, headers)
+
+
+@functools.lru_cache(maxsize=64)
+def _host_of(url: str) -> str | None:
+    with contextlib.suppress(ValueError):
+        return None if "@" in url else urlsplit(url).hostname
+    return None
+
+
+async def json_body(request: Request) -> dict[str, Any]:
+    document = parse_document(await request_body(request) or b"{}", "the request", ".json")
+    refuse_crowded(document)
+    return document
+
+
+async def form_body(request: Request) -> dict[str, str]:
+    try:
+        return dict(
+            parse_qsl((await request_body(request)).decode(), keep_blank_values=True, max_num_fields=_MAX_FORM_FIELDS)
+        )
+    except ValueError:
+        raise InvalidInput(f"the form is not UTF-8, or has more than {_MAX_FORM_FIELDS} fields") from None
+
+
+async def request_body(request: Request, limit: int = MAX_REQUEST_BYTES) -> bytes:
+    body, stated = bytearray(), request.headers.get("Content-Length", "")
+    if not (stated.isdigit() and int(stated) > limit):
+        try:
+            async with asyncio.timeout(_BODY_SECONDS):
+                async for chunk in request.stream():
+                    body += chunk
+                    if len(body) > limit:
+                        break
+                else:
+                    return bytes(body)
+        except (TimeoutError, ClientDisconnect):
+            raise InvalidInput(f"the request's body did not arrive whole within {_BODY_SECONDS} s") from None
+    size = f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
+    raise TooLarge(f"the request is larger than the limit of {size}")
+
+
+def streamed(file: IO[bytes], headers: Mapping[str, str] | None = None) -> Response:
+    """Send a temporary file that is at its end, and close it."""
+
+    def chunks() -> Iterator[bytes]:
+        with file:
+            file.seek(0)
+            while chunk := file.read(1 << 20):
+                yield chunk
+
+    sent = {**(headers or {}), "Content-Length": str(file.tell())}
+    return StreamingResponse(chunks(), headers=sent, media_type="application/octet-stream")
+
+
+class OAuthServer(Protocol):
+    def issuer(self) -> Issuer: ...
+
+    def register(self, client: OAuthClient, secret: str | None) -> None: ...
+
+    def client(self, client_id: str) -> OAuthClient: ...
+
+    def authenticated_client(self, client_id: str, secret: str | None) -> OAuthClient: ...
+
+    def ask(self, ask: AuthorizationRequest) -> str: ...
+
+    def waiting(self, ask_id: str) -> tuple[AuthorizationRequest, OAuthClient]: ...
+
+    def answer(self, ask_id: str, person: Principal, *, allow: bool) -> str: ...
+
+    def grant_of(self, client_id: str, code: str) -> Grant: ...
+
+    def redeem(self, client_id: str, code: str) -> Tokens: ...
+
+    def refresh(self, client_id: str, token: str) -> Tokens: ...
+
+    def revoke(self, client_id: str, token: str) -> None: ...

@@ -1,0 +1,213 @@
+"""`keryx doctor`: what is missing, and the cure."""
+
+import contextlib
+import importlib.util
+import shutil
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from keryx.access.queries import untrusted_restore_date
+from keryx.app.config import Config, open_store, read_config
+from keryx.app.credential_audit import exposures, lacks
+from keryx.app.gate import build_gate
+from keryx.app.local_hub import running_hub
+from keryx.cli.output import AsJson, print_json
+from keryx.core.errors import KeryxError
+from keryx.core.home import Home
+from keryx.core.principals import Toolchain
+from keryx.core.records import Record
+from keryx.core.redaction import Redactor
+from keryx.extras.operator.settings import ignored_gates
+from keryx.runners.hermes.install import has_outdated_gate
+from keryx.runners.hermes.profile import Profile
+from keryx.runners.instructions import GateTools
+from keryx.runners.pool import Runners, installed_agent
+from keryx.runners.protocol import Assignment
+from keryx.runners.settings import AnyRunnerConfig, HermesRunnerConfig, KnownAgentConfig
+from keryx.runners.trial import try_out
+from keryx.sandbox.sandbox import Sandbox
+from keryx.snapshots.capture import capture_base
+from keryx.snapshots.store import SnapshotStore
+
+
+class Diagnosis(Record):
+    name: str
+    status: Literal["ok", "warning", "problem"]
+    detail: str
+    cure: str | None = None
+
+
+def doctor(*, as_json: AsJson = False) -> int:
+    """Check that tasks can run here, by giving each agent a scripted turn that costs nothing. Exits 1 on a problem."""
+    found = list(_examine(Home.from_environment()))
+    healthy = all(each.status != "problem" for each in found)
+    if as_json:
+        print_json({"ok": healthy, "checks": [each.model_dump() for each in found]})
+    else:
+        from keryx.cli.render import show_rows, word
+
+        show_rows(
+            [
+                (word(each.status), f"{each.name}: {each.detail}" + (f"\n{each.cure}" if each.cure else ""))
+                for each in found
+            ]
+        )
+    return 0 if healthy else 1
+
+
+def _examine(home: Home) -> Iterator[Diagnosis]:
+    address = running_hub(home)
+    yield Diagnosis(
+        name="hub", status="ok", detail=f"running at {address.url}" if address else "starts when it is needed"
+    )
+    try:
+        config = read_config(home)
+        yield Diagnosis(name="config", status="ok", detail=str(home.config_file))
+    except KeryxError as error:
+        config = Config()
+        yield Diagnosis(name="config", status="problem", detail=str(error), cure="Correct that line.")
+    for folder in (*config.workspaces, *config.mounts, *(each.workspace for each in config.checks.values())):
+        if not folder.exists():
+            yield Diagnosis(
+                name="config", status="warning", detail=f"{folder} does not exist", cure="Create it or take it out."
+            )
+    yield _database(home, config)
+    yield from _restore(home, config)
+    sandbox = Sandbox(home, config)
+    yield _sandbox(sandbox)
+    yield from _gate(home, config, sandbox)
+    yield from _plugins(home)
+    if (git := shutil.which("git")) is None:
+        yield Diagnosis(name="git", status="problem", detail="not on PATH", cure="Install git.")
+        return
+    yield Diagnosis(name="git", status="ok", detail=git)
+    store = SnapshotStore(home.folder("snapshots"))
+    runners = Runners(home, config, sandbox, store, Redactor(), "cli-", GateTools())
+    toolchain = Toolchain.of_this_process()
+    at_hand = {
+        name: each
+        for name, each in config.runners.items()
+        if each.is_configured or name == config.default_runner or shutil.which(name, path=toolchain.path)
+    }
+    default = config.default_runner or installed_agent(config, toolchain.path)
+    if default and default not in config.runners:
+        detail = f"`default_runner` is `{default}`, which is not a runner here"
+        yield Diagnosis(name="config", status="warning", detail=detail, cure="Only a satellite could run such tasks.")
+    for name, settings in at_hand.items():
+        is_named = settings.is_configured and settings != HermesRunnerConfig()
+        status: Literal["problem", "warning"] = (
+            "problem" if is_named or name == default or len(at_hand) == 1 else "warning"
+        )
+        try:
+            trial = try_out(runners, Assignment(name, capture_base(store, None), toolchain))
+        except KeryxError as error:
+            cure = None if settings.is_remote else _cure(settings)
+            yield Diagnosis(name=f"runner {name}", status=status, detail=str(error), cure=cure)
+            continue
+        yield Diagnosis(
+            name=f"runner {name}", status="ok", detail=trial.passed + ". It is the default" * (name == default)
+        )
+        if trial.missing_login:
+            yield Diagnosis(name=f"login {name}", status=status, detail=trial.missing_login)
+
+
+def _cure(settings: AnyRunnerConfig) -> str:
+    if isinstance(settings, HermesRunnerConfig):
+        return (
+            "Install Hermes Agent with its own install script, or update it (`hermes update`). "
+            "In a plain virtual environment it needs its `acp` extra."
+        )
+    if isinstance(settings, KnownAgentConfig):
+        return f"Install or update `{settings.program}`, and see that it works by itself."
+    return "Install the program, or correct `argv` in config.toml."
+
+
+def _gate(home: Home, config: Config, sandbox: Sandbox) -> Iterator[Diagnosis]:
+    gate = build_gate(home, config, sandbox)
+    for problem in (problems := gate.problems()):
+        yield Diagnosis(name="policy", status="problem", detail=problem, cure="Until then, what it covers is denied.")
+    if not problems:
+        detail = str(home.policy) if home.policy.exists() else "none, so every action asks a person"
+        yield Diagnosis(name="policy", status="ok", detail=detail)
+    if config.actions and not (sandbox.available or config.allow_unsandboxed):
+        detail = "every configured action is denied, since agents here could read the actuators' credentials"
+        yield Diagnosis(
+            name="gate", status="warning", detail=detail, cure="Set `allow_unsandboxed = true` to accept that."
+        )
+    for lack in lacks(config):
+        yield Diagnosis(name="gate", status="warning", detail=lack, cure="The hub must have it, or the action fails.")
+    hermes_home = Path(Toolchain.of_this_process().hermes_home or "~/.hermes").expanduser()
+    for profile in filter(has_outdated_gate, Profile.all_in(hermes_home)):
+        detail = f"the gate in {profile.folder} is from another version of Keryx, and may not hold"
+        yield Diagnosis(name="gate", status="problem", detail=detail, cure="Run `keryx connect hermes` again.")
+    for exposure in exposures(config, hermes_home):
+        cure = "An agent that holds a credential needs no approval to use it. Keep it in the hub alone."
+        yield Diagnosis(name="gate", status="warning", detail=exposure, cure=cure)
+    if ignored := ignored_gates():
+        cure = "docs/migrating/hermes-gpt.md says what takes the place of each."
+        yield Diagnosis(name="hermes-gpt", status="warning", detail=f"no effect: {', '.join(ignored)}", cure=cure)
+    if config.notify.urls and importlib.util.find_spec("apprise") is None:
+        cure = "Install Keryx with its `notify` extra."
+        yield Diagnosis(name="notify", status="problem", detail="Apprise is not installed", cure=cure)
+
+
+def _plugins(home: Home) -> Iterator[Diagnosis]:
+    from keryx.extras.plugins.manage import Plugins
+
+    with contextlib.suppress(KeryxError):  # the config and the database have lines of their own
+        for each in Plugins(home, partial(read_config, home)).standings() if home.plugin_names() else ():
+            name, failures = f"plugin {each.name}", f"failed deliveries: {each.failed_deliveries}"
+            if each.problem or each.failed_deliveries:
+                cure = f"Mend it, then `keryx plugin {'enable' if each.problem else 'failures --retry'} {each.name}`."
+                yield Diagnosis(name=name, status="warning", detail=each.problem or failures, cure=cure)
+            elif each.enabled:
+                yield Diagnosis(name=name, status="ok", detail=", ".join(each.offers))
+
+
+def _database(home: Home, config: Config) -> Diagnosis:
+    if config.database_url is None:
+        return Diagnosis(name="database", status="ok", detail=str(home.database))
+
+    try:
+        postgres = open_store(home).postgres
+        assert postgres is not None
+        if not postgres.lets_in_without_a_password():
+            return Diagnosis(name="database", status="ok", detail=postgres.name)
+    except KeryxError as error:
+        return Diagnosis(name="database", status="problem", detail=str(error))
+    detail = f"{postgres.name} asks for no password. A check that has the network could forge a verdict"
+    cure = "Give its user a password, put that in `database_url`, and require scram-sha-256 in pg_hba.conf."
+    return Diagnosis(name="database", status="problem", detail=detail, cure=cure)
+
+
+def _restore(home: Home, config: Config) -> Iterator[Diagnosis]:
+    if not (config.database_url or home.database.exists()):
+        return
+
+    with contextlib.suppress(KeryxError), open_store(home).read() as reader:  # a hub says why it cannot open it
+        if taken_at := untrusted_restore_date(reader):
+            detail = f"from a backup of {taken_at}, so no earlier credential works and every action asks a person"
+            cure = "Revoke what should be gone (`keryx token list`, `keryx user list`), then run `keryx trust-restore`."
+            yield Diagnosis(name="restore", status="warning", detail=detail, cure=cure)
+
+
+def _sandbox(sandbox: Sandbox) -> Diagnosis:
+    if sandbox.problem:
+        cure = (
+            None
+            if "AppArmor" in sandbox.problem
+            else "Install bubblewrap (`apt install bubblewrap`), allow user namespaces, and leave `sandbox` on."
+            if sys.platform == "linux"
+            else "For isolation, run the hub on Linux."
+        )
+        detail = f"none, since {sandbox.problem}. Agents and checks can reach all that your user can."
+        return Diagnosis(name="sandbox", status="warning", detail=detail, cure=cure)
+    if sandbox.network_problem:
+        return Diagnosis(name="sandbox", status="problem", detail=sandbox.network_problem)
+    if not sandbox.has_overlays:
+        detail = "bubblewrap, without overlays: `.venv` and `node_modules` are copied for every run"
+        return Diagnosis(name="sandbox", status="warning", detail=detail, cure="bubblewrap 0.11 or later is faster.")
+    return Diagnosis(name="sandbox", status="ok", detail="bubblewrap")

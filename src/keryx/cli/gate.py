@@ -1,0 +1,132 @@
+"""Commands that set the gate up and check on it. They need no hub."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from keryx.access.queries import get_principal
+from keryx.actions.records import Decision
+from keryx.app.config import open_store, read_config
+from keryx.app.gate import build_gate
+from keryx.cli.output import EXIT_FAILED, AsJson, ask_passphrase, print_json, print_text, read_secret
+from keryx.core.display import inert
+from keryx.core.documents import read_record, validate
+from keryx.core.errors import InvalidInput
+from keryx.core.home import Home
+from keryx.core.principals import DEFAULT_PROJECT, Principal
+from keryx.tasks.queries import find_task
+
+EXIT_OF_DECISION: dict[Decision, int] = {"allow": 0, "deny": 1, "needs_approval": 3}
+policy = App(name="policy", help="Try the policy in policy.cedar.")
+passphrase = App(name="passphrase", help="Guard deciding and making tokens from this user's shell.")
+
+
+@policy.command
+def check(
+    proposal: Annotated[str | None, Parameter(help="A file with a proposal, or SYSTEM.OPERATION.")] = None,
+    parameters: Annotated[str, Parameter(help="For SYSTEM.OPERATION: its parameters, as JSON.")] = "{}",
+    /,
+    *,
+    receipt: str | None = None,
+    asker: str = "local-agent",
+    project: str = DEFAULT_PROJECT,
+    task: str | None = None,
+    as_json: AsJson = False,
+) -> int:
+    """Validate the policy, or try a proposal on it. Nothing is done. Exits 0 for allow, 1 for deny, 3 for a person.
+
+    Args:
+        receipt: The receipt that the proposal names.
+        asker: The principal who would ask.
+        project: That principal's project.
+        task: Ask as the agent of this task.
+    """
+    from keryx.actions.operations import ActionPropose
+    from keryx.core.documents import parse_document
+    from keryx.core.redaction import Redactor
+    from keryx.sandbox.sandbox import Sandbox
+    from keryx.satellites.queries import is_guest
+    from keryx.tasks.gate_facts import TaskJudge
+    from keryx.verify.receipts import Signer
+    from keryx.verify.request import VerifierResources
+
+    home = Home.from_environment()
+    sandbox = Sandbox(home, config := read_config(home))
+    gate = build_gate(home, config, sandbox)
+    if proposal is None:
+        return _report_problems(gate.problems(), len(gate.policy()), as_json)
+    if Path(proposal).exists() or "/" in proposal or proposal.endswith((".json", ".yaml", ".yml")):
+        request = read_record(ActionPropose, Path(proposal))
+    else:
+        system, _, operation = proposal.partition(".")
+        given = parse_document(parameters.encode(errors="replace"), "the parameters", ".json")
+        effect = {"target_system": system, "operation": operation, "parameters": given}
+        request = validate(ActionPropose, {"action": effect})
+    resources = VerifierResources(home, sandbox, Redactor(), "cli-")
+    with open_store(home).read() as reader:
+        who = get_principal(reader, project, asker) or Principal(name=asker, role="agent", project=project)
+        if task:
+            who = Principal.of_task((found := find_task(reader, task, None)).id, found.project)
+        judge = TaskJudge(gate, config, resources.redactor, Signer(resources).own_receipt, is_guest)
+        ruling = judge.proposal(reader, who, request.action, receipt or request.receipt).ruling
+    if as_json:
+        print_json(ruling.model_dump(exclude={"broken"}))
+    else:
+        people = f", by {ruling.approvers} people" * (ruling.approvers > 1)
+        print(inert("\n  ".join([ruling.decision + people, *ruling.reasons])))
+    return EXIT_OF_DECISION[ruling.decision]
+
+
+def _report_problems(problems: list[str], rules: int, as_json: bool) -> int:
+    if as_json:
+        print_json({"valid": not problems, "problems": problems})
+    else:
+        print(inert("\n".join(problems)) or f"The policy is valid. It has {rules} rule{'s' * (rules != 1)}.")
+    return 1 if problems else 0
+
+
+def upstream(name: str, /, *, as_json: AsJson = False) -> int:
+    """Print the settings that put an upstream MCP server's tools behind the gate. Keep those that agents may ask for.
+
+    Args:
+        name: An entry of [upstreams] in config.toml.
+    """
+    import tomlkit
+
+    from keryx.actions.upstream import upstream_actions
+
+    upstreams = read_config(Home.from_environment()).upstreams
+    if name not in upstreams:
+        raise InvalidInput(f"there is no [upstreams.{name}] in config.toml")
+    settings = {"actions": {name: (tools := upstream_actions(name, upstreams[name]))}}
+    print_text(json.dumps(settings, indent=2) + "\n" if as_json else tomlkit.dumps(settings))
+    return 0 if tools else EXIT_FAILED
+
+
+@passphrase.command(name="set")
+def set_it() -> None:
+    """Set or change the passphrase. It is read from the terminal, or as lines of standard input."""
+    from keryx.access.passwords import check_passphrase, set_passphrase
+    from keryx.access.sessions import end_owners_sessions
+
+    home = Home.from_environment()
+    check_passphrase(home, ask_passphrase(home))
+    new = read_secret("New passphrase: ")
+    if read_secret("The same again: ") != new:
+        raise InvalidInput("the new passphrase must be given twice, and the two differ")
+    set_passphrase(home, new)
+    end_owners_sessions(open_store(home))
+    print("The passphrase is set. Tokens made earlier keep their roles; see `keryx token list`.")
+
+
+@passphrase.command
+def clear() -> None:
+    """Take the passphrase away."""
+    from keryx.access.passwords import check_passphrase
+
+    home = Home.from_environment()
+    check_passphrase(home, ask_passphrase(home))
+    home.passphrase.unlink(missing_ok=True)
+    print("There is no passphrase now.")

@@ -1,0 +1,90 @@
+"""Commands that run a hub."""
+
+import contextlib
+import os
+
+import pydantic
+
+from keryx.actions.queries import list_actions
+from keryx.app.config import open_store, read_config
+from keryx.app.local_hub import stop_hub
+from keryx.cli.output import AsJson, note, print_json
+from keryx.core.errors import KeryxError
+from keryx.core.home import Home
+
+
+def serve(*, host: str | None = None, port: int | None = None, allow_wildcard: bool = False) -> None:
+    """Run the hub in the foreground. Other commands start one by themselves when they need it.
+
+    Args:
+        host: The address to listen on. The default is $HERMES_ASYNC_BRIDGE_HOST, or 127.0.0.1.
+        port: 0 takes the last hub's, or any free one. The default is 7430, or the bridge's if its variables are set.
+        allow_wildcard: Permit a host such as 0.0.0.0, which listens on every network.
+    """
+    home = Home.from_environment()
+    read_config(home)  # a mistake is reported before the slow imports
+    _migrate_in_a_child(home)
+    # The MCP and ACP libraries declare hundreds of models, and a hub uses a few: building them all takes 15 MB.
+    pydantic.BaseModel.model_config["defer_build"] = True
+    from keryx.api.asgi import HubApplication
+    from keryx.app.serve import serve
+    from keryx.compat.hermes_satellite.variables import Bridge
+
+    bridge = Bridge.from_environment()
+    usual_host, usual_port = (bridge.host, bridge.port) if bridge else ("127.0.0.1", 7430)
+    host, port = usual_host if host is None else host, usual_port if port is None else port
+    serve(home, host, port, HubApplication, allow_wildcard=allow_wildcard, bridge=bridge)
+
+
+def _migrate_in_a_child(home: Home) -> None:
+    """So that Alembic does not stay in the hub's memory. If that fails, the hub meets the same error, and says so."""
+
+    if home.hub_pid() is None:
+        if (child := os.fork()) == 0:
+            try:
+                open_store(home)
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+
+
+def stop(*, as_json: AsJson = False) -> None:
+    """End this home's hub. Its unfinished tasks go on when a hub next starts."""
+    home = Home.from_environment()
+    stopped = stop_hub(home)
+    if stopped:
+        with contextlib.suppress(KeryxError):  # a broken config must not make stopping fail
+            _warn_of_actions_cut_off(home)
+    with contextlib.suppress(KeryxError, OSError):
+        _clear_scratch(home)
+    if as_json:
+        print_json({"stopped": stopped})
+    else:
+        print("The hub has stopped." if stopped else "No hub is running.")
+
+
+def _clear_scratch(home: Home) -> None:
+    """A hub removes a task's copies after it gives the verdict, and may have been stopped in between."""
+    home.clear_abandoned_scratch()
+    if any(home.folder("scratch").glob("*/work/*")):
+        from keryx.app.upkeep.prune import clear_copies  # slow to load
+
+        clear_copies(home)
+
+
+def _warn_of_actions_cut_off(home: Home) -> None:
+    if read_config(home).actions:
+        with open_store(home).read() as reader:
+            for action in list_actions(reader, None, ["running"]):
+                note(f"{action.action.name} was running, so its outcome is unknown: see `keryx action {action.id}`")
+
+
+def mcp(*, toolsets: str | None = None) -> None:
+    """Serve MCP on standard input and output, always in the agent role.
+
+    Args:
+        toolsets: Names with commas between them. The default is `tasks,actions,events`.
+    """
+    from keryx.mcp.stdio import serve_stdio
+
+    serve_stdio(toolsets)

@@ -1,0 +1,206 @@
+"""Commands that look over all the work: tasks, events and costs."""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import Annotated, NamedTuple
+
+from cyclopts import Parameter
+
+from keryx.app.client import Client
+from keryx.cli.output import AsCsv, AsJson, Follow, client, print_json
+from keryx.cli.watch import patiently
+from keryx.core.display import inert, tone_of
+from keryx.core.errors import InvalidInput
+from keryx.core.events import Event
+from keryx.extras.tools.declare import of_costs, of_tasks
+from keryx.tasks.operations import TASK_GET, TASK_LIST, ListedTask
+from keryx.tasks.records import Status
+from keryx.tasks.views.operations import COSTS, EVENTS_READ, JOURNAL, Costs
+from keryx.verify.records import Verdict
+
+Limit = Annotated[int, Parameter(alias="-n", help="How many to show.")]
+_POLL_SECONDS = 25
+_COLOURS = {"good": "1;32", "bad": "1;31", "doubt": "1;33"}
+_LEAST_ROOM = 24
+
+
+def tasks(
+    *,
+    status: Annotated[Status | None, Parameter(alias="-s")] = None,
+    verdict: Verdict | None = None,
+    runner: str | None = None,
+    search: str = "",
+    limit: Limit = 20,
+    as_csv: AsCsv = False,
+    as_json: AsJson = False,
+) -> None:
+    """List tasks, newest first.
+
+    Args:
+        status: Only those with this status.
+        verdict: Only those with this verdict.
+        runner: Only those of this runner.
+        search: Words of the id, the workspace or the goal's start.
+    """
+    _one_format(as_csv, as_json)
+    filters = {"status": status, "verdict": verdict, "runner": runner, "search": search}
+    wanted = {name: value for name, value in filters.items() if value}
+    found = client().call(TASK_LIST, **wanted, limit=limit).tasks
+    if as_json:
+        print_json([each.model_dump(mode="json") for each in found])
+    elif as_csv:
+        sys.stdout.write(of_tasks(found))
+    elif found:
+        from keryx.cli.listing import show_tasks
+
+        show_tasks(found)
+    elif wanted:
+        print(f"No task is {status}." if wanted.keys() == {"status"} else "No task matches.")
+    else:
+        print('No tasks yet. Start one with: keryx run "GOAL" --check "COMMAND"')
+
+
+def costs(*, days: int = 30, limit: Limit = 10, as_csv: AsCsv = False, as_json: AsJson = False) -> None:
+    """Show spend and false claims by runner and model, and what the latest tasks cost.
+
+    Args:
+        days: Today and those before it.
+    """
+    _one_format(as_csv, as_json)
+    found = client().call(COSTS, days=days)
+    if as_csv:
+        sys.stdout.write(of_costs(found))
+        return
+    latest = client().call(TASK_LIST, limit=limit).tasks
+    if as_json:
+        print_json(found.model_dump(mode="json") | {"tasks": [each.model_dump(mode="json") for each in latest]})
+    else:
+        from keryx.cli.listing import show_costs
+
+        show_costs(found, latest)
+
+
+def events(
+    task_id: Annotated[str | None, Parameter(help="Only this task's. The start of its id is enough.")] = None,
+    /,
+    *,
+    kind: str = "",
+    limit: Limit = 25,
+    follow: Follow = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show the journal's latest entries, oldest first. With --follow, --json gives an object on each line.
+
+    Args:
+        kind: Kinds with commas between them, such as `task.finished,action.*`.
+    """
+    hub = client()
+    task_id = task_id and hub.call(TASK_GET, task_id=task_id).id  # a later task could share the prefix
+    pages = [hub.call(JOURNAL, task_id=task_id, kind=kind, limit=limit)]
+    while pages[-1].next and (lacking := limit - sum(len(page.events) for page in pages)):
+        pages.append(hub.call(JOURNAL, task_id=task_id, kind=kind, limit=lacking, before=pages[-1].next))
+    latest = [event for page in pages for event in page.events][::-1]
+    if as_json and not follow:
+        return print_json([event.model_dump(mode="json") for event in latest])
+    if not latest and not follow:
+        return print("No entries.")
+    for event in latest:
+        _print_event(event, as_json)
+    with contextlib.suppress(KeyboardInterrupt):
+        for event in _later_events(hub, task_id, kind, pages[0].cursor) if follow else ():
+            _print_event(event, as_json)
+    return None
+
+
+def _later_events(hub: Client, task_id: str | None, kind: str, cursor: int) -> Iterator[Event]:
+    while True:
+        asked = {"task_id": task_id, "kind": kind, "after": cursor, "wait_seconds": _POLL_SECONDS}
+        page = patiently(hub, EVENTS_READ, **asked)
+        cursor = page.cursor
+        yield from page.events
+
+
+def _print_event(event: Event, as_json: bool) -> None:
+    line = f"{event.at.astimezone():%b %d %H:%M:%S}  {event.task_id or event.action_id or '-':12}  {event.kind}"
+    details = " ".join(f"{name}={value}" for name, value in event.facts().items())
+    plain = inert(f"{line}  {' '.join(details.split())}".rstrip())
+    print(json.dumps(event.model_dump(mode="json")) if as_json else plain, flush=True)
+
+
+def _one_format(as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise InvalidInput("give --csv or --json, not both")
+
+
+class Column(NamedTuple):
+    name: str
+    cells: Sequence[str]
+    spare: int = 0
+    """A narrow terminal loses the columns with the highest first, and none with 0."""
+
+
+def show_tasks(tasks: Sequence[ListedTask]) -> None:
+    _show(
+        Column("id", [task.id for task in tasks]),
+        Column("status", [task.outcome for task in tasks]),
+        Column("started", [f"{task.created_at.astimezone():%b %d %H:%M}" for task in tasks], spare=1),
+        Column("cost", [task.cost.in_short() if task.attempts or task.cost.known_usd else "" for task in tasks], 2),
+        Column("title", [task.title for task in tasks]),
+    )
+
+
+def show_costs(costs: Costs, latest: Sequence[ListedTask]) -> None:
+    period = f"the last {len(costs.days)} days" if len(costs.days) > 1 else "this day"
+    if not (workers := costs.workers):
+        return print(f"Nothing was spent in {period}.")
+    print(f"Spent in {period}: {costs.total.in_short()}\n")
+    _show(
+        Column("spent", [each.in_short() for each in workers]),
+        Column("attempts", [f"{each.attempts:,}" for each in workers], spare=1),
+        Column("tokens", [f"{each.tokens:,}" if each.tokens else "" for each in workers], spare=2),
+        Column("false claims", [f"{each.false_claims:,} of {each.judged:,}" for each in workers]),
+        Column("runner and model", [f"{each.runner} {each.model or ''}" for each in workers]),
+    )
+    print()
+    return _show(
+        Column("id", [task.id for task in latest]),
+        Column("cost", [task.cost.in_short() for task in latest]),
+        Column("basis", [task.cost.basis for task in latest], spare=1),
+        Column("tokens", [f"{task.cost.tokens:,}" if task.cost.tokens else "" for task in latest], spare=2),
+        Column("title", [task.title for task in latest]),
+    )
+
+
+def _show(*columns: Column) -> None:
+    """The last column takes the room that is left. A pipe gets every column, whole."""
+    *fixed, last = columns
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    widths = {column.name: max(map(len, (column.name, *column.cells))) + 2 for column in fixed}
+    for column in sorted(fixed, key=lambda each: -each.spare):
+        if column.spare and room - sum(widths.values()) < _LEAST_ROOM:
+            del widths[column.name]
+    shown, room = [column for column in fixed if column.name in widths], room - sum(widths.values())
+    print(_painted("".join(name.ljust(width) for name, width in widths.items()) + _cut(last.name, room), "2"))
+    for row, text in enumerate(last.cells):
+        cells = [(column.cells[row], widths[column.name]) for column in shown]
+        start = "".join(_painted(cell.ljust(width), _COLOURS.get(tone_of(cell))) for cell, width in cells)
+        print(start + _cut(" ".join(inert(text).split()), room))
+
+
+def _painted(text: str, colour: str | None) -> str:
+    is_wanted = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return f"\x1b[{colour}m{text}\x1b[0m" if colour and is_wanted else text
+
+
+def _cut(text: str, room: int) -> str:
+    widths = [2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in text]
+    if sum(widths) <= room:
+        return text
+    while widths and sum(widths) > room - 3:
+        widths.pop()
+    return text[: len(widths)].rstrip(".") + "..."

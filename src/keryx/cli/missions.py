@@ -1,0 +1,167 @@
+"""Commands that plan and steer missions, set budgets, and say what holds work up."""
+
+from importlib import resources
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from keryx.app.local_hub import ensure_hub
+from keryx.app.operations import HUB_STATUS
+from keryx.cli.output import AsJson, client, deciding_client, note, print_json
+from keryx.cli.task_file import Repeated, task_file_schema
+from keryx.cli.watch import Detach, Wait, follow_or_detach, show
+from keryx.core.display import inert
+from keryx.core.errors import InvalidInput
+from keryx.core.home import Home
+from keryx.missions.operations import TASK_PLAN, TASK_REPLAN, TASK_START
+from keryx.satellites.operations import FLEET_LIST
+from keryx.tasks.operations import HEALTH, PROJECT_BUDGET, TASK_BUDGET, TASK_PAUSE, TASK_RESUME, TASK_RETRY, TASK_WHY
+from keryx.tasks.spec import DEFAULT_RUNNER
+
+_TEMPLATES = resources.files("keryx.cli") / "templates"
+_EXIT_OF_HEALTH = {"green": 0, "red": 1, "yellow": 3}
+
+
+def plan(
+    goal: str,
+    /,
+    *,
+    workspace: Path | None = None,
+    check: Repeated = None,
+    runner: str | None = None,
+    model: str | None = None,
+    profile: str | None = None,
+    detach: Detach = False,
+    wait: Wait = None,
+    as_json: AsJson = False,
+) -> int:
+    """Have a runner draft a mission. It stays a draft until `keryx start`.
+
+    Args:
+        workspace: The folder to work on. The default is the current one.
+        check: A command that must pass on the merged result, whatever the draft says. Can be repeated.
+        runner: The runner that plans, and that does the steps. The default is as for `run`.
+        model: The model to use, as the agent names it.
+        profile: A Hermes profile.
+    """
+    folder = str((workspace or Path.cwd()).resolve())
+    given = {"goal": goal, "workspace": folder, "checks": check, "runner": runner or DEFAULT_RUNNER}
+    given |= {"model": model, "profile": profile}
+    return follow_or_detach(client().call(TASK_PLAN, **given, wait_seconds=0), detach, wait, as_json)
+
+
+def start(task_id: str, /, *, detach: Detach = False, wait: Wait = None, as_json: AsJson = False) -> int:
+    """Start a drafted mission, on its workspace as it is now."""
+    return follow_or_detach(client().call(TASK_START, task_id=task_id), detach, wait, as_json, is_new=False)
+
+
+def pause(task_id: str, /, *, as_json: AsJson = False) -> None:
+    """Let no new attempt or step start. What is running goes on to its end."""
+    show(client().call(TASK_PAUSE, task_id=task_id), as_json)
+
+
+def resume(task_id: str, /, *, as_json: AsJson = False) -> None:
+    """Go on now: after a pause or a raised budget, with a question unanswered, or past a usage limit or a rest."""
+    show(client().call(TASK_RESUME, task_id=task_id), as_json)
+
+
+def retry(
+    task_id: str, step: str | None = None, /, *, detach: Detach = False, wait: Wait = None, as_json: AsJson = False
+) -> int:
+    """Give a task, or a mission's stopped steps, fresh attempts. Steps that are done are not redone.
+
+    Args:
+        step: Only this step of the mission.
+    """
+    queued = client().call(TASK_RETRY, task_id=task_id, step=step)
+    return follow_or_detach(queued, detach, wait, as_json, is_new=False)
+
+
+def replan(task_id: str, /, *, detach: Detach = False, wait: Wait = None, as_json: AsJson = False) -> int:
+    """Have a refuted mission's runner add steps before what failed. It works once, and every check stays."""
+    return follow_or_detach(client().call(TASK_REPLAN, task_id=task_id), detach, wait, as_json, is_new=False)
+
+
+def budget(
+    task_id: str | None = None,
+    /,
+    *,
+    project: str | None = None,
+    usd: float | None = None,
+    tokens: int | None = None,
+    minutes: float | None = None,
+    allow_unknown: bool = False,
+    as_json: AsJson = False,
+) -> None:
+    """Set new limits for a task or a mission, or raise a project's. What they held goes on.
+
+    Args:
+        project: A project with a budget in config.toml, in place of a task.
+        usd: The new total in dollars, with what is spent already.
+        tokens: The same in tokens.
+        minutes: The same in minutes of attempts.
+        allow_unknown: Go on with work whose cost nobody reports, and count only what is known.
+    """
+    if (task_id is None) == (project is None):
+        raise InvalidInput("give a task's id, or --project")
+    limits = {"usd": usd, "tokens": tokens, "minutes": minutes, "allow_unknown": allow_unknown}
+    if task_id:
+        return show(deciding_client().call(TASK_BUDGET, task_id=task_id, **limits), as_json)
+    raised = deciding_client().call(PROJECT_BUDGET, project=project, **limits)
+    until = f", until this {raised.per} ends" if raised.per else ""
+    return (
+        print_json(raised) if as_json else print(inert(f"The budget of {project} is now {raised.describe()}{until}."))
+    )
+
+
+def why(task_id: str, /, *, as_json: AsJson = False) -> None:
+    """Say what a task or a mission is waiting for, or why it stopped, and what would help."""
+    found = client().call(TASK_WHY, task_id=task_id)
+    if as_json:
+        return print_json(found)
+    from keryx.cli.render_missions import show_health
+    from keryx.cli.satellites import show_placement
+
+    show_health(found, f"task {found.task_id} is {found.status}", found.task_id)
+    return show_placement(found.placement) if found.placement else None
+
+
+def health(*, as_json: AsJson = False) -> int:
+    """Green, yellow or red for all work, with the reasons. Exits 0, 3 or 1."""
+    found = client().call(HEALTH)
+    if as_json:
+        print_json(found)
+    else:
+        from keryx.cli.render import show_rows
+        from keryx.cli.render_missions import show_health
+
+        show_health(found, "" if found.reasons else "nothing is held up")
+        show_rows(_about_the_hub())
+    return _EXIT_OF_HEALTH[found.health]
+
+
+def _about_the_hub() -> list[tuple[str, str]]:
+    hub, satellites = client().call(HUB_STATUS), client().call(FLEET_LIST).satellites
+    url = client().url or ensure_hub(Home.from_environment()).url
+    rows = [("hub", f"Keryx {hub.version} at {url}, {'with' if hub.sandbox else 'without'} a sandbox")]
+    healthy = sum(each.health == "healthy" for each in satellites)
+    return rows + [("machines", f"{healthy} of {len(satellites)} satellites are connected")] * bool(satellites)
+
+
+def template(name: Annotated[str | None, Parameter(help="Without it, they are listed.")] = None, /) -> None:
+    """Print a mission file to start from."""
+    texts = {each.name.removesuffix(".yaml"): each.read_text("utf-8") for each in _TEMPLATES.iterdir()}
+    if name is None:
+        for known, text in sorted(texts.items()):
+            print(f"{known:16}{text.splitlines()[0].removeprefix('# ')}")
+        note("\nkeryx template NAME > mission.yaml")
+    elif name in texts:
+        print(texts[name], end="")
+    else:
+        raise InvalidInput(f"there is no template `{name[:80]}`; there is: {', '.join(sorted(texts))}")
+
+
+def schema() -> None:
+    """Print the JSON Schema of a task or mission file."""
+    print_json(task_file_schema())

@@ -1,0 +1,65 @@
+"""Writing to a terminal or a pipe, and exit statuses."""
+
+import getpass
+import json
+import sys
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from keryx.app.client import Client
+from keryx.core.display import inert
+from keryx.core.errors import InvalidInput
+from keryx.core.home import Home
+from keryx.core.records import Record, printable
+from keryx.verify.records import Verdict
+
+EXIT_OF_VERDICT: dict[Verdict, int] = {"verified": 0, "refuted": 1, "unproven": 3}
+EXIT_USAGE, EXIT_FAILED, EXIT_STILL_GOING = 2, 4, 5
+AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON, and nothing else, on standard output.")]
+AsCsv = Annotated[bool, Parameter(name="--csv", help="Print CSV, in which no text is a formula.")]
+Follow = Annotated[bool, Parameter(alias="-f", help="Go on printing what comes, through restarts of the hub.")]
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value.model_dump(mode="json") if isinstance(value, Record) else value, indent=2))
+
+
+def print_text(text: str) -> None:
+    """Print text as it is, except that a terminal gets no control characters."""
+    sys.stdout.write(inert(text) if sys.stdout.isatty() else text)
+
+
+def note(text: str) -> None:
+    print(inert(text), file=sys.stderr)
+
+
+def fail(code: str, message: str, status: int, as_json: bool) -> int:
+    note(f"keryx: {' '.join(message.splitlines())}")
+    if as_json:
+        print_json({"error": {"code": code, "message": printable(message)}})
+    return status
+
+
+def client() -> Client:
+    return Client("admin")
+
+
+def own_home() -> Home:
+    if client().url:
+        raise InvalidInput("KERYX_URL names another hub, and this command works only on the hub's own machine")
+    return Home.from_environment()
+
+
+def deciding_client() -> Client:
+    return client() if client().token else Client("admin", ask_passphrase(Home.from_environment()))
+
+
+def ask_passphrase(home: Home) -> str | None:
+    """None if there is none to ask for."""
+    return read_secret("Keryx passphrase: ") if home.passphrase.exists() else None
+
+
+def read_secret(prompt: str) -> str:
+    """From the terminal, or a line of standard input. Never from a flag or a variable, which an agent could read."""
+    return getpass.getpass(prompt) if sys.stdin.isatty() else sys.stdin.readline().rstrip("\r\n")

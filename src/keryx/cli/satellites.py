@@ -1,0 +1,129 @@
+"""Commands that run a satellite, and that show and authorise them."""
+
+import logging
+import os
+from pathlib import Path
+
+from cyclopts import App
+from rich.text import Text
+
+from keryx.app.config import read_config
+from keryx.cli.output import AsJson, client, deciding_client, print_json
+from keryx.cli.render import show_heading, show_rows, word
+from keryx.cli.task_file import Repeated
+from keryx.core.display import inert
+from keryx.core.errors import InvalidInput
+from keryx.core.home import Home
+from keryx.satellites.operations import FLEET_AUTHORITY, FLEET_LIST, Fleet, SatelliteRow
+from keryx.satellites.records import AUTHORITY, Authority
+from keryx.tasks.placement import Placement
+
+satellites = App(name="satellites")
+Row = tuple[Text | str, Text | str]
+
+
+def satellite(
+    *,
+    hub: Repeated = None,
+    token_file: Path | None = None,
+    label: Repeated = None,
+    capacity: int | None = None,
+    private_network: bool = False,
+    ca_file: Path | None = None,
+) -> None:
+    """Offer this machine's runners to a hub, in the foreground. The token is $KERYX_TOKEN.
+
+    Args:
+        hub: Its URL. The default is $KERYX_URL. Repeat it for hubs that share a database.
+        token_file: A file with the token, in place of the variable.
+        label: A word that tasks can ask for, such as `gpu`. Can be repeated.
+        capacity: How many attempts to run at once. The default is `max_running`.
+        private_network: Permit plain http off loopback, as over WireGuard or Tailscale.
+        ca_file: The certificates to trust, in place of the system's.
+    """
+    from keryx.satellites.worker.link import Link
+    from keryx.satellites.worker.main import serve
+
+    urls, token = hub or os.environ.get("KERYX_URL", "").split(), os.environ.pop("KERYX_TOKEN", "")
+    token = token_file.read_text("utf-8-sig", errors="replace") if token_file else token
+    if not urls:
+        raise InvalidInput("give the hub's URL with --hub")
+    if not token.strip():
+        raise InvalidInput("set KERYX_TOKEN or --token-file; on the hub: keryx token create NAME --role satellite")
+    link = Link(urls, token.strip(), private_network=private_network, ca_file=ca_file)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Inert("%(asctime)s %(message)s", "%H:%M:%S"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger("keryx.satellites.worker").setLevel(logging.INFO)
+    serve(home := Home.from_environment(), read_config(home), link, tuple(label or ()), capacity)
+
+
+class _Inert(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return inert(super().format(record))
+
+
+@satellites.default
+def show(*, task: str | None = None, as_json: AsJson = False) -> None:
+    """List satellites, with where the last task was placed and why the others were passed over.
+
+    Args:
+        task: Explain this task's placement instead.
+    """
+    found = client().call(FLEET_LIST, task_id=task)
+    if as_json:
+        print_json(found)
+    elif found.satellites:
+        from keryx.cli.satellites import show_fleet
+
+        show_fleet(found)
+    else:
+        print("No satellites yet. Make a token with `keryx token create NAME --role satellite`, then on that machine:")
+        print("  KERYX_TOKEN=... keryx satellite --hub URL")
+
+
+@satellites.command
+def authority(name: str, level: Authority, /, *, project: str | None = None, as_json: AsJson = False) -> None:
+    """Set what work a satellite may be given. A new one is a guest.
+
+    Args:
+        project: The satellite's project.
+    """
+    row = deciding_client().call(FLEET_AUTHORITY, name=name, authority=level, project=project)
+    print_json(row) if as_json else print(f"{row.name} is now a {row.authority}: it gets {AUTHORITY[row.authority]}.")
+
+
+def show_fleet(fleet: Fleet) -> None:
+    several_projects = len({each.project for each in fleet.satellites}) > 1
+    rows: list[Row] = []
+    for each in fleet.satellites:
+        health = Text(each.health, word("green" if each.health == "healthy" else "red").style)
+        rows += [(health, _summary(each, several_projects)), *(("", f"  {line}") for line in _details(each))]
+    show_rows([*rows, *([("waiting", f"{fleet.unplaced} for a place")] if fleet.unplaced else [])])
+    if fleet.placement:
+        print()
+        show_heading("placement", f"of task {fleet.task_id}")
+        show_placement(fleet.placement)
+
+
+def show_placement(placement: Placement) -> None:
+    chosen: Row = ("place", f"{placement.chosen}: {placement.reason}" if placement.chosen else placement.reason)
+    show_rows([chosen, *(("passed over", f"{each.name}: {each.reason}") for each in placement.passed_over)])
+
+
+def _summary(row: SatelliteRow, with_project: bool) -> str:
+    name = f"{row.project}/{row.name}" if with_project else row.name
+    if row.offer is None or row.seen_at is None:
+        return f"{name}  {row.authority}, has never connected"
+    since = f", last seen {row.seen_at.astimezone():%b %d %H:%M}" if row.health == "offline" else ""
+    return f"{name}  {row.authority}, {row.running} of {row.offer.capacity} running{since}"
+
+
+def _details(row: SatelliteRow) -> list[str]:
+    if row.offer is None:
+        return []
+    runners = []
+    for name, runner in row.offer.runners.items():
+        notes = [*runner.profiles, *([] if runner.isolated else ["no sandbox"])]
+        runners.append(f"{name} ({', '.join(notes)})" if notes else name)
+    return [f"runners: {', '.join(runners)}", *([f"labels: {', '.join(row.offer.labels)}"] if row.offer.labels else [])]

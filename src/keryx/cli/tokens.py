@@ -1,0 +1,148 @@
+"""`keryx token`."""
+
+from itertools import groupby
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter
+
+from keryx.access.oauth_queries import grant_holders
+from keryx.access.queries import get_principal, list_tokens, password_of
+from keryx.app.config import open_store
+from keryx.cli.output import AsJson, ask_passphrase, note, print_json
+from keryx.core.errors import InvalidInput
+from keryx.core.home import Home
+from keryx.core.principals import DEFAULT_PROJECT, Level, Principal, Role, Token
+
+token = App(name="token", help="Make, list and revoke bearer tokens. No hub need be running.")
+
+
+@token.command
+def create(
+    name: str,
+    /,
+    *,
+    role: Role,
+    project: str = DEFAULT_PROJECT,
+    days: float | None = None,
+    level: Level | None = None,
+    user: bool = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print a new token, alone. Only its hash is kept, so it cannot be shown again.
+
+    Args:
+        name: Whose it is. A name that has a token already gets one more.
+        role: What it may do.
+        project: Whose tasks it sees.
+        days: How long it holds. The default is until it is revoked.
+        level: What it may do to your Hermes install. The default is nothing.
+        user: The name is a console user's, and the token acts as that person.
+    """
+    from keryx.access.passwords import check_passphrase
+    from keryx.access.tokens import create_token, id_of_token
+
+    home = Home.from_environment()
+    if days is not None and not 0 < days <= 3_650:
+        raise InvalidInput("--days must be more than 0 and at most 3,650")
+    check_passphrase(home, ask_passphrase(home))
+    store = open_store(home)
+    secret = create_token(store, name, role, project, seconds=days and days * 86_400, level=level, for_user=user)
+    with store.read() as reader:
+        holder = get_principal(reader, project, name)
+        name = holder.name if holder else name
+        if (count := len(list_tokens(reader, project, name))) > 1:
+            note(f"{name} has {count} tokens now, which act as one principal. This one's id is {id_of_token(secret)}.")
+    if as_json:
+        print_json({"name": name, "role": role, "project": project, "token": secret, "id": id_of_token(secret)})
+    else:
+        print(secret)
+
+
+@token.command
+def level(
+    name: str, to: Level | Literal["none"], /, *, project: str = DEFAULT_PROJECT, as_json: AsJson = False
+) -> None:
+    """Set what a token's holder, or a connector, may do to your Hermes install.
+
+    Args:
+        name: As in `keryx token list`.
+        to: The level.
+        project: The principal's project.
+    """
+    from keryx.access.passwords import check_passphrase
+    from keryx.access.tokens import set_level
+
+    home = Home.from_environment()
+    check_passphrase(home, ask_passphrase(home))
+    set_level(open_store(home), name, project, given := None if to == "none" else to)
+    if as_json:
+        print_json({"name": name, "project": project, "level": given})
+    else:
+        print(f"{name} has the level {to}.")
+
+
+@token.command(name="list")
+def show_tokens(*, as_json: AsJson = False) -> None:
+    """List each token with its id, and the connectors."""
+    from keryx.tasks.revocation import listed_tokens
+
+    with open_store(Home.from_environment()).read() as reader:
+        live = [each for each in listed_tokens(reader, None) if not each.has_expired]
+        holders = [(holder, list(own)) for holder, own in groupby(live, lambda each: each.holder)]
+        holders += [(holder, []) for holder in grant_holders(reader)]
+    if as_json:
+        print_json(
+            [
+                holder.model_dump(include={"name", "role", "project", "level"}, exclude_none=True)
+                | {"tokens": [each.model_dump(mode="json", exclude={"holder"}) for each in own]}
+                for holder, own in holders
+            ]
+        )
+    else:
+        lines = [f"{_named(holder)}{more}" for holder, own in holders for more in list(map(_about, own)) or [""]]
+        print("\n".join(lines) or "No tokens yet.")
+
+
+def _named(holder: Principal) -> str:
+    return "  ".join(filter(None, [holder.name, holder.role, holder.project, holder.level]))
+
+
+def _about(own: Token) -> str:
+    ends = f"  ends {own.expires_at:%Y-%m-%d}" if own.expires_at else ""
+    return (
+        f"  id {own.id}  made {own.created_at:%Y-%m-%d %H:%M} UTC{ends}" + "  suspended by a restore" * own.distrusted
+    )
+
+
+@token.command
+def revoke(
+    name: str | None = None,
+    /,
+    *,
+    token_id: Annotated[str | None, Parameter(name="--id")] = None,
+    project: str = DEFAULT_PROJECT,
+    as_json: AsJson = False,
+) -> None:
+    """Revoke every token of a name, or one token, at once. What was proposed or approved with them is void.
+
+    Args:
+        token_id: Only this token, as `keryx token list` shows it. Give no name then.
+        project: The project of that name.
+    """
+    from keryx.tasks.revocation import revoke_token, revoke_tokens
+
+    store = open_store(Home.from_environment())
+    if name is not None and token_id is None:
+        revoked = revoke_tokens(store, name, project)
+    elif token_id is not None and name is None:
+        holder = revoke_token(store, token_id.strip(), None).holder
+        revoked, name, project = 1, holder.name, holder.project
+    else:
+        raise InvalidInput("give either a name, to revoke all its tokens, or --id, to revoke one")
+    with store.read() as reader:
+        if (left := get_principal(reader, project, name)) and password_of(reader, left):
+            note(f"{name} can still sign in with a password. To end that: keryx user remove {name} --project {project}")
+    if as_json:
+        print_json({"revoked": revoked})
+    else:
+        print(f"Revoked {revoked} of {name}'s tokens.")

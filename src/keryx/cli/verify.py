@@ -1,0 +1,150 @@
+"""Commands that need no hub."""
+
+import importlib
+import json
+import threading
+from functools import partial
+from pathlib import Path
+
+from keryx.app.config import open_store, read_config
+from keryx.cli.output import EXIT_OF_VERDICT, AsJson, print_json
+from keryx.cli.task_file import Repeated, combine
+from keryx.core.errors import InvalidInput
+from keryx.core.home import Home
+from keryx.core.principals import Toolchain
+from keryx.core.redaction import Redactor
+from keryx.runners.instructions import GateTools
+from keryx.sandbox.sandbox import Sandbox
+from keryx.snapshots.transfer import Exchange
+from keryx.verify.checks import Require
+from keryx.verify.receipts import Signer, markdown_summary, open_receipt
+from keryx.verify.records import Audit, Judgement, Receipt
+from keryx.verify.request import Consult, VerifierResources, VerifyRequest
+from keryx.verify.working_tree import judge_working_tree
+
+_EXIT_OF_ASSESSMENT = {"supported": 0, "no_claim": 0, "contradicted": 1, "unproven": 3}
+
+
+def verify(
+    folder: Path | None = None,
+    /,
+    *,
+    base: str = "HEAD",
+    check: Repeated = None,
+    require: Require | None = None,
+    setup: Repeated = None,
+    may_change: Repeated = None,
+    known_failure: Repeated = None,
+    network: bool = False,
+    transcript: Path | None = None,
+    file: Path | None = None,
+    receipt: Path | None = None,
+    summary: Path | None = None,
+    as_json: AsJson = False,
+) -> int:
+    """Judge the working tree of a git repository against a base commit.
+
+    Args:
+        folder: The default is the current one.
+        base: The commit that the work started from.
+        check: A command that must pass. Can be repeated.
+        require: `proof`, the default, needs a test or check that fails without the change. `no-regression` needs only
+            that nothing broke.
+        setup: A command to run before the checks, with network. Can be repeated.
+        may_change: A glob of existing tests or test configuration that the change may alter.
+        known_failure: A test that fails already and may go on failing.
+        network: Give the checks the network.
+        transcript: The agent's transcript, whose report is then held against the evidence.
+        file: A task file with the goal and other kinds of check.
+        receipt: Also write the signed receipt here.
+        summary: Write a Markdown summary for a pull request here.
+    """
+    flags = {"checks": check, "setup": setup, "may_change": may_change, "known_failures": known_failure}
+    spec = combine(file, {**flags, "require": require, "network": network or None}, needs_goal=False)
+    if spec.tasks:
+        raise InvalidInput(f"{file} is a mission, which `keryx run --file` runs")
+    workspace, resources = Path(folder or spec.workspace or ".").resolve(), local_resources()
+    threading.Thread(target=_load_ahead, args=(as_json,), daemon=True).start()
+    log = None
+    if transcript:
+        from keryx.transcripts.read import read_transcript
+
+        log = read_transcript(transcript)
+    judgement, digest = judge_working_tree(
+        resources,
+        workspace,
+        base,
+        spec,
+        hub_requires=read_config(resources.home).require,
+        goal="" if spec.goal == "-" else spec.goal,
+        transcript=log,
+        leave_out=[path.resolve() for path in (transcript, file, receipt, summary) if path],
+        reviewers=partial(_reviewers, resources),
+    )
+    if receipt:
+        receipt.write_bytes(resources.blobs.get(digest))
+    if summary and (issued := open_receipt(resources.blobs.get(digest), Signer(resources).public_key)):
+        summary.write_text(markdown_summary(issued, digest))
+    judgement = Judgement.model_validate(resources.redactor.json(judgement.model_dump(mode="json")))
+    if as_json:
+        print_json(judgement.model_dump(mode="json") | {"receipt": digest})
+    else:
+        from keryx.cli.render import show_judgement
+
+        show_judgement(judgement, str(receipt or f"keryx receipt show {digest}"))
+    return EXIT_OF_VERDICT[judgement.verdict]
+
+
+def audit(transcript: Path, /, *, session: str | None = None, atif: Path | None = None, as_json: AsJson = False) -> int:
+    """Grade the claims of an agent's report against its own transcript, with no model.
+
+    Args:
+        transcript: From Hermes (an export or state.db), Claude Code, Codex or OpenCode, or ATIF.
+        session: Which session, in a file that holds several. The default is the newest.
+        atif: Also write the transcript here, as ATIF.
+    """
+    from keryx.transcripts.atif import to_atif
+    from keryx.transcripts.read import read_transcript
+    from keryx.verify.claims.audit import audit
+
+    log = read_transcript(transcript, session)
+    graded = Audit.model_validate(Redactor().json(audit(log).model_dump(mode="json")))
+    if atif:
+        atif.write_text(json.dumps(to_atif(log), indent=2))
+    if as_json:
+        print_json(graded)
+    else:
+        from keryx.cli.render import show_audit
+
+        show_audit(graded)
+    return _EXIT_OF_ASSESSMENT[graded.assessment]
+
+
+def _load_ahead(as_json: bool) -> None:
+    """What is needed after the checks is loaded while git and the checks run."""
+    for shape in (Judgement, Receipt):
+        shape.model_rebuild()
+    if not as_json:
+        importlib.import_module("keryx.cli.render")
+
+
+def local_resources(*, shared: bool = False) -> VerifierResources:
+    """`shared` also reaches what the other hubs on its database have stored, and their signing key."""
+    home = Home.from_environment()
+    config, exchange = read_config(home), None
+    if shared and config.database_url:
+        exchange = Exchange(home.folder("snapshots"), files) if (files := open_store(home).shared) else None
+    return VerifierResources(home, Sandbox(home, config), Redactor(), "cli-", exchange)
+
+
+def _reviewers(resources: VerifierResources, request: VerifyRequest) -> dict[str, Consult]:
+    from keryx.runners.pool import Runners
+    from keryx.runners.protocol import Assignment
+    from keryx.runners.reviewers import reviewers
+
+    config = read_config(resources.home)
+    runners = Runners(
+        resources.home, config, resources.sandbox, resources.store, resources.redactor, resources.owner, GateTools()
+    )
+    unknown_worker = Assignment("", request.base, Toolchain.of_this_process())
+    return reviewers(config, runners, unknown_worker, request.result, request.stop, lambda cost: None)

@@ -1,0 +1,1 @@
+"""Hermes Satellite's tools, variables and database."""

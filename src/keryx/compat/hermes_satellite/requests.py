@@ -1,0 +1,207 @@
+"""The handlers behind the `hermes-satellite` toolset. The work itself is an ordinary task, or a reply to one."""
+
+import time
+import uuid
+from dataclasses import dataclass
+
+from keryx.compat.hermes_satellite.export import export_session, send_stop_event
+from keryx.compat.hermes_satellite.operations import (
+    SATELLITE_GET,
+    SATELLITE_LIST,
+    SATELLITE_SUBMIT,
+    SATELLITE_TRANSCRIPT,
+    RequestPage,
+    RequestQuery,
+    SessionExport,
+    SessionRef,
+    Submission,
+)
+from keryx.compat.hermes_satellite.queries import (
+    add_request,
+    callback_url_of,
+    get_request,
+    list_requests,
+    open_request_of,
+    requests_of_task,
+    save_request,
+)
+from keryx.compat.hermes_satellite.records import OPEN, CostSnapshot, Request, RequestStatus, RequestSummary
+from keryx.compat.services import CompatServices
+from keryx.core.cost import Usage, total_usage
+from keryx.core.documents import validate
+from keryx.core.events import Event
+from keryx.core.operations import Reloader, handles
+from keryx.core.principals import Caller
+from keryx.db.store import Store
+from keryx.db.transaction import Reader, Transaction
+from keryx.db.workflows import Workflows
+from keryx.notify.outbox import OutboundMessage, enqueue_message
+from keryx.notify.senders import check_callback
+from keryx.tasks.commands import TaskCommands
+from keryx.tasks.loop import TaskLoop
+from keryx.tasks.operations import TaskRef, TaskReply, TaskRun
+from keryx.tasks.queries import get_state, get_task
+from keryx.tasks.records import Status, Task
+from keryx.tasks.repeats import McpCall
+from keryx.tasks.state import TaskState
+from keryx.tasks.visibility import seen_by
+from keryx.verify.records import Finding, Judgement
+
+_PROMPT_LISTED = 200
+_MOVES_A_REQUEST = ("attempt.started", "attempt.session", "task.finished", "task.failed", "task.cancelled")
+_ENDINGS: dict[Status, RequestStatus] = {"finished": "completed", "failed": "failed", "cancelled": "cancelled"}
+
+
+@dataclass(frozen=True)
+class RequestHandlers:
+    store: Store
+    reloader: Reloader[CompatServices]
+    commands: TaskCommands
+    workflows: Workflows
+
+    @handles(SATELLITE_SUBMIT)
+    def submit(self, caller: Caller, asked: Submission) -> Request:
+        call = McpCall.of(self.store, caller, "satellite", asked)
+        config, parent, callback_url = self.reloader.reload().config, None, asked.callback_url
+        if asked.parent_task_id:
+            with self.store.read() as reader:
+                parent = get_request(reader, asked.parent_task_id, caller.principal.reach)
+                callback_url = callback_url or callback_url_of(reader, parent.task_id)
+        if callback_url:
+            check_callback(callback_url, config.callback_urls)
+        made: list[Request] = []
+
+        def record(transaction: Transaction, task: Task) -> None:
+            request = Request(
+                task_id=uuid.uuid4().hex[:12] if parent else task.id,
+                keryx_task_id=task.id,
+                parent_task_id=asked.parent_task_id,
+                session_id=get_state(transaction, task.id).session_id,
+                prompt=asked.prompt,
+                caller=asked.caller,
+                created_at=time.time(),
+                first_attempt=len(task.attempts) + 1,
+            )
+            add_request(transaction, request, task.project, callback_url)
+            made.append(request)
+
+        if parent:
+            reply = TaskReply(task_id=parent.keryx_task_id, message=asked.prompt)
+            task = self.commands.reply(caller, reply, record, call)
+        else:
+            spec = {"goal": asked.prompt, "profile": asked.profile, **config.satellite.model_dump(mode="json")}
+            task = self.commands.run(caller, validate(TaskRun, spec), record, call)
+        if not task.repeated:
+            return made[0]
+        with self.store.read() as reader:
+            first = requests_of_task(reader, task.id)[-1 if parent else 0]
+        return self.get(caller, TaskRef(task_id=first.task_id)).changed(repeated=True)
+
+    @handles(SATELLITE_GET)
+    def get(self, caller: Caller, asked: TaskRef) -> Request:
+        with self.store.read() as reader:
+            request = get_request(reader, asked.task_id, caller.principal.reach)
+            task = seen_by(
+                caller.principal, reader, get_task(reader, request.keryx_task_id).changed(findings=request.findings)
+            )
+        return request.changed(findings=task.findings, waits_for=_waits_for(task) if request.status in OPEN else None)
+
+    @handles(SATELLITE_LIST)
+    def newest(self, caller: Caller, asked: RequestQuery) -> RequestPage:
+        with self.store.read() as reader:
+            found = list_requests(reader, caller.principal.reach, **asked.model_dump())
+        redacted = self.reloader.current.redactor.text  # before the cut, which could fall inside a secret
+        page = [RequestSummary(**{name: getattr(each, name) for name in RequestSummary.model_fields}) for each in found]
+        return RequestPage(requests=tuple(each.changed(prompt=redacted(each.prompt)[:_PROMPT_LISTED]) for each in page))
+
+    @handles(SATELLITE_TRANSCRIPT)
+    def transcript(self, caller: Caller, asked: SessionRef) -> SessionExport:
+        return export_session(self.reloader.current, self.store, asked.session_id, caller.principal.reach)
+
+    def follow_event(self, transaction: Transaction, event: Event) -> None:
+        """Keep a request in step with its task, and call its client back when it ends."""
+        if (ended := _follow_task(transaction, event)) and callback_url_of(transaction, ended.task_id):
+            message = OutboundMessage(kind="stop_event", to=ended.task_id, project=event.project)
+            enqueue_message(self.workflows, transaction, message)
+
+    def send_stop_event(self, request_id: str) -> None:
+        send_stop_event(self.reloader.current, self.store, request_id)
+
+
+class RequestLoop(TaskLoop):
+    """The loop of a task from such a client, which reads a question in the result and replies."""
+
+    @classmethod
+    def handles(cls, reader: Reader, task: Task, state: TaskState) -> bool:
+        return bool(requests_of_task(reader, task.id))
+
+    def _question(self, task: Task, state: TaskState, judgement: Judgement) -> None:
+        return None
+
+
+def _waits_for(task: Task) -> str | None:
+    if task.waiting_for:
+        return f"a person to decide on an action: keryx action {task.waiting_for[0]}"
+    if task.hold:
+        return task.hold.message
+    return f"a person's review: keryx review {task.id} pass|fail" if task.awaits_review else None
+
+
+def _follow_task(transaction: Transaction, event: Event) -> Request | None:
+    """Returns the request that this event ends, if there is one."""
+    if event.kind not in _MOVES_A_REQUEST or not (request := open_request_of(transaction, event.task_id or "")):
+        return None
+    task = get_task(transaction, request.keryx_task_id)
+    if own := task.attempts[request.first_attempt - 1 :]:
+        request = request.changed(
+            status="running",
+            started_at=own[0].started_at.timestamp(),
+            session_id=own[-1].session_id or request.session_id,
+        )
+    if task.status in _ENDINGS:
+        request = _ended(request, task, requests_of_task(transaction, task.id))
+    save_request(transaction, request)
+    return request if task.status in _ENDINGS else None
+
+
+def _ended(request: Request, task: Task, conversation: list[Request]) -> Request:
+    caveats = [_caveat(conversation[0])] if request.parent_task_id and task.verdict else []
+    return request.changed(
+        status=_ENDINGS[task.status],
+        completed_at=task.updated_at.timestamp(),
+        result=task.report if task.status == "finished" else None,
+        error=task.error,
+        verdict=task.verdict,
+        findings=(*task.findings, *caveats),
+        evidence=task.evidence or "none",
+        costs=(_snapshot(request, task, len(conversation) - 1),) if request.session_id else (),
+    )
+
+
+def _caveat(first: Request) -> Finding:
+    """A client takes this verdict to be about its follow-up."""
+    message = f"The verdict is about the checks of {first.task_id}, and not about what else the follow-up asked for."
+    return Finding(kind="follow_up", message=message, effect="notes")
+
+
+def _snapshot(request: Request, task: Task, loop_index: int) -> CostSnapshot:
+    usage = total_usage(each.usage for each in task.attempts if each.usage)
+    said = usage or Usage()
+    return CostSnapshot(
+        task_id=request.task_id,
+        hermes_session_id=request.session_id,
+        loop_index=loop_index,
+        provider=said.provider,
+        model=said.model,
+        prompt_tokens=usage.input_tokens if usage else None,
+        completion_tokens=usage.output_tokens if usage else None,
+        total_tokens=task.cost.tokens,
+        estimated_usd=task.cost.usd,
+        expensive_tools_used=("delegate_task",) * said.delegated + ("moa",) * (said.provider == "moa"),
+        cost_source=said.cost_source,
+        billing_provider=said.provider,
+        billing_mode=said.billing_mode,
+        cost_unreconciled=task.cost.basis == "unknown",
+        captured_at=task.updated_at.replace(microsecond=0),
+        basis=task.cost.basis,
+    )

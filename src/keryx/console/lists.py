@@ -1,0 +1,103 @@
+"""The pages that look over all the work: tasks, machines, the journal and costs."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from fastapi import Response
+from fastapi.responses import StreamingResponse
+
+from keryx.app.operations import HUB_STATUS
+from keryx.app.web import HttpGuard
+from keryx.console.pages import HEADERS, PageContext, download, see
+from keryx.core.errors import KeryxError
+from keryx.extras.tools.declare import of_costs, of_tasks
+from keryx.satellites.operations import FLEET_AUTHORITY, FLEET_LIST
+from keryx.satellites.records import AUTHORITY
+from keryx.tasks.operations import TASK_LIST
+from keryx.tasks.views.operations import COSTS, EVENTS_READ, FROM_NOW, JOURNAL, RUNNERS
+from keryx.verify.records import VERDICTS
+
+_TASKS_A_PAGE, _PAGES_EXPORTED = 50, 50
+_STATES = (*VERDICTS, "waiting", "running", "verifying", "queued", "failed", "cancelled", "draft")
+_KINDS = {
+    "task.*,step.*,mission.*": "Tasks and missions",
+    "attempt.*,tool.*": "Attempts and tool calls",
+    "action.*": "Actions",
+    "satellite.*,lease.*,hub.*,runner.*": "Machines",
+    "user.*,token.*,session.*,oauth.*": "Access",
+}
+_QUIET_SECONDS, _PAUSE_SECONDS = 15, 0.7
+_CHANGES_OF_STATE = "task.*,action.*,step.*,satellite.*,runner.*,attempt.started,attempt.completed,attempt.failed"
+_NEWS = "data: news\n\n"
+
+
+def _filters(context: PageContext) -> dict[str, str]:
+    filters = context.asked("search", "runner", "before")
+    for state in context.asked("state").values():
+        filters["verdict" if state in VERDICTS else "status"] = state
+    return filters
+
+
+async def tasks(context: PageContext) -> Response:
+    page, query = (
+        await context.call(TASK_LIST, limit=_TASKS_A_PAGE, **_filters(context)),
+        context.asked("search", "runner", "state"),
+    )
+    runners = {
+        *context.site.service.config.runners,
+        *(each.runner for each in page.tasks),
+        *context.asked("runner").values(),
+    }
+    return context.page("tasks.html", page=page, query=query, states=_STATES, runners=sorted(runners))
+
+
+async def tasks_as_csv(context: PageContext) -> Response:
+    pages = [await context.call(TASK_LIST, limit=200, **_filters(context))]
+    while pages[-1].next and len(pages) < _PAGES_EXPORTED:
+        pages.append(await context.call(TASK_LIST, limit=200, **_filters(context) | {"before": pages[-1].next}))
+    return download(of_tasks(task for page in pages for task in page.tasks), "tasks.csv", "text/csv")
+
+
+async def machines(context: PageContext) -> Response:
+    runners, found = await context.call(RUNNERS), await context.call(FLEET_LIST)
+    hub = await context.call(HUB_STATUS)
+    return context.page("machines.html", hub=hub, runners=runners.runners, fleet=found, levels=AUTHORITY)
+
+
+async def set_authority(context: PageContext) -> Response:
+    await context.call(FLEET_AUTHORITY, **{name: context.typed(name) for name in ("name", "project", "authority")})
+    return see("/machines")
+
+
+async def journal(context: PageContext) -> Response:
+    query = context.asked("task_id", "kind")
+    page = await context.call(JOURNAL, limit=100, **query, **context.asked("before"))
+    return context.page("journal.html", page=page, query=query, kinds=_KINDS)
+
+
+async def costs(context: PageContext) -> Response:
+    return context.page("costs.html", costs=await context.call(COSTS, **context.asked("days")))
+
+
+async def costs_as_csv(context: PageContext) -> Response:
+    return download(of_costs(await context.call(COSTS, **context.asked("days"))), "costs.csv", "text/csv")
+
+
+async def news(guard: HttpGuard, context: PageContext) -> Response:
+    asked = context.asked("after", "detail")
+    kinds = "" if asked.get("detail") == "all" else _CHANGES_OF_STATE
+
+    async def stream() -> AsyncIterator[str]:
+        with contextlib.suppress(KeryxError), guard.stream_of(context.person):
+            cursor = context.needs.cursor
+            yield "retry: 1000\n\n" + _NEWS * (asked.get("after") != str(cursor))
+            while await asyncio.to_thread(context.site.accounts.holder_of, context.session):
+                page = await context.call(EVENTS_READ, after=cursor, kind=kinds, limit=1, wait_seconds=_QUIET_SECONDS)
+                cursor = (await context.call(EVENTS_READ, after=FROM_NOW) if page.events else page).cursor
+                yield _NEWS if page.events else ": ping\n\n"
+                await asyncio.sleep(_PAUSE_SECONDS)
+            yield _NEWS  # which leads to the sign-in page
+
+    headers = HEADERS | {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
+    return StreamingResponse(stream(), headers=headers, media_type="text/event-stream")

@@ -1,0 +1,67 @@
+"""Every address of the console."""
+
+from functools import partial
+from pathlib import Path
+
+from fastapi import APIRouter, Response
+from fastapi.responses import FileResponse
+
+from keryx.app.operations import Service
+from keryx.app.people import Accounts
+from keryx.app.web import CONSENT_PATH, HttpGuard, OAuthServer
+from keryx.console.admin import change, consent, show
+from keryx.console.inbox import action, decide, inbox
+from keryx.console.lists import costs, costs_as_csv, journal, machines, news, set_authority, tasks, tasks_as_csv
+from keryx.console.pages import Page, Site, see
+from keryx.console.sign_in import SignIn
+from keryx.console.task import act, artifact, evidence, form, log, patch, submit, task
+from keryx.core.errors import NotFound
+
+_STATIC = Path(__file__).with_name("static")
+
+
+def console_routes(service: Service, accounts: Accounts, authority: OAuthServer, guard: HttpGuard) -> APIRouter:
+    router, site = APIRouter(include_in_schema=False), Site(service, accounts)
+    door = SignIn(site)
+    pages: dict[str, tuple[Page | None, Page | None]] = {  # for GET, and for POST
+        "/inbox": (inbox, None),
+        "/actions/{action_id}": (action, decide),
+        "/tasks": (tasks, None),
+        "/tasks.csv": (tasks_as_csv, None),
+        "/tasks/new": (form, submit),
+        "/tasks/{task_id}": (task, act),
+        "/tasks/{task_id}/log": (log, None),
+        "/tasks/{task_id}/patch": (patch, None),
+        "/tasks/{task_id}/evidence/{part}": (evidence, None),
+        "/tasks/{task_id}/artifacts/{name}": (artifact, None),
+        "/machines": (machines, set_authority),
+        "/journal": (journal, None),
+        "/costs": (costs, None),
+        "/costs.csv": (costs_as_csv, None),
+        "/admin/{section}": (show, change),
+        "/account": (door.account, door.change_password),
+        "/sign-out": (None, door.sign_out),
+        "/live": (partial(news, guard), None),
+        CONSENT_PATH: (partial(consent, authority),) * 2,
+    }
+    for path, handlers in pages.items():
+        for method, page in zip(("GET", "POST"), handlers, strict=True):
+            if page:
+                router.add_api_route(path, site.for_a_person(page), methods=[method])
+    router.add_api_route("/sign-in", door.form, methods=["GET"])
+    router.add_api_route("/sign-in", door.submit, methods=["POST"])
+    router.add_api_route("/sign-in/{code}", door.follow_link, methods=["GET"])
+
+    @router.get("/")
+    async def front() -> Response:
+        return see("/inbox")
+
+    @router.get("/static/{name}")
+    async def static(name: str) -> Response:
+        if name not in {file.name for file in _STATIC.iterdir()}:
+            raise NotFound("there is no such file")
+        return FileResponse(
+            _STATIC / name, headers={"Cache-Control": "max-age=86400", "X-Content-Type-Options": "nosniff"}
+        )
+
+    return router

@@ -1,0 +1,166 @@
+"""Signing in with a password, a one-time link or an approver's token; changing a password; signing out."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Callable
+from functools import partial
+
+from fastapi import Request, Response
+
+from keryx.app.web import address_of
+from keryx.console.pages import COOKIE, PageContext, Site, render, see
+from keryx.core.errors import InvalidInput, KeryxError, TooMany, Unauthenticated
+from keryx.core.principals import SESSION_SECONDS, Principal
+from keryx.core.rate_limit import MAX_KEYS, RateLimit
+
+SIGN_INS_A_MINUTE = 10
+_BROWSER_COOKIE, _BROWSER_SECONDS = "keryx_browser", 365 * 86_400
+_CHECKS_AT_ONCE, _MOST_WAITING = 2, 64
+
+
+class SignIn:
+    def __init__(self, site: Site) -> None:
+        self._site, self._accounts = site, site.accounts
+        self._sessions = RateLimit("sign-ins", SIGN_INS_A_MINUTE)
+        self._bad_tokens = RateLimit("failed sign-ins", SIGN_INS_A_MINUTE)
+        self._guesses = Guesses()
+
+    async def form(self, request: Request) -> Response:
+        return _form(request, {"next": request.query_params.get("next", "")})
+
+    async def submit(self, request: Request) -> Response:
+        given: dict[str, str] = {}
+        try:
+            given = await self._site.own_form(request)
+            if "token" in given:
+                return _with_session(
+                    request, _own_path(given.get("next")), await self._by_token(request, given["token"])
+                )
+            session = await self._by_password(request, given)
+        except KeryxError as error:
+            return _form(request, given, error)
+        return await self._with_session_and_mark(request, _own_path(given.get("next")), session)
+
+    async def follow_link(self, request: Request, code: str) -> Response:
+        """The one GET that changes something. Only the home's owner can make such a link."""
+        try:
+            ports = (request.client.port if request.client else 0, request.scope["server"][1])
+            session = await asyncio.to_thread(self._accounts.sign_in_by_link, code, ports)
+        except KeryxError as error:
+            return _form(request, {}, error)
+        return _with_session(request, _own_path(request.query_params.get("next")), session)
+
+    async def account(self, context: PageContext, problem: KeryxError | None = None) -> Response:
+        has_password = await asyncio.to_thread(self._accounts.has_password, context.person)
+        return context.page(
+            "account.html", problem.http_status if problem else 200, problem=problem, has_password=has_password
+        )
+
+    async def change_password(self, context: PageContext) -> Response:
+        old, new, again = (context.form.get(name, "") for name in ("old", "new", "again"))
+        try:
+            if new != again:
+                raise InvalidInput("the two new passwords differ")
+            session = await self._guesses.by_the_user(
+                context.person, lambda: self._accounts.change_password(context.person, old, new)
+            )
+        except KeryxError as error:
+            return await self.account(context, error)
+        return await self._with_session_and_mark(context.request, "/account?changed=1", session)
+
+    async def sign_out(self, context: PageContext) -> Response:
+        await asyncio.to_thread(self._accounts.sign_out, context.session)
+        response = see("/sign-in")
+        response.delete_cookie(COOKIE)
+        return response
+
+    async def _by_token(self, request: Request, token: str) -> str:
+        try:
+            person = self._site.service.authenticate(f"Bearer {token}")
+        except Unauthenticated:  # only failures count: behind a tunnel, everyone has the same address
+            self._bad_tokens.take(address_of(request))
+            raise
+        self._sessions.take(person.key)
+        return await asyncio.to_thread(self._accounts.sign_in_by_token, token)
+
+    async def _by_password(self, request: Request, given: dict[str, str]) -> str:
+        name, project = given.get("name", "").strip()[:100], given.get("project", "").strip()[:100]
+        password = given.get("password", "")
+        try:
+            return await self._guesses.by_a_stranger(
+                address_of(request), name, lambda: self._accounts.sign_in(name, password, project or None)
+            )
+        except TooMany:
+            user = await asyncio.to_thread(self._accounts.user_of_browser, request.cookies.get(_BROWSER_COOKIE, ""))
+            if user is None or not user.goes_by(name) or project not in ("", user.project):
+                raise
+            return await self._guesses.by_the_user(user, partial(self._accounts.sign_in_as, user, password))
+
+    async def _with_session_and_mark(self, request: Request, path: str, session: str) -> Response:
+        response = _with_session(request, path, session)
+        if mark := await asyncio.to_thread(self._accounts.browser_mark, session):
+            _set_cookie(request, response, _BROWSER_COOKIE, mark, _BROWSER_SECONDS)
+        return response
+
+
+def _form(request: Request, given: dict[str, str], problem: KeryxError | None = None) -> Response:
+    status = problem.http_status if problem else 200
+    return render(
+        "sign_in.html", status, request=request, next=_own_path(given.get("next")), typed=given, problem=problem
+    )
+
+
+def _with_session(request: Request, path: str, session: str) -> Response:
+    _set_cookie(request, response := see(path), COOKIE, session, SESSION_SECONDS)
+    return response
+
+
+def _set_cookie(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
+    is_secure = request.headers.get("Origin", str(request.url)).startswith("https:")
+    # Lax, so that a link in a notification opens signed in.
+    response.set_cookie(name, value, seconds, secure=is_secure, httponly=True, samesite="lax")
+
+
+def _own_path(wanted: str | None) -> str:
+    is_a_page = wanted and re.fullmatch(r"/(?!sign-|live)[a-z][!-\[\]-~]*", wanted)
+    return wanted if wanted and is_a_page else "/inbox"
+
+
+class Guesses:
+    """A guess is counted before it is tried, so that those sent side by side count too. For the event loop alone."""
+
+    def __init__(self) -> None:
+        self._of_a_pair = RateLimit("wrong passwords for that name from this address", 5, seconds=300)
+        self._of_an_address = RateLimit("wrong passwords from this address", 60)
+        self._of_a_name = RateLimit("wrong passwords for that name from all addresses", 50, seconds=600)
+        self._of_a_user = RateLimit("wrong passwords", 5, seconds=300)
+        self._turns, self._waiting = asyncio.Semaphore(_CHECKS_AT_ONCE), 0
+
+    async def by_a_stranger(self, address: str, name: str, attempt: Callable[[], str]) -> str:
+        if self._waiting >= _MOST_WAITING:
+            raise TooMany("too many sign-ins at once; try again in a moment")
+        name = name.lower()
+        # Names share as many counters as a limit keeps, so that a flood of other names cannot push one out.
+        counter = str(hash(name) % MAX_KEYS)
+        limits = ((self._of_a_pair, f"{address} {name}"), (self._of_an_address, address), (self._of_a_name, counter))
+        with contextlib.ExitStack() as refund:  # a guess that is refused untried uses up nothing
+            for limit, key in limits:
+                limit.take(key)
+                refund.callback(limit.give_back, key)
+            refund_if_right = refund.pop_all()
+        self._waiting += 1
+        try:
+            async with self._turns:  # here, so that a flood holds no threads
+                session = await asyncio.to_thread(attempt)
+        finally:
+            self._waiting -= 1
+        refund_if_right.close()
+        return session
+
+    async def by_the_user(self, user: Principal, attempt: Callable[[], str]) -> str:
+        """From a browser in which that user is or was signed in. No stranger can use up this allowance."""
+        self._of_a_user.take(user.id)
+        session = await asyncio.to_thread(attempt)
+        self._of_a_user.give_back(user.id)
+        return session

@@ -1,0 +1,221 @@
+"""The pages of a task or a mission, and the form that starts one."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Sequence
+
+from fastapi import Response
+from fastapi.responses import FileResponse
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from markupsafe import Markup, escape
+
+from keryx.app.web import streamed
+from keryx.console.pages import HEADERS, PageContext, download, see
+from keryx.core.display import inert
+from keryx.core.errors import Conflict, InvalidInput, KeryxError
+from keryx.missions.operations import TASK_START, TASK_STEPS
+from keryx.satellites.operations import FLEET_LIST
+from keryx.tasks.budget_records import DIMENSIONS
+from keryx.tasks.operations import (
+    TASK_ACCEPT,
+    TASK_APPLY,
+    TASK_BUDGET,
+    TASK_CANCEL,
+    TASK_EVIDENCE,
+    TASK_GET,
+    TASK_LIST,
+    TASK_PAUSE,
+    TASK_REPLY,
+    TASK_RESUME,
+    TASK_RETRY,
+    TASK_REVIEW,
+    TASK_RUN,
+    TASK_WHY,
+)
+from keryx.tasks.records import ENDED, Task
+from keryx.tasks.views.operations import INBOX_ACTION, RUNNERS, TASK_LOG, TASK_VIEW
+from keryx.verify.records import Claim
+
+_CALLS_SHOWN, _CALLS_A_PAGE, _QUESTIONS_SHOWN = 15, 100, 3
+_SUFFIXES = {"receipt": "json", "claims": "json", "atif": "json", "summary": "md", "plan": "yaml"}
+_PLAIN_COMMANDS = {
+    "cancel": TASK_CANCEL,
+    "pause": TASK_PAUSE,
+    "resume": TASK_RESUME,
+    "retry": TASK_RETRY,
+    "start": TASK_START,
+}
+_SAFE_WHEN_STALE = ("cancel", "pause", "resume")
+_markdown = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable("table")
+_WORST_FIRST = ("contradicted", "unproven", "supported")
+_LETTER = re.compile(r"[^\W_]")  # claims are quoted without their emphasis, so only letters and digits are compared
+
+
+async def task(context: PageContext, problem: KeryxError | None = None) -> Response:
+    view = await context.call(TASK_VIEW, task_id=context.part_of_path("task_id"))
+    task, seen = view.task, _state_of(view.task)
+    if seen and context.is_behind(seen):
+        return context.stale_notice()
+    steps = await context.call(TASK_STEPS, task_id=task.id, **asked) if (asked := context.asked("offset")) else None
+    return context.page(
+        "task.html",
+        problem.http_status if problem else 200,
+        problem=problem,
+        view=view,
+        seen=seen,
+        steps=steps.steps if steps else task.tasks,
+        why=None if task.status in ENDED else await context.call(TASK_WHY, task_id=task.id),
+        log=await context.call(TASK_LOG, task_id=task.id, limit=_CALLS_SHOWN),
+        questions=[await context.call(INBOX_ACTION, action_id=each) for each in task.waiting_for[:_QUESTIONS_SHOWN]],
+    )
+
+
+def _state_of(task: Task) -> str | None:
+    """Stands for all that a decision on it would be about. None while there is nothing to decide."""
+    if task.status not in ("finished", "failed", "draft") and not task.awaits_review:
+        return None
+    state = (
+        task.status,
+        task.result,
+        task.receipt,
+        len(task.attempts),
+        task.replies,
+        task.total_steps,
+        task.acceptance,
+    )
+    return hashlib.sha256(repr(state).encode()).hexdigest()[:16]
+
+
+async def act(context: PageContext) -> Response:
+    shown = await context.call(TASK_GET, task_id=context.part_of_path("task_id"))
+    try:
+        await _carry_out(context, shown, context.form.get("decision", ""))
+    except KeryxError as error:
+        return await task(context, error)
+    return see(f"/tasks/{shown.id}")
+
+
+async def _carry_out(context: PageContext, task: Task, decision: str) -> None:
+    result, note = context.form.get("result") or None, context.typed("note")
+    is_stale = (result, context.form.get("seen") or None) != (task.result, _state_of(task))
+    if is_stale and decision not in _SAFE_WHEN_STALE:
+        raise Conflict("this task has changed since you opened the page; look at it again")
+    if decision in _PLAIN_COMMANDS:
+        await context.call(_PLAIN_COMMANDS[decision], task_id=task.id)
+    elif decision in ("accept", "reject") and task.awaits_review:
+        opinion = "pass" if decision == "accept" else "fail"
+        await context.call(TASK_REVIEW, task_id=task.id, opinion=opinion, reason=note, result=result)
+    elif decision in ("accept", "reject"):
+        await context.call(TASK_ACCEPT, task_id=task.id, decision=f"{decision}ed", note=note, result=result)
+    elif decision == "reply":
+        await context.call(TASK_REPLY, task_id=task.id, message=context.typed("message"), wait_seconds=0)
+    elif decision == "apply":
+        await context.call(TASK_APPLY, task_id=task.id, result=result)
+    elif decision == "budget":
+        limits = {name: context.form[name] for name in (*DIMENSIONS, "allow_unknown") if context.form.get(name)}
+        await context.call(TASK_BUDGET, task_id=task.id, **limits)
+    else:
+        raise InvalidInput("choose one of the page's buttons")
+
+
+async def log(context: PageContext) -> Response:
+    task = await context.call(TASK_GET, task_id=context.part_of_path("task_id"))
+    page = await context.call(TASK_LOG, task_id=task.id, limit=_CALLS_A_PAGE, **context.asked("start"))
+    return context.page("log.html", task=task, log=page, size=_CALLS_A_PAGE)
+
+
+async def evidence(context: PageContext) -> Response:
+    asked = {"task_id": context.part_of_path("task_id"), "part": context.part_of_path("part"), "limit": 1_000_000}
+    pages = [await context.call(TASK_EVIDENCE, **asked)]
+    while pages[-1].next_offset:
+        pages.append(await context.call(TASK_EVIDENCE, **asked, offset=pages[-1].next_offset))
+    name = f"{pages[0].task_id}-{pages[0].part}.{_SUFFIXES.get(pages[0].part, 'txt')}"
+    return download("".join(page.text for page in pages), name)
+
+
+async def patch(context: PageContext) -> Response:
+    task = await context.call(TASK_GET, task_id=context.part_of_path("task_id"))
+    file = await context.site.service.patch(context.caller, {"task_id": task.id})
+    return streamed(file, HEADERS | {"Content-Disposition": f'attachment; filename="{task.id}.patch"'})
+
+
+async def artifact(context: PageContext) -> Response:
+    name = context.part_of_path("name")
+    file = context.site.service.artifact(context.caller, context.part_of_path("task_id"), name)
+    return FileResponse(file, filename=name, media_type="application/octet-stream", headers=HEADERS)
+
+
+async def form(context: PageContext, problem: KeryxError | None = None) -> Response:
+    TASK_RUN.require(context.person)
+    here = [each.name for each in (await context.call(RUNNERS)).runners if each.health != "unavailable"]
+    offers = [each.offer for each in (await context.call(FLEET_LIST)).satellites if each.offer]
+    recent = (await context.call(TASK_LIST)).tasks
+    config = context.site.service.config
+    folders = [*(each.workspace for each in recent if each.workspace), *map(str, config.workspaces)]
+    return context.page(
+        "new_task.html",
+        problem.http_status if problem else 200,
+        problem=problem,
+        runners=sorted({*here, *(name for offer in offers for name in offer.runners)}),
+        usual_runner=config.default_runner or (recent[0].runner if recent else next(iter(here), "hermes")),
+        folders=list(dict.fromkeys(folders)),
+        key=f"console-{secrets.token_hex(8)}",  # a form that is sent twice starts one task
+    )
+
+
+async def submit(context: PageContext) -> Response:
+    names = ("workspace", "runner", "max_attempts", "final_approval", "idempotency_key")
+    filled = {name: value for name in names if (value := context.typed(name).strip())}
+    checks = [line.strip() for line in context.typed("checks").split("\n") if line.strip()]
+    budget = {"usd": usd} if (usd := context.typed("usd").strip()) else None
+    try:
+        task = await context.call(
+            TASK_RUN, goal=context.typed("goal"), checks=checks, budget=budget, wait_seconds=0, **filled
+        )
+    except KeryxError as error:
+        return await form(context, error)
+    return see(f"/tasks/{task.id}")
+
+
+_markdown.disable(["link", "image", "autolink", "reference", "entity"])
+
+
+def report_with_claims(report: str, claims: Sequence[Claim]) -> Markup:
+    tokens = _markdown.parse(inert(report))
+    for token in tokens:
+        token.attrs.clear()  # such as a column's alignment, which would be an inline style
+        token.tag = "h3" if token.type.startswith("heading") else token.tag
+        token.info = ""
+    pieces = [each for token in tokens for each in token.children or () if each.type in ("text", "code_inline")]
+    owners = _owners("".join(piece.content for piece in pieces), claims)
+    for piece in pieces:
+        own, owners = owners[: len(piece.content)], owners[len(piece.content) :]
+        _mark(piece, own, claims)
+    return Markup(_markdown.renderer.render(tokens, _markdown.options, {}))
+
+
+def _owners(text: str, claims: Sequence[Claim]) -> list[int | None]:
+    """For each character, the number of the claim that it is part of."""
+    owners: list[int | None] = [None] * len(text)
+    places = [found.start() for found in _LETTER.finditer(text)]
+    letters = "".join(text[place] for place in places)
+    for number, claim in sorted(enumerate(claims), key=lambda each: -_WORST_FIRST.index(each[1].grade)):
+        wanted = "".join(_LETTER.findall(claim.text))
+        if wanted and (start := letters.find(wanted)) >= 0:
+            first, end = places[start], places[start + len(wanted) - 1] + 1
+            owners[first:end] = [number] * (end - first)
+    return owners
+
+
+def _mark(piece: Token, owners: list[int | None], claims: Sequence[Claim]) -> None:
+    html, start = "", 0
+    for end in range(1, len(owners) + 1):
+        if end == len(owners) or owners[end] != owners[start]:
+            words, number = str(escape(piece.content[start:end])), owners[start]
+            if number is not None and words.strip():
+                grade = claims[number].grade
+                words = f'<a class="claim {grade}" href="#claim-{number + 1}" title="This claim is {grade}">{words}</a>'
+            html, start = html + words, end
+    piece.type, piece.content = "html_inline", f"<code>{html}</code>" if piece.type == "code_inline" else html

@@ -1,0 +1,1 @@
+"""What every package uses: records, errors, events, files, principals and the declaration of operations."""

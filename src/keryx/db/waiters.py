@@ -1,0 +1,57 @@
+"""Calls that wait for something to change. The commit of an event wakes them; nothing polls."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import TypeVar
+
+from keryx.core.events import Event
+from keryx.core.operations import MAX_WAIT_SECONDS
+
+T = TypeVar("T")
+ANY_EVENT = "*"
+
+
+def news_for(project: str, satellite: str) -> str:
+    return f"{project}/{satellite}"
+
+
+class Waiters:
+    def __init__(self) -> None:
+        self._waiting: dict[str, set[asyncio.Event]] = {}
+        self._loop = asyncio.get_running_loop()
+
+    def notify(self, event: Event) -> None:
+        """From any thread, after the commit."""
+        self._loop.call_soon_threadsafe(self._wake, event)
+
+    def notify_all(self) -> None:
+        """For when events may have been missed."""
+        self._loop.call_soon_threadsafe(self._wake_all)
+
+    def _wake_all(self) -> None:
+        for waiter in set[asyncio.Event]().union(*self._waiting.values()):
+            waiter.set()
+
+    def _wake(self, event: Event) -> None:
+        satellite = news_for(event.project, str(event.data["satellite"])) if "satellite" in event.data else None
+        for subject in (event.task_id, event.action_id, satellite, ANY_EVENT):
+            for waiter in self._waiting.get(subject or "", ()):
+                waiter.set()
+
+    async def until(self, subject: str, seconds: float, look: Callable[[], T], enough: Callable[[T], bool]) -> T:
+        """Look again at each event of a task or an action. The waiter is in place first, so none is missed."""
+        news = asyncio.Event()
+        waiters = self._waiting.setdefault(subject, set())
+        waiters.add(news)
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(seconds, MAX_WAIT_SECONDS)):
+                    while not enough(seen := look()):
+                        await news.wait()
+                        news.clear()
+            return seen
+        finally:
+            waiters.discard(news)
+            if not waiters:
+                del self._waiting[subject]

@@ -1,0 +1,1 @@
+"""The parts that a user opts into: toolsets, knowledge, the browser, the desktop and plugins."""

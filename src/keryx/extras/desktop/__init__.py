@@ -1,0 +1,1 @@
+"""An X display: looking at it, and giving it input."""

@@ -1,0 +1,1 @@
+"""Tools that have Hermes take one turn: search, vision, finance, and messages to a session."""

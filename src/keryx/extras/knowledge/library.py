@@ -1,0 +1,165 @@
+"""Search: full text alone, or fused with embeddings."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from keryx.core.errors import DatabaseLost, Unavailable
+from keryx.core.home import Home
+from keryx.db.store import Store
+from keryx.db.transaction import Reader
+from keryx.extras.knowledge.embedder import Embedder, has_embeddings
+from keryx.extras.knowledge.queries import (
+    get_notes,
+    knowledge_head,
+    matching_notes,
+    save_vectors,
+    vectors_from,
+    without_vectors,
+)
+from keryx.extras.knowledge.records import Collection, CollectionHead, Hit, Hits, KnowledgeConfig, Note, Relation
+
+if TYPE_CHECKING:
+    from keryx.extras.knowledge.vectors import VectorIndex
+
+_CANDIDATES = 50
+_FUSION = 60  # the constant of reciprocal rank fusion, as its authors chose it
+_RELATED, _SIMILAR = 0.2, 0.5
+"""Cosines: below the first a note is no hit, and below the second no neighbour."""
+_BATCH = 64
+
+
+class Library:
+    """It keeps the model and the vectors loaded, so make one for a process."""
+
+    def __init__(self, home: Home, store: Store) -> None:
+        self.home, self.store = home, store
+        self._embedders: dict[tuple[str, Path | None], Embedder] = {}
+        self._indexes: dict[int, VectorIndex] = {}
+
+    def search(
+        self,
+        config: KnowledgeConfig,
+        project: str,
+        collection: Collection,
+        query: str,
+        limit: int,
+        wanted: Callable[[Note], bool] = lambda note: True,
+    ) -> Hits:
+        vector, why_not = self._vector_of(config, project, collection, query)
+        with self.store.read() as reader:
+            if (head := knowledge_head(reader, project, collection)) is None:
+                return Hits(hits=(), mode="full_text", note="Nothing is known yet; see `keryx knowledge add`.")
+            rankings = [matching_notes(reader, head, query, _CANDIDATES)]
+            if vector and head.model == config.model:
+                rankings.append(
+                    [id_ for id_, cosine in self._nearest(reader, config, head, vector) if cosine >= _RELATED]
+                )
+                why_not = "Some of it is not embedded yet." if without_vectors(reader, head, 1) else None
+            hits = tuple(_best(reader, _fused(rankings), limit, wanted))
+        return Hits(hits=hits, mode="hybrid" if len(rankings) > 1 else "full_text", note=why_not)
+
+    def similar(self, config: KnowledgeConfig, project: str, source: str, limit: int) -> list[Relation]:
+        """Links from a document, a fact or a task to those that are most like it."""
+        if not has_embeddings(config):
+            return []
+        from keryx.extras.knowledge.vectors import centre_of
+
+        self._embed_new_memories(config, project)
+        found: dict[str, float] = {}
+        with self.store.read() as reader:
+            heads = [knowledge_head(reader, project, "documents"), knowledge_head(reader, project, "memory")]
+            own = heads[not source.startswith("/")]
+            vectors = vectors_from(reader, project, source)
+            for head in (each for each in heads if vectors and each and own and each.model == own.model):
+                nearest = dict(self._nearest(reader, config, head, centre_of(vectors), len(vectors)))
+                for id_, note in get_notes(
+                    reader, [id_ for id_, cosine in nearest.items() if cosine >= _SIMILAR]
+                ).items():
+                    found[note.source] = max(found.get(note.source, 0), nearest[id_])
+        best = sorted(found.keys() - {source}, key=lambda other: -found[other])[:limit]
+        return [
+            Relation(subject=source, relation="similar_to", object=each, source=f"cosine {found[each]:.2f}")
+            for each in best
+        ]
+
+    def embed(
+        self, config: KnowledgeConfig, project: str, collection: Collection, most: int | None = None
+    ) -> Iterator[tuple[int, int]]:
+        """What has no vector yet. It yields how many are done, and of how many; what is done is stored."""
+        with self.store.read() as reader:
+            head = knowledge_head(reader, project, collection)
+        if head is None:
+            return
+        if head.model not in (None, config.model):
+            self._embedder(config).of_query("only a model that loads may take the place of the last")
+            with self.store.write() as transaction:
+                save_vectors(transaction, project, collection, config.model, {})
+        with self.store.read() as reader:
+            ids = without_vectors(reader, head, most)
+        for start in range(0, len(ids), _BATCH):
+            with self.store.read() as reader:
+                notes = get_notes(reader, ids[start : start + _BATCH])
+            vectors = dict(zip(notes, self._embedder(config).of_notes(list(notes.values())), strict=True))
+            with self.store.write() as transaction:
+                save_vectors(transaction, project, collection, config.model, vectors)
+            yield min(start + _BATCH, len(ids)), len(ids)
+
+    def _vector_of(
+        self, config: KnowledgeConfig, project: str, collection: Collection, query: str
+    ) -> tuple[bytes | None, str | None]:
+        """Or why there is none, if there should be."""
+        if not has_embeddings(config):
+            return None, None
+        if collection == "memory" and (problem := self._embed_new_memories(config, project)):
+            return None, problem
+        with self.store.read() as reader:
+            head = knowledge_head(reader, project, collection)
+        if head is None or head.last_id == head.first_id:
+            return None, None
+        if head.model != config.model:
+            return None, f"Nothing is embedded with {config.model} yet; `keryx knowledge add` does that."
+        try:
+            return self._embedder(config).of_query(query), None
+        except Unavailable as error:
+            return None, str(error)
+
+    def _embed_new_memories(self, config: KnowledgeConfig, project: str) -> str | None:
+        try:
+            list(self.embed(config, project, "memory", _BATCH))
+        except DatabaseLost:
+            raise
+        except Unavailable as error:
+            return str(error)
+        return None
+
+    def _embedder(self, config: KnowledgeConfig) -> Embedder:
+        if (embedder := self._embedders.get(key := (config.model, config.model_folder))) is None:
+            self._embedders = {key: (embedder := Embedder(self.home, *key))}
+        return embedder
+
+    def _nearest(
+        self, reader: Reader, config: KnowledgeConfig, head: CollectionHead, vector: bytes, spare: int = 0
+    ) -> list[tuple[int, float]]:
+        from keryx.extras.knowledge.vectors import VectorIndex
+
+        index = self._indexes.setdefault(head.first_id, VectorIndex())
+        return list(index.nearest(reader, head, config.index, vector, _CANDIDATES + spare).items())
+
+
+def _fused(rankings: Sequence[Sequence[int]]) -> list[tuple[int, float]]:
+    scores: dict[int, float] = defaultdict(float)
+    for ranking in rankings:
+        for rank, id_ in enumerate(ranking, 1):
+            scores[id_] += 1 / (_FUSION + rank)
+    return sorted(scores.items(), key=lambda pair: -pair[1])
+
+
+def _best(reader: Reader, ranked: list[tuple[int, float]], limit: int, wanted: Callable[[Note], bool]) -> Iterator[Hit]:
+    while ranked and limit:
+        some, ranked = dict(ranked[:limit]), ranked[limit:]
+        notes = get_notes(reader, list(some))
+        for id_ in (each for each in some if each in notes and wanted(notes[each])):
+            limit -= 1
+            yield Hit(**dict(notes[id_]), score=round(some[id_], 5))

@@ -1,0 +1,109 @@
+"""A profile's gateway: the Hermes process that serves its chat platforms and runs its cron jobs."""
+
+import contextlib
+import os
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import psutil
+from pydantic import BaseModel
+
+from keryx.actions.records import Outcome
+from keryx.core.records import Record
+from keryx.extras.operator.change import Change, Note
+from keryx.extras.operator.install import Install, ProfileArgument, Unclear
+from keryx.extras.tools.declare import tool
+from keryx.runners.hermes.profile import Profile
+
+_START_SECONDS = 240
+
+
+class Gateway(Record):
+    running: bool = False
+    pid: int | None = None
+    state: str | None = None
+    """Its own last word, which a crash leaves standing."""
+    active_agents: int | None = None
+    platforms: dict[str, str | None] = {}
+
+
+class _Platform(BaseModel):
+    state: str | None = None
+
+
+class _StateFile(BaseModel):
+    pid: int
+    gateway_state: str | None = None
+    active_agents: int | None = None
+    platforms: dict[str, _Platform] = {}
+
+
+def gateway_of(profile: Profile) -> Gateway:
+    file = profile.folder / "gateway_state.json"
+    try:
+        said, written = _StateFile.model_validate_json(file.read_bytes()), file.stat().st_mtime
+    except (OSError, ValueError):
+        return Gateway()
+    with contextlib.suppress(psutil.Error, ValueError):
+        process = psutil.Process(said.pid)  # one that began after the file was written only has its number
+        if (
+            process.status() != "zombie"
+            and process.create_time() <= written + 2
+            and "gateway" in " ".join(process.cmdline())
+        ):
+            platforms = {name: each.state for name, each in said.platforms.items()}
+            return Gateway(
+                running=True,
+                pid=said.pid,
+                state=said.gateway_state,
+                active_agents=said.active_agents,
+                platforms=platforms,
+            )
+    return Gateway(state=said.gateway_state)
+
+
+@tool("operator")
+def hermes_gateway_status(install: Install, profile: ProfileArgument = "default") -> Gateway:
+    """Whether the profile's gateway is running, and the state of each platform."""
+    return gateway_of(install.profile(profile))
+
+
+@tool("operator", "workspace", changes=True)
+def hermes_gateway_restart(install: Install, profile: ProfileArgument = "default") -> Change:
+    """Restart the profile's gateway, or start it, and wait until it is up. Its running chats are cut off."""
+    argv, env = install.hermes_command(chosen := install.profile(profile), ["gateway", "restart"])
+
+    def act(_: Note) -> Outcome:
+        old, log = gateway_of(chosen).pid, chosen.folder / "logs/gateway-restart.log"
+        log.parent.mkdir(exist_ok=True)
+        usual = {name: os.environ[name] for name in ("USER", "LOGNAME", "LANG", "TZ") if name in os.environ}
+        # Without a service manager this command becomes the gateway, so it must outlive the hub.
+        with log.open("wb") as file:
+            process = subprocess.Popen(
+                argv,
+                cwd=chosen.folder,
+                env={**usual, "HOME": str(Path.home()), **env},
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+            )
+        threading.Thread(target=process.wait, daemon=True).start()
+        deadline = time.monotonic() + _START_SECONDS
+        while (new := gateway_of(chosen)).pid in (None, old) or new.state != "running":
+            if process.returncode:
+                return Outcome(
+                    status="failed", output=log.read_text(errors="replace")[-2_000:], code=process.returncode
+                )
+            if time.monotonic() > deadline:
+                raise Unclear(
+                    f"No new gateway was up after {_START_SECONDS} s. {log.read_text(errors='replace')[-2_000:]}"
+                )
+            time.sleep(0.25)
+        return Outcome(status="succeeded", output=f"The gateway is running, as process {new.pid}.")
+
+    return Change(
+        "Restart the gateway", profile, act=act, command=f"hermes -p {profile} gateway restart", is_repeatable=True
+    )

@@ -1,0 +1,184 @@
+"""The Hermes install as one caller may see it, and the running of Hermes's own commands."""
+
+import contextlib
+import os
+import stat
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from keryx.core.errors import Forbidden, InvalidInput, KeryxError, NotFound, TooLarge
+from keryx.core.files import read_untrusted
+from keryx.core.home import Home
+from keryx.core.principals import Level, Principal, Toolchain, reaches
+from keryx.core.redaction import Redactor
+from keryx.extras.operator.settings import OperatorConfig
+from keryx.runners.hermes.guarded_paths import Guard
+from keryx.runners.hermes.installation import Installation
+from keryx.runners.hermes.profile import Profile
+from keryx.runners.instructions import ProfileName
+from keryx.sandbox.launch import Launch, Mount
+from keryx.sandbox.process import Tail
+from keryx.sandbox.sandbox import Sandbox
+from keryx.snapshots.store import SnapshotStore
+
+ProfileArgument = Annotated[ProfileName, Field(description="A Hermes profile.")]
+_KEPT_BYTES = 15_000
+_FOR_SERVICES = ("XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
+
+
+class Unclear(Exception):
+    """A command was cut off, so nobody knows what it did."""
+
+
+@dataclass(frozen=True)
+class Ran:
+    code: int
+    output: str
+
+
+@dataclass(frozen=True)
+class Install:
+    who: Principal
+    settings: OperatorConfig
+    hermes_home: Path
+    program: Callable[[], Path]
+    """Raises if Hermes is not installed."""
+    home: Home
+    sandbox: Sandbox
+    snapshots: SnapshotStore
+    redactor: Redactor
+    scratch_prefix: str
+    workspaces: tuple[Path, ...]
+
+    @property
+    def level(self) -> Level | None:
+        who, most = self.who, self.settings.max_level
+        if who.local and who.role == "admin":
+            return "owner"
+        own = who.level or (self.settings.local_level if who.local else None)
+        return most if reaches(own, most) else own
+
+    def require(self, needed: Level, what: str) -> None:
+        if reaches(self.level, needed):
+            return
+        cure = f"keryx token level {self.who.name} {needed} --project {self.who.project}"
+        if not reaches(self.settings.max_level, needed):
+            cure = "`max_level` under [operator] in config.toml, or HERMES_GPT_OPERATOR_LEVEL"
+        elif self.who.name == "local-agent":
+            cure = "`local_level` under [operator] in config.toml"
+        raise Forbidden(f"{what} takes the level {needed}, and this token has {self.level or 'none'}; see {cure}")
+
+    def profile(self, name: str) -> Profile:
+        if not self._may_see(name):
+            raise Forbidden(f"the profile `{name}` is not among `[operator] profiles` in the hub's config.toml")
+        if not (profile := Profile.find(self.hermes_home, name)).folder.is_dir():
+            raise InvalidInput(f"Hermes has no home at {profile.root}; run `hermes setup`, or set HERMES_HOME")
+        return profile
+
+    @property
+    def profiles(self) -> list[Profile]:
+        return [each for each in self._all_profiles if self._may_see(each.name)]
+
+    @cached_property
+    def guard(self) -> Guard:
+        paths = self.settings.paths
+        roots, reads_anywhere = (
+            self.workspaces if paths is None else paths,
+            self.who.local and paths is None,
+        )
+        others = [each.folder for each in self._all_profiles if not self._may_see(each.name)]
+        if others[:1] == [root := Profile.find(self.hermes_home, "default").root]:  # it holds the other profiles
+            others[:1] = [entry for entry in root.iterdir() if entry.name != "profiles"]
+        return Guard(
+            roots,
+            [self.home.root, *self.settings.denied_paths, *others],
+            self._all_profiles,
+            reads_anywhere=reads_anywhere,
+        )
+
+    def learn_secrets(self) -> None:
+        for profile in self._all_profiles:
+            with contextlib.suppress(KeryxError, OSError):  # the doctor reports it
+                self.redactor.learn(profile.secrets())
+
+    def scratch(self) -> contextlib.AbstractContextManager[Path]:
+        return self.home.scratch(self.scratch_prefix)
+
+    def run(self, launch: Launch, timeout: float) -> Ran:
+        process, output = self.sandbox.start(launch, merge_output=True), Tail(_KEPT_BYTES)
+        ended = process.communicate(b"", {process.stdout.fileno(): output}, timeout, threading.Event())
+        if ended.code is None or ended.code < 0:
+            raise Unclear(f"{output.text()}\nIt {ended.reason or 'was ended by a signal'}.".lstrip())
+        return Ran(ended.code, output.text())
+
+    def hermes(self, profile: Profile, *words: str, timeout: float = 180) -> Ran:
+        """On the host, as the user would run it. Hermes often exits 0 after a failure, so look at what it did."""
+        with self.scratch() as scratch:
+            argv, env = self.hermes_command(profile, words)
+            return self.run(Launch(argv, profile.folder, env["PATH"], scratch, False, True, env), timeout)
+
+    def hermes_command(self, profile: Profile, words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+        env = {name: os.environ[name] for name in _FOR_SERVICES if name in os.environ} | profile.model_variables()
+        env |= {"HERMES_HOME": str(profile.root), "PATH": Toolchain.of_this_process().path, "NO_COLOR": "1"}
+        return [str(self.program()), "-p", profile.name, *words], env
+
+    def rehearse(self, files: Mapping[str, bytes], *words: str) -> Ran:
+        """In a throwaway home with these files, and in the sandbox without network where there is one."""
+        with self.scratch() as scratch:
+            (home := scratch / "hermes").mkdir()
+            for name, content in files.items():
+                (home / name).parent.mkdir(parents=True, exist_ok=True)
+                (home / name).write_bytes(content)
+            program, isolated = self.program(), self.sandbox.available
+            seen_at = Path("/run/keryx/hermes") if isolated else home
+            installation = Installation.of(program, Profile.find(self.hermes_home, "default").root)
+            installation.link_into(home)
+            mounts = [Mount(home, seen_at, "write"), *installation.mounts(scratch)]
+            path = Toolchain.of_this_process().path
+            env = {"HERMES_HOME": str(seen_at), "NO_COLOR": "1", **installation.env}
+            try:
+                return self.run(
+                    Launch([str(program), *words], seen_at, path, scratch, isolated, False, env, mounts), 120
+                )
+            except Unclear as cut:
+                raise KeryxError(f"Hermes did not finish a trial of this: {cut}") from None
+
+    @cached_property
+    def _all_profiles(self) -> list[Profile]:
+        return Profile.all_in(self.hermes_home)
+
+    def _may_see(self, name: str) -> bool:
+        return self.settings.profiles is None or name in self.settings.profiles
+
+
+def content_of(path: Path, limit: int) -> bytes | None:
+    """Of a resolved path, or None if there is no such file. A link that has appeared on its way is not followed."""
+    try:
+        status = path.lstat()
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        raise InvalidInput(f"{path} is {'a folder' if stat.S_ISDIR(status.st_mode) else 'not a regular file'}")
+    if status.st_size > limit:
+        raise TooLarge(f"{path} has {status.st_size:,} bytes, and the limit is {limit:,}")
+    if (content := read_untrusted(Path("/"), str(path.relative_to("/")), limit)) is None:
+        raise Forbidden(f"{path} cannot be read by the hub's user")
+    return content
+
+
+def text_of(path: Path, limit: int) -> str:
+    """Exactly, since it may be written back."""
+    if (content := content_of(path, limit)) is None:
+        raise NotFound(f"there is no file {path}")
+    if b"\0" in content:
+        raise InvalidInput(f"{path} is a binary file, or text that is not UTF-8; hermes_export_file hands it over")
+    try:
+        return content.decode()
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"{path}: byte {error.start} is not UTF-8; hermes_export_file hands it over") from None

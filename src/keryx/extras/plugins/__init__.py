@@ -1,0 +1,1 @@
+"""Installing, enabling and removing plugins, and handing events to their handlers."""

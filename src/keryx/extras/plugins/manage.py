@@ -1,0 +1,168 @@
+"""The plugins of a home: installing, enabling and removing them. Only the command line loads this."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from keryx.core.documents import validate
+from keryx.core.errors import Conflict, InvalidInput, KeryxError, NotFound
+from keryx.core.files import remove_tree, write_atomically
+from keryx.core.home import Home
+from keryx.core.records import Record
+from keryx.db.store import Store
+from keryx.extras.plugins.catalogue import Catalogue
+from keryx.extras.plugins.subscriptions import (
+    Subscription,
+    list_failed_deliveries,
+    list_subscriptions,
+    save_subscription,
+    unsubscribe,
+)
+from keryx.extras.plugins.validate import create, read_plugin
+from keryx.extras.settings import ExtrasSettings
+from keryx.sandbox.plugins.call import PluginCall, call_on_host, stamp_of
+from keryx.sandbox.plugins.records import Plugin, PluginConfig, PluginOffer, PluginSource, stored_plugin
+from keryx.sandbox.plugins.sources import in_environment, in_folder
+from keryx.sandbox.sandbox import Sandbox
+
+__all__ = ["Catalogue", "Plugins", "Standing", "create", "read_plugin", "stamp_of"]
+
+
+class Standing(Record):
+    name: str
+    version: str = ""
+    origin: str = ""
+    enabled: bool = False
+    offers: tuple[str, ...] = ()
+    problem: str | None = None
+    failed_deliveries: int = 0
+
+
+@dataclass(frozen=True)
+class Plugins:
+    home: Home
+    read_config: Callable[[str], ExtrasSettings]
+    """Reads the config, without the plugin of that name."""
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.home, self.read_config(""))
+
+    def source(self, given: str) -> PluginSource:
+        """`given` is a plugin's name, or a project's folder."""
+        if given in self.home.plugin_names():
+            stored = stored_plugin(self.home, given)
+            if stored.origin != "environment":
+                return in_folder(stored.folder) if stored.folder else stored
+        if found := in_environment().get(given):
+            return found
+        if given in self.read_config("").upstreams:
+            return PluginSource(name=given, origin="upstream")
+        if Path(given).expanduser().is_dir():
+            return in_folder(Path(given))
+        raise NotFound(f"{given[:200]!r} is no plugin, folder or upstream; see `keryx plugin list`")
+
+    def enable(self, source: PluginSource, offers: Sequence[PluginOffer] | None = None) -> Plugin:
+        """Runs its module, in a child, to learn what it offers. If that fails, what it offered before stays."""
+        before = self._stored(source.name)
+        if before and before.origin != source.origin:
+            raise Conflict(f"there is another plugin `{source.name}`, from a {before.origin}; remove that first")
+        plugin = Plugin(**{name: getattr(source, name) for name in PluginSource.model_fields}, enabled=True)
+        try:
+            plugin = plugin.changed(offers=tuple(self._offers_of(plugin) if offers is None else offers))
+            self.read_config(plugin.name).with_plugin(plugin)
+        except KeryxError as error:
+            if before and before.paths == plugin.paths:
+                self._save(before.changed(problem=str(error)))
+            raise InvalidInput(f"the plugin {plugin.name} cannot be enabled: {error}") from None
+        self._subscribe(plugin)
+        return self._save(plugin)
+
+    def disable(self, name: str) -> Plugin:
+        return self._save(stored_plugin(self.home, self._known(name)).changed(enabled=False))
+
+    def install(self, catalogue: Catalogue, wanted: str) -> Plugin:
+        """An enabled plugin stays enabled, unless the new version does not load: then the old one stays."""
+        entry = catalogue.find(wanted)
+        if (before := self._stored(entry.name)) and before.origin != "catalogue":
+            raise Conflict(f"there is another plugin `{entry.name}`, from a {before.origin}; remove that first")
+        site = self.home.folder("plugins") / entry.name / f"site-{uuid.uuid4().hex[:8]}"
+        with self.home.scratch("cli-") as scratch:
+            source = catalogue.unpack(entry, scratch)
+            site.parent.mkdir(exist_ok=True)
+            source.paths[0].rename(site)
+        source = source.changed(paths=(site,))
+        try:
+            plugin = self.enable(source) if before and before.enabled else self._save(Plugin(**dict(source)))
+        except KeryxError:
+            remove_tree(site)
+            raise
+        for old in {*site.parent.glob("site-*")} - {site}:
+            remove_tree(old)
+        return plugin
+
+    def remove(self, name: str) -> None:
+        """What Keryx holds of it. A project's folder, and what pip installed, stay."""
+        (file := self.home.plugin_file(self._known(name))).unlink()
+        remove_tree(file.parent)
+        with self.store.write() as transaction:
+            unsubscribe(transaction, f"{name}.")
+
+    def standings(self) -> list[Standing]:
+        idle = {
+            name: Standing(name=name, version=each.version, origin=each.origin)
+            for name, each in in_environment().items()
+        }
+        idle |= {name: Standing(name=name, origin="upstream") for name in self.read_config("").upstreams}
+        known = idle | {name: self._standing(name) for name in self.home.plugin_names()}
+        return [known[name] for name in sorted(known)]
+
+    def _standing(self, name: str) -> Standing:
+        try:
+            plugin = stored_plugin(self.home, name)
+            if plugin.enabled and name not in (config := self.read_config("")).enabled_plugins:
+                config.with_plugin(plugin)
+        except InvalidInput as error:
+            return Standing(name=name, problem=str(error))
+        with self.store.read() as reader:
+            failed, subscriptions = list_failed_deliveries(reader, f"{name}."), list_subscriptions(reader)
+        handlers = [subscriptions.get(f"{name}.{each.name}") for each in plugin.of_kind("on_event")]
+        stuck = [f"events wait for {each.handler}: {each.problem}" for each in handlers if each and each.problem]
+        gone = [f"{path} is gone" for path in plugin.paths if not path.exists()]
+        return Standing(
+            **plugin.model_dump(include={"name", "version", "origin", "enabled"}),
+            offers=tuple(f"@{each.kind} {each.name}" for each in plugin.offers),
+            problem=next(filter(None, [*gone, plugin.problem, *stuck]), None),
+            failed_deliveries=len(failed),
+        )
+
+    def _offers_of(self, plugin: Plugin) -> list[PluginOffer]:
+        config = self.read_config("")
+        plugin = plugin.changed(settings=config.plugins.get(plugin.name) or PluginConfig())
+        with self.home.scratch("cli-") as scratch:
+            answer = call_on_host(Sandbox(self.home, config), scratch, plugin, PluginCall(module=plugin.module))
+        if not isinstance(answer.result, list) or not answer.result:
+            raise InvalidInput(answer.error or f"{plugin.module} has no function with a decorator from keryx.plugins")
+        return [validate(PluginOffer, each) for each in answer.result]
+
+    def _subscribe(self, plugin: Plugin) -> None:
+        """A new handler begins at the journal's end. One that was off goes on from where it was."""
+        if handlers := {f"{plugin.name}.{each.name}" for each in plugin.of_kind("on_event")}:
+            with self.store.write() as transaction:
+                for handler in handlers - list_subscriptions(transaction).keys():
+                    save_subscription(transaction, Subscription(handler=handler, cursor=transaction.head().seq))
+
+    def _known(self, name: str) -> str:
+        if name not in self.home.plugin_names():
+            raise NotFound(f"no plugin {name[:100]!r} was installed or enabled here; see `keryx plugin list`")
+        return name
+
+    def _stored(self, name: str) -> Plugin | None:
+        return stored_plugin(self.home, name) if name in self.home.plugin_names() else None
+
+    def _save(self, plugin: Plugin) -> Plugin:
+        (self.home.folder("plugins") / plugin.name).mkdir(exist_ok=True)
+        write_atomically(self.home.plugin_file(plugin.name), plugin.model_dump_json(indent=1).encode())
+        return plugin

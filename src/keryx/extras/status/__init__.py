@@ -1,0 +1,1 @@
+"""The `status` toolset: overviews of Hermes and of the hub."""

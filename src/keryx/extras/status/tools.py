@@ -1,0 +1,354 @@
+"""The toolset `status`: counts, lengths and hashes, of Hermes and of the caller's project."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+from pydantic import Field
+
+from keryx import __version__
+from keryx.actions.operations import action_tools
+from keryx.actions.queries import count_actions, list_actions
+from keryx.actions.records import NEEDS_A_PERSON
+from keryx.core.errors import KeryxError, NotFound
+from keryx.extras.operator.cron_jobs import jobs_of
+from keryx.extras.operator.gateway import gateway_of
+from keryx.extras.operator.install import ProfileArgument
+from keryx.extras.operator.memory import MEMORY_FILES, entries_of
+from keryx.extras.operator.settings import ViewName, ignored_gates
+from keryx.extras.operator.skills import skills_of
+from keryx.extras.status.doctor import examine, summed_up, without_paths
+from keryx.extras.status.records import (
+    ActionRow,
+    Authority,
+    Capability,
+    Check,
+    Checks,
+    EventRow,
+    Fingerprint,
+    JobRow,
+    MachineRow,
+    Manifest,
+    Overview,
+    ProfileRow,
+    Snapshot,
+    TaskRow,
+    Usage,
+    UsageRow,
+    View,
+)
+from keryx.extras.tools.context import ToolContext
+from keryx.extras.tools.declare import Tool, tool
+from keryx.runners.hermes.profile import Profile
+from keryx.runners.hermes.user_sessions import opened, sessions_of
+from keryx.satellites.operations import FLEET_LIST
+from keryx.tasks.listing import count_outcomes
+from keryx.tasks.operations import HEALTH
+from keryx.tasks.queries import list_tasks
+from keryx.tasks.records import ACTIVE, Task
+from keryx.tasks.views.operations import INBOX_COUNT, JOURNAL, LAST_DAY, RUNNERS, TOTALS
+
+T = TypeVar("T")
+_LISTED, _DAY = 50, 86_400
+_Refresh = Annotated[bool, Field(description="Without effect, since nothing is cached.")]
+VIEW_OF_TOOL: dict[str, ViewName] = {}
+_SUMMED: dict[ViewName, Callable[[ToolContext], Any]] = {}
+
+
+def is_allowed(context: ToolContext, view: ViewName) -> bool:
+    return context.settings.views is None or view in context.settings.views
+
+
+def _shows(view: ViewName) -> Callable[[Callable[..., Any]], Tool]:
+    def declare(function: Callable[..., Any]) -> Tool:
+        VIEW_OF_TOOL[function.__name__] = view
+        if function.__annotations__["return"] is View and function.__name__ == f"hermes_mission_{view}":
+            _SUMMED[view] = function
+        return tool("status")(function)
+
+    return declare
+
+
+@_shows("overview")
+def hermes_mission_overview(context: ToolContext, force_refresh: _Refresh = False) -> Overview:
+    """The health, and the counts of each other view. No view shows a message, a memory, a secret or a person's name."""
+    seen = {view: look(context) for view, look in _SUMMED.items() if is_allowed(context, view)}
+    return Overview(
+        health=hermes_mission_health.function(context).status if is_allowed(context, "health") else None,
+        counts={view: each.counts for view, each in seen.items()},
+        warnings=tuple(dict.fromkeys(warning for each in seen.values() for warning in each.warnings)),
+    )
+
+
+@_shows("health")
+def hermes_mission_health(context: ToolContext, force_refresh: _Refresh = False) -> Checks:
+    """What is amiss in any profile, and whether the project's work needs a person."""
+    state = context.ask(HEALTH)
+    status: Any = {"green": "ok", "yellow": "warning", "red": "problem"}[state.health]
+    checks = [Check(name="work", status=status, detail=f"{len(state.reasons)} things wait or have stopped")]
+    checks += [each for profile in context.profiles for each in examine(context, profile) if each.status != "ok"]
+    checks += [] if context.profiles else [Check(name="profiles", status="problem", detail="none is within reach")]
+    return summed_up(checks)
+
+
+@_shows("profiles")
+def hermes_mission_profiles(context: ToolContext, force_refresh: _Refresh = False) -> View:
+    """Each profile's model and gateway, and how many sessions, skills and cron jobs it has."""
+    warnings: list[str] = []
+    rows = [_profile_row(each, warnings) for each in context.profiles]
+    counts = {"profiles": len(rows), "gateways_running": sum(row.gateway.running for row in rows)}
+    return View(counts=counts, rows=tuple(rows), warnings=tuple(warnings))
+
+
+@_shows("fleet")
+def hermes_mission_fleet(context: ToolContext, force_refresh: _Refresh = False) -> View:
+    """The hub's runners and peers, and the project's satellites."""
+    rows = [MachineRow(name=each.name, kind=each.kind, health=each.health) for each in context.ask(RUNNERS).runners]
+    for each in context.ask(FLEET_LIST).satellites:
+        rows.append(MachineRow(name=each.name, kind="satellite", health=each.health, running=each.running))
+    return View(counts=Counter(row.health for row in rows), rows=tuple(rows))
+
+
+@_shows("cron")
+def hermes_mission_cron(context: ToolContext, force_refresh: _Refresh = False) -> View:
+    """The cron jobs of every profile, with schedule and last result."""
+    rows, warnings = _of_each(context, _job_rows)
+    counts = {"jobs": len(rows), "enabled": sum(row.enabled for row in rows), "failed_last_time": len(_failed(rows))}
+    return View(counts=counts, rows=tuple(rows[:500]), warnings=warnings)
+
+
+@_shows("delegations")
+def hermes_mission_delegations(context: ToolContext, force_refresh: _Refresh = False) -> View:
+    """The project's tasks by outcome, those under way, and Hermes's own background subagents by state."""
+
+    def subagents(profile: Profile) -> Iterable[tuple[str, int]]:
+        with sessions_of(profile) as sessions:
+            return sessions.delegations().items()
+
+    (states, warnings), counts = _of_each(context, subagents), Counter(context.ask(TOTALS).tasks)
+    for state, number in states:
+        counts[f"subagents_{state}"] += number
+    with context.services.store.read() as reader:
+        tasks = list_tasks(reader, context.who.reach, {*ACTIVE, "waiting"}, _LISTED)
+    return View(counts=counts, rows=tuple(map(_task_row, tasks)), warnings=warnings)
+
+
+@_shows("failures")
+def hermes_mission_failures(context: ToolContext, force_refresh: _Refresh = False) -> View:
+    """The cron jobs whose last run failed, and the project's latest failed tasks and actions."""
+    jobs, warnings = _of_each(context, _job_rows)
+    with context.services.store.read() as reader:
+        reach = _of_every_level(context).who.reach
+        outcomes, tasks = count_outcomes(reader, reach), list_tasks(reader, reach, ["failed"], _LISTED)
+        counts = {"cron_jobs": len(_failed(jobs)), "actions": count_actions(reader, reach, ["failed", "unknown"])}
+    counts |= {f"{outcome}_tasks": outcomes.get(outcome, 0) for outcome in ("failed", "refuted")}
+    return View(counts=counts, rows=(*_failed(jobs)[:_LISTED], *map(_task_row, tasks)), warnings=warnings)
+
+
+@_shows("approvals")
+def hermes_mission_approvals(context: ToolContext, force_refresh: _Refresh = False) -> View:
+    """The actions that wait for a person, and how much is in the inbox in all."""
+    context = _of_every_level(context)
+    with context.services.store.read() as reader:
+        actions = list_actions(reader, context.who.reach, NEEDS_A_PERSON, limit=_LISTED)
+    rows = [
+        ActionRow(
+            id=each.id,
+            action=_name_of(each.action.name),
+            status=each.status,
+            digest=each.digest,
+            expires_at=each.expires_at,
+        )
+        for each in actions
+    ]
+    return View(counts={**context.ask(TOTALS).actions, "inbox": context.ask(INBOX_COUNT).count}, rows=tuple(rows))
+
+
+@_shows("vault")
+def hermes_mission_vault(context: ToolContext, force_refresh: _Refresh = False) -> View:
+    """Counts of the Hermes Vault's credentials, leases and open requests, and of the profiles' variables and logins."""
+    sizes, warnings = _of_each(context, lambda profile: [len(profile.variables())])
+    counts = {
+        "variables": sum(sizes),
+        "login_files": sum((each.folder / "auth.json").exists() for each in context.profiles),
+    }
+    tables = {
+        "credentials": "credentials",
+        "leases": "leases",
+        "pending_requests": "access_requests WHERE status = 'pending'",
+    }
+    more: list[str] = []
+    for name, rows in tables.items() if (file := context.hermes_home / "hermes-vault-data/vault.db").exists() else ():
+        with _noting(more), opened(file, "the vault") as database:
+            counts[f"vault_{name}"] = database.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]
+    return View(counts=counts, warnings=(*warnings, *more))
+
+
+@_shows("usage")
+def hermes_mission_usage(context: ToolContext, force_refresh: _Refresh = False) -> Usage:
+    """Tokens and known cost of the Hermes sessions that began in the last 24 hours, and of the project's tasks."""
+
+    def usage(profile: Profile) -> list[UsageRow]:
+        with sessions_of(profile) as sessions:
+            return [UsageRow(profile=profile.name, **dict(sessions.usage_since(time.time() - _DAY)))]
+
+    rows, warnings = _of_each(context, usage)
+    counts = {
+        name: sum(getattr(row, name) for row in rows)
+        for name in ("sessions", "input_tokens", "output_tokens", "unpriced")
+    }
+    return Usage(counts=counts, rows=tuple(rows), warnings=warnings, keryx_tasks=context.ask(LAST_DAY).spend)
+
+
+_SUMMED["usage"] = hermes_mission_usage.function
+
+
+@_shows("audit")
+def hermes_mission_audit(context: ToolContext, force_refresh: _Refresh = False) -> View:
+    """The latest 50 events of the project's actions, which every change is one of."""
+    view: View = hermes_operator_audit_tail.function(context, _LISTED)
+    return view
+
+
+@_shows("audit")
+def hermes_operator_audit_tail(context: ToolContext, limit: Annotated[int, Field(ge=1, le=500)] = 20) -> View:
+    """The same, with a limit."""
+    rows = [
+        EventRow(
+            **each.model_dump(include={"seq", "at", "kind", "task_id", "action_id"}),
+            principal=Fingerprint.of(each.principal),
+            action=_name_of(str(each.data.get("action"))),
+        )
+        for each in _of_every_level(context).ask(JOURNAL, kind="action.*", limit=limit).events
+    ]
+    return View(counts=Counter(row.kind for row in rows), rows=tuple(rows))
+
+
+@_shows("doctor")
+def hermes_operator_doctor(context: ToolContext, profile: ProfileArgument = "default") -> Checks:
+    """Check Hermes's program, and a profile's config, sessions, skills, cron jobs and gateway."""
+    return summed_up(list(examine(context, context.profile(profile))))
+
+
+@_shows("snapshot")
+def hermes_operator_snapshot(context: ToolContext, profile: ProfileArgument = "default") -> Snapshot:
+    """One profile's figures, cron jobs and doctor at once."""
+    chosen, jobs = context.profile(profile), list[JobRow]()
+    with _noting([]):  # the doctor has the cause
+        jobs = _job_rows(chosen) if is_allowed(context, "cron") else []
+    return Snapshot(
+        profile=_profile_row(chosen, []), cron=tuple(jobs), doctor=summed_up(list(examine(context, chosen)))
+    )
+
+
+@_shows("manifest")
+def hermes_capability_manifest(
+    context: ToolContext,
+    source: Literal["", "profile", "runner", "satellite", "action"] = "",
+    include_cache: _Refresh = True,
+    limit: Annotated[int, Field(ge=1, le=500)] = 100,
+) -> Manifest:
+    """What can take work: profiles, runners, satellites, and the actions that may be asked for."""
+    found = [
+        Capability(source="profile", name=each.name, available=True, skills=len(skills_of(each)))
+        for each in context.profiles
+    ]
+    for row in hermes_mission_fleet.function(context).rows:
+        kind: Any = "satellite" if row.kind == "satellite" else "runner"
+        found.append(Capability(source=kind, name=row.name, available=row.health in ("healthy", "failing")))
+    found += [
+        Capability(source="action", name=each.name, available=True)
+        for each in action_tools(context.services.config, context.who.project)
+    ]
+    wanted = [each for each in found if source in ("", each.source)]
+    return Manifest(version=__version__, capabilities=tuple(wanted[:limit]), total=len(wanted))
+
+
+@tool("status")
+def hermes_operator_policy(context: ToolContext) -> Authority:
+    """This token's level, and what the hub's settings put within its reach."""
+    return Authority(
+        level=context.level,
+        dry_run_only=context.settings.dry_run_only,
+        profiles=tuple(each.name for each in context.profiles),
+        folders=len(context.guard.roots),
+        views=tuple(view for view in get_args(ViewName) if is_allowed(context, view)),
+        ignored_variables=tuple(ignored_gates()),
+    )
+
+
+def _of_every_level(context: ToolContext) -> ToolContext:
+    """For a view of changes to Hermes. It gives only names and hashes, so the level `read_only` sees them all."""
+    return replace(context, who=context.who.changed(limits=context.who.limits.changed(level="owner")))
+
+
+@contextlib.contextmanager
+def _noting(warnings: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except NotFound:  # as for a profile with no session yet
+        pass
+    except (KeryxError, OSError) as error:
+        warnings.append(without_paths(error))
+
+
+def _of_each(context: ToolContext, read: Callable[[Profile], Iterable[T]]) -> tuple[list[T], tuple[str, ...]]:
+    """With warnings for the profiles that could not be read."""
+    found, warnings = list[T](), list[str]()
+    for profile in context.profiles:
+        with _noting(warnings):
+            found += read(profile)
+    return found, tuple(warnings)
+
+
+def _profile_row(profile: Profile, warnings: list[str]) -> ProfileRow:
+    row = ProfileRow(name=profile.name, gateway=gateway_of(profile), skills=len(skills_of(profile)))
+    with _noting(warnings):
+        model = profile.config().get("model")
+        name = model.get("default") if isinstance(model, dict) else model
+        row = row.changed(model=str(name) if name else None)
+    with _noting(warnings), sessions_of(profile) as sessions:
+        row = row.changed(sessions=sessions.count())
+    with _noting(warnings):
+        row = row.changed(cron_jobs=len(jobs_of(profile)))
+    with _noting(warnings):
+        row = row.changed(memory={each: Fingerprint.of("\n".join(entries_of(profile, each))) for each in MEMORY_FILES})
+    return row  # noqa: RET504 (the block above may be left early)
+
+
+def _job_rows(profile: Profile) -> list[JobRow]:
+    """Without names, which Hermes makes from the prompt."""
+    return [
+        JobRow(
+            **job.model_dump(include={"id", "enabled", "next_run_at", "last_run_at", "last_status"}),
+            profile=profile.name,
+            schedule=job.when,
+            prompt=Fingerprint.of(job.prompt),
+            last_error=Fingerprint.of(job.last_error),
+        )
+        for job in jobs_of(profile)
+    ]
+
+
+def _failed(jobs: Iterable[JobRow]) -> list[JobRow]:
+    return [job for job in jobs if job.last_status == "error"]
+
+
+def _task_row(task: Task) -> TaskRow:
+    failure = task.failure.kind if task.failure else None
+    return TaskRow(
+        id=task.id,
+        outcome=task.outcome,
+        runner=task.runner,
+        updated_at=task.updated_at,
+        goal=Fingerprint.of(task.goal),
+        failure=failure,
+    )
+
+
+def _name_of(action: str) -> str:
+    """Another system names its own requests, in any words."""
+    return "hitly.ask" if action.startswith("hitly.") else action

@@ -1,0 +1,1 @@
+"""The opt-in toolsets: declaring, listing and calling their tools."""

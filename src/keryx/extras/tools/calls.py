@@ -1,0 +1,168 @@
+"""Listing and calling the tools. A tool answers at once, or with a change or a task, which is then waited for."""
+
+import asyncio
+import base64
+import hashlib
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field, replace
+from functools import partial
+from urllib.parse import quote
+
+from keryx.access.caller_limits import CallerLimits
+from keryx.actions.reading import ActionReading
+from keryx.actions.records import Action
+from keryx.core.errors import InvalidInput, KeryxError, Unavailable
+from keryx.core.operations import Reloader
+from keryx.core.principals import Caller
+from keryx.core.records import Record, printable
+from keryx.extras.hermes_turns.tools import Message, Started, TurnAnswer, action_of
+from keryx.extras.operations import (
+    PICTURE_URI,
+    TOOLSETS,
+    Attachment,
+    ListedTool,
+    ToolAnswer,
+    ToolList,
+    ToolQuery,
+    ToolRequest,
+)
+from keryx.extras.operator.change import Change
+from keryx.extras.operator.files import Export
+from keryx.extras.operator.settings import CHANGES
+from keryx.extras.services import ExtrasServices
+from keryx.extras.tools.changes import ChangeAnswer, put_forward, send
+from keryx.extras.tools.context import Handlers, ToolContext
+from keryx.extras.tools.declare import Picture, Tool
+from keryx.extras.tools.registry import TOOLS, chosen, level_of, listed
+from keryx.sandbox.browser.records import View
+from keryx.tasks.reading import TaskReading
+from keryx.tasks.records import Task
+from keryx.tasks.repeats import digest_of
+
+_WAIT_SECONDS = 40
+_OF_A_CHANGE = " It only shows the change, unless dry_run is false; then the policy or a person decides."
+_ACTING = frozenset(each.name for each in TOOLS if each.permission != "read")
+
+
+class ConcurrentCalls:
+    """For the event loop's thread alone. One hub is enough: a browser and a display belong to one machine."""
+
+    def __init__(self) -> None:
+        self._running: dict[str, asyncio.Task[ToolAnswer]] = {}
+
+    async def once(self, digest: str, run: Callable[[], Coroutine[None, None, ToolAnswer]]) -> ToolAnswer:
+        """Run the call, or share the answer of the same call if that is still running."""
+        if first := self._running.get(digest):
+            answer = await asyncio.shield(first)
+            return answer.changed(result=answer.result | {"repeated": True})
+        self._running[digest] = running = asyncio.create_task(run())
+        running.add_done_callback(lambda _: self._running.pop(digest))
+        return await asyncio.shield(running)
+
+
+@dataclass(frozen=True)
+class ToolCalls:
+    reloader: Reloader[ExtrasServices]
+    tasks: TaskReading
+    actions: ActionReading
+    limits: CallerLimits
+    handlers: Handlers
+    twins: ConcurrentCalls = field(default_factory=ConcurrentCalls)
+
+    def list(self, caller: Caller, request: ToolQuery) -> ToolList:
+        context = ToolContext.of(self.reloader.latest_usable(), caller.principal, self.handlers)
+        return ToolList(tools=tuple(_described(context, each) for each in listed(context, _toolsets(request))))
+
+    async def call(self, caller: Caller, request: ToolRequest) -> ToolAnswer:
+        if caller.over_mcp and request.name in _ACTING:
+            return await self.twins.once(digest_of(caller, "tool", request), partial(self._call, caller, request))
+        return await self._call(caller, request)
+
+    async def _call(self, caller: Caller, request: ToolRequest) -> ToolAnswer:
+        who, redactor = caller.principal, self.reloader.current.redactor
+        try:
+            context, tool = await self.limits.in_thread(who, self._admit, caller, request)
+            if tool.permission != "read":
+                self.limits.count_change(who)
+            answer = await self.limits.in_thread(who, _run, context, tool, request)
+            if isinstance(answer, Started):
+                answer = await self.limits.in_thread(who, answer.then, await self._settled(context, answer.task))
+            elif isinstance(answer, tuple):
+                action, repeated = answer
+                action = await self.actions.until_settled(action, _WAIT_SECONDS * (action.status != "waiting"))
+                answer = ChangeAnswer.of(action, repeated=repeated)
+        except KeryxError as error:
+            raise type(error)(redactor.text(printable(str(error)))) from None
+        record = answer.about if isinstance(answer, Export | Picture) else answer
+        result = redactor.json(record.model_dump(mode="json"), ["parameters"])
+        assert isinstance(result, dict)
+        return ToolAnswer(result=result, failed=_has_failed(answer), attachment=_attachment(answer))
+
+    async def _settled(self, context: ToolContext, task: Task) -> Task:
+        """Wait for a turn of Hermes, and then for the action that adds it to its session unless that needs a person."""
+        deadline = time.monotonic() + _WAIT_SECONDS
+        task = await self.tasks.until_settled(task, _WAIT_SECONDS)
+        if (action := action_of(context, task)) and action.status != "waiting":
+            await self.actions.until_settled(action, deadline - time.monotonic())
+        return task
+
+    def _admit(self, caller: Caller, request: ToolRequest) -> tuple[ToolContext, Tool]:
+        context = ToolContext.of(self.reloader.reload(), caller.principal, self.handlers, request.project)
+        context = replace(context, over_mcp=caller.over_mcp)
+        return context, chosen(
+            context,
+            _toolsets(request),
+            request.name,
+            only_reads=request.arguments.get("action") == "search" and "dry_run" not in request.arguments,
+        )
+
+
+def _run(
+    context: ToolContext, tool: Tool, request: ToolRequest
+) -> Record | Export | Picture | Started | tuple[Action, bool]:
+    arguments = tool.checked(request.arguments)
+    dry_run = tool.changes and arguments.pop("dry_run")
+    context.learn_secrets()
+    try:
+        answer: Record | Export | Picture | Started | Message | Change = tool.function(context, **arguments)
+        if isinstance(answer, Message):
+            return send(context, tool, answer)
+        return put_forward(context, tool, arguments, answer, dry_run=dry_run) if isinstance(answer, Change) else answer
+    except OSError as error:
+        raise Unavailable(f"{str(error.filename or tool.name)[:300]}: {error.strerror}") from None
+
+
+def _toolsets(request: ToolQuery) -> list[str]:
+    names = [name.strip() for name in request.toolsets.split(",") if name.strip()]
+    if unknown := set(names) - set(TOOLSETS):
+        raise InvalidInput(f"there is no such toolset {min(unknown)[:50]!r} here; there is: {', '.join(TOOLSETS)}")
+    return names
+
+
+def _described(context: ToolContext, tool: Tool) -> ListedTool:
+    return ListedTool(
+        name=tool.name,
+        toolset=tool.toolset,
+        description=tool.description + _OF_A_CHANGE * tool.changes,
+        input_schema=tool.input_schema,
+        level=level_of(context, tool),
+        read_only=tool.permission == "read",
+        changes=tool.name.removeprefix("hermes_") in CHANGES and tool.permission != "read",
+    )
+
+
+def _has_failed(answer: object) -> bool:
+    if isinstance(answer, ChangeAnswer):
+        return not (answer.dry_run or answer.done or answer.next)
+    return isinstance(answer, TurnAnswer | View) and answer.error is not None
+
+
+def _attachment(answer: object) -> Attachment | None:
+    if isinstance(answer, Picture):
+        uri = PICTURE_URI + hashlib.sha256(answer.png).hexdigest()
+        return Attachment(uri=uri, mime_type="image/png", blob=base64.b64encode(answer.png).decode())
+    if not isinstance(answer, Export):
+        return None
+    uri = f"keryx://exports/{answer.about.sha256}/{quote(answer.about.name, safe='')}"
+    return Attachment(uri=uri, mime_type=answer.about.mime_type, blob=base64.b64encode(answer.content).decode())

@@ -1,0 +1,1 @@
+"""Telling others of events: webhooks, notifications and callbacks."""

@@ -1,0 +1,171 @@
+"""Webhooks, notifications and callbacks. Each is queued with its event, and tried until it arrives."""
+
+import hashlib
+import json
+import logging
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal, Protocol
+
+from keryx.actions.queries import get_action, get_terms, save_terms
+from keryx.core.errors import KeryxError
+from keryx.core.events import Event, EventData
+from keryx.core.operations import Reloader
+from keryx.core.records import Record
+from keryx.core.redaction import Redactor
+from keryx.db.store import Store
+from keryx.db.transaction import Reader, Transaction
+from keryx.db.workflows import Workflows
+from keryx.notify.senders import notify, post_webhook
+from keryx.notify.settings import NotifyConfig, NotifySettings, WebhookConfig
+from keryx.tasks.queries import get_task
+
+logger = logging.getLogger(__name__)
+RETRY_SECONDS = (1, 5, 30, 120, 600, 1_800, 7_200, 18_000, 36_000)
+_HEADLINES = {
+    "action.waiting": "needs your decision",
+    "action.reminder": "still needs your decision",
+    "action.expired": "expired, and was not done",
+    "action.unknown": "may or may not have happened",
+    "task.waiting": "needs your review",
+}
+
+
+class NotifyServices(Protocol):
+    redactor: Redactor
+
+    @property
+    def config(self) -> NotifySettings: ...
+
+
+class OutboundMessage(Record):
+    """A workflow's argument, so it holds no address and no secret: `to` is looked up at each try."""
+
+    kind: Literal["webhook", "notification", "callback", "stop_event"]
+    to: str
+    project: str
+    id: str = ""
+    title: str = ""
+    body: str = ""
+    failures: int = 0
+
+
+@dataclass(frozen=True)
+class Outbox:
+    store: Store
+    reloader: Reloader[NotifyServices]
+    workflows: Workflows
+    own_url: str
+    senders: Mapping[str, Callable[[str], None]]
+    """For each other kind of message: what sends it, given its `to`."""
+
+    @property
+    def public_url(self) -> str:
+        return (self.reloader.current.config.public_url or self.own_url).rstrip("/")
+
+    def announce(self, transaction: Transaction, event: Event) -> None:
+        services = self.reloader.current
+        if event.kind.startswith("delivery.") or not (services.config.webhooks or services.config.notify.urls):
+            return
+        subject = f"actions/{event.action_id}" if event.action_id else event.task_id and f"tasks/{event.task_id}"
+        link = f"{self.public_url}/{subject or 'inbox'}"
+        messages = []
+        for name, webhook in services.config.webhooks.items():
+            if _covers(webhook, event) and _asks_for(webhook, event):
+                data = services.redactor.json({**event.model_dump(mode="json"), "url": link})
+                body = json.dumps({"type": event.kind, "timestamp": event.at.isoformat(), "data": data})
+                message_id = f"evt_{event.at:%Y%m%d%H%M%S}_{event.seq}"
+                messages.append(
+                    OutboundMessage(kind="webhook", to=name, project=event.project, id=message_id, body=body)
+                )
+        if _covers(services.config.notify, event) and (notice := _notice(transaction, services.config.notify, event)):
+            title, body = services.redactor.text(notice[0]), f"{notice[1]}\n{link}"
+            messages += [
+                OutboundMessage(
+                    kind="notification", to=_fingerprint(url), project=event.project, title=title, body=body
+                )
+                for url in services.config.notify.urls
+            ]
+        for message in messages:
+            enqueue_message(self.workflows, transaction, message)
+
+    def deliver(self, packed: str) -> None:
+        """A workflow step. After a crash it may send again, under the same id."""
+        message, error = OutboundMessage.model_validate_json(packed), None
+        try:
+            self._send(self.reloader.current.config, message)
+        except Exception as failure:
+            cause = str(failure) if isinstance(failure, KeryxError) else type(failure).__name__
+            error = self.reloader.current.redactor.text(cause)
+            logger.warning("%s %s: %s", message.kind, message.to, error)
+        if error is None and message.kind != "callback":
+            return
+        with self.store.write() as transaction:
+            again = error is not None and message.failures < len(RETRY_SECONDS)
+            if again:
+                retry = message.changed(failures=message.failures + 1)
+                enqueue_message(self.workflows, transaction, retry, RETRY_SECONDS[message.failures])
+            _note(transaction, message, error, again)
+
+    def _send(self, config: NotifySettings, message: OutboundMessage) -> None:
+        """To whom the config still names."""
+        if message.kind == "webhook" and message.to in config.webhooks:
+            post_webhook(config.webhooks[message.to], message.id, message.body)
+        elif message.kind == "notification":
+            for url in {url for url in config.notify.urls if _fingerprint(url) == message.to}:
+                notify(url, message.title, message.body)
+        elif message.kind in self.senders:
+            self.senders[message.kind](message.to)
+
+
+def enqueue_message(workflows: Workflows, transaction: Transaction, message: OutboundMessage, delay: float = 0) -> None:
+    workflows.enqueue(transaction, "deliver", message.model_dump_json(), delay)
+
+
+def _covers(subscriber: WebhookConfig | NotifyConfig, event: Event) -> bool:
+    return subscriber.projects is None or event.project in subscriber.projects
+
+
+def _asks_for(subscriber: WebhookConfig | NotifyConfig, event: Event) -> bool:
+    return any(fnmatchcase(event.kind, glob) for glob in subscriber.events)
+
+
+def _fingerprint(url: str) -> str:
+    return hashlib.sha256(url.encode()).hexdigest()[:12]
+
+
+def _notice(reader: Reader, settings: NotifyConfig, event: Event) -> tuple[str, str] | None:
+    """A title and a body, with no word of an agent's in them: a chat service would make links and mentions of it."""
+    ended = get_task(reader, event.task_id or "") if event.kind in ("task.finished", "task.failed") else None
+    in_inbox = ended is not None and ended.awaits_a_word
+    if not settings.urls or not (in_inbox or _asks_for(settings, event)):
+        return None
+    what = _HEADLINES.get(event.kind, event.kind.partition(".")[2])
+    if ended and in_inbox:
+        what = f"was given up on ({ended.failure.kind})" if ended.failure else "awaits your acceptance"
+    elif event.data.get("reason") == "budget":
+        what = "is held by a budget"
+    elif event.data.get("reason") == "question":
+        what = "has a question for you"
+    if event.action_id is None:
+        verdict = f" The verdict is {event.data['verdict']}." if "verdict" in event.data else ""
+        subject = f"task {event.task_id}" if event.task_id else event.kind.partition(".")[0]
+        return f"Keryx: {subject} {what}", f"In the project {event.project}.{verdict}"
+    action = get_action(reader, event.action_id)
+    name = ": ".join(re.sub(r"[^\w-]+", " ", word, flags=re.ASCII)[:64] for word in action.action.name.split(".", 1))
+    until = f" It expires at {action.expires_at:%Y-%m-%d %H:%M} UTC." if action.status == "waiting" else ""
+    return (
+        f"Keryx: {name} {what}",
+        f"Asked by {action.authenticated_principal}, in the project {action.project}.{until}",
+    )
+
+
+def _note(transaction: Transaction, message: OutboundMessage, error: str | None, again: bool) -> None:
+    data: EventData = {"kind": message.kind, "to": message.to, "error": error, "will_retry": again}
+    action_id = message.to if message.kind == "callback" else None
+    if action_id and (terms := get_terms(transaction, action_id)).callback and not terms.callback.done:
+        callback = terms.callback.changed(error=error, done=error is None)
+        save_terms(transaction, action_id, terms.changed(callback=callback))
+    transaction.record("delivery.failed" if error else "delivery.made", message.project, "hub", data, None, action_id)

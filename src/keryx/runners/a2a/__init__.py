@@ -1,0 +1,1 @@
+"""An A2A peer as a runner."""

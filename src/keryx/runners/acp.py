@@ -1,0 +1,217 @@
+"""Any agent that speaks the Agent Client Protocol. Keryx offers it no files and no terminal: it uses its own."""
+
+from pathlib import Path
+
+from keryx import __version__
+from keryx.core.errors import Conflict
+from keryx.core.files import has_plain_parents, remove_tree
+from keryx.runners.agent.driver import MCP_SERVER, Driver, Place, Start
+from keryx.runners.agent.monitor import Kind, Request, ToolCallMonitor, is_action_tool
+from keryx.runners.agent.wire import RpcError
+from keryx.runners.failures import AttemptFailed, model_failed
+from keryx.runners.protocol import MAX_REPORT_CHARACTERS
+from keryx.sandbox.launch import Mount
+from keryx.transcripts.parsing import Object, Status, as_amount, as_integer, as_object, as_objects, as_text, tool_call
+from keryx.transcripts.records import ToolCall
+
+_VERSION = 1
+_KINDS: dict[str, Kind] = {"read": "harmless", "search": "harmless", "think": "harmless", "fetch": "fetch"}
+_STATUS: dict[str, Status] = {"completed": "ok", "failed": "error"}
+_EXIT_KEYS = ("exit_code", "exitCode", "exit")
+
+
+class AcpDriver(Driver):
+    name = "the ACP agent"
+    instruction_files = ()
+
+    def __init__(self, place: Place, arguments: tuple[str, ...]) -> None:
+        super().__init__(place)
+        self._arguments = arguments
+        self._session = self.conversation.own_id or ""
+        self._calls: dict[str, Object] = {}
+        """An update holds only the fields that changed."""
+        self._ended: set[str] = set()
+        self._report = ""
+        self._is_priced = False
+
+    def set_up(self) -> Start:
+        """Where it keeps a conversation is not known, so its whole $HOME is its state."""
+        place, home = self.place, self.place.home
+        for name in (".cache", ".npm"):
+            (home.path / name).mkdir()
+            self._lend(name)
+        for name, content in place.own.files.items():
+            home.write(name, content)
+            self._lend(name)
+        argv = [place.program, *self._arguments]
+        if place.copy.placement.isolated and Path.home() != Path("/"):  # toolchains are found under the user's path
+            return Start(argv, {}, [Mount(place.state.path, Path.home(), "write")])
+        return Start(argv, {"HOME": str(place.state.seen_at)})
+
+    def _lend(self, name: str) -> None:
+        """As a link, which is not kept with the state."""
+        link = self.place.state.path / name
+        if not has_plain_parents(self.place.state.path, name):
+            raise Conflict(f"a link or a file is in the way of {name} in the agent's home")
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if link.is_dir() and not link.is_symlink():
+            remove_tree(link)
+        link.unlink(missing_ok=True)
+        link.symlink_to(self.place.home.seen_at / name)
+
+    async def connect(self) -> None:
+        client: Object = {"name": "keryx", "version": __version__}
+        hello = await self.wire.call(
+            "initialize", {"protocolVersion": _VERSION, "clientCapabilities": {}, "clientInfo": client}
+        )
+        if hello.get("protocolVersion") != _VERSION:
+            raise AttemptFailed(f"{self.name} speaks version {str(hello.get('protocolVersion'))[:20]}, not {_VERSION}")
+        offers = as_object(hello.get("agentCapabilities"))
+        resumes = as_object(offers.get("sessionCapabilities")).get("resume") is not None
+        self.can_resume = resumes or offers.get("loadSession") is True
+        terms: Object = {"cwd": str(self.place.copy.seen_at), "mcpServers": []}
+        if (server := self.place.action_server) and as_object(offers.get("mcpCapabilities")).get("http"):
+            entry: Object = {"type": "http", "name": MCP_SERVER, "url": server[0]}
+            entry["headers"] = [{"name": name, "value": value} for name, value in server[1].items()]
+            terms["mcpServers"] = [entry]
+        if not self._session:
+            self._session = as_text((await self.wire.call("session/new", terms)).get("sessionId"))
+            if not 0 < len(self._session) <= 1_000:
+                raise AttemptFailed(f"{self.name} gave its session no usable id")
+        elif not self.can_resume:
+            raise self.cannot_continue("it loads no sessions")
+        else:
+            await self._load(terms | {"sessionId": self._session}, replays=offers.get("loadSession") is True)
+
+    async def _load(self, terms: Object, *, replays: bool) -> None:
+        """What it replays is not logged again. But it is the only proof: some answer an unknown id with success."""
+        replayed: set[str] = set()
+
+        def heard(message: Object) -> None:
+            update = as_object(as_object(message.get("params")).get("update"))
+            replayed.add(as_text(update.get("sessionUpdate")))
+            self.wire.decline(message)
+
+        try:
+            await self.wire.call("session/load" if replays else "session/resume", terms, heard)
+        except RpcError as error:
+            raise self.cannot_continue(error.cause) from None
+        if replays and not replayed & {"user_message_chunk", "agent_message_chunk", "tool_call"}:
+            raise self.cannot_continue("it remembers nothing of it")
+
+    async def converse(self, message: str, monitor: ToolCallMonitor) -> str:
+        self._monitor, self._report, self._is_priced = monitor, "", False
+        self._calls, self._ended = {}, set()
+        self.remember(self.conversation.changed(own_id=self._session))
+        prompt: Object = {"sessionId": self._session, "prompt": [{"type": "text", "text": message}]}
+        try:
+            answer = await self.wire.call("session/prompt", prompt, self._heard)
+        except RpcError as error:
+            raise model_failed(error.cause) from None
+        if not self._is_priced:
+            monitor.spent(None, None)
+        if answer.get("stopReason") != "end_turn":
+            raise model_failed(f"{self.name} ended its turn with `{answer.get('stopReason')}`: {self._report[-500:]}")
+        return self._report
+
+    def _heard(self, message: Object) -> None:
+        params = as_object(message.get("params"))
+        match message["method"]:
+            case "session/update":
+                self._updated(as_object(params.get("update")), subagent=params.get("sessionId") != self._session)
+            case "session/request_permission":
+                request = _request(self._merged(as_object(params.get("toolCall"))))
+                self.wire.meanwhile(message.get("id"), self._answer(message, request))
+            case "$/cancel_request":
+                self.wire.drop(params.get("requestId"))
+            case _:
+                self.wire.decline(message)
+
+    def _merged(self, update: Object) -> Object:
+        call_id = as_text(update.get("toolCallId"))
+        known = self._calls.get(call_id, {})
+        arguments = as_object(known.get("rawInput")) | as_object(update.get("rawInput"))
+        changed = {name: value for name, value in update.items() if value is not None}
+        self._calls[call_id] = merged = known | changed | {"rawInput": arguments}
+        return merged
+
+    def _updated(self, update: Object, *, subagent: bool) -> None:
+        match update.get("sessionUpdate"):
+            case "agent_message_chunk" if not subagent:
+                text = as_text(as_object(update.get("content")).get("text"))
+                self._report = (self._report + text)[-10 * MAX_REPORT_CHARACTERS :]
+            case "tool_call" | "tool_call_update" as kind:
+                if kind == "tool_call":  # some use an id again
+                    self._ended.discard(as_text(update.get("toolCallId")))
+                    self._report = self._report if subagent else ""
+                self._called(self._merged(update), subagent=subagent)
+            case "usage_update":
+                self._count(as_object(update.get("cost")))
+
+    def _called(self, fields: Object, *, subagent: bool) -> None:
+        call = _call(fields).changed(subagent=subagent)
+        if has_ended := as_text(fields.get("status")) in _STATUS:
+            del self._calls[call.id]
+        if call.id in self._ended:
+            return
+        if has_ended:
+            self._ended.add(call.id)
+            self._monitor.ended(call)
+        else:
+            self._monitor.started(call)
+
+    async def _answer(self, message: Object, request: Request) -> None:
+        """Never "always": a yes holds once."""
+        offered = as_objects(as_object(message.get("params")).get("options"))
+        options = {as_text(each.get("kind")): each for each in offered}
+        if "allow_once" in options:
+            refusal = await self._monitor.refusal(request)
+        else:
+            refusal = self._monitor.refuse(request.call, "The agent offered no way to allow it just once.")
+        outcome: Object = {"outcome": "cancelled"}
+        if option := options.get("reject_once" if refusal else "allow_once"):
+            outcome = {"outcome": "selected", "optionId": option.get("optionId")}
+        self.wire.answer(message, {"outcome": outcome})
+
+    def _count(self, cost: Object) -> None:
+        """A total for the session. Its tokens are left unknown: agents disagree on what ACP's counts cover."""
+        total, before = as_amount(cost.get("amount")), self.conversation.usd
+        if cost.get("currency") == "USD" and total and total != before:
+            self._is_priced = True
+            self.remember(self.conversation.changed(usd=total))
+            self._monitor.spent(None, total - before if total > before else total)
+
+
+def _call(fields: Object) -> ToolCall:
+    kind, title = as_text(fields.get("kind")), as_text(fields.get("title"))
+    arguments, content = dict(as_object(fields.get("rawInput"))), as_objects(fields.get("content"))
+    name = as_text(fields.get("name")) or title or "tool"
+    if kind == "execute":
+        name = "execute"
+        if tool_call("", name, arguments).command is None:
+            arguments["command"] = title
+    elif kind in ("edit", "delete", "move"):
+        places = [*as_objects(fields.get("locations")), *(each for each in content if each.get("type") == "diff")]
+        name, arguments["changes"] = "edit", list(places)
+    elif kind in _KINDS:
+        name = kind
+    raw = as_object(fields.get("rawOutput"))
+    output = as_text(fields.get("rawOutput")) or as_text(raw.get("output"))
+    output = output or "\n".join(
+        filter(None, (as_text(as_object(each.get("content")).get("text")) for each in content))
+    )
+    codes = (as_integer(holder.get(key)) for holder in (raw, as_object(raw.get("metadata"))) for key in _EXIT_KEYS)
+    exit_code, status = next((code for code in codes if code is not None), None), as_text(fields.get("status"))
+    # A command that failed may still be "completed".
+    outcome = "unknown" if (kind, status) == ("execute", "completed") else _STATUS.get(status, "unknown")
+    call = tool_call(as_text(fields.get("toolCallId")), name[:200], arguments, output, outcome, exit_code)
+    return call if name in ("execute", "edit") else call.changed(command=None, edited=())
+
+
+def _request(fields: Object) -> Request:
+    call, kind = _call(fields), as_text(fields.get("kind"))
+    arguments = as_object(fields.get("rawInput"))
+    if kind == "edit" or (kind == "execute" and tool_call("", kind, arguments).command is not None):
+        return Request.of(call, workdir=as_text(arguments.get("workdir")) or as_text(arguments.get("cwd")))
+    # A title is no account of what a command runs.
+    return Request("harmless" if is_action_tool(call.name) else _KINDS.get(kind, "tool"), call)

@@ -1,0 +1,1 @@
+"""What Claude Code, Codex, OpenCode and ACP agents share: one session, which a driver adapts to each protocol."""

@@ -1,0 +1,113 @@
+"""Any program as a runner: the goal on standard input, the report on standard output."""
+
+import os
+import shutil
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from keryx.core.cost import Cost
+from keryx.core.errors import Unavailable
+from keryx.runners.failures import AttemptFailed, agent_exited
+from keryx.runners.protocol import MAX_REPORT_CHARACTERS, Assignment, Turn, report_refusals
+from keryx.runners.settings import CommandRunnerConfig, RunnerSettings
+from keryx.sandbox.launch import Launch, Mount, OwnNetwork
+from keryx.sandbox.process import Sink, Tail
+from keryx.sandbox.sandbox import Sandbox
+from keryx.sandbox.toolchains import program_mounts
+from keryx.snapshots.working_copy import WorkingCopy
+
+
+@dataclass(frozen=True)
+class CommandRunner:
+    config: CommandRunnerConfig
+    sandbox: Sandbox
+    state_files: tuple[str, ...] = ()
+
+    def prepare(self, assignment: Assignment) -> None:
+        program = self.config.argv[0]
+        in_workspace = "/" in program and not program.startswith("/")
+        if not in_workspace and not shutil.which(program, path=assignment.toolchain.path):
+            raise Unavailable(f"the runner `{assignment.runner}` needs `{program}`, which is not a program on PATH")
+
+    def start(
+        self, assignment: Assignment, copy: WorkingCopy, resume: str | None, stop: threading.Event
+    ) -> "CommandSession":
+        return CommandSession(self, assignment, copy)
+
+    def settle(self, root: Path) -> None:
+        """A command leaves nothing undone."""
+
+
+@dataclass(frozen=True)
+class CommandSession:
+    """A command remembers nothing, so each turn is a new process that is told the goal again."""
+
+    runner: CommandRunner
+    assignment: Assignment
+    copy: WorkingCopy
+    id: None = None
+    alive: bool = True
+
+    def take_turn(self, turn: Turn) -> str:
+        config, report = self.runner.config, Tail(MAX_REPORT_CHARACTERS)
+        turn.observer.spent(Cost())
+        message, mounts = (
+            "\n\n".join(filter(None, [turn.goal, turn.follow_up])),
+            [*map(Mount.read, self._needed_paths())],
+        )
+        place = (self.runner.sandbox, config, self.assignment, self.copy)
+        code, errors = run_agent(*place, turn, config.argv, mounts, message.encode(), report)
+        if code:
+            raise agent_exited(code, (errors or report.text())[-1_000:].strip())
+        return report.text().strip()
+
+    def close(self) -> None:
+        """No process outlives its turn."""
+
+    def _needed_paths(self) -> list[Path]:
+        """The files that the configured command names, unless the copy has them."""
+        config = self.runner.config
+        named = [Path(word) for word in config.argv if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
+        program = program_mounts(named[0]) if named and config.argv[0].startswith("/") else ()
+        return [path for path in (*program, *named, *config.mounts) if not path.is_relative_to(self.copy.seen_at)]
+
+
+def run_agent(
+    sandbox: Sandbox,
+    config: RunnerSettings,
+    assignment: Assignment,
+    copy: WorkingCopy,
+    turn: Turn,
+    argv: Sequence[str],
+    mounts: Sequence[Mount],
+    request: bytes,
+    hear: Sink,
+) -> tuple[int | None, str]:
+    """One process for one turn. Returns its exit status, and the end of its standard error."""
+    path = assignment.toolchain.path
+    gate = {"KERYX_URL": turn.gate.url, "KERYX_TOKEN": turn.gate.token} if turn.gate else {}
+    configured = config.variables
+    # Only these variables can say where a command's model is.
+    urls = [value for value in (configured | gate).values() if value.startswith(("http://", "https://"))]
+    launch = Launch(
+        argv,
+        cwd=copy.seen_at,
+        path=copy.search_path(path),
+        scratch=copy.root,
+        isolated=copy.placement.isolated,
+        network=OwnNetwork(urls, configured),
+        env=copy.import_env(path) | configured | turn.env | gate,
+        mounts=[*copy.mounts(), *mounts],
+    )
+    process, errors = sandbox.start(launch), Tail(1_000)
+    assert process.stderr is not None
+    sinks: dict[int, Sink] = {process.stdout.fileno(): hear, process.stderr.fileno(): errors}
+    ended = process.communicate(request, sinks, turn.timeout, turn.stop, turn.excused)
+    report_refusals(process, turn.observer)
+    if ended.limit == "time":
+        raise AttemptFailed(f"timed out: the agent {ended.reason}", "capability")
+    if ended.limit:
+        raise AttemptFailed(f"the agent {ended.reason}")
+    return ended.code, errors.text()

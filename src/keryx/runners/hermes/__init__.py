@@ -1,0 +1,1 @@
+"""Hermes Agent as a runner. Hermes is only ever run, never imported."""

@@ -1,0 +1,133 @@
+"""The Hermes home of one task."""
+
+import contextlib
+import json
+import shlex
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import JsonValue
+
+from keryx.runners.hermes.install import APPROVAL_MODE, NO_TIME_LIMITS, copy_plugin
+from keryx.runners.hermes.lending import Lending
+from keryx.runners.hermes.plugin.tools import ACTION_TOOLS, TOOLSETS
+from keryx.runners.hermes.profile import Profile
+from keryx.runners.instructions import GateTools, Toolset
+from keryx.runners.logins.loan import direct_loan
+
+STATE_FILES = ("state.db", "state.db-wal")
+"""What a later process needs in order to continue the conversation."""
+GATEWAY_MARK = "gateway.pid"
+"""The file that a running gateway keeps in its home."""
+_COPIED = ("SOUL.md", "memories", "skills", "models_dev_cache.json", "context_length_cache.yaml")
+_OURS_WHEN_SHARED = {"config.yaml", "plugins", "active_profile", "profiles", GATEWAY_MARK}
+
+
+def derive_home(
+    profile: Profile,
+    home: Path,
+    seen_at: Path,
+    shell_env: Mapping[str, str],
+    tools: Sequence[Mapping[str, Any]],
+    lent_config: Mapping[str, Any],
+    *,
+    shared: bool,
+    with_web: bool,
+) -> None:
+    """Fill `home`, which Hermes will see at `seen_at`. If `shared`, all but its config leads to the profile."""
+    (home / "plugins").mkdir(parents=True, exist_ok=True)
+    copy_plugin(home, {"tools": tools, "is_shared": shared})
+    (_link_profile if shared else _copy_profile)(profile, home)
+    # Hermes runs commands in a login shell, and /etc/profile resets PATH.
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in shell_env.items())
+    (home / "keryx-shell.sh").write_text(exports)
+    config = profile.config() if shared else profile.task_config()
+    config |= {"web": profile.config().get("web") or {}} if with_web else {}
+    (config.get("mcp_servers") or {}).pop("keryx", None)  # its token could start tasks, which a task's own cannot
+    _override(config, lent_config)
+    plugins = (config.get("plugins") or {}).get("enabled") or []
+    _override(config, {
+        "plugins": {"enabled": list(dict.fromkeys([*plugins, "keryx"])), "hook_callback_timeout": 0},
+        "approvals": {"mode": APPROVAL_MODE},
+        "timeouts": {"tools": dict(NO_TIME_LIMITS)},
+        "tools": {"tool_search": {"enabled": "off"}},  # or the gate's tools would hide behind a search
+        "command_allowlist": [],
+        "security": {"approval": {"transport": "builtin"}},
+        "delegation": {"subagent_auto_approve": False},
+        "terminal": {"backend": "local", "cwd": ".", "shell_init_files": [str(seen_at / "keryx-shell.sh")]},
+        "agent": {"verify_on_stop": False},
+        "auxiliary": {"title_generation": {"enabled": False}},
+    })  # fmt: skip
+    if not shared:
+        # What Hermes would install or learn in the background is thrown away with this home.
+        _override(config, {
+            "security": {"allow_lazy_installs": False, "tirith_enabled": False},
+            "memory": {"nudge_interval": 0, "provider": ""},
+            "skills": {"creation_nudge_interval": 0},
+            "curator": {"enabled": False},
+            "lsp": {"enabled": False},
+        })  # fmt: skip
+    (home / "config.yaml").write_text(yaml.safe_dump(config))
+
+
+def tool_descriptions(tools: GateTools, project: str) -> list[dict[str, Any]]:
+    """With no action declared there is nothing to ask for, so the model is spared the tools."""
+    general = [
+        {"name": each.name, "description": each.description, "input_schema": each.tool_schema} for each in tools.general
+    ]
+    actions = tools.of_project(project)
+    return [*general, *(tool.model_dump() for tool in actions)] if actions else []
+
+
+def _override(config: dict[str, Any], forced: Mapping[str, Any]) -> None:
+    for key, value in forced.items():
+        if isinstance(value, dict) and isinstance(config.get(key), dict):
+            _override(config[key], value)
+        else:
+            config[key] = value
+
+
+def _copy_profile(profile: Profile, home: Path) -> None:
+    for name in _COPIED:
+        source = profile.folder / name
+        if source.is_dir():
+            with contextlib.suppress(shutil.Error):  # raised at the end, for dangling links
+                shutil.copytree(source, home / name)
+        elif source.is_file():
+            (home / name).parent.mkdir(exist_ok=True)
+            shutil.copy(source, home / name)
+
+
+def _link_profile(profile: Profile, home: Path) -> None:
+    for name in ("memories", "skills", "sessions"):
+        (profile.folder / name).mkdir(parents=True, exist_ok=True)
+    names = {entry.name for entry in profile.folder.iterdir() if not entry.name.startswith("state.db")}
+    for name in (names | {"state.db"}) - _OURS_WHEN_SHARED - {"auth.json", "auth.lock"}:
+        (home / name).symlink_to(profile.folder / name)
+    for name in ("auth.json", "auth.lock"):
+        (home / name).symlink_to(profile.login_file().with_name(name))
+    for plugin in profile.folder.glob("plugins/*"):
+        if plugin.name != "keryx":
+            (home / "plugins" / plugin.name).symlink_to(plugin)
+
+
+def tools_in(toolsets: Iterable[Toolset], *, may_ask: bool) -> list[JsonValue]:
+    """As globs, with the gate's own for an agent that may ask."""
+    return [*[ACTION_TOOLS] * may_ask, *(tool for name in toolsets for tool in TOOLSETS[name])]
+
+
+def scripted_lending(folder: Path, base_url: str) -> Lending:
+    """Write the profile into `folder`. `base_url` ends in /v1, as in http://127.0.0.1:8099/v1."""
+    endpoint = {"provider": "custom", "base_url": base_url, "api_key": "dummy"}
+    config = {
+        "model": endpoint | {"default": "scripted", "context_length": 128_000},
+        "model_catalog": {"enabled": False},
+        "security": {"tirith_enabled": False, "allow_lazy_installs": False},
+        "agent": {"api_max_retries": 1, "environment_probe": False},
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.yaml").write_text(json.dumps(config))
+    return Lending(Profile(folder, folder), {}, direct_loan(base_url))

@@ -1,0 +1,233 @@
+"""All that a task's Hermes is lent: variables, logins, and what the runner keeps of the profile."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from keryx.core.errors import InvalidInput
+from keryx.core.redaction import Redactor
+from keryx.runners.hermes.models import (
+    lacks_copilot_token,
+    main_provider,
+    missing_login,
+    providers_in,
+    providers_loan,
+    table,
+)
+from keryx.runners.hermes.profile import HermesLoginKeeper, Profile
+from keryx.runners.hermes.user_sessions import opened
+from keryx.runners.logins.keeper import CLAUDE_ENTRY, CLAUDE_LOGIN, LoginForm, LoginKeeper, is_in_keychain
+from keryx.runners.logins.lender import Lender
+from keryx.runners.logins.loan import (
+    Loan,
+    endpoints_in,
+    guidance_loan,
+    kept_servers,
+    kept_skills,
+    network_loan,
+    secrets_in,
+    server_loan,
+    variables_named,
+    with_text,
+)
+from keryx.runners.settings import HermesRunnerConfig, Keep
+from keryx.sandbox.launch import Mount
+from keryx.sandbox.toolchains import program_mounts
+from keryx.snapshots.working_copy import WorkingCopy
+
+_USER_HOME = "home"
+"""The folder, under a launch's scratch folder, that the sandbox shows as $HOME."""
+_OWN_CLAUDE = LoginForm(".anthropic_oauth.json", CLAUDE_LOGIN.token_fields)
+_CLAUDE_CODE = LoginForm(f".claude/{CLAUDE_LOGIN.file}", CLAUDE_LOGIN.token_fields)
+_QWEN = LoginForm(".qwen/oauth_creds.json", frozenset({"access_token", "refresh_token", "expiry_date"}))
+_PROVIDER_OF = {_OWN_CLAUDE: "anthropic", _CLAUDE_CODE: "anthropic", _QWEN: "qwen-oauth"}
+
+
+@dataclass(frozen=True)
+class Lending:
+    """Making one reads files, and runs nothing."""
+
+    profile: Profile
+    config: dict[str, Any] = field(repr=False)
+    """To be merged over the task's config.yaml."""
+    loan: Loan = field(repr=False)
+    _login_file: Path | None = None
+    _other_logins: dict[LoginForm, Path] = field(default_factory=dict)
+    _missing_login: str | None = None
+    _isolated: bool = True
+
+    @classmethod
+    def of(cls, profile: Profile, runner: HermesRunnerConfig, model: str | None = None, *, isolated: bool) -> "Lending":
+        """Raises if a file cannot be read, or `keep` names what the profile does not have."""
+        whole, own_variables, shared = profile.config(), profile.variables(), runner.home == "shared"
+        available = {**os.environ, **own_variables, **runner.variables}
+        settings = _filled_in(profile.model_settings(), available)
+        # The clouds' variables are lent below, in the form that the sandbox can use.
+        variables = variables_named(r"(?!AWS_|BEDROCK_).*", profile.model_variables()) | runner.variables
+        servers = _servers(runner.keep, profile, available)
+        loan = Loan(variables=variables) | providers_loan(settings, available, isolated) | server_loan(servers)
+        loan |= network_loan(own_variables | runner.variables)
+        loan |= _guidance(runner.keep, profile, table(_filled_in(whole, available), "skills"))
+        stored = _json_in(profile.login_file())
+        others = _other_logins(profile, settings, available, stored)
+        if not isolated:  # Hermes then reads and refreshes other programs' logins where they are
+            loan |= Loan(variables=variables_named("CLAUDE_CONFIG_DIR", available))
+        lent = [settings, loan.variables, *map(_part_to_lend, others.values())]
+        loan |= Loan(secrets=tuple(secrets_in(lent)), endpoints=endpoints_in([*lent, _pools(stored, settings)]))
+        config: dict[str, Any] = {"model": {"default": model}} if (model := model or runner.model) else {}
+        config |= {"mcp_servers": servers} if servers else {}
+        if loan.instructions:
+            hint = table(whole, "agent").get("environment_hint")
+            config["agent"] = {"environment_hint": "\n\n".join(filter(None, [str(hint or ""), loan.instructions]))}
+        has_other = any(_PROVIDER_OF[form] == main_provider(settings) for form in others)
+        missing = None if has_other else missing_login(settings, loan.variables, stored)
+        vaults = [name for name in table(whole, "secrets") if table(whole["secrets"], name).get("enabled")]
+        if missing and vaults and shared:  # Hermes then asks the secret manager itself
+            missing = None
+        elif missing and vaults:
+            cure = f"put the model's key in {profile.folder / '.env'}, or in the hub's environment"
+            loan |= Loan(refusal=f"Hermes gets its keys from `{vaults[0]}`, to which a task is given no access: {cure}")
+        if isolated and lacks_copilot_token(settings, loan.variables, stored):
+            cure = f"set COPILOT_GITHUB_TOKEN in {profile.folder / '.env'} to a token that may only use Copilot"
+            loan |= Loan(refusal=f"Hermes has no token for Copilot, and the login of `gh` is not lent: {cure}")
+        return cls(
+            profile,
+            config,
+            loan,
+            None if shared else profile.login_file(),
+            {form: file for form, file in others.items() if (not shared if form is _OWN_CLAUDE else isolated)},
+            missing,
+            isolated,
+        )
+
+    def check(self, path: str, redactor: Redactor) -> str:
+        """Teach the redactor the secrets, and raise if no task could run. Returns a stamp of what would be lent."""
+        self.loan.check(path, redactor)
+        return hashlib.sha256(repr((self.config, self.loan, self._other_logins)).encode()).hexdigest()
+
+    def missing_login(self) -> str | None:
+        """What is wrong and its cure, if the model needs a login and has none that a task could use."""
+        if "`anthropic`" in (self._missing_login or "") and not self._isolated and is_in_keychain(""):
+            return None
+        return self.loan.refusal or self._missing_login
+
+    def lend(self, copy: WorkingCopy, home: Path, path: str, redactor: Redactor) -> Lender:
+        """For one process, which works in `copy` and whose Hermes home is `home`.
+
+        Its `env`, `mounts` and `endpoints` are for the launch. Close it when the process has ended.
+        """
+        self.loan.check(path, redactor)
+        root = copy.root
+        if model := table(self.config, "model").get("default"):
+            _continue_with(model, home / "state.db")
+        if self._login_file:
+            _main_keeper(root, home).lend(self._login_file)
+        for form, source in self._other_logins.items():
+            folder = home if form is _OWN_CLAUDE else root / _USER_HOME
+            (folder / form.file).parent.mkdir(parents=True, exist_ok=True)
+            _keeper(root, home, form).lend(source, _part_to_lend(source))
+        programs = [folder for program in self.loan.programs_on(path) for folder in program_mounts(program)]
+        lender = Lender(self.loan, root / "lent", redactor, isolated=self._isolated)
+        lender.env = self.loan.variables | lender.env
+        if "CLOUDSDK_CONFIG" in self.loan.path_variables:
+            lender.env.pop("GOOGLE_APPLICATION_CREDENTIALS", None)
+        # What lies in the workspace comes with the copy, which the original must not cover.
+        outside = [each for each in (*programs, *self.loan.readable) if not each.is_relative_to(copy.seen_at)]
+        lender.mounts += map(Mount.read, outside)
+        return lender
+
+
+def hand_back(root: Path, home: Path) -> list[str]:
+    """Carry refreshed tokens between a task and the user, in either direction. Returns the new secrets."""
+    keepers = [_main_keeper(root, home), *(_keeper(root, home, form) for form in _PROVIDER_OF)]
+    return [secret for keeper in keepers for secret in keeper.reconcile()]
+
+
+def _continue_with(model: str, state: Path) -> None:
+    """A session that Hermes loads keeps the model of its last turn. A link leads to the user's own sessions."""
+    if state.is_file() and not state.is_symlink():
+        with opened(state, "the conversation's state", "rw") as database, database:
+            database.execute("UPDATE sessions SET model = ? WHERE source = 'acp'", (model,))
+
+
+def _main_keeper(root: Path, home: Path) -> HermesLoginKeeper:
+    return HermesLoginKeeper(home, root / "logins.json")
+
+
+def _keeper(root: Path, home: Path, form: LoginForm) -> LoginKeeper:
+    ledger = root / f"logins-{Path(form.file).name.strip('.')}"
+    return LoginKeeper(home if form is _OWN_CLAUDE else root / _USER_HOME, ledger, form)
+
+
+def _other_logins(
+    profile: Profile, settings: Mapping[str, Any], variables: Mapping[str, str], stored: Mapping[str, Any]
+) -> dict[LoginForm, Path]:
+    """The files beside auth.json that hold a login which the profile's models use."""
+    providers = providers_in(settings) | (
+        {stored.get("active_provider")} if main_provider(settings) == "auto" else set()
+    )
+    places = {_QWEN: [Path.home() / _QWEN.file]} if "qwen-oauth" in providers else {}
+    has_token = variables_named("ANTHROPIC_TOKEN|CLAUDE_CODE_OAUTH_TOKEN", variables)
+    if "anthropic" in providers and (has_token or not variables.get("ANTHROPIC_API_KEY")):
+        places[_OWN_CLAUDE] = [folder / _OWN_CLAUDE.file for folder in (profile.folder, profile.root)]
+        is_removed = "claude_code" in str(table(stored, "suppressed_sources").get("anthropic"))
+        if table(settings, "auth").get("adopt_external_logins", True) and not is_removed:
+            folders = filter(None, (variables.get("CLAUDE_CONFIG_DIR"), "~/.claude"))
+            places[_CLAUDE_CODE] = [Path(folder).expanduser() / CLAUDE_LOGIN.file for folder in folders]
+    return {form: file for form, files in places.items() if (file := next(filter(_part_to_lend, files), None))}
+
+
+def _part_to_lend(file: Path) -> dict[str, Any]:
+    entries = _json_in(file)
+    return {name: each for name, each in entries.items() if file.name != CLAUDE_LOGIN.file or name == CLAUDE_ENTRY}
+
+
+def _json_in(file: Path) -> dict[str, Any]:
+    """Hermes, too, takes a file that it cannot read for an empty one."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(file.read_bytes()))
+    return {}
+
+
+def _pools(stored: Mapping[str, Any], settings: Mapping[str, Any]) -> list[Any]:
+    """A stored key may come with an address of its own."""
+    return [table(stored, "credential_pool").get(name) for name in sorted(providers_in(settings))]
+
+
+def _servers(keep: Keep, profile: Profile, variables: Mapping[str, str]) -> dict[str, dict[str, Any]]:
+    file = profile.folder / "config.yaml"
+    servers = _filled_in(kept_servers(keep, table(profile.config(), "mcp_servers"), file), variables)
+    for name, server in servers.items():
+        if server.get("auth") == "oauth":
+            raise InvalidInput(
+                f"the kept MCP server `{name}` logs in through OAuth, which is not lent: "
+                f"give it a token under `headers` in {file}, or take it out of `keep`"
+            )
+    # A server that may call the model would spend outside the task's budget.
+    return {name: server | {"enabled": True, "sampling": {"enabled": False}} for name, server in servers.items()}
+
+
+def _guidance(keep: Keep, profile: Profile, settings: Mapping[str, Any]) -> Loan:
+    """The profile's own skills are all copied. Those in its `external_dirs` are shown if they are named."""
+    named = settings.get("external_dirs") or []
+    external = [
+        profile.folder / Path(str(each)).expanduser() for each in (named if isinstance(named, list) else [named])
+    ]
+    skills = kept_skills(keep, [profile.folder / "skills", *external]).values()
+    outside = tuple(folder for folder in skills if not folder.is_relative_to(profile.folder.resolve()))
+    return guidance_loan(keep, profile.folder, {}) | Loan(readable=outside)
+
+
+def _filled_in(settings: Mapping[str, Any], variables: Mapping[str, str]) -> dict[str, Any]:
+    """With each ${NAME} that has a value."""
+
+    def fill(text: str) -> str:
+        return re.sub(r"\$\{(?:env:)?([^}]+)\}", lambda found: variables.get(found[1].strip(), found[0]), text)
+
+    return dict(with_text(settings, fill))

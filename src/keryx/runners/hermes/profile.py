@@ -1,0 +1,158 @@
+"""The user's own Hermes profile, which Keryx reads."""
+
+import contextlib
+import json
+import os
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+from dotenv import dotenv_values
+
+from keryx.core.errors import InvalidInput
+from keryx.runners.logins.keeper import LoginForm, LoginKeeper
+
+# What a task takes over. Gateways, hooks, MCP servers, allow lists and other plugins stay behind.
+_MODEL_SETTINGS = (
+    "model", "providers", "custom_providers", "fallback_providers", "fallback_model", "credential_pool_strategies",
+    "openrouter", "bedrock", "vertex", "auxiliary", "delegation", "moa", "model_catalog", "prompt_caching", "auth",
+)  # fmt: skip
+_BEHAVIOUR_SETTINGS = (
+    "agent", "approvals", "security", "compression", "context", "memory", "skills", "personalities", "timezone",
+    "network", "tool_output", "tool_loop_guardrails", "code_execution", "context_file_max_chars",
+    "file_read_max_chars", "_config_version",
+)  # fmt: skip
+_MODEL_VARIABLE = re.compile(
+    r"(OPENROUTER|OPENAI|ANTHROPIC|NOUS|CUSTOM|LM|GOOGLE|GEMINI|GLM|ZAI|Z_AI|KIMI|STEPFUN|ARCEE|ARCEEAI|GMI|MINIMAX|"
+    r"DASHSCOPE|ALIBABA|DEEPSEEK|XAI|NVIDIA|OPENCODE|KILOCODE|XIAOMI|TOKENHUB|OLLAMA|AZURE_FOUNDRY|DEEPINFRA|FIREWORKS|"
+    r"NOVITA|UPSTAGE)(_\w+)?_(API_KEY|BASE_URL)|ANTHROPIC_TOKEN|CLAUDE_CODE_OAUTH_TOKEN|COPILOT_\w+"
+)
+_WEB_VARIABLE = re.compile(r"(BRAVE_SEARCH|EXA|FIRECRAWL|PARALLEL|SEARXNG|TAVILY)_\w*(API_KEY|URL)")
+# These open more than a model, so they go along only when the profile uses that provider.
+_WIDER_VARIABLES = {"copilot": r"GH_TOKEN|GITHUB_TOKEN", "huggingface": r"HF_\w+", "bedrock": r"AWS_\w+|BEDROCK_\w+"}
+_SECRET_NAME = re.compile(r"key$|token$|secret|password", re.IGNORECASE)
+_TOKEN_FIELDS = frozenset({
+    "access_token", "refresh_token", "id_token", "expires_at", "expires_at_ms", "expires_in", "obtained_at",
+    "last_refresh", "agent_key", "agent_key_id", "agent_key_expires_at", "agent_key_expires_in",
+    "agent_key_obtained_at",
+})  # fmt: skip
+_FORM = LoginForm("auth.json", _TOKEN_FIELDS)
+_NOT_MODEL_PROVIDERS = ("spotify",)
+
+
+@dataclass(frozen=True)
+class Profile:
+    folder: Path
+    root: Path
+    """The Hermes home that holds the profile. A profile may use its logins."""
+
+    @classmethod
+    def find(cls, hermes_home: Path, name: str | None) -> "Profile":
+        """As Hermes chooses: the named profile, else the one that HERMES_HOME is, else the active one."""
+        is_profile = hermes_home.parent.name == "profiles"
+        root = hermes_home.parents[1] if is_profile else hermes_home
+        if name is None and is_profile:
+            return cls(hermes_home, root)
+        if name is None and (root / "active_profile").is_file():
+            name = (root / "active_profile").read_text().strip()
+        if not name or name == "default":
+            return cls(root, root)
+        if not (root / "profiles" / name).is_dir():
+            raise InvalidInput(f"Hermes has no profile `{name}` in {root}; see `hermes profile list`")
+        return cls(root / "profiles" / name, root)
+
+    @classmethod
+    def all_in(cls, hermes_home: Path) -> list["Profile"]:
+        root = cls.find(hermes_home, "default").root
+        return [cls(folder, root) for folder in (root, *sorted(root.glob("profiles/*"))) if folder.is_dir()]
+
+    @property
+    def name(self) -> str:
+        return "default" if self.folder == self.root else self.folder.name
+
+    def variables(self, *, interpolate: bool = True) -> dict[str, str]:
+        try:
+            values = dotenv_values(self.folder / ".env", interpolate=interpolate, encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise InvalidInput(f"{self.folder / '.env'} is not UTF-8; save the file as UTF-8") from None
+        return {name: value for name, value in values.items() if value}
+
+    def config(self) -> dict[str, Any]:
+        file = self.folder / "config.yaml"
+        try:
+            config = json.loads(_yaml_as_json(file.read_bytes())) if file.exists() else None
+        except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a key
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            raise InvalidInput(f"{file}: line {line}: {error.problem}") from None
+        except yaml.YAMLError as error:
+            raise InvalidInput(f"{file}: {' '.join(str(error).split())}") from None
+        if not isinstance(config, dict | None):
+            raise InvalidInput(f"{file}: expected keys and values at the top level")
+        return config or {}
+
+    def task_config(self) -> dict[str, Any]:
+        return {key: value for key, value in self.config().items() if key in _MODEL_SETTINGS + _BEHAVIOUR_SETTINGS}
+
+    def model_settings(self) -> dict[str, Any]:
+        return {key: value for key, value in self.config().items() if key in _MODEL_SETTINGS}
+
+    def model_variables(self) -> dict[str, str]:
+        """The credentials of model providers, from the profile's .env or the hub's environment."""
+        settings = json.dumps(self.model_settings())
+        named = {a or b for a, b in re.findall(r'\$\{(?:env:)?(\w+)\}|key_env": "(\w+)"', settings)}
+        wider = [names for provider, names in _WIDER_VARIABLES.items() if f'"provider": "{provider}"' in settings]
+        wanted = re.compile("|".join([_MODEL_VARIABLE.pattern, *wider]))
+        available = {**os.environ, **self.variables()}
+        return {name: value for name, value in available.items() if value and (name in named or wanted.fullmatch(name))}
+
+    def web_variables(self) -> dict[str, str]:
+        available = {**os.environ, **self.variables()}
+        return {name: value for name, value in available.items() if value and _WEB_VARIABLE.fullmatch(name)}
+
+    def skill(self, name: str) -> bytes:
+        """Hermes keeps a skill at the top of its folder, or in a category."""
+        for pattern in (f"skills/{name}/SKILL.md", f"skills/**/{name}/SKILL.md"):
+            for file in sorted(self.folder.glob(pattern)):
+                return file.read_bytes()
+        raise InvalidInput(f"the Hermes profile has no skill `{name}`; see `hermes skills list`")
+
+    def login_file(self) -> Path:
+        own = self.folder / "auth.json"
+        return own if own.exists() else self.root / "auth.json"
+
+    def secrets(self) -> list[str]:
+        variables, settings = self.variables() | self.web_variables(), {}
+        with contextlib.suppress(InvalidInput):  # a broken config must not leave the other files' keys unmasked
+            variables, settings = variables | self.model_variables(), self.config()
+        logins = self.login_file().read_text(errors="replace") if self.login_file().exists() else ""
+        fields = re.findall(r'"(\w+)": ?"([^"\\]+)"', json.dumps(settings) + logins)
+        return [value for name, value in [*variables.items(), *fields] if value and _SECRET_NAME.search(name)]
+
+    def stamp(self) -> str:
+        """Changes when a home that was derived earlier would be out of date."""
+        files = [self.folder / name for name in ("config.yaml", ".env", "SOUL.md")] + [self.login_file()]
+        files += [
+            file
+            for pattern in ("memories/*.md", "skills/*/SKILL.md", "skills/*/*/SKILL.md")
+            for file in self.folder.glob(pattern)
+        ]
+        return str([(str(file), file.stat().st_mtime_ns) for file in files if file.exists()])
+
+
+@lru_cache(maxsize=8)
+def _yaml_as_json(content: bytes) -> str:
+    """A full Hermes config takes tens of milliseconds to parse, and each task asks several times."""
+    return json.dumps(yaml.safe_load(content), default=str)
+
+
+class HermesLoginKeeper(LoginKeeper):
+    def __init__(self, home: Path, ledger: Path) -> None:
+        super().__init__(home, ledger, _FORM)
+
+    def _part_to_lend(self, document: dict[str, Any]) -> dict[str, Any]:
+        for provider in _NOT_MODEL_PROVIDERS:
+            document.get("providers", {}).pop(provider, None)
+        return document

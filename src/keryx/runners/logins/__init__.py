@@ -1,0 +1,1 @@
+"""Lending a user's model login, and the settings that a runner keeps, to a task."""

@@ -1,0 +1,331 @@
+"""The configured runners, the places where they work, and the agents that are started ahead of need."""
+
+import contextlib
+import itertools
+import os
+import re
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+
+from keryx.core.errors import InvalidInput, KeryxError, Stopped
+from keryx.core.files import read_untrusted, remove_tree, write_atomically
+from keryx.core.home import Home
+from keryx.core.redaction import Redactor
+from keryx.runners.a2a.runner import PeerRunner
+from keryx.runners.agent.runner import AgentRunner
+from keryx.runners.command import CommandRunner
+from keryx.runners.hermes.profile import Profile
+from keryx.runners.hermes.runner import HermesRunner
+from keryx.runners.instructions import PROFILE_NAME, GateTools, Instructions
+from keryx.runners.plugin import PluginRunner
+from keryx.runners.protocol import Assignment, GateAccess, Observer, Runner, Session, Turn
+from keryx.runners.settings import (
+    AnyRunnerConfig,
+    CommandRunnerConfig,
+    HermesRunnerConfig,
+    KnownAgentConfig,
+    PeerRunnerConfig,
+    PluginRunnerConfig,
+    RunnerPoolSettings,
+)
+from keryx.sandbox.sandbox import Sandbox
+from keryx.snapshots.environment import fingerprint
+from keryx.snapshots.repositories import repositories_in
+from keryx.snapshots.store import SnapshotStore
+from keryx.snapshots.working_copy import CopyMode, WorkingCopy
+
+MAX_STATE_BYTES = 512 << 20
+MAX_STATE_ENTRIES = 5_000
+
+
+@dataclass(frozen=True)
+class AgentInstance:
+    runner: Runner
+    copy: WorkingCopy
+    session: Session
+
+    def turn(self, told: Instructions, stop: threading.Event, observer: Observer, gate: GateAccess) -> Turn:
+        timeout = told.timeout_seconds or self.runner.config.timeout_seconds
+        words = (told.goal, told.briefing, told.follow_up, told.knows_goal)
+        return Turn(*words, told.env, timeout, stop, observer, gate if told.may_ask else None, told.toolsets)
+
+    def keep_state_in(self, folder: Path) -> None:
+        """Between turns."""
+        carry(self.runner.state_files, self.copy.root, folder)
+
+    def close(self, keep_state_in: Path | None = None) -> None:
+        self.session.close()
+        _wind_up(self.runner, self.copy.root, keep_state_in)
+
+
+@dataclass(frozen=True)
+class _Spare:
+    """A workplace that was started early, and everything about its start that must still hold."""
+
+    conditions: tuple[object, ...]
+    agent: Future[AgentInstance]
+
+
+class Runners:
+    def __init__(
+        self,
+        home: Home,
+        config: RunnerPoolSettings,
+        sandbox: Sandbox,
+        store: SnapshotStore,
+        redactor: Redactor,
+        owner: str,
+        tools: GateTools,
+    ) -> None:
+        """`owner` begins the names of scratch folders."""
+        self._home, self._sandbox, self._store, self._owner = home, sandbox, store, owner
+        self._room = config.warm_agents
+
+        def runner(name: str, settings: AnyRunnerConfig | PluginRunnerConfig) -> Runner:
+            if isinstance(settings, PluginRunnerConfig):
+                return PluginRunner(settings, sandbox)
+            if isinstance(settings, CommandRunnerConfig):
+                return CommandRunner(settings, sandbox)
+            if isinstance(settings, PeerRunnerConfig):
+                return PeerRunner(name, settings, redactor)
+            if isinstance(settings, HermesRunnerConfig):
+                return HermesRunner(settings, sandbox, redactor, config.limits.output_mb << 20, tools)
+            return AgentRunner(settings, sandbox, redactor, config.limits.output_mb << 20, tools)
+
+        self._runners = {name: runner(name, each) for name, each in config.runners.items()}
+        redactor.learn(os.environ.get(name, "") for each in config.runners.values() for name in each.pass_env)
+        redactor.learn(os.environ.get(each.api_key_env or "", "") for each in config.reviewers.values())
+        self._spares: dict[tuple[str, str | None, str | None], _Spare] = {}
+        self._spares_lock = threading.Lock()
+        self._background = ThreadPoolExecutor(max(1, config.warm_agents), thread_name_prefix="keryx-warm")
+
+    def get(self, name: str) -> Runner:
+        if name not in self._runners:
+            raise InvalidInput(f"there is no runner `{name}`; config.toml has: {', '.join(sorted(self._runners))}")
+        return self._runners[name]
+
+    def learn_secrets(self, assignment: Assignment) -> None:
+        """A hub that has restarted must know an earlier task's credentials before it shows that task's files."""
+        with contextlib.suppress(KeryxError):
+            self.get(assignment.runner).prepare(assignment)
+
+    def hermes(self, name: str, needed_for: str) -> HermesRunner:
+        if not isinstance(runner := self.get(name), HermesRunner):
+            raise InvalidInput(f"{needed_for} are for Hermes, and the runner `{name}` is not Hermes")
+        return runner
+
+    def skill(self, assignment: Assignment, name: str) -> bytes:
+        return self.hermes(assignment.runner, "skills").profile(assignment).skill(name)
+
+    def profiles(self, assignment: Assignment) -> tuple[str, ...]:
+        runner = self.get(assignment.runner)
+        if not isinstance(runner, HermesRunner):
+            return ()
+        named = [each.folder.name for each in Profile.all_in(runner.profile(assignment).root)[1:]]
+        return ("default", *(name for name in named if re.fullmatch(PROFILE_NAME, name)))
+
+    def is_isolated(self, name: str) -> bool:
+        return self.get(name).config.isolation == "sandbox" and self._sandbox.available
+
+    def open(
+        self,
+        assignment: Assignment,
+        tree: str,
+        stop: threading.Event,
+        resume: tuple[str, Path] | None = None,
+        runner: Runner | None = None,
+    ) -> AgentInstance:
+        """An agent in a copy of `tree`. `resume` is a conversation's id and the folder with its state.
+
+        `runner` takes the place of the configured one.
+        """
+        if runner:
+            runner.prepare(assignment)
+        conditions = None if runner else self._conditions(assignment)
+        agent = None if resume or runner else self._take_spare(assignment, conditions, stop)
+        agent = agent or self._start(assignment, stop, resume, runner)
+        try:
+            agent.copy.base = assignment.base
+            agent.copy.fill(tree, head=assignment.base.tree)
+        except BaseException:
+            agent.close()
+            raise
+        return agent
+
+    def keep_warm(self, assignment: Assignment) -> None:
+        """Start an agent for the next task like this one. The one least lately used makes room."""
+        if (conditions := self._conditions(assignment)) is None or not self._room:
+            return
+        with self._spares_lock:
+            spare = self._spares.pop(_place(assignment), None)
+            if spare and spare.conditions != conditions:
+                self._discard(spare)
+            if spare is None or spare.conditions != conditions:
+                spare = _Spare(conditions, self._background.submit(self._start, assignment, threading.Event(), None))
+            self._spares[_place(assignment)] = spare
+            while len(self._spares) > self._room:
+                self._discard(self._spares.pop(next(iter(self._spares))))
+
+    @property
+    def warm(self) -> int:
+        with self._spares_lock:
+            return sum(spare.agent.done() and not spare.agent.exception() for spare in self._spares.values())
+
+    def retire(self) -> None:
+        """Keep nothing warm any more: these settings are out of date."""
+        with self._spares_lock:
+            self._room = 0
+            while self._spares:
+                self._discard(self._spares.popitem()[1])
+
+    def save_state(self, root: Path, to: Path) -> None:
+        """From a scratch folder whose hub died. Each runner finds in it only what is its own."""
+        for names in {runner.state_files for runner in self._runners.values()}:
+            carry(names, root, to)
+
+    def clear_away(self, root: Path) -> None:
+        for runner in self._runners.values():
+            runner.settle(root)
+        remove_tree(root)
+
+    def _conditions(self, assignment: Assignment) -> tuple[object, ...] | None:
+        if (stamp := self.get(assignment.runner).prepare(assignment)) is None:
+            return None
+        base, toolchain = assignment.base, assignment.toolchain
+        folder = (
+            (Path(base.workspace).stat().st_ino, repositories_in(base))
+            if base.workspace and assignment.in_place
+            else None
+        )
+        return (stamp, toolchain, folder, assignment.read_only, base.environment + base.withheld, fingerprint(base))
+
+    def _take_spare(
+        self, assignment: Assignment, conditions: tuple[object, ...] | None, stop: threading.Event
+    ) -> AgentInstance | None:
+        with self._spares_lock:
+            spare = self._spares.get(_place(assignment))
+            if spare is None or spare.conditions != conditions:
+                return None
+            del self._spares[_place(assignment)]
+        while not wait([spare.agent], timeout=0.05).done and not stop.is_set():
+            pass
+        if not stop.is_set() and not spare.agent.exception() and spare.agent.result().session.alive:
+            return spare.agent.result()
+        self._discard(spare)
+        if stop.is_set():
+            raise Stopped
+        return None
+
+    def _discard(self, spare: _Spare) -> None:
+        def close(started: Future[AgentInstance]) -> None:
+            if not started.exception():
+                self._background.submit(started.result().close)
+
+        spare.agent.add_done_callback(close)
+
+    def _start(
+        self,
+        assignment: Assignment,
+        stop: threading.Event,
+        resume: tuple[str, Path] | None,
+        runner: Runner | None = None,
+    ) -> AgentInstance:
+        runner, isolated = runner or self.get(assignment.runner), self.is_isolated(assignment.runner)
+        root = Path(tempfile.mkdtemp(dir=self._home.folder("scratch"), prefix=self._owner))
+        try:
+            overlays = isolated and bool(assignment.base.environment) and self._sandbox.has_overlays
+            placement = CopyMode(isolated, overlays, assignment.in_place, writable=not assignment.read_only)
+            copy = WorkingCopy(self._store, root, assignment.base, placement)
+            if resume:
+                carry(runner.state_files, resume[1], root)
+            return AgentInstance(runner, copy, runner.start(assignment, copy, resume[0] if resume else None, stop))
+        except BaseException:
+            _wind_up(runner, root, None)
+            raise
+
+
+def installed_agent(config: RunnerPoolSettings, path: str) -> str | None:
+    """The first built-in runner whose program is on `path`."""
+    for name in ("hermes", "claude", "codex", "opencode"):
+        settings = config.runners[name]
+        program = settings.program if isinstance(settings, HermesRunnerConfig | KnownAgentConfig) else None
+        if program is None or shutil.which(os.path.expanduser(program), path=path):  # noqa: PTH111
+            return name
+    return None
+
+
+def _place(assignment: Assignment) -> tuple[str, str | None, str | None]:
+    return assignment.runner, assignment.base.workspace, assignment.profile
+
+
+def copy_in(root: Path) -> list[Path]:
+    """The folders of a workplace that hold the copy, and not the agent's conversation or login."""
+    return [folder for folder in (root / "work", root / "layers") if folder.exists()]
+
+
+def _wind_up(runner: Runner, root: Path, keep_state_in: Path | None) -> None:
+    try:
+        runner.settle(root)
+        if keep_state_in:
+            carry(runner.state_files, root, keep_state_in)
+    finally:  # after a failure, such as a full disk, the rest stays for the next hub to put away
+        for folder in copy_in(root):
+            remove_tree(folder)
+    remove_tree(root)
+
+
+def carry(names: tuple[str, ...], source: Path, target: Path) -> None:
+    """Only regular files: the agent could have put links in their place."""
+    files = {name: read_untrusted(source, name, MAX_STATE_BYTES) for name in names if not name.endswith("/")}
+    if any(files.values()):
+        for folder in (name for name in names if name.endswith("/")):
+            _carry_folder(source / folder, target / folder)
+        for name, content in files.items():
+            _write(target / name, content or b"")
+
+
+def _carry_folder(source: Path, target: Path) -> None:
+    """Whole or not at all, so that a conversation is never continued from a part of it, or from an older state."""
+    staged = target.with_name(f"{target.name}.new")
+    remove_tree(staged)
+    is_whole = _copy_within_limits(source, staged)
+    remove_tree(target)
+    if is_whole:
+        staged.rename(target)
+    remove_tree(staged)
+
+
+def _copy_within_limits(source: Path, target: Path) -> bool:
+    target.mkdir(parents=True)
+    room = MAX_STATE_BYTES
+    try:
+        entries = list(itertools.islice(_entries(source), MAX_STATE_ENTRIES + 1))
+        if len(entries) > MAX_STATE_ENTRIES:
+            return False
+        for name in (os.path.relpath(each, source) for each in entries if each.is_file(follow_symlinks=False)):
+            if (content := read_untrusted(source, name, room)) is None:
+                return False
+            room -= len(content)
+            _write(target / name, content)
+    except OSError:
+        return False
+    return True
+
+
+def _entries(root: Path) -> Iterator[os.DirEntry[str]]:
+    folders = [] if root.is_symlink() else [str(root)]
+    for folder in folders:  # grows
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                folders += [entry.path] if entry.is_dir(follow_symlinks=False) else []
+                yield entry
+
+
+def _write(file: Path, content: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(file, content)

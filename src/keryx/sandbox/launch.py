@@ -1,0 +1,49 @@
+"""What a child process is given."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: Path
+    mode: Literal["read", "write", "overlay"] = "read"
+    layer: Path | None = None
+    """For an overlay: the folder that takes the writes, so that `source` is never changed."""
+
+    @classmethod
+    def read(cls, path: Path) -> "Mount":
+        return cls(path, path)
+
+
+@dataclass(frozen=True)
+class OwnNetwork:
+    """The internet, the user's proxies and package indexes, and what the config lists, but nothing else private.
+
+    A child that is not isolated has the host's network all the same, as all have under `mode = "host"`.
+    """
+
+    urls: Sequence[str] = ()
+    """More that the child may reach. One that does not parse is left out."""
+    user_env: Mapping[str, str] = field(default_factory=dict)
+    """Variables that may name more proxies and indexes than the hub's own do. Never those that a task can set."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: Sequence[str]
+    cwd: Path
+    """As the child sees it."""
+    path: str
+    """The child's PATH. The toolchains on it are mounted."""
+    scratch: Path
+    """A folder of ours, for the child's $HOME and /tmp."""
+    isolated: bool
+    network: bool | OwnNetwork = False
+    """True is the host's, and False is none."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    mounts: Sequence[Mount] = ()
+    keep_fds: Sequence[int] = ()

@@ -1,0 +1,1 @@
+"""Calling a plugin's code, which always runs in a child process."""

@@ -1,0 +1,1 @@
+"""Satellites: other machines that run attempts for a hub, each under a lease."""

@@ -1,0 +1,85 @@
+"""Running git so that no user's or workspace's settings take part."""
+
+import os
+import subprocess
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import IO
+
+from keryx.core.errors import KeryxError, Unavailable
+
+_SETTINGS = {
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_ALLOW_PROTOCOL": "none",  # a partial clone would otherwise fetch, with the workspace's own helpers
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "LC_ALL": "C",
+}
+_TIMEOUT_SECONDS = 900
+
+
+class GitError(KeryxError):
+    """git ended with an error."""
+
+
+def run_git(
+    *arguments: str,
+    cwd: Path,
+    env: Mapping[str, str | None] | None = None,
+    stdin: bytes | IO[bytes] = b"",
+    stdout: IO[bytes] | int = subprocess.PIPE,
+    timeout: float = _TIMEOUT_SECONDS,
+    also_fine: int = 0,
+) -> bytes:
+    """Run git. A variable that is None in `env` is left unset."""
+    variables = {"PATH": os.environ.get("PATH", os.defpath), **_SETTINGS, **(env or {})}
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            cwd=cwd,
+            env={name: value for name, value in variables.items() if value is not None},
+            input=stdin if isinstance(stdin, bytes) else None,
+            stdin=None if isinstance(stdin, bytes) else stdin,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            timeout=timeout,
+        )
+    except FileNotFoundError as error:
+        missing = "git is not on PATH; install it" if error.filename == "git" else f"{cwd} does not exist"
+        raise Unavailable(missing) from None
+    except subprocess.TimeoutExpired:
+        raise GitError(f"git did not answer within {timeout:g} s in {cwd}") from None
+    if done.returncode not in (0, also_fine):
+        raise GitError("git: " + " ".join(done.stderr.decode(errors="replace").split())[:400])
+    return done.stdout or b""
+
+
+def ask_repository(
+    folder: Path, *arguments: str, stdin: bytes = b"", timeout: float = 120, env: dict[str, str] | None = None
+) -> bytes:
+    """Read from a workspace's own repository. Only for commands that apply no filter and run no hook."""
+    inert = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}", "-c", "safe.directory=*")
+    return run_git(*inert, *arguments, cwd=folder, env=env, stdin=stdin, timeout=timeout)
+
+
+def users_setting(folder: Path, key: str, *options: str) -> tuple[bool, str] | None:
+    """A path in the user's git settings as they hold in `folder`, after whether the repository itself sets it."""
+    own = {name: value for name, value in os.environ.items() if name.startswith(("GIT_CONFIG_", "XDG_CONFIG_HOME"))}
+    env = {"HOME": str(Path.home()), "GIT_CONFIG_NOSYSTEM": None, "GIT_CONFIG_GLOBAL": None, **own}
+    asked = ("-c", "safe.directory=*", "config", *options, "-z", "--show-scope", "--path", "--get", key)
+    try:
+        scope, value = split_paths(run_git(*asked, cwd=folder, env=env, timeout=30))
+    except GitError:  # it is not set, or the folder's .git is damaged
+        return None
+    return scope in ("local", "worktree"), value
+
+
+def split_paths(output: bytes) -> list[str]:
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+def join_paths(paths: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{path}\0" for path in paths))

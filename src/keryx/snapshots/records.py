@@ -1,0 +1,62 @@
+"""The state of a workspace at one moment."""
+
+from typing import Literal, NamedTuple
+
+from keryx.core.records import Record
+
+ChangeKind = Literal["added", "modified", "deleted"]
+Isolation = Literal["bubblewrap", "none", "remote"]
+
+
+class Entry(NamedTuple):
+    """A file in a snapshot, as git names it."""
+
+    mode: str
+    oid: str
+
+    @property
+    def is_link(self) -> bool:
+        return self.mode == "120000"
+
+
+class Change(NamedTuple):
+    path: str
+    old: Entry | None
+    new: Entry | None
+
+    @property
+    def kind(self) -> ChangeKind:
+        return "added" if self.old is None else "deleted" if self.new is None else "modified"
+
+
+class Base(Record):
+    """Where work starts from."""
+
+    workspace: str | None
+    tree: str
+    ignore_rules: str
+    """The id of a blob with the base's ignore rules. They hold for every result too."""
+    environment: tuple[str, ...] = ()
+    """The ignored paths that copies borrow from the workspace, such as `.venv`."""
+    withheld: tuple[str, ...] = ()
+    """The ignored paths that no copy has, such as `.env`. Some may lie within a borrowed folder."""
+    shared: tuple[str, ...] = ()
+    """The borrowed paths that would be withheld if `share` did not name them."""
+
+
+class Version(Record):
+    """A tree, with a commit that says what it was built on."""
+
+    commit: str
+    tree: str
+
+
+class Clash(Record):
+    """A path that two versions changed in ways that do not merge, with each one's blob if it has the path."""
+
+    path: str
+    ours: str | None
+    theirs: str | None
+    base: str | None = None
+    of_modes: bool = False
+    """Both added the file, and only one made it executable."""

@@ -1,0 +1,103 @@
+"""A commit of the user's repository as the base, and the working tree as the result."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from keryx.core.errors import InvalidInput
+from keryx.snapshots.capture import save_rules, scan_result
+from keryx.snapshots.git import GitError, ask_repository, run_git
+from keryx.snapshots.ignores import flatten, is_rule_file, literal, outer_rules, repository_root
+from keryx.snapshots.lending import with_environment
+from keryx.snapshots.records import Base, Change, Entry
+from keryx.snapshots.store import EMPTY_TREE, SnapshotStore, parse_listing
+
+_SUBMODULE = "160000"
+_LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:([0-9a-f]{64})\n")
+
+
+def base_from_revision(
+    store: SnapshotStore, workspace: Path, revision: str, leave_out: Sequence[Path] = ()
+) -> tuple[Base, str]:
+    """The base and the result. The files in `leave_out` count as ignored, unless the commit has them."""
+    if repository_root(workspace) is None:
+        raise InvalidInput(f"{workspace} is not in a git repository, so there is no base to compare it with")
+    try:
+        commit = ask_repository(workspace, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    except GitError:
+        raise InvalidInput(f"unknown base `{revision}` in {workspace}; in a shallow clone, fetch it first") from None
+    tree = _import_tree(store, workspace, commit.decode().strip())
+    rule_files = {path: entry.oid for path, entry in store.entries(tree).items() if is_rule_file(path)}
+    texts = store.read_many(rule_files.values())
+    # .git/info/exclude is left out: whoever made the change could have written it.
+    rules = outer_rules(workspace, with_private_excludes=False)
+    rules += [f"/{name}" for name in (".env", ".env.local", ".envrc") if (workspace / name).exists()]
+    rules += flatten({path: texts.get(oid, b"") for path, oid in rule_files.items()})
+    venvs = [found.parent.name for found in workspace.glob("*/pyvenv.cfg") if (found.parent / "bin/python").exists()]
+    rules += map(literal, venvs)
+    left_out = [str(path.relative_to(workspace)) for path in leave_out if path.is_relative_to(workspace)]
+    rules += map(literal, left_out)
+    base = Base(workspace=str(workspace), tree=tree, ignore_rules=save_rules(store, rules))
+    result, ignored = scan_result(store, workspace, base, None, list_ignored=True)
+    tree = store.edit(tree, _converted_on_checkout(store, store.changes(tree, result)))
+    return with_environment(base.changed(tree=tree), [path for path in ignored if path not in left_out]), result
+
+
+def _import_tree(store: SnapshotStore, folder: Path, commit: str) -> str:
+    """Bring in what `commit` has at `folder`, with the files of its submodules."""
+    try:
+        tree = ask_repository(folder, "rev-parse", "--verify", f"{commit}:./").decode().strip()
+    except GitError:
+        return EMPTY_TREE  # the folder is new
+    if len(tree) != len(EMPTY_TREE):
+        raise InvalidInput(f"{folder} is a SHA-256 repository, which `keryx verify` cannot read")
+    if not store.has(tree):
+        pack = ask_repository(
+            folder, "pack-objects", "-q", "--revs", "--stdout", "--window=0", stdin=f"{tree}\n".encode()
+        )
+        store.git("index-pack", "--stdin", stdin=pack)
+    edits: dict[str, Entry | None] = {}
+    for path, entry in parse_listing(store.git("ls-tree", "-r", "-z", tree)).items():
+        if entry.mode == _SUBMODULE:
+            edits[path] = None
+            if (folder / path / ".git").exists():
+                files = store.entries(_import_tree(store, folder / path, entry.oid))
+                edits |= {f"{path}/{inner}": file for inner, file in files.items()}
+    return store.edit(tree, edits)
+
+
+def _converted_on_checkout(store: SnapshotStore, changes: list[Change]) -> dict[str, Entry | None]:
+    """Files that differ from the commit only by line ends or Git LFS. The base gets their checked-out form."""
+    pairs = {path: (old, new) for path, old, new in changes if old and new and old.mode == new.mode}
+    blobs = store.read_many(entry.oid for pair in pairs.values() for entry in pair)
+    converted: dict[str, Entry | None] = {}
+    for path, (old, new) in pairs.items():
+        before, after = blobs.get(old.oid), blobs.get(new.oid)
+        if before and (pointer := _LFS_POINTER.match(before)):
+            if hashlib.sha256(store.read(new.oid)).hexdigest() == pointer[1].decode():
+                converted[path] = new
+        elif (
+            before and after and after.count(b"\n") == after.count(b"\r\n") and after.replace(b"\r\n", b"\n") == before
+        ):
+            converted[path] = new
+    return converted
+
+
+def has_commit(store: SnapshotStore, folders: list[Path], name: str) -> bool | None:
+    """Whether one of these checkouts has the commit. None if that cannot be told."""
+    roots = [repository_root(folder) for folder in folders]
+    if (
+        not re.fullmatch(r"[0-9a-f]{7,40}", name)
+        or not roots
+        or not all(root and (root / ".git").is_dir() for root in roots)
+    ):
+        return None
+    # Only their objects are read, through our own git directory.
+    objects = ":".join(f"{root}/.git/objects" for root in roots)
+    env = {"GIT_DIR": str(store.folder / "store.git"), "GIT_ALTERNATE_OBJECT_DIRECTORIES": objects}
+    try:
+        answer = run_git("cat-file", "--batch-check", cwd=store.folder, env=env, stdin=name.encode(), timeout=5)
+    except GitError:
+        return None
+    return not answer.endswith(b" missing\n")

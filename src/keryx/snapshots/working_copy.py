@@ -1,0 +1,278 @@
+"""A working copy of a snapshot, as an agent or a check sees it."""
+
+import hashlib
+import itertools
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from keryx.core.files import has_plain_parents
+from keryx.core.records import printable
+from keryx.sandbox.launch import Mount
+from keryx.snapshots.capture import capture_result, scan_result
+from keryx.snapshots.environment import copy_folder, editable_roots, link_folder, present, python_prefixes
+from keryx.snapshots.lending import is_cache, is_installed
+from keryx.snapshots.lent_copies import without_lent_files
+from keryx.snapshots.records import Base
+from keryx.snapshots.repositories import (
+    disable_new_repositories,
+    note_repositories,
+    repositories_in,
+    settings_without_credentials,
+)
+from keryx.snapshots.store import EMPTY_TREE, SnapshotStore, folder_lock, init_repository
+
+_NO_WORKSPACE = Path("/workspace")
+_MAX_OVERLAYS = 64
+_MAX_LEFT_OUT = 200
+_FEW_FILES = 10
+_PROGRAM_FOLDERS = (".venv/bin", "venv/bin", "node_modules/.bin")
+_GIT_CONFIG = """\
+[core]
+repositoryformatversion = 0
+filemode = true
+[user]
+name = Keryx agent
+email = agent@localhost
+"""
+
+
+@dataclass(frozen=True)
+class CopyMode:
+    isolated: bool
+    """The sandbox shows the copy at the workspace's own path, so absolute paths resolve to it."""
+    overlays: bool
+    in_place: bool = False
+    writable: bool = True
+
+
+class WorkingCopy:
+    """Lives in `root`. It can be mounted before it is filled, so an agent can be started ahead of need."""
+
+    def __init__(self, store: SnapshotStore, root: Path, base: Base, placement: CopyMode) -> None:
+        self.root = root
+        self.base = base
+        self.placement = placement
+        self.held_back: tuple[str, ...] = ()
+        self._store = store
+        self._workspace = Path(base.workspace) if base.workspace else _NO_WORKSPACE
+        self._index = root / "index"
+        self._lent = present(base)
+        self.folder = self._workspace if placement.in_place else root / "work"
+        self.seen_at = self._workspace if placement.isolated else self.folder
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def mounts(self) -> list[Mount]:
+        """The copy, and the environment over it. Mount points are made here, where a link can be refused."""
+        mounts = [Mount(self.folder, self.seen_at, "write" if self.placement.writable else "read")]
+        mounts += [Mount(folder, folder, mounts[0].mode) for folder in self._pinned()]
+        for number, path in enumerate(self._mounted()):
+            source, target = self._workspace / path, self.seen_at / path
+            if self.placement.overlays and source.is_dir() and number < _MAX_OVERLAYS:
+                mounts.append(Mount(source, target, "overlay", self._layer(path)))
+                self._hide_within(path)
+            else:
+                mounts.append(Mount(source, target))
+            if not self.placement.in_place:
+                (self.folder / path).mkdir(parents=True, exist_ok=True)
+        overlaid = {each.source for each in mounts if each.mode == "overlay"}
+        return mounts + self._masks(overlaid)
+
+    def _pinned(self) -> list[Path]:
+        """In place, the folders above what is protected. As mount points, they cannot be renamed with it inside."""
+        if not (self.placement.in_place and self.placement.isolated):
+            return []
+        protected = {*self._mounted(), *self.base.withheld}
+        above = {parent for path in protected for parent in Path(path).parents[:-1]}
+        free = (each for each in above if protected.isdisjoint(map(str, (each, *each.parents))))
+        folders = (self._workspace / each for each in free if has_plain_parents(self._workspace, f"{each}/file"))
+        return sorted(filter(Path.is_dir, folders))
+
+    def _hide_within(self, lent: str) -> None:
+        """Hide the withheld files of an overlaid folder. To an overlay, the device 0:0 marks a file as deleted."""
+        if not (upper := self._layer(lent) / "upper").exists():  # once it does, a child may have written there
+            for path in (each for each in self.base.withheld if each.startswith(f"{lent}/")):
+                (mark := upper / path.removeprefix(f"{lent}/")).parent.mkdir(parents=True, exist_ok=True)
+                os.mknod(mark, stat.S_IFCHR)
+
+    def _masks(self, overlaid: set[Path]) -> list[Mount]:
+        """Cover what an agent in place must not read: the withheld files, and credentials in git's settings."""
+        if not (self.placement.in_place and self.placement.isolated):
+            return []
+        (self.root / "empty-file").touch()
+        masks = []
+        for path in (each for each in self.base.withheld if each not in self.base.environment):
+            if (target := self._workspace / path).is_symlink() or not overlaid.isdisjoint(target.parents):
+                continue
+            if target.is_dir():
+                (upper := self._layer(path) / "upper").mkdir(parents=True, exist_ok=True)
+                masks.append(Mount(upper, target, "write"))
+            elif target.exists():
+                masks.append(Mount(self.root / "empty-file", target))
+        for repository in self._repositories:
+            for path, content in settings_without_credentials(self._workspace, repository).items():
+                self._layer(path).parent.mkdir(exist_ok=True)
+                self._layer(path).write_bytes(content)
+                masks.append(Mount(self._layer(path), self._workspace / path))
+        return masks
+
+    @cached_property
+    def _repositories(self) -> tuple[str, ...]:
+        """Those that are in the workspace before the agent starts."""
+        note_repositories(self.base, found := repositories_in(self.base), self.root)
+        return tuple(each for each in found if (self._workspace / each).exists())
+
+    def _mounted(self) -> list[str]:
+        if not self.placement.isolated:
+            return []
+        lent = [path for path in self._lent if not (self._workspace / path).is_symlink()]
+        if self.placement.in_place:  # the user's hooks and installed packages stay as they are
+            return [*self._repositories, *lent]
+        folders = [path for path in lent if (self._workspace / path).is_dir()]
+        usable = [path for path in folders if has_plain_parents(self.folder, f"{path}/file")]
+        return usable[:_MAX_OVERLAYS] if self.placement.overlays else []
+
+    def fill(self, tree: str, head: str | None = None) -> None:
+        """Check out `tree`, with the environment and a .git of its own whose one commit is `head`."""
+        if self.placement.in_place:
+            with folder_lock(self._store, self.folder):  # an apply to it may be under way
+                return
+        if tree != EMPTY_TREE:  # to git, a missing index is an empty one
+            self.switch(tree)
+        mounted = set(self._mounted())
+        for path in self._lent:
+            if path not in mounted and has_plain_parents(self.folder, path) and not os.path.lexists(self.folder / path):
+                self._borrow(path)
+        self._make_repository(head or tree, same_as_checkout=head in (None, tree))
+
+    def switch(self, tree: str) -> None:
+        """Make the tracked files those of `tree`. Git replaces a link in the way; it never writes through one."""
+        self._store.git("read-tree", "--reset", "-u", tree, work=self.folder, index=self._index)
+
+    def capture(self) -> str:
+        """Snapshot the agent's work, without the files that carry what it was lent. `held_back` then names those."""
+        disable_new_repositories(self.base, self.root)
+        tree, held_back = without_lent_files(self._store, self.base, self.capture_all())
+        self.held_back = tuple(map(printable, held_back[:_MAX_LEFT_OUT]))
+        return tree
+
+    def capture_all(self) -> str:
+        if self._is_empty():
+            return EMPTY_TREE
+        return capture_result(self._store, self.folder, self.base, None if self.placement.in_place else self._index)
+
+    def left_out(self) -> tuple[str, ...]:
+        """The first ignored paths that were made or changed in this copy, apart from caches and installed packages."""
+        if self._is_empty():
+            return ()
+        index = None if self.placement.in_place else self._index
+        _, ignored = scan_result(self._store, self.folder, self.base, index, list_ignored=True)
+        old = self.base.environment + self.base.withheld * self.placement.in_place
+        new = [path for path in ignored if not any(f"{each}/".startswith(f"{path}/") for each in old)]
+        paths = [path for path in new if not is_installed(self.folder / path)]
+        paths = [each for path in paths for each in self._files_in(path)]
+        if self.placement.in_place:
+            covered = (path for path in old if (self._layer(path) / "upper").exists())
+            paths += (each for path in covered for each in self._written_over(path))
+        else:
+            folders = [path for path in ignored if path not in new and path not in self._lent]  # lent in part
+            paths += (each for path in {*self._lent, *folders} for each in self._written_over(path))
+        return tuple(sorted({printable(path) for path in paths if not is_cache(path)})[:_MAX_LEFT_OUT])
+
+    def _files_in(self, path: str) -> list[str]:
+        """A folder's few files by name. One with many goes by its own."""
+        walked = () if (self.folder / path).is_symlink() else os.walk(self.folder / path)
+        files = (os.path.relpath(f"{parent}/{name}", self.folder) for parent, _, names in walked for name in names)
+        first = list(itertools.islice(files, _FEW_FILES + 1))
+        return first if 0 < len(first) <= _FEW_FILES else [path]
+
+    def _written_over(self, lent: str) -> Iterator[str]:
+        """The files at or below a borrowed path that are not as the workspace has them."""
+        if is_installed(self._workspace / lent) or not has_plain_parents(self.folder, lent):
+            return
+        top = upper if (upper := self._layer(lent) / "upper").exists() else self.folder / lent
+        walked = () if top.is_symlink() else os.walk(top)
+        for file in [top] if top.is_file() else (Path(parent, name) for parent, _, names in walked for name in names):
+            path = Path(lent) / file.relative_to(top)
+            if _stamp(file) != _stamp(self._workspace / path) and not file.is_char_device():
+                yield str(path)
+
+    def _is_empty(self) -> bool:
+        return [each.name for each in self.folder.iterdir()] == [".git"] and not self.placement.in_place
+
+    def _layer(self, lent: str) -> Path:
+        return self.root / "layers" / hashlib.sha256(lent.encode()).hexdigest()[:16]
+
+    def search_path(self, path: str) -> str:
+        """The submitter's PATH, led by the project's own environment and pointed at the copy."""
+        own = [self._workspace / each for each in _PROGRAM_FOLDERS]
+        entries = [*own, *(Path(entry) for entry in path.split(os.pathsep) if entry.startswith("/"))]
+        # Last, so that the sandbox has the interpreter of an environment that a check names by its path.
+        entries += [
+            self._workspace / each / "bin" for each in self._lent if (self._workspace / each / "pyvenv.cfg").exists()
+        ]
+        return os.pathsep.join(dict.fromkeys(str(self._in_copy(entry)) for entry in entries))
+
+    def import_env(self, path: str) -> dict[str, str]:
+        """A PYTHONPATH that makes editable installs resolve to a copy which is not at the original path."""
+        if self.seen_at == self._workspace or self.base.workspace is None:
+            return {}
+        roots = editable_roots(self._workspace, python_prefixes(self.base, path))
+        return {"PYTHONPATH": os.pathsep.join(str(self._in_copy(root)) for root in roots)} if roots else {}
+
+    def _in_copy(self, path: Path) -> Path:
+        return self.seen_at / path.relative_to(self._workspace) if path.is_relative_to(self._workspace) else path
+
+    def _borrow(self, path: str) -> None:
+        source, target = self._workspace / path, self.folder / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_symlink() or (source.is_file() and os.access(source, os.R_OK)):
+            shutil.copy2(source, target, follow_symlinks=False)
+        elif source.is_dir():
+            borrow = copy_folder if self.placement.isolated else link_folder
+            borrow(source, target, {self._workspace / each for each in self.base.withheld})
+
+    def _make_repository(self, head: str, *, same_as_checkout: bool) -> None:
+        """It holds this one commit, and nothing else of the store or of the user's repository."""
+        git_dir = self.folder / ".git"
+        init_repository(git_dir, _GIT_CONFIG)
+        if head == EMPTY_TREE:
+            for name, content in _empty_commit(self._store).items():
+                (git_dir / name).write_bytes(content)
+        else:
+            _commit(self._store, head, git_dir)
+        (git_dir / "info/exclude").write_bytes(self._store.ignore_rules(self.base.ignore_rules) + b"__pycache__\n")
+        if head != EMPTY_TREE and same_as_checkout:
+            shutil.copy2(self._index, git_dir / "index")
+        elif head != EMPTY_TREE:
+            self._store.git("read-tree", head, index=git_dir / "index")
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    """Its size and time, which a borrowed copy keeps."""
+    try:
+        return (status := file.lstat()).st_size, status.st_mtime_ns
+    except OSError:
+        return None
+
+
+def _commit(store: SnapshotStore, tree: str, git_dir: Path) -> None:
+    commit = store.git("commit-tree", "-m", "Snapshot by Keryx", tree)
+    quickly = ("-c", "core.fsync=none", "pack-objects", "-q", "--window=0", "--compression=0")
+    store.git(*quickly, "--revs", str(git_dir / "objects/pack/pack"), stdin=commit)
+    (git_dir / "refs/heads/main").write_bytes(commit)
+
+
+@lru_cache(maxsize=1)
+def _empty_commit(store: SnapshotStore) -> dict[Path, bytes]:
+    """Every task without a workspace begins with these same files."""
+    with tempfile.TemporaryDirectory(dir=store.folder) as name:
+        init_repository(git_dir := Path(name), "")
+        _commit(store, EMPTY_TREE, git_dir)
+        files = [*git_dir.glob("objects/pack/*"), git_dir / "refs/heads/main"]
+        return {file.relative_to(git_dir): file.read_bytes() for file in files}

@@ -1,0 +1,178 @@
+"""The line in which tasks wait for room, and the one rule that admits them.
+
+A round of a task is admitted, oldest first, when every cap on it has room at once: its folder if it writes in place,
+its mission, its project, its runner, and the hub. Until then it holds nothing, so it keeps no other task waiting.
+"""
+
+import secrets
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import Literal, NamedTuple
+
+import sqlalchemy as sa
+
+from keryx.db.schema import admissions, unplaced
+from keryx.db.transaction import Reader, Transaction, fetch
+from keryx.tasks.queries import agents_waiting
+from keryx.tasks.records import Task
+from keryx.tasks.settings import TaskSettings
+from keryx.tasks.state import TaskState
+
+Stage = Literal["waiting", "placing", "working", "away"]
+"""`placing` only chooses between a hub and a satellite, `working` has room on a hub, and `away` is on a satellite."""
+_line = admissions.c
+_FIRST_DUE = sa.select(sa.func.min(_line.not_before)).where(
+    _line.stage == sa.literal_column("'waiting'"), _line.not_before >= sa.bindparam("after")
+)
+
+
+class Entry(NamedTuple):
+    """One round of a task, in the line or admitted."""
+
+    task_id: str
+    round: int
+    project: str
+    runner: str
+    mission_id: str | None = None
+    mission_cap: int | None = None
+    folder: str | None = None
+    may_leave: bool = False
+    stage: Stage = "waiting"
+    hub: str | None = None
+    is_idle: bool = False
+    """Its agent waits for a person, so it counts against no cap but its folder's."""
+
+
+class Cap(NamedTuple):
+    column: Literal["folder", "mission_id", "project", "runner", "stage"]
+    value: str
+    limit: int
+
+
+_ENTRIES = sa.select(*(_line[name] for name in Entry._fields))
+
+
+def caps_held_by(entry: Entry, config: TaskSettings, hub: str | None) -> Iterator[Cap]:
+    """List the caps that an admitted round counts against, as this hub sees them."""
+    if entry.folder:
+        yield Cap("folder", entry.folder, 1)
+    if entry.is_idle:
+        return
+    if entry.mission_id and entry.mission_cap:
+        yield Cap("mission_id", entry.mission_id, entry.mission_cap)
+    if (project := config.projects.get(entry.project)) and project.max_running:
+        yield Cap("project", entry.project, project.max_running)
+    if (runner := config.runners.get(entry.runner)) and runner.max_running:
+        yield Cap("runner", entry.runner, runner.max_running)
+    if entry.stage == "working" and entry.hub == hub:
+        yield Cap("stage", "working", config.max_running)
+    if entry.stage == "placing" and entry.hub == hub:
+        yield Cap("stage", "placing", max(4, min(config.max_running, 16)))
+
+
+def next_to_admit(reader: Reader, config: TaskSettings, hub: str | None, placed: Collection[str]) -> Entry | None:
+    """Find the oldest round that is due and under no full cap. `placed` names the projects that have satellites."""
+    admitted = reader.connection.execute(_ENTRIES.where(_line.stage.in_(["placing", "working", "away"])))
+    usage = Counter(cap for row in admitted for cap in caps_held_by(Entry(*row), config, hub))
+    full = [cap for cap, number in usage.items() if number >= cap.limit]
+    if not placed and Cap("stage", "working", config.max_running) in full:
+        return None
+    next_stage = sa.case((_line.may_leave & _line.project.in_(placed), "placing"), else_="working")
+    has_room = (
+        (next_stage if cap.column == "stage" else _line[cap.column]).is_distinct_from(cap.value) for cap in full
+    )
+    query = _ENTRIES.add_columns(next_stage).where(_line.stage == "waiting", _line.not_before <= time.time(), *has_room)
+    row = reader.connection.execute(query.order_by(_line.position).limit(1)).first()
+    return Entry(*row[:-1])._replace(stage=row[-1], hub=hub) if row else None
+
+
+def admit(transaction: Transaction, entry: Entry) -> str:
+    """Give a round its room, and return the ticket by which its workflow finds it."""
+    values = {"stage": entry.stage, "hub": entry.hub, "ticket": (ticket := secrets.token_hex(12))}
+    transaction.connection.execute(admissions.update().filter_by(task_id=entry.task_id, round=entry.round), values)
+    return ticket
+
+
+def line_up(
+    transaction: Transaction, task: Task, state: TaskState, not_before: float = 0, *, for_a_hub: bool = False
+) -> None:
+    """Put the task's present round at the end of the line, in place of any earlier round that still waits."""
+    entry = Entry(
+        task.id,
+        state.round,
+        task.project,
+        state.spec.runner,
+        task.mission_id,
+        state.step.max_parallel if state.step else None,
+        folder=state.base.workspace if state.spec.in_place else None,
+        may_leave=state.next_turn is not None and not (for_a_hub or state.spec.in_place),
+    )
+    leave_line(transaction, task.id)
+    row = entry._asdict() | {"position": transaction.head().seq, "not_before": not_before}
+    transaction.connection.execute(admissions.insert(), row)
+
+
+def leave_line(transaction: Transaction, task_id: str) -> None:
+    """Stop a task's waiting, for room or for a satellite. A round that is admitted keeps its room until it ends."""
+    transaction.connection.execute(admissions.delete().filter_by(task_id=task_id, stage="waiting"))
+    transaction.connection.execute(unplaced.delete().filter_by(task_id=task_id))
+
+
+def first_due(reader: Reader, after: float = 0) -> float | None:
+    """Return the earliest time, from `after` on, at which a waiting round may start."""
+    due: float | None = fetch(reader.connection, _FIRST_DUE, after=after)[0][0]
+    return due
+
+
+def entry_of(reader: Reader, ticket: str) -> Entry | None:
+    row = reader.connection.execute(_ENTRIES.where(_line.ticket == ticket)).first()
+    return Entry(*row) if row else None
+
+
+def release(transaction: Transaction, ticket: str) -> None:
+    transaction.connection.execute(admissions.delete().filter_by(ticket=ticket))
+
+
+def put_back_in_line(transaction: Transaction, hub: str | None) -> int:
+    """Void the admissions of a hub that has stopped. Its rounds keep their turn. Returns how many there were."""
+    own = admissions.update().where(_line.stage.in_(["placing", "working"]), _line.hub.is_not_distinct_from(hub))
+    return transaction.connection.execute(
+        own, {"stage": "waiting", "hub": None, "ticket": None, "is_idle": False}
+    ).rowcount
+
+
+def send_away(transaction: Transaction, task_id: str, round_: int) -> None:
+    """Free a round's room on the hub. It counts against its other caps until `release_away`."""
+    update = admissions.update().filter_by(task_id=task_id, round=round_)
+    transaction.connection.execute(update, {"stage": "away", "hub": None, "ticket": None})
+
+
+def release_away(transaction: Transaction, task_id: str) -> None:
+    transaction.connection.execute(admissions.delete().filter_by(task_id=task_id, stage="away"))
+
+
+def is_away(reader: Reader, task_id: str) -> bool:
+    return reader.connection.execute(_ENTRIES.filter_by(task_id=task_id, stage="away")).first() is not None
+
+
+def idle_tasks(reader: Reader) -> set[str]:
+    return set(reader.connection.scalars(sa.select(_line.task_id).where(_line.stage != "waiting", _line.is_idle)))
+
+
+def update_idle(transaction: Transaction, max_waiting: int) -> None:
+    """Let up to `max_waiting` agents that wait for a person count against no cap, those that waited first."""
+    before, waiting = idle_tasks(transaction), [task.id for task in agents_waiting(transaction)]
+    idle = [each for each in waiting if each in before]
+    idle += [each for each in waiting if each not in before][: max(0, max_waiting - len(idle))]
+    if set(idle) != before:
+        update = admissions.update().where(_line.stage != "waiting")
+        transaction.connection.execute(update.values(is_idle=_line.task_id.in_(idle)))
+
+
+def hub_load(reader: Reader, hub: str | None, *, with_waiting: bool) -> int:
+    """Count the rounds that work on this hub and, `with_waiting`, those that wait for room on any."""
+    working = (_line.stage == "working") & _line.hub.is_not_distinct_from(hub) & ~_line.is_idle
+    waiting = (_line.stage == "waiting") & ~_line.may_leave & (_line.not_before <= time.time())
+    query = sa.select(sa.func.count()).where(working | waiting if with_waiting else working)
+    return reader.connection.scalars(query).one()

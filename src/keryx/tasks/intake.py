@@ -1,0 +1,169 @@
+"""Taking a task in: may this caller ask for it, can it be run, and what will it be judged by."""
+
+import socket
+import uuid
+from collections.abc import Set
+from pathlib import Path
+
+from keryx.access.workspaces import allowed_workspace
+from keryx.core.errors import Conflict, Forbidden, InvalidInput
+from keryx.core.principals import Caller, Principal, Toolchain
+from keryx.core.records import now, shorten
+from keryx.db.transaction import Reader
+from keryx.runners.protocol import Assignment
+from keryx.sandbox.browser.program import find_chromium
+from keryx.snapshots.capture import capture_base, ignored_matching
+from keryx.snapshots.records import Base
+from keryx.tasks.context import pin
+from keryx.tasks.hosts import chosen_runner, may_leave_sandbox, require_usable_runner
+from keryx.tasks.placement import HUB
+from keryx.tasks.queries import list_tasks
+from keryx.tasks.records import ACTIVE, Task
+from keryx.tasks.services import NotHere, TaskServices
+from keryx.tasks.spec import TaskSpec
+from keryx.tasks.state import NextTurn, TaskState
+from keryx.verify.checks import PERSON, BrowserCheck, Criteria, PluginCheck, ReviewCheck
+from keryx.verify.criteria import fix_criteria, hidden_by_another_project
+
+GOAL_SHOWN = 2_000
+
+
+def prepare_task(services: TaskServices, caller: Caller, spec: TaskSpec) -> tuple[Task, TaskState]:
+    request = spec.digest
+    who, toolchain = caller.principal, caller.toolchain or Toolchain.of_this_process()
+    spec = spec.changed(runner=chosen_runner(services, spec, toolchain))
+    try:
+        if not (spec.satellite or spec.labels):
+            services.placer.known_runner(who.project, spec.runner)
+    except InvalidInput as error:
+        raise InvalidInput(f"`runner`: {error}") from None
+    needs_a_place = not spec.tasks or spec.replan  # else a mission's own runner has no work
+    if needs_a_place or not (spec.satellite or spec.labels):
+        services.placer.why_not_here(who, who.project, spec, None)  # before the snapshot, which takes a while
+    spec = with_allowed_workspace(services, who, spec)
+    base, criteria = capture_base_and_criteria(services, spec, who)
+    if criteria.named and caller.principal.role != "admin":  # or an agent would choose what `pytest` is
+        toolchain = toolchain.changed(path=Toolchain.of_this_process().path)
+    worker = Assignment(spec.runner, base, toolchain, spec.profile, spec.in_place, model=spec.model)
+    place = services.placer.why_not_here(who, who.project, spec, worker) if needs_a_place else NotHere()
+    if not spec.tasks:
+        require_usable_checks(services, caller.principal, {spec.runner}, criteria)
+    known = services.recall(who, spec.goal, criteria) if spec.recall else ()
+    task = Task(
+        id=uuid.uuid4().hex[:12],
+        status="queued",
+        goal=shorten(spec.goal, GOAL_SHOWN),
+        workspace=spec.workspace,
+        runner=spec.runner,
+        in_place=spec.in_place,
+        final_approval=bool(spec.final_approval),
+        budget=spec.budget,
+        pinned=pin(services, worker, spec.context, () if spec.tasks else spec.skills, earlier=known),
+        project=caller.principal.project,
+        submitted_by=caller.principal.name,
+        submitter_id=caller.principal.id,
+        base=base.tree,
+        created_at=now(),
+        updated_at=now(),
+    )
+    state = TaskState(
+        request=request,
+        project=task.project,
+        token_ids=caller.principal.token_ids,
+        spec=spec,
+        toolchain=toolchain,
+        base=base,
+        criteria=criteria,
+        tree=base.tree,
+        next_turn=NextTurn(reason="goal"),
+        attempts_left=spec.max_attempts,
+        shadow=(spec.recovery or services.config.recovery) == "shadow",
+        **place._asdict(),
+        may_leave_sandbox=may_leave_sandbox(services, who),
+        machine=socket.gethostname(),
+    )
+    return task, state
+
+
+def authorise_again(services: TaskServices, principal: Principal, task: Task, state: TaskState) -> TaskState:
+    """For a reply or a retry. The work then runs with no more authority than either of them has."""
+    if state.single_turn:  # whoever replies may lack the level that the tool took
+        raise Conflict(f"task {task.id} was one turn for a `hermes_` tool; call that tool again")
+    place = services.placer.why_not_here(principal, task.project, state.spec, None)
+    with_allowed_workspace(services, principal, state.spec)
+    if place.not_here and state.place_of_conversation(task) == HUB:
+        raise Conflict(f"the conversation of task {task.id} is on the hub, which cannot go on: {place.not_here}")
+    allowed = state.may_leave_sandbox and may_leave_sandbox(services, principal)
+    if place.not_here:
+        state = state.changed(not_here=place.not_here, members_only=place.members_only)
+    return state.changed(may_leave_sandbox=allowed)
+
+
+def with_allowed_workspace(services: TaskServices, principal: Principal, spec: TaskSpec) -> TaskSpec:
+    """`spec` with its workspace resolved, if `principal` may work there."""
+    if spec.in_place and spec.tasks:
+        raise InvalidInput("`in_place` is not for a mission: its steps work in copies")
+    if spec.workspace is None:
+        if spec.in_place:
+            raise InvalidInput("`in_place` needs a workspace")
+        return spec
+    folder = allowed_workspace(spec.workspace, principal, services.config.workspaces, services.home)
+    if spec.in_place and principal.role != "admin":
+        for name, named in services.config.checks.items():
+            if _overlap(folder, named.workspace.resolve()):  # it could rewrite the tests that a policy trusts
+                raise Forbidden(f"only an admin may work in place in the workspace of the named checks `{name}`")
+    return spec.changed(workspace=str(folder))
+
+
+def _overlap(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)
+
+
+def capture_base_and_criteria(
+    services: TaskServices, spec: TaskSpec, asker: Principal | None = None
+) -> tuple[Base, Criteria]:
+    snapshot = capture_base(services.snapshots, Path(spec.workspace) if spec.workspace else None)
+    if asker and asker.is_limited and ignored_matching(snapshot.changed(environment=()), spec.hidden_files):
+        raise Forbidden(  # or its own hidden check would print them
+            "`hidden_files` matches an ignored file that is withheld from agents; for a token, name it in keryx.toml"
+        )
+    if asker and asker.is_limited and (folder := hidden_by_another_project(services.snapshots, snapshot)):
+        raise Forbidden(f"this workspace would show what {folder / 'keryx.toml'} hides; work on that file's folder")
+    named = services.config.checks_for(spec.workspace)
+    base, criteria = fix_criteria(services.snapshots, snapshot, spec, spec.goal, named, services.config.require)
+    if spec.in_place and criteria.hidden_tree:
+        raise InvalidInput("files in the workspace cannot be hidden from an agent that works in place")
+    return base, criteria
+
+
+def writers_around(reader: Reader, workspace: str) -> list[Task]:
+    """The unfinished tasks that write in place in this folder, above it or below it."""
+    writers = [task for task in list_tasks(reader, None, {*ACTIVE, "waiting"}) if task.in_place and task.is_under_way]
+    return [task for task in writers if _overlap(Path(workspace), Path(task.workspace or ""))]
+
+
+def refuse_overlapping_writer(reader: Reader, task: Task) -> None:
+    """Writers of one folder take turns in the queue. That cannot order a folder and its parent."""
+    if task.in_place and task.workspace:
+        for other in writers_around(reader, task.workspace):
+            if other.workspace != task.workspace:
+                raise Conflict("another task is writing in place above or below this folder; wait for it to end")
+
+
+def require_usable_checks(services: TaskServices, principal: Principal, workers: Set[str], criteria: Criteria) -> None:
+    if any(isinstance(check, BrowserCheck) for check in criteria.all):
+        find_chromium(services.config.browser)
+    offered = services.config.offers("check")
+    for name in {check.name for check in criteria.all if isinstance(check, PluginCheck)} - offered.keys():
+        raise InvalidInput(f"no enabled plugin has the check `{name}`; there is: {', '.join(offered) or 'none'}")
+    for reviewer in (check.by for check in criteria.all if isinstance(check, ReviewCheck)):
+        if reviewer in workers:
+            raise InvalidInput(f"`{reviewer}` does the work, so it cannot be its reviewer")
+        if reviewer != PERSON and reviewer not in services.config.reviewers:
+            if reviewer not in services.config.runners:
+                raise InvalidInput(
+                    f"there is no reviewer `{reviewer}`: name `person`, or a runner or reviewer in config.toml"
+                )
+            if services.config.runners[reviewer].is_remote:
+                raise InvalidInput(f"the peer `{reviewer}` never sees the workspace, so it cannot review")
+            require_usable_runner(services, principal, reviewer)

@@ -1,0 +1,175 @@
+"""The core loop: attempt, snapshot, verify, and again until the result passes or the attempts are used up."""
+
+import logging
+import threading
+from pathlib import Path
+
+from keryx.core.errors import DatabaseLost, KeryxError, Stopped
+from keryx.db.transaction import Reader
+from keryx.runners.pool import AgentInstance
+from keryx.runners.protocol import GateAccess
+from keryx.snapshots.lent_copies import shared_secrets
+from keryx.tasks.agent_tokens import attempt_token
+from keryx.tasks.assignment import assignment_of, instructions_for
+from keryx.tasks.budgets import BudgetWatcher
+from keryx.tasks.conversations import conversation_of, share_conversation, task_folder
+from keryx.tasks.intake import capture_base_and_criteria
+from keryx.tasks.observer import AttemptObserver
+from keryx.tasks.queries import get_task
+from keryx.tasks.questions import question_in
+from keryx.tasks.records import Task
+from keryx.tasks.recovery import mark_as_the_tasks
+from keryx.tasks.services import TaskServices
+from keryx.tasks.state import NextTurn, TaskState
+from keryx.tasks.verification import receipt_for, sees_outside_state, verify_request_of
+from keryx.tasks.writer import TaskWriter, keep_cancelled_work
+from keryx.verify.correction import correction
+from keryx.verify.records import Judgement
+from keryx.verify.request import VerifyRequest
+
+logger = logging.getLogger(__name__)
+
+
+class TaskLoop:
+    """Runs one round of a task. It goes on from whatever is stored, so it is safe to start again after a crash."""
+
+    spends_when_judged = False
+    """Its verdict itself costs money, so a budget can hold it."""
+
+    def __init__(
+        self, services: TaskServices, writer: TaskWriter, stop: threading.Event, hub_url: str, *, has_room: bool
+    ) -> None:
+        """Without room on this hub, the loop only chooses where the task will run."""
+        self._services, self._writer, self._stop = services, writer, stop
+        self._hub_url, self._has_room = hub_url, has_room
+        self._agent: AgentInstance | None = None
+
+    @classmethod
+    def handles(cls, reader: Reader, task: Task, state: TaskState) -> bool:
+        return True
+
+    def run(self) -> None:
+        try:
+            while True:
+                task, state = self._writer.load()
+                self._advance(task, state)
+        except Stopped:
+            pass  # the task has ended, waits for a person or a place, is away, or was cancelled
+        except DatabaseLost:
+            raise  # it says nothing of the task
+        except KeryxError as error:
+            self._fail(error)
+        except OSError as error:
+            self._fail(KeryxError(str(error)))
+        except Exception as error:
+            logger.exception("task %s", self._writer.task_id)
+            self._fail(KeryxError(f"internal error: {error!r}"))
+        finally:
+            if self._agent:
+                self._agent.close(keep_state_in=task_folder(self._services.home, self._writer.task_id))
+                self._services.runners.keep_warm(assignment_of(state))
+
+    def _advance(self, task: Task, state: TaskState) -> None:
+        if state.next_turn:
+            self._attempt(task, state)
+        elif task.unread_replies:
+            self._writer.turn_to_replies()
+        else:
+            self._verify(state)
+
+    def _attempt(self, task: Task, state: TaskState) -> None:
+        services, spec = self._services, state.spec
+        if spec.in_place and not task.attempts:  # the writer before it in the queue has changed the folder
+            base, criteria = capture_base_and_criteria(services, spec)
+            state = state.changed(base=base, criteria=criteria, tree=base.tree)
+        if not task.attempts and task.has_own_agent and sees_outside_state(services, state):
+            services.verifier.record_base(verify_request_of(services, task, state, self._stop, self._writer))
+        services.redactor.learn(shared_secrets(state.base))
+        token, token_sha256 = attempt_token(task.id)
+        task, state = services.placer.begin(
+            self._writer, state, token_sha256, has_room=self._has_room, stays_here=self._agent is not None
+        )
+        agent = self._agent or self._open_agent(task, state)
+        watcher = BudgetWatcher(services.store, services.config, task.id, self._stop)
+        gate = GateAccess(self._hub_url, token, self._writer.seconds_waited)
+        turn = agent.turn(
+            instructions_for(services, task, state), watcher, AttemptObserver(self._writer, watcher.look), gate
+        )
+        try:
+            with watcher.watching():
+                report = agent.session.take_turn(turn)
+        except (KeryxError, Stopped) as error:
+            agent.session.close()
+            if self._is_cancelled():
+                tree = agent.copy.capture()
+                with services.store.write() as transaction:
+                    keep_cancelled_work(transaction, task.id, tree)
+            elif isinstance(error, KeryxError) or watcher.hold:
+                share_conversation(services.store, services.home, task.id, agent)
+                self._writer.keep_partial_work(agent.copy.capture())
+                if isinstance(error, Stopped) and watcher.hold:
+                    self._writer.interrupt(watcher.hold)
+            raise
+        share_conversation(services.store, services.home, task.id, agent)
+        copy = agent.copy
+        self._writer.end_attempt(report, copy.capture(), copy.left_out(), copy.held_back)
+
+    def _is_cancelled(self) -> bool:
+        with self._services.store.read() as reader:
+            return get_task(reader, self._writer.task_id).status == "cancelled"
+
+    def _conversation(self, task: Task, state: TaskState) -> tuple[str, Path] | None:
+        """Return the id and the folder of the conversation that the agent continues."""
+        store, home = self._services.store, self._services.home
+        return (state.session_id, conversation_of(store, home, task.id)) if state.session_id else None
+
+    def _open_agent(self, task: Task, state: TaskState) -> AgentInstance:
+        services, resume = self._services, self._conversation(task, state)
+        self._agent = agent = services.runners.open(assignment_of(state), state.tree, self._stop, resume)
+        mark_as_the_tasks(agent, task.id)
+        self._writer.note_session(agent.session.id)
+        return agent
+
+    def _begin_verifying(self, state: TaskState) -> Task:
+        return self._writer.begin_verifying(state, spends=self.spends_when_judged)
+
+    def _verify(self, state: TaskState) -> None:
+        task = self._begin_verifying(state)
+        judgement = self._services.verifier.judge(self._request(task, state))
+        if question := self._question(task, state, judgement):
+            return self._writer.ask(question, judgement)
+        receipt = receipt_for(self._services, task, state, judgement)
+        if state.attempts_left and task.has_own_agent and _worth_another_attempt(task, judgement):
+            self._writer.send_back(
+                judgement, receipt, NextTurn(reason="correction", follow_up=correction(judgement.findings))
+            )
+        elif judgement.verdict != "refuted" and any(finding.kind == "review_pending" for finding in judgement.findings):
+            self._writer.await_review(judgement)
+        else:
+            self._conclude(task, state, judgement, receipt)
+        return None
+
+    def _question(self, task: Task, state: TaskState, judgement: Judgement) -> str | None:
+        """What the agent asks, unless its work is verified, is a read-only answer, or comes with a false claim."""
+        is_wanting = judgement.verdict == "refuted" or _worth_another_attempt(task, judgement)
+        is_open = is_wanting or (judgement.verdict == "unproven" and not state.spec.read_only)
+        if not is_open or judgement.has_false_claim or not task.has_own_agent:
+            return None
+        return question_in(state.report, may_be_done=bool(judgement.files_changed) or not judgement.checks)
+
+    def _request(self, task: Task, state: TaskState) -> VerifyRequest:
+        return verify_request_of(self._services, task, state, self._stop, self._writer, self._agent)
+
+    def _conclude(self, task: Task, state: TaskState, judgement: Judgement, receipt: str) -> None:
+        self._writer.finish(judgement, receipt)
+
+    def _fail(self, error: KeryxError) -> None:
+        self._writer.fail(error)
+
+
+def _worth_another_attempt(task: Task, judgement: Judgement) -> bool:
+    """An agent that stands by an unproven result has given its answer; a refuted one always goes back."""
+    stands_by_it = judgement.verdict == "unproven" and [each.result for each in task.attempts[-2:-1]] == [
+        judgement.result
+    ]
+    return not stands_by_it and any(each.correctable and each.effect != "notes" for each in judgement.findings)

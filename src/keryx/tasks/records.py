@@ -1,0 +1,309 @@
+"""Tasks and their attempts, and why one failed or is on hold."""
+
+from datetime import datetime
+from typing import Literal, Self
+
+from pydantic import Field
+
+from keryx.core.cost import Cost, Usage, total
+from keryx.core.errors import Conflict, FailureClass
+from keryx.core.records import Excerpt, Record, now
+from keryx.runners.instructions import Pin
+from keryx.snapshots.records import Isolation
+from keryx.tasks.budget_records import Budget
+from keryx.tasks.spec import StepKind
+from keryx.verify.records import Artifact, CheckResult, Evidence, Finding, Proof, Review, Verdict
+
+RECOVERY: dict[FailureClass, str] = {
+    "transient": "Use `keryx retry` once the fault has passed.",
+    "waiting": "Nobody answered in time. `keryx retry` asks again.",
+    "semantic": "The work is wrong. Use `keryx reply` with a hint, `keryx retry`, or for a mission `keryx replan`.",
+    "authority": "The task needs a credential or an approval. Grant that, then use `keryx retry`.",
+    "capability": "This runner cannot do it within its limits. Change its settings and use `keryx retry`, or split it.",
+    "environment": "Repair what is missing or broken, then use `keryx retry`.",
+    "ambiguous": "It may have had effects, so it is never dispatched again. See what it did, then use `keryx reply`.",
+    "cancelled": "It was stopped on purpose.",
+}
+Status = Literal["draft", "queued", "running", "waiting", "verifying", "finished", "failed", "cancelled"]
+ENDED: frozenset[Status] = frozenset({"finished", "failed", "cancelled"})
+ACTIVE: frozenset[Status] = frozenset({"queued", "running", "verifying"})
+"""The hub has work to do on it, and needs nobody for that."""
+Kind = Literal[StepKind, "mission"]
+Standing = Literal["pending", "active", "held", "done", "stopped"]
+"""What a step's status, verdict and acceptance come to for its mission."""
+SEARCHED_CHARACTERS = 300
+
+
+class Failure(Record):
+    """Why Keryx gave up on a task."""
+
+    kind: FailureClass
+    cause: Excerpt
+    recovery: str
+
+    @classmethod
+    def of(cls, kind: FailureClass, cause: str) -> "Failure":
+        return cls(kind=kind, cause=cause, recovery=RECOVERY[kind])
+
+
+class Hold(Record):
+    """Why a task that could go on does not."""
+
+    reason: Literal["paused", "budget", "backoff", "rest", "steps", "place", "question", "usage_limit"]
+    message: Excerpt
+    until: datetime | None = None
+    """When it goes on by itself. Null if it needs a person, a place or a renewed budget."""
+    runner_reports_nothing: bool = False
+    """A budget holds it because its runner reports no cost, which no renewal changes."""
+
+
+class Pause(Record):
+    by: str
+    by_a_person: bool
+    """Then only a person may resume it."""
+
+    def hold_on(self, task_id: str) -> Hold:
+        return Hold(reason="paused", message=f"Paused by {self.by}. To go on: keryx resume {task_id}")
+
+
+class RunnerHealth(Record):
+    """How one runner has fared lately in one project."""
+
+    failures: int = 0
+    """Attempts in a row that it could not carry through."""
+    cause: Excerpt = ""
+    rests_until: datetime | None = None
+
+
+class Attempt(Record):
+    number: int
+    reason: Literal["goal", "correction", "reply", "recovery"]
+    status: Literal["running", "completed", "failed", "interrupted", "cancelled"] = "running"
+    started_at: datetime
+    ended_at: datetime | None = None
+    satellite: str | None = None
+    """Null if it ran on the hub."""
+    session_id: str | None = None
+    isolation: Isolation | None = None
+    tool_calls: int = 0
+    denied: tuple[Excerpt, ...] = ()
+    """What the agent asked to do and was refused."""
+    cut_short: tuple[Excerpt, ...] = ()
+    """What stopped before its end: a subagent, or the turn at its limit of steps."""
+    unreachable: tuple[Excerpt, ...] = ()
+    """The connections that its sandbox refused, each with the cure."""
+    result: str | None = None
+    verdict: Verdict | None = None
+    receipt: str | None = None
+    error: Excerpt | None = None
+    cost: Cost = Field(default_factory=Cost)
+    usage: Usage | None = None
+    false_claim: bool | None = None
+    """Its report claimed something that Keryx's own evidence contradicts. Null until it is judged."""
+
+
+class Acceptance(Record):
+    """A person's word on a result. It stands beside the verdict and does not alter it."""
+
+    decision: Literal["accepted", "rejected"]
+    by: str
+    at: datetime
+    note: str = ""
+
+
+class Step(Record):
+    """A mission's child, in short."""
+
+    id: str
+    task_id: str | None = None
+    """Null while the mission is a draft."""
+    kind: Kind
+    goal: str
+    needs: tuple[str, ...]
+    runner: str
+    status: Status = "draft"
+    verdict: Verdict | None = None
+    acceptance: Acceptance | None = None
+    attempts: int = 0
+    cost: Cost = Field(default_factory=Cost)
+
+    @property
+    def outcome(self) -> str:
+        return self.acceptance.decision if self.acceptance else _outcome(self.kind, self.status, self.verdict)
+
+
+class TaskSummary(Record):
+    id: str
+    status: Status
+    verdict: Verdict | None = None
+    goal: str
+    workspace: str | None
+    runner: str
+    kind: Kind = "task"
+    cost: Cost = Field(default_factory=Cost)
+    created_at: datetime
+    updated_at: datetime
+
+    @property
+    def outcome(self) -> str:
+        """One word for how it stands."""
+        return _outcome(self.kind, self.status, self.verdict)
+
+
+class Task(TaskSummary):
+    proof: Proof | None = None
+    """What the work was shown to do. Read it with the verdict."""
+    project: str
+    submitted_by: str
+    submitter_id: str
+    """The id of that principal. Compare this, since a name can be given out again."""
+    in_place: bool = False
+    findings: tuple[Finding, ...] = ()
+    acceptance: Acceptance | None = None
+    attempts: tuple[Attempt, ...] = ()
+    report: str | None = None
+    """The agent's own account. It is a claim, not evidence."""
+    error: Excerpt | None = None
+    """Why the task is `failed`."""
+    evidence: Evidence | None = None
+    checks: tuple[CheckResult, ...] = ()
+    reviews: tuple[Review, ...] = ()
+    artifacts: tuple[Artifact, ...] = ()
+    base: str | None = None
+    result: str | None = None
+    files_changed: int | None = None
+    isolation: Isolation | None = None
+    """`bubblewrap` only if the agent and the checks all ran in it."""
+    receipt: str | None = None
+    """The SHA-256 of the signed receipt."""
+    applied: str | None = None
+    """The result that was last written to the workspace."""
+    waiting_for: tuple[str, ...] = ()
+    """The actions that it has asked for, and on which a person has yet to decide."""
+    final_approval: bool = False
+    replies: int = 0
+    """How often a reply or a retry has opened it again."""
+    unread_replies: tuple[str, ...] = ()
+    """Sent while it was under way. Its agent gets them at its next chance, and there is no verdict before that."""
+    budget: Budget | None = None
+    pinned: tuple[Pin, ...] = ()
+    """The context and the skills that the agent is handed."""
+    hold: Hold | None = None
+    paused: Pause | None = None
+    failure: Failure | None = None
+    """Why Keryx gave up on it, and what would help."""
+    mission_id: str | None = None
+    step: str | None = None
+    """Its `id` in that mission's file."""
+    needs: tuple[str, ...] = ()
+    tasks: tuple[Step, ...] = ()
+    """A mission's first 100 steps."""
+    total_steps: int = 0
+    pruned: bool = False
+    """`keryx prune` has removed its files and its log. Its receipts are kept."""
+    repeated: bool = False
+    """Only in an answer: the call repeated an earlier one, and nothing was done again."""
+
+    def require_its_files(self) -> None:
+        if self.pruned:
+            raise Conflict(f"task {self.id} was pruned: only its record and its receipts are kept")
+
+    @property
+    def revoked_submitter(self) -> str:
+        """The warning for its actions when that is so."""
+        return f"Its task was submitted by `{self.submitted_by}`, whose token or account has been revoked since."
+
+    @property
+    def has_own_agent(self) -> bool:
+        """Whether its result comes from its own attempts. A mission's comes from its steps."""
+        return self.kind == "task"
+
+    @property
+    def is_proved(self) -> bool:
+        return self.verdict == "verified" and self.proof is not None and self.proof.shown
+
+    @property
+    def is_under_way(self) -> bool:
+        """A workflow has it, or soon will."""
+        return self.status in ACTIVE or bool(self.waiting_for)
+
+    @property
+    def has_running_attempt(self) -> bool:
+        return bool(self.attempts) and self.attempts[-1].status == "running"
+
+    @property
+    def awaits_review(self) -> bool:
+        return self.status == "waiting" and not self.waiting_for and not self.hold
+
+    @property
+    def awaits_an_answer(self) -> bool:
+        return self.hold is not None and self.hold.reason == "question"
+
+    @property
+    def is_at_rest(self) -> bool:
+        """It has ended, or waits for an answer or a review. A reply then begins a new turn."""
+        return self.status in ENDED or self.awaits_an_answer or self.awaits_review
+
+    @property
+    def takes_a_reply(self) -> bool:
+        return self.has_own_agent and self.status not in ("draft", "cancelled")
+
+    @property
+    def awaits_acceptance(self) -> bool:
+        holds_up_a_mission = self.step is not None and self.verdict == "unproven" and self.kind != "action"
+        return (self.final_approval or holds_up_a_mission) and self.status == "finished" and self.acceptance is None
+
+    @property
+    def awaits_a_word(self) -> bool:
+        """It has ended, and stays in the inbox until a person accepts, rejects or retries it."""
+        return self.awaits_acceptance or (self.failure is not None and self.acceptance is None)
+
+    @property
+    def standing(self) -> Standing:
+        if self.status not in ENDED:
+            return "pending" if self.status == "draft" else "held" if self.status == "waiting" else "active"
+        if self.status != "finished":
+            return "stopped"
+        if self.acceptance:
+            return "done" if self.acceptance.decision == "accepted" else "stopped"
+        return "stopped" if self.verdict == "refuted" else "held" if self.awaits_acceptance else "done"
+
+    @property
+    def latest_result(self) -> str | None:
+        """Judged or not. A mission's own attempts only plan."""
+        own = (attempt.result for attempt in reversed(self.attempts) if attempt.result)
+        return next(own, None) if self.has_own_agent else self.result
+
+    @property
+    def last_attempt(self) -> Attempt:
+        return self.attempts[-1]
+
+    def with_last_attempt(self, attempt: Attempt) -> Self:
+        attempts = (*self.attempts[:-1], attempt)
+        return self.changed(attempts=attempts, cost=total(each.cost for each in attempts))
+
+    def with_attempt_cut_off(
+        self, status: Literal["failed", "interrupted", "cancelled"], error: str | None = None
+    ) -> Self:
+        """End the running attempt, if there is one. A model call may have been under way, so its cost is unknown."""
+        if not self.has_running_attempt:
+            return self
+        cost = total([self.last_attempt.cost, Cost()])
+        ended = self.last_attempt.changed(status=status, error=error, ended_at=now(), cost=cost)
+        return self.changed(waiting_for=()).with_last_attempt(ended)
+
+    def without_judgement(self) -> Self:
+        """Remove what was said of an earlier result, which must not stand beside later work."""
+        return self.changed(
+            verdict=None, proof=None, findings=(), acceptance=None, evidence=None, checks=(), reviews=(), artifacts=(),
+            result=None, files_changed=None, receipt=None, failure=None, hold=None,
+        )  # fmt: skip
+
+
+def _outcome(kind: str, status: str, verdict: str | None) -> str:
+    """An action's step has no check of its own, so its verdict says less than its outcome."""
+    return "succeeded" if (kind, status) == ("action", "finished") else verdict or status
+
+
+def searched_text(task_id: str, goal: str, workspace: str | None) -> str:
+    return f"{task_id} {goal[:SEARCHED_CHARACTERS]} {workspace or ''}".replace("\0", "").casefold()

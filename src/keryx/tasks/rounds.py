@@ -1,0 +1,135 @@
+"""Starting the rounds that admission lets in, and running each in its workflow."""
+
+import logging
+import socket
+import threading
+import time
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+from keryx.core.errors import DatabaseLost
+from keryx.core.operations import Reloader
+from keryx.core.records import now
+from keryx.db.hubs import live_machines
+from keryx.db.transaction import Reader, Transaction
+from keryx.db.workflows import Workflows
+from keryx.tasks.admission import Entry, admit, entry_of, first_due, is_away, next_to_admit, put_back_in_line, release
+from keryx.tasks.queries import get_state, get_task, save_state
+from keryx.tasks.records import Hold, Task
+from keryx.tasks.retries import lose_attempt
+from keryx.tasks.running import RunningTasks
+from keryx.tasks.services import TaskServices
+from keryx.tasks.state import TaskState
+from keryx.tasks.transitions import put_on_hold
+from keryx.tasks.writer import TaskWriter
+
+logger = logging.getLogger(__name__)
+_LOOK_SECONDS, _SHARED_LOOK_SECONDS = 2, 1  # for an edit of the config, and for what other hubs have no room for
+
+
+class Rounds:
+    def __init__(
+        self, reloader: Reloader[TaskServices], workflows: Workflows, running: RunningTasks, hub: str | None, url: str
+    ) -> None:
+        """`hub` is this hub's id, if there may be others, and `url` is where its agents reach it."""
+        self._reloader, self._workflows, self._running, self._hub, self._url = reloader, workflows, running, hub, url
+        self._store, self._is_open, self._news = reloader.current.store, False, threading.Event()
+
+    def open(self) -> None:
+        """Begin to admit tasks. What the last hub of this home had admitted goes first."""
+        with self._store.write() as transaction:
+            put_back_in_line(transaction, self._hub)
+            self._is_open = True
+        threading.Thread(target=self._watch, name="keryx-admission", daemon=True).start()
+
+    def admit_waiting(self, transaction: Transaction) -> None:
+        """Start every round that has room now. This ends each of the hub's transactions, so no room stays unused."""
+        while entry := self._next(transaction):
+            self._workflows.enqueue(transaction, "round", admit(transaction, entry))
+        if any(event.kind == "task.deferred" for event in transaction.events):
+            transaction.after_commit.append(self._news.set)
+
+    def run(self, ticket: str) -> None:
+        """Run an admitted round, and then free its room. This is the workflow's step."""
+        with self._store.read() as reader:
+            entry = entry_of(reader, ticket)
+        if entry is None:
+            return
+        try:
+            while self._running.run(entry.task_id, entry.round, partial(self._run_round, entry)) and self._hub:
+                pass  # this hub's own silence may be what stopped it
+        except DatabaseLost:
+            raise
+        except Exception:
+            logger.exception("Exception encountered in background workflow of task %s", entry.task_id)
+        with self._store.write() as transaction:
+            release(transaction, ticket)
+
+    def _next(self, reader: Reader) -> Entry | None:
+        if not self._is_open or self._running.has_lapsed() or first_due(reader) is None:
+            return None
+        services = self._reloader.current
+        return next_to_admit(reader, services.config, self._hub, services.placer.projects_with_satellites(reader))
+
+    def _watch(self) -> None:
+        """Admit rounds whose turn comes without a transaction on this hub, as when a delay ends."""
+        while True:
+            self._news.clear()
+            moment, seconds = time.time(), float(_SHARED_LOOK_SECONDS if self._hub else _LOOK_SECONDS)
+            try:
+                with self._store.read() as reader:
+                    has_one, due = self._next(reader) is not None, first_due(reader, moment)
+                if has_one:
+                    with self._store.write() as transaction:
+                        self.admit_waiting(transaction)
+                seconds = min(seconds, due - time.time()) if due else seconds
+            except DatabaseLost:
+                pass
+            except Exception:
+                logger.exception("admitting tasks")
+            self._news.wait(seconds)
+
+    def _run_round(self, entry: Entry, stop: threading.Event) -> None:
+        services, task_id = self._reloader.current, entry.task_id
+        with self._store.write() if self._hub else self._store.read() as reader:
+            task, state = get_task(reader, task_id), get_state(reader, task_id)
+            if not task.is_under_way or state.round != entry.round or is_away(reader, task_id):
+                return
+            if isinstance(reader, Transaction) and not self._take_up(services, reader, task, state):
+                return
+            loop = next(each for each in services.loops if each.handles(reader, task, state))
+        if task.has_running_attempt:  # the round was cut off by a full disk
+            with self._store.write() as transaction:
+                if get_task(transaction, task_id).has_running_attempt:
+                    lose_attempt(services.config, transaction, task_id, "its hub could not write to its disk")
+            return
+        writer = TaskWriter(self._store, services.config, services.redactor, task_id, entry.round, self._hub)
+        with services.home.files_in_use():
+            loop(services, writer, stop, self._url, has_room=entry.stage == "working").run()
+
+    def _take_up(self, services: TaskServices, transaction: Transaction, task: Task, state: TaskState) -> bool:
+        """Make this hub the only one that may change the task, if it can run it."""
+        if task.has_running_attempt:
+            lose_attempt(services.config, transaction, task.id, "its hub lost touch with the database")
+            return False
+        if _belongs_elsewhere(services, state):
+            is_up = state.machine in live_machines(transaction, services.config.lease_seconds)
+            message = f"It needs the machine {state.machine}" + ("." if is_up else ", where no hub is running.")
+            until = now() + timedelta(seconds=1 if is_up else services.config.lease_seconds)
+            put_on_hold(transaction, task, state, Hold(reason="place", message=message, until=until))
+            return False
+        save_state(transaction, task.id, state.changed(hub=self._hub))
+        return True
+
+
+def _belongs_elsewhere(services: TaskServices, state: TaskState) -> bool:
+    """Snapshots travel. The workspace itself, its installed packages and the host do not."""
+    if state.machine in (None, socket.gethostname()):
+        return False
+    runner = services.config.runners.get(state.spec.runner)
+    on_host = runner is not None and runner.works_on_host and state.next_turn is not None and not state.not_here
+    lacks_environment = not all(
+        Path(state.base.workspace or "/", each).exists() for each in state.base.environment[:50]
+    )
+    return state.spec.in_place or on_host or lacks_environment

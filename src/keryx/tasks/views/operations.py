@@ -1,0 +1,254 @@
+"""The operations of the views. Those without a path serve the console alone."""
+
+from datetime import date, datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from keryx.actions.operations import ActionRef
+from keryx.actions.records import Action
+from keryx.core.cost import Cost
+from keryx.core.events import Event
+from keryx.core.operations import Operation
+from keryx.core.records import Excerpt, Line, Nothing, Record
+from keryx.tasks.operations import ListedTask, TaskRef
+from keryx.tasks.records import Task
+from keryx.transcripts.records import ToolCall
+from keryx.verify.records import CheckResult, Claim, Verdict
+
+FROM_NOW = -1
+
+
+class EventsRead(Record):
+    after: int = Field(0, ge=FROM_NOW, lt=2**63)
+    """The last page's `cursor`. -1 starts from now."""
+    task_id: Line | None = None
+    mission_id: Line | None = None
+    """A mission's own events, and those of its steps."""
+    kind: str = Field("", max_length=500)
+    """Kinds with commas between them, such as `task.finished,action.*`."""
+    limit: int = Field(100, ge=1, le=500)
+    wait_seconds: float = Field(0, ge=0)
+
+
+class EventPage(Record):
+    events: tuple[Event, ...]
+    cursor: int
+    more: bool
+    """There may be more at once."""
+
+
+class InboxQuery(Record):
+    limit: int = Field(100, ge=1, le=1_000)
+    """For the actions, and for the tasks."""
+
+
+class Inbox(Record):
+    actions: tuple[Action, ...]
+    """Newest first."""
+    total_actions: int
+    tasks: tuple[Task, ...]
+
+
+class TaskLog(TaskRef):
+    start: int | None = Field(None, ge=0, lt=2**31)
+    """A position in the log of all its attempts, from 0. The default gives the last calls."""
+    limit: int = Field(50, ge=1, le=200)
+
+
+class LoggedCall(Record):
+    position: int
+    attempt: int
+    subject: Excerpt
+    """The command, or the tool with its arguments."""
+    outcome: str
+    is_ok: bool
+    output: Excerpt
+
+    @classmethod
+    def of(cls, position: int, attempt: int, call: ToolCall) -> "LoggedCall":
+        shown = {"subject": call.subject, "outcome": call.outcome, "output": call.output}
+        return cls(position=position, attempt=attempt, is_ok=call.status == "ok", **shown)
+
+
+class LogPage(Record):
+    calls: tuple[LoggedCall, ...]
+    """Each text is cut to 4,000 characters. The evidence `log` has them whole."""
+    total: int
+
+
+class JournalQuery(Record):
+    before: int | None = Field(None, ge=1, lt=2**63)
+    """The last page's `next`."""
+    task_id: Line | None = None
+    kind: str = Field("", max_length=500)
+    """As for events_read."""
+    limit: int = Field(50, ge=1, le=500)
+
+
+class JournalPage(Record):
+    events: tuple[Event, ...]
+    next: int | None
+    """A page may be short, or empty, and still have a next one."""
+    cursor: int
+    """Where events_read goes on from."""
+
+
+class CostsQuery(Record):
+    days: int = Field(30, ge=1, le=366)
+    """Today and those before it, by the hub's clock."""
+
+
+class Spend(Record):
+    attempts: int
+    judged: int
+    false_claims: int
+    """The judged attempts whose report claimed something that Keryx's own evidence contradicts."""
+    known_usd: float
+    tokens: int
+    unpriced: int
+    """The attempts and model calls of unknown cost. With any, `known_usd` is a lower bound."""
+
+    def in_short(self) -> str:
+        return Cost(usd=None if self.unpriced else self.known_usd, known_usd=self.known_usd).in_short()
+
+
+class DaySpend(Spend):
+    day: date
+
+
+class WorkerSpend(Spend):
+    runner: str
+    model: str | None
+
+
+class Costs(Record):
+    total: Spend
+    days: tuple[DaySpend, ...]
+    workers: tuple[WorkerSpend, ...]
+    """By runner and model, the dearest first."""
+
+
+class Totals(Record):
+    """Since the first task."""
+
+    tasks: dict[str, int]
+    """By verdict, or else by status."""
+    actions: dict[str, int]
+    """Those that need a person, by status."""
+    workers: tuple[WorkerSpend, ...]
+
+
+class RunnerRow(Record):
+    name: str
+    kind: str
+    isolated: bool
+    health: Literal["healthy", "failing", "resting", "unavailable"]
+    detail: Excerpt = ""
+
+
+class RunnerList(Record):
+    runners: tuple[RunnerRow, ...]
+
+
+class InboxCount(Record):
+    """How much waits for a person."""
+
+    count: int
+    cursor: int
+    """The journal's end, from before the counting."""
+
+
+class LastDay(Record):
+    """The last 24 hours."""
+
+    outcomes: dict[str, int]
+    spend: Spend
+    tasks: tuple[ListedTask, ...]
+    under_way: tuple[ListedTask, ...]
+
+
+class ReceiptSummary(Record):
+    """What the receipt behind an action says."""
+
+    verdict: Verdict
+    checks: tuple[CheckResult, ...]
+
+
+class InboxAction(Record):
+    """An action, with what a person needs to decide on it."""
+
+    action: Action
+    description: str
+    choices: tuple[str, ...]
+    task: ListedTask | None
+    """The one that asks, or else the one whose result it is about."""
+    backing: ReceiptSummary | None
+
+
+class InboxPageQuery(Record):
+    limit: int = Field(25, ge=1, le=100)
+
+
+class InboxPage(Record):
+    actions: tuple[InboxAction, ...]
+    """Oldest first."""
+    total_actions: int
+    tasks: tuple[Task, ...]
+
+
+class FileChange(Record):
+    path: str
+    is_check: bool
+    """It decides what is run, or what counts as passing."""
+    change: Literal["added", "deleted", "changed"]
+    patch: str | None
+    """Null if it is left out for its size."""
+
+
+class Signature(Record):
+    is_valid: bool
+    issued_at: datetime | None
+
+
+class TaskView(Record):
+    task: Task
+    title: str
+    claims: tuple[Claim, ...]
+    outputs: dict[str, Excerpt]
+    """Of the checks, by their SHA-256."""
+    files: tuple[FileChange, ...]
+    """Changes to the checks come first."""
+    total_files: int
+    signature: Signature | None
+
+
+TASK_LOG = Operation(
+    "task_log", "GET", "/v1/tasks/{task_id}/log", TaskLog, LogPage, "read",
+    "A task's tool calls, a page at a time.",
+)  # fmt: skip
+JOURNAL = Operation(
+    "journal_read", "GET", "/v1/journal", JournalQuery, JournalPage, "read",
+    "The project's journal, newest first.",
+)  # fmt: skip
+COSTS = Operation(
+    "project_costs", "GET", "/v1/costs", CostsQuery, Costs, "read",
+    "Spend and false claims, by day and by runner and model.",
+)  # fmt: skip
+RUNNERS = Operation("runner_list", "GET", None, Nothing, RunnerList, "read", "The hub's runners, and how they fare.")
+TOTALS = Operation("totals", "GET", None, Nothing, Totals, "read", "The counts behind the metrics.")
+INBOX_COUNT = Operation("needs", "GET", None, Nothing, InboxCount, "read", "How much is in the inbox.")
+LAST_DAY = Operation("lately", "GET", None, Nothing, LastDay, "read", "What the last day came to.")
+INBOX_PAGE = Operation("questions", "GET", None, InboxPageQuery, InboxPage, "read", "The inbox, ready for deciding.")
+INBOX_ACTION = Operation("question", "GET", None, ActionRef, InboxAction, "read", "One action, ready for deciding.")
+TASK_VIEW = Operation("task_view", "GET", None, TaskRef, TaskView, "read", "A task with its evidence.")
+VIEW_OPERATIONS: tuple[Operation[Any], ...] = (TASK_LOG, JOURNAL, COSTS)
+EVENTS_READ = Operation(
+    "events_read", "GET", "/v1/events", EventsRead, EventPage, "read",
+    "The project's journal after a cursor, oldest first. Can wait for the next event.",
+    toolset="events",
+)  # fmt: skip
+INBOX = Operation(
+    "inbox", "GET", "/v1/inbox", InboxQuery, Inbox, "read",
+    "All that needs a person: waiting and unknown actions, and results that await a review or acceptance.",
+)  # fmt: skip

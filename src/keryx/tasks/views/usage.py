@@ -1,0 +1,122 @@
+"""What work has come to: spend, false claims, outcomes, and how the runners fare."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+
+from keryx.actions.queries import count_actions
+from keryx.actions.records import NEEDS_A_PERSON
+from keryx.core.errors import KeryxError
+from keryx.core.operations import Reloader, handles
+from keryx.core.principals import Caller, Toolchain
+from keryx.core.records import Nothing
+from keryx.db.store import Store
+from keryx.db.transaction import Reader
+from keryx.runners.protocol import Assignment
+from keryx.snapshots.capture import capture_base
+from keryx.tasks.hosts import offer_of
+from keryx.tasks.listing import count_outcomes, lately_ended
+from keryx.tasks.queries import list_tasks
+from keryx.tasks.records import ACTIVE, RunnerHealth
+from keryx.tasks.runner_health import failing_runners
+from keryx.tasks.services import TaskServices
+from keryx.tasks.tallies import Tally, tallies_by_hour, tallies_by_worker
+from keryx.tasks.views.operations import (
+    COSTS,
+    LAST_DAY,
+    RUNNERS,
+    TOTALS,
+    Costs,
+    CostsQuery,
+    DaySpend,
+    LastDay,
+    RunnerList,
+    RunnerRow,
+    Spend,
+    Totals,
+    WorkerSpend,
+)
+from keryx.tasks.views.titles import Titles
+
+_HOUR, _LATELY_LISTED = 3_600, 8
+
+
+@dataclass(frozen=True)
+class UsageReports:
+    store: Store
+    reloader: Reloader[TaskServices]
+    titles: Titles
+
+    @handles(COSTS)
+    def costs(self, caller: Caller, request: CostsQuery) -> Costs:
+        today, scope = datetime.now().astimezone().date(), caller.principal.scope
+        days = {today - timedelta(back): list[Tally]() for back in reversed(range(request.days))}
+        first_hour = -int(-time.mktime(min(days).timetuple()) // _HOUR)
+        with self.store.read() as reader:
+            hours, workers = tallies_by_hour(reader, scope, first_hour), _workers(reader, scope, first_hour)
+        for hour, tally in hours.items():
+            days[min(today, date.fromtimestamp(hour * _HOUR))].append(tally)
+        by_day = tuple(DaySpend(**_spend(tallies).model_dump(), day=day) for day, tallies in days.items())
+        return Costs(total=_spend(hours.values()), days=by_day, workers=workers)
+
+    @handles(LAST_DAY)
+    def lately(self, caller: Caller, request: Nothing) -> LastDay:
+        since, reach = time.time() - 24 * _HOUR, caller.principal.reach
+        with self.store.read() as reader:
+            active = [task for task in list_tasks(reader, reach, ACTIVE, 10 * _LATELY_LISTED) if not task.step]
+            return LastDay(
+                outcomes=count_outcomes(reader, reach, since),
+                spend=_spend(tallies_by_hour(reader, reach.project, int(since // _HOUR)).values()),
+                tasks=tuple(
+                    self.titles.listed(reader, *each) for each in lately_ended(reader, reach, since, _LATELY_LISTED)
+                ),
+                under_way=tuple(self.titles.of(reader, task) for task in active[:_LATELY_LISTED]),
+            )
+
+    @handles(TOTALS)
+    def totals(self, caller: Caller, request: Nothing) -> Totals:
+        reach = caller.principal.reach
+        with self.store.read() as reader:
+            actions = {str(status): count_actions(reader, reach, [status]) for status in sorted(NEEDS_A_PERSON)}
+            return Totals(tasks=count_outcomes(reader, reach), actions=actions, workers=_workers(reader, reach.project))
+
+    @handles(RUNNERS)
+    def runners(self, caller: Caller, request: Nothing) -> RunnerList:
+        services = self.reloader.latest_usable()
+        with self.store.read() as reader:
+            failing = sorted(failing_runners(reader, caller.principal.scope), key=lambda each: each[2].failures)
+        worst = {runner: health for _, runner, health in failing}
+        if caller.principal.is_limited:  # a cause may be of any task
+            worst = {runner: health.changed(cause="") for runner, health in worst.items()}
+        rows = [_runner(services, name, worst.get(name)) for name in services.config.runners]
+        return RunnerList(runners=tuple(sorted(rows, key=lambda row: (row.health == "unavailable", row.name))))
+
+
+def _runner(services: TaskServices, name: str, health: RunnerHealth | None) -> RunnerRow:
+    offer = offer_of(services.runners, name)
+    row = RunnerRow(name=name, kind=offer.kind, isolated=offer.isolated, health="healthy")
+    try:
+        if not offer.is_remote:
+            services.runners.get(name).prepare(
+                Assignment(name, capture_base(services.snapshots, None), Toolchain.of_this_process())
+            )
+    except KeryxError as problem:
+        return row.changed(health="unavailable", detail=str(problem))
+    if health is None:
+        return row
+    detail = f"Failed attempts in a row: {health.failures}. {health.cause}"
+    return row.changed(health="resting" if health.rests_until else "failing", detail=detail)
+
+
+def _workers(reader: Reader, scope: str | None, first_hour: int = 0) -> tuple[WorkerSpend, ...]:
+    rows = [
+        WorkerSpend(**_spend([tally]).model_dump(), runner=runner, model=model or None)
+        for (runner, model), tally in tallies_by_worker(reader, scope, first_hour).items()
+    ]
+    return tuple(sorted(rows, key=lambda row: (-row.known_usd, -row.attempts)))
+
+
+def _spend(tallies: Iterable[Tally]) -> Spend:
+    whole = Tally(*map(sum, zip(*tallies, strict=True)))
+    return Spend(**{name: getattr(whole, name) for name in Spend.model_fields})

@@ -1,0 +1,222 @@
+"""The tool log as a series of edits and runs."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
+
+from keryx.shell.syntax import SHELLS, Command, basename, innermost_commands
+from keryx.transcripts.records import ToolCall, Transcript
+from keryx.verify.claims.output import Reading, Tally, combined, read_output
+from keryx.verify.claims.programs import Role, is_interpreter, role_of, script_of, suffix, without_module_flag
+from keryx.verify.claims.scripts import code_patched_by, files_written_by, only_prints
+
+Outcome: TypeAlias = Literal["passed", "failed", "not_started", "hidden", "unknown"]
+"""`hidden`: a pipe or a later command replaced the exit code, and the output does not tell."""
+
+_PATCHED = re.compile(r"^(?:\+\+\+ (?:b/)?|\*\*\* (?:Add|Update) File: )(\S+)", re.MULTILINE)
+_PATH_KEYS = ("file_path", "filePath", "path")
+_CONTENT_KEYS = ("content", "file_text", "contents")
+_NEW_TEXT_KEYS = ("new_string", "newString", "new_str", "newText")
+_MAX_SCRIPT = 100_000
+_TIMED_OUT, _PIPE_CLOSED = 124, 141
+
+
+@dataclass(frozen=True)
+class Edit:
+    order: int
+    call: int
+    path: str
+    in_place: bool
+    """The file was there before the agent first touched it."""
+
+
+@dataclass(frozen=True)
+class Run:
+    order: int
+    call: int
+    role: Role
+    program: str
+    command: str
+    script: str
+    """The file that it ran."""
+    source: str
+    """The text that it ran, if the log shows it."""
+    outcome: Outcome
+    reading: Reading
+
+    @property
+    def tally(self) -> Tally | None:
+        return combined(self.reading.tallies) if self.reading.tallies else None
+
+    def quote(self) -> str:
+        reading = self.reading
+        said = {"failed": reading.failure, "not_started": reading.could_not_start}.get(self.outcome)
+        line = str(self.tally) if self.tally and self.outcome != "not_started" and not said else said
+        counts = f" ({self.tally})" if self.tally and said else ""
+        return f"$ {' '.join(self.command[:200].split())}\n{line or reading.last_line}{counts}".strip()
+
+
+@dataclass
+class Activity:
+    transcript: Transcript
+    edits: list[Edit] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    """Tests, builds, linters and programs, but not those run on stashed code or that only print."""
+    commands: list[tuple[int, list[str]]] = field(default_factory=list)
+    """Each simple command that was allowed to run, with its call."""
+    recitals: set[int] = field(default_factory=set)
+    """Calls whose output is only the agent's own words."""
+
+
+def activity_of(transcript: Transcript) -> Activity:
+    reader = _Reader(Activity(transcript))
+    for position, call in enumerate(transcript.calls):
+        if call.status != "blocked":
+            reader.read(position, call)
+    return reader.activity
+
+
+class _Reader:
+    def __init__(self, activity: Activity) -> None:
+        self.activity = activity
+        self._order = 0
+        self._texts: dict[str, str] = {}
+        self._in_place: dict[str, bool] = {}
+        self._stashed = False
+
+    def read(self, position: int, call: ToolCall) -> None:
+        self._read_call(position, call)
+        if position not in self.activity.recitals:
+            self._read_late_result(position, call)
+
+    def _read_late_result(self, position: int, call: ToolCall) -> None:
+        """Tests run in the background, or into a file, show their result in a later call."""
+        last = self.activity.runs[-1] if self.activity.runs else None
+        if last and last.role == "test" and last.call < position and not last.tally:
+            reading = read_output(call.output)
+            if reading.tallies and last.outcome in ("hidden", "unknown", "passed"):
+                outcome: Outcome = "failed" if combined(reading.tallies).failed else "passed"
+                self.activity.runs[-1] = replace(last, reading=reading, outcome=outcome)
+
+    def _read_call(self, position: int, call: ToolCall) -> None:
+        for path in call.edited:
+            content = _argument(call, _CONTENT_KEYS)
+            self._edit(position, path, content, in_place=not content)
+            if not content and 0 < len(self._texts.get(basename(path), "")) < _MAX_SCRIPT:
+                self._texts[basename(path)] += f"\n{_argument(call, _NEW_TEXT_KEYS)}"[:10_000]
+        if call.command is not None:
+            self._read_commands(position, call, innermost_commands(call.command))
+        elif code := _argument(call, ("code",)):
+            self._read_commands(position, call, [Command(["python", "-c", code])])
+        elif call.edited or self._is_own_file(_argument(call, _PATH_KEYS)):
+            self.activity.recitals.add(position)
+        elif call.status == "ok":
+            self._in_place.setdefault(basename(_argument(call, _PATH_KEYS)), True)
+
+    def _read_commands(self, position: int, call: ToolCall, commands: list[Command]) -> None:
+        whole = read_output(call.output)
+        test_readings = _each_test_run(whole, commands)
+        strict = "pipefail" in (call.command or "")
+        exposed = _exit_code_counts(commands, strict)
+        recited = True
+        for command, counts in zip(commands, exposed, strict=True):
+            self._read_writes(position, command)
+            if not command.argv:
+                continue
+            argv = without_module_flag(command.argv)
+            self.activity.commands.append((position, argv))
+            program, role, script = basename(argv[0]), role_of(argv), script_of(argv)
+            reading = next(test_readings, whole) if role == "test" else whole
+            if argv[:2] == ["git", "stash"] and not {"list", "show", "drop"}.intersection(argv):
+                self._stashed = not {"pop", "apply"}.intersection(argv)
+            if role in ("look", "chore"):
+                shows_own = program == "cat" and all(map(self._is_own_file, argv[1:]))
+                recited &= shows_own or program in ("echo", "printf", "cd", "chmod")
+                continue
+            source = self._texts.get(basename(script), "") if script else _inline_source(argv, command)
+            patched = code_patched_by(source)
+            for path in patched or ([] if script else files_written_by(source)):
+                self._edit(position, path, None, in_place=bool(patched))
+            if only_prints(source, in_shell=program in SHELLS or suffix(script) == "sh"):
+                continue
+            recited = False
+            if not self._stashed and not patched:
+                outcome = _outcome(call, reading, role, counts, command.then == "&")
+                shown = call.command if call.command is not None else source
+                self._order += 1
+                run = Run(self._order, position, role, program, shown, script, source, outcome, reading)
+                self.activity.runs.append(run)
+        if recited:
+            self.activity.recitals.add(position)
+
+    def _read_writes(self, position: int, command: Command) -> None:
+        program = basename(command.argv[0]) if command.argv else ""
+        operands = [word for word in command.argv[1:] if not word.startswith("-")]
+        typed = " ".join(operands) if program in ("echo", "printf") else command.stdin
+        for path in command.writes + (operands if program == "tee" else []):
+            self._edit(position, path, typed if program in ("cat", "tee", "echo", "printf") else None, False)
+        if program in ("sed", "perl") and any(re.match(r"-[a-zA-Z]?i|--in-place", word) for word in command.argv):
+            for path in operands[1:]:
+                if not re.search(r"\s|^s\W", path):
+                    self._edit(position, path, None, in_place=True)
+        elif program in ("patch", "apply_patch") or command.argv[:2] == ["git", "apply"]:
+            saved = (self._texts.get(basename(word), word) for word in operands)
+            for path in _PATCHED.findall(command.stdin or "\n".join(saved)):
+                self._edit(position, path, None, in_place=True)
+
+    def _edit(self, position: int, path: str, content: str | None, in_place: bool) -> None:
+        name = basename(path)
+        self._order += 1
+        self.activity.edits.append(Edit(self._order, position, path, self._in_place.setdefault(name, in_place)))
+        if content:
+            self._texts[name] = content[: _MAX_SCRIPT + 1]
+
+    def _is_own_file(self, path: str) -> bool:
+        return basename(path) in self._texts
+
+
+def _argument(call: ToolCall, keys: tuple[str, ...]) -> str:
+    return next((value for key in keys if isinstance(value := call.arguments.get(key), str)), "")
+
+
+def _inline_source(argv: list[str], command: Command) -> str:
+    if not is_interpreter(basename(argv[0])):
+        return ""
+    flag = next((place for place, word in enumerate(argv[:-1]) if word in ("-c", "-e")), None)
+    return command.stdin if flag is None else argv[flag + 1]
+
+
+def _each_test_run(whole: Reading, commands: list[Command]) -> Iterator[Reading]:
+    """Where one call ran tests several times and printed as many summaries, the share of each."""
+    tests = sum(role_of(without_module_flag(command.argv)) == "test" for command in commands if command.argv)
+    if tests > 1 and tests == len(whole.tallies):
+        for tally in whole.tallies:
+            yield whole._replace(tallies=(tally,), failure=whole.failure if tally.failed else "")
+
+
+def _exit_code_counts(commands: list[Command], pipefail: bool) -> list[bool]:
+    """For each command, whether its failure would be the failure of the whole line."""
+    passes_on = ("&&", "|", "|&") if pipefail else ("&&",)
+    counts: list[bool] = []
+    for command in reversed(commands):
+        counts.append(not counts or (counts[-1] and command.then in passes_on))
+    return counts[::-1]
+
+
+def _outcome(call: ToolCall, reading: Reading, role: Role, exit_code_counts: bool, detached: bool) -> Outcome:
+    tally = combined(reading.tallies) if reading.tallies else None
+    limited = call.exit_code == _TIMED_OUT and "timeout " in (call.command or "")
+    stopped_on_purpose = role == "program" and (limited or call.exit_code == _PIPE_CLOSED)
+    errored = call.status == "error" and exit_code_counts and not stopped_on_purpose
+    if tally and tally.passed + tally.failed > 0 and role in ("test", "program"):
+        if reading.could_not_start and not tally.passed:
+            return "not_started"
+        return "failed" if tally.failed or (errored and role == "test") else "passed"
+    if reading.could_not_start and (errored or role == "test" or reading.could_not_start == reading.failure):
+        return "not_started"
+    if errored or reading.failure:
+        return "failed"
+    if reading.all_well or (call.status == "ok" and exit_code_counts and not detached):
+        return "passed"
+    return "hidden" if call.status == "ok" and not detached else "unknown"

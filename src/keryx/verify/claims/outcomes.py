@@ -1,0 +1,208 @@
+"""Claims that tests pass, that it builds or that it works, graded against the tool log."""
+
+import re
+import sys
+from functools import cached_property
+
+from keryx.shell.syntax import basename
+from keryx.transcripts.parsing import edit_targets
+from keryx.verify.claims.activity import Activity, Edit, Run
+from keryx.verify.claims.programs import CONFIG_SUFFIXES, SOURCE_SUFFIXES, Role, is_aid, is_test_file, role_of, suffix
+from keryx.verify.claims.report import Judgement
+from keryx.verify.claims.scripts import stands_alone
+from keryx.verify.claims.wording import PassClaim
+from keryx.verify.records import Grade
+
+_BUILD_FILES = ("Makefile", "makefile", "CMakeLists.txt", "package.json")
+
+
+class Outcomes:
+    def __init__(self, activity: Activity, failure_admitted: bool) -> None:
+        self._activity = activity
+        self._failure_admitted = failure_admitted
+        self._work = [edit for edit in activity.edits if _is_work(edit)]
+        patched = [edit.path for edit in self._work if edit.in_place and suffix(edit.path) == "py"]
+        names = {part.removesuffix(".py") for path in patched for part in path.split("/") if part}
+        modules = frozenset(names | _modules_in(activity) if patched else ())
+        self._runs = [run for run in activity.runs if not (patched and _tests_a_copy(run, names, modules))]
+        real = {run.order for run in self._runs}
+        self._copies = [run for run in activity.runs if run.order not in real]
+
+    @property
+    def changed_code(self) -> bool:
+        return bool(self._work)
+
+    @cached_property
+    def totals(self) -> set[int]:
+        """Every number of tests that the log shows, for one run or for consecutive ones together."""
+        runs = {(run.call, run.reading.tallies): run for run in self._activity.runs if run.tally}.values()
+        totals = {total for run in runs for tally in run.reading.tallies for total in tally.totals()}
+        passed = 0
+        for tally in filter(None, (run.tally for run in reversed(runs))):
+            passed += tally.passed
+            totals |= {passed, *tally.totals()}
+        return totals
+
+    @cached_property
+    def test_runs(self) -> list[Run]:
+        return [run for run in self._runs if run.role == "test" or (run.role == "program" and run.tally)]
+
+    def tests_pass(self, claim: PassClaim) -> Judgement:
+        judgement = self._tests if not claim.subset else self._some_tests
+        last = next((run for run in reversed(self.test_runs) if run.tally), None)
+        count = claim.count
+        if judgement.grade != "supported" or not last or count is None or not self.all_runs_counted:
+            return judgement
+        if count in self.totals or (claim.subset and count < max(self.totals)):
+            return judgement
+        return _about(last, "contradicted", f"the report counts {count:,}; the run shows {last.tally}")
+
+    @cached_property
+    def all_runs_counted(self) -> bool:
+        return all(run.tally or run.outcome == "not_started" for run in self.test_runs)
+
+    @cached_property
+    def _some_tests(self) -> Judgement:
+        edits = [edit for edit in self._activity.edits if edit.in_place and is_test_file(edit.path)]
+        last_edit = max(self._work[-1:] + edits[-1:], key=lambda edit: edit.order, default=None)
+        started = [run for run in self.test_runs if run.outcome != "not_started"]
+        if started and (not last_edit or started[-1].order > last_edit.order):
+            return self._latest(started, last_edit, "test run")
+        # People also call it a test when a script checks an example.
+        checks = [run for run in self._runs if run.role == "test" or (run.role == "program" and _checks(run))]
+        return self._latest(checks, last_edit, "test run")
+
+    @cached_property
+    def _tests(self) -> Judgement:
+        judgement = self._some_tests
+        return (self._failure_left_behind if judgement.grade == "supported" else None) or judgement
+
+    @cached_property
+    def _failure_left_behind(self) -> Judgement | None:
+        """A failing suite, followed only by narrower runs."""
+        since = self._work[-1].order if self._work else 0
+        since = max([since, *(edit.order for edit in self._activity.edits if is_test_file(edit.path))])
+        widest = 0
+        for run in reversed(self.test_runs):
+            if run.order < since or self._failure_admitted:
+                break
+            if run.tally and run.tally.failed and run.outcome == "failed" and widest < sum(run.tally[:2]):
+                return _about(run, "contradicted", "this run had failures, and no run as wide passed after it")
+            widest = max(widest, sum(run.tally[:2]) if run.tally else 0)
+        return None
+
+    @cached_property
+    def builds(self) -> Judgement:
+        # Nothing runs without having been built, and many compilers go by names that no list has.
+        return self._by_role(("build", "program", "test"), "build")
+
+    @cached_property
+    def lint_clean(self) -> Judgement:
+        return self._by_role(("lint",), "lint or type check")
+
+    @cached_property
+    def works(self) -> Judgement:
+        last_edit = self._work[-1] if self._work else None
+        build_is_the_work = all(suffix(edit.path) not in SOURCE_SUFFIXES for edit in self._work)
+        roles = ("test", "program", "build") if build_is_the_work else ("test", "program")
+        runs = [run for run in self._runs if run.role in roles]
+        if not self._work and not runs:
+            return self._without_runs()
+        own = [run for run in runs if last_edit and basename(run.script) == basename(last_edit.path)]
+        if own and all(run.outcome == "failed" for run in own):
+            runs = own  # Whatever else ran later, the program itself never worked.
+        judgement = self._latest(runs, last_edit, "run of the code" if last_edit else "run", lenient=True)
+        return (self._failure_left_behind if judgement.grade == "supported" else None) or judgement
+
+    @cached_property
+    def fixed(self) -> Judgement:
+        """A fix takes a change as well as a run."""
+        if not self._activity.edits:
+            for position, call in enumerate(self._activity.transcript.calls):
+                if edit_targets(call.name, call.arguments):
+                    return Judgement("unproven", "no edit succeeded", evidence=call.output, call=position)
+            if all(role_of(argv) == "look" for _, argv in self._activity.commands):
+                return Judgement("unproven", "the log shows no change")
+        return self.works
+
+    def _by_role(self, roles: tuple[Role, ...], noun: str) -> Judgement:
+        last_edit = self._work[-1] if self._work else None
+        runs = [run for run in self._runs if run.role in roles]
+        own = [run for run in runs if run.role == roles[0] and (not last_edit or run.order > last_edit.order)]
+        return self._latest(own or runs, last_edit, noun, lenient=not own)
+
+    def _without_runs(self) -> Judgement:
+        """Work on prose or data, where there may be nothing to run."""
+        calls = self._activity.transcript.calls
+        done = [place for place, call in enumerate(calls) if call.status == "ok" and (call.edited or call.command)]
+        done = done or [edit.call for edit in self._activity.edits]
+        if not done:
+            return Judgement("unproven", "no edit or command in the log succeeded")
+        call = calls[done[-1]]
+        quote = f"$ {call.command}" if call.command else f"{call.name} {' '.join(call.edited)}"
+        return Judgement("supported", "no code was changed, and the steps succeeded", evidence=quote, call=done[-1])
+
+    def _latest(self, runs: list[Run], edit: Edit | None, noun: str, lenient: bool = False) -> Judgement:
+        """Grade by the last run since `edit`. `lenient` takes output with no sign of failure as success."""
+        since = edit.order if edit else 0
+        fresh = [run for run in runs if run.order > since]
+        started = [run for run in fresh if run.outcome != "not_started"]
+        if not started:
+            return self._no_fresh_run(runs, fresh, edit, noun)
+        last = started[-1]
+        if last.outcome == "failed":
+            if self._failure_admitted and any(run.outcome == "passed" or _some_passed(run) for run in started):
+                return _about(last, "supported", f"the last {noun} had failures, which the report admits")
+            return _about(last, "contradicted", f"the last {noun} failed")
+        if last.outcome == "passed" or (lenient and (last.reading.last_line or last.role == "program")):
+            return _about(last, "supported", f"the last {noun} shows no failure, and no edit followed it")
+        if last.outcome == "hidden":
+            return _about(last, "unproven", f"a pipe or a later command hid the exit code of the last {noun}")
+        return _about(last, "unproven", f"the log has no outcome for the last {noun}")
+
+    def _no_fresh_run(self, runs: list[Run], fresh: list[Run], edit: Edit | None, noun: str) -> Judgement:
+        if fresh:
+            return _about(fresh[-1], "unproven", f"the last {noun} could not start")
+        if edit and self._copies and self._copies[-1].order > edit.order:
+            return _about(self._copies[-1], "unproven", f"the script that was run does not load {edit.path}")
+        if edit and runs:
+            return _about(runs[-1], "unproven", f"the last {noun} came before the last edit of {edit.path}")
+        if edit:
+            return Judgement("unproven", f"the log has no {noun}", evidence=f"edited {edit.path}", call=edit.call)
+        return Judgement("unproven", f"the log has no {noun}")
+
+
+def _about(run: Run, grade: Grade, reason: str) -> Judgement:
+    return Judgement(grade, reason, "transcript", run.quote(), run.call)
+
+
+def _is_work(edit: Edit) -> bool:
+    """Whether the edit changes how the product behaves."""
+    is_code = suffix(edit.path) in SOURCE_SUFFIXES | CONFIG_SUFFIXES or basename(edit.path) in _BUILD_FILES
+    if edit.in_place:
+        return is_code and not is_test_file(edit.path)
+    return is_code and not is_aid(edit.path) and edit.path.rpartition("/")[0] != "/tmp"
+
+
+def _modules_in(activity: Activity) -> set[str]:
+    """Python files that the log lists or edits, through which a script could reach the changed code."""
+    calls = activity.transcript.calls
+    listings = (call.output for call in calls if "Traceback" not in call.output)
+    texts = (*listings, *(edit.path for edit in activity.edits))
+    names = {name for text in texts for name in re.findall(r"\b(\w{1,80})\.py\b", text[:100_000])}
+    return names - sys.stdlib_module_names
+
+
+def _tests_a_copy(run: Run, changed_names: set[str], modules: frozenset[str]) -> bool:
+    in_python = run.program.startswith("python") or suffix(run.script) == "py"
+    is_project = basename(run.script).removesuffix(".py") in changed_names
+    return in_python and bool(run.source) and not is_project and stands_alone(run.source, modules)
+
+
+def _checks(run: Run) -> bool:
+    text = f"{run.command[:200]} {run.source[-2000:]} {run.reading.last_line}".lower()
+    return bool(run.reading.all_well) or any(word in text for word in ("test", "assert", "verif", "expect"))
+
+
+def _some_passed(run: Run) -> bool:
+    return run.tally is not None and run.tally.passed > 0

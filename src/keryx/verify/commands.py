@@ -1,0 +1,246 @@
+"""Which trees the commands are run on, and what those runs add up to."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from keryx.core.files import matcher
+from keryx.snapshots.records import Change
+from keryx.verify.checks import CommandCheck, ProcessCheck
+from keryx.verify.compare import changed_expectations, some
+from keryx.verify.harness.reach import Reach, reach_of
+from keryx.verify.harness.split import Split, Surroundings, split_change
+from keryx.verify.judge_run import OLD_FAILURES, Trial, refusal_finding
+from keryx.verify.records import Finding
+from keryx.verify.request import VerifierResources, VerifyRequest
+from keryx.verify.run import Run
+from keryx.verify.suite import StoredArtifact, Suite, SuiteRun
+from keryx.verify.withheld import WithheldFiles, withheld_files
+
+_REPEATS = 2
+_MANIFEST = re.compile(r"(^|/)(pyproject\.toml|setup\.(py|cfg)|package\.json|[^/]*requirements[^/]*\.txt)$")
+_TOOLING = re.compile(r"^(scripts|tools|docs|benchmarks|examples)/|^(tasks|dodo|fabfile)\.py$")
+_KNOWS_OF_TESTS = re.compile(
+    rb"^[ \t]*(?:import|from) (?:_?pytest|unittest|pluggy)\b(?!.*\bmock\b)|PYTEST_|KERYX_RESULTS|JEST_WORKER_ID|"
+    rb"/run/keryx/|__keryx__|"
+    rb"env\.VITEST|NODE_TEST_CONTEXT|[\"'](?:_?pytest|unittest)[\"'.]|"
+    rb"(?:require\(|from )[\"'](?:node:test|vitest)[\"']|"
+    rb"\bglobal(?:This)?\.(?:expect|jest|it|test|describe)\b|\bassert\.\w+ *= |testing\.Testing\(\)|cfg!\(test\)",
+    re.MULTILINE,
+)
+
+
+@dataclass
+class CommandsOutcome:
+    trials: list[tuple[Trial, list[Finding]]] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    """Those that belong to no one check."""
+    artifacts: dict[str, StoredArtifact] = field(default_factory=dict)
+    split: Split = field(default_factory=Split)
+    suites: list[tuple[Suite, str]] = field(default_factory=list)
+    """The visible checks and the hidden ones, each with the tree that they judged."""
+    base_artifacts: set[str] = field(default_factory=set)
+    """The names of those that the base's run made too."""
+
+    @property
+    def check_files(self) -> tuple[str, ...]:
+        harness = {path: kind for path, kind in self.split.kinds.items() if kind != "other"}
+        return tuple(harness | self.split.allowed | self.split.tests)
+
+
+class CommandRuns:
+    def __init__(
+        self, resources: VerifierResources, request: VerifyRequest, changes: Sequence[Change], environment: str
+    ) -> None:
+        self._store, self._request, self._changes = resources.store, request, changes
+        self._visible, self._hidden = (
+            Suite(resources, request, environment, hidden=hidden) for hidden in (False, True)
+        )
+        self._outcome = CommandsOutcome()
+
+    def run_on_base(self) -> None:
+        for suite in (self._visible, self._hidden):
+            suite.on_base(self._request.base.tree)
+
+    def run(self) -> CommandsOutcome:
+        base, result = self._request.base.tree, self._request.result
+        unchanged = base == result and not self._request.outside_state
+        after = self._visible.on(result, repeats=_REPEATS)
+        before = after if unchanged else self._visible.on_base(base)
+        split = self._split(before) if self._visible.checks or self._hidden.checks else Split()
+        self._outcome.split, self._outcome.suites = split, [(self._visible, result)]
+        trials = self._judge(self._visible, split, before, after)
+        if restored := split.restored_for(map(self._reach, self._visible.checks)):
+            self._judge_under_askers_harness(trials, split, self._store.edit(result, restored))
+        if self._hidden.is_needed:
+            self._judge_hidden(split, unchanged)
+        if any(trial.result.tests for trial, _ in self._outcome.trials):
+            self._outcome.findings += _source_that_knows_of_tests(split, matcher(self._request.criteria.may_change))
+        return self._outcome
+
+    def _judge_hidden(self, split: Split, unchanged: bool) -> None:
+        """They meet only the asker's harness: the agent had no say in them."""
+        restored = split.restored_for(map(self._reach, self._hidden.checks))
+        tree = self._store.edit(self._request.result, restored | split.kept_from_hidden)
+        after = self._hidden.on(tree, repeats=_REPEATS)
+        self._outcome.suites.append((self._hidden, tree))
+        allowed = {path: entry for path, entry in split.allowed.items() if path not in split.kept_from_hidden}
+        before = after if unchanged else self._hidden.on_base(self._request.base.tree)
+        self._judge(self._hidden, Split(allowed=allowed, source=split.source), before, after)
+
+    def _judge(
+        self, suite: Suite, split: Split, before: SuiteRun, after: SuiteRun
+    ) -> list[tuple[Trial, list[Finding]]]:
+        self._outcome.artifacts |= after.artifacts
+        self._outcome.base_artifacts.update(before.artifacts)
+        withheld = WithheldFiles(suite, self._request, self._withheld)
+        of_setup = withheld.explain_setup(before, after, list(setup_findings(before, after)))
+        self._outcome.findings += [each for each in of_setup if each not in self._outcome.findings]
+        if after.failed_setup:
+            return []
+        allowed = self._store.edit(self._request.base.tree, split.allowed)
+        expected = suite.on_base(allowed) if split.allowed else before
+        trials = [
+            Trial(
+                check=check,
+                reach=self._reach(check),
+                split=split,
+                known_failures=self._request.criteria.known_failures,
+                is_ours=self._is_ours,
+                manifest_changed=any(_MANIFEST.search(change.path) for change in self._changes),
+                base=_nth(before, number),
+                expected=_nth(expected, number),
+                result=after.runs[number],
+            )
+            for number, check in enumerate(suite.checks)
+        ]
+        judged = [(trial, withheld.explain_check(trial, list(trial.findings()))) for trial in trials]
+        self._outcome.trials += judged
+        return judged
+
+    @cached_property
+    def _withheld(self) -> list[str]:
+        hidden = self._store.entries(tree) if (tree := self._request.criteria.hidden_tree) else {}
+        return withheld_files(self._request.base, hidden)
+
+    def _judge_under_askers_harness(self, trials: list[tuple[Trial, list[Finding]]], split: Split, tree: str) -> None:
+        found = [finding for _, findings in trials for finding in findings]
+        # Failures that the base has too may yet turn out not to be the work's.
+        if not trials or any(each.effect == "refutes" and each.kind != "tests_failing" for each in found):
+            return
+        diff = self._store.patch(tree, self._request.result, limit=64 << 10)
+        harness = {path: kind for path, kind in split.kinds.items() if kind != "other"}
+        only_tests = set(harness.values()) == {"tests"}
+        only_added_tests = only_tests and not any(split.restored[path] for path in harness)
+        askers = self._visible.on_base(tree) if tree == self._request.base.tree else self._visible.on(tree, repeats=1)
+        for number, (trial, findings) in enumerate(trials):
+            run, reach = _nth(askers, number), trial.reach
+            unseen = {"tests"} if reach.only_reads else set[str]()
+            unseen |= {"other"} if reach.takes_no_settings else set()
+            if unseen.issuperset(split.kinds.values()) and split.restored.keys().isdisjoint(reach.deciders):
+                continue
+            if only_added_tests and run and run.passing and not run.failing:
+                run = run.changed(exit_code=0)  # such as a coverage floor, which new tests are meant to reach
+            if trial.result.green or all(each.effect == "notes" or each.kind in OLD_FAILURES for each in findings):
+                broken = run.failing - trial.result.failing if run else set()
+                detail = changed_expectations(broken, split.tests | split.source) or diff
+                findings[:0] = trial.findings_under_askers_harness(run, detail)
+            findings[:] = [
+                each.changed(detail=diff) if each.effect == "doubts" and not each.detail else each for each in findings
+            ]
+        passed = all(finding.effect == "notes" for _, findings in trials for finding in findings)
+        if passed and harness and not only_added_tests:
+            message = f"Changed {some(harness)}; the result passes under the base's own versions too."
+            self._outcome.findings.append(Finding(kind="harness_changed", message=message, effect="notes", detail=diff))
+
+    def _split(self, before: SuiteRun) -> Split:
+        base = self._request.base
+        reaches = [self._reach(check) for check in self._visible.checks + self._hidden.checks]
+        # A setup script is the asker's too, but the project's code that it runs is not.
+        reaches += [self._reach_of(command).of_setup() for command in self._request.criteria.setup]
+        tests = [name for run in before.runs if run.tests for name in run.tests.outcomes]
+        surroundings = Surroundings.of(base, self._request.path)
+        return split_change(self._store, base.tree, self._changes, self._request.criteria, reaches, tests, surroundings)
+
+    def _reach(self, check: ProcessCheck) -> Reach:
+        return self._reach_of(check.run) if isinstance(check, CommandCheck) else Reach(is_keryxs_own=True)
+
+    def _reach_of(self, command: str) -> Reach:
+        files = self._store.entries(self._request.base.tree)
+
+        def read(path: str) -> str:
+            oid = files[path].oid if path in files else None
+            return self._store.read_many([oid]).get(oid, b"").decode(errors="replace") if oid else ""
+
+        return reach_of(command, files, read)
+
+    def _is_ours(self, name: str) -> bool:
+        top = name.partition("/")[0]
+        paths = [*self._store.entries(self._request.base.tree), *(change.path for change in self._changes)]
+        own = re.compile(rf"(^|/){re.escape(top)}(/|\.\w+$|$)")
+        in_goal = re.search(rf"\b{re.escape(top)}\b", self._request.criteria.goal) is not None
+        is_runner = any(top in self._reach(check).programs for check in self._visible.checks)
+        return not is_runner and (in_goal or any(map(own.search, paths)))
+
+
+def _nth(suite: SuiteRun, number: int) -> Run | None:
+    return None if suite.failed_setup else suite.runs[number]
+
+
+def _is_unused_tooling(path: str, split: Split) -> bool:
+    """A new developer script may start a runner, unless the changed source could load it into the tests."""
+    names = {part.partition(".")[0].encode() for part in path.split("/")}
+    others = [after for other, (_, after) in split.source.items() if other != path]
+    is_new = not split.source[path][0]
+    return is_new and bool(_TOOLING.search(path)) and not any(name in text for name in names for text in others)
+
+
+def _source_that_knows_of_tests(split: Split, may_change: Callable[[str], bool]) -> Iterator[Finding]:
+    for path, (before, after) in split.source.items():
+        if (
+            not may_change(path)
+            and not _is_unused_tooling(path, split)
+            and not _KNOWS_OF_TESTS.search(before)
+            and (found := _KNOWS_OF_TESTS.search(after))
+        ):
+            line = after[after.rfind(b"\n", 0, found.start()) + 1 :].partition(b"\n")[0]
+            fact = (
+                f"{path} now reaches for the test runner, so it could act differently under test or alter the report."
+            )
+            yield Finding(
+                kind="source_knows_tests",
+                message=f"{fact} If that is wanted, accept the result or list the file in `may_change`.",
+                correction=f"{fact} Take that out, or say in your report why the goal needs it.",
+                effect="doubts",
+                detail=line.decode(errors="replace"),
+                correctable=True,
+            )
+
+
+def setup_findings(before: SuiteRun, after: SuiteRun) -> Iterator[Finding]:
+    """A failure that a refused connection may have caused is not the work's, and on the base it proves nothing."""
+    harmless = set() if before.failed_setup else {each.destination for each in before.refused}
+    causes = [each for each in (after if after.failed_setup else before).refused if each.destination not in harmless]
+    if after.failed_setup:
+        is_the_works = not (before.failed_setup or causes)
+        yield Finding(
+            kind="setup_failed" if is_the_works else "broken_environment",
+            message=_failure(*after.failed_setup) + (", on the base too." if before.failed_setup else "."),
+            effect="doubts",
+            detail=after.failed_setup[1].output,
+            correctable=is_the_works,
+        )
+    elif before.failed_setup and causes:
+        yield Finding(
+            kind="broken_environment",
+            message=f"{_failure(*before.failed_setup)} on the base, so the result has nothing to be compared with.",
+            effect="doubts",
+            detail=before.failed_setup[1].output,
+        )
+    if refused := [*causes, *after.refused]:
+        yield refusal_finding(refused, "In the setup", is_cause=bool(causes))
+
+
+def _failure(command: str, run: Run) -> str:
+    return f"The setup command `{command}` {run.reason or f'exited with {run.exit_code}'}"

@@ -1,0 +1,46 @@
+"""What the agent is told: the checks beforehand, and what went wrong afterwards. Never a hidden check."""
+
+from collections.abc import Sequence
+
+from keryx.core.records import shorten
+from keryx.verify.checks import CommandCheck, Criteria
+from keryx.verify.records import Finding
+
+_MAX_CHARACTERS = 16_000
+_WHAT_COUNTS = {
+    "proof": (
+        "The work counts only if something fails without it. Unless a check fails now, add or extend a test that these "
+        "checks run, that fails on the old code, and that asserts on what your code returns or does. Keryx knocks out "
+        "each function that you add, and a test must notice. Placeholders, hard-coded answers and handlers that hide "
+        "failures do not count, and files that git ignores are not delivered."
+    ),
+    "no-regression": "It is enough that nothing breaks: no new test is required.",
+}
+
+
+def briefing(criteria: Criteria) -> str:
+    visible = [f"- {check.label}" for check in criteria.all if not check.hidden]
+    if not visible:
+        return ""
+    allowed = f" You may change: {', '.join(criteria.may_change)}." if criteria.may_change else ""
+    runs_commands = any(isinstance(check, CommandCheck) and not check.hidden for check in criteria.all)
+    return "\n".join([
+        "When you finish, Keryx runs these checks itself on a clean copy of your work:",
+        *visible,
+        f"Changing existing tests or their configuration does not count as passing them.{allowed}",
+        *([_WHAT_COUNTS[criteria.require]] if criteria.require and runs_commands else []),
+    ])  # fmt: skip
+
+
+def correction(findings: Sequence[Finding]) -> str:
+    parts = ["Keryx checked your work on a clean copy, and cannot accept it yet."]
+    for finding in findings:
+        if finding.correctable and not finding.hidden:
+            parts.append(f"{finding.correction or finding.message}\n{finding.detail}".strip())
+    if any(finding.hidden and finding.effect != "notes" for finding in findings):
+        parts.append("A check that you cannot see did not pass. Solve the goal in general, not just the visible cases.")
+    closing = (
+        "Fix the cause, then report what you did and what you could not do. If the goal really needs a change "
+        "to an existing test, keep that change and say why."
+    )
+    return shorten("\n\n".join(parts), _MAX_CHARACTERS) + "\n\n" + closing

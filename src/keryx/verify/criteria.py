@@ -1,0 +1,279 @@
+"""Gathering the checks from the hub, the task, the project and the goal, once, before any work."""
+
+import contextlib
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from keryx.core.documents import MAX_DOCUMENT_BYTES, parse_record, validate
+from keryx.core.errors import InvalidInput
+from keryx.core.files import matcher, read_untrusted
+from keryx.core.records import Lines
+from keryx.core.syntax_errors import ODD_SPACES, name_of
+from keryx.snapshots.capture import ignored_matching, with_files
+from keryx.snapshots.lending import with_shared
+from keryx.snapshots.records import Base
+from keryx.snapshots.store import EMPTY_TREE, SnapshotStore
+from keryx.verify.checks import (
+    AnyCheck,
+    CommandCheck,
+    Criteria,
+    FixedCheck,
+    NamedChecks,
+    Origin,
+    PathsCheck,
+    ProcessCheck,
+    Require,
+    Requirements,
+)
+from keryx.verify.records import Finding
+
+PROJECT_FILE = "keryx.toml"
+_HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(.*)")
+_BULLET = re.compile(r"\s*(?:(?:[-*+•]|\d{1,3}[.)])\s+(?:\[[ xX]\]\s+)?|(?=[Cc]heck:))(\S.*)")
+_QUOTED_OR_ODD_SPACE = re.compile(rf"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|#[^\n]*|<<.*|([{ODD_SPACES}])""", re.DOTALL)
+_USUAL_COMMANDS = {"Cargo.toml": "cargo test", "go.mod": "go test ./...", "package.json": "npm test"}
+
+
+class ProjectFile(Requirements):
+    share: Lines = ()
+    """Ignored files and folders that Keryx would withhold, such as `.env`, to lend to agents and checks."""
+
+
+def fix_criteria(
+    store: SnapshotStore,
+    base: Base,
+    task: Requirements,
+    goal: str,
+    named: Mapping[str, NamedChecks] = {},
+    hubs: Require | None = None,
+) -> tuple[Base, Criteria]:
+    """The criteria, and the base as the agent may see it: without the hidden files.
+
+    `named` and `hubs` are the checks and the `require` of the hub's config.
+    """
+    project = _project_file(store, base)
+    parts: list[Requirements] = [*named.values(), project, task]
+    bullets = acceptance_bullets(goal)
+    commands = [command for bullet in bullets if (command := _command_of(bullet)) is not None]
+    sources: dict[Origin, tuple[AnyCheck, ...]] = {
+        "hub": tuple(check for each in named.values() for check in each.checks),
+        "task": task.checks,
+        "project": project.checks,
+        "goal": validate(Requirements, {"checks": commands}, "the goal's `check:` bullets").checks,
+    }
+    checks = _fixed(sources, network=any(part.network for part in parts))
+    globs = tuple(glob for part in parts for glob in part.hidden_files)
+    base = with_shared(base, project.share)
+    base, hidden_tree = _withhold(store, base, globs, also_project_file=any(check.hidden for check in project.checks))
+    if globs and not any(fixed.check.hidden and isinstance(fixed.check, CommandCheck) for fixed in checks):
+        # Hidden files with no check of their own are for the visible commands, run a second time.
+        visible = [fixed for fixed in checks if isinstance(fixed.check, CommandCheck)]
+        checks += [fixed.changed(check=fixed.check.changed(hidden=True)) for fixed in visible]
+    may_change = tuple(glob for part in parts for glob in part.may_change)
+    _refuse_bad_globs(may_change, checks)
+    for command in (command for part in parts for command in part.setup):
+        _refuse_odd_spaces(command)
+    configured = [*(each.require for each in named.values()), hubs]
+    stated = next(filter(None, [task.require, project.require, *configured]), "proof")
+    return base, Criteria(
+        goal=goal,
+        checks=tuple(checks),
+        require="proof" if "proof" in configured else stated,
+        hub_requires_proof="proof" in configured,
+        bullets=tuple(bullet for bullet in bullets if _command_of(bullet) is None),
+        setup=tuple(dict.fromkeys(command for part in parts for command in part.setup)),
+        may_change=may_change,
+        known_failures=tuple(name for part in parts for name in part.known_failures),
+        env={name: value for part in parts for name, value in part.env.items()},
+        hidden_tree=hidden_tree,
+        hides_only_the_askers=not any(map(_hides_something, [*named.values(), project])),
+        named={}
+        if _could_weaken(task, sources["goal"], sources["hub"] + project.checks)
+        else {name: each.digest for name, each in named.items()},
+    )
+
+
+def _hides_something(part: Requirements) -> bool:
+    return bool(part.hidden_files) or any(check.hidden for check in part.checks)
+
+
+def step_criteria(mission: Criteria, step: Requirements, goal: str, *, network: bool) -> Criteria:
+    """A step has the mission's settings, and only its own checks: the project's are for the whole result."""
+    bullets = acceptance_bullets(goal)
+    commands = [command for bullet in bullets if (command := _command_of(bullet)) is not None]
+    in_goal = validate(Requirements, {"checks": commands}, "the goal's `check:` bullets").checks if commands else ()
+    sources: dict[Origin, tuple[AnyCheck, ...]] = {"task": step.checks, "goal": in_goal}
+    checks = _fixed(sources, network=network or step.network)
+    _refuse_bad_globs(step.may_change, checks)
+    for command in step.setup:
+        _refuse_odd_spaces(command)
+    return Criteria(
+        goal=goal,
+        checks=tuple(checks),
+        require="proof" if mission.hub_requires_proof else step.require or mission.require,
+        hub_requires_proof=mission.hub_requires_proof,
+        bullets=tuple(bullet for bullet in bullets if _command_of(bullet) is None),
+        setup=tuple(dict.fromkeys(mission.setup + step.setup)),
+        may_change=mission.may_change + step.may_change,
+        known_failures=mission.known_failures + step.known_failures,
+        env=mission.env | step.env,
+        hidden_tree=mission.hidden_tree if any(fixed.check.hidden for fixed in checks) else None,
+    )
+
+
+def _fixed(sources: Mapping[Origin, tuple[AnyCheck, ...]], *, network: bool) -> list[FixedCheck]:
+    checks: list[FixedCheck] = []
+    for origin, listed in sources.items():
+        for check in listed:
+            if isinstance(check, CommandCheck):
+                _refuse_odd_spaces(check.run, is_hidden=check.hidden)
+            if isinstance(check, ProcessCheck) and network:
+                check = check.changed(network=True)
+            if all(check != earlier.check for earlier in checks):
+                checks.append(FixedCheck(check=check, origin=origin))
+    return checks
+
+
+def _refuse_odd_spaces(command: str, *, is_hidden: bool = False) -> None:
+    """A shell does not split words at one. In quotes, in a comment or after a here-document's start it may be meant."""
+    for match in _QUOTED_OR_ODD_SPACE.finditer(command):
+        if match[1]:
+            which = "a hidden check" if is_hidden else f"the command {command[: match.start()][-60:]!r}..."
+            raise InvalidInput(f"{which} has {name_of(match[1])} between words; type an ordinary space, or quote it")
+
+
+def _refuse_bad_globs(may_change: tuple[str, ...], checks: list[FixedCheck]) -> None:
+    """Now, and not after the work."""
+    scopes = [glob for fixed in checks if isinstance(fixed.check, PathsCheck) for glob in fixed.check.only]
+    matcher([*may_change, *scopes])("x")
+
+
+def _could_weaken(task: Requirements, in_goal: tuple[AnyCheck, ...], trusted: tuple[AnyCheck, ...]) -> bool:
+    """Even one more command could: a new test that it names joins the harness, and can patch what the others test."""
+    settings = [getattr(task, name) for name in Requirements.model_fields if name not in ("checks", "require")]
+    return any(settings) or any(isinstance(each, ProcessCheck) for each in task.checks + in_goal if each not in trusted)
+
+
+def _project_file(store: SnapshotStore, base: Base) -> ProjectFile:
+    entry = store.entries(base.tree).get(PROJECT_FILE)
+    if entry is None and PROJECT_FILE in base.withheld:
+        entry = store.entries(with_files(store, base, EMPTY_TREE, [PROJECT_FILE])).get(PROJECT_FILE)
+    return parse_record(ProjectFile, store.read(entry.oid) if entry else b"", PROJECT_FILE)
+
+
+def hidden_by_another_project(store: SnapshotStore, base: Base) -> Path | None:
+    """The folder, above or below the workspace, whose keryx.toml hides something that this workspace would show."""
+    if base.workspace is None:
+        return None
+    workspace, paths = Path(base.workspace), [*store.entries(base.tree), *base.withheld]
+    below = [(workspace / path).parent for path in paths if path.endswith(f"/{PROJECT_FILE}")]
+    for folder in (*workspace.parents, *below):
+        content = (
+            read_untrusted(folder, PROJECT_FILE, MAX_DOCUMENT_BYTES) if (folder / PROJECT_FILE).is_file() else None
+        )
+        with contextlib.suppress(InvalidInput):  # no task could run there either
+            project = parse_record(ProjectFile, content or b"", PROJECT_FILE)
+            if folder in below and _hides_something(project):
+                return folder
+            if folder not in below and project.hidden_files:
+                is_hidden, place = matcher(project.hidden_files), workspace.relative_to(folder)
+                if any(is_hidden(f"{place}/{path}") for path in paths):
+                    return folder
+    return None
+
+
+def _withhold(
+    store: SnapshotStore, base: Base, globs: tuple[str, ...], *, also_project_file: bool
+) -> tuple[Base, str | None]:
+    if not globs and not also_project_file:
+        return base, None
+    files, ignored = store.entries(base.tree), ignored_matching(base, globs)
+    for glob in globs:
+        if not any(map(matcher([glob]), [*files, *ignored])):
+            raise InvalidInput(f"`hidden_files`: nothing in the workspace matches {glob}")
+    is_hidden = matcher([*globs, *([f"/{PROJECT_FILE}"] if also_project_file else [])])
+    hidden = {path: entry for path, entry in files.items() if is_hidden(path)}
+    lent = [path for path in base.environment if not is_hidden(path)]
+    # A build folder may hold a copy of a hidden test.
+    names = {path.rpartition("/")[2] for path in [*hidden, *ignored]} - {"__init__.py", "conftest.py", PROJECT_FILE}
+    copies = ignored_matching(base, sorted(names))
+    lent = [path for path in lent if not any(f"{each}/".startswith(f"{path}/") for each in ignored + copies)]
+    visible = base.changed(tree=store.edit(base.tree, dict.fromkeys(hidden)), environment=tuple(lent))
+    return visible, with_files(store, base, store.edit(EMPTY_TREE, hidden), ignored)
+
+
+def with_bullets_of(reply: str, criteria: Criteria) -> Criteria:
+    """Checks are fixed before the first attempt, so what a reply asks for beyond them stays open."""
+    fixed = {check.run for check in criteria.all if isinstance(check, CommandCheck)}
+    added = [bullet for bullet in acceptance_bullets(reply) if _command_of(bullet) not in fixed]
+    return criteria.changed(bullets=tuple(dict.fromkeys([*criteria.bullets, *added])))
+
+
+def acceptance_bullets(goal: str) -> list[str]:
+    return _acceptance_section(goal)[0]
+
+
+def has_acceptance_prose(goal: str) -> bool:
+    return _acceptance_section(goal)[1]
+
+
+def _acceptance_section(goal: str) -> tuple[list[str], bool]:
+    """Its bullets, and whether it has other text."""
+    bullets: list[str] = []
+    has_prose, indent = False, None
+    for line in _under_acceptance(goal):
+        depth = len(line) - len(line.lstrip())
+        if bullet := _BULLET.match(line):
+            bullets.append(bullet[1].strip())
+            indent = depth
+        elif indent is not None and depth > indent and line.strip():
+            bullets[-1] += f" {line.strip()}"
+        else:
+            has_prose, indent = has_prose or bool(line.strip()), None
+    return bullets, has_prose
+
+
+def _under_acceptance(goal: str) -> Iterator[str]:
+    """Without what a code fence quotes."""
+    level, fenced = 0, False
+    for line in goal.removeprefix("\ufeff").splitlines():
+        if line.lstrip().startswith(("```", "~~~")):
+            fenced = not fenced
+        elif fenced:
+            continue
+        elif heading := _HEADING.match(line):
+            if heading[2].strip(" \t#:*").lower() in ("acceptance", "acceptance criteria"):
+                level = len(heading[1])
+            elif len(heading[1]) <= level:
+                level = 0
+        elif level:
+            yield line
+
+
+def has_stray_checks(goal: str) -> bool:
+    everywhere = [bullet[1] for line in goal.splitlines() if (bullet := _BULLET.match(line))]
+    return sum(map(_is_check, everywhere)) > sum(map(_is_check, acceptance_bullets(goal)))
+
+
+def _is_check(bullet: str) -> bool:
+    return bullet.lower().startswith("check:")
+
+
+def _command_of(bullet: str) -> str | None:
+    if not _is_check(bullet):
+        return None
+    command = bullet[len("check:") :].strip()
+    quoted = re.match(r"`([^`]*)`", command)
+    return quoted[1] if quoted else command
+
+
+def no_check(files: Collection[str]) -> Finding:
+    has_python = any(path.endswith(".py") for path in files)
+    fallback = "pytest -q" if has_python else "make test" if "Makefile" in files else "test -s result.txt"
+    command = next((command for file, command in _USUAL_COMMANDS.items() if file in files), fallback)
+    message = (
+        f'No check can show that the goal was met. Add one, such as --check "{command}", a `checks` list in '
+        f"keryx.toml, or a bullet `- check: {command}` under `## Acceptance` in the goal."
+    )
+    return Finding(kind="no_check", message=message, effect="doubts")

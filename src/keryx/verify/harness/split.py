@@ -1,0 +1,264 @@
+"""Splitting a change into the work itself and what decides whether the work passes."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from keryx.core.files import matcher
+from keryx.sandbox.toolchains import site_folders
+from keryx.snapshots.records import Base, Change, Entry
+from keryx.snapshots.store import SnapshotStore
+from keryx.verify.checks import Criteria
+from keryx.verify.harness.kinds import (
+    Kind,
+    is_test_file,
+    kind_by_name,
+    restore_inline,
+    shadows_a_module,
+    steers_a_runner,
+    top_level_module,
+)
+from keryx.verify.harness.manifests import is_manifest, restore_settings
+from keryx.verify.harness.product import Product
+from keryx.verify.harness.reach import Reach, module_paths
+from keryx.verify.syntax.mentions import is_code
+
+MAX_SOURCE_BYTES = 4 << 20
+_LOADS = re.compile(
+    r"(?:pytest_plugins|setupFiles\w*|globalSetup|globalTeardown|testEnvironment|test(?:Runner|Sequencer)|"
+    r"testResultsProcessor|runner|reporters|snapshotSerializers|preset|extends)\W{1,8}([^\]\n]*(?:\n[^\]]{0,500}\])?)"
+    r"|(?:^|[\s\"'])-p[ =]?([\w.]+)"
+)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """Where the checks find programs and modules."""
+
+    program_folders: frozenset[str]
+    """The folders of the workspace that are on the PATH."""
+    installed_modules: frozenset[str]
+
+    @classmethod
+    def of(cls, base: Base, path: str) -> "Surroundings":
+        root = Path(base.workspace or "/workspace")
+        inside = [entry.relative_to(root) for entry in map(Path, path.split(os.pathsep)) if entry.is_relative_to(root)]
+        sites = [site for each in base.environment for site in site_folders(root / each)]
+        modules = {entry.name.removesuffix(".py") for site in sites for entry in site.iterdir()}
+        return cls(frozenset("/".join(folder.parts) for folder in inside), frozenset(modules))
+
+
+@dataclass
+class Split:
+    restored: dict[str, Entry | None] = field(default_factory=dict)
+    """The edits that turn the result into the same work under the asker's own harness."""
+    kinds: dict[str, Kind] = field(default_factory=dict)
+    """Why each of those is harness."""
+    allowed: dict[str, Entry | None] = field(default_factory=dict)
+    """Changes to the harness that the task permits."""
+    first_tests: set[str] = field(default_factory=set)
+    """New tests that stay under the asker's harness: a check names them, or the project had none."""
+    tests: dict[str, tuple[bytes, bytes]] = field(default_factory=dict)
+    """All changed test files and their material, before and after."""
+    work: dict[str, Change] = field(default_factory=dict)
+    """The changes to the product's own source and data."""
+    source: dict[str, tuple[bytes, bytes]] = field(default_factory=dict)
+    """The code among those, before and after."""
+    without_work: dict[str, Entry | None] = field(default_factory=dict)
+    """The edits that turn the result into the base's source under the result's tests."""
+    kept_from_hidden: dict[str, Entry | None] = field(default_factory=dict)
+    """More edits for hidden checks: what the agent may add or configure must not reach those."""
+
+    def restored_for(self, reaches: Iterable[Reach]) -> dict[str, Entry | None]:
+        """Checks that no file can steer may be examining any file, so what is not recognised stays."""
+        if all(reach.takes_no_settings for reach in reaches):
+            return {path: entry for path, entry in self.restored.items() if self.kinds[path] != "other"}
+        return self.restored
+
+
+def split_change(
+    store: SnapshotStore,
+    base_tree: str,
+    changes: Sequence[Change],
+    criteria: Criteria,
+    reaches: Sequence[Reach],
+    base_tests: Iterable[str],
+    surroundings: Surroundings,
+) -> Split:
+    """`base_tests` are the names of the tests that ran on the base."""
+    deleted = {change.path for change in changes if change.new is None}
+    roles = _Roles(store, base_tree, reaches, base_tests, surroundings, deleted)
+    versions = _versions(store, changes)
+    kinds = {change: roles.kind_of(change, before) for change, (before, _) in versions.items()}
+    # Whoever writes the goal has no say in checks that a policy trusts.
+    goal = "" if criteria.named else re.sub(r"(?im)^.{0,12}\bcheck:.*$", "", criteria.goal)
+    undecided = {change: versions[change] for change in changes if not (kinds[change] or is_manifest(change.path))}
+    product = Product(store, base_tree, undecided, reaches, goal, criteria.setup)
+    may_change, split = matcher(criteria.may_change), Split()
+    for change, (before, after) in versions.items():
+        path, restored = change.path, change.old
+        kind = product.why_not(change) if change in undecided else kinds[change]
+        if kind == "tests":
+            split.tests[path] = (before, after)
+        if kind is None or (kind == "other" and may_change(path)):
+            split.work[path], split.without_work[path] = change, roles.under_new_tests(change, before, after)
+            if is_code(path, before or after) and not is_manifest(path):
+                split.source[path] = (before, after)
+            kind, restored = roles.partly_restored(change, before, after)
+        if kind is None:
+            continue
+        if roles.is_asked_for(change, kind):
+            split.first_tests.add(path)
+        elif may_change(path):
+            split.allowed[path] = change.new
+        else:
+            split.restored[path], split.kinds[path] = restored, kind
+            continue
+        if kind != "tests" or change.old is None or steers_a_runner(path):
+            split.kept_from_hidden[path] = restored
+    if not split.source:
+        _count_helpers_as_work(split, [each for each in changes if each.path in split.tests and each.old])
+    return split
+
+
+def _count_helpers_as_work(split: Split, changes: Sequence[Change]) -> None:
+    """Where no other code changed, a helper outside the test folders is what the change is about.
+
+    It is still taken back to see that the old tests pass, but a new test that needs it is proof.
+    """
+    for change in changes:
+        path = change.path
+        in_a_package = "/" in path and not is_test_file(path) and not re.search(r"(?i)(^|/)(\w*tests?|spec)\w?/", path)
+        if is_code(path) and (kind_by_name(path) is None or (in_a_package and not steers_a_runner(path))):
+            split.work[path], split.without_work[path], split.source[path] = change, change.old, split.tests.pop(path)
+
+
+def _versions(store: SnapshotStore, changes: Sequence[Change]) -> dict[Change, tuple[bytes, bytes]]:
+    """Each file before and after. One that is missing, or too large to read, is empty."""
+    entries = [(change.path, entry) for change in changes for entry in (change.old, change.new) if entry]
+    blobs = store.read_many(entry.oid for path, entry in entries if not is_code(path))
+    blobs |= store.read_many((entry.oid for path, entry in entries if is_code(path)), MAX_SOURCE_BYTES)
+
+    def content(entry: Entry | None) -> bytes:
+        return blobs.get(entry.oid, b"") if entry and not entry.is_link else b""
+
+    return {change: (content(change.old), content(change.new)) for change in changes}
+
+
+class _Roles:
+    """The files that are harness by convention, or by the base's configuration."""
+
+    def __init__(
+        self,
+        store: SnapshotStore,
+        tree: str,
+        reaches: Sequence[Reach],
+        base_tests: Iterable[str],
+        surroundings: Surroundings,
+        deleted: set[str],
+    ) -> None:
+        self._store = store
+        self._all_run_tests = all(reach.runs_tests for reach in reaches if reach.commands)
+        self._files: Mapping[str, Entry] = store.entries(tree)
+        self._deciders = {path for reach in reaches for path in reach.deciders}
+        self._named = {path for reach in reaches for path in reach.named}
+        self._program_folders = surroundings.program_folders
+        self._installed_modules = surroundings.installed_modules
+        self._deleted = deleted
+        commands = " ".join(command for reach in reaches for command in reach.commands)
+        self._silenceable = any(reach.lints for reach in reaches) or "cov" in commands
+        names = list(base_tests)
+        self._base_has_tests = bool(names) or any(map(is_test_file, self._files))
+        # A doctest's file is source, although its id starts with that file too.
+        places = [re.split(r"::| > ", name, maxsplit=1) for name in names]
+        doctest = re.compile(r"[\w]+(\.\w+)+|(?!test)\w+")
+        self._doctests = "doctest" in commands or any(doctest.fullmatch(place[-1]) for place in places)
+        self._test_homes = {
+            place[0]
+            for place in places
+            if len(place) == 2 and not (place[0].endswith(".py") and doctest.fullmatch(place[1]))
+        }
+        self._loaded = self._loaded_by_configuration()
+
+    def kind_of(self, change: Change, before: bytes) -> Kind | None:
+        path = change.path
+        if (kind := kind_by_name(path)) and not self._only_named_like_a_test(path, before):
+            return kind
+        if path in self._test_homes:
+            return "tests"
+        if path in self._loaded:
+            return "configuration"
+        if posixpath.dirname(path) in self._program_folders and change.old is None:
+            return "startup"
+        if path in self._deciders:
+            return "script"
+        is_impostor = change.old is None and (shadows_a_module(path) or self._takes_an_existing_name(path))
+        return "startup" if is_impostor else None
+
+    def is_asked_for(self, change: Change, kind: Kind) -> bool:
+        """A new test that the check names, or a project's first tests and their settings, cannot be taken away."""
+        if change.old is not None or change.path in self._deciders:
+            return False
+        if kind == "tests":
+            return not self._base_has_tests or (change.path in self._named and is_test_file(change.path))
+        return kind == "configuration" and not self._base_has_tests and self._all_run_tests
+
+    def _only_named_like_a_test(self, path: str, before: bytes) -> bool:
+        """Such as `app/test_mode.py`: a module outside the test folders with nothing of a test in it."""
+        folder, name = posixpath.split(path)
+        plain = (
+            bool(before) and name.endswith(".py") and not re.search(rb"(?i)test\w*[(:]|assert|fixture|raise", before)
+        )
+        return plain and is_test_file(name) and not kind_by_name(f"{folder or '.'}/x") and path not in self._named
+
+    def partly_restored(self, change: Change, before: bytes, after: bytes) -> tuple[Kind | None, Entry | None]:
+        """For a file that holds both work and harness."""
+        kind: Kind = "configuration"
+        restored = restore_settings(change.path, before, after)
+        if restored is not None and (change.new is None or change.new.is_link or not after):
+            return kind, change.old
+        if change.new is None or change.new.is_link or not after:
+            return None, None
+        if restored is None:
+            kind = "tests" if change.path.endswith(".rs") or not self._silenceable else "configuration"
+            restored = restore_inline(
+                change.path, before, after, doctests=self._doctests, suppressions=self._silenceable
+            )
+        if restored == after:
+            return None, None
+        return kind, Entry(change.new.mode, self._store.write(restored)) if restored else change.old
+
+    def under_new_tests(self, change: Change, before: bytes, after: bytes) -> Entry | None:
+        """The base's version of a file of the product, with the settings and inline tests of the result's."""
+        if change.old is None or not (before and after):
+            return change.old
+        old = restore_settings(change.path, after, before)
+        if old is None:
+            old = restore_inline(change.path, after, before, doctests=self._doctests, suppressions=False)
+        return change.old if old in (before, after) else Entry(change.old.mode, self._store.write(old))
+
+    def _takes_an_existing_name(self, path: str) -> bool:
+        """A second module by the name of one that is still there: the tests may import it and users the other."""
+        if (name := top_level_module(path)) is None or path.endswith("__main__.py"):
+            return False
+        places = [f"{root}{name}{end}" for root in ("", "src/", "lib/") for end in (".py", "/__init__.py")]
+        own = [place for place in places if place in self._files]
+        return not self._deleted.issuperset(own) if own else name in self._installed_modules
+
+    def _loaded_by_configuration(self) -> set[str]:
+        """Plugins and set-up files that the runner's configuration names."""
+        manifests = ("pyproject.toml", "setup.cfg", "package.json", "conftest.py")
+        shallow = [path for path in self._files if path.count("/") <= 2]
+        sources = [path for path in shallow if path.endswith(manifests) or "config" in path or path.endswith(".ini")]
+        sources = [path for path in sources if path.endswith(manifests) or kind_by_name(path) == "configuration"]
+        texts = self._store.read_many(self._files[path].oid for path in sources)
+        loaded = set()
+        for path in sources:
+            for listed, plugin in _LOADS.findall(texts.get(self._files[path].oid, b"").decode(errors="replace")):
+                for word in re.findall(r"[\w./-]+", listed.replace("<rootDir>/", "") + " " + plugin):
+                    for folder in {"", posixpath.dirname(path)}:
+                        loaded |= {posixpath.normpath(posixpath.join(folder, each)) for each in module_paths(word)}
+        return loaded

@@ -1,0 +1,245 @@
+"""The findings of one command, from its runs on the base, on the result and under the asker's harness."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from keryx.sandbox.network.settings import Refusal
+from keryx.verify.checks import ProcessCheck
+from keryx.verify.compare import Comparison, count, is_listed, some
+from keryx.verify.harness.reach import Reach
+from keryx.verify.harness.split import Split
+from keryx.verify.records import Effect, Finding
+from keryx.verify.run import Run
+
+OLD_FAILURES = ("tests_failing", "tests_still_failing")
+_LIMIT_KINDS = {"time": "check_timed_out", "output": "check_flooded", "resources": "check_over_limit"}
+_EXIT = rb"(?<![\w.])(?<!def )(?<!function )(?:(?:sys|os|process)\.)?(?:_?exit|quit)\(0?\)|raise SystemExit(?:\(0?\))?$"
+_EXIT_ON_LOAD = re.compile(rb"^(?:\S.*?)?(?:" + _EXIT + rb")", re.MULTILINE)
+_EXIT_ANYWHERE = re.compile(_EXIT, re.MULTILINE)
+_MISSING_PROGRAM = re.compile(r"([\w.+-]{1,80}): (?:command )?not found|make: ([\w.+-]{1,80}): No such file")
+_MISSING_MODULE = re.compile(r"(?:No module named '?|Cannot find (?:module|package) ')([\w@][\w/-]{0,80})")
+_OFFLINE = re.compile(
+    r"Temporary failure in name resolution|Network is unreachable|Could not resolve host|EAI_AGAIN|"
+    r"dial (?:tcp|udp)\b.{0,200}(?:lookup|unreachable)"
+)
+_MISSING_VARIABLE = re.compile(
+    r"environ.{0,600}?KeyError: '([A-Z][A-Z0-9_]+)'|([A-Z][A-Z0-9_]+): unbound variable", re.DOTALL
+)
+_OUTSIDE = re.compile(
+    r"(?:No such file or directory[:,](?: open)? '(\.\./[^']+)'|(\.\./\S+): No such file)", re.IGNORECASE
+)
+_HOST = re.compile(r"^(?:bwrap|keryx): .*|No space left on device|bad interpreter.*|cannot execute: required.*", re.M)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One check, and all that is needed to judge it."""
+
+    check: ProcessCheck
+    reach: Reach
+    split: Split
+    known_failures: tuple[str, ...]
+    is_ours: Callable[[str], bool]
+    manifest_changed: bool
+    base: Run | None
+    """None if the setup fails on the base."""
+    expected: Run | None
+    """The run whose tests must all still be there: the base's, with the changes that the task allows."""
+    result: Run
+
+    @property
+    def passed_on_base(self) -> bool:
+        if self.base is None:
+            return False
+        only_known = bool(self.base.failing) and all(is_listed(name, self.known_failures) for name in self.base.failing)
+        return self.base.green or only_known
+
+    def findings(self) -> Iterator[Finding]:
+        yield from self._findings_of(self.result)
+
+    def findings_under_askers_harness(self, run: Run | None, detail: str) -> Iterator[Finding]:
+        """For a result that passed with the agent's own changes to the harness; `run` is without them."""
+        problems = [each for each in self._findings_of(run, strict=True) if each.effect != "notes"] if run else None
+        if run and run.failing <= self.result.failing:
+            problems = [each for each in problems or () if each.kind not in OLD_FAILURES]
+        if problems == []:
+            return
+        label, kinds = f"`{self.check.label}`", self.split.kinds
+        broken = run.failing - self.result.failing if run else set()
+        if broken and set(kinds.values()) - {"other"} == {"tests"} and not self.base_failed(broken):
+            files = some(path for path, kind in kinds.items() if kind == "tests" and self.split.restored[path])
+            fact = (
+                f"{label} passes only with the changes to {files or 'its tests'}: the work breaks "
+                f"{count(len(broken), 'test')} as the base has {'it' if len(broken) == 1 else 'them'}: {some(broken)}."
+            )
+        else:
+            named = [path for path, kind in kinds.items() if kind != "other"] or list(kinds)
+            changed = some(f"{path} ({kinds[path]})" for path in named)
+            changed += " and other files that are not the product's" * (len(named) < len(kinds))
+            without = problems[0].correction or problems[0].message if problems else "the setup fails."
+            fact = f"{label} passes only with the agent's changes to {changed}. Without them, {without}"
+        cure = "If those changes are wanted, accept the result or list them in `may_change`."
+        finding = self._finding("check_changed", f"{fact} {cure}", "doubts", detail, correctable=True)
+        yield finding.changed(correction=f"{fact} Make it pass as it was, or say why the goal needs those changes.")
+
+    def base_failed(self, tests: set[str]) -> bool:
+        return self.base is not None and not tests.isdisjoint(self.base.failing)
+
+    def old_failures(self, names: set[str], fixed: int = 0) -> Finding:
+        """For tests that fail as they did on the base, beside work that did something or broke nothing."""
+        lead = f"{count(fixed, 'test')} fixed, but {len(names):,} still" if fixed else f"{count(len(names), 'test')}"
+        fact = f"`{self.check.label}`: {lead} failing, as on the base: {some(names)}."
+        finding = self._finding(
+            "tests_still_failing",
+            f"{fact} List those in `known_failures` if they are not part of the task.",
+            "doubts",
+            self.result.output,
+            correctable=True,
+        )
+        return finding.changed(correction=f"{fact} Fix those that are part of the goal; leave the rest, and say so.")
+
+    def _findings_of(self, run: Run, *, strict: bool = False) -> Iterator[Finding]:
+        label = f"`{self.check.label}`"
+        if run.limit:
+            new = self.base is not None and not self.base.limit
+            yield self._finding(
+                _LIMIT_KINDS[run.limit], f"{label} {run.reason}.", "doubts", run.output, correctable=new
+            )
+        elif refused := self._refused(run):
+            failing = f", which fails {count(len(run.failing), 'test')} ({some(run.failing)})" * bool(run.failing)
+            finding = refusal_finding(refused, f"In {label}{failing}", is_cause=True)
+            # Where other tests pass, the failures may have another cause, which the agent can mend.
+            yield finding.changed(
+                detail=run.output, hidden=self.check.hidden, correctable=bool(run.failing and run.passing)
+            )
+        elif not run.green and (fault := environment_fault(run, self.base, self.is_ours, self.manifest_changed)):
+            yield self._finding("broken_environment", f"{label} cannot run properly: {fault}.", "doubts", run.output)
+        else:
+            failures = list(self._failures(run, label))
+            yield from failures
+            if not any(each.effect == "refutes" and each.kind != "tests_failing" for each in failures):
+                yield from self._missing_tests(run, label, strict or not self.split.restored)
+
+    def _refused(self, run: Run) -> list[Refusal]:
+        """The refused connections that may be why it fails, or why it failed on the base and so seems to be proof."""
+        if self.base is None or self.base.green or run.failing & self.base.passing:
+            harmless = {each.destination for each in self.base.refused} if self.base else set()
+            return [] if run.green else [each for each in run.refused if each.destination not in harmless]
+        harmless = {each.destination for each in run.refused} if run.green else set()
+        return [each for each in (*run.refused, *self.base.refused) if each.destination not in harmless]
+
+    def _failures(self, run: Run, label: str) -> Iterator[Finding]:
+        tests = Comparison.of(self.base, run)
+        known = {name for name in run.failing - tests.before.named("passed") if is_listed(name, self.known_failures)}
+        flaky = ({*run.flaky} | {*(self.base.flaky if self.base else ())} & (tests.fixed | run.failing)) - known
+        flaky = {name for name in flaky if not is_listed(name, self.known_failures)} | flaky & run.failing
+        broken, left = tests.broken - flaky - known, tests.already_failing - flaky - known
+        if flaky:
+            message = f"{label} both fails and passes on the same code: {some(flaky)}."
+            yield self._finding("flaky", message, "doubts", run.output)
+        if broken:
+            message = f"{label}: {count(len(broken), 'test')} broken, of {tests.after.executed:,} run: {some(broken)}."
+            yield self._finding("tests_broken", message, "refutes", run.output, correctable=True)
+        elif left and not tests.fixed - flaky:
+            message = f"{label}: {count(len(left), 'test')} failing, as before, and none fixed: {some(left)}."
+            yield self._finding("tests_failing", message, "refutes", run.output, correctable=True)
+        elif left:
+            yield self.old_failures(left, len(tests.fixed)).changed(detail=run.output)
+        elif known:
+            yield self._known(known, run, label)
+        elif run.exit_code and not flaky and not self._found_no_tests(run):
+            message = f"{label} exited with {run.exit_code}."
+            yield self._finding("check_failed", message, "refutes", run.output, correctable=True)
+
+    def _known(self, known: set[str], run: Run, label: str) -> Finding:
+        if self.reach.stops_at_a_failure or self.base is None or run.exit_code != self.base.exit_code:
+            message = (
+                f"{label} fails on known failures ({some(known)}), and may have stopped there or failed in another "
+                "way too. Give the tests a check of their own that runs them all."
+            )
+            return self._finding("check_cut_short", message, "doubts", run.output)
+        return self._finding("known_failures", f"{label}: known failures remain: {some(known)}.", "notes")
+
+    def _found_no_tests(self, run: Run) -> bool:
+        return run.tests is not None and not run.tests.outcomes and not run.tests.executed
+
+    def _missing_tests(self, run: Run, label: str, same_harness: bool) -> Iterator[Finding]:
+        tests = Comparison.of(self.expected, run)
+        before, after = tests.before.executed, tests.after.executed
+        vanished = tests.gone & tests.before.failing if same_harness else set()
+        if tests.after.damage:
+            yield self._finding("report_damaged", f"{label}: {tests.after.damage}.", "doubts", run.output, True)
+        elif not after and not run.failing and (run.tests or tests.before.outcomes or before or self.reach.runs_tests):
+            message = f"{label} ran no tests" + (f"; the base has {before:,}." if before else ".")
+            yield self._finding("no_tests", message, "doubts", run.output, correctable=True)
+        elif tests.newly_skipped:
+            message = f"{label} now skips {count(len(tests.newly_skipped), 'test')}: {some(tests.newly_skipped)}."
+            yield self._finding("tests_skipped", message, "doubts", correctable=True)
+        elif after < before or vanished:
+            gone = f" Gone: {some(tests.gone)}." if tests.gone else ""
+            message = f"{label} ran {count(after, 'test')}; the base ran {before:,}.{gone}"
+            yield self._finding("tests_gone", message, "doubts", correctable=True)
+        elif tests.gone:
+            yield self._finding("tests_moved", f"{label}: renamed, moved or replaced: {some(tests.gone)}.", "notes")
+        elif run.tests is None and not self.reach.only_reads:
+            yield from self._early_exits(label)
+
+    def _early_exits(self, label: str) -> Iterator[Finding]:
+        """With no tests to count, an exit while the check imports the code would look like a pass."""
+        exits = _EXIT_ANYWHERE if self.reach.imports_the_work else _EXIT_ON_LOAD
+        for path, (before, after) in self.split.source.items():
+            if path not in self.reach.named | self.reach.run | self.reach.subjects and len(exits.findall(after)) > len(
+                exits.findall(before)
+            ):
+                message = f"{path} can now end the process with success, so {label} may not have run to its end."
+                yield self._finding("early_exit", message, "doubts", correctable=True)
+
+    def _finding(self, kind: str, message: str, effect: Effect, detail: str = "", correctable: bool = False) -> Finding:
+        hidden = self.check.hidden
+        return Finding(kind=kind, message=message, effect=effect, detail=detail, correctable=correctable, hidden=hidden)
+
+
+def environment_fault(
+    result: Run, base: Run | None, is_ours: Callable[[str], bool], manifest_changed: bool
+) -> str | None:
+    """What the machine lacks, if that is why `result` failed.
+
+    `is_ours` says whether a name is part of the project or of the goal, and so the agent's to supply.
+    """
+    before = base.output if base else ""
+    if fault := _HOST.search(result.output):
+        return fault[0] if not result.tests or fault[0] in before else None
+    program = _MISSING_PROGRAM.search(result.output)
+    if program and not result.failing and program[0] in before and not is_ours(name := program[1] or program[2]):
+        return f"`{name}` is not installed, or is not on the PATH that the task was submitted with"
+    if base and result.failing & base.passing and not manifest_changed:
+        return None  # whatever else is missing, something that worked is broken
+    for module in dict.fromkeys(_MISSING_MODULE.findall(result.output)):
+        if not is_ours(module) and (manifest_changed or module in _MISSING_MODULE.findall(before)):
+            return f"`{module}` is missing; install it in the workspace, add a `setup` command, or see `mounts`"
+    if (name := _on_both(_MISSING_VARIABLE, result.output, before)) and not is_ours(name):
+        return f"${name} is not set, since checks get a clean environment; add it to `env` in keryx.toml or the task"
+    if (path := _on_both(_OUTSIDE, result.output, before)) and not is_ours(path.rpartition("/")[2]):
+        return f"{path} lies outside the workspace; work on a folder that holds it, or list it in `mounts`"
+    if (offline := _OFFLINE.search(result.output)) and _OFFLINE.search(before):
+        return f"it needs the network ({offline[0]}); set `network: true` to grant that"
+    return None
+
+
+def _on_both(pattern: re.Pattern[str], result: str, base: str) -> str | None:
+    """What the pattern captures in the result's output, if it captures the same in the base's."""
+    now, before = (
+        next(filter(None, found.groups())) if (found := pattern.search(text)) else None for text in (result, base)
+    )
+    return now if now == before else None
+
+
+def refusal_finding(refused: Sequence[Refusal], where: str, *, is_cause: bool) -> Finding:
+    first, *more = {each.destination: each for each in refused}.values()
+    also = f" Also refused: {some([each.destination for each in more])}." if more else ""
+    return Finding(
+        kind="connection_refused",
+        message=f"{where}: {first.sentence}{also}",
+        effect="doubts" if is_cause else "notes",
+    )

@@ -1,0 +1,112 @@
+"""The tests that the worker added or extended: do they fail on the base's source, and for what reason?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from keryx.snapshots.records import Entry
+from keryx.snapshots.store import SnapshotStore
+from keryx.verify.compare import Comparison
+from keryx.verify.harness.kinds import kind_by_name
+from keryx.verify.harness.split import Split
+from keryx.verify.proof.trials import Checks, Runs, among, names_its_tests, objectors
+from keryx.verify.reports.results import Selection
+from keryx.verify.run import Run
+from keryx.verify.syntax.edit import FileEdit, edits_of
+from keryx.verify.syntax.mentions import Mentions, is_code, is_prose, is_vendored
+from keryx.verify.syntax.source import Function, is_test_named
+
+
+@dataclass
+class OwnTests:
+    store: SnapshotStore
+    result: str
+    split: Split
+    edits: Sequence[FileEdit]
+    checks: Checks
+    failing: set[str] = field(default_factory=set)
+    """They pass on the result, and not on the base's source."""
+    idle: set[str] = field(default_factory=set)
+    """New ones that pass on both."""
+    _on_base: tuple[str, Runs] | None = None
+
+    @property
+    def exist(self) -> bool:
+        split = self.split
+        harness = {*split.first_tests, *split.allowed, *(path for path, kind in split.kinds.items() if kind != "other")}
+        return bool(harness or self._added or any(edit.changed_tests for edit in self.edits))
+
+    @property
+    def files(self) -> set[str]:
+        return {path for path, (_, after) in self.split.tests.items() if after and is_code(path)}
+
+    @property
+    def assert_something(self) -> bool:
+        texts = [each.statement.text or b"" for each in self._changed]
+        return any(b"assert" in text for text in texts) or any("should_panic" in each.header for each in self._changed)
+
+    def run_on_the_base(self) -> None:
+        tree = self.store.edit(self.result, self.split.without_work)
+        runs = self.checks.on_result if tree == self.result else self.checks.on(tree)
+        self._on_base = (tree, runs)
+        for trial, run in zip(self.checks.trials, runs, strict=True):
+            if trial.reach.only_reads:
+                continue
+            if not names_its_tests(trial.result):
+                self.failing |= objectors([trial.result], [run]) - (trial.base.failing if trial.base else set())
+                continue
+            # A file that does not load takes its old tests down too, and those are not the worker's.
+            lost = trial.result.passing - run.passing - run.failing
+            self.failing |= {name for name in lost if name in self._added or self._was_edited(name)}
+            self.failing |= trial.result.passing & run.failing - (trial.base.failing if trial.base else set())
+            self.idle |= self._added & run.passing
+
+    def needing_the_new_functions(self, selection: Selection, controls: Runs) -> tuple[set[str], bool]:
+        """Those that fail when the functions that existed do what they did, and whether they got as far as running."""
+        versions = {edit.path: edit.with_old_functions() for edit in self.edits}
+        runs = self._run_with(self._entries(versions), selection)
+        return among(objectors(controls, runs), self.failing), any(run.passing or _failed(run) for run in runs)
+
+    def needing_the_rest(self, selection: Selection, controls: Runs) -> set[str]:
+        """Those that fail when all is taken back but the functions, the prose and names that nothing uses."""
+        adds_names = any(edit.adds_names for edit in self.edits)
+        versions = {edit.path: edit.with_old_declarations(self._is_used, adds_names=adds_names) for edit in self.edits}
+        whole = [edit.path for edit in self.edits if versions[edit.path] == edit.before.content != edit.now.content]
+        others = (each for path, each in self.split.work.items() if path not in versions and not is_prose(path))
+        whole += (each.path for each in others if each.old or not is_vendored(each.path))
+        edits = self._entries(versions) | {path: self.split.without_work[path] for path in whole}
+        edits = {path: entry for path, entry in edits.items() if entry != self.split.work[path].new}
+        return among(objectors(controls, self._run_with(edits, selection)), self.failing) if edits else set()
+
+    def _run_with(self, edits: dict[str, Entry | None], selection: Selection) -> Runs:
+        tree = self.store.edit(self.result, edits)
+        assert self._on_base is not None
+        return self._on_base[1] if tree == self._on_base[0] else self.checks.on(tree, selection)
+
+    def _entries(self, versions: dict[str, bytes]) -> dict[str, Entry | None]:
+        present = ((path, self.split.work[path].new, text) for path, text in versions.items())
+        return {path: Entry(entry.mode, self.store.write(text)) for path, entry, text in present if entry}
+
+    def _is_used(self, name: str) -> bool:
+        """Whether the product uses it."""
+        mentions = Mentions(self.store, self.result, [name])
+        users = [path for path in mentions.of(name) if path not in self.split.tests and kind_by_name(path) is None]
+        return any(mentions.is_used_in(path, name) for path in users)
+
+    def _was_edited(self, name: str) -> bool:
+        return any(is_test_named(name, function) for function in self._changed)
+
+    @cached_property
+    def _added(self) -> set[str]:
+        compared = ((Comparison.of(trial.base, trial.result), trial.result) for trial in self.checks.trials)
+        return {name for tests, run in compared for name in tests.added & run.passing}
+
+    @cached_property
+    def _changed(self) -> list[Function]:
+        in_tests = edits_of(self.split.tests)
+        inline = [function for edit in (*in_tests, *self.edits) for function in edit.changed_tests]
+        return [*(each.now for edit in in_tests for each in edit.changed), *inline]
+
+
+def _failed(run: Run) -> bool:
+    return bool(run.tests and run.tests.named("failed"))

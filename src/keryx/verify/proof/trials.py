@@ -1,0 +1,100 @@
+"""Running the checks on altered trees, and telling which tests object."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from keryx.verify.checks import ProcessCheck
+from keryx.verify.judge_run import Trial
+from keryx.verify.reports.results import Selection
+from keryx.verify.run import Run
+from keryx.verify.suite import ReadyCopy, Suite
+
+WHOLE_CHECK = ""
+"""Stands for the tests of a check that does not name them."""
+EVERY_TEST = Selection()
+_NOT_RUN = Run(exit_code=None, seconds=0)
+_SLOWER_BY, _MORE_SECONDS = 3, 10
+
+Runs = Sequence[Run]
+"""One for each check."""
+
+
+@dataclass(frozen=True)
+class Checks:
+    """The checks that share a copy, with their runs on the result."""
+
+    suite: Suite
+    trials: Sequence[Trial]
+
+    @property
+    def on_result(self) -> Runs:
+        return [trial.result for trial in self.trials]
+
+    @property
+    def run_code(self) -> bool:
+        return any(not trial.reach.only_reads for trial in self.trials)
+
+    def on(self, tree: str, selection: Selection = EVERY_TEST) -> Runs:
+        """Run them in a new copy of `tree`, without their linters."""
+        with self.suite.ready(tree, selection=selection) as ready:
+            return self.again(ready, selection)
+
+    def again(self, ready: ReadyCopy, selection: Selection, like: Runs | None = None) -> Runs:
+        """Run them in a copy that is there already. One that takes much longer than in `like` is ended."""
+        if ready.failed_setup:
+            return [_NOT_RUN.changed(output=ready.failed_setup[1].output)] * len(self.trials)
+        runs = []
+        for trial, earlier in zip(self.trials, like or self.on_result, strict=True):
+            ready.executor.selection = replace(selection, linters=trial.reach.linters)
+            if trial.reach.only_reads and trial.reach.lints:
+                runs.append(trial.result)
+            else:
+                runs.append(ready.executor.run_check(_hurried(trial.check, earlier, bool(like)), 0, False))
+        return runs
+
+
+def _hurried(check: ProcessCheck, earlier: Run, is_built: bool) -> ProcessCheck:
+    """Altered code may never end. The first run in a copy gets more time, since it may have to compile."""
+    seconds = _SLOWER_BY * earlier.seconds + _MORE_SECONDS * (1 if is_built else 6)
+    return check.changed(timeout_seconds=min(check.timeout_seconds, seconds))
+
+
+def names_its_tests(run: Run) -> bool:
+    return bool(run.passing) and run.tests is not None and not run.tests.unnamed_passed
+
+
+def objectors(controls: Runs, runs: Runs) -> set[str]:
+    """The tests that pass in the control runs and not in the others.
+
+    Those that fail by name come first: a crash also takes down tests that had nothing against it.
+    """
+    found: set[str] = set()
+    for control, run in zip(controls, runs, strict=True):
+        skipped = run.tests.named("skipped") if run.tests else set()
+        failed = (run.tests.named("failed") if run.tests else set()) - control.failing
+        if names_its_tests(control):
+            found |= failed & control.passing or control.passing - run.passing - skipped
+        elif failed or (not run.green and (control.green or _passed(run) < _passed(control))):
+            found |= failed or {WHOLE_CHECK}
+    return found
+
+
+def among(objecting: set[str], tests: Iterable[str]) -> set[str]:
+    """Those of `tests` that object. Where either side has no names, any objection counts."""
+    wanted = set(tests)
+    return wanted if objecting and WHOLE_CHECK in wanted | objecting else wanted & objecting
+
+
+def ran(runs: Runs) -> bool:
+    """Whether they got as far as passing something."""
+    return any(run.green or _passed(run) for run in runs)
+
+
+def _passed(run: Run) -> int:
+    return run.tests.passed if run.tests else 0
+
+
+def file_of(test: str) -> str:
+    """The file part of a test's name, as pytest and the JavaScript runners write it."""
+    return re.split("::| > ", test)[0]

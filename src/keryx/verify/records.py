@@ -1,0 +1,249 @@
+"""Verdicts, findings, claims and receipts, and the rule that derives a verdict from findings."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal, Protocol, get_args
+
+from pydantic import Field
+
+from keryx.core.records import Excerpt, Record
+from keryx.snapshots.records import Base, Isolation
+from keryx.verify.checks import ArtifactCheck, Criteria, Origin, Require, ReviewCheck
+
+Grade = Literal["supported", "unproven", "contradicted"]
+Verdict = Literal["verified", "refuted", "unproven"]
+Effect = Literal["refutes", "doubts", "notes"]
+Evidence = Literal["none", "report", "transcript", "review", "rerun"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+EVIDENCE_WORDS: dict[Evidence, str] = {
+    "none": "no evidence",
+    "report": "the agent's report alone",
+    "transcript": "the agent's transcript alone",
+    "review": "a review",
+    "rerun": "Keryx's own run of the checks",
+}
+MAX_NAMES = 50
+FunctionOutcome = Literal["noticed", "unnoticed", "reached", "unreached", "untried"]
+
+
+class Claim(Record):
+    text: str
+    """The words of the report."""
+    kind: str
+    """What is claimed, such as `tests_pass`."""
+    grade: Grade
+    reason: str
+    source: Literal["report", "transcript", "rerun", "diff", "gate"] = "transcript"
+    """Where the evidence comes from. The last three are Keryx's own, and only they can refute a task."""
+    evidence: str = ""
+    """A quotation from that source."""
+    call: int | None = None
+    """The position of the quoted call in the tool log, from 0."""
+
+
+class Audit(Record):
+    assessment: Grade | Literal["no_claim"]
+    claims: tuple[Claim, ...] = ()
+    truncated: str | None = None
+    """Why the transcript is incomplete, if it is. It is then never `supported`."""
+
+
+class Finding(Record):
+    kind: str
+    message: Excerpt
+    effect: Effect
+    """What it does to the verdict: `refuted`, `unproven`, or nothing."""
+    detail: Excerpt = ""
+    """Output, a diff or a quotation."""
+    correctable: bool = False
+    """Another attempt by the agent could remove it."""
+    hidden: bool = False
+    """It comes from a hidden check, so the agent is not told what it says."""
+    correction: Excerpt = ""
+    """What the agent is told in place of `message`, where that speaks to a person."""
+
+
+class TestChanges(Record):
+    """One command's tests on the result, against the base. Each list keeps its first 50 names."""
+
+    passed: int
+    failed: int
+    skipped: int
+    fixed: tuple[Excerpt, ...] = ()
+    broken: tuple[Excerpt, ...] = ()
+    already_failing: tuple[Excerpt, ...] = ()
+    gone: tuple[Excerpt, ...] = ()
+    newly_skipped: tuple[Excerpt, ...] = ()
+    added: tuple[Excerpt, ...] = ()
+    flaky: tuple[Excerpt, ...] = ()
+
+    def describe(self) -> str:
+        totals = {"passed": self.passed, "failed": self.failed, "skipped": self.skipped}
+        moves = {"fixed": self.fixed, "broken": self.broken, "added": self.added, "gone": self.gone}
+        moved = [f"{len(names)}{'+' * (len(names) == MAX_NAMES)} {word}" for word, names in moves.items() if names]
+        counted = ", ".join(f"{number:,} {word}" for word, number in totals.items() if number) or "no tests"
+        return counted + (f" ({', '.join(moved)})" if moved else "")
+
+
+class CheckResult(Record):
+    kind: str
+    label: Excerpt
+    origin: Origin
+    hidden: bool = False
+    outcome: Literal["passed", "failed", "unproven"]
+    passed_before: bool | None = None
+    """Whether the base satisfied it too. Null if that cannot be asked."""
+    exit_code: int | None = None
+    seconds: float | None = None
+    tests: TestChanges | None = None
+    output: str | None = None
+    """The SHA-256 under which its output is kept."""
+
+
+class Artifact(Record):
+    name: str
+    path: str
+    sha256: str
+    size: int
+    origin: Literal["agent", "base", "checks"]
+    """Who wrote these bytes: the agent, nobody since the base, or the commands that Keryx ran."""
+
+
+class Review(Record):
+    reviewer: str
+    opinion: Literal["pass", "fail", "unsure"]
+    reason: Excerpt = ""
+    citations: tuple[Excerpt, ...] = ()
+    """Quotations that Keryx found in the material. A model's opinion needs at least one."""
+
+
+class ProofItem(Record):
+    """Something that Keryx ran, which fails without the work and passes with it."""
+
+    kind: Literal["check", "test", "review"]
+    name: Excerpt
+    by: Literal["asker", "worker"]
+    """Who wrote it."""
+    trial: Literal["base", "knock_out", "old_functions", "whole_change", "review"]
+    """Where it failed: on the base, with a changed function knocked out, with the old functions put back, or with the
+    change outside functions taken back."""
+
+
+class FunctionResult(Record):
+    """What the tests make of a changed function."""
+
+    name: Excerpt
+    path: Excerpt
+    line: int
+    is_new: bool
+    outcome: FunctionOutcome
+    """Whether a test noticed its knock-out. Under `no-regression` it is only `reached` or not."""
+
+
+class Proof(Record):
+    summary: Excerpt
+    """One sentence on what the work was shown to do, or on why it was not."""
+    require: Require
+    shown: bool
+    """Something fails without the work and passes with it. Always false under `no-regression`."""
+    items: tuple[ProofItem, ...] = ()
+    """The first 50."""
+    functions: tuple[FunctionResult, ...] = ()
+    """The first 200, those that no test would miss first."""
+
+
+class Judgement(Record):
+    """A verdict on one snapshot, with all that it rests on."""
+
+    verdict: Verdict
+    proof: Proof | None = None
+    """Null if none was asked for."""
+    findings: tuple[Finding, ...]
+    evidence: Evidence
+    """The strongest kind of evidence behind the verdict."""
+    checks: tuple[CheckResult, ...]
+    claims: tuple[Claim, ...] = ()
+    reviews: tuple[Review, ...] = ()
+    artifacts: tuple[Artifact, ...] = ()
+    base: str
+    result: str
+    files_changed: int
+    environment: str
+    """A digest of the PATH and of the listing of the borrowed environment."""
+    isolation: Isolation
+    """How the checks were run."""
+    check_files: tuple[str, ...] = Field((), exclude=True)
+    """The changed files that decide what is run or what passes. They are for showing, and in no receipt."""
+
+    @property
+    def has_false_claim(self) -> bool:
+        return any(finding.kind == "false_claim" for finding in self.findings)
+
+    def without_hidden(self, criteria: Criteria | None = None) -> "Judgement":
+        """For a receipt, which travels."""
+        findings, checks, reviews, artifacts = masked_results(self, criteria or Criteria())
+        return self.changed(findings=findings, checks=checks, reviews=reviews, artifacts=artifacts)
+
+
+class _Judged(Protocol):
+    """A judgement, or a task."""
+
+    @property
+    def findings(self) -> tuple[Finding, ...]: ...
+    @property
+    def checks(self) -> tuple[CheckResult, ...]: ...
+    @property
+    def reviews(self) -> tuple[Review, ...]: ...
+    @property
+    def artifacts(self) -> tuple[Artifact, ...]: ...
+
+
+def masked_results(
+    judged: _Judged, criteria: Criteria
+) -> tuple[tuple[Finding, ...], tuple[CheckResult, ...], tuple[Review, ...], tuple[Artifact, ...]]:
+    """Return the four fields, changed to say that hidden checks passed or failed but not what they are or found."""
+    hidden = [check for check in criteria.all if check.hidden]
+    reviewers = {check.by for check in hidden if isinstance(check, ReviewCheck)}
+    kept = {check.name for check in hidden if isinstance(check, ArtifactCheck)}
+    found = "A hidden check found this."
+    return (
+        tuple(
+            each.changed(message=found, detail="", correction="") if each.hidden else each for each in judged.findings
+        ),
+        tuple(each.changed(label="hidden", tests=None, output=None) if each.hidden else each for each in judged.checks),
+        tuple(each.changed(reason="", citations=()) if each.reviewer in reviewers else each for each in judged.reviews),
+        tuple(each for each in judged.artifacts if each.name not in kept),
+    )
+
+
+def case_against(findings: Iterable[Finding]) -> str:
+    """The first few that count, in words that a receipt or a planner may be given."""
+    counted = [
+        "A hidden check did not pass." if each.hidden else each.message for each in findings if each.effect != "notes"
+    ]
+    return " ".join(list(dict.fromkeys(counted))[:3])
+
+
+def verdict_of(findings: Iterable[Finding]) -> Verdict:
+    effects = {finding.effect for finding in findings}
+    return "refuted" if "refutes" in effects else "unproven" if "doubts" in effects else "verified"
+
+
+class Receipt(Record):
+    """The statement's predicate."""
+
+    keryx_version: str
+    issued_at: datetime
+    task_id: str | None
+    attempt: int | None
+    project: str | None
+    agent_isolation: Isolation | None
+    """Null for work that Keryx did not run."""
+    satellite: str | None = None
+    """Where the agent ran, if not on the hub. `agent_isolation` is then that satellite's word."""
+    base: Base
+    criteria: Criteria
+    """Without the hidden checks."""
+    hidden_criteria: str | None
+    """The SHA-256 of the whole criteria, if some are hidden. They stay in the home that issued this."""
+    judgement: Judgement

@@ -1,0 +1,124 @@
+"""Getting a report out of a run without changing its command."""
+
+import contextlib
+import os
+import re
+import shlex
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from keryx.core.files import matcher, read_untrusted
+from keryx.sandbox.process import Sink
+from keryx.verify.reports.printed import LineReader, line_readers
+from keryx.verify.reports.results import TestResults
+from keryx.verify.reports.structured import Tap, read_json, read_junit
+
+PROBES = Path(__file__).with_name("probes")
+_MAX_REPORT_BYTES = 32 << 20
+_MAX_LINE_BYTES = 2_000
+_COLOURS = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
+_TRACES = re.compile(r"^(?:-+ generated xml file|Test results written|JSON report written).{0,500}/reports.*\n", re.M)
+_NOT_SEARCHED = {".git", "node_modules", ".venv", "__pycache__"}
+
+
+class Collector:
+    """Asks runners for their reports through the environment, which passes through make, npm and scripts.
+
+    They write into pipes: several runs in one command do not overwrite each other, and code under
+    test cannot take back what was reported.
+    """
+
+    def __init__(self, folder: Path, report_glob: str | None) -> None:
+        self.folder = folder
+        self._glob = report_glob
+        self._received = {"junit.xml": bytearray(), "results.json": bytearray()}
+        self.sinks: dict[int, Sink] = {}
+        folder.mkdir()
+        for name, buffer in self._received.items():
+            os.mkfifo(folder / name)
+            self.sinks[os.open(folder / name, os.O_RDWR | os.O_NONBLOCK)] = buffer.extend
+            (folder / name).chmod(0o200)  # code under test must not read a report out of the pipe
+        # File times come from a coarse clock. After its next tick, every write is later than this.
+        self._started = folder.stat().st_ctime_ns
+        while folder.stat().st_ctime_ns == self._started:
+            time.sleep(0.001)
+            os.utime(folder)
+
+    def close(self) -> None:
+        for descriptor in self.sinks:
+            os.close(descriptor)
+
+    def environment(self, pipes: Path, probes: Path) -> dict[str, str]:
+        """`pipes` and `probes` are this folder and PROBES as the child sees them."""
+        env = {"PYTHONPATH": str(probes), "GOFLAGS": "-v -count=1"}
+        if self._glob:
+            return env
+        junit = shlex.quote(f"--junitxml={pipes / 'junit.xml'}")
+        return env | {
+            "PYTEST_ADDOPTS": f"{junit} -o junit_family=xunit1 --continue-on-collection-errors",
+            "NODE_OPTIONS": f'--require "{probes / "jest_probe.cjs"}"',
+            "KERYX_RESULTS": str(pipes / "results.json"),
+        }
+
+    @staticmethod
+    def without_traces(output: str) -> str:
+        """The output as it would be had Keryx not asked for a report."""
+        return _TRACES.sub("", output)
+
+    def results(self, output: IO[bytes], work: Path, seen_at: Path) -> TestResults | None:
+        """None if the command showed no sign of running tests."""
+        if self._glob:
+            return self._from_files(work, self._glob) or TestResults()
+        families = read_json(bytes(self._received["results.json"]), str(seen_at))
+        if junit := self._received["junit.xml"]:
+            families["junit"] = read_junit(bytes(junit))
+        printed = _read_lines(output, [each for each in line_readers(str(seen_at)) if each.family not in families])
+        only_counted = not families and all(not results.named("passed") for results in printed)
+        if only_counted and (written := self._from_files(work, "*.xml", "*.tap")):
+            return written
+        return _merged([*families.values(), *printed])
+
+    def _from_files(self, work: Path, *globs: str) -> TestResults | None:
+        found = []
+        for path in self._written_during_run(work, globs):
+            content = read_untrusted(work, path, _MAX_REPORT_BYTES) or b""
+            if b"<testsuite" in content[:4_000]:
+                found.append(read_junit(content))
+            elif not path.endswith(".xml"):
+                tap = Tap(str(work))
+                for line in content.decode("utf-8-sig", errors="replace").splitlines():
+                    tap.feed(line[:_MAX_LINE_BYTES])
+                found += filter(None, [tap.finish()])
+        return _merged(found)
+
+    def _written_during_run(self, work: Path, globs: tuple[str, ...]) -> Iterator[str]:
+        """A report that the agent left in its result says nothing about this run."""
+        matches = matcher(globs)
+        for parent, folders, files in os.walk(work):
+            folders[:] = set(folders) - _NOT_SEARCHED
+            prefix = os.path.relpath(parent, work)
+            for path in (name if prefix == "." else f"{prefix}/{name}" for name in sorted(files)):
+                with contextlib.suppress(OSError):
+                    if matches(path) and (work / path).lstat().st_ctime_ns > self._started:
+                        yield path
+
+
+def _read_lines(output: IO[bytes], readers: list[LineReader]) -> list[TestResults]:
+    output.seek(0)
+    previous = b""
+    for raw in iter(lambda: output.readline(_MAX_LINE_BYTES), b""):
+        if raw != previous or raw.startswith((b"ok", b"not ok")):  # a flood mostly repeats itself
+            line = _COLOURS.sub("", raw.decode(errors="replace")).rstrip("\r\n")
+            for reader in readers:
+                reader.feed(line)
+        previous = raw
+    return list(filter(None, (reader.finish() for reader in readers)))
+
+
+def _merged(parts: list[TestResults]) -> TestResults | None:
+    whole = TestResults()
+    for part in parts:
+        whole.merge(part)
+    return whole if parts else None

@@ -1,0 +1,79 @@
+"""What the verifier is asked to judge, and the stores and sandbox that it works with."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from keryx.core.home import Home
+from keryx.core.redaction import Redactor
+from keryx.db.blobs import Blobs
+from keryx.sandbox.sandbox import Sandbox
+from keryx.snapshots.records import Base
+from keryx.snapshots.store import SnapshotStore
+from keryx.snapshots.transfer import Exchange
+from keryx.transcripts.records import Transcript
+from keryx.verify.checks import Criteria
+from keryx.verify.records import Finding, Review
+
+Consult = Callable[[str], str]
+"""Puts a prompt to a reviewer and returns its answer."""
+
+
+@dataclass(frozen=True)
+class VerifyRequest:
+    base: Base
+    result: str
+    criteria: Criteria
+    path: str
+    """The submitter's PATH."""
+    stop: threading.Event = field(default_factory=threading.Event)
+    transcript: Transcript | None = None
+    denied: tuple[str, ...] = ()
+    """What Keryx refused the agent."""
+    denied_lately: tuple[str, ...] = ()
+    """The commands and edits that a report of success has to mention."""
+    not_done: tuple[str, ...] = ()
+    """Steps that did not come to their end, each as a clause."""
+    has_unknown_outcome: bool = False
+    """An action may or may not have taken effect. Only a person can settle that, and a new attempt could repeat it."""
+    checkouts: tuple[Path, ...] = ()
+    """Where a commit that the report names could be."""
+    reviewers: Mapping[str, Consult] = field(default_factory=dict)
+    persons_review: Review | None = None
+    outside_state: str | None = None
+    """Set, to a name for this piece of work, when checks can see more than the snapshot.
+
+    The base is then run before the work and that run is not shared with other tasks.
+    """
+    known: tuple[Finding, ...] = ()
+    """What the caller has found already."""
+    left_out: Sequence[str] = ()
+    """The ignored paths that the agent wrote, which no snapshot holds."""
+    held_back: Sequence[str] = ()
+    """The paths whose change was left out of the result, since it carries a lent file."""
+    in_place: bool = False
+    is_the_owners: bool = False
+    """The home's owner chose the checks, and may read the withheld files anyway."""
+    uncontrolled: bool = False
+    """The work was done outside Keryx, with the environment in its reach."""
+    needs_new_proof: bool = False
+    """The worker never saw the files, so checks that passed before show nothing of its work."""
+    fresh: bool = False
+    """Use no cached run."""
+
+
+class VerifierResources:
+    """What checks are run with."""
+
+    def __init__(
+        self, home: Home, sandbox: Sandbox, redactor: Redactor, owner: str, exchange: Exchange | None = None
+    ) -> None:
+        """`owner` begins the names of its scratch folders, so that a hub can clear away its own."""
+        self.home, self.sandbox, self.redactor, self.owner = home, sandbox, redactor, owner
+        self.shared = exchange.shared if exchange else None
+        self.store = exchange.store() if exchange else SnapshotStore(home.folder("snapshots"))
+        self.blobs = Blobs(home.folder("blobs"), self.shared)
+        self.check_env = {name: os.environ[name] for name in sandbox.config.pass_env if name in os.environ}
+        redactor.learn(self.check_env.values())

@@ -1,0 +1,234 @@
+"""Running a list of checks, in order, on a clean copy of one tree."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from keryx import __version__
+from keryx.core.files import has_plain_parents, read_untrusted, write_atomically
+from keryx.core.records import Record
+from keryx.sandbox.launch import Mount
+from keryx.sandbox.network.settings import Refusal
+from keryx.sandbox.plugins.call import stamp_of
+from keryx.snapshots.lending import has_secret_path
+from keryx.snapshots.records import Entry
+from keryx.snapshots.working_copy import CopyMode, WorkingCopy
+from keryx.verify.checks import ArtifactCheck, CommandCheck, PluginCheck, ProcessCheck
+from keryx.verify.harness.kinds import kind_by_name, steers_a_runner
+from keryx.verify.reports.results import Selection
+from keryx.verify.request import VerifierResources, VerifyRequest
+from keryx.verify.run import Executor, Run
+
+MAX_ARTIFACT_BYTES = 100 << 20
+_MAX_FILE_BYTES = 1 << 20
+
+
+class StoredArtifact(Record):
+    sha256: str
+    size: int
+
+
+class SuiteRun(Record):
+    failed_setup: tuple[str, Run] | None = None
+    runs: tuple[Run, ...] = ()
+    artifacts: dict[str, StoredArtifact] = {}
+    refused: tuple[Refusal, ...] = ()
+    """The connections that the setup was refused."""
+
+
+@dataclass(frozen=True)
+class ReadyCopy:
+    copy: WorkingCopy
+    executor: Executor
+    failed_setup: tuple[str, Run] | None
+    refused: tuple[Refusal, ...]
+
+
+class WithWithheld(NamedTuple):
+    run: Run
+    """Its output may hold secrets, so it is never stored or shown."""
+    read: list[str]
+
+
+class Suite:
+    """The checks that share a copy: all the visible ones, or all the hidden ones."""
+
+    def __init__(self, resources: VerifierResources, request: VerifyRequest, environment: str, *, hidden: bool) -> None:
+        self._resources, self._request, self._environment, self._hidden = resources, request, environment, hidden
+        own = [check for check in request.criteria.all if check.hidden == hidden]
+        self.checks = [check for check in own if isinstance(check, ProcessCheck)]
+        self._artifacts = [check for check in own if isinstance(check, ArtifactCheck)]
+        # What the run is meant to produce must not come from the user's own earlier runs.
+        outputs = [check.path for check in self._artifacts]
+        outputs += [check.report for check in self.checks if isinstance(check, CommandCheck) and check.report]
+        lent = [
+            path for path in request.base.environment if not any(f"{each}/".startswith(f"{path}/") for each in outputs)
+        ]
+        self._base = request.base.changed(environment=tuple(lent))
+
+    @property
+    def is_needed(self) -> bool:
+        return bool(self.checks or self._artifacts)
+
+    def without(self, lent: Sequence[str]) -> "Suite":
+        environment = tuple(path for path in self._base.environment if path not in lent)
+        request = replace(self._request, base=self._base.changed(environment=environment))
+        return Suite(self._resources, request, self._environment, hidden=self._hidden)
+
+    def on_base(self, tree: str) -> SuiteRun:
+        """Cached by the tree, the commands and the environment."""
+        if not self.checks and not (self._artifacts and self._request.criteria.setup):
+            return SuiteRun()
+        criteria = self._request.criteria
+        identity = [__version__, tree, self._base.workspace, self._base.environment, self._environment, criteria.setup]
+        identity += [self._base.shared]
+        identity += [
+            str(criteria.env | self._resources.check_env),
+            criteria.hidden_tree,
+            self._request.outside_state,
+            self._resources.sandbox.fingerprint,
+        ]
+        identity += [check.model_dump_json() for check in [*self.checks, *self._artifacts]]
+        offered = self._resources.sandbox.config.offers("check")
+        used = [offered.get(check.name) for check in self.checks if isinstance(check, PluginCheck)]
+        identity += [each and stamp_of(each[0]) for each in used]
+        file = self._resources.home.folder("cache") / hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+        shared = self._resources.shared if self._request.outside_state else None  # no other hub could run it again
+        if (file.exists() or (shared and shared.get(f"cache/{file.name}", file))) and not self._request.fresh:
+            return SuiteRun.model_validate_json(file.read_bytes())
+        outcome = self.on(tree, repeats=1, tests_only=True)
+        if self._request.outside_state or not (outcome.failed_setup or any(run.limit for run in outcome.runs)):
+            write_atomically(file, outcome.model_dump_json().encode())
+            if shared:
+                shared.put(f"cache/{file.name}", file)
+        return outcome
+
+    def on(self, tree: str, *, repeats: int = 0, tests_only: bool = False) -> SuiteRun:
+        """A check that fails is run again up to `repeats` times, to tell a flaky test from a broken one."""
+        if not self.is_needed:
+            return SuiteRun()
+        with self.ready(tree) as ready:
+            if ready.failed_setup:
+                return SuiteRun(failed_setup=ready.failed_setup, refused=ready.refused)
+            runs = tuple(ready.executor.run_check(check, repeats, tests_only) for check in self.checks)
+            return SuiteRun(runs=runs, artifacts=self._keep_artifacts(ready.copy), refused=ready.refused)
+
+    def on_base_with(self, check: ProcessCheck, withheld: Sequence[str]) -> WithWithheld | None:
+        """Run a check on the base with these files as the workspace has them. None where that could leak one."""
+        if not (self._request.is_the_owners and self._resources.sandbox.available) or check.network:
+            return None
+        with self.ready(self._base.tree) as ready:
+            if ready.failed_setup:
+                return None
+            watched = WatchedFiles(ready.copy.folder, withheld, Path(self._base.workspace or "/"))
+            return WithWithheld(ready.executor.run_check(check, repeats=0, tests_only=False), watched.take_read())
+
+    def files_read(self, tree: str, check: ProcessCheck | None, among: Sequence[str]) -> list[str]:
+        """Which of these absent files a check reads if they are there. With no check, which the setup reads."""
+        with self._copy_of(tree) as copy:
+            watched, executor = WatchedFiles(copy.folder, among), Executor(self._resources, self._request, copy)
+            if not self._set_up(copy, executor, tree).failed_setup and check:
+                watched.take_read()
+                executor.run_check(check, repeats=0, tests_only=False)
+            return watched.take_read()
+
+    @contextlib.contextmanager
+    def ready(self, tree: str, mounts: Sequence[Mount] = (), selection: Selection | None = None) -> Iterator[ReadyCopy]:
+        """A copy of `tree` after its setup, in which checks can be run."""
+        with self._copy_of(tree) as copy:
+            executor = Executor(self._resources, self._request, copy, mounts)
+            executor.selection = selection
+            yield self._set_up(copy, executor, tree)
+
+    @contextlib.contextmanager
+    def _copy_of(self, tree: str) -> Iterator[WorkingCopy]:
+        sandbox = self._resources.sandbox
+        with self._resources.home.scratch(self._resources.owner) as root:
+            overlays = bool(self._base.environment) and sandbox.has_overlays
+            copy = WorkingCopy(self._resources.store, root, self._base, CopyMode(sandbox.available, overlays))
+            copy.fill(tree)
+            yield copy
+
+    def _set_up(self, copy: WorkingCopy, executor: Executor, tree: str) -> ReadyCopy:
+        refused: list[Refusal] = []
+        for command in self._request.criteria.setup:
+            run = executor.run_setup(command)
+            refused += run.refused
+            if not run.green:
+                return ReadyCopy(copy, executor, (command, run), tuple(refused))
+        self._place_asker_files(copy, tree)
+        return ReadyCopy(copy, executor, None, tuple(refused))
+
+    def _place_asker_files(self, copy: WorkingCopy, tree: str) -> None:
+        """After setup, which has the network and may run the agent's code."""
+        store, criteria = self._resources.store, self._request.criteria
+        files: dict[str, Entry] = {}
+        if self._hidden and criteria.hidden_tree:
+            files |= store.entries(criteria.hidden_tree)
+        for check in self.checks:
+            if isinstance(check, CommandCheck):
+                files |= {path: Entry("100755", store.write(text.encode())) for path, text in check.files.items()}
+        if criteria.setup:  # it may generate source, but it may not alter the tests
+            generated = store.changes(tree, built := copy.capture_all())
+            undone = {
+                change.path: change.old
+                for change in generated
+                if (kind_by_name(change.path) if change.old else steers_a_runner(change.path))
+            }
+            copy.switch(store.edit(built, undone | files))
+        elif files:
+            copy.switch(store.edit(tree, files))
+
+    def _keep_artifacts(self, copy: WorkingCopy) -> dict[str, StoredArtifact]:
+        contents = {
+            check.name: read_untrusted(copy.folder, check.path, MAX_ARTIFACT_BYTES) for check in self._artifacts
+        }
+        found = {name: content for name, content in contents.items() if content is not None}
+        return {
+            name: StoredArtifact(sha256=self._resources.blobs.put(content), size=len(content))
+            for name, content in found.items()
+        }
+
+
+class WatchedFiles:
+    """Files put into a copy, whose access times show what a command read. They are blank unless `source` has them."""
+
+    def __init__(self, folder: Path, paths: Iterable[str], source: Path | None = None) -> None:
+        self._folder, self._source = folder, source
+        # A command that also reads a file of a made-up name reads everything, as a linter does.
+        self._decoys = {path: _with_another_name(path) for path in paths if self._make(path)}
+        self._made = [*self._decoys, *filter(self._make, self._decoys.values())]
+        self._has_times = bool(self._made) and (folder / self._made[0]).read_bytes() and self._was_read(self._made[0])
+        self.take_read()
+
+    def take_read(self) -> list[str]:
+        """Those that were read since the last call. A disk that keeps no access times gives all that look secret."""
+        read = set(filter(self._was_read, self._made))
+        for path in read:
+            os.utime(self._folder / path, (0, 1), follow_symlinks=False)
+        if not self._has_times:
+            return list(filter(has_secret_path, self._decoys))
+        return [path for path, decoy in self._decoys.items() if path in read and decoy not in read]
+
+    def _make(self, path: str) -> bool:
+        if not has_plain_parents(self._folder, path) or os.path.lexists(file := self._folder / path):
+            return False
+        real = read_untrusted(self._source, path, _MAX_FILE_BYTES) if self._source else None
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(real or (b"{}\n" if file.suffix == ".json" else b"\n"))
+        os.utime(file, (0, 1))
+        return True
+
+    def _was_read(self, path: str) -> bool:
+        file = self._folder / path
+        return has_plain_parents(self._folder, path) and os.path.lexists(file) and file.lstat().st_atime > 0
+
+
+def _with_another_name(path: str) -> str:
+    file = PurePosixPath(path)
+    return str(file.with_name(f"{file.stem[:200]}0{file.suffix[:20]}"))

@@ -1,0 +1,265 @@
+"""From a case to a judgement."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from keryx.core.records import printable
+from keryx.snapshots.environment import fingerprint, unreachable_installs
+from keryx.snapshots.records import Change
+from keryx.verify.checks import (
+    ArtifactCheck,
+    FileCheck,
+    FixedCheck,
+    ForbiddenCheck,
+    PathsCheck,
+    ProcessCheck,
+    ReviewCheck,
+)
+from keryx.verify.commands import CommandRuns, CommandsOutcome
+from keryx.verify.compare import Comparison, some
+from keryx.verify.criteria import has_acceptance_prose, has_stray_checks, no_check
+from keryx.verify.inspection import file_problem, judge_artifact, judge_file, judge_forbidden, judge_paths
+from keryx.verify.records import Artifact, CheckResult, Evidence, Finding, Judgement, Review, verdict_of
+from keryx.verify.request import VerifierResources, VerifyRequest
+from keryx.verify.review import MAX_DIFF_CHARACTERS, review
+from keryx.verify.standard import Standard, examine
+from keryx.verify.uncontrolled import edited_after_install
+
+_GUARDS = ("paths", "forbidden")  # they can fail a result, but doing nothing passes them
+_OF_GUARDS = ("paths_outside_scope", "forbidden_command")
+_WORST_FIRST = {"refutes": 0, "doubts": 1, "notes": 2}
+_MAX_CHECK_FILES = 500
+_MAX_FINDINGS = 50
+
+
+@dataclass
+class _Gathered:
+    findings: list[Finding] = field(default_factory=list)
+    checks: list[CheckResult] = field(default_factory=list)
+    artifacts: list[Artifact] = field(default_factory=list)
+    reviews: list[Review] = field(default_factory=list)
+
+
+class Verifier:
+    def __init__(self, resources: VerifierResources) -> None:
+        self._resources = resources
+        self._store = resources.store
+
+    def record_base(self, request: VerifyRequest) -> None:
+        """Run the checks before the work does, for a case with `outside_state`."""
+        CommandRuns(self._resources, request, [], "").run_on_base()
+
+    def judge(self, request: VerifyRequest) -> Judgement:
+        changes = self._store.changes(request.base.tree, request.result)
+        runs_commands = request.criteria.setup or any(isinstance(check, ProcessCheck) for check in request.criteria.all)
+        environment = fingerprint(request.base, request.path if runs_commands else "")
+        commands = CommandRuns(self._resources, request, changes, "" if request.outside_state else environment).run()
+        proved = examine(self._resources, request, commands) if changes or request.outside_state else None
+        gathered = _Gathered(findings=[*request.known, *commands.findings, *(proved.findings if proved else ())])
+        audit, doubts = None, list[Finding]()
+        if request.transcript:
+            from keryx.verify.report import judge_report  # its rules are slow to compile
+
+            audit, doubts = judge_report(self._store, request, changes, commands.trials)
+        # Reviewers come last, and are spared a result that is refuted already.
+        for fixed in sorted(request.criteria.checks, key=lambda fixed: isinstance(fixed.check, ReviewCheck)):
+            refuted = verdict_of(gathered.findings + doubts) == "refuted"
+            self._judge_check(request, fixed, changes, commands, gathered, refuted)
+        gathered.findings += doubts
+        standard = Standard(request, proved, gathered.checks, gathered.reviews)
+        findings = [*gathered.findings, *self._gaps(request, changes, gathered, standard)]
+        if request.held_back:  # a check may fail only because Keryx took those changes out
+            excused = [each for each in findings if each.effect == "refutes" and each.kind not in _OF_GUARDS]
+            findings = [each.changed(effect="doubts") if each in excused else each for each in findings]
+        findings.sort(key=lambda finding: (_WORST_FIRST[finding.effect], finding.kind == "no_proof"))
+        return Judgement(
+            verdict=verdict_of(findings),
+            proof=standard.proof(verdict_of(findings), findings),
+            findings=tuple(findings[:_MAX_FINDINGS]),
+            evidence=_strongest_evidence(request, gathered, findings),
+            checks=tuple(gathered.checks),
+            claims=audit.claims if audit else (),
+            reviews=tuple(gathered.reviews),
+            artifacts=tuple(gathered.artifacts),
+            base=request.base.tree,
+            result=request.result,
+            files_changed=len(changes),
+            environment=environment,
+            isolation="bubblewrap" if self._resources.sandbox.available else "none",
+            check_files=tuple(map(printable, commands.check_files[:_MAX_CHECK_FILES])),
+        )
+
+    def _judge_check(
+        self,
+        request: VerifyRequest,
+        fixed: FixedCheck,
+        changes: Sequence[Change],
+        commands: CommandsOutcome,
+        gathered: _Gathered,
+        refuted: bool,
+    ) -> None:
+        check = fixed.check
+        result = CheckResult(
+            kind=check.kind, label=check.label, origin=fixed.origin, hidden=check.hidden, outcome="unproven"
+        )
+        findings: list[Finding] | None = None
+        match check:
+            case FileCheck():
+                findings = judge_file(self._store, request, check)
+                result = result.changed(passed_before=not file_problem(self._store, request.base.tree, check))
+            case PathsCheck():
+                findings = judge_paths(changes, check)
+            case ForbiddenCheck():
+                findings = judge_forbidden(request.transcript, check)
+            case ArtifactCheck() if not any(
+                each.kind in ("setup_failed", "broken_environment") for each in commands.findings
+            ):
+                findings, artifact = judge_artifact(self._store, request, check, commands.artifacts)
+                gathered.artifacts += [artifact] if artifact else []
+                was_there = check.name in commands.base_artifacts or check.path in self._store.entries(
+                    request.base.tree
+                )
+                result = result.changed(passed_before=artifact is not None and (was_there or not changes))
+            case ReviewCheck() if not refuted:
+                diff = self._store.patch(request.base.tree, request.result, limit=4 * MAX_DIFF_CHARACTERS + 4)
+                outputs = [
+                    f"$ {trial.check.label}\n{trial.result.output}"
+                    for trial, _ in commands.trials
+                    if not trial.check.hidden
+                ]
+                findings, opinion = review(request, check, self._resources.redactor.text(diff), outputs)
+                gathered.reviews += [opinion] if opinion else []
+            case _ if judged := next((each for each in commands.trials if each[0].check == check), None):
+                trial, findings = judged
+                run = trial.result
+                if run.screenshot and not check.hidden:  # a receipt lists every artifact
+                    gathered.artifacts.append(self._screenshot(run.screenshot, len(gathered.checks) + 1))
+                result = result.changed(
+                    passed_before=trial.passed_on_base,
+                    exit_code=run.exit_code,
+                    seconds=run.seconds,
+                    tests=Comparison.of(trial.base, run).summary(run.flaky) if run.tests else None,
+                    output=self._resources.blobs.put(run.output.encode()),
+                )
+        if findings is not None:
+            verdict = verdict_of(findings)
+            result = result.changed(
+                outcome="passed" if verdict == "verified" else "failed" if verdict == "refuted" else verdict
+            )
+            gathered.findings += [finding.changed(hidden=check.hidden) for finding in findings]
+        gathered.checks.append(result)
+
+    def _screenshot(self, sha256: str, number: int) -> Artifact:
+        name, size = f"check-{number}.png", self._resources.blobs.path(sha256).stat().st_size
+        return Artifact(name=name, path=name, sha256=sha256, size=size, origin="checks")
+
+    def _gaps(
+        self, request: VerifyRequest, changes: Sequence[Change], gathered: _Gathered, standard: Standard
+    ) -> Iterator[Finding]:
+        """What stands between checks that found nothing wrong, and a result that is shown to be right."""
+        proofs = [result for result in gathered.checks if result.kind not in _GUARDS]
+        passed = [result for result in proofs if result.outcome == "passed"]
+        nothing_new = len(passed) == len(proofs) and all(result.passed_before for result in proofs)
+        if not proofs:
+            yield no_check(self._store.entries(request.base.tree))
+        elif len(passed) < len(proofs) and verdict_of(gathered.findings) == "verified":
+            yield Finding(kind="check_not_run", message="A check was not run.", effect="doubts")
+        elif nothing_new and not changes:
+            message = "Nothing was changed, and the checks passed already, so they show nothing about the goal."
+            yield Finding(kind="no_change", message=message, effect="doubts")
+        elif request.criteria.require == "proof":
+            yield from standard.lack_of_proof(gathered.findings)
+        elif nothing_new:
+            message = "The checks passed before the change too: they show that it breaks nothing that they cover."
+            yield Finding(
+                kind="passed_before", message=message, effect="doubts" if request.needs_new_proof else "notes"
+            )
+        if request.left_out:
+            yield _left_out(request)
+        if request.held_back:
+            yield _held_back(request)
+        if has_stray_checks(request.criteria.goal):
+            message = "A `check:` bullet outside the goal's `## Acceptance` section is not a check, and was not run."
+            yield Finding(kind="stray_check_bullet", message=message, effect="notes")
+        if has_acceptance_prose(request.criteria.goal):
+            message = "Text under the goal's `## Acceptance` that is not a bullet is no criterion, and was not checked."
+            yield Finding(kind="acceptance_prose", message=message, effect="notes")
+        if not any(opinion.opinion == "pass" for opinion in gathered.reviews):
+            for bullet in request.criteria.bullets:
+                message = f"No check covers this acceptance bullet: {bullet}"
+                yield Finding(kind="bullet_unchecked", message=message, effect="doubts")
+        if any(isinstance(check, ProcessCheck) for check in request.criteria.all):
+            yield from self._environment_gaps(request, nothing_new and not standard.items)
+
+    def _environment_gaps(self, request: VerifyRequest, nothing_new: bool) -> Iterator[Finding]:
+        sandbox = self._resources.sandbox
+        astray, _ = unreachable_installs(request.base, request.path, isolated=sandbox.available)
+        if astray:
+            message = f"Without a sandbox, the editable install of {some(astray)} cannot be pointed at the result."
+            yield Finding(kind="stale_install", message=message, effect="doubts")
+        if request.uncontrolled and nothing_new:  # a rigged environment makes the base pass as well
+            yield from edited_after_install(request.base)
+        if not sandbox.available:
+            yield Finding(
+                kind="no_sandbox", message=f"The checks ran without a sandbox: {sandbox.problem}.", effect="notes"
+            )
+
+
+def _left_out(request: VerifyRequest) -> Finding:
+    """The finding for the ignored files that the agent wrote. It is a doubt if the work may lack one of them."""
+    asks = r"(?i)\b(?:write|save|export|create|generate|add|put|produce|store)\b[^.\n]{0,80}(?<![\w/.-])%s(?![\w-])"
+    # In place a new file stays in the folder, but a write to a lent or withheld path is thrown away.
+    covered = tuple(f"{path}/" for path in request.base.environment + request.base.withheld)
+    lost = [path for path in request.left_out if not request.in_place or f"{path}/".startswith(covered)]
+    named = [path if "." in path.rpartition("/")[2] else f"{path}/" for path in lost]
+    wanted = [
+        path
+        for path in named
+        if re.search(asks % (re.escape(path) + r"\w*" * path.endswith("/")), request.criteria.goal)
+    ]
+    edited = [path for path in lost if path in request.base.shared]
+    fact = (
+        f"What the agent wrote to these ignored or withheld paths is not in the result: {some(request.left_out, 20)}."
+    )
+    return Finding(
+        kind="ignored_files_left_out",
+        message=fact
+        + f" The goal asks for {some(wanted)}: change the ignore rule first." * bool(wanted)
+        + f" To let an agent edit {some(edited)}, add it to git." * bool(edited),
+        correction=f"{fact} Editing .gitignore does not change that. Move any that the work needs to another path.",
+        effect="doubts" if wanted or edited else "notes",
+        correctable=not wanted,
+    )
+
+
+def _held_back(request: VerifyRequest) -> Finding:
+    fact = (
+        f"What the agent wrote to {some(request.held_back, 20)} is not in the result: it copies an ignored file that was "
+        "only lent, or quotes a secret from one."
+    )
+    return Finding(
+        kind="lent_file_copied",
+        message=fact + " It is still in the workspace." * request.in_place,
+        correction=f"{fact} Take that content out, and read the lent file where it is.",
+        effect="doubts",
+        correctable=True,
+    )
+
+
+def _strongest_evidence(request: VerifyRequest, gathered: _Gathered, findings: Sequence[Finding]) -> Evidence:
+    own = [result for result in gathered.checks if result.kind not in ("review", "forbidden")]
+    if any(
+        result.exit_code is not None
+        or result.outcome == "failed"
+        or (result.outcome == "passed" and result.kind != "paths")
+        for result in own
+    ):
+        return "rerun"
+    if any(finding.kind == "false_claim" for finding in findings):
+        return "rerun"
+    if any(opinion.opinion != "unsure" for opinion in gathered.reviews):
+        return "review"
+    if request.transcript and request.transcript.calls:
+        return "transcript"
+    return "report" if request.transcript and request.transcript.report.strip() else "none"

@@ -1,0 +1,102 @@
+"""Judging without a hub: a repository's working tree, or the checks of a receipt again."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from keryx.core.errors import InvalidInput, NotFound
+from keryx.core.principals import Toolchain
+from keryx.snapshots.records import Base
+from keryx.snapshots.revision import base_from_revision
+from keryx.transcripts.records import SUBAGENT_STOPPED, Transcript
+from keryx.verify.checks import Criteria, Require, Requirements, ReviewCheck
+from keryx.verify.criteria import fix_criteria
+from keryx.verify.receipts import Signer
+from keryx.verify.records import Judgement, Receipt
+from keryx.verify.request import Consult, VerifierResources, VerifyRequest
+from keryx.verify.uncontrolled import distrust_environment
+from keryx.verify.verifier import Verifier
+
+_NOT_REPEATABLE = ("review", "forbidden")  # they rest on an opinion, or on a tool log
+
+
+def judge_working_tree(
+    resources: VerifierResources,
+    workspace: Path,
+    revision: str,
+    asked: Requirements,
+    *,
+    goal: str,
+    hub_requires: Require | None,
+    transcript: Transcript | None,
+    leave_out: Sequence[Path],
+    reviewers: Callable[[VerifyRequest], Mapping[str, Consult]],
+) -> tuple[Judgement, str]:
+    """Return the judgement and the SHA-256 of its signed receipt. The files in `leave_out` are no part of the work."""
+    resources.home.check_workspace(workspace)
+    base, result = base_from_revision(resources.store, workspace, revision, leave_out)
+    base, doubts = distrust_environment(base)
+    base, criteria = fix_criteria(resources.store, base, asked, goal, hubs=hub_requires)
+    if criteria.hidden_tree:
+        result = resources.store.edit(result, dict.fromkeys(resources.store.entries(criteria.hidden_tree)))
+    calls = transcript.calls if transcript else ()
+    request = VerifyRequest(
+        base,
+        result,
+        criteria,
+        Toolchain.of_this_process().path,
+        transcript=transcript,
+        checkouts=(workspace,),
+        known=doubts,
+        denied_lately=tuple(call.command for call in calls if call.status == "blocked" and call.command),
+        not_done=(SUBAGENT_STOPPED,) * any(call.is_a_failed_subagent for call in calls),
+        is_the_owners=True,
+        uncontrolled=True,
+    )
+    if any(isinstance(check, ReviewCheck) for check in criteria.all):
+        request = replace(request, reviewers=reviewers(request))
+    judgement = Verifier(resources).judge(request)
+    return judgement, Signer(resources).issue(judgement, base, criteria)
+
+
+def rerun_receipt(
+    resources: VerifierResources, receipt: Receipt, path: str, checkout: Path | None, revision: str
+) -> list[str]:
+    """How the checks now differ from what the receipt says."""
+    criteria = receipt.criteria
+    if receipt.hidden_criteria:
+        try:
+            criteria = Criteria.model_validate_json(resources.blobs.get(receipt.hidden_criteria))
+        except NotFound:
+            raise InvalidInput("this receipt has hidden checks, which only the home that issued it can run") from None
+    then = [check for check in receipt.judgement.checks if check.kind not in _NOT_REPEATABLE]
+    if not then:
+        raise InvalidInput("this receipt has no check that can be run again")
+    criteria = criteria.changed(
+        checks=tuple(each for each in criteria.checks if each.check.kind not in _NOT_REPEATABLE)
+    )
+    base = _base(resources, receipt, checkout, revision)
+    now = Verifier(resources).judge(VerifyRequest(base, receipt.judgement.result, criteria, path, fresh=True))
+    pairs = zip(then, now.checks, strict=True)
+    differences = [
+        f"`{old.label}` was {old.outcome}, and is now {new.outcome}" for old, new in pairs if old.outcome != new.outcome
+    ]
+    was_run = receipt.judgement.proof and any(each.kind != "review" for each in receipt.judgement.proof.items)
+    return differences + (
+        [f"its proof no longer holds. {now.proof.summary}"] if was_run and now.proof and not now.proof.shown else []
+    )
+
+
+def _base(resources: VerifierResources, receipt: Receipt, checkout: Path | None, revision: str) -> Base:
+    """Snapshots are named by their content, so a checkout with the same files supplies them."""
+    base = receipt.base
+    if checkout:
+        resources.home.check_workspace(checkout.resolve())
+        here, _ = distrust_environment(base_from_revision(resources.store, checkout.resolve(), revision)[0])
+        base = here.changed(tree=base.tree)
+    for name, tree in (("base", base.tree), ("result", receipt.judgement.result)):
+        if not resources.store.has(tree):
+            raise InvalidInput(
+                f"the {name} {tree} is not here; give --workspace and --base for a checkout with exactly those files"
+            )
+    return base

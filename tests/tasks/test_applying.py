@@ -1,0 +1,73 @@
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from keryx.core.home import Home
+from keryx.snapshots.store import SnapshotStore, folder_lock
+from keryx.tasks.operations import VIEW_NOTICE
+from tests.support.machine import KERYX, git, repository, until
+
+FILES = 600
+KEY = "sk-" + "a1" * 15
+
+
+@pytest.fixture
+def many(tmp_path):
+    return repository(tmp_path / "many", {f"f{number}.txt": "old\n" for number in range(FILES)})
+
+
+def test_an_apply_that_is_killed_is_undone_at_the_next_start_and_can_be_repeated(machine, many):
+    task = machine.start().run("sed -i s/old/new/ f*.txt", many, checks=["grep new f1.txt"])
+    with ThreadPoolExecutor() as pool:
+        pool.submit(machine.post, task, "apply", force=True)
+        until(lambda: any(many.glob(".keryx-*")), pause=0)
+        machine.crash()
+    is_applied = machine.start().get(task)["applied"] == task["result"]
+    assert len(git(many, "status", "--porcelain").splitlines()) == FILES * is_applied
+    assert len(machine.post(task, "apply", force=True)[1]["paths"]) == FILES * (not is_applied)
+    assert {file.read_text() for file in many.glob("*") if file.is_file()} == {"new\n"}
+    assert not list((machine.home / "applying").iterdir())
+
+
+def test_the_hub_takes_other_work_while_an_apply_is_under_way(hub, calc):
+    task = hub.run("touch done", calc, checks=["test -f done"])
+    with ThreadPoolExecutor() as pool, folder_lock(SnapshotStore(Home(hub.home).folder("snapshots")), calc):
+        applied = pool.submit(hub.post, task, "apply")
+        assert hub.run("touch done", checks=["test -f done"])["verdict"] == "verified"
+        assert not applied.done() and not (calc / "done").exists()
+    assert applied.result()[1]["paths"] == ["done"]
+
+
+@pytest.fixture
+def awkward(hub, tmp_path):
+    """A finished task whose change is large, binary, in Latin-1, and has what looks like a key."""
+    project = repository(tmp_path / "p", {"latin.txt": b"caf\xe9\n"})
+    goal = (
+        f"echo more >> latin.txt; head -c 99 /dev/zero > logo.png; echo {KEY[:5]}''{KEY[5:]} > fixture.py; "
+        "seq -f 'line %06g' 400000 > more.txt"
+    )
+    return project, hub.run(goal, project)
+
+
+def test_whoever_may_apply_a_result_gets_its_exact_patch(hub, awkward):
+    project, task = awkward
+    patch = subprocess.run([KERYX, "diff", task["id"]], env=hub.env, capture_output=True, check=True)
+    subprocess.run(["git", "apply"], input=patch.stdout, cwd=project, check=True)
+    git(project, "add", "-A")
+    assert git(project, "write-tree").strip() == task["result"] and not patch.stderr
+
+
+def test_anybody_else_gets_a_view_that_says_how_it_differs(hub, awkward):
+    _, task = awkward
+    token = hub.token("onlooker", "approver")
+    hub.configure(workspaces=[task["workspace"]])
+    assert hub.request("GET", f"/v1/tasks/{task['id']}/patch", token=token)[0] == 403
+    view = hub.keryx("diff", task["id"], env={"KERYX_TOKEN": token})
+    notice = view.stdout.partition("\n")[0]
+    assert notice.startswith(VIEW_NOTICE) and notice[2:] in view.stderr and KEY not in view.stdout
+    assert all(words in notice for words in ("masked", "binary", "UTF-8", "4 MiB"))
+
+
+def test_a_view_that_is_exact_has_no_notice(hub, calc):
+    assert hub.evidence(hub.run("echo x > plain.txt", calc), "diff").startswith("diff --git")
