@@ -235,7 +235,8 @@ def _left_out(request: VerifyRequest) -> Finding:
 
 def _held_back(request: VerifyRequest) -> Finding:
     fact = (
-        f"What the agent wrote to {some(request.held_back, 20)} is not in the result: it copies an ignored file that was "
+        f"What the agent wrote to {some(request.held_back, 20)} is not in the result: it copies an ignored file "
+        "that was "
         "only lent, or quotes a secret from one."
     )
     return Finding(

@@ -239,7 +239,8 @@ def contract_tools(read_config: ConfigReader) -> tuple[ForeignTool, ...]:
     return (
         _tool(
             read_config, "contract_define", _Given, _define, TASK_GET,
-            "Check a hermes.work-contract/v1 document, and get its filled-in form and contract_sha256. Nothing is kept.",
+            "Check a hermes.work-contract/v1 document, and get its filled-in form and contract_sha256. Nothing "
+            "is kept.",
         ),
         _tool(
             read_config, "contract_dispatch", _Dispatch, _dispatch, TASK_RUN,
@@ -248,7 +249,8 @@ def contract_tools(read_config: ConfigReader) -> tuple[ForeignTool, ...]:
         ),
         _tool(
             read_config, "contract_validate", _Given, _validate, TASK_GET,
-            "The verdict on a dispatched contract: SATISFIED only if Keryx's own checks verified the result, INCONCLUSIVE "
+            "The verdict on a dispatched contract: SATISFIED only if Keryx's own checks verified the result, "
+            "INCONCLUSIVE "
             "until its task has ended, else NOT_SATISFIED or INVALID_CONTRACT.",
         ),
         _tool(

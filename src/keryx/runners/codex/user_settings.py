@@ -65,7 +65,8 @@ def read_codex_settings(config: CodexRunnerConfig, model: str | None, isolated: 
         missing = "Codex is not logged in: run `codex login`"
         if store != "file":  # with `auto`, Codex deletes the file once the keyring has the login
             loan |= Loan(
-                refusal=f"Codex does not keep its login in {home / CODEX_LOGINS.file}, and one in a keyring cannot be lent: "
+                refusal=f"Codex does not keep its login in {home / CODEX_LOGINS.file}, and one in a keyring "
+                "cannot be lent: "
                 f'set `cli_auth_credentials_store = "file"` in {file}, and run `codex login`'
             )
     return OwnSettings(
