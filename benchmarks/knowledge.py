@@ -22,7 +22,7 @@ from keryx.core.home import Home
 from keryx.extras.knowledge.library import Library
 from keryx.extras.knowledge.passages import passages_of
 from keryx.extras.knowledge.queries import knowledge_head, save_vectors, without_vectors
-from keryx.extras.knowledge.records import KnowledgeConfig
+from keryx.extras.settings import KnowledgeConfig
 from tests.support.machine import Machine
 
 QUERIES, PASSAGES = 500, 100_000

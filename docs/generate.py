@@ -16,13 +16,11 @@ from keryx.app.config import Config
 from keryx.app.operations import OPERATIONS
 from keryx.cli.main import build_app
 from keryx.cli.task_file import task_file_schema
-from keryx.compat.hermes_satellite.records import HermesSatelliteConfig
+from keryx.compat.settings import HermesSatelliteConfig
 from keryx.core.principals import GRANTS
-from keryx.extras.desktop.records import DesktopConfig, Pacing
-from keryx.extras.knowledge.records import KnowledgeConfig, Rule
 from keryx.extras.operations import TOOLSETS
-from keryx.extras.operator.settings import OperatorConfig
-from keryx.extras.tools.registry import TOOLS
+from keryx.extras.registry import TOOLS
+from keryx.extras.settings import DesktopConfig, KnowledgeConfig, OperatorConfig, Pacing, Rule
 from keryx.notify.settings import NotifyConfig, WebhookConfig
 from keryx.runners.instructions import ContextRef, SkillRef
 from keryx.runners.settings import (

@@ -7,7 +7,7 @@ import pytest
 
 from keryx.access import oauth as _connectors
 from keryx.access.oauth import Connectors, connector_of
-from keryx.access.oauth_records import AuthorizationRequest, Issuer, OAuthClient, OAuthConfig, Refusal
+from keryx.access.oauth_records import AuthorizationRequest, Issuer, OAuthClient, OAuthConfig, OAuthError
 from keryx.access.queries import get_principal
 from keryx.access.tokens import authenticate, create_token
 from keryx.app.config import open_store
@@ -62,7 +62,7 @@ def test_each_credential_expires_and_is_pruned(office):
     ask, code, tokens = office.ask(), office.code(), connectors.redeem("chat", office.code())
     office.moment += 301
     assert connectors.waiting(ask)
-    with pytest.raises(Refusal, match="expired"):
+    with pytest.raises(OAuthError, match="expired"):
         connectors.redeem("chat", code)
     office.moment += 300
     assert office.holder(tokens)
@@ -75,7 +75,7 @@ def test_each_credential_expires_and_is_pruned(office):
         office.moment += 89 * DAY
         tokens = connectors.refresh("chat", tokens.refresh_token)
     office.moment += 91 * DAY
-    with pytest.raises(Refusal, match="expired"):
+    with pytest.raises(OAuthError, match="expired"):
         connectors.refresh("chat", tokens.refresh_token)
     connectors.redeem("chat", office.code())
     assert [office.rows(table) for table in ("asks", "grants", "tokens")] == [0, 1, 1]
@@ -86,9 +86,9 @@ def test_a_grant_does_not_outlast_the_persons_token(office):
     office.moment += 101
     with pytest.raises(Unauthenticated):
         office.holder(tokens)
-    with pytest.raises(Refusal, match="expired"):
+    with pytest.raises(OAuthError, match="expired"):
         office.connectors.refresh("chat", tokens.refresh_token)
-    with pytest.raises(Refusal, match="the person who consented"):
+    with pytest.raises(OAuthError, match="the person who consented"):
         office.connectors.redeem("chat", code)
 
 
@@ -103,7 +103,7 @@ def test_strangers_rows_are_bounded_and_never_push_out_an_allowed_client(office,
     assert (office.rows("clients"), office.rows("asks")) == (4, 3)
     assert office.connectors.waiting(newest) and office.connectors.client("unused-3")
     office.moment += DAY + 1
-    with pytest.raises(Refusal, match="no client"):
+    with pytest.raises(OAuthError, match="no client"):
         office.connectors.client("unused-5")
     office.register("late")
     assert office.rows("clients") == 2 and office.connectors.client("chat")

@@ -28,7 +28,7 @@ from keryx.access.oauth_records import (
     Issuer,
     OAuthClient,
     OAuthConfig,
-    Refusal,
+    OAuthError,
     Tokens,
 )
 from keryx.access.queries import get_principal, set_principal, unrevoked_principal
@@ -40,11 +40,11 @@ from keryx.db.store import Store
 from keryx.db.transaction import Reader, Transaction
 
 UNUSED_CLIENT_SECONDS = 86_400
-ASK_SECONDS = 600
+REQUEST_SECONDS = 600
 CODE_SECONDS = 300
 REFRESH_SECONDS = 90 * 86_400
 MAX_UNUSED_CLIENTS = 1_000
-MAX_ASKS = 1_000
+MAX_REQUESTS = 1_000
 _BEARER_OF_ACCESS = re.compile(r"(?i:bearer) +(kx_access-[\w-]{43}) *")
 # A family's tokens share their first part, so a spent one is recognised however old it is, without being kept.
 _REFRESH = re.compile(r"kx_refresh-([0-9a-f]{32})-[\w-]{43}")
@@ -86,22 +86,22 @@ class Connectors:
     def authenticated_client(self, client_id: str, secret: str | None) -> OAuthClient:
         client = self.client(client_id)
         if client.secret_sha256 and not (secret and hmac.compare_digest(digest(secret), client.secret_sha256)):
-            raise Refusal("invalid_client", "the client's secret is wrong or missing")
+            raise OAuthError("invalid_client", "the client's secret is wrong or missing")
         return client
 
     def ask(self, ask: AuthorizationRequest) -> str:
         """The id under which it waits for a person."""
-        ask_id = secrets.token_urlsafe(24)
+        request_id = secrets.token_urlsafe(24)
         with self.store.write() as transaction:
-            add_authorization_request(transaction, digest(ask_id), ask, time.time() + ASK_SECONDS, MAX_ASKS)
-        return ask_id
+            add_authorization_request(transaction, digest(request_id), ask, time.time() + REQUEST_SECONDS, MAX_REQUESTS)
+        return request_id
 
-    def waiting(self, ask_id: str) -> tuple[AuthorizationRequest, OAuthClient]:
+    def waiting(self, request_id: str) -> tuple[AuthorizationRequest, OAuthClient]:
         issuer = self.issuer()
         with self.store.read() as reader:
-            return _waiting(reader, issuer, ask_id)
+            return _waiting(reader, issuer, request_id)
 
-    def answer(self, ask_id: str, person: Principal, *, allow: bool) -> str:
+    def answer(self, request_id: str, person: Principal, *, allow: bool) -> str:
         """Where to send the person's browser."""
         if "decide" not in GRANTS[person.role]:
             raise Forbidden("only a signed-in approver can answer a connector")
@@ -109,8 +109,8 @@ class Connectors:
         with self.store.write() as transaction:
             if unrevoked_principal(transaction, person.id, person.token_ids) is None:
                 raise Unauthenticated("your token or account has just been revoked")
-            ask, client = _waiting(transaction, issuer, ask_id)
-            remove_authorization_request(transaction, digest(ask_id))
+            ask, client = _waiting(transaction, issuer, request_id)
+            remove_authorization_request(transaction, digest(request_id))
             if not allow:
                 transaction.record("oauth.denied", person.project, person.name, {"client": client.id})
                 return issuer.answer_at(ask.redirect_uri, error="access_denied", state=ask.state)
@@ -144,17 +144,17 @@ class Connectors:
                 set_principal(transaction, Principal(name=grant.name, role="agent", project=grant.project))
                 return _issue(transaction, issuer, grant, secrets.token_hex(16), "oauth.connected")
             self._end(transaction, grant.project, grant.name, "code_reused")
-        raise Refusal("invalid_grant", "the code was used before, so its tokens are revoked; connect again")
+        raise OAuthError("invalid_grant", "the code was used before, so its tokens are revoked; connect again")
 
     def refresh(self, client_id: str, token: str) -> Tokens:
         issuer, family = self.issuer(), _family(token)
         with self.store.write() as transaction:
             if (grant := get_grant(transaction, client_id, "family_sha256", digest(family))) is None:
-                raise Refusal("invalid_grant", "the refresh token is unknown, expired or revoked")
+                raise OAuthError("invalid_grant", "the refresh token is unknown, expired or revoked")
             if grant.refresh_sha256 == digest(token):
                 return _issue(transaction, issuer, grant, family, "oauth.refreshed")
             self._end(transaction, grant.project, grant.name, "refresh_token_reused")
-        raise Refusal("invalid_grant", "the refresh token was used before, so its family is revoked; connect again")
+        raise OAuthError("invalid_grant", "the refresh token was used before, so its family is revoked; connect again")
 
     def revoke(self, client_id: str, token: str) -> None:
         """Either kind of token ends its whole grant. An unknown one is no error (RFC 7009)."""
@@ -185,11 +185,11 @@ def _client(reader: Reader, issuer: Issuer, client_id: str) -> OAuthClient:
         return OAuthClient(id=client_id, name=client_id, standing="configured", **configured.model_dump())
     if client_id.isprintable() and (registered := get_oauth_client(reader, client_id)):
         return registered
-    raise Refusal("invalid_client", f"there is no client {client_id[:80]!r}; register it, or add it to config.toml")
+    raise OAuthError("invalid_client", f"there is no client {client_id[:80]!r}; register it, or add it to config.toml")
 
 
-def _waiting(reader: Reader, issuer: Issuer, ask_id: str) -> tuple[AuthorizationRequest, OAuthClient]:
-    if (ask := get_authorization_request(reader, digest(ask_id))) is None:
+def _waiting(reader: Reader, issuer: Issuer, request_id: str) -> tuple[AuthorizationRequest, OAuthClient]:
+    if (ask := get_authorization_request(reader, digest(request_id))) is None:
         raise NotFound("this request has expired or was answered; start again from the connector")
     if ask.resource != issuer.resource:
         raise Conflict("the hub's address has changed since this request; start again from the connector")
@@ -200,7 +200,7 @@ def _waiting(reader: Reader, issuer: Issuer, ask_id: str) -> tuple[Authorization
 
 def _grant_of(reader: Reader, client_id: str, code: str) -> Grant:
     if (grant := get_grant(reader, client_id, "code_sha256", digest(code))) is None:
-        raise Refusal("invalid_grant", "the code is unknown, expired or revoked")
+        raise OAuthError("invalid_grant", "the code is unknown, expired or revoked")
     return grant
 
 
@@ -209,9 +209,11 @@ def _issue(transaction: Transaction, issuer: Issuer, grant: Grant, family: str, 
     moment = time.time()
     ends = min(moment + REFRESH_SECONDS, last_token_expiry(transaction, grant.project, grant.person))
     if ends <= moment:
-        raise Refusal("invalid_grant", "the token of the person who consented has expired or was revoked")
+        raise OAuthError("invalid_grant", "the token of the person who consented has expired or was revoked")
     if grant.resource != issuer.resource:
-        raise Refusal("invalid_grant", f"this was granted for {grant.resource}, which is no longer this hub's address")
+        raise OAuthError(
+            "invalid_grant", f"this was granted for {grant.resource}, which is no longer this hub's address"
+        )
     tokens = Tokens(
         access_token=f"kx_access-{secrets.token_urlsafe(32)}",
         refresh_token=f"kx_refresh-{family}-{secrets.token_urlsafe(32)}",

@@ -17,7 +17,7 @@ _LOOPBACK_PORT = re.compile(r"(http://(?:localhost|127\.0\.0\.1|\[::1\])):[0-9]{
 _SCHEMES_OF_NO_APP = ("about", "blob", "data", "file", "filesystem", "ftp", "javascript", "vbscript", "ws", "wss")
 
 
-class Refusal(KeryxError):
+class OAuthError(KeryxError):
     """An error with one of OAuth's codes, which clients act on."""
 
     def __init__(
@@ -82,7 +82,7 @@ class Issuer(Record):
     def check_resource(self, asked: str) -> None:
         """A query only chooses toolsets, and clients differ in case and in the last slash."""
         if asked.partition("?")[0].removesuffix("/").lower() != self.resource.lower():
-            raise Refusal("invalid_target", f"this hub gives tokens for the resource {self.resource} alone")
+            raise OAuthError("invalid_target", f"this hub gives tokens for the resource {self.resource} alone")
 
     def answer_at(self, redirect_uri: str, **parameters: str | None) -> str:
         """`iss` tells a client of many servers which one answered (RFC 9207)."""
@@ -102,11 +102,11 @@ class OAuthClient(Record):
         if asked is None and len(self.redirect_uris) == 1:
             return self.redirect_uris[0]
         if asked is None:
-            raise Refusal("invalid_request", "`redirect_uri` is needed, since this client has several")
+            raise OAuthError("invalid_request", "`redirect_uri` is needed, since this client has several")
         # A program on the person's computer takes whichever port is free (RFC 8252, 7.3).
         portless = port[1] + asked[port.end() :] if (port := _LOOPBACK_PORT.match(asked)) else asked
         if asked not in self.redirect_uris and portless not in self.redirect_uris:
-            raise Refusal("invalid_request", f"the redirect_uri {asked[:300]!r} is not one of this client's")
+            raise OAuthError("invalid_request", f"the redirect_uri {asked[:300]!r} is not one of this client's")
         return asked
 
 

@@ -19,7 +19,7 @@ from keryx.core.errors import InvalidInput, KeryxError
 from keryx.core.principals import Toolchain
 from keryx.core.variables import expanded
 from keryx.sandbox.launch import Launch
-from keryx.sandbox.plugins.call import PluginCall, call_on_host
+from keryx.sandbox.plugin_call import PluginCall, call_on_host
 from keryx.sandbox.process import Tail
 from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.store import SnapshotStore

@@ -17,7 +17,7 @@ from mcp.shared.auth import DEFAULT_GRANT_TYPES, OAuthClientInformationFull, OAu
 from pydantic import AnyUrl
 from starlette.datastructures import ImmutableMultiDict
 
-from keryx.access.oauth_records import SCOPES, AuthorizationRequest, Issuer, OAuthClient, Refusal, Tokens
+from keryx.access.oauth_records import SCOPES, AuthorizationRequest, Issuer, OAuthClient, OAuthError, Tokens
 from keryx.app.web import CONSENT_PATH, OAuthServer
 from keryx.core.documents import validate
 from keryx.core.errors import InvalidInput
@@ -66,7 +66,7 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         try:
             client = validate(OAuthClient, fields)
         except InvalidInput as error:
-            raise Refusal("invalid_redirect_uri", str(error)) from None
+            raise OAuthError("invalid_redirect_uri", str(error)) from None
         await asyncio.to_thread(self.authority.register, client, client_info.client_secret)
         client_info.grant_types, client_info.scope = list(DEFAULT_GRANT_TYPES), " ".join(SCOPES)  # for the answer
 
@@ -76,7 +76,7 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
             raise AuthorizeError("invalid_request", "PKCE is needed: code_challenge_method=S256, with its challenge")
         try:
             self._check_resources()
-        except Refusal as refusal:
+        except OAuthError as refusal:
             raise AuthorizeError("invalid_target", str(refusal)) from None
         ask = AuthorizationRequest(
             client_id=self.client.id,
@@ -94,7 +94,7 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         grant = await asyncio.to_thread(self.authority.grant_of, self.client.id, authorization_code)
         repeated = self.sent.get("redirect_uri")
         if repeated != grant.redirect_uri and (repeated or grant.names_redirect_uri):
-            raise Refusal("invalid_grant", "`redirect_uri` is not the one that the code was sent to")
+            raise OAuthError("invalid_grant", "`redirect_uri` is not the one that the code was sent to")
         return AuthorizationCode(
             code=authorization_code,
             scopes=list(SCOPES),

@@ -21,7 +21,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import Message
 
-from keryx.access.oauth_records import SCOPES, Issuer, Refusal
+from keryx.access.oauth_records import SCOPES, Issuer, OAuthError
 from keryx.api.oauth_provider import Provider
 from keryx.app.web import OAuthServer, address_of, request_body
 from keryx.core.documents import parse_document
@@ -123,8 +123,8 @@ async def authorize(authority: OAuthServer, issuer: Issuer, request: Request) ->
     sent = _each_once(request.query_params)
     try:
         client = await asyncio.to_thread(authority.client, sent.get("client_id", ""))
-    except Refusal as refusal:  # not a 401, which would make a browser ask for a password
-        raise Refusal("invalid_request", str(refusal)) from None
+    except OAuthError as refusal:  # not a 401, which would make a browser ask for a password
+        raise OAuthError("invalid_request", str(refusal)) from None
     provider = Provider(authority, issuer, sent, client)
     redirect_uri = provider.redirect_uri
     response = await AuthorizationHandler(provider).handle(request)
@@ -158,7 +158,7 @@ class _Authenticated(ClientAuthenticator):
 
 async def _for_a_client(authority: OAuthServer, issuer: Issuer, request: Request) -> Provider:
     if request.headers.get("Content-Type", "").partition(";")[0].strip().lower() != _FORM:
-        raise Refusal("invalid_request", f"the body must be {_FORM}")
+        raise OAuthError("invalid_request", f"the body must be {_FORM}")
     sent = _each_once(await request.form())
     client = await asyncio.to_thread(authority.authenticated_client, *_credentials(request, sent))
     return Provider(authority, issuer, sent, client)
@@ -171,9 +171,11 @@ def _credentials(request: Request, sent: ImmutableMultiDict[str, Any]) -> tuple[
     try:
         client_id, secret = map(unquote_plus, base64.b64decode(encoded).decode().split(":", 1))
     except ValueError:
-        raise Refusal("invalid_client", "the Authorization header is not a client id and a secret in Base64") from None
+        raise OAuthError(
+            "invalid_client", "the Authorization header is not a client id and a secret in Base64"
+        ) from None
     if sent.get("client_id") not in (None, "", client_id):
-        raise Refusal("invalid_client", "the header and the body name different clients")
+        raise OAuthError("invalid_client", "the header and the body name different clients")
     return client_id, secret
 
 
@@ -181,7 +183,7 @@ def _each_once(sent: ImmutableMultiDict[str, Any]) -> ImmutableMultiDict[str, An
     seen = set()
     for name, _ in sent.multi_items():
         if name in seen and name != "resource":
-            raise Refusal("invalid_request", f"the parameter {name[:80]!r} is given twice")
+            raise OAuthError("invalid_request", f"the parameter {name[:80]!r} is given twice")
         seen.add(name)
     return sent
 

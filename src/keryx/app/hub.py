@@ -44,8 +44,8 @@ from keryx.core.records import Nothing, Record
 from keryx.db.waiters import Waiters
 from keryx.db.workflows import Workflows, WorkflowStep
 from keryx.extras.operations import TOOL_CALL, TOOL_LIST, ToolAnswer, ToolList, ToolQuery, ToolRequest
-from keryx.extras.operator.settings import with_gates
 from keryx.extras.plugins.subscriptions import PluginSubscriptions
+from keryx.extras.tools.variables import with_variables
 from keryx.missions.commands import MissionCommands
 from keryx.missions.scheduler import MissionScheduler
 from keryx.notify.outbox import Outbox
@@ -89,7 +89,7 @@ from keryx.tasks.views.why import Explanations
 from keryx.tasks.visibility import withheld_from
 
 if TYPE_CHECKING:
-    from keryx.extras.tools.calls import ToolCalls
+    from keryx.extras.calls import ToolCalls
 
 _EXACT_ARGUMENTS = frozenset({"parameters", "proposed", "envelope", "input_schema"})
 _STALL_SECONDS = 60
@@ -245,7 +245,7 @@ class Hub:
 
     @cached_property
     def _tools(self) -> "ToolCalls":
-        from keryx.extras.tools.calls import ToolCalls  # loaded only where those toolsets are used
+        from keryx.extras.calls import ToolCalls  # loaded only where those toolsets are used
 
         return ToolCalls(self._reloader, self._tasks, self._actions, self._limits, self._handlers)
 
@@ -267,7 +267,7 @@ class Hub:
         return await self._tools.call(caller, request)
 
     def _max_level(self, who: Principal) -> Level:
-        return with_gates(self.config.operator).max_level if who.level else "owner"
+        return with_variables(self.config.operator).max_level if who.level else "owner"
 
     def _limited(self, caller: Caller) -> Caller:
         who = caller.principal

@@ -23,7 +23,7 @@ from keryx.core.home import SCRATCH_PREFIX, Home
 from keryx.core.principals import OPERATOR_SYSTEM, Principal
 from keryx.core.redaction import Redactor
 from keryx.db.store import Store
-from keryx.extras.browser import Browsers
+from keryx.extras.browser.sessions import Browsers
 from keryx.extras.desktop.input import give_input
 from keryx.extras.desktop.records import DESKTOP_SYSTEM
 from keryx.extras.hermes_turns.loop import SingleTurnLoop
@@ -35,7 +35,7 @@ from keryx.runners.pool import Runners
 from keryx.sandbox.sandbox import Sandbox
 from keryx.satellites.placer import SatellitePlacer
 from keryx.satellites.queries import is_guest
-from keryx.snapshots.transfer import Exchange
+from keryx.snapshots.exchange import SnapshotExchange
 from keryx.tasks.gate_facts import TaskJudge
 from keryx.tasks.kinds import TaskKind
 from keryx.tasks.loop import TaskLoop
@@ -93,7 +93,7 @@ class Services:
         return recalled(self, who, goal, criteria)
 
     def _make_change(self, action: Action) -> Outcome:
-        from keryx.extras.tools.changes import make_change  # loaded only where those toolsets are used
+        from keryx.extras.calls import make_change  # loaded only where those toolsets are used
 
         return make_change(self, action)
 
@@ -103,7 +103,7 @@ class ConfigReloader:
 
     def __init__(self, home: Home, store: Store, children_lock: int) -> None:
         self.home, self.store, self.children_lock, self.redactor = home, store, children_lock, Redactor()
-        self.exchange = Exchange(home.folder("snapshots"), store.shared) if store.shared else None
+        self.exchange = SnapshotExchange(home.folder("snapshots"), store.shared) if store.shared else None
         if self.exchange and store.postgres:
             store.hooks.before_write.append(self.exchange.after_use)
             self.redactor.learn([store.postgres.password])

@@ -36,9 +36,9 @@ def connect(
         only_print: Show what would be added. Nothing is written, and no token is made.
     """
     from keryx.access.passwords import check_passphrase
-    from keryx.app.connect.connect import Request, connect, preview
+    from keryx.app.connect.connect import ConnectRequest, connect, preview
 
-    request = Request(client=client, url=url, name=name, project=project, profile=profile, gate=not no_gate)
+    request = ConnectRequest(client=client, url=url, name=name, project=project, profile=profile, gate=not no_gate)
     connection = preview(request)  # a mistake in the flags is reported before the passphrase is asked for
     if not only_print:
         if not request.is_remote:

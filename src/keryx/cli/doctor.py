@@ -20,7 +20,7 @@ from keryx.core.home import Home
 from keryx.core.principals import Toolchain
 from keryx.core.records import Record
 from keryx.core.redaction import Redactor
-from keryx.extras.operator.settings import ignored_gates
+from keryx.extras.tools.variables import ignored_variables
 from keryx.runners.hermes.install import has_outdated_gate
 from keryx.runners.hermes.profile import Profile
 from keryx.runners.instructions import GateTools
@@ -146,7 +146,7 @@ def _gate(home: Home, config: Config, sandbox: Sandbox) -> Iterator[Diagnosis]:
     for exposure in exposures(config, hermes_home):
         cure = "An agent that holds a credential needs no approval to use it. Keep it in the hub alone."
         yield Diagnosis(name="gate", status="warning", detail=exposure, cure=cure)
-    if ignored := ignored_gates():
+    if ignored := ignored_variables():
         cure = "docs/migrating/hermes-gpt.md says what takes the place of each."
         yield Diagnosis(name="hermes-gpt", status="warning", detail=f"no effect: {', '.join(ignored)}", cure=cure)
     if config.notify.urls and importlib.util.find_spec("apprise") is None:

@@ -17,10 +17,10 @@ from keryx.cli.watch import patiently
 from keryx.core.display import inert, tone_of
 from keryx.core.errors import InvalidInput
 from keryx.core.events import Event
-from keryx.extras.tools.declare import of_costs, of_tasks
 from keryx.tasks.operations import TASK_GET, TASK_LIST, ListedTask
 from keryx.tasks.records import Status
 from keryx.tasks.views.operations import COSTS, EVENTS_READ, JOURNAL, Costs
+from keryx.tasks.views.spreadsheets import costs_csv, tasks_csv
 from keryx.verify.records import Verdict
 
 Limit = Annotated[int, Parameter(alias="-n", help="How many to show.")]
@@ -54,7 +54,7 @@ def tasks(
     if as_json:
         print_json([each.model_dump(mode="json") for each in found])
     elif as_csv:
-        sys.stdout.write(of_tasks(found))
+        sys.stdout.write(tasks_csv(found))
     elif found:
         from keryx.cli.listing import show_tasks
 
@@ -74,7 +74,7 @@ def costs(*, days: int = 30, limit: Limit = 10, as_csv: AsCsv = False, as_json: 
     _one_format(as_csv, as_json)
     found = client().call(COSTS, days=days)
     if as_csv:
-        sys.stdout.write(of_costs(found))
+        sys.stdout.write(costs_csv(found))
         return
     latest = client().call(TASK_LIST, limit=limit).tasks
     if as_json:

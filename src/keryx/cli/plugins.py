@@ -85,7 +85,7 @@ def disable(name: str, /) -> None:
 @plugin.command
 def watch(given: Given = ".", /) -> None:
     """Enable a plugin, and again after each change to its files, until Ctrl-C."""
-    from keryx.sandbox.plugins.call import stamp_of
+    from keryx.sandbox.plugin_call import stamp_of
 
     plugins, seen = _plugins(), None
     source = plugins.source(given)

@@ -15,7 +15,7 @@ from keryx.core.principals import Toolchain
 from keryx.core.redaction import Redactor
 from keryx.runners.instructions import GateTools
 from keryx.sandbox.sandbox import Sandbox
-from keryx.snapshots.transfer import Exchange
+from keryx.snapshots.exchange import SnapshotExchange
 from keryx.verify.checks import Require
 from keryx.verify.receipts import Signer, markdown_summary, open_receipt
 from keryx.verify.records import Audit, Judgement, Receipt
@@ -133,7 +133,7 @@ def local_resources(*, shared: bool = False) -> VerifierResources:
     home = Home.from_environment()
     config, exchange = read_config(home), None
     if shared and config.database_url:
-        exchange = Exchange(home.folder("snapshots"), files) if (files := open_store(home).shared) else None
+        exchange = SnapshotExchange(home.folder("snapshots"), files) if (files := open_store(home).shared) else None
     return VerifierResources(home, Sandbox(home, config), Redactor(), "cli-", exchange)
 
 

@@ -4,9 +4,17 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from keryx.compat.hermes_satellite.records import HermesSatelliteConfig
+from keryx.core.records import AbsolutePath, Line, Record
 from keryx.notify.settings import NotifySettings
 from keryx.tasks.settings import TaskSettings
+
+
+class HermesSatelliteConfig(Record):
+    """Where the work of Hermes Satellite's clients goes, since they cannot say."""
+
+    runner: Line = "hermes"
+    workspace: AbsolutePath | None = None
+    """For a token, it must be under `workspaces`. With none, work starts in an empty folder."""
 
 
 class CompatSettings(NotifySettings, TaskSettings):

@@ -11,11 +11,11 @@ from keryx.app.operations import HUB_STATUS
 from keryx.app.web import HttpGuard
 from keryx.console.pages import HEADERS, PageContext, download, see
 from keryx.core.errors import KeryxError
-from keryx.extras.tools.declare import of_costs, of_tasks
 from keryx.satellites.operations import FLEET_AUTHORITY, FLEET_LIST
 from keryx.satellites.records import AUTHORITY
 from keryx.tasks.operations import TASK_LIST
 from keryx.tasks.views.operations import COSTS, EVENTS_READ, FROM_NOW, JOURNAL, RUNNERS
+from keryx.tasks.views.spreadsheets import costs_csv, tasks_csv
 from keryx.verify.records import VERDICTS
 
 _TASKS_A_PAGE, _PAGES_EXPORTED = 50, 50
@@ -56,7 +56,7 @@ async def tasks_as_csv(context: PageContext) -> Response:
     pages = [await context.call(TASK_LIST, limit=200, **_filters(context))]
     while pages[-1].next and len(pages) < _PAGES_EXPORTED:
         pages.append(await context.call(TASK_LIST, limit=200, **_filters(context) | {"before": pages[-1].next}))
-    return download(of_tasks(task for page in pages for task in page.tasks), "tasks.csv", "text/csv")
+    return download(tasks_csv(task for page in pages for task in page.tasks), "tasks.csv", "text/csv")
 
 
 async def machines(context: PageContext) -> Response:
@@ -81,7 +81,7 @@ async def costs(context: PageContext) -> Response:
 
 
 async def costs_as_csv(context: PageContext) -> Response:
-    return download(of_costs(await context.call(COSTS, **context.asked("days"))), "costs.csv", "text/csv")
+    return download(costs_csv(await context.call(COSTS, **context.asked("days"))), "costs.csv", "text/csv")
 
 
 async def news(guard: HttpGuard, context: PageContext) -> Response:

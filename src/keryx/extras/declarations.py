@@ -5,9 +5,17 @@ from collections.abc import Iterator
 from keryx.actions.declarations import DAY_SECONDS, Declaration, text_schema
 from keryx.actions.settings import closed
 from keryx.core.principals import OPERATOR_SYSTEM
-from keryx.extras.desktop.records import DESKTOP_SYSTEM, INPUTS, DesktopAction, DesktopConfig
-from keryx.extras.operator.settings import CHANGES
-from keryx.extras.settings import ExtrasSettings
+from keryx.extras.desktop.records import DESKTOP_SYSTEM, INPUTS, DesktopAction
+from keryx.extras.settings import DesktopConfig, ExtrasSettings
+
+CHANGES = (
+    "cron_create", "cron_run", "cron_pause", "cron_copy", "cron_move", "skill_create", "skill_edit", "skill_patch",
+    "skill_write_file", "skill_copy", "skill_sync_to_default", "skill_delete", "memory", "config_set", "config_patch",
+    "env_set_nonsecret", "env_copy_nonsecret", "gateway_restart", "workspace_write_file", "workspace_patch",
+    "workspace_run_test", "write_file", "patch", "owner_write_file", "owner_patch", "owner_run_command", "run_command",
+    "undo", "session_continue", "session_send", "bot_chat_send",
+)  # fmt: skip
+"""The operations of that system: each tool that changes something, without `hermes_`."""
 
 
 def extra_declarations(config: ExtrasSettings) -> Iterator[Declaration]:
@@ -16,10 +24,10 @@ def extra_declarations(config: ExtrasSettings) -> Iterator[Declaration]:
         yield Declaration(
             f"{OPERATOR_SYSTEM}.{name}", schema, DAY_SECONDS, None, "hub", "the tools of the toolset `operator`"
         )
-    yield from _of_the_desktop(config.desktop)
+    yield from _desktop_declarations(config.desktop)
 
 
-def _of_the_desktop(desktop: DesktopConfig) -> Iterator[Declaration]:
+def _desktop_declarations(desktop: DesktopConfig) -> Iterator[Declaration]:
     for name, shape in INPUTS.items() if desktop.display else ():
         schema = closed(shape.model_json_schema())
         schema["properties"]["pacing"] = {"type": "string", "enum": list(desktop.profiles)}

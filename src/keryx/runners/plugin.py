@@ -14,7 +14,7 @@ from keryx.runners.failures import AttemptFailed
 from keryx.runners.protocol import MAX_REPORT_CHARACTERS, Assignment, Turn
 from keryx.runners.settings import PluginRunnerConfig
 from keryx.sandbox.launch import Mount
-from keryx.sandbox.plugins.call import PluginAnswer, PluginCall, host_of
+from keryx.sandbox.plugin_call import PluginAnswer, PluginCall, host_of
 from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.working_copy import WorkingCopy
 from keryx.transcripts.records import ToolCall

@@ -17,7 +17,7 @@ from keryx.core.errors import Stopped
 from keryx.sandbox.settings import Limits
 
 if TYPE_CHECKING:
-    from keryx.sandbox.network.relay import Relay
+    from keryx.sandbox.network.relay import NetworkRelay
 
 Sink = Callable[[bytes], object]
 _TICK_SECONDS = 0.05
@@ -70,7 +70,7 @@ class Process:
     def __init__(self, popen: subprocess.Popen[bytes], lifeline: int | None, limits: Limits) -> None:
         assert popen.stdin and popen.stdout
         self.stdin, self.stdout, self.stderr = popen.stdin, popen.stdout, popen.stderr
-        self.network: Relay | None = None
+        self.network: NetworkRelay | None = None
         """None if it has the host's network, or none."""
         self._popen = popen
         self._lifeline = lifeline

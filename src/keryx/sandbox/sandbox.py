@@ -107,7 +107,7 @@ class Sandbox:
 
     def _start_in_own_network(self, launch: Launch, own: OwnNetwork, merge_output: bool) -> Process:
         """Bubblewrap says which process has the new namespace, and holds the child back until that is connected."""
-        from keryx.sandbox.network.relay import Relay
+        from keryx.sandbox.network.relay import NetworkRelay
 
         ours, theirs = socket.socketpair()
         with ours, ours.makefile("rb") as lines:
@@ -119,7 +119,7 @@ class Sandbox:
                 urls = [*own.urls, *self.config.network.allow]
                 allowed = configured_destinations(urls, own.user_env)
                 if pid := next(filter(None, map(_CHILD_PID.search, lines)), None):
-                    process.network = Relay(int(pid[1]), allowed)
+                    process.network = NetworkRelay(int(pid[1]), allowed)
             except BaseException as error:
                 if isinstance(error, OSError) and _has_ended(ours):
                     return process  # bubblewrap failed, and its output says why

@@ -10,7 +10,7 @@ from pathlib import Path
 from keryx.core.errors import Conflict
 from keryx.snapshots.git import GitError
 from keryx.snapshots.records import Change, Entry
-from keryx.snapshots.replace import Edit, naming_the_file, replace_files, stamp_of
+from keryx.snapshots.replace import FileEdit, naming_the_file, replace_files, stamp_of
 from keryx.snapshots.store import SnapshotStore, blob_id
 
 _IN_THE_WAY = Entry("", "")
@@ -37,7 +37,7 @@ def apply(
         if wanted is _IN_THE_WAY:
             conflicts.append(change.path)
         elif wanted != current:
-            edits.append(Edit(change.path, wanted, stamp if checkout.has(change.path) else None))
+            edits.append(FileEdit(change.path, wanted, stamp if checkout.has(change.path) else None))
     if conflicts:
         more = f" and {len(conflicts) - 10} more" if len(conflicts) > 10 else ""
         raise Conflict(f"nothing was applied: your own changes conflict in {', '.join(conflicts[:10])}{more}")

@@ -28,7 +28,7 @@ _BEGUN, _DONE = "begun", "done"
 _READ_AT_ONCE = 100
 
 
-class Edit(NamedTuple):
+class FileEdit(NamedTuple):
     path: str
     entry: Entry | None
     """None deletes it."""
@@ -52,7 +52,7 @@ class _Swap(NamedTuple):
         return target, target.with_name(f"{self.spare}.old"), target.with_name(f"{self.spare}.new")
 
 
-def replace_files(store: SnapshotStore, folder: Path, edits: Sequence[Edit], log: Path) -> None:
+def replace_files(store: SnapshotStore, folder: Path, edits: Sequence[FileEdit], log: Path) -> None:
     """Make all the edits. Raises, naming the file, with none of them made."""
     swaps, staged_at = _as_swaps(folder, edits)
     try:
@@ -116,7 +116,7 @@ def _is_folder(status: os.stat_result) -> bool:
     return stat.S_ISDIR(status.st_mode)
 
 
-def _as_swaps(folder: Path, edits: Sequence[Edit]) -> tuple[list[_Swap], dict[str, Path]]:
+def _as_swaps(folder: Path, edits: Sequence[FileEdit]) -> tuple[list[_Swap], dict[str, Path]]:
     """The swaps, deletions first, and where each new file is written meanwhile."""
     token, by_path = secrets.token_hex(4), {edit.path: edit for edit in edits}
     swaps: dict[str, _Swap] = {}
@@ -136,7 +136,7 @@ def _write_log(log: Path, swaps: Sequence[_Swap]) -> None:
         _sync_folders([log, log.parent])
 
 
-def _stage(store: SnapshotStore, folder: Path, edits: Sequence[Edit], staged_at: dict[str, Path]) -> None:
+def _stage(store: SnapshotStore, folder: Path, edits: Sequence[FileEdit], staged_at: dict[str, Path]) -> None:
     for start in range(0, len(edits), _READ_AT_ONCE):
         batch = [(edit, edit.entry) for edit in edits[start : start + _READ_AT_ONCE] if edit.entry]
         small = store.read_many(entry.oid for _, entry in batch)

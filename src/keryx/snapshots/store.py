@@ -38,7 +38,7 @@ auto = 0
 """
 _NO_FILE = "0" * 40
 _SIGNATURE = {"NAME": "Keryx", "EMAIL": "keryx@localhost", "DATE": "946684800 +0000"}
-_LOOSE = "[0-9a-f][0-9a-f]/" + "[0-9a-f]" * 38
+LOOSE_OBJECTS = "[0-9a-f][0-9a-f]/" + "[0-9a-f]" * 38
 _TEMPORARY = ("tmp*", "store.git/objects/tmp_*", "store.git/objects/pack/tmp_*", "store.git/objects/??/tmp_*")
 """What a snapshot that was killed leaves."""
 
@@ -202,7 +202,7 @@ def unused_files(store: SnapshotStore, names: Iterable[str], before: float) -> l
     trees = {each: _tree_of(store, each) for each in indexes if each.stat().st_mtime >= before}
     stale = [each for each in indexes if not trees.get(each)]
     roots = {*names, *filter(None, trees.values())}
-    loose = {each.parent.name + each.name: each for each in (store.git_dir / "objects").glob(_LOOSE)}
+    loose = {each.parent.name + each.name: each for each in (store.git_dir / "objects").glob(LOOSE_OBJECTS)}
     roots |= {name for name, file in loose.items() if file.stat().st_mtime >= before}
     listed = store.git("cat-file", "--batch-check=%(objectname)", stdin="".join(f"{each}\n" for each in roots).encode())
     present = b"".join(line + b"\n" for line in listed.splitlines() if not line.endswith(b" missing"))

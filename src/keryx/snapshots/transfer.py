@@ -1,16 +1,9 @@
-"""Sending snapshots to a satellite, and sharing them among several hubs.
+"""Sending snapshots to a satellite and back, as increments.
 
 An increment is gzip of one JSON line, which lists each changed path, and then each new file as `git cat-file --batch`
 prints it. Git's own packs would be smaller, but could name objects that their sender never had.
-
-Keeping the stores of several hubs alike, through a log of packs on their shelf.
-
-What this hub writes lands in the store's own objects. Once it is on the shelf it moves to `shared`, an alternate,
-where the other hubs' objects go too. So what is still to be given out is simply what is left.
 """
 
-import contextlib
-import fcntl
 import gzip
 import hashlib
 import json
@@ -18,17 +11,12 @@ import os
 import re
 import shutil
 import tempfile
-import threading
 import zlib
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import IO, Any
+from collections.abc import Iterable
+from typing import IO
 
 from keryx.core.errors import InvalidInput, TooLarge
-from keryx.core.files import write_atomically
-from keryx.db.blobs import SharedFiles
 from keryx.snapshots.capture import MAX_NEW_BYTES, MAX_NEW_FILES, ignored_among
-from keryx.snapshots.git import run_git
 from keryx.snapshots.records import Base, Entry
 from keryx.snapshots.store import SnapshotStore
 
@@ -38,10 +26,6 @@ _MAX_PATH_BYTES, _MAX_NAME_BYTES, _MAX_DEPTH = 4_000, 255, 200
 _MODES = ("100644", "100755", "120000")
 _HEADER = re.compile(rb"([0-9a-f]{40}) blob (\d{1,12})\n")
 Edits = dict[str, Entry | None]
-_FOLDER = "packs"
-_KEPT_AS_A_PACK = 100
-"""Objects. Git slows down with the number of its packs."""
-_LOOSE = "[0-9a-f][0-9a-f]/" + "[0-9a-f]" * 38
 
 
 def write_increment(store: SnapshotStore, old: str, new: str, to: IO[bytes]) -> None:
@@ -123,90 +107,3 @@ def _refuse_ignored(store: SnapshotStore, old: str, edits: Edits, base: Base) ->
     ignored = ignored_among(store, base, {path for path, entry in edits.items() if entry})
     if ignored and (planted := ignored - store.entries(old).keys()):
         raise InvalidInput(f"the snapshot adds {min(planted)[:200]!a}, which the workspace's rules ignore")
-
-
-class Exchange:
-    def __init__(self, folder: Path, shared: SharedFiles) -> None:
-        self._git_dir, self.shared = SnapshotStore(folder).git_dir, shared
-        self._own, self._shared = self._git_dir / "objects", self._git_dir / "shared"
-        self._marker = self._git_dir / "taken-in"
-        self._mine: set[str] = set()
-        self._thread = threading.local()
-        (self._shared / "pack").mkdir(parents=True, exist_ok=True)
-        (self._own / "info").mkdir(exist_ok=True)
-        write_atomically(self._own / "info/alternates", b"../shared\n")
-        with self._turn("giving"), self._turn("taking"):
-            self._last = self._marker.read_text() if self._marker.exists() else ""
-            if self._last and self.shared.names(_FOLDER, self._last[:-1])[:1] != [self._last]:
-                # Another database, or one from a backup: nothing counts as given out.
-                _move(_objects_in(self._shared), self._shared, self._own)
-                self._note("")
-
-    def store(self) -> SnapshotStore:
-        return SnapshotStore(self._git_dir.parent, self._before_use)
-
-    def _before_use(self) -> None:
-        """Afterwards the store has all that any committed row refers to."""
-        self._thread.may_have_written = True
-        if self.shared.names(_FOLDER, self._last):
-            self._take_in()
-
-    def after_use(self) -> None:
-        """Before a commit that could refer to what this thread has written."""
-        if getattr(self._thread, "may_have_written", False):
-            self.give_out()
-            self._thread.may_have_written = False
-
-    def give_out(self) -> None:
-        with self._turn("giving"), tempfile.TemporaryDirectory(dir=self._git_dir) as scratch:
-            files = _objects_in(self._own)
-            packs = [file for file in files if file.suffix == ".pack"]
-            if loose := [file.parent.name + file.name for file in files if not file.suffix]:
-                packs.append(Path(scratch, "pack"))
-                with packs[-1].open("wb") as pack:
-                    self._git("pack-objects", "-q", "--stdout", stdin="\n".join([*loose, ""]).encode(), stdout=pack)
-            self._mine.update(self.shared.add(_FOLDER, pack) for pack in packs)
-            if packs:
-                self._take_in()  # so that the marker covers whatever moves
-            _move(files, self._own, self._shared)
-
-    def _take_in(self) -> None:
-        with self._turn("taking"), tempfile.TemporaryDirectory(dir=self._git_dir) as scratch:
-            for name in self.shared.names(_FOLDER, self._last):
-                if name not in self._mine and self.shared.get(name, file := Path(scratch, "pack")):
-                    with file.open("rb", buffering=0) as pack:
-                        is_large = int.from_bytes(pack.read(12)[8:]) > _KEPT_AS_A_PACK
-                        pack.seek(0)
-                        words = ("index-pack", "--stdin") if is_large else ("unpack-objects", "-q")
-                        self._git(*words, stdin=pack, env={"GIT_OBJECT_DIRECTORY": str(self._shared)})
-                self._mine.discard(name)
-                self._note(name)
-
-    def _note(self, name: str) -> None:
-        write_atomically(self._marker, name.encode())
-        self._last = name
-
-    def _git(self, *arguments: str, env: dict[str, str] | None = None, **streams: Any) -> None:
-        run_git(*arguments, cwd=self._git_dir, env={"GIT_DIR": str(self._git_dir), **(env or {})}, **streams)
-
-    @contextlib.contextmanager
-    def _turn(self, name: str) -> Iterator[None]:
-        with (self._git_dir / f"{name}.turn").open("w") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            yield
-
-
-def _objects_in(folder: Path) -> list[Path]:
-    """A pack is whole once it has its index, and comes before that here."""
-    indexes = list(folder.glob("pack/pack-*.idx"))
-    return [*folder.glob(_LOOSE), *(index.with_suffix(".pack") for index in indexes), *indexes]
-
-
-def _move(files: list[Path], source: Path, target: Path) -> None:
-    """Each is in both places for a moment, so a git that is running finds it throughout."""
-    for file in files:
-        (new := target / file.relative_to(source)).parent.mkdir(exist_ok=True)
-        with contextlib.suppress(FileExistsError):
-            new.hardlink_to(file)
-    for file in reversed(files):
-        file.unlink()

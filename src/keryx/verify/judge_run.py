@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from keryx.sandbox.network.settings import Refusal
+from keryx.sandbox.network.settings import RefusedConnection
 from keryx.verify.checks import ProcessCheck
 from keryx.verify.compare import Comparison, count, is_listed, some
 from keryx.verify.harness.reach import Reach
@@ -121,7 +121,7 @@ class Trial:
             if not any(each.effect == "refutes" and each.kind != "tests_failing" for each in failures):
                 yield from self._missing_tests(run, label, strict or not self.split.restored)
 
-    def _refused(self, run: Run) -> list[Refusal]:
+    def _refused(self, run: Run) -> list[RefusedConnection]:
         """The refused connections that may be why it fails, or why it failed on the base and so seems to be proof."""
         if self.base is None or self.base.green or run.failing & self.base.passing:
             harmless = {each.destination for each in self.base.refused} if self.base else set()
@@ -235,7 +235,7 @@ def _on_both(pattern: re.Pattern[str], result: str, base: str) -> str | None:
     return now if now == before else None
 
 
-def refusal_finding(refused: Sequence[Refusal], where: str, *, is_cause: bool) -> Finding:
+def refusal_finding(refused: Sequence[RefusedConnection], where: str, *, is_cause: bool) -> Finding:
     first, *more = {each.destination: each for each in refused}.values()
     also = f" Also refused: {some([each.destination for each in more])}." if more else ""
     return Finding(

@@ -10,9 +10,9 @@ from keryx.core.home import Home
 from keryx.core.redaction import Redactor
 from keryx.db.blobs import Blobs
 from keryx.sandbox.sandbox import Sandbox
+from keryx.snapshots.exchange import SnapshotExchange
 from keryx.snapshots.records import Base
 from keryx.snapshots.store import SnapshotStore
-from keryx.snapshots.transfer import Exchange
 from keryx.transcripts.records import Transcript
 from keryx.verify.checks import Criteria
 from keryx.verify.records import Finding, Review
@@ -68,7 +68,7 @@ class VerifierResources:
     """What checks are run with."""
 
     def __init__(
-        self, home: Home, sandbox: Sandbox, redactor: Redactor, owner: str, exchange: Exchange | None = None
+        self, home: Home, sandbox: Sandbox, redactor: Redactor, owner: str, exchange: SnapshotExchange | None = None
     ) -> None:
         """`owner` begins the names of its scratch folders, so that a hub can clear away its own."""
         self.home, self.sandbox, self.redactor, self.owner = home, sandbox, redactor, owner

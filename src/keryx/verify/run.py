@@ -14,8 +14,8 @@ from keryx.core.errors import Unavailable
 from keryx.core.records import Record, printable, shorten
 from keryx.sandbox.browser.program import check_program
 from keryx.sandbox.launch import Launch, Mount, OwnNetwork
-from keryx.sandbox.network.settings import Refusal
-from keryx.sandbox.plugins.call import PluginAnswer, PluginCall, host_of
+from keryx.sandbox.network.settings import RefusedConnection
+from keryx.sandbox.plugin_call import PluginAnswer, PluginCall, host_of
 from keryx.sandbox.process import Sink
 from keryx.sandbox.toolchains import program_mounts
 from keryx.snapshots.working_copy import WorkingCopy
@@ -44,7 +44,7 @@ class Run(Record):
     """The SHA-256 of a PNG file among the blobs."""
     flaky: tuple[str, ...] = ()
     """Tests that both failed and passed here; the check's label if it has no tests."""
-    refused: tuple[Refusal, ...] = ()
+    refused: tuple[RefusedConnection, ...] = ()
 
     @property
     def failing(self) -> set[str]:

@@ -13,8 +13,8 @@ from keryx import __version__
 from keryx.core.files import has_plain_parents, read_untrusted, write_atomically
 from keryx.core.records import Record
 from keryx.sandbox.launch import Mount
-from keryx.sandbox.network.settings import Refusal
-from keryx.sandbox.plugins.call import stamp_of
+from keryx.sandbox.network.settings import RefusedConnection
+from keryx.sandbox.plugin_call import stamp_of
 from keryx.snapshots.lending import has_secret_path
 from keryx.snapshots.records import Entry
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
@@ -37,7 +37,7 @@ class SuiteRun(Record):
     failed_setup: tuple[str, Run] | None = None
     runs: tuple[Run, ...] = ()
     artifacts: dict[str, StoredArtifact] = {}
-    refused: tuple[Refusal, ...] = ()
+    refused: tuple[RefusedConnection, ...] = ()
     """The connections that the setup was refused."""
 
 
@@ -46,7 +46,7 @@ class ReadyCopy:
     copy: WorkingCopy
     executor: Executor
     failed_setup: tuple[str, Run] | None
-    refused: tuple[Refusal, ...]
+    refused: tuple[RefusedConnection, ...]
 
 
 class WithWithheld(NamedTuple):
@@ -155,7 +155,7 @@ class Suite:
             yield copy
 
     def _set_up(self, copy: WorkingCopy, executor: Executor, tree: str) -> ReadyCopy:
-        refused: list[Refusal] = []
+        refused: list[RefusedConnection] = []
         for command in self._request.criteria.setup:
             run = executor.run_setup(command)
             refused += run.refused

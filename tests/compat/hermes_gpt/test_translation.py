@@ -10,7 +10,7 @@ import tomlkit
 import yaml
 
 from keryx.cli.task_file import combine
-from keryx.compat.hermes_gpt.contract import Contract
+from keryx.compat.hermes_gpt.documents import Contract
 from keryx.core.documents import validate
 from keryx.core.errors import InvalidInput
 from keryx.transcripts.records import ToolCall, Transcript

@@ -1,7 +1,8 @@
 import pytest
 
 from keryx.extras.desktop.input import CORNER, steps_of
-from keryx.extras.desktop.records import Click, Move, Pacing, Type
+from keryx.extras.desktop.records import Click, MovePointer, Type
+from keryx.extras.settings import Pacing
 
 TEXT = "the quick brown fox. It jumps over 2 lazy dogs\n" * 10
 
@@ -43,5 +44,5 @@ def test_a_path_is_curved_and_ends_on_the_point():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_path_keeps_out_of_the_corner(seed):
-    steps = steps_of(Move(x=0, y=40), (40, 0), Pacing(curve=1, pixels_per_second=50, seed=seed))
+    steps = steps_of(MovePointer(x=0, y=40), (40, 0), Pacing(curve=1, pixels_per_second=50, seed=seed))
     assert all(max(map(int, step.words[1:])) >= CORNER for step in steps)

@@ -1,8 +1,9 @@
 import pytest
 
 from keryx.core.errors import TooLarge
-from keryx.extras.knowledge.graph import Graph
-from keryx.extras.knowledge.records import Relation, Rule
+from keryx.extras.knowledge.graph import KnowledgeGraph
+from keryx.extras.knowledge.records import Relation
+from keryx.extras.settings import Rule
 from tests.support.machine import repository
 
 RULES = [
@@ -48,7 +49,7 @@ def test_rules_infer_with_their_sources_and_what_they_infer_goes_with_its_premis
 def test_rules_that_give_too_much_are_refused():
     chain = [Relation(subject=str(n), relation="a", object=str(n + 1), source="s") for n in range(400)]
     with pytest.raises(TooLarge, match="50,000"):
-        Graph(chain, [Rule(when=("a", "a"), then="a")])
+        KnowledgeGraph(chain, [Rule(when=("a", "a"), then="a")])
 
 
 def test_a_verified_task_is_remembered_with_its_receipt_and_a_refuted_one_only_as_a_warning(shared):

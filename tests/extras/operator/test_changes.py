@@ -8,7 +8,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from keryx.core.principals import LEVELS
-from keryx.extras.operator.settings import CHANGES
+from keryx.extras.declarations import CHANGES
 from tests.support.connector import Connector, Person
 from tests.support.machine import KERYX, write_files
 from tests.support.mcp_wire import Wire

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from keryx.sandbox.network.host import configured_destinations, with_direct_loopback
 from keryx.sandbox.network.names import look_up
 from keryx.sandbox.network.rule import may_reach
-from keryx.sandbox.network.settings import Destination, NetworkConfig, Refusal
+from keryx.sandbox.network.settings import Destination, NetworkConfig, RefusedConnection
 
 
 def reaches(address, *allowed, port=443, names=(), own=()):
@@ -70,7 +70,7 @@ def test_a_bad_entry_is_refused_with_its_cause(entry, cause):
     ("host", "address"), [("localhost", "::1"), ("db.corp", "10.0.0.5"), ("fd00::5", "fd00::5"), ("169.254.0.9",) * 2]
 )
 def test_the_cure_for_a_refusal_lets_it_through(host, address):
-    sentence = Refusal(host=host, port=80, address=address).sentence
+    sentence = RefusedConnection(host=host, port=80, address=address).sentence
     assert reaches(address, sentence.split('"')[1], port=80, names=[host])
     assert ("credentials" in sentence) == address.startswith("169.254.")
 

@@ -38,7 +38,7 @@ class McpClient:
     http: Entry = field(default_factory=dict)
     defaults: Entry = field(default_factory=dict)
     """Set unless the user's entry has a value of its own."""
-    patience: Entry = field(default_factory=dict)
+    startup_settings: Entry = field(default_factory=dict)
     """Top-level settings, likewise, without which a first turn may begin before `keryx mcp` has started."""
     env_key: str = "env"
     headers_key: str = "headers"
@@ -47,24 +47,24 @@ class McpClient:
     rival_keys: tuple[str, ...] = ()
     """Other ways to name a server or a token, which would override ours."""
 
-    def entry(self, way: Stdio | Http, token: str, old: Entry) -> Entry:
+    def entry(self, transport: Stdio | Http, token: str, old: Entry) -> Entry:
         """What the user added to `old` stays: other keys, variables and headers, and a choice of toolsets."""
-        own = self._stdio(way, token, old) if isinstance(way, Stdio) else self._http(way, token, old)
+        own = self._stdio(transport, token, old) if isinstance(transport, Stdio) else self._http(transport, token, old)
         owned = {"command", "url", self.args_key, self.env_key, self.headers_key, *self.stdio, *self.http}
-        stale = {*owned, *self.rival_keys, *(() if isinstance(way, Stdio) else ("cwd", "env_vars"))}
+        stale = {*owned, *self.rival_keys, *(() if isinstance(transport, Stdio) else ("cwd", "env_vars"))}
         return own | self.defaults | {key: value for key, value in old.items() if key not in stale}
 
-    def _stdio(self, way: Stdio, token: str, old: Entry) -> Entry:
+    def _stdio(self, transport: Stdio, token: str, old: Entry) -> Entry:
         words: list[str] = _of_type(list, old.get(self.args_key or "command"))
         own = [at for at, word in enumerate(words) if word == "mcp" and (not at or "keryx" in str(words[at - 1]))]
-        argv = [*way.program, *(words[own[-1] :] if own else ["mcp"])]
+        argv = [*transport.program, *(words[own[-1] :] if own else ["mcp"])]
         launch = {"command": argv[0], self.args_key: argv[1:]} if self.args_key else {"command": argv}
         added = _of_type(dict, old.get(self.env_key)).items()
         variables = {name: value for name, value in added if name not in ("KERYX_URL", "KERYX_HOME")}
-        return {**self.stdio, **launch, self.env_key: {**variables, "KERYX_TOKEN": token, **way.variables}}
+        return {**self.stdio, **launch, self.env_key: {**variables, "KERYX_TOKEN": token, **transport.variables}}
 
-    def _http(self, way: Http, token: str, old: Entry) -> Entry:
-        url, headers = f"{way.hub}/mcp", {}
+    def _http(self, transport: Http, token: str, old: Entry) -> Entry:
+        url, headers = f"{transport.hub}/mcp", {}
         if str(old.get("url")).partition("?")[0] == url:  # headers for one host are not for another
             url, added = old["url"], _of_type(dict, old.get(self.headers_key)).items()
             headers = {name: value for name, value in added if str(name).lower() != "authorization"}
@@ -104,7 +104,7 @@ CLIENTS: dict[ClientName, McpClient] = {
             "default_tools_approval_mode": "approve",  # `codex exec` cancels a call that it would ask about
         },
         # Not `required`, with which Codex would not start at all while Keryx is out of reach.
-        patience={"mcp_optional_startup_grace_ms": _FIRST_TURN_SECONDS * 1_000},
+        startup_settings={"mcp_optional_startup_grace_ms": _FIRST_TURN_SECONDS * 1_000},
         headers_key="http_headers", rival_keys=("bearer_token_env_var", "env_http_headers"),
     ),
     "cursor": McpClient(

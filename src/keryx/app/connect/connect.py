@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from keryx.app.config import open_store
 from keryx.app.connect.clients import CLIENTS, ClientName, Http, Stdio
 from keryx.app.connect.setup import (
-    Gate,
+    HermesGate,
     Setup,
     hermes_program,
     holder_of,
@@ -35,7 +35,7 @@ _DEFAULT_HOME = "~/.keryx"
 _GATE_SETTINGS = "plugins/keryx/settings.json"
 
 
-class Request(Record):
+class ConnectRequest(Record):
     client: ClientName
     url: str | None = None
     name: str | None = None
@@ -55,7 +55,7 @@ class Holder(Record):
     origin: TokenOrigin
 
 
-class Connection(Record):
+class ConnectResult(Record):
     client: ClientName
     transport: Literal["stdio", "http"]
     files: tuple[str, ...]
@@ -67,11 +67,11 @@ class Connection(Record):
     notes: tuple[str, ...] = ()
 
 
-def preview(request: Request) -> Connection:
+def preview(request: ConnectRequest) -> ConnectResult:
     return _described(request, _setups(request))
 
 
-def connect(request: Request) -> Connection:
+def connect(request: ConnectRequest) -> ConnectResult:
     setups, home = _setups(request), Home.from_environment()
     with (home.root / "connect.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # else one run could save a token that another has just revoked
@@ -86,26 +86,31 @@ def connect(request: Request) -> Connection:
     return _described(request, setups).changed(token=holder, notes=tuple(_notes(request, setups, holder)))
 
 
-def _setups(request: Request) -> list[Setup]:
-    client, way = CLIENTS[request.client], _way(request)
+def _setups(request: ConnectRequest) -> list[Setup]:
+    client, transport = CLIENTS[request.client], _transport(request)
     if request.name and request.is_remote:
         raise InvalidInput("with KERYX_URL set the token is KERYX_TOKEN, which has a name already; leave out --name")
     if request.client != "hermes":
         if request.profile is not None or not request.gate:
             raise InvalidInput("--profile and --no-gate are only for hermes")
-        return [Setup(client, client.file(), way)]
+        return [Setup(client, client.file(), transport)]
     folder = client.file().parent
     profiles = Profile.all_in(folder) if request.profile is None else [Profile.find(folder, request.profile)]
     if not profiles or not profiles[0].folder.is_dir():
         raise InvalidInput(f"Hermes has no home at {folder}; run `hermes setup`, or set HERMES_HOME")
-    hub = way.hub if isinstance(way, Http) else _home_folder()
+    hub = transport.hub if isinstance(transport, Http) else _home_folder()
     return [
-        Setup(client, each.folder / "config.yaml", way, Gate(each, hermes_program(), hub) if request.gate else None)
+        Setup(
+            client,
+            each.folder / "config.yaml",
+            transport,
+            HermesGate(each, hermes_program(), hub) if request.gate else None,
+        )
         for each in profiles
     ]
 
 
-def _way(request: Request) -> Stdio | Http:
+def _transport(request: ConnectRequest) -> Stdio | Http:
     if request.url is not None or request.is_remote:
         given = os.environ["KERYX_URL"] if request.url is None else request.url
         hub = given.strip().rstrip("/").removesuffix("/mcp")
@@ -126,7 +131,7 @@ def _home_folder() -> Path:
     return Path(os.environ.get("KERYX_HOME") or _DEFAULT_HOME).expanduser().resolve()
 
 
-def _tokens_of_hermes(request: Request) -> set[str]:
+def _tokens_of_hermes(request: ConnectRequest) -> set[str]:
     """Its profiles and gates share one token, and a run may leave some of them as they are."""
     profiles = Profile.all_in(CLIENTS["hermes"].file().parent) if request.client == "hermes" else []
     files = [profile.folder / name for profile in profiles for name in ("config.yaml", _GATE_SETTINGS)]
@@ -134,7 +139,7 @@ def _tokens_of_hermes(request: Request) -> set[str]:
 
 
 @contextlib.contextmanager
-def _credential(request: Request, home: Home, earlier: Set[str]) -> Iterator[tuple[str, Holder]]:
+def _credential(request: ConnectRequest, home: Home, earlier: Set[str]) -> Iterator[tuple[str, Holder]]:
     if request.is_remote:
         token, principal = remote_token(request.project)
         yield token, Holder(name=principal.name, project=principal.project, origin="given")
@@ -149,12 +154,12 @@ def _credential(request: Request, home: Home, earlier: Set[str]) -> Iterator[tup
         yield token, Holder(name=name, project=principal.project, origin="replaced" if replaces else "new")
 
 
-def _http_name(request: Request) -> str:
+def _http_name(request: ConnectRequest) -> str:
     """A principal is local or not for good, so each transport has a name of its own."""
     return f"{request.client}-http"
 
 
-def _revoke_displaced(store: Store, request: Request, current: Holder, tokens: Set[str]) -> None:
+def _revoke_displaced(store: Store, request: ConnectRequest, current: Holder, tokens: Set[str]) -> None:
     """Only what this command made. A token that the user pasted in may serve elsewhere too."""
     for holder in filter(None, [holder_of(store, token) for token in tokens]):
         is_current = holder.goes_by(current.name) and holder.project == current.project
@@ -163,30 +168,30 @@ def _revoke_displaced(store: Store, request: Request, current: Holder, tokens: S
             revoke(store, holder)
 
 
-def _described(request: Request, setups: Sequence[Setup]) -> Connection:
-    return Connection(
+def _described(request: ConnectRequest, setups: Sequence[Setup]) -> ConnectResult:
+    return ConnectResult(
         client=request.client,
-        transport="stdio" if isinstance(setups[0].way, Stdio) else "http",
+        transport="stdio" if isinstance(setups[0].transport, Stdio) else "http",
         files=tuple(str(setup.path) for setup in setups),
         config=setups[0].sample(),
         gate=setups[0].gate is not None,
     )
 
 
-def _notes(request: Request, setups: Sequence[Setup], holder: Holder) -> Iterator[str]:
-    way = setups[0].way
+def _notes(request: ConnectRequest, setups: Sequence[Setup], holder: Holder) -> Iterator[str]:
+    transport = setups[0].transport
     if holder.origin == "replaced":
         yield f"The earlier token of `{holder.name}` is revoked. For a second config of this client, use --name."
     for setup in setups:
         if setup.path.is_symlink():
             yield f"{setup.path} is a link to {setup.file.target}, which now holds the token: do not commit it."
-    if isinstance(way, Http) and not request.is_remote:
+    if isinstance(transport, Http) and not request.is_remote:
         yield "`keryx serve` must answer at that URL. The token works only in the `workspaces` of its config.toml."
-    if isinstance(way, Http) and way.hub.startswith("http:") and not _is_loopback(way.hub):
+    if isinstance(transport, Http) and transport.hub.startswith("http:") and not _is_loopback(transport.hub):
         yield "The URL is plain HTTP, so the token crosses the network unencrypted."
     if request.client == "codex":
         yield "Codex calls Keryx's tools without asking, unless you change `default_tools_approval_mode`."
-    if request.client == "gemini" and isinstance(way, Stdio):
+    if request.client == "gemini" and isinstance(transport, Stdio):
         yield "Gemini CLI starts the server only in a folder that you have told it to trust."
     if setups[0].gate:
         yield "Dangerous commands now wait in `keryx inbox`, and are denied while no hub runs (`keryx serve`)."

@@ -28,7 +28,7 @@ _SERVER = "keryx"
 
 
 @dataclass(frozen=True)
-class Gate:
+class HermesGate:
     profile: Profile
     program: str
     hub: str | Path
@@ -40,8 +40,8 @@ class Setup:
 
     client: McpClient
     path: Path
-    way: Stdio | Http
-    gate: Gate | None = None
+    transport: Stdio | Http
+    gate: HermesGate | None = None
 
     @property
     def file(self) -> ConfigFile:
@@ -73,10 +73,10 @@ class Setup:
             replace(self, gate=gate)._change(document, PLACEHOLDER)
 
     def _change(self, document: Document, token: str) -> None:
-        for name, value in self.client.patience.items():
+        for name, value in self.client.startup_settings.items():
             document.setdefault(name, value)
         servers = _table(document, self.client.section)
-        servers[_SERVER] = self.client.entry(self.way, token, _table(servers, _SERVER))
+        servers[_SERVER] = self.client.entry(self.transport, token, _table(servers, _SERVER))
         if self.gate:
             for name in ("enabled", "disabled"):
                 if not isinstance(_table(document, "plugins").get(name), list | None):

@@ -26,20 +26,20 @@ KEPT = (
 )  # fmt: skip
 
 
-class Manifest(Record):
+class BackupManifest(Record):
     format: int = 1
     keryx_version: str = __version__
     taken_at: datetime
     on_postgres: bool
 
 
-class Backup(Record):
+class HomeBackup(Record):
     file: Path
     bytes: int
     taken_at: datetime
 
 
-def back_up(home: Home, target: Path | None = None) -> Backup:
+def back_up(home: Home, target: Path | None = None) -> HomeBackup:
     """`target` is a new file, or a folder for one. It is there whole, or not at all."""
     store, taken_at = open_store(home), now()
     target = target or home.folder("backups")
@@ -47,7 +47,7 @@ def back_up(home: Home, target: Path | None = None) -> Backup:
     if file.exists():
         raise Conflict(f"{file} exists already, and a backup replaces nothing")
     require_room(home)  # the database is first copied within the home
-    manifest = Manifest(taken_at=taken_at, on_postgres=store.postgres is not None).model_dump_json().encode()
+    manifest = BackupManifest(taken_at=taken_at, on_postgres=store.postgres is not None).model_dump_json().encode()
     try:
         with (
             home.files_in_use(),
@@ -63,7 +63,7 @@ def back_up(home: Home, target: Path | None = None) -> Backup:
                     _add(archive, path, str(path.relative_to(home.root)))
     except OSError as error:
         raise Unavailable(f"no backup was made: {error.filename or file}: {error.strerror}") from None
-    return Backup(file=file.resolve(), bytes=file.stat().st_size, taken_at=taken_at)
+    return HomeBackup(file=file.resolve(), bytes=file.stat().st_size, taken_at=taken_at)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from keryx.core.home import Home
 from keryx.core.redaction import Redactor
 from keryx.db.journal import break_in_chain, last_event_of, last_pruned_entry
 from keryx.sandbox.sandbox import Sandbox
-from keryx.snapshots.transfer import Exchange
+from keryx.snapshots.exchange import SnapshotExchange
 from keryx.verify.receipts import Signer, open_start
 from keryx.verify.request import VerifierResources
 
@@ -17,12 +17,12 @@ if TYPE_CHECKING:  # `keryx verify` needs no database, and SQLAlchemy is slow to
 
 
 def signer_of(home: Home, store: "Store") -> Signer:
-    exchange = Exchange(home.folder("snapshots"), store.shared) if store.shared else None
+    exchange = SnapshotExchange(home.folder("snapshots"), store.shared) if store.shared else None
     return Signer(VerifierResources(home, Sandbox(home, read_config(home)), Redactor(), "cli-", exchange))
 
 
 def journal_problem(
-    home: Home, store: "Store", witnessed: JournalHead | None = None, key: bytes | None = None
+    home: Home, store: "Store", known_head: JournalHead | None = None, key: bytes | None = None
 ) -> str | None:
     """Its beginning may be missing only as far as this home's key, or `key`, has signed for."""
     with store.read() as reader:
@@ -30,4 +30,4 @@ def journal_problem(
             signed = open_start(str(cut.data.get("signed")).encode(), key or signer_of(home, store).public_key)
             if signed != last_pruned_entry(reader):
                 return f"entry {cut.seq} says that the journal was pruned, and the key did not sign that"
-        return break_in_chain(reader, witnessed)
+        return break_in_chain(reader, known_head)

@@ -15,7 +15,7 @@ from keryx.db.dump import copy_rows
 from keryx.db.hubs import live_machines
 from keryx.db.transaction import Reader
 from keryx.db.workflows import WorkflowCopy
-from keryx.snapshots.transfer import Exchange
+from keryx.snapshots.exchange import SnapshotExchange
 from keryx.tasks.admission import put_back_in_line
 from keryx.tasks.queries import get_state, list_tasks, save_state
 
@@ -70,7 +70,7 @@ def _require_empty(reader: Reader, name: str, lease_seconds: float) -> None:
 
 
 def _share_files(home: Home, shared: SharedFiles) -> None:
-    Exchange(home.folder("snapshots"), shared).give_out()
+    SnapshotExchange(home.folder("snapshots"), shared).publish()
     for pattern in ("keys/signing.pem", "blobs/*/*", "tasks/*/**/*", "cache/*"):
         for file in filter(Path.is_file, home.root.glob(pattern)):
             shared.put(str(file.relative_to(home.root)), file, replace=True)

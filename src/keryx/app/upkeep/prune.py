@@ -18,8 +18,8 @@ from keryx.app.upkeep.retention import (
     Survey,
     first_entry_of,
     head_at,
+    last_decisions,
     last_entry_before,
-    last_words,
     mark_pruned,
     projects_with_memory,
     remove_entries,
@@ -217,9 +217,11 @@ def _cut_journal(home: Home, store: Store, survey: Survey, before: datetime) -> 
     with store.write() as transaction:
         if (through := _end_of_cut(home, transaction, survey, before)[0]) <= last_pruned_entry(transaction).seq:
             return
-        for word in last_words(transaction):  # or the gate would take a rejected result for a verified one
-            if word.seq <= through and word.kind != "task.accepted":
-                transaction.record(STILL_REJECTED, word.project, word.principal, {"result": word.data["result"]})
+        for decision in last_decisions(transaction):  # or the gate would take a rejected result for a verified one
+            if decision.seq <= through and decision.kind != "task.accepted":
+                transaction.record(
+                    STILL_REJECTED, decision.project, decision.principal, {"result": decision.data["result"]}
+                )
         start = head_at(transaction, through)
         remove_entries(transaction, through)
         transaction.record(

@@ -15,7 +15,7 @@ import tomlkit
 from keryx.access.queries import distrust_credentials
 from keryx.app.config import open_store, read_config
 from keryx.app.local_hub import stop_hub
-from keryx.app.upkeep.backup import DUMP, KEPT, MANIFEST, Manifest
+from keryx.app.upkeep.backup import DUMP, KEPT, MANIFEST, BackupManifest
 from keryx.app.upkeep.carry_over import carry_over
 from keryx.app.upkeep.journal import journal_problem
 from keryx.core.documents import read_document, validate
@@ -77,7 +77,7 @@ def _staging_folder(home: Home) -> Iterator[Home]:
         os.close(lock)
 
 
-def _mark_as_restored(store: Store, manifest: Manifest, *, resume: bool) -> JournalHead:
+def _mark_as_restored(store: Store, manifest: BackupManifest, *, resume: bool) -> JournalHead:
     """It is untrusted until more is known. Returns where the backup's journal ends."""
     taken_at = _taken_at(manifest)
     with store.write() as transaction:
@@ -87,11 +87,11 @@ def _mark_as_restored(store: Store, manifest: Manifest, *, resume: bool) -> Jour
         return head
 
 
-def _taken_at(manifest: Manifest) -> str:
+def _taken_at(manifest: BackupManifest) -> str:
     return f"{manifest.taken_at:%Y-%m-%d %H:%M} UTC"
 
 
-def _bring_up_to_date(home: Home, staged: Home, store: Store, head: JournalHead, manifest: Manifest) -> Restored:
+def _bring_up_to_date(home: Home, staged: Home, store: Store, head: JournalHead, manifest: BackupManifest) -> Restored:
     carried = carry_over(home, staged, store, head)
     if home.passphrase.exists():
         write_atomically(staged.passphrase, home.passphrase.read_bytes())
@@ -117,7 +117,7 @@ def _read(file: Path) -> bytes | None:
     return None
 
 
-def _unpack(file: Path, folder: Path) -> Manifest:
+def _unpack(file: Path, folder: Path) -> BackupManifest:
     try:
         with gzip.open(file) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
             for position, entry in enumerate(archive):
@@ -136,9 +136,9 @@ def _unpack(file: Path, folder: Path) -> Manifest:
         raise InvalidInput(f"{file} is damaged, or is no backup of Keryx's: {error}") from None
     except OSError as error:
         raise InvalidInput(f"{error.filename or file}: {error.strerror}") from None
-    if (about := read_document(folder / MANIFEST)).get("format") != Manifest.model_fields["format"].default:
+    if (about := read_document(folder / MANIFEST)).get("format") != BackupManifest.model_fields["format"].default:
         raise Unavailable(f"{file} was written by a newer Keryx; upgrade this one")
-    return validate(Manifest, {name: about.get(name) for name in Manifest.model_fields}, str(file))
+    return validate(BackupManifest, {name: about.get(name) for name in BackupManifest.model_fields}, str(file))
 
 
 def _load_database(staged: Home, url: str | None) -> None:

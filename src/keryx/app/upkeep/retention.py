@@ -122,10 +122,10 @@ def head_at(reader: Reader, seq: int) -> JournalHead:
     return JournalHead(seq, reader.connection.scalars(sa.select(events.c.hash).filter_by(seq=seq)).one())
 
 
-def last_words(reader: Reader) -> list[Event]:
+def last_decisions(reader: Reader) -> list[Event]:
     """On each result, in each project."""
-    words = events_after(reader, 0, None, kinds=WORDS_ON_A_RESULT)
-    return list({(each.project, each.data["result"]): each for each in words}.values())
+    decisions = events_after(reader, 0, None, kinds=WORDS_ON_A_RESULT)
+    return list({(each.project, each.data["result"]): each for each in decisions}.values())
 
 
 def tasks_with_tool_calls(reader: Reader) -> Sequence[str]:

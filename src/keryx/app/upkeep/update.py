@@ -39,7 +39,7 @@ class Update(Record):
 
 
 @dataclass(frozen=True)
-class Plan:
+class UpdatePlan:
     update: Update
     requirement: str = ""
     """What the installer is given, with `{}` where the extras go."""
@@ -47,7 +47,7 @@ class Plan:
     prepare: Callable[[], object] = lambda: None
 
 
-def check_for_update() -> Plan:
+def check_for_update() -> UpdatePlan:
     """By the record that pip and uv keep of a direct install (PEP 610)."""
     origin = json.loads(metadata.distribution("keryx").read_text("direct_url.json") or "{}")
     url = origin.get("url", "")
@@ -60,12 +60,12 @@ def check_for_update() -> Plan:
         raise Conflict(f"Keryx was installed from {local}, which is gone; install it again from a path or a git URL")
     if local.is_dir():
         return _of_a_folder(local, editable=origin.get("dir_info", {}).get("editable", False))
-    return Plan(
+    return UpdatePlan(
         _by_files(local, zipfile.Path(local, "keryx/") if local.suffix == ".whl" else None), f"keryx{{}} @ {url}"
     )
 
 
-def apply_update(home: Home, plan: Plan) -> Update:
+def apply_update(home: Home, plan: UpdatePlan) -> Update:
     if plan.update.obstacle:
         raise Conflict(f"nothing was changed: {plan.update.obstacle}")
     install, extras = _installer(), ",".join(_extras())
@@ -84,7 +84,7 @@ def apply_update(home: Home, plan: Plan) -> Update:
     return plan.update.changed(applied=True, backup=backup, stopped_hub=stopped)
 
 
-def _of_a_repository(url: str, installed: dict[str, str], folder: str | None) -> Plan:
+def _of_a_repository(url: str, installed: dict[str, str], folder: str | None) -> UpdatePlan:
     wanted, have = installed.get("requested_revision"), installed["commit_id"]
     names = [f"refs/heads/{wanted}", f"refs/tags/{wanted}^{{}}", f"refs/tags/{wanted}", wanted] if wanted else ["HEAD"]
     # git also lists every ref that merely ends in such a name, such as a clone's `origin/HEAD`.
@@ -93,29 +93,29 @@ def _of_a_repository(url: str, installed: dict[str, str], folder: str | None) ->
     what = f"{have[:10]} to {newest[:10]}" if newest != have else f"at {have[:10]}"
     place = f"git+{url}" + f"@{wanted}" * bool(wanted) + f"#subdirectory={folder}" * bool(folder)
     requirement = "keryx{} @ " + place.replace("file:///", "file://localhost/", 1)  # an older pip wants a host
-    return Plan(Update(source=place, available=newest != have, what=what), requirement)
+    return UpdatePlan(Update(source=place, available=newest != have, what=what), requirement)
 
 
-def _of_a_folder(folder: Path, *, editable: bool) -> Plan:
+def _of_a_folder(folder: Path, *, editable: bool) -> UpdatePlan:
     def git(*words: str) -> str:
         return _run("git", "-C", str(folder), *words).strip()
 
     update, requirement = _by_files(folder, folder / "src/keryx"), f"{folder}{{}}"
     if not (folder / ".git").exists():
-        return Plan(update, requirement, editable)
+        return UpdatePlan(update, requirement, editable)
     if git("status", "--porcelain", "--untracked-files=no"):
         update = update.changed(obstacle=f"{folder} has uncommitted changes")
     if not (
         upstream := git("branch", "--list", "--format=%(upstream:short)", git("branch", "--show-current") or "HEAD")
     ):
-        return Plan(update.changed(what=f"{update.what}; its branch follows no remote"), requirement, editable)
+        return UpdatePlan(update.changed(what=f"{update.what}; its branch follows no remote"), requirement, editable)
     git("fetch", "--quiet")
     ahead, behind = map(int, git("rev-list", "--left-right", "--count", f"HEAD...{upstream}").split())
     if behind:
         diverged = f"{folder} has commits that {upstream} lacks, so it cannot be fast-forwarded" if ahead else None
         what = f"{behind} new commit{'s' * (behind != 1)} on {upstream}"
         update = update.changed(available=True, what=what, obstacle=update.obstacle or diverged)
-    return Plan(update, requirement, editable, lambda: behind and git("merge", "--quiet", "--ff-only", upstream))
+    return UpdatePlan(update, requirement, editable, lambda: behind and git("merge", "--quiet", "--ff-only", upstream))
 
 
 def _by_files(source: Path, package: Path | zipfile.Path | None) -> Update:

@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from keryx.compat.hermes_gpt.contract import Execution, Order, Test, resolved
+from keryx.compat.hermes_gpt.documents import Execution, Test, WorkOrder, resolved
 from keryx.core.documents import validate
 from keryx.core.errors import InvalidInput
 from keryx.core.records import Record, shorten
@@ -78,8 +78,8 @@ class Roster:
 
 
 @dataclass(frozen=True)
-class Terms:
-    order: Order
+class WorkTerms:
+    order: WorkOrder
     workspace: Path
     roster: Roster
     place: str = ""
@@ -187,7 +187,7 @@ def goal_of(objective: str, facts: Iterable[Fact], criteria: Iterable[str] = ())
     return "\n\n".join(parts)
 
 
-def facts_of(order: Order) -> Iterator[Fact]:
+def facts_of(order: WorkOrder) -> Iterator[Fact]:
     yield from (("Input", each) for each in order.inputs)
     yield from (("Constraint", each) for each in order.constraints)
     for ban in order.forbidden_actions:

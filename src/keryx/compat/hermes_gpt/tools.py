@@ -2,17 +2,16 @@
 
 import asyncio
 import hashlib
-import json
 import uuid
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
-from keryx.compat.foreign_tool import Call, ForeignTool, Reply
-from keryx.compat.hermes_gpt.contract import Contract
+from keryx.compat.foreign_tool import Call, ForeignTool, json_text_tool
+from keryx.compat.hermes_gpt.documents import Contract
 from keryx.compat.hermes_gpt.terms import Roster, refusal
 from keryx.compat.hermes_gpt.translation import in_foreign_terms, of_contract
 from keryx.core.documents import parse_document, refuse_crowded, validate
@@ -28,7 +27,6 @@ from keryx.tasks.spec import TaskSpec
 _TOOLSET = "hermes-gpt"
 ConfigReader = Callable[[], RunnerPoolSettings]
 _SCHEMA_VERSION = "0.6-wc.1"
-_JSON_AS_TEXT = {"type": "object", "properties": {"result": {"type": "string"}}, "required": ["result"]}
 _ROOT = Path("/")
 _STATES = {"finished": "completed", "waiting": "blocked", "verifying": "running"}
 _ADVICE = {
@@ -172,7 +170,7 @@ def _ours(task: Task | None) -> Answer:
     }
 
 
-class Check(Record):
+class ContractCheck(Record):
     kind: str
     status: Status
     detail: str
@@ -180,7 +178,7 @@ class Check(Record):
 
 class Validation(Record):
     verdict: Literal["SATISFIED", "NOT_SATISFIED", "INCONCLUSIVE", "INVALID_CONTRACT"]
-    checks: tuple[Check, ...] = ()
+    checks: tuple[ContractCheck, ...] = ()
     rejected_reasons: tuple[str, ...]
 
 
@@ -212,8 +210,7 @@ def _tool(
     like: Operation[Any],
     description: str,
 ) -> ForeignTool:
-    async def run(call: Call, arguments: Mapping[str, Any]) -> Reply:
-        given = validate(shape, {key: value for key, value in arguments.items() if value is not None})
+    async def run(call: Call, given: Arguments) -> Answer:
         answer: Answer = {"schema_version": _SCHEMA_VERSION, "tool": f"hermes_{surface}", "surface": surface}
         answer |= {"task_id": "", "contract_sha256": ""}
         try:
@@ -222,17 +219,9 @@ def _tool(
             answer |= await handle(call, job, given)
         except KeryxError as error:
             answer |= _failure(surface, error)
-        answer |= {"generated_at": now().isoformat(), "trace_id": uuid.uuid4().hex[:16]}
-        text = printable(json.dumps(answer, ensure_ascii=False, separators=(",", ":")))
-        return Reply(text, {"result": text})
+        return answer | {"generated_at": now().isoformat(), "trace_id": uuid.uuid4().hex[:16]}
 
-    types: dict[object, str] = {str: "string", int: "integer", bool: "boolean"}
-    properties = {
-        key: {"type": types[field.annotation]} | ({} if field.is_required() else {"default": field.default})
-        for key, field in shape.model_fields.items()
-    }
-    schema = {"type": "object", "properties": properties, "required": ["contract_json"]}
-    return ForeignTool(f"hermes_{surface}", _TOOLSET, description, schema, like, run, _JSON_AS_TEXT)
+    return json_text_tool(f"hermes_{surface}", _TOOLSET, description, shape, like, run)
 
 
 def contract_tools(read_config: ConfigReader) -> tuple[ForeignTool, ...]:
@@ -275,20 +264,22 @@ def validation_of(contract: Contract, spec: TaskSpec, task: Task | None) -> Vali
     return Validation(verdict="NOT_SATISFIED", checks=every, rejected_reasons=reasons)
 
 
-def _run_state(task: Task | None) -> Check:
+def _run_state(task: Task | None) -> ContractCheck:
     if task is None:
-        return Check(kind="run_state", status="UNVERIFIED", detail="no task was made from exactly this contract")
+        return ContractCheck(
+            kind="run_state", status="UNVERIFIED", detail="no task was made from exactly this contract"
+        )
     status: Status = "PASS" if task.status == "finished" else "FAIL" if task.status in ENDED else "UNVERIFIED"
     state = "waits for a person" if task.status == "waiting" else f"is {task.status}"
     detail = f"task {task.id} {state}" + (f": {shorten(task.error, 500)}" if task.error else "")
-    return Check(kind="run_state", status=status, detail=detail)
+    return ContractCheck(kind="run_state", status=status, detail=detail)
 
 
-def _gathered(kind: str, spec: TaskSpec, task: Task | None) -> Check:
+def _gathered(kind: str, spec: TaskSpec, task: Task | None) -> ContractCheck:
     results = [each for each in (task.checks if task else ()) if each.kind in _KINDS[kind]]
     if not results:
         is_declared = any(check.kind in _KINDS[kind] for check in spec.checks)
-        return Check(
+        return ContractCheck(
             kind=kind,
             status="UNVERIFIED" if is_declared else "PASS",
             detail="not checked" if is_declared else "none declared",
@@ -298,15 +289,15 @@ def _gathered(kind: str, spec: TaskSpec, task: Task | None) -> Check:
     }
     status: Status = "FAIL" if "failed" in outcomes else "UNVERIFIED" if "unproven" in outcomes else "PASS"
     detail = "; ".join(f"{'a hidden check' if each.hidden else each.label} ({each.outcome})" for each in results)
-    return Check(kind=kind, status=status, detail=shorten(detail, 1_000))
+    return ContractCheck(kind=kind, status=status, detail=shorten(detail, 1_000))
 
 
-def _authorization(contract: Contract, task: Task | None) -> Check:
-    def check(status: Status, detail: str) -> Check:
-        return Check(kind="authorization", status=status, detail=detail)
+def _authorization(contract: Contract, task: Task | None) -> ContractCheck:
+    def check(status: Status, detail: str) -> ContractCheck:
+        return ContractCheck(kind="authorization", status=status, detail=detail)
 
-    if task and (word := task.acceptance) and word.decision == "rejected":
-        return check("FAIL", f"{word.by} rejected the result")
+    if task and (decision := task.acceptance) and decision.decision == "rejected":
+        return check("FAIL", f"{decision.by} rejected the result")
     if contract.is_high_impact:
         if task and any(step.kind == "approval" and step.verdict == "verified" for step in task.tasks):
             return check("PASS", "a person approved the work in Keryx")

@@ -5,14 +5,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from keryx.compat.hermes_gpt.contract import Artifact, Contract, Order, resolved
-from keryx.compat.hermes_gpt.missions import Mission, Node, Plan, Stage, Swarm
+from keryx.compat.hermes_gpt.documents import (
+    Contract,
+    ExpectedArtifact,
+    Mission,
+    MissionPlan,
+    PlanNode,
+    Stage,
+    Swarm,
+    WorkOrder,
+    resolved,
+)
 from keryx.compat.hermes_gpt.terms import (
     ROUTERS,
     Fact,
     Roster,
-    Terms,
     Worker,
+    WorkTerms,
     facts_of,
     goal_of,
     joined,
@@ -45,7 +54,7 @@ def translate(
         case "hermes.mission-spec/v1":
             return _of_mission(validate(Mission, document), roster)
         case "hermes.mission-plan/v1":
-            return _of_plan(validate(Plan, document), roster)
+            return _of_plan(validate(MissionPlan, document), roster)
     names = (f"hermes.{name}/v1" for name in ("work-contract", "swarm-workflow", "mission-spec", "mission-plan"))
     raise refusal("schema", f"must be one of {', '.join(names)}; Keryx's own files have none")
 
@@ -56,7 +65,7 @@ def of_contract(contract: Contract, folder: Path, roster: Roster) -> TaskSpec:
         raise refusal("allowed_scope.workspaces.1", "a task has one workspace; name a folder that holds them all")
     if profile not in scope.profiles:
         raise refusal("assigned_profile", f"`{profile}` is not in `allowed_scope.profiles`")
-    terms = Terms(contract, resolved(folder, scope.workspaces[0]), roster)
+    terms = WorkTerms(contract, resolved(folder, scope.workspaces[0]), roster)
     if terms.needs_review and contract.review_requirements.reviewer == agent:
         raise refusal("review_requirements.reviewer", f"`{agent}` does the work, so it cannot be its reviewer")
     # With the hash in the goal, no two contracts make the same task.
@@ -86,7 +95,7 @@ def _of_swarm(swarm: Swarm, folder: Path, roster: Roster) -> TaskSpec:
         if repo and resolved(folder, repo) != workspace:
             raise refusal(place, "a mission has one workspace, so this must be the same as `workspace`")
     groups = [
-        _of_stage(stage, Terms(stage, workspace, roster, f"stages.{position}."))
+        _of_stage(stage, WorkTerms(stage, workspace, roster, f"stages.{position}."))
         for position, stage in enumerate(swarm.stages)
     ]
     return _mission(
@@ -98,7 +107,7 @@ def _of_swarm(swarm: Swarm, folder: Path, roster: Roster) -> TaskSpec:
     )
 
 
-def _of_stage(stage: Stage, terms: Terms) -> list[StepSpec]:
+def _of_stage(stage: Stage, terms: WorkTerms) -> list[StepSpec]:
     goal = goal_of(stage.objective, [("For", stage.owner), *facts_of(stage)])
     basics = {"id": stage.id, "needs": stage.parents, "goal": goal}
     review = stage.review_requirements
@@ -127,18 +136,18 @@ def _of_stage(stage: Stage, terms: Terms) -> list[StepSpec]:
     return _after_approval(step) if stage.is_high_impact else [step]
 
 
-def _of_plan(plan: Plan, roster: Roster) -> TaskSpec:
+def _of_plan(plan: MissionPlan, roster: Roster) -> TaskSpec:
     facts = [("Mission", plan.mission_id), ("Version of the plan", plan.version), ("Made by", plan.decomposition)]
     groups = [_of_node(node, roster, f"nodes.{position}.") for position, node in enumerate(plan.nodes)]
     return _mission(groups, goal=goal_of(plan.objective or f"Carry out the plan of {plan.mission_id}.", facts))
 
 
-def _of_node(node: Node, roster: Roster, place: str) -> list[StepSpec]:
+def _of_node(node: PlanNode, roster: Roster, place: str) -> list[StepSpec]:
     if node.contract_sha256:
         raise refusal(f"{place}contract_sha256", "Keryx does not have that contract, so it cannot hold the work to it")
     needed, minutes, tokens = node.capability_req, node.budget.est_minutes, node.budget.est_tokens
-    order = Order(
-        objective=node.objective, expected_artifacts=[Artifact(path=each) for each in node.expected_artifacts]
+    order = WorkOrder(
+        objective=node.objective, expected_artifacts=[ExpectedArtifact(path=each) for each in node.expected_artifacts]
     )
     facts: list[Fact] = [
         ("For", joined(node.owner, needed.profile if needed.profile != node.owner else None)),

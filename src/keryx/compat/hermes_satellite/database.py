@@ -24,7 +24,7 @@ class _Lenient(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
-class TaskRow(_Lenient):
+class BridgeTaskRow(_Lenient):
     task_id: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")  # it will name a folder
     parent_task_id: str | None = None
     session_id: str | None = None
@@ -61,7 +61,7 @@ class CostRow(_Lenient):
 
 @dataclass
 class Contents:
-    tasks: list[TaskRow] = field(default_factory=list)
+    tasks: list[BridgeTaskRow] = field(default_factory=list)
     """Oldest first."""
     costs: dict[str, list[CostRow]] = field(default_factory=lambda: defaultdict(list))
     orphans: dict[str, int] = field(default_factory=dict)
@@ -89,7 +89,7 @@ def _read(database: sqlite3.Connection, path: Path) -> Contents:
     if not {"task_id", "status", "prompt"} <= _columns(database, "tasks"):
         raise InvalidInput(f"{path} is not an async_bridge.db: it has no table `tasks` with task_id, status and prompt")
     found = Contents()
-    tasks = _rows(database, "tasks", list(TaskRow.model_fields), found)
+    tasks = _rows(database, "tasks", list(BridgeTaskRow.model_fields), found)
     costs = _rows(database, "task_costs", [*CostRow.model_fields, "snapshot_json"], found)
     known = {row.get("task_id") for row in tasks}
     others = {table: _rows(database, table, ["task_id"], found) for table in ("task_runs", "mcp_events")}
@@ -97,7 +97,7 @@ def _read(database: sqlite3.Connection, path: Path) -> Contents:
         found.orphans[table] = sum("task_id" in row and row["task_id"] not in known for row in rows)
     for row in tasks:
         try:
-            found.tasks.append(validate(TaskRow, row, f"task {str(row.get('task_id'))[:64]!r}"))
+            found.tasks.append(validate(BridgeTaskRow, row, f"task {str(row.get('task_id'))[:64]!r}"))
         except InvalidInput as error:
             found.unreadable.append(str(error))
     for row in (each for each in costs if each.get("task_id") in known):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from keryx.compat.hermes_satellite.database import Contents, CostRow, TaskRow, json_in, read_database
+from keryx.compat.hermes_satellite.database import BridgeTaskRow, Contents, CostRow, json_in, read_database
 from keryx.compat.hermes_satellite.records import BRIDGE_PRINCIPAL, CostSnapshot, Request, RequestStatus
 from keryx.core.cost import Basis, Cost
 from keryx.core.principals import DEFAULT_PROJECT, Toolchain
@@ -67,12 +67,12 @@ def _translated(found: Contents) -> Iterator[Imported]:
         yield Imported(_task(row, request, cost), _work(row, request, toolchain), request, row.status not in _ENDINGS)
 
 
-def _follow_ups(row: TaskRow) -> list[str]:
+def _follow_ups(row: BridgeTaskRow) -> list[str]:
     listed = json_in(row.followups)
     return [str(each.get("task_id")) for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
 
 
-def _request(row: TaskRow, parent: str | None, costs: tuple[CostSnapshot, ...]) -> Request:
+def _request(row: BridgeTaskRow, parent: str | None, costs: tuple[CostSnapshot, ...]) -> Request:
     status, _ = _ENDINGS.get(row.status, _ENDINGS["failed"])
     unfinished = f"it was `{row.status[:40]}` in Hermes Satellite when it was imported, and was not run again"
     return Request(
@@ -95,7 +95,7 @@ def _request(row: TaskRow, parent: str | None, costs: tuple[CostSnapshot, ...]) 
     )
 
 
-def _task(row: TaskRow, request: Request, cost: Cost) -> Task:
+def _task(row: BridgeTaskRow, request: Request, cost: Cost) -> Task:
     last_heard = _time(row.completed_at or row.started_at or row.created_at)
     attempt = {
         "number": 1,
@@ -132,7 +132,7 @@ def _task(row: TaskRow, request: Request, cost: Cost) -> Task:
     )
 
 
-def _work(row: TaskRow, request: Request, toolchain: Toolchain) -> TaskState:
+def _work(row: BridgeTaskRow, request: Request, toolchain: Toolchain) -> TaskState:
     goal = request.prompt.replace("\0", "\ufffd").strip() or "(no prompt)"
     return TaskState(
         request="",

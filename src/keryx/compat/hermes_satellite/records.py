@@ -10,7 +10,7 @@ from pydantic import JsonValue
 from pydantic.alias_generators import to_camel
 
 from keryx.core.cost import Basis
-from keryx.core.records import AbsolutePath, Line, Record
+from keryx.core.records import Record
 from keryx.verify.records import Evidence, Finding, Verdict
 
 VARIABLE_PREFIX = "HERMES_ASYNC_BRIDGE_"
@@ -115,11 +115,3 @@ class Request(RequestSummary):
     @property
     def latest_cost(self) -> dict[str, JsonValue] | None:
         return self.costs[-1].as_satellite_sends_it() if self.costs else None
-
-
-class HermesSatelliteConfig(Record):
-    """Where the work of Hermes Satellite's clients goes, since they cannot say."""
-
-    runner: Line = "hermes"
-    workspace: AbsolutePath | None = None
-    """For a token, it must be under `workspaces`. With none, work starts in an empty folder."""

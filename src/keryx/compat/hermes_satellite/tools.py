@@ -1,14 +1,13 @@
 """Satellite's ten tools. Each answers with JSON text, and a refusal is an answer with `error` in it."""
 
 import asyncio
-import json
 import re
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from pydantic import AliasChoices, BaseModel, Field
 
-from keryx.compat.foreign_tool import Call, ForeignTool, Reply
+from keryx.compat.foreign_tool import Arguments, Call, ForeignTool, json_text_tool
 from keryx.compat.hermes_satellite.claims import claims_in
 from keryx.compat.hermes_satellite.operations import (
     SATELLITE_GET,
@@ -19,19 +18,16 @@ from keryx.compat.hermes_satellite.operations import (
     SessionExport,
 )
 from keryx.compat.hermes_satellite.records import OPEN, Request, ends_that_fit
-from keryx.core.documents import validate
 from keryx.core.errors import Conflict, InvalidInput, KeryxError, NotFound
 from keryx.core.operations import Operation
-from keryx.core.records import printable, shorten
+from keryx.core.records import shorten
 from keryx.tasks.operations import TASK_CANCEL
 
 TOOLSET = "hermes-satellite"
 _MAX_PROMPT = 20_000
 _TIMED_OUT = re.compile(r"timed out: \D*([\d.,]+) s")
-_JSON_AS_TEXT = {"type": "object", "properties": {"result": {"type": "string"}}, "required": ["result"]}
 _IDS = ("task_id", "parent_task_id", "session_id", "status", "keryx_task_id")
 Answer = dict[str, Any]
-Arguments = TypeVar("Arguments", bound=BaseModel)
 
 
 class _Submit(BaseModel):
@@ -214,26 +210,13 @@ def _tool(
     description: str,
     unlisted: str = "",
 ) -> ForeignTool:
-    """`unlisted` is a parameter that Satellite's client sends and its server does not declare."""
-
-    async def run(call: Call, arguments: Mapping[str, Any]) -> Reply:
-        given = validate(shape, {key: value for key, value in arguments.items() if value is not None})
+    async def answer(call: Call, given: Arguments) -> Answer:
         try:
-            answer = await handle(call, given)
+            return await handle(call, given)
         except KeryxError as error:
-            answer = {"error": str(error)}
-        text = printable(json.dumps(answer, ensure_ascii=False, separators=(",", ":")))
-        return Reply(text, {"result": text})
+            return {"error": str(error)}
 
-    fields = {key: field for key, field in shape.model_fields.items() if key != unlisted}
-    types: dict[object, str] = {str: "string", int: "integer", bool: "boolean"}
-    properties = {
-        key: {"type": types[field.annotation]} | ({} if field.is_required() else {"default": field.default})
-        for key, field in fields.items()
-    }
-    required = [key for key, field in fields.items() if field.is_required()]
-    schema = {"type": "object", "properties": properties} | ({"required": required} if required else {})
-    return ForeignTool(name, TOOLSET, description, schema, like, run, _JSON_AS_TEXT)
+    return json_text_tool(name, TOOLSET, description, shape, like, answer, unlisted)
 
 
 TOOLS = (

@@ -61,7 +61,7 @@ class ApprovalHandlers:
 
     @handles(APPROVAL_OPEN)
     def open_approval(self, caller: Caller, request: ApprovalOpen) -> Approval:
-        services, asker = self.reloader.reload(), caller.principal
+        services, proposer = self.reloader.reload(), caller.principal
         if request.callback:
             check_callback(request.callback.url, services.config.callback_urls)
         effect = Effect(target_system=HITLY, operation=request.name, parameters=request.arguments)
@@ -72,12 +72,12 @@ class ApprovalHandlers:
         key = request.key and f"{HITLY}:{request.key}"
         services.gate.prepare()
         with self.store.write() as transaction:
-            if key and (earlier := action_by_key(transaction, asker.project, key)):
+            if key and (earlier := action_by_key(transaction, proposer.project, key)):
                 if (approval := approval_of(transaction, earlier)).is_open:
                     require_same_request(transaction, earlier, terms.request)
                     return approval.changed(replayed=True)
                 free_key(transaction, earlier.id)
-            return approval_of(transaction, add_proposal(services, transaction, asker, proposal, terms, key))
+            return approval_of(transaction, add_proposal(services, transaction, proposer, proposal, terms, key))
 
     @handles(APPROVAL_GET)
     async def approval(self, caller: Caller, request: ApprovalGet) -> Approval:

@@ -19,11 +19,12 @@ from typing import NamedTuple
 from keryx.actions.records import Effect, Outcome
 from keryx.core.documents import validate
 from keryx.core.errors import Conflict, InvalidInput, Unavailable
-from keryx.extras.desktop.records import INPUTS, Click, DesktopConfig, Input, Key, Move, Pacing, Scroll, Type
+from keryx.extras.desktop.records import INPUTS, Click, Input, Key, MovePointer, Scroll, Type
 from keryx.extras.desktop.screen import Screen
+from keryx.extras.settings import DesktopConfig, Pacing
 
-_ONE_HAND = threading.Lock()  # two inputs at once would mix their keys
-_LOOK_SECONDS = 0.1
+_INPUT_LOCK = threading.Lock()  # two inputs at once would mix their keys
+_POLL_SECONDS = 0.1
 _STOPPED = "the pointer is in the fail-safe corner, at the top left"
 CORNER = 4
 """A pointer with both coordinates below this stops all input."""
@@ -43,11 +44,11 @@ _last_pressed: dict[tuple[str, int], float] = {}
 def give_input(config: DesktopConfig, effect: Effect) -> Outcome:
     """Raises only before the first step."""
     screen, wanted = Screen(config.display or ""), validate(INPUTS[effect.operation], effect.parameters)
-    if isinstance(wanted, Move):
+    if isinstance(wanted, MovePointer):
         width, height = screen.size()
         if wanted.x >= width or wanted.y >= height or max(wanted.x, wanted.y) < CORNER:
             raise InvalidInput(f"the point is outside the screen of {width} by {height}, or in the fail-safe corner")
-    with _ONE_HAND:
+    with _INPUT_LOCK:
         if max(start := screen.pointer()) < CORNER:
             raise Conflict(_STOPPED)
         steps = steps_of(wanted, start, config.profiles[wanted.pacing] if wanted.pacing else None)
@@ -56,7 +57,7 @@ def give_input(config: DesktopConfig, effect: Effect) -> Outcome:
             keyboard.require_a_spare_key()
         for done, step in enumerate(steps):
             try:
-                if not _taken(step, screen, keyboard):
+                if not _take_step(step, screen, keyboard):
                     return Outcome(status="failed", output=f"Stopped after {done} of {len(steps)} steps: {_STOPPED}.")
             except Unavailable as error:
                 status = "failed" if "No such key name" in str(error) and "+" not in step.words[-1] else "unknown"
@@ -66,7 +67,7 @@ def give_input(config: DesktopConfig, effect: Effect) -> Outcome:
     return Outcome(status="succeeded", output=f"{len(steps)} of {len(steps)} steps were taken.")
 
 
-class Step(NamedTuple):
+class InputStep(NamedTuple):
     pause: float
     """Seconds before it."""
     words: tuple[str, ...]
@@ -114,57 +115,57 @@ class Keyboard:
         return _last_pressed.get((self._screen.display, key), -_KEPT_SECONDS)
 
 
-def _taken(step: Step, screen: Screen, keyboard: Keyboard) -> bool:
+def _take_step(step: InputStep, screen: Screen, keyboard: Keyboard) -> bool:
     with keyboard.having(step.foreign) if step.foreign else nullcontext():
-        if allowed := _waited(screen, step.pause):
+        if allowed := _wait_unless_stopped(screen, step.pause):
             screen.xdotool(*step.words)
     return allowed
 
 
-def _waited(screen: Screen, seconds: float) -> bool:
+def _wait_unless_stopped(screen: Screen, seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while max(screen.pointer()) >= CORNER:
         if (left := deadline - time.monotonic()) <= 0:
             return True
-        time.sleep(min(left, _LOOK_SECONDS))
+        time.sleep(min(left, _POLL_SECONDS))
     return False
 
 
-def steps_of(wanted: Input, start: Point, pacing: Pacing | None) -> list[Step]:
+def steps_of(wanted: Input, start: Point, pacing: Pacing | None) -> list[InputStep]:
     chance = random.Random(pacing.seed if pacing else None)
     steps = list(_steps(wanted, start, pacing, chance))
     reading = pacing.reading_seconds * chance.lognormvariate(0, 0.4) if pacing else 0
     return [steps[0]._replace(pause=reading), *steps[1:]]
 
 
-def _steps(wanted: Input, start: Point, pacing: Pacing | None, chance: random.Random) -> Iterator[Step]:
+def _steps(wanted: Input, start: Point, pacing: Pacing | None, chance: random.Random) -> Iterator[InputStep]:
     def beat() -> float:
         return 12 / pacing.words_per_minute * chance.lognormvariate(0, pacing.rhythm) if pacing else 0  # 5 keys a word
 
     match wanted:
-        case Move(x=x, y=y):
+        case MovePointer(x=x, y=y):
             path = _path(start, (x, y), pacing, chance) if pacing else []
-            yield from (Step(1 / _POINTS_A_SECOND, ("mousemove", *map(str, point))) for point in path)
-            yield Step(0, place := ("mousemove", str(x), str(y)))
+            yield from (InputStep(1 / _POINTS_A_SECOND, ("mousemove", *map(str, point))) for point in path)
+            yield InputStep(0, place := ("mousemove", str(x), str(y)))
             if isinstance(wanted, Click):  # with the place again, in case a hand has moved the pointer
-                yield Step(beat(), (*place, "click", "--repeat", str(wanted.count), _BUTTONS[wanted.button]))
+                yield InputStep(beat(), (*place, "click", "--repeat", str(wanted.count), _BUTTONS[wanted.button]))
         case Scroll():
-            yield from (Step(beat(), ("click", _WHEEL[wanted.direction])) for _ in range(wanted.notches))
+            yield from (InputStep(beat(), ("click", _WHEEL[wanted.direction])) for _ in range(wanted.notches))
         case Key():
-            yield from (Step(beat(), ("key", "--", wanted.keys)) for _ in range(wanted.count))
+            yield from (InputStep(beat(), ("key", "--", wanted.keys)) for _ in range(wanted.count))
         case Type(text=text) if pacing is None:
             yield from (_typing(0, part) for part in _TYPED_AT_ONCE.findall(text))
         case Type(text=text) if pacing:
             for at, character in enumerate(text):
                 pause = beat() + pacing.reading_seconds * text[:at].endswith((". ", "? ", "! ", "\n"))
                 if (slip := _neighbour(character, chance)) and chance.random() < pacing.typos:
-                    yield from (_typing(pause, slip), Step(2 * beat(), ("key", "--", "BackSpace")))
+                    yield from (_typing(pause, slip), InputStep(2 * beat(), ("key", "--", "BackSpace")))
                     pause = beat()
                 yield _typing(pause, character)
 
 
-def _typing(pause: float, text: str) -> Step:
-    return Step(pause, ("type", "--", text))
+def _typing(pause: float, text: str) -> InputStep:
+    return InputStep(pause, ("type", "--", text))
 
 
 def _neighbour(character: str, chance: random.Random) -> str | None:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _ENLARGED = 2  # Tesseract is made for print, which has more pixels to a letter
 
 
-class Match(Record):
+class TextMatch(Record):
     line: str
     """All of the line, as it was read."""
     x: int
@@ -65,7 +65,7 @@ class Screen:
             raise Unavailable(f"cannot see the display {self.display}: {error}") from None
 
 
-def find_text(image: "Image", wanted: str) -> Iterator[Match]:
+def find_text(image: "Image", wanted: str) -> Iterator[TextMatch]:
     """Within one line, whatever its case."""
     image.convert("L").resize((image.width * _ENLARGED, image.height * _ENLARGED)).save(file := io.BytesIO(), "ppm")
     done = _run(["tesseract", "-", "-", "--psm", "11", "tsv"], file.getvalue(), {"OMP_THREAD_LIMIT": "1"})
@@ -80,7 +80,7 @@ def find_text(image: "Image", wanted: str) -> Iterator[Match]:
             first, last = (words[line.count(" ", 0, at)] for at in (found.start(), found.end() - 1))
             x = (int(first["left"]) + int(last["left"]) + int(last["width"])) // (2 * _ENLARGED)
             y = (2 * int(first["top"]) + int(first["height"])) // (2 * _ENLARGED)
-            yield Match(line=line, x=x, y=y, confidence=int(min(float(each["conf"]) for each in (first, last))))
+            yield TextMatch(line=line, x=x, y=y, confidence=int(min(float(each["conf"]) for each in (first, last))))
 
 
 def _run(argv: list[str], given: bytes = b"", env: dict[str, str] | None = None) -> subprocess.CompletedProcess[bytes]:

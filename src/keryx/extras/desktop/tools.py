@@ -14,7 +14,7 @@ from keryx.core.documents import validate
 from keryx.core.errors import Forbidden
 from keryx.core.records import Label, Line, Record, now
 from keryx.extras.desktop.records import DESKTOP_SYSTEM, Button, Direction, Keys, Typed
-from keryx.extras.desktop.screen import Match, Screen, find_text
+from keryx.extras.desktop.screen import Screen, TextMatch, find_text
 from keryx.extras.tools.context import ToolContext
 from keryx.extras.tools.declare import Picture, tool
 
@@ -29,8 +29,8 @@ class Size(Record):
     height: int
 
 
-class Matches(Record):
-    matches: tuple[Match, ...]
+class TextMatches(Record):
+    matches: tuple[TextMatch, ...]
 
 
 @_tool
@@ -42,11 +42,11 @@ def desktop_screenshot(context: ToolContext) -> Picture:
 
 
 @_tool
-def desktop_find_text(context: ToolContext, text: Line) -> Matches:
+def desktop_find_text(context: ToolContext, text: Line) -> TextMatches:
     """Where this text is on the screen, by OCR."""
     found = tuple(find_text(_screen(context).image(), text))[:100]
     context.record("desktop.seen", {"by": "find_text", "matches": len(found)})
-    return Matches(matches=found)
+    return TextMatches(matches=found)
 
 
 @_tool
@@ -102,7 +102,7 @@ def _propose_anew(context: ToolContext, operation: str, **given: object) -> _Pro
     """Propose input that is often wanted several times in a row. It is a repeat only while the last is pending."""
     _screen(context)
     with context.services.store.read() as reader:
-        last = last_action_like(reader, context.as_asker().who, _effect(operation, given).digest(None))
+        last = last_action_like(reader, context.as_proposer().who, _effect(operation, given).digest(None))
     if context.over_mcp and last and last.is_pending:
         return last, True
     return _propose(context, operation, uuid.uuid4().hex, **given)
@@ -116,5 +116,5 @@ def _effect(operation: str, given: Mapping[str, object]) -> Effect:
 def _propose(context: ToolContext, operation: str, proposal_id: str | None, **given: object) -> _Proposed:
     _screen(context)
     began, effect = now(), _effect(operation, given).model_dump()
-    action = context.as_asker().ask(ACTION_PROPOSE, action=effect, proposal_id=proposal_id)
+    action = context.as_proposer().ask(ACTION_PROPOSE, action=effect, proposal_id=proposal_id)
     return action, action.created_at < began

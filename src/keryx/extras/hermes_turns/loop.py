@@ -39,7 +39,7 @@ class SingleTurnLoop(TaskLoop):
 
     def _propose_adding(self, task: Task, turn: SingleTurn) -> None:
         """Ask the gate to add the turn to the real session, since the user's own Hermes acts on what is there."""
-        from keryx.extras.tools.changes import propose_turn  # loaded only where those toolsets are used
+        from keryx.extras.hermes_turns.messages import propose_turn  # loaded only where those toolsets are used
 
         try:
             action = propose_turn(self._services, task, turn.sent_by)

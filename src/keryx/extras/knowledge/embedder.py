@@ -10,10 +10,11 @@ from typing import Any
 
 from keryx.core.errors import Unavailable
 from keryx.core.home import Home
-from keryx.extras.knowledge.records import KnowledgeConfig, Note
+from keryx.extras.knowledge.records import Note
+from keryx.extras.settings import KnowledgeConfig
 
 _DEFAULT = KnowledgeConfig.model_fields["model"].default
-_REST_SECONDS = 300
+_RETRY_SECONDS = 300
 _AT_ONCE = 8
 
 
@@ -47,7 +48,7 @@ class Embedder:
                 self._model = self._model or self._load()
             except Exception as error:
                 cause = f"the model {self.name} did not load ({' '.join(str(error).split())[:300]}); see [knowledge]"
-                self._failure = time.monotonic() + _REST_SECONDS, cause
+                self._failure = time.monotonic() + _RETRY_SECONDS, cause
                 raise Unavailable(cause) from None
             return self._model
 

@@ -5,7 +5,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 
 from keryx.core.errors import TooLarge
-from keryx.extras.knowledge.records import Relation, Rule
+from keryx.extras.knowledge.records import Relation
+from keryx.extras.settings import Rule
 
 MAX_INFERRED = 50_000
 _MAX_TRIES = 500_000
@@ -16,7 +17,7 @@ def _key(name: str) -> str:
     return name if name.startswith("/") else name.casefold()
 
 
-class Graph:
+class KnowledgeGraph:
     def __init__(self, stated: Iterable[Relation], rules: Sequence[Rule]) -> None:
         """Nothing inferred is stored, so it goes with the fact or the rule that it rests on."""
         self._around: dict[str, list[Relation]] = defaultdict(list)

@@ -18,7 +18,8 @@ from keryx.extras.knowledge.queries import (
     vectors_from,
     without_vectors,
 )
-from keryx.extras.knowledge.records import Collection, CollectionHead, Hit, Hits, KnowledgeConfig, Note, Relation
+from keryx.extras.knowledge.records import Collection, CollectionHead, Hit, Hits, Note, Relation
+from keryx.extras.settings import KnowledgeConfig
 
 if TYPE_CHECKING:
     from keryx.extras.knowledge.vectors import VectorIndex

@@ -1,6 +1,9 @@
 """Finding what a project's knowledge has on a task's goal."""
 
+from typing import Protocol
+
 from keryx.core.principals import Principal
+from keryx.extras.knowledge.library import Library
 from keryx.extras.knowledge.memory import Memory
 from keryx.extras.knowledge.records import Collection, Note
 from keryx.extras.services import ExtrasServices
@@ -10,7 +13,12 @@ from keryx.verify.checks import Criteria
 _RECALLED: dict[Collection, int] = {"documents": 5, "memory": 3}
 
 
-def recalled(services: ExtrasServices, who: Principal, goal: str, criteria: Criteria) -> tuple[Pin, ...]:
+class KnowledgeServices(ExtrasServices, Protocol):
+    @property
+    def library(self) -> Library: ...
+
+
+def recalled(services: KnowledgeServices, who: Principal, goal: str, criteria: Criteria) -> tuple[Pin, ...]:
     """Never from the files that are hidden from the agent, nor from a task that `who` does not reach."""
     hidden = services.snapshots.entries(criteria.hidden_tree) if criteria.hidden_tree else {}
     endings = tuple(f"/{path}" for path in hidden)  # in any copy of the workspace

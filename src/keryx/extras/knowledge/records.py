@@ -6,37 +6,11 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from keryx.core.records import ONE_OR_MANY, AbsolutePath, Line, Record
+from keryx.core.records import Line, Record
 
 Collection = Literal["documents", "memory"]
 NoteKind = Literal["passage", "fact", "task", "warning"]
 Entity = Annotated[Line, Field(max_length=500), AfterValidator(str.strip)]
-Predicate = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,63}$")]
-
-
-class Rule(Record):
-    """With `when = ["a", "b"]` and `then = "c"`: if X a Y and Y b Z, then X c Z."""
-
-    when: Annotated[tuple[Predicate, ...], ONE_OR_MANY, Field(min_length=1, max_length=2)]
-    """One relation, or two in a row."""
-    then: Predicate
-    inverse: bool = False
-    """The new relation points the other way."""
-
-    def __str__(self) -> str:
-        return f"{' + '.join(self.when)} => {self.then}" + " (inverse)" * self.inverse
-
-
-class KnowledgeConfig(Record):
-    embeddings: bool = True
-    """False keeps search to full text, although the `knowledge` extra is installed."""
-    model: Line = "Xenova/all-MiniLM-L6-v2"
-    """Or another that fastembed lists. It is downloaded from Hugging Face at its first use."""
-    model_folder: AbsolutePath | None = None
-    """A copy of that model's files, to use in place of a download."""
-    index: Literal["auto", "numpy", "faiss"] = "auto"
-    """`auto` takes Faiss from 50,000 passages on."""
-    rules: Annotated[tuple[Rule, ...], Field(max_length=100)] = ()
 
 
 class Note(Record):

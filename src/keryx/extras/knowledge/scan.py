@@ -21,7 +21,8 @@ from keryx.extras.knowledge.embedder import has_embeddings
 from keryx.extras.knowledge.library import Library
 from keryx.extras.knowledge.passages import links_of, passages_of
 from keryx.extras.knowledge.queries import list_documents, remove_document, replace_source, save_document
-from keryx.extras.knowledge.records import Document, KnowledgeConfig, Note, Relation, ScanReport
+from keryx.extras.knowledge.records import Document, Note, Relation, ScanReport
+from keryx.extras.settings import KnowledgeConfig
 from keryx.snapshots.ignores import outer_rules
 
 MAX_TEXT_BYTES, MAX_CONVERTED_BYTES = 5 << 20, 50 << 20

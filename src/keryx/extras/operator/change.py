@@ -19,7 +19,7 @@ from keryx.core.files import has_plain_parents, take_lock, write_atomically, wri
 from keryx.core.home import Home
 from keryx.core.principals import LEVELS, Level
 from keryx.core.records import Parameters, Record, printable
-from keryx.extras.operator.install import Install, Unclear, content_of
+from keryx.extras.tools.install import Install, OutcomeUnknown, content_of
 
 MAX_EDITED_BYTES = 1 << 20
 MAX_WRITTEN_BYTES = 16 << 20
@@ -33,7 +33,7 @@ class JobStep(Record):
     job_id: str
 
 
-Note = Callable[[JobStep], None]
+RecordUndoStep = Callable[[JobStep], None]
 """Stores a step that would take back what was just done."""
 
 
@@ -62,11 +62,11 @@ class Write(Record):
 
 
 @dataclass(frozen=True)
-class Change:
+class PlannedChange:
     summary: str
     profile: str | None = None
     writes: Sequence[Write] = ()
-    act: Callable[[Note], Outcome] | None = None
+    act: Callable[[RecordUndoStep], Outcome] | None = None
     """For what Hermes or a command does. It raises KeryxError only while nothing has happened that it has not noted."""
     shown: str = ""
     """The diff of that."""
@@ -85,7 +85,7 @@ class Change:
     def is_idle(self) -> bool:
         return not self.writes and self.act is None
 
-    def without_idle_writes(self) -> "Change":
+    def without_idle_writes(self) -> "PlannedChange":
         return replace(self, writes=[each for each in self.writes if each.before != each.after])
 
     def level_above(self, least: Level) -> Level:
@@ -155,9 +155,9 @@ def locked(*files: Path) -> Iterator[None]:
         yield
 
 
-def make(change: Change, install: Install, level: Level, action_id: str) -> Outcome:
+def make(change: PlannedChange, install: Install, level: Level, action_id: str) -> Outcome:
     """The backup is on disk before the first file is touched."""
-    backup = Backup(project=install.who.project, level=level, summary=change.summary, profile=change.profile)
+    backup = ChangeBackup(project=install.who.project, level=level, summary=change.summary, profile=change.profile)
 
     def note(step: JobStep) -> None:
         nonlocal backup
@@ -173,7 +173,7 @@ def make(change: Change, install: Install, level: Level, action_id: str) -> Outc
                 (backup := backup.changed(writes=tuple(change.writes))).save(install.home, action_id)
                 _write_all(change.writes)
         outcome = change.act(note) if change.act else Outcome(status="succeeded", output="Done.")
-    except Unclear as cut:
+    except OutcomeUnknown as cut:
         return Outcome(status="unknown", output=str(cut))
     except (KeryxError, OSError) as error:
         done = f"Only a part was done: {error}. {undo}" if backup.steps_back else f"Nothing was done: {error}"
@@ -190,7 +190,7 @@ def _write_all(writes: Sequence[Write]) -> None:
                 for done in reversed(writes[:position]):
                     _write(done.reversed())
             except (KeryxError, OSError) as second:
-                raise Unclear(f"{error}. Putting the other files back failed too: {second}") from None
+                raise OutcomeUnknown(f"{error}. Putting the other files back failed too: {second}") from None
             raise
 
 
@@ -237,7 +237,7 @@ def _sha256(content: bytes | None) -> str:
     return "" if content is None else hashlib.sha256(content).hexdigest()
 
 
-class Backup(Record):
+class ChangeBackup(Record):
     project: str
     level: Level
     summary: str

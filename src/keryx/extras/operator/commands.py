@@ -14,10 +14,10 @@ from keryx.actions.records import Outcome
 from keryx.core.errors import Forbidden, InvalidInput
 from keryx.core.principals import Toolchain
 from keryx.core.records import Line, Record, printable, shorten
-from keryx.extras.operator.change import Change, Note
+from keryx.extras.operator.change import PlannedChange, RecordUndoStep
 from keryx.extras.operator.files import PathArgument
-from keryx.extras.operator.install import Install, Ran, Unclear
 from keryx.extras.tools.declare import tool
+from keryx.extras.tools.install import CommandResult, Install, OutcomeUnknown
 from keryx.sandbox.launch import Launch
 from keryx.snapshots.capture import capture_base
 from keryx.snapshots.git import GitError, ask_repository, split_paths
@@ -36,7 +36,7 @@ _INERT_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-renames", "--no-c
 @tool("operator", "workspace", changes=True)
 def hermes_workspace_run_test(
     install: Install, command: Line, workdir: PathArgument | None = None, timeout: Seconds = 120
-) -> Change:
+) -> PlannedChange:
     """Run pytest, python -m pytest, npm test, npm run test or lint, ruff check, mypy, or git status or diff, with no
     shell. It runs in a copy of the folder that has no secret file, in the sandbox, without network."""
     folder, sandbox = install.guard.folder(workdir or ".", "write"), install.sandbox
@@ -50,7 +50,7 @@ def hermes_workspace_run_test(
     if not any(argv[: len(each.split())] == each.split() for each in _TESTS) or {"&&", "||", "|", ";", ">"} & {*argv}:
         raise InvalidInput(f"`command` must be one command that begins with one of: {', '.join(_TESTS)}")
 
-    def act(_: Note) -> Outcome:
+    def act(_: RecordUndoStep) -> Outcome:
         store, path = install.snapshots, Toolchain.of_this_process().path
         base = capture_base(store, folder)
         tree = store.edit(
@@ -68,10 +68,10 @@ def hermes_workspace_run_test(
             )
             try:
                 return _outcome(install.run(launch, timeout))
-            except Unclear as cut:  # it changed only a copy
+            except OutcomeUnknown as cut:  # it changed only a copy
                 return Outcome(status="failed", output=str(cut))
 
-    return Change(
+    return PlannedChange(
         f"Run tests in a copy of {folder}, for up to {timeout} s",
         act=act,
         command=command,
@@ -83,7 +83,7 @@ def hermes_workspace_run_test(
 @tool("operator", "owner", changes=True)
 def hermes_owner_run_command(
     install: Install, command: Line, timeout: Seconds = 120, workdir: PathArgument | None = None
-) -> Change:
+) -> PlannedChange:
     """Run a shell command on the hub's machine, unless it names a secret path. It cannot be undone."""
     folder = install.guard.folder(workdir or "~", "anywhere")
     for word in re.split(r"[\s=<>|;&()`]+", re.sub(r"""['"\\]""", "", re.sub(r"\$\{?HOME\b\}?", "~", command))):
@@ -92,7 +92,7 @@ def hermes_owner_run_command(
         if is_a_path and path.parts[1:2] != ("dev",):
             install.guard.path(str(path), "anywhere")
 
-    def act(_: Note) -> Outcome:
+    def act(_: RecordUndoStep) -> Outcome:
         nearby = itertools.islice(install.guard.walk(folder), _FILES_LOOKED_AT)
         secrets = {path.resolve() for path, is_denied in nearby if is_denied and path.name != ".git"}
         hidden = {
@@ -103,7 +103,7 @@ def hermes_owner_run_command(
             launch = Launch(argv, folder, Toolchain.of_this_process().path, scratch, False, True, {"TMPDIR": "/tmp"})
             return _outcome(install.run(launch, timeout))
 
-    return Change(
+    return PlannedChange(
         f"Run a command on the host, for up to {timeout} s", act=act, command=command, path=folder, is_repeatable=True
     )
 
@@ -111,13 +111,13 @@ def hermes_owner_run_command(
 @tool("operator", "owner", changes=True)
 def hermes_run_command(
     install: Install, command: Line, timeout: Seconds = 30, workdir: PathArgument | None = None
-) -> Change:
+) -> PlannedChange:
     """The same as hermes_owner_run_command."""
-    change: Change = hermes_owner_run_command.function(install, command, timeout, workdir)
+    change: PlannedChange = hermes_owner_run_command.function(install, command, timeout, workdir)
     return change
 
 
-def _outcome(ran: Ran) -> Outcome:
+def _outcome(ran: CommandResult) -> Outcome:
     return Outcome(status="failed" if ran.code else "succeeded", output=ran.output, code=ran.code)
 
 

@@ -14,10 +14,10 @@ from keryx.core.config_formats import Document, Yaml
 from keryx.core.errors import Forbidden, InvalidInput, NotFound
 from keryx.core.records import Line, Record
 from keryx.core.redaction import MASK, Redactor
-from keryx.extras.operator.change import MAX_EDITED_BYTES, Change, edit_of, patched
+from keryx.extras.operator.change import MAX_EDITED_BYTES, PlannedChange, edit_of, patched
 from keryx.extras.operator.files import Content, OldString
-from keryx.extras.operator.install import Install, ProfileArgument, text_of
 from keryx.extras.tools.declare import tool
+from keryx.extras.tools.install import Install, ProfileArgument, text_of
 from keryx.runners.hermes.profile import Profile
 
 _OWNERS_KEYS = re.compile(
@@ -61,7 +61,7 @@ def hermes_config_get(
 @tool("operator", "skills_config", changes=True)
 def hermes_config_set(
     install: Install, profile: ProfileArgument = "default", key_path: _KeyPath = "", value: JsonValue = None
-) -> Change:
+) -> PlannedChange:
     """Set one value in config.yaml, and keep its comments. Secrets are refused. A key that runs programs, lifts a
     safeguard or holds an address takes the level owner."""
     file, (*sections, last) = _file(chosen := install.profile(profile)), key_path.split(".")
@@ -86,7 +86,7 @@ def hermes_config_set(
 @tool("operator", "skills_config", changes=True)
 def hermes_config_patch(
     install: Install, profile: ProfileArgument = "default", old_string: OldString = "", new_string: Content = ""
-) -> Change:
+) -> PlannedChange:
     """Replace exact text that config.yaml has once, by the same rules as hermes_config_set."""
     file = _file(chosen := install.profile(profile))
     file.parsed(before := _text(file))
@@ -94,7 +94,7 @@ def hermes_config_patch(
     return _change(install, chosen, "Patch config.yaml", before, after)
 
 
-def _change(install: Install, profile: Profile, summary: str, before: str, after: str) -> Change:
+def _change(install: Install, profile: Profile, summary: str, before: str, after: str) -> PlannedChange:
     file = _file(profile)
     old, new = file.parsed(before), file.parsed(after)
     (old_shown, old_secrets), (new_shown, new_secrets) = (hidden(text, install.redactor) for text in (before, after))
@@ -116,7 +116,9 @@ def _change(install: Install, profile: Profile, summary: str, before: str, after
 
     shown = re.sub(f"{HIDDEN}+", MASK, old_shown), re.sub(f"{HIDDEN}+", MASK, new_shown)
     write = edit_of(file.target, after.encode(), read=before).changed(shown=shown)
-    return Change(summary, profile.name, [write.private()], level="owner" if is_the_owners else None, rehearse=rehearse)
+    return PlannedChange(
+        summary, profile.name, [write.private()], level="owner" if is_the_owners else None, rehearse=rehearse
+    )
 
 
 def _file(profile: Profile) -> ConfigFile:

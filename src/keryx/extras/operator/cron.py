@@ -9,7 +9,7 @@ from pydantic import Field
 from keryx.actions.records import Outcome
 from keryx.core.errors import Conflict, InvalidInput, NotFound
 from keryx.core.records import Line, Record, RelativePath, shorten
-from keryx.extras.operator.change import Change, JobStep, Note, unified
+from keryx.extras.operator.change import JobStep, PlannedChange, RecordUndoStep, unified
 from keryx.extras.operator.commands import Seconds
 from keryx.extras.operator.cron_jobs import (
     Job,
@@ -25,9 +25,9 @@ from keryx.extras.operator.cron_jobs import (
 )
 from keryx.extras.operator.files import PathArgument
 from keryx.extras.operator.gateway import gateway_of
-from keryx.extras.operator.install import Install, ProfileArgument
 from keryx.extras.operator.skills import skills_of
 from keryx.extras.tools.declare import tool
+from keryx.extras.tools.install import Install, ProfileArgument
 from keryx.runners.hermes.profile import Profile
 
 _OFFLINE = {
@@ -93,7 +93,7 @@ def hermes_cron_create(
     enabled_toolsets: _Names | None = None,
     model_provider: Line | None = None,
     model_name: Line | None = None,
-) -> Change:
+) -> PlannedChange:
     """Create a cron job. Hermes runs it on its own machine, outside Keryx's sandbox."""
     terms = JobTerms.model_validate({
         "name": name, "prompt": prompt, "skills": skills, "deliver": deliver, "script": script, "no_agent": no_agent,
@@ -106,12 +106,12 @@ def hermes_cron_create(
 @tool("operator", "cron", changes=True)
 def hermes_cron_run(
     install: Install, profile: ProfileArgument = "default", job_id: _JobId = "", timeout: Seconds = 1_800
-) -> Change:
+) -> PlannedChange:
     """Run a cron job now, and wait for it. It cannot be undone."""
     job = find_job(chosen := install.profile(profile), job_id)
     if not job.enabled:
         raise Conflict(f"job {job.id} is paused; `hermes cron resume {job.id}` lets it run")
-    return Change(
+    return PlannedChange(
         f"Run the cron job {job.name} now, for up to {timeout} s",
         profile,
         act=lambda _: _run(install, chosen, job.id, timeout),
@@ -126,19 +126,19 @@ def hermes_cron_pause(
     profile: ProfileArgument = "default",
     job_id: _JobId = "",
     reason: Annotated[_Text, Field(max_length=500)] = "",
-) -> Change:
+) -> PlannedChange:
     """Pause a cron job. Undoing that resumes it."""
     job = find_job(chosen := install.profile(profile), job_id)
     if not job.enabled:
         raise Conflict(f"job {job.id} is paused already")
 
-    def act(note: Note) -> Outcome:
+    def act(note: RecordUndoStep) -> Outcome:
         take_step(install, JobStep(profile=profile, verb="pause", job_id=job.id), note)
         set_fields(chosen, job.id, {"paused_reason": reason} if reason else {})
         return Outcome(status="succeeded", output=f"Paused job {job.id}.")
 
     after = "enabled: false\n" + (f"paused_reason: {json.dumps(reason, ensure_ascii=False)}\n" if reason else "")
-    return Change(
+    return PlannedChange(
         f"Pause the cron job {job.name}",
         profile,
         act=act,
@@ -149,7 +149,7 @@ def hermes_cron_pause(
 @tool("operator", "cron", changes=True)
 def hermes_cron_copy(
     install: Install, source_profile: ProfileArgument, target_profile: ProfileArgument, job_id: _JobId
-) -> Change:
+) -> PlannedChange:
     """Make a job like this one in another profile, enabled and with no history."""
     job, target = find_job(install.profile(source_profile), job_id), install.profile(target_profile)
     if twin := next(
@@ -170,17 +170,17 @@ def hermes_cron_move(
     job_id: _JobId,
     pause_source: bool = True,
     test_run_target: bool = False,
-) -> Change:
+) -> PlannedChange:
     """Copy a job to another profile, try the copy if asked, and pause the original. A failed try removes the copy."""
-    copy: Change = hermes_cron_copy.function(install, source_profile, target_profile, job_id)
+    copy: PlannedChange = hermes_cron_copy.function(install, source_profile, target_profile, job_id)
     job, target = find_job(install.profile(source_profile), job_id), install.profile(target_profile)
-    pause: Change | None = (
+    pause: PlannedChange | None = (
         hermes_cron_pause.function(install, source_profile, job.id) if pause_source and job.enabled else None
     )
     if test_run_target and isinstance(job.repeat, Repeat) and job.repeat.times == 1:
         raise Conflict("the job runs only once, and a test run would use that up")
 
-    def act(note: Note) -> Outcome:
+    def act(note: RecordUndoStep) -> Outcome:
         assert copy.act is not None
         made: list[JobStep] = []
 
@@ -200,7 +200,7 @@ def hermes_cron_move(
 
 def _creating(
     install: Install, profile: Profile, terms: JobTerms, when: str, times: int | None, summary: str
-) -> Change:
+) -> PlannedChange:
     """Hermes would store a job that names what is missing, and fail only when it runs."""
     skills = {name for each in skills_of(profile) for name in (each.name, each.folder, each.folder.rpartition("/")[2])}
     missing = [f"skill `{name}`" for name in terms.skills if name not in skills]
@@ -218,7 +218,7 @@ def _creating(
         files = {"config.yaml": config} | ({f"scripts/{terms.script}": b""} if terms.script else {})
         created_id(install.rehearse(files, *creation(terms.changed(workdir=None), when, times)))
 
-    def act(note: Note) -> Outcome:
+    def act(note: RecordUndoStep) -> Outcome:
         job = create_job(install, profile, terms, when, times, note)
         warning = (
             ""
@@ -229,7 +229,7 @@ def _creating(
 
     stated = {"schedule": when, **({"repeat": times} if times else {}), **_stated(terms)}
     lines = "".join(f"{name}: {json.dumps(value, ensure_ascii=False)}\n" for name, value in stated.items())
-    return Change(
+    return PlannedChange(
         summary,
         profile.name,
         act=act,

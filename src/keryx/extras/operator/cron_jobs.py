@@ -11,8 +11,8 @@ from keryx.core.documents import parse_document, validate
 from keryx.core.errors import InvalidInput, KeryxError, NotFound
 from keryx.core.files import write_atomically
 from keryx.core.records import ONE_OR_MANY, Record
-from keryx.extras.operator.change import JobStep, Note, locked
-from keryx.extras.operator.install import Install, Ran
+from keryx.extras.operator.change import JobStep, RecordUndoStep, locked
+from keryx.extras.tools.install import CommandResult, Install
 from keryx.runners.hermes.profile import Profile
 
 Texts = Annotated[tuple[str, ...], ONE_OR_MANY]
@@ -113,13 +113,15 @@ def creation(terms: JobTerms, when: str, times: int | None) -> list[str]:
     return ["cron", "create", *words, "--", when, *filter(None, [terms.prompt])]
 
 
-def created_id(ran: Ran) -> str:
+def created_id(ran: CommandResult) -> str:
     if (found := re.search(r"^Created job: (\S+)$", ran.output, re.MULTILINE)) is None:
         raise InvalidInput(f"Hermes refuses the job: {' '.join(ran.output.split())[-600:]}")
     return found[1]
 
 
-def create_job(install: Install, profile: Profile, terms: JobTerms, when: str, times: int | None, note: Note) -> Job:
+def create_job(
+    install: Install, profile: Profile, terms: JobTerms, when: str, times: int | None, note: RecordUndoStep
+) -> Job:
     more = terms.model_dump(mode="json", include=set(_NO_FLAG_FOR), exclude_defaults=True)
     more |= {
         f"{name}_snapshot": None for name in ("model", "provider") if name in more
@@ -142,7 +144,7 @@ def set_fields(profile: Profile, job_id: str, fields: dict[str, Any]) -> None:
             write_atomically(_file(profile).resolve(), json.dumps(document, indent=2).encode())
 
 
-def take_step(install: Install, step: JobStep, note: Note) -> None:
+def take_step(install: Install, step: JobStep, note: RecordUndoStep) -> None:
     profile = install.profile(step.profile)
 
     def holds() -> bool:

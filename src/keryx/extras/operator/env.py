@@ -9,10 +9,10 @@ from pydantic import Field
 
 from keryx.core.errors import Forbidden, InvalidInput, NotFound
 from keryx.core.records import Record
-from keryx.extras.operator.change import MAX_EDITED_BYTES, Change, edit_of
+from keryx.extras.operator.change import MAX_EDITED_BYTES, PlannedChange, edit_of
 from keryx.extras.operator.config import SECRET_VALUE
-from keryx.extras.operator.install import Install, ProfileArgument, text_of
 from keryx.extras.tools.declare import tool
+from keryx.extras.tools.install import Install, ProfileArgument, text_of
 
 _SECRET_NAME = re.compile(
     r"(?i)key|token(?!s)|secret|pass|credential|auth|cookie|dsn|webhook|private|session|cert|sid$"
@@ -58,7 +58,7 @@ def hermes_env_status(
 @tool("operator", "skills_config", changes=True)
 def hermes_env_set_nonsecret(
     install: Install, profile: ProfileArgument = "default", key: _Name = "", value: _Value = ""
-) -> Change:
+) -> PlannedChange:
     """Set a variable in the profile's .env, unless its name or value looks secret. One that chooses a program or an
     address, or lifts a safeguard, takes the level owner."""
     file = (install.profile(profile).folder / ".env").resolve()
@@ -82,18 +82,18 @@ def hermes_env_set_nonsecret(
         after += end * (after[-1:] not in "\n\ufeff") + line + end
     shown = "".join(f"{key}={each or ''}\n" for each in old[-1:]), f"{key}={value}\n"
     write = edit_of(file, after.encode(), read=text).changed(shown=shown).private()
-    return Change(f"Set {key} in .env", profile, [write], level="owner" if _OWNERS.search(key) else None)
+    return PlannedChange(f"Set {key} in .env", profile, [write], level="owner" if _OWNERS.search(key) else None)
 
 
 @tool("operator", "skills_config", changes=True)
 def hermes_env_copy_nonsecret(
     install: Install, source_profile: ProfileArgument, target_profile: ProfileArgument, key: _Name
-) -> Change:
+) -> PlannedChange:
     """Copy a variable from one profile's .env to another's, by the same rules as hermes_env_set_nonsecret."""
     values = install.profile(source_profile).variables(interpolate=False)
     if key not in values:
         raise NotFound(f"the .env of the profile `{source_profile}` does not set `{key}`")
-    change: Change = hermes_env_set_nonsecret.function(install, target_profile, key, values[key])
+    change: PlannedChange = hermes_env_set_nonsecret.function(install, target_profile, key, values[key])
     return change
 
 

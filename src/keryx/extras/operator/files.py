@@ -15,9 +15,9 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from keryx.core.errors import Forbidden, InvalidInput, KeryxError, NotFound
 from keryx.core.records import Line, Record, printable
-from keryx.extras.operator.change import MAX_EDITED_BYTES, Change, edit_of, patched
-from keryx.extras.operator.install import Install, content_of, text_of
+from keryx.extras.operator.change import MAX_EDITED_BYTES, PlannedChange, edit_of, patched
 from keryx.extras.tools.declare import tool
+from keryx.extras.tools.install import Install, content_of, text_of
 
 _MAX_READ_BYTES, _MAX_SEARCHED_BYTES = 16 << 20, 2 << 20
 _PAGE_CHARACTERS, _HIT_CHARACTERS, _SEARCH_SECONDS = 100_000, 300, 10
@@ -38,14 +38,14 @@ class Page(Record):
     next_offset: int | None
 
 
-class Hit(Record):
+class FileMatch(Record):
     path: str
     line: int | None = None
     text: str | None = None
 
 
-class Hits(Record):
-    matches: tuple[Hit, ...]
+class FileMatches(Record):
+    matches: tuple[FileMatch, ...]
     stopped: str | None
     """Why there may be more."""
 
@@ -95,24 +95,24 @@ def hermes_search_files(
     path: PathArgument = ".",
     file_glob: Line | None = None,
     limit: Annotated[int, Field(ge=1, le=500)] = 50,
-) -> Hits:
+) -> FileMatches:
     """Find lines by a regular expression, as in ripgrep, or with `target=files` find files by a glob. Links, secret and
     binary files, files over 2 MiB, `node_modules` and virtual environments are passed over."""
     if not (start := install.guard.path(path)).exists():
         raise NotFound(f"there is no {start}")
     matches = _matcher(pattern) if target == "content" else None
     globs = [*filter(None, [file_glob]), *([] if matches else [pattern if {*"*?["} & {*pattern} else f"*{pattern}*"])]
-    hits, deadline = list[Hit](), time.monotonic() + _SEARCH_SECONDS
+    hits, deadline = list[FileMatch](), time.monotonic() + _SEARCH_SECONDS
     for file, is_denied in install.guard.walk(start) if start.is_dir() else [(start, False)]:
         if time.monotonic() > deadline:
-            return Hits(matches=tuple(hits), stopped=f"the limit of {_SEARCH_SECONDS} s; name a smaller folder")
+            return FileMatches(matches=tuple(hits), stopped=f"the limit of {_SEARCH_SECONDS} s; name a smaller folder")
         if is_denied or file.is_symlink() or not all(_fits(file, start, glob) for glob in globs):
             continue
-        for hit in _hits_in(install, file, matches) if matches else [Hit(path=printable(str(file)))]:
+        for hit in _hits_in(install, file, matches) if matches else [FileMatch(path=printable(str(file)))]:
             if len(hits) == limit:
-                return Hits(matches=tuple(hits), stopped="`limit`")
+                return FileMatches(matches=tuple(hits), stopped="`limit`")
             hits.append(hit)
-    return Hits(matches=tuple(hits), stopped=None)
+    return FileMatches(matches=tuple(hits), stopped=None)
 
 
 def _fits(file: Path, start: Path, glob: str) -> bool:
@@ -132,7 +132,7 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
         raise InvalidInput(f"`pattern` is not a regular expression: {str(error).splitlines()[-1].strip()}") from None
 
 
-def _hits_in(install: Install, file: Path, matches: Callable[[str], bool]) -> Iterator[Hit]:
+def _hits_in(install: Install, file: Path, matches: Callable[[str], bool]) -> Iterator[FileMatch]:
     content = None
     with contextlib.suppress(KeryxError, OSError):
         content = content_of(file, _MAX_SEARCHED_BYTES)
@@ -144,7 +144,7 @@ def _hits_in(install: Install, file: Path, matches: Callable[[str], bool]) -> It
         lines = zip(text.split("\n"), install.redactor.lines(text), strict=False)
         for number, (line, masked) in enumerate(lines, 1):
             if line == masked and matches(line):  # a hit on a line with a key would confirm a guess at it
-                yield Hit(path=printable(str(file)), line=number, text=line[:_HIT_CHARACTERS])
+                yield FileMatch(path=printable(str(file)), line=number, text=line[:_HIT_CHARACTERS])
 
 
 @tool("operator", "workspace")
@@ -164,14 +164,14 @@ def hermes_export_file(install: Install, path: PathArgument) -> Export:
     )
 
 
-def _write(install: Install, path: PathArgument, content: Content) -> Change:
+def _write(install: Install, path: PathArgument, content: Content) -> PlannedChange:
     """Create or replace a text file in an allowed folder."""
     return _writing(install.guard.path(path, "write"), content)
 
 
 def _patch(
     install: Install, path: PathArgument, old_string: OldString, new_string: Content, replace_all: bool = False
-) -> Change:
+) -> PlannedChange:
     """Replace exact text in a file in an allowed folder. It must be there once, unless `replace_all` is set."""
     return _patching(install, install.guard.path(path, "write"), old_string, new_string, replace_all)
 
@@ -189,13 +189,13 @@ def hermes_patch(
     new_string: Content,
     mode: Literal["replace"] = "replace",
     replace_all: bool = False,
-) -> Change:
+) -> PlannedChange:
     """The same as hermes_workspace_patch."""
     return _patch(install, path, old_string, new_string, replace_all)
 
 
 @tool("operator", "owner", changes=True)
-def hermes_owner_write_file(install: Install, path: PathArgument, content: Content) -> Change:
+def hermes_owner_write_file(install: Install, path: PathArgument, content: Content) -> PlannedChange:
     """Create or replace a text file anywhere but at a secret path."""
     return _writing(install.guard.path(path, "anywhere"), content)
 
@@ -203,19 +203,19 @@ def hermes_owner_write_file(install: Install, path: PathArgument, content: Conte
 @tool("operator", "owner", changes=True)
 def hermes_owner_patch(
     install: Install, path: PathArgument, old_string: OldString, new_string: Content, replace_all: bool = False
-) -> Change:
+) -> PlannedChange:
     """Replace exact text in a file anywhere but at a secret path."""
     return _patching(install, install.guard.path(path, "anywhere"), old_string, new_string, replace_all)
 
 
-def _writing(file: Path, content: str) -> Change:
+def _writing(file: Path, content: str) -> PlannedChange:
     write = edit_of(file, content.encode())
-    return Change(f"{'Create' if write.before is None else 'Replace'} {file}", writes=[write])
+    return PlannedChange(f"{'Create' if write.before is None else 'Replace'} {file}", writes=[write])
 
 
-def _patching(install: Install, file: Path, old: str, new: str, everywhere: bool) -> Change:
+def _patching(install: Install, file: Path, old: str, new: str, everywhere: bool) -> PlannedChange:
     text = text_of(file, MAX_EDITED_BYTES)
     patched(install.redactor.text(text), old, new, everywhere=everywhere)  # so that a guess at a key is not confirmed
-    return Change(
+    return PlannedChange(
         f"Patch {file}", writes=[edit_of(file, patched(text, old, new, everywhere=everywhere).encode(), read=text)]
     )

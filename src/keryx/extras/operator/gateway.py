@@ -12,9 +12,9 @@ from pydantic import BaseModel
 
 from keryx.actions.records import Outcome
 from keryx.core.records import Record
-from keryx.extras.operator.change import Change, Note
-from keryx.extras.operator.install import Install, ProfileArgument, Unclear
+from keryx.extras.operator.change import PlannedChange, RecordUndoStep
 from keryx.extras.tools.declare import tool
+from keryx.extras.tools.install import Install, OutcomeUnknown, ProfileArgument
 from keryx.runners.hermes.profile import Profile
 
 _START_SECONDS = 240
@@ -71,11 +71,11 @@ def hermes_gateway_status(install: Install, profile: ProfileArgument = "default"
 
 
 @tool("operator", "workspace", changes=True)
-def hermes_gateway_restart(install: Install, profile: ProfileArgument = "default") -> Change:
+def hermes_gateway_restart(install: Install, profile: ProfileArgument = "default") -> PlannedChange:
     """Restart the profile's gateway, or start it, and wait until it is up. Its running chats are cut off."""
     argv, env = install.hermes_command(chosen := install.profile(profile), ["gateway", "restart"])
 
-    def act(_: Note) -> Outcome:
+    def act(_: RecordUndoStep) -> Outcome:
         old, log = gateway_of(chosen).pid, chosen.folder / "logs/gateway-restart.log"
         log.parent.mkdir(exist_ok=True)
         usual = {name: os.environ[name] for name in ("USER", "LOGNAME", "LANG", "TZ") if name in os.environ}
@@ -98,12 +98,12 @@ def hermes_gateway_restart(install: Install, profile: ProfileArgument = "default
                     status="failed", output=log.read_text(errors="replace")[-2_000:], code=process.returncode
                 )
             if time.monotonic() > deadline:
-                raise Unclear(
+                raise OutcomeUnknown(
                     f"No new gateway was up after {_START_SECONDS} s. {log.read_text(errors='replace')[-2_000:]}"
                 )
             time.sleep(0.25)
         return Outcome(status="succeeded", output=f"The gateway is running, as process {new.pid}.")
 
-    return Change(
+    return PlannedChange(
         "Restart the gateway", profile, act=act, command=f"hermes -p {profile} gateway restart", is_repeatable=True
     )

@@ -7,9 +7,9 @@ from typing import Literal
 
 from keryx.core.errors import InvalidInput, NotFound, TooLarge
 from keryx.core.records import Line, Record
-from keryx.extras.operator.change import MAX_EDITED_BYTES, Change, edit_of
-from keryx.extras.operator.install import Install, ProfileArgument, text_of
+from keryx.extras.operator.change import MAX_EDITED_BYTES, PlannedChange, edit_of
 from keryx.extras.tools.declare import tool
+from keryx.extras.tools.install import Install, ProfileArgument, text_of
 from keryx.runners.hermes.profile import Profile
 
 Target = Literal["memory", "user"]
@@ -55,7 +55,7 @@ def hermes_memory(
     content: Line | None = None,
     old_text: Line | None = None,
     profile: ProfileArgument = "default",
-) -> Change | Entries:
+) -> PlannedChange | Entries:
     """Search Hermes's memory or its notes on the user, add `content` as an entry, or replace or remove the one entry
     that holds `old_text`."""
     if action == "search":
@@ -77,7 +77,7 @@ def hermes_memory(
             f"{file.name} would have {len(text):,} characters, and Hermes's limit is {limit:,}; remove an entry"
         )
     write = write.private().changed(after=text.encode(), lock=file.with_name(f"{file.name}.lock"))
-    return Change(f"{action.title()} an entry in {file.name}", profile, [write])
+    return PlannedChange(f"{action.title()} an entry in {file.name}", profile, [write])
 
 
 def _position(install: Install, entries: list[str], old_text: str | None) -> int:

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from keryx.core.errors import Forbidden
 from keryx.core.records import Line, Record, shorten
-from keryx.extras.operator.install import Install, ProfileArgument
 from keryx.extras.tools.declare import tool
+from keryx.extras.tools.install import Install, ProfileArgument
 from keryx.runners.hermes.user_sessions import Message, Session, search_terms, sessions_of
 
 _PAGE_CHARACTERS, _MESSAGE_CHARACTERS, _AROUND = 250_000, 50_000, 120
@@ -20,7 +20,7 @@ _Few = Annotated[int, Field(ge=1, le=100)]
 _Many = Annotated[int, Field(ge=1, le=500)]
 
 
-class Match(Record):
+class MessageMatch(Record):
     session_id: str
     message_id: int
     role: str
@@ -28,8 +28,8 @@ class Match(Record):
     snippet: str
 
 
-class Matches(Record):
-    matches: tuple[Match, ...]
+class MessageMatches(Record):
+    matches: tuple[MessageMatch, ...]
     next_offset: int | None
 
 
@@ -38,7 +38,7 @@ class SessionPage(Record):
     next_offset: int | None
 
 
-class Conversation(Record):
+class SessionMessages(Record):
     session: Session
     messages: tuple[Message, ...]
     next_offset: int | None
@@ -56,7 +56,7 @@ def hermes_session_search(
     limit: _Few = 20,
     offset: _Offset = 0,
     profile: ProfileArgument = "default",
-) -> Matches:
+) -> MessageMatches:
     """The newest messages of the user and of Hermes that have every word. "A phrase" and a prefix* work too."""
     with sessions_of(install.profile(profile)) as sessions:
         found = sessions.search(query, limit + 1, offset)
@@ -66,7 +66,7 @@ def hermes_session_search(
         at = place.start() if (place := first.search(text)) else 0
         snippet = " ".join(text[max(0, at - _AROUND) : at + 2 * _AROUND].split())
         matches.append(
-            Match(
+            MessageMatch(
                 session_id=each.session_id,
                 message_id=each.id,
                 role=each.role,
@@ -74,7 +74,7 @@ def hermes_session_search(
                 snippet=snippet,
             )
         )
-    return Matches(matches=tuple(matches), next_offset=offset + limit if found[limit:] else None)
+    return MessageMatches(matches=tuple(matches), next_offset=offset + limit if found[limit:] else None)
 
 
 @tool("sessions")
@@ -103,7 +103,7 @@ def hermes_session_read(
     include_system_messages: bool = False,
     include_tool_messages: bool = False,
     profile: ProfileArgument = "default",
-) -> Conversation:
+) -> SessionMessages:
     """A session's messages, oldest first: the user's and Hermes's, and others only if the hub grants them."""
     more = ["system"] * include_system_messages + ["tool"] * include_tool_messages
     return _conversation(install, profile, session_id, more, limit, offset, include_inactive, with_lineage=False)
@@ -121,7 +121,7 @@ def hermes_session_export(
     include_tool_messages: bool = False,
     include_lineage: bool = False,
     profile: ProfileArgument = "default",
-) -> Conversation | Markdown:
+) -> SessionMessages | Markdown:
     """The same as a document. `include_lineage` begins with the sessions that were compressed into this one."""
     more = ["system"] * include_system_messages + ["tool"] * include_tool_messages
     page = _conversation(
@@ -155,7 +155,7 @@ def _conversation(
     with_inactive: bool,
     *,
     with_lineage: bool,
-) -> Conversation:
+) -> SessionMessages:
     if more_roles and not install.settings.session_internals:
         raise Forbidden("system and tool messages need `session_internals = true` under [operator] in config.toml")
     with sessions_of(install.profile(profile)) as sessions:
@@ -165,7 +165,7 @@ def _conversation(
             ids, ["user", "assistant", *more_roles], limit + 1, offset, with_inactive=with_inactive
         )
         messages, has_more = _page(install, found, limit)
-    return Conversation(
+    return SessionMessages(
         session=session, messages=tuple(messages), next_offset=offset + len(messages) if has_more else None
     )
 

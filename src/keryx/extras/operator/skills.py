@@ -12,10 +12,10 @@ from keryx.core.config_formats import Yaml
 from keryx.core.errors import Conflict, Forbidden, InvalidInput, KeryxError, NotFound, TooLarge
 from keryx.core.records import Line, Record, RelativePath, printable
 from keryx.core.redaction import is_secret_name
-from keryx.extras.operator.change import MAX_EDITED_BYTES, MAX_WRITTEN_BYTES, Change, Write, edit_of, patched
+from keryx.extras.operator.change import MAX_EDITED_BYTES, MAX_WRITTEN_BYTES, PlannedChange, Write, edit_of, patched
 from keryx.extras.operator.files import Content, OldString
-from keryx.extras.operator.install import Install, ProfileArgument, text_of
 from keryx.extras.tools.declare import tool
+from keryx.extras.tools.install import Install, ProfileArgument, text_of
 from keryx.runners.hermes.profile import Profile
 
 _MAIN = "SKILL.md"
@@ -25,7 +25,7 @@ _MAX_FILES, _MAX_DEPTH, _MAX_CHARACTERS, _MAX_DESCRIPTION = 500, 5, 100_000, 1_0
 _NewName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9._-]{0,63}$", description="Lower case, digits and . _ -")]
 
 
-class Skill(Record):
+class InstalledSkill(Record):
     name: str
     description: str
     folder: str
@@ -33,7 +33,7 @@ class Skill(Record):
 
 
 class Skills(Record):
-    skills: tuple[Skill, ...]
+    skills: tuple[InstalledSkill, ...]
 
 
 class SkillText(Record):
@@ -46,7 +46,7 @@ class SkillDiff(Record):
     diff: str
 
 
-def skills_of(profile: Profile) -> list[Skill]:
+def skills_of(profile: Profile) -> list[InstalledSkill]:
     found, top = [], profile.folder / "skills"
     for parent, folders, files in os.walk(top, followlinks=True):
         inside = Path(parent).relative_to(top)
@@ -57,7 +57,7 @@ def skills_of(profile: Profile) -> list[Skill]:
             name, description = inside.name, ""
             with contextlib.suppress(KeryxError):  # one that Hermes would not accept can still be repaired
                 name, description = _front_matter(text_of(Path(parent, _MAIN).resolve(), MAX_EDITED_BYTES))
-            found.append(Skill(name=printable(name), description=description, folder=printable(str(inside))))
+            found.append(InstalledSkill(name=printable(name), description=description, folder=printable(str(inside))))
     return found
 
 
@@ -98,14 +98,14 @@ def hermes_skill_diff(
         proposed_content = patched(
             install.redactor.text(text_of(file, MAX_EDITED_BYTES)), old_string, new_string, everywhere=False
         )
-    change = Change(name, writes=[edit_of(file, proposed_content.encode())]).without_idle_writes()
+    change = PlannedChange(name, writes=[edit_of(file, proposed_content.encode())]).without_idle_writes()
     return SkillDiff(diff=str(change.parameters(install, "read_only").get("diff", "")))
 
 
 @tool("operator", "skills", changes=True)
 def hermes_skill_create(
     install: Install, profile: ProfileArgument = "default", name: _NewName = "", content: Content = ""
-) -> Change:
+) -> PlannedChange:
     """Create a skill. `content` is its SKILL.md: front matter with `name` and `description`, then the instructions."""
     folder = _new_folder(install.profile(profile), name, name)
     return _writing(install, f"Create the skill {name}", profile, folder, _MAIN, content)
@@ -114,7 +114,7 @@ def hermes_skill_create(
 @tool("operator", "skills", changes=True)
 def hermes_skill_edit(
     install: Install, profile: ProfileArgument = "default", name: Line = "", content: Content = ""
-) -> Change:
+) -> PlannedChange:
     """Replace a skill's SKILL.md."""
     return _writing(install, f"Rewrite the skill {name}", profile, _find(install, profile, name), _MAIN, content)
 
@@ -128,7 +128,7 @@ def hermes_skill_patch(
     new_string: Content = "",
     file_path: RelativePath = _MAIN,
     replace_all: bool = False,
-) -> Change:
+) -> PlannedChange:
     """Replace exact text in one of a skill's files. It must be there once, unless `replace_all` is set."""
     folder = _find(install, profile, name)
     text = text_of(_inside(install, folder, file_path), MAX_EDITED_BYTES)
@@ -144,7 +144,7 @@ def hermes_skill_write_file(
     name: Line = "",
     file_path: RelativePath = "",
     file_content: Content = "",
-) -> Change:
+) -> PlannedChange:
     """Write a file under a skill's references, templates, scripts or assets."""
     if file_path != _MAIN and (file_path.partition("/")[0] not in _FOLDERS or "/" not in file_path):
         raise InvalidInput(f"`file_path` must be under one of: {', '.join(_FOLDERS)}")
@@ -156,7 +156,7 @@ def hermes_skill_write_file(
 @tool("operator", "skills", changes=True)
 def hermes_skill_copy(
     install: Install, source_profile: ProfileArgument, target_profile: ProfileArgument, name: Line
-) -> Change:
+) -> PlannedChange:
     """Copy a skill to another profile, in place of any of that name there. Secret files and links stay behind."""
     source, target = _find(install, source_profile, name), install.profile(target_profile)
     try:
@@ -171,7 +171,7 @@ def hermes_skill_copy(
         writes.append(
             edit_of(_inside(install, folder, str(path)), file.before, MAX_WRITTEN_BYTES).changed(mode=file.mode)
         )
-    return Change(
+    return PlannedChange(
         f"Copy the skill {name} from the profile {source_profile}",
         target_profile,
         writes,
@@ -181,22 +181,22 @@ def hermes_skill_copy(
 
 
 @tool("operator", "skills", changes=True)
-def hermes_skill_sync_to_default(install: Install, source_profile: ProfileArgument, name: Line) -> Change:
+def hermes_skill_sync_to_default(install: Install, source_profile: ProfileArgument, name: Line) -> PlannedChange:
     """Copy a skill to the default profile, in place of any of that name there."""
-    change: Change = hermes_skill_copy.function(install, source_profile, "default", name)
+    change: PlannedChange = hermes_skill_copy.function(install, source_profile, "default", name)
     return change
 
 
 @tool("operator", "skills", changes=True)
-def hermes_skill_delete(install: Install, profile: ProfileArgument = "default", name: Line = "") -> Change:
+def hermes_skill_delete(install: Install, profile: ProfileArgument = "default", name: Line = "") -> PlannedChange:
     """Delete a skill. Its secret files and links stay."""
     folder = _find(install, profile, name)
     if not folder.is_relative_to((install.profile(profile).folder / "skills").resolve()):
         raise Conflict(f"the skill {name} is a link to {folder}, which is not the profile's to delete")
-    return Change(f"Delete the skill {name}", profile, _removals(install, folder), path=folder, moves_files=True)
+    return PlannedChange(f"Delete the skill {name}", profile, _removals(install, folder), path=folder, moves_files=True)
 
 
-def _skill(profile: Profile, name: str) -> Skill:
+def _skill(profile: Profile, name: str) -> InstalledSkill:
     skills = skills_of(profile)
     found = [each for each in skills if each.folder == name]
     found = found or [each for each in skills if name in (each.name, Path(each.folder).name)]
@@ -230,13 +230,13 @@ def _inside(install: Install, folder: Path, file_path: str) -> Path:
     return file
 
 
-def _writing(install: Install, summary: str, profile: str, folder: Path, file_path: str, content: str) -> Change:
+def _writing(install: Install, summary: str, profile: str, folder: Path, file_path: str, content: str) -> PlannedChange:
     if file_path == _MAIN:
         name, _ = _front_matter(content)
         taken = (each for each in skills_of(install.profile(profile)) if each.name == name)
         if any((install.profile(profile).folder / "skills" / each.folder).resolve() != folder for each in taken):
             raise Conflict(f"the front matter names `{name}`, which is another skill's name")
-    return Change(summary, profile, [edit_of(_inside(install, folder, file_path), content.encode())])
+    return PlannedChange(summary, profile, [edit_of(_inside(install, folder, file_path), content.encode())])
 
 
 def _removals(install: Install, folder: Path) -> list[Write]:

@@ -6,17 +6,24 @@ from pydantic import Field
 
 from keryx.actions.records import Outcome
 from keryx.core.errors import Conflict, NotFound
-from keryx.extras.operator.change import MAX_WRITTEN_BYTES, Backup, Change, Note, backup_file, is_undone
+from keryx.extras.operator.change import (
+    MAX_WRITTEN_BYTES,
+    ChangeBackup,
+    PlannedChange,
+    RecordUndoStep,
+    backup_file,
+    is_undone,
+)
 from keryx.extras.operator.cron_jobs import take_step
-from keryx.extras.operator.install import Install, content_of
 from keryx.extras.tools.declare import tool
+from keryx.extras.tools.install import Install, content_of
 
 
 @tool("operator", "cron", changes=True)
-def hermes_undo(install: Install, action_id: Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]) -> Change:
+def hermes_undo(install: Install, action_id: Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]) -> PlannedChange:
     """Take back the change that an action made, unless its files have changed since. It takes that change's level."""
     file = backup_file(install.home, action_id)
-    backup = Backup.model_validate_json(file.read_bytes()) if file.exists() else None
+    backup = ChangeBackup.model_validate_json(file.read_bytes()) if file.exists() else None
     if backup is None or install.who.scope not in (None, backup.project):
         raise NotFound(f"this hub has no backup of action {action_id}: only changes to files and cron jobs have one")
     install.require(backup.level, "undoing that change")
@@ -36,7 +43,7 @@ def hermes_undo(install: Install, action_id: Annotated[str, Field(pattern=r"^[0-
     if not writes and not backup.steps_back:
         raise Conflict(f"the files are as they were before action {action_id}")
 
-    def act(note: Note) -> Outcome:
+    def act(note: RecordUndoStep) -> Outcome:
         for step in backup.steps_back:
             take_step(install, step, note)
         file.with_suffix(".undone").touch()
@@ -44,4 +51,6 @@ def hermes_undo(install: Install, action_id: Annotated[str, Field(pattern=r"^[0-
 
     steps = "".join(f"hermes -p {each.profile} cron {each.verb} {each.job_id}\n" for each in backup.steps_back)
     summary = f"Undo action {action_id}: {backup.summary}"
-    return Change(summary, backup.profile, writes, act, command=steps.strip(), level=backup.level, moves_files=True)
+    return PlannedChange(
+        summary, backup.profile, writes, act, command=steps.strip(), level=backup.level, moves_files=True
+    )

@@ -36,7 +36,7 @@ class Wheel(Record):
     sha256: Sha256
 
 
-class Entry(Wheel):
+class CatalogueEntry(Wheel):
     name: Name
     version: Annotated[Line, AfterValidator(lambda text: str(Version(text)))]
     description: str = ""
@@ -46,7 +46,7 @@ class Entry(Wheel):
 class _Listed(Record):
     model_config = ConfigDict(extra="ignore")
 
-    plugins: tuple[Entry, ...]
+    plugins: tuple[CatalogueEntry, ...]
 
 
 class Catalogue:
@@ -55,7 +55,7 @@ class Catalogue:
         document = parse_document(_fetch(self._url, MAX_DOCUMENT_BYTES), place, ".json")
         self._entries = sorted(validate(_Listed, document, place).plugins, key=lambda each: Version(each.version))
 
-    def search(self, words: str) -> list[Entry]:
+    def search(self, words: str) -> list[CatalogueEntry]:
         """The newest of each that has all the words."""
         newest = sorted({each.name: each for each in self._entries}.items())
         wanted = words.casefold().split()
@@ -63,7 +63,7 @@ class Catalogue:
             each for name, each in newest if all(word in f"{name} {each.description}".casefold() for word in wanted)
         ]
 
-    def find(self, wanted: str) -> Entry:
+    def find(self, wanted: str) -> CatalogueEntry:
         """`NAME`, for the newest, or `NAME==VERSION`."""
         name, _, version = wanted.partition("==")
         found = [each for each in self._entries if each.name == name and version in ("", each.version)]
@@ -71,7 +71,7 @@ class Catalogue:
             raise NotFound(f"the catalogue has no plugin {wanted[:100]!r}; `keryx plugin search` lists what it has")
         return found[-1]
 
-    def unpack(self, entry: Entry, scratch: Path) -> PluginSource:
+    def unpack(self, entry: CatalogueEntry, scratch: Path) -> PluginSource:
         """Into a folder under `scratch`, once every wheel has matched its hash."""
         site = scratch / "site"
         for wheel in [self._download(each, scratch) for each in (entry, *entry.dependencies)]:

@@ -20,17 +20,14 @@ from keryx.extras.plugins.subscriptions import (
     save_subscription,
     unsubscribe,
 )
-from keryx.extras.plugins.validate import create, read_plugin
 from keryx.extras.settings import ExtrasSettings
-from keryx.sandbox.plugins.call import PluginCall, call_on_host, stamp_of
+from keryx.sandbox.plugin_call import PluginCall, call_on_host
 from keryx.sandbox.plugins.records import Plugin, PluginConfig, PluginOffer, PluginSource, stored_plugin
 from keryx.sandbox.plugins.sources import in_environment, in_folder
 from keryx.sandbox.sandbox import Sandbox
 
-__all__ = ["Catalogue", "Plugins", "Standing", "create", "read_plugin", "stamp_of"]
 
-
-class Standing(Record):
+class PluginStatus(Record):
     name: str
     version: str = ""
     origin: str = ""
@@ -110,28 +107,28 @@ class Plugins:
         with self.store.write() as transaction:
             unsubscribe(transaction, f"{name}.")
 
-    def standings(self) -> list[Standing]:
+    def standings(self) -> list[PluginStatus]:
         idle = {
-            name: Standing(name=name, version=each.version, origin=each.origin)
+            name: PluginStatus(name=name, version=each.version, origin=each.origin)
             for name, each in in_environment().items()
         }
-        idle |= {name: Standing(name=name, origin="upstream") for name in self.read_config("").upstreams}
+        idle |= {name: PluginStatus(name=name, origin="upstream") for name in self.read_config("").upstreams}
         known = idle | {name: self._standing(name) for name in self.home.plugin_names()}
         return [known[name] for name in sorted(known)]
 
-    def _standing(self, name: str) -> Standing:
+    def _standing(self, name: str) -> PluginStatus:
         try:
             plugin = stored_plugin(self.home, name)
             if plugin.enabled and name not in (config := self.read_config("")).enabled_plugins:
                 config.with_plugin(plugin)
         except InvalidInput as error:
-            return Standing(name=name, problem=str(error))
+            return PluginStatus(name=name, problem=str(error))
         with self.store.read() as reader:
             failed, subscriptions = list_failed_deliveries(reader, f"{name}."), list_subscriptions(reader)
         handlers = [subscriptions.get(f"{name}.{each.name}") for each in plugin.of_kind("on_event")]
         stuck = [f"events wait for {each.handler}: {each.problem}" for each in handlers if each and each.problem]
         gone = [f"{path} is gone" for path in plugin.paths if not path.exists()]
-        return Standing(
+        return PluginStatus(
             **plugin.model_dump(include={"name", "version", "origin", "enabled"}),
             offers=tuple(f"@{each.kind} {each.name}" for each in plugin.offers),
             problem=next(filter(None, [*gone, plugin.problem, *stuck]), None),

@@ -21,7 +21,7 @@ from keryx.db.transaction import Reader, Transaction
 from keryx.db.workflows import Workflows
 from keryx.extras.operations import PLUGINS_RELOAD, EnabledPlugins
 from keryx.extras.services import ExtrasServices
-from keryx.sandbox.plugins.call import PluginAnswer, PluginCall, call_on_host
+from keryx.sandbox.plugin_call import PluginAnswer, PluginCall, call_on_host
 from keryx.sandbox.plugins.records import Plugin, PluginOffer
 
 RETRY_SECONDS = (1, 3)

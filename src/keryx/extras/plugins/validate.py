@@ -10,7 +10,7 @@ from typing import get_args
 
 from keryx.actions.settings import tool_name
 from keryx.core.errors import Conflict, InvalidInput
-from keryx.sandbox.plugins.call import source_files
+from keryx.sandbox.plugin_call import source_files
 from keryx.sandbox.plugins.records import OfferKind, PluginSource
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -25,13 +25,13 @@ _FILES = {
 
 
 @dataclass
-class Reading:
+class SourceReport:
     offers: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
-def read_plugin(plugin: PluginSource, built_in: Collection[str]) -> Reading:
-    reading = Reading()
+def read_plugin(plugin: PluginSource, built_in: Collection[str]) -> SourceReport:
+    reading = SourceReport()
     if plugin.name in built_in:
         reading.problems.append(f"the name `{plugin.name}` is built in; choose another")
     for file in (each for each in source_files(plugin) if each.suffix == ".py"):

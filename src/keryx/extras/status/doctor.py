@@ -7,7 +7,7 @@ from keryx.core.errors import KeryxError, NotFound
 from keryx.extras.operator.cron_jobs import jobs_of
 from keryx.extras.operator.gateway import gateway_of
 from keryx.extras.operator.skills import skills_of
-from keryx.extras.status.records import Check, Checks
+from keryx.extras.status.records import HealthCheck, HealthReport
 from keryx.extras.tools.context import ToolContext
 from keryx.runners.hermes.profile import Profile
 from keryx.runners.hermes.user_sessions import sessions_of
@@ -15,12 +15,14 @@ from keryx.runners.hermes.user_sessions import sessions_of
 _ORDER = ("ok", "warning", "problem")
 
 
-class _Doubt(Exception):
+class _Warning(Exception):
     pass
 
 
-def summed_up(checks: list[Check]) -> Checks:
-    return Checks(status=max((each.status for each in checks), key=_ORDER.index, default="ok"), checks=tuple(checks))
+def health_report(checks: list[HealthCheck]) -> HealthReport:
+    return HealthReport(
+        status=max((each.status for each in checks), key=_ORDER.index, default="ok"), checks=tuple(checks)
+    )
 
 
 def without_paths(error: Exception) -> str:
@@ -29,14 +31,14 @@ def without_paths(error: Exception) -> str:
     return re.sub(r"(?<![\w.])/[^\s:;]*/", ".../", text)[:300]
 
 
-def examine(context: ToolContext, profile: Profile) -> Iterator[Check]:
+def examine(context: ToolContext, profile: Profile) -> Iterator[HealthCheck]:
     def program() -> str:
         context.program()
         return "found"
 
     def config() -> str:
         if not profile.config().get("model"):
-            raise _Doubt("it names no model; see `hermes setup`")
+            raise _Warning("it names no model; see `hermes setup`")
         return "readable"
 
     def sessions() -> str:
@@ -48,7 +50,7 @@ def examine(context: ToolContext, profile: Profile) -> Iterator[Check]:
 
     def skills() -> str:
         if broken := sum(not each.description for each in skills_of(profile)):
-            raise _Doubt(f"{broken} have no usable front matter; hermes_skill_list shows them without a description")
+            raise _Warning(f"{broken} have no usable front matter; hermes_skill_list shows them without a description")
         return "readable"
 
     def cron() -> str:
@@ -58,22 +60,22 @@ def examine(context: ToolContext, profile: Profile) -> Iterator[Check]:
                 f"job {bare[0]} has bare text as its schedule, on which Hermes fails; remove it and make it again"
             )
         if failed := [job.id for job in jobs if job.enabled and job.last_status == "error"]:
-            raise _Doubt(f"these jobs failed last time: {', '.join(failed[:10])}")
+            raise _Warning(f"these jobs failed last time: {', '.join(failed[:10])}")
         return f"{len(jobs):,} jobs"
 
     def gateway() -> str:
         if (state := gateway_of(profile)).running:
             return f"{state.state}"
         if state.state == "running" or any(job.enabled for job in jobs_of(profile)):
-            raise _Doubt("it is not running, so no cron job or chat is served; hermes_gateway_restart starts it")
+            raise _Warning("it is not running, so no cron job or chat is served; hermes_gateway_restart starts it")
         return "not running"
 
-    looks: tuple[Callable[[], str], ...] = (program, config, sessions, skills, cron, gateway)
-    for look in looks:
-        name = f"{profile.name}: {look.__name__}"
+    probes: tuple[Callable[[], str], ...] = (program, config, sessions, skills, cron, gateway)
+    for probe in probes:
+        name = f"{profile.name}: {probe.__name__}"
         try:
-            yield Check(name=name, status="ok", detail=look())
-        except (_Doubt, KeryxError, OSError) as error:
-            yield Check(
-                name=name, status="warning" if isinstance(error, _Doubt) else "problem", detail=without_paths(error)
+            yield HealthCheck(name=name, status="ok", detail=probe())
+        except (_Warning, KeryxError, OSError) as error:
+            yield HealthCheck(
+                name=name, status="warning" if isinstance(error, _Warning) else "problem", detail=without_paths(error)
             )

@@ -24,15 +24,15 @@ class Fingerprint(Record):
         return cls(characters=len(text), sha256=digest) if text else None
 
 
-class Check(Record):
+class HealthCheck(Record):
     name: str
     status: Literal["ok", "warning", "problem"]
     detail: str
 
 
-class Checks(Record):
+class HealthReport(Record):
     status: Literal["ok", "warning", "problem"]
-    checks: tuple[Check, ...]
+    checks: tuple[HealthCheck, ...]
 
 
 class ProfileRow(Record):
@@ -64,7 +64,7 @@ class MachineRow(Record):
     running: int | None = None
 
 
-class TaskRow(Record):
+class TaskSummaryRow(Record):
     id: str
     outcome: str
     runner: str
@@ -95,14 +95,14 @@ class UsageRow(SessionUsage):
     profile: str
 
 
-class View(Record):
+class StatusView(Record):
     counts: Counts = {}
-    rows: tuple[ProfileRow | JobRow | MachineRow | TaskRow | ActionRow | EventRow | UsageRow, ...] = ()
+    rows: tuple[ProfileRow | JobRow | MachineRow | TaskSummaryRow | ActionRow | EventRow | UsageRow, ...] = ()
     warnings: tuple[str, ...] = ()
     """What could not be read, and so is not counted."""
 
 
-class Usage(View):
+class UsageView(StatusView):
     keryx_tasks: Spend
 
 
@@ -116,7 +116,7 @@ class Overview(Record):
 class Snapshot(Record):
     profile: ProfileRow
     cron: tuple[JobRow, ...]
-    doctor: Checks
+    doctor: HealthReport
 
 
 class Authority(Record):
@@ -130,14 +130,14 @@ class Authority(Record):
     """hermes-gpt's gates that are set, and mean nothing here."""
 
 
-class Capability(Record):
+class CapabilityRow(Record):
     source: Literal["profile", "runner", "satellite", "action"]
     name: str
     available: bool
     skills: int | None = None
 
 
-class Manifest(Record):
+class CapabilityManifest(Record):
     version: str
-    capabilities: tuple[Capability, ...]
+    capabilities: tuple[CapabilityRow, ...]
     total: int

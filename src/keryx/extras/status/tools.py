@@ -16,32 +16,33 @@ from keryx.actions.records import NEEDS_A_PERSON
 from keryx.core.errors import KeryxError, NotFound
 from keryx.extras.operator.cron_jobs import jobs_of
 from keryx.extras.operator.gateway import gateway_of
-from keryx.extras.operator.install import ProfileArgument
 from keryx.extras.operator.memory import MEMORY_FILES, entries_of
-from keryx.extras.operator.settings import ViewName, ignored_gates
 from keryx.extras.operator.skills import skills_of
-from keryx.extras.status.doctor import examine, summed_up, without_paths
+from keryx.extras.settings import ViewName
+from keryx.extras.status.doctor import examine, health_report, without_paths
 from keryx.extras.status.records import (
     ActionRow,
     Authority,
-    Capability,
-    Check,
-    Checks,
+    CapabilityManifest,
+    CapabilityRow,
     EventRow,
     Fingerprint,
+    HealthCheck,
+    HealthReport,
     JobRow,
     MachineRow,
-    Manifest,
     Overview,
     ProfileRow,
     Snapshot,
-    TaskRow,
-    Usage,
+    StatusView,
+    TaskSummaryRow,
     UsageRow,
-    View,
+    UsageView,
 )
-from keryx.extras.tools.context import ToolContext
+from keryx.extras.tools.context import ToolContext, may_see_view
 from keryx.extras.tools.declare import Tool, tool
+from keryx.extras.tools.install import ProfileArgument
+from keryx.extras.tools.variables import ignored_variables
 from keryx.runners.hermes.profile import Profile
 from keryx.runners.hermes.user_sessions import opened, sessions_of
 from keryx.satellites.operations import FLEET_LIST
@@ -54,20 +55,14 @@ from keryx.tasks.views.operations import INBOX_COUNT, JOURNAL, LAST_DAY, RUNNERS
 T = TypeVar("T")
 _LISTED, _DAY = 50, 86_400
 _Refresh = Annotated[bool, Field(description="Without effect, since nothing is cached.")]
-VIEW_OF_TOOL: dict[str, ViewName] = {}
 _SUMMED: dict[ViewName, Callable[[ToolContext], Any]] = {}
-
-
-def is_allowed(context: ToolContext, view: ViewName) -> bool:
-    return context.settings.views is None or view in context.settings.views
 
 
 def _shows(view: ViewName) -> Callable[[Callable[..., Any]], Tool]:
     def declare(function: Callable[..., Any]) -> Tool:
-        VIEW_OF_TOOL[function.__name__] = view
-        if function.__annotations__["return"] is View and function.__name__ == f"hermes_mission_{view}":
+        if function.__annotations__["return"] is StatusView and function.__name__ == f"hermes_mission_{view}":
             _SUMMED[view] = function
-        return tool("status")(function)
+        return replace(tool("status")(function), view=view)
 
     return declare
 
@@ -75,53 +70,55 @@ def _shows(view: ViewName) -> Callable[[Callable[..., Any]], Tool]:
 @_shows("overview")
 def hermes_mission_overview(context: ToolContext, force_refresh: _Refresh = False) -> Overview:
     """The health, and the counts of each other view. No view shows a message, a memory, a secret or a person's name."""
-    seen = {view: look(context) for view, look in _SUMMED.items() if is_allowed(context, view)}
+    seen = {view: look(context) for view, look in _SUMMED.items() if may_see_view(context, view)}
     return Overview(
-        health=hermes_mission_health.function(context).status if is_allowed(context, "health") else None,
+        health=hermes_mission_health.function(context).status if may_see_view(context, "health") else None,
         counts={view: each.counts for view, each in seen.items()},
         warnings=tuple(dict.fromkeys(warning for each in seen.values() for warning in each.warnings)),
     )
 
 
 @_shows("health")
-def hermes_mission_health(context: ToolContext, force_refresh: _Refresh = False) -> Checks:
+def hermes_mission_health(context: ToolContext, force_refresh: _Refresh = False) -> HealthReport:
     """What is amiss in any profile, and whether the project's work needs a person."""
     state = context.ask(HEALTH)
     status: Any = {"green": "ok", "yellow": "warning", "red": "problem"}[state.health]
-    checks = [Check(name="work", status=status, detail=f"{len(state.reasons)} things wait or have stopped")]
+    checks = [HealthCheck(name="work", status=status, detail=f"{len(state.reasons)} things wait or have stopped")]
     checks += [each for profile in context.profiles for each in examine(context, profile) if each.status != "ok"]
-    checks += [] if context.profiles else [Check(name="profiles", status="problem", detail="none is within reach")]
-    return summed_up(checks)
+    checks += (
+        [] if context.profiles else [HealthCheck(name="profiles", status="problem", detail="none is within reach")]
+    )
+    return health_report(checks)
 
 
 @_shows("profiles")
-def hermes_mission_profiles(context: ToolContext, force_refresh: _Refresh = False) -> View:
+def hermes_mission_profiles(context: ToolContext, force_refresh: _Refresh = False) -> StatusView:
     """Each profile's model and gateway, and how many sessions, skills and cron jobs it has."""
     warnings: list[str] = []
     rows = [_profile_row(each, warnings) for each in context.profiles]
     counts = {"profiles": len(rows), "gateways_running": sum(row.gateway.running for row in rows)}
-    return View(counts=counts, rows=tuple(rows), warnings=tuple(warnings))
+    return StatusView(counts=counts, rows=tuple(rows), warnings=tuple(warnings))
 
 
 @_shows("fleet")
-def hermes_mission_fleet(context: ToolContext, force_refresh: _Refresh = False) -> View:
+def hermes_mission_fleet(context: ToolContext, force_refresh: _Refresh = False) -> StatusView:
     """The hub's runners and peers, and the project's satellites."""
     rows = [MachineRow(name=each.name, kind=each.kind, health=each.health) for each in context.ask(RUNNERS).runners]
     for each in context.ask(FLEET_LIST).satellites:
         rows.append(MachineRow(name=each.name, kind="satellite", health=each.health, running=each.running))
-    return View(counts=Counter(row.health for row in rows), rows=tuple(rows))
+    return StatusView(counts=Counter(row.health for row in rows), rows=tuple(rows))
 
 
 @_shows("cron")
-def hermes_mission_cron(context: ToolContext, force_refresh: _Refresh = False) -> View:
+def hermes_mission_cron(context: ToolContext, force_refresh: _Refresh = False) -> StatusView:
     """The cron jobs of every profile, with schedule and last result."""
     rows, warnings = _of_each(context, _job_rows)
     counts = {"jobs": len(rows), "enabled": sum(row.enabled for row in rows), "failed_last_time": len(_failed(rows))}
-    return View(counts=counts, rows=tuple(rows[:500]), warnings=warnings)
+    return StatusView(counts=counts, rows=tuple(rows[:500]), warnings=warnings)
 
 
 @_shows("delegations")
-def hermes_mission_delegations(context: ToolContext, force_refresh: _Refresh = False) -> View:
+def hermes_mission_delegations(context: ToolContext, force_refresh: _Refresh = False) -> StatusView:
     """The project's tasks by outcome, those under way, and Hermes's own background subagents by state."""
 
     def subagents(profile: Profile) -> Iterable[tuple[str, int]]:
@@ -133,11 +130,11 @@ def hermes_mission_delegations(context: ToolContext, force_refresh: _Refresh = F
         counts[f"subagents_{state}"] += number
     with context.services.store.read() as reader:
         tasks = list_tasks(reader, context.who.reach, {*ACTIVE, "waiting"}, _LISTED)
-    return View(counts=counts, rows=tuple(map(_task_row, tasks)), warnings=warnings)
+    return StatusView(counts=counts, rows=tuple(map(_task_row, tasks)), warnings=warnings)
 
 
 @_shows("failures")
-def hermes_mission_failures(context: ToolContext, force_refresh: _Refresh = False) -> View:
+def hermes_mission_failures(context: ToolContext, force_refresh: _Refresh = False) -> StatusView:
     """The cron jobs whose last run failed, and the project's latest failed tasks and actions."""
     jobs, warnings = _of_each(context, _job_rows)
     with context.services.store.read() as reader:
@@ -145,11 +142,11 @@ def hermes_mission_failures(context: ToolContext, force_refresh: _Refresh = Fals
         outcomes, tasks = count_outcomes(reader, reach), list_tasks(reader, reach, ["failed"], _LISTED)
         counts = {"cron_jobs": len(_failed(jobs)), "actions": count_actions(reader, reach, ["failed", "unknown"])}
     counts |= {f"{outcome}_tasks": outcomes.get(outcome, 0) for outcome in ("failed", "refuted")}
-    return View(counts=counts, rows=(*_failed(jobs)[:_LISTED], *map(_task_row, tasks)), warnings=warnings)
+    return StatusView(counts=counts, rows=(*_failed(jobs)[:_LISTED], *map(_task_row, tasks)), warnings=warnings)
 
 
 @_shows("approvals")
-def hermes_mission_approvals(context: ToolContext, force_refresh: _Refresh = False) -> View:
+def hermes_mission_approvals(context: ToolContext, force_refresh: _Refresh = False) -> StatusView:
     """The actions that wait for a person, and how much is in the inbox in all."""
     context = _of_every_level(context)
     with context.services.store.read() as reader:
@@ -164,11 +161,11 @@ def hermes_mission_approvals(context: ToolContext, force_refresh: _Refresh = Fal
         )
         for each in actions
     ]
-    return View(counts={**context.ask(TOTALS).actions, "inbox": context.ask(INBOX_COUNT).count}, rows=tuple(rows))
+    return StatusView(counts={**context.ask(TOTALS).actions, "inbox": context.ask(INBOX_COUNT).count}, rows=tuple(rows))
 
 
 @_shows("vault")
-def hermes_mission_vault(context: ToolContext, force_refresh: _Refresh = False) -> View:
+def hermes_mission_vault(context: ToolContext, force_refresh: _Refresh = False) -> StatusView:
     """Counts of the Hermes Vault's credentials, leases and open requests, and of the profiles' variables and logins."""
     sizes, warnings = _of_each(context, lambda profile: [len(profile.variables())])
     counts = {
@@ -184,11 +181,11 @@ def hermes_mission_vault(context: ToolContext, force_refresh: _Refresh = False) 
     for name, rows in tables.items() if (file := context.hermes_home / "hermes-vault-data/vault.db").exists() else ():
         with _noting(more), opened(file, "the vault") as database:
             counts[f"vault_{name}"] = database.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]
-    return View(counts=counts, warnings=(*warnings, *more))
+    return StatusView(counts=counts, warnings=(*warnings, *more))
 
 
 @_shows("usage")
-def hermes_mission_usage(context: ToolContext, force_refresh: _Refresh = False) -> Usage:
+def hermes_mission_usage(context: ToolContext, force_refresh: _Refresh = False) -> UsageView:
     """Tokens and known cost of the Hermes sessions that began in the last 24 hours, and of the project's tasks."""
 
     def usage(profile: Profile) -> list[UsageRow]:
@@ -200,21 +197,21 @@ def hermes_mission_usage(context: ToolContext, force_refresh: _Refresh = False) 
         name: sum(getattr(row, name) for row in rows)
         for name in ("sessions", "input_tokens", "output_tokens", "unpriced")
     }
-    return Usage(counts=counts, rows=tuple(rows), warnings=warnings, keryx_tasks=context.ask(LAST_DAY).spend)
+    return UsageView(counts=counts, rows=tuple(rows), warnings=warnings, keryx_tasks=context.ask(LAST_DAY).spend)
 
 
 _SUMMED["usage"] = hermes_mission_usage.function
 
 
 @_shows("audit")
-def hermes_mission_audit(context: ToolContext, force_refresh: _Refresh = False) -> View:
+def hermes_mission_audit(context: ToolContext, force_refresh: _Refresh = False) -> StatusView:
     """The latest 50 events of the project's actions, which every change is one of."""
-    view: View = hermes_operator_audit_tail.function(context, _LISTED)
+    view: StatusView = hermes_operator_audit_tail.function(context, _LISTED)
     return view
 
 
 @_shows("audit")
-def hermes_operator_audit_tail(context: ToolContext, limit: Annotated[int, Field(ge=1, le=500)] = 20) -> View:
+def hermes_operator_audit_tail(context: ToolContext, limit: Annotated[int, Field(ge=1, le=500)] = 20) -> StatusView:
     """The same, with a limit."""
     rows = [
         EventRow(
@@ -224,13 +221,13 @@ def hermes_operator_audit_tail(context: ToolContext, limit: Annotated[int, Field
         )
         for each in _of_every_level(context).ask(JOURNAL, kind="action.*", limit=limit).events
     ]
-    return View(counts=Counter(row.kind for row in rows), rows=tuple(rows))
+    return StatusView(counts=Counter(row.kind for row in rows), rows=tuple(rows))
 
 
 @_shows("doctor")
-def hermes_operator_doctor(context: ToolContext, profile: ProfileArgument = "default") -> Checks:
+def hermes_operator_doctor(context: ToolContext, profile: ProfileArgument = "default") -> HealthReport:
     """Check Hermes's program, and a profile's config, sessions, skills, cron jobs and gateway."""
-    return summed_up(list(examine(context, context.profile(profile))))
+    return health_report(list(examine(context, context.profile(profile))))
 
 
 @_shows("snapshot")
@@ -238,9 +235,9 @@ def hermes_operator_snapshot(context: ToolContext, profile: ProfileArgument = "d
     """One profile's figures, cron jobs and doctor at once."""
     chosen, jobs = context.profile(profile), list[JobRow]()
     with _noting([]):  # the doctor has the cause
-        jobs = _job_rows(chosen) if is_allowed(context, "cron") else []
+        jobs = _job_rows(chosen) if may_see_view(context, "cron") else []
     return Snapshot(
-        profile=_profile_row(chosen, []), cron=tuple(jobs), doctor=summed_up(list(examine(context, chosen)))
+        profile=_profile_row(chosen, []), cron=tuple(jobs), doctor=health_report(list(examine(context, chosen)))
     )
 
 
@@ -250,21 +247,21 @@ def hermes_capability_manifest(
     source: Literal["", "profile", "runner", "satellite", "action"] = "",
     include_cache: _Refresh = True,
     limit: Annotated[int, Field(ge=1, le=500)] = 100,
-) -> Manifest:
+) -> CapabilityManifest:
     """What can take work: profiles, runners, satellites, and the actions that may be asked for."""
     found = [
-        Capability(source="profile", name=each.name, available=True, skills=len(skills_of(each)))
+        CapabilityRow(source="profile", name=each.name, available=True, skills=len(skills_of(each)))
         for each in context.profiles
     ]
     for row in hermes_mission_fleet.function(context).rows:
         kind: Any = "satellite" if row.kind == "satellite" else "runner"
-        found.append(Capability(source=kind, name=row.name, available=row.health in ("healthy", "failing")))
+        found.append(CapabilityRow(source=kind, name=row.name, available=row.health in ("healthy", "failing")))
     found += [
-        Capability(source="action", name=each.name, available=True)
+        CapabilityRow(source="action", name=each.name, available=True)
         for each in action_tools(context.services.config, context.who.project)
     ]
     wanted = [each for each in found if source in ("", each.source)]
-    return Manifest(version=__version__, capabilities=tuple(wanted[:limit]), total=len(wanted))
+    return CapabilityManifest(version=__version__, capabilities=tuple(wanted[:limit]), total=len(wanted))
 
 
 @tool("status")
@@ -275,8 +272,8 @@ def hermes_operator_policy(context: ToolContext) -> Authority:
         dry_run_only=context.settings.dry_run_only,
         profiles=tuple(each.name for each in context.profiles),
         folders=len(context.guard.roots),
-        views=tuple(view for view in get_args(ViewName) if is_allowed(context, view)),
-        ignored_variables=tuple(ignored_gates()),
+        views=tuple(view for view in get_args(ViewName) if may_see_view(context, view)),
+        ignored_variables=tuple(ignored_variables()),
     )
 
 
@@ -337,9 +334,9 @@ def _failed(jobs: Iterable[JobRow]) -> list[JobRow]:
     return [job for job in jobs if job.last_status == "error"]
 
 
-def _task_row(task: Task) -> TaskRow:
+def _task_row(task: Task) -> TaskSummaryRow:
     failure = task.failure.kind if task.failure else None
-    return TaskRow(
+    return TaskSummaryRow(
         id=task.id,
         outcome=task.outcome,
         runner=task.runner,

@@ -1,1 +1,1 @@
-"""The opt-in toolsets: declaring, listing and calling their tools."""
+"""What every opt-in toolset builds on: declaring a tool, and the context that it runs in."""

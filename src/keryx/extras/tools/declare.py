@@ -1,24 +1,20 @@
 """A tool that is a plain function. Its signature is its schema, and its docstring its description."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, create_model
 
-from keryx.core.display import as_csv
 from keryx.core.documents import validate
 from keryx.core.operations import written_out
 from keryx.core.principals import Level, Permission
 from keryx.core.records import Record
-from keryx.tasks.operations import ListedTask
-from keryx.tasks.views.operations import Costs, Spend
+from keryx.extras.settings import ViewName
 
 Function = Callable[..., Any]
-_OF_A_TASK = ("id", "project", "status", "verdict", "runner", "attempts", "title", "workspace")
-_OF_A_COST = ("usd", "known_usd", "basis", "tokens")
 
 
 class _Arguments(BaseModel):
@@ -44,6 +40,9 @@ class Tool:
     permission: Permission
     changes: bool
     """It returns a change, which a dry run shows and the gate lets through."""
+
+    view: ViewName | None = None
+    """The status view that it shows, which `[operator] views` can hide."""
 
     @property
     def description(self) -> str:
@@ -82,20 +81,3 @@ def tool(
 
 def tools_in(*modules: object) -> tuple[Tool, ...]:
     return tuple(each for module in modules for each in vars(module).values() if isinstance(each, Tool))
-
-
-def of_tasks(tasks: Iterable[ListedTask]) -> str:
-    rows = [
-        (
-            *(getattr(task, name) for name in _OF_A_TASK),
-            task.created_at.isoformat(timespec="seconds"),
-            *(getattr(task.cost, name) for name in _OF_A_COST),
-        )
-        for task in tasks
-    ]
-    return as_csv([(*_OF_A_TASK, "created_at", *_OF_A_COST), *rows])
-
-
-def of_costs(costs: Costs) -> str:
-    names = ("runner", "model", *Spend.model_fields)
-    return as_csv([names, *([getattr(worker, name) for name in names] for worker in costs.workers)])

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 
 from keryx.sandbox.network.host import listening
 from keryx.sandbox.network.namespace import IPV4, IPV6
-from keryx.sandbox.network.settings import LOCALHOST, Address, Refusal
+from keryx.sandbox.network.settings import LOCALHOST, Address, RefusedConnection
 
 _MAX_REFUSED = 50
 _MAX_CLOSED_PORTS = 1_024
@@ -22,14 +22,14 @@ class Refusals:
     """The relay reports its own. A connection to the loopback never comes to it, so those are read off the wire."""
 
     def __init__(self) -> None:
-        self._refused: dict[tuple[str, int], Refusal] = {}
+        self._refused: dict[tuple[str, int], RefusedConnection] = {}
         self._closed_ports: dict[tuple[Address, int], None] = {}
         self._taps: list[socket.socket] = []
 
     def add(self, name: str | None, address: Address, port: int) -> None:
         if len(self._refused) < _MAX_REFUSED:
             host = name or str(address)
-            self._refused.setdefault((host, port), Refusal(host=host, port=port, address=str(address)))
+            self._refused.setdefault((host, port), RefusedConnection(host=host, port=port, address=str(address)))
 
     def watch(self, tap: socket.socket) -> None:
         """Take a raw TCP socket, and have the kernel give it only the answers to new connections."""
@@ -71,6 +71,6 @@ class Refusals:
                 self.add(LOCALHOST if address in (IPV4.loopback, IPV6.loopback) else None, address, port)
         self._closed_ports.clear()
 
-    def take(self) -> list[Refusal]:
+    def take(self) -> list[RefusedConnection]:
         refused, self._refused = list(self._refused.values()), {}
         return refused

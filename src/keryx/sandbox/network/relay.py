@@ -32,7 +32,7 @@ from keryx.sandbox.network.namespace import (
 )
 from keryx.sandbox.network.refusals import Refusals
 from keryx.sandbox.network.rule import may_reach
-from keryx.sandbox.network.settings import Address, Destination, Refusal
+from keryx.sandbox.network.settings import Address, Destination, RefusedConnection
 
 MAX_CONNECTIONS = 512
 """Of one sandbox at once, with its name lookups."""
@@ -47,7 +47,7 @@ _HEAD_START_SECONDS = 0.25
 _CHUNK_BYTES = 1 << 18
 
 
-class Relay:
+class NetworkRelay:
     """Its methods may be called from any thread, whether the sandbox runs, is paused or has ended."""
 
     _all_work: ClassVar[set[asyncio.Task[None]]] = set()
@@ -106,7 +106,7 @@ class Relay:
             raise ConnectionError("the sandbox has ended")
         return exposed
 
-    def take_refused(self) -> list[Refusal]:
+    def take_refused(self) -> list[RefusedConnection]:
         """The first 50 destinations that were refused since the last call, each once."""
         self._call(self._refusals.settle)
         return self._refusals.take() if self._is_closed else self._call(self._refusals.take) or []
@@ -255,15 +255,15 @@ class Relay:
             await join(client, server, sent)
 
     def _take_query(self, datagrams: socket.socket) -> None:
-        async def answer(query: bytes, asker: Any) -> None:
+        async def answer(query: bytes, requester: Any) -> None:
             with contextlib.suppress(OSError):
                 if found := await self._look_up(query, socket.SOCK_DGRAM):
-                    datagrams.sendto(found, asker)
+                    datagrams.sendto(found, requester)
 
         with contextlib.suppress(OSError):
-            query, asker = datagrams.recvfrom(4_096)
+            query, requester = datagrams.recvfrom(4_096)
             if self._has_room():
-                self._start(answer(query, asker), nothing_to_deliver := asyncio.Event(), None)
+                self._start(answer(query, requester), nothing_to_deliver := asyncio.Event(), None)
                 nothing_to_deliver.set()
 
     async def _look_up(self, query: bytes, kind: socket.SocketKind) -> bytes | None:

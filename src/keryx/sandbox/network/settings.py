@@ -81,7 +81,7 @@ def _parses(text: str) -> str:
     return text
 
 
-class Refusal(Record):
+class RefusedConnection(Record):
     """A connection that a sandbox was not allowed to make."""
 
     host: str

@@ -34,8 +34,8 @@ def main() -> None:
             os.close(descriptor)
 
 
-def _answer(request: bytes, namespace: int, asker: int) -> None:
-    reply = socket.socket(fileno=asker)
+def _answer(request: bytes, namespace: int, requester: int) -> None:
+    reply = socket.socket(fileno=requester)
     try:
         _SETNS(fcntl.ioctl(namespace, _NS_GET_USERNS), 0)  # fails, harmlessly, if we are in that one already
         if _SETNS(namespace, 0):

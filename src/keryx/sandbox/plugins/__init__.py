@@ -1,1 +1,1 @@
-"""Calling a plugin's code, which always runs in a child process."""
+"""What the hub knows of plugins without running their code."""

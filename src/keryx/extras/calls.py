@@ -7,16 +7,23 @@ import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Protocol
 from urllib.parse import quote
 
 from keryx.access.caller_limits import CallerLimits
+from keryx.access.queries import get_principal
+from keryx.actions.queries import get_terms
 from keryx.actions.reading import ActionReading
-from keryx.actions.records import Action
-from keryx.core.errors import InvalidInput, KeryxError, Unavailable
+from keryx.actions.records import Action, Outcome
+from keryx.core.errors import Conflict, InvalidInput, KeryxError, Unavailable
 from keryx.core.operations import Reloader
 from keryx.core.principals import Caller
-from keryx.core.records import Record, printable
-from keryx.extras.hermes_turns.tools import Message, Started, TurnAnswer, action_of
+from keryx.core.records import Parameters, Record, printable
+from keryx.extras.browser.sessions import BrowserServices
+from keryx.extras.declarations import CHANGES
+from keryx.extras.hermes_turns.messages import PendingMessage, send, turn_of
+from keryx.extras.hermes_turns.turns import Started, TurnAnswer, action_of
+from keryx.extras.knowledge.recall import KnowledgeServices
 from keryx.extras.operations import (
     PICTURE_URI,
     TOOLSETS,
@@ -27,14 +34,19 @@ from keryx.extras.operations import (
     ToolQuery,
     ToolRequest,
 )
-from keryx.extras.operator.change import Change
+from keryx.extras.operator.change import PlannedChange, make
 from keryx.extras.operator.files import Export
-from keryx.extras.operator.settings import CHANGES
+from keryx.extras.operator.proposals import (
+    ChangeAnswer,
+    StoredCall,
+    effect_of,
+    preview_or_propose,
+    require_real_changes,
+)
+from keryx.extras.registry import TOOLS, chosen, listed
 from keryx.extras.services import ExtrasServices
-from keryx.extras.tools.changes import ChangeAnswer, put_forward, send
-from keryx.extras.tools.context import Handlers, ToolContext
+from keryx.extras.tools.context import Handlers, ToolContext, level_of, tool_context
 from keryx.extras.tools.declare import Picture, Tool
-from keryx.extras.tools.registry import TOOLS, chosen, level_of, listed
 from keryx.sandbox.browser.records import View
 from keryx.tasks.reading import TaskReading
 from keryx.tasks.records import Task
@@ -43,6 +55,10 @@ from keryx.tasks.repeats import digest_of
 _WAIT_SECONDS = 40
 _OF_A_CHANGE = " It only shows the change, unless dry_run is false; then the policy or a person decides."
 _ACTING = frozenset(each.name for each in TOOLS if each.permission != "read")
+
+
+class ToolServices(BrowserServices, KnowledgeServices, Protocol):
+    """What all the toolsets together need of the hub."""
 
 
 class ConcurrentCalls:
@@ -63,20 +79,20 @@ class ConcurrentCalls:
 
 @dataclass(frozen=True)
 class ToolCalls:
-    reloader: Reloader[ExtrasServices]
+    reloader: Reloader[ToolServices]
     tasks: TaskReading
     actions: ActionReading
     limits: CallerLimits
     handlers: Handlers
-    twins: ConcurrentCalls = field(default_factory=ConcurrentCalls)
+    concurrent: ConcurrentCalls = field(default_factory=ConcurrentCalls)
 
     def list(self, caller: Caller, request: ToolQuery) -> ToolList:
-        context = ToolContext.of(self.reloader.latest_usable(), caller.principal, self.handlers)
+        context = tool_context(self.reloader.latest_usable(), caller.principal, self.handlers)
         return ToolList(tools=tuple(_described(context, each) for each in listed(context, _toolsets(request))))
 
     async def call(self, caller: Caller, request: ToolRequest) -> ToolAnswer:
         if caller.over_mcp and request.name in _ACTING:
-            return await self.twins.once(digest_of(caller, "tool", request), partial(self._call, caller, request))
+            return await self.concurrent.once(digest_of(caller, "tool", request), partial(self._call, caller, request))
         return await self._call(caller, request)
 
     async def _call(self, caller: Caller, request: ToolRequest) -> ToolAnswer:
@@ -108,7 +124,7 @@ class ToolCalls:
         return task
 
     def _admit(self, caller: Caller, request: ToolRequest) -> tuple[ToolContext, Tool]:
-        context = ToolContext.of(self.reloader.reload(), caller.principal, self.handlers, request.project)
+        context = tool_context(self.reloader.reload(), caller.principal, self.handlers, request.project)
         context = replace(context, over_mcp=caller.over_mcp)
         return context, chosen(
             context,
@@ -125,10 +141,16 @@ def _run(
     dry_run = tool.changes and arguments.pop("dry_run")
     context.learn_secrets()
     try:
-        answer: Record | Export | Picture | Started | Message | Change = tool.function(context, **arguments)
-        if isinstance(answer, Message):
+        answer: Record | Export | Picture | Started | PendingMessage | PlannedChange = tool.function(
+            context, **arguments
+        )
+        if isinstance(answer, PendingMessage):
             return send(context, tool, answer)
-        return put_forward(context, tool, arguments, answer, dry_run=dry_run) if isinstance(answer, Change) else answer
+        return (
+            preview_or_propose(context, tool, arguments, answer, dry_run=dry_run)
+            if isinstance(answer, PlannedChange)
+            else answer
+        )
     except OSError as error:
         raise Unavailable(f"{str(error.filename or tool.name)[:300]}: {error.strerror}") from None
 
@@ -166,3 +188,31 @@ def _attachment(answer: object) -> Attachment | None:
         return None
     uri = f"keryx://exports/{answer.about.sha256}/{quote(answer.about.name, safe='')}"
     return Attachment(uri=uri, mime_type=answer.about.mime_type, blob=base64.b64encode(answer.content).decode())
+
+
+def make_change(services: ExtrasServices, action: Action) -> Outcome:
+    """It is worked out anew, with its asker's present level, and made only if it is exactly what was let through."""
+    with services.store.read() as reader:
+        call = StoredCall.model_validate(get_terms(reader, action.id).envelope)
+        who = get_principal(reader, action.project, call.by)
+    assert who is not None
+    try:
+        context = tool_context(services, who, {})
+        context.learn_secrets()
+        require_real_changes(context)
+        tool = chosen(context, (), call.name, only_reads=False)
+        change = turn_of(context, call.job_id) if call.job_id else _worked_out(context, tool, call.arguments)
+        if effect_of(context, tool, change) != action.action:
+            raise Conflict(
+                "what it would change is no longer as the diff showed, or this is another machine; ask again"
+            )
+    except (KeryxError, OSError) as error:
+        return Outcome(status="failed", output=f"Nothing was done: {error}")
+    return make(change, context, change.level_above(tool.level or "owner"), action.id)
+
+
+def _worked_out(context: ToolContext, tool: Tool, given: Parameters) -> PlannedChange:
+    arguments = tool.checked(given)
+    del arguments["dry_run"]
+    change: PlannedChange = tool.function(context, **arguments)
+    return change.without_idle_writes()

@@ -1,15 +1,19 @@
-"""The work contract, cleaned as hermes-gpt cleans it, since its hash is taken over the result."""
+"""hermes-gpt's work contract, swarm workflow, mission spec and mission plan.
+
+Values are cleaned as hermes-gpt cleans them, since a contract's hash is taken over the result.
+"""
 
 import hashlib
 import json
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NoReturn
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
-from keryx.core.records import Record, short_for
+from keryx.core.records import Record, Sha256, short_for
+from keryx.runners.instructions import SkillRef
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 CLEAN = BeforeValidator(lambda value: _CONTROLS.sub("", value).strip() if isinstance(value, str) else value)
@@ -46,7 +50,7 @@ class ForbiddenAction(Part):
     level: Annotated[Literal["LOW", "MED", "HIGH"], _UPPER] = Field("HIGH", alias="class")
 
 
-class Artifact(Part):
+class ExpectedArtifact(Part):
     path: Text
     must_exist: bool = True
     min_bytes: int = Field(0, ge=0)
@@ -58,7 +62,7 @@ class Test(Part):
     workdir: Note = ""
 
 
-class Review(Part):
+class ReviewRequirements(Part):
     required: bool = False
     reviewer: Note = ""
     evidence: Note = ""
@@ -90,14 +94,14 @@ class Execution(Part):
     options: dict[str, JsonValue] = {}
 
 
-class Order(Part):
+class WorkOrder(Part):
     """What a contract, a stage and a plan's node have in common."""
 
     objective: Objective
     forbidden_actions: tuple[ForbiddenAction, ...] = Field((), max_length=32)
-    expected_artifacts: tuple[Artifact, ...] = Field((), max_length=32)
+    expected_artifacts: tuple[ExpectedArtifact, ...] = Field((), max_length=32)
     tests: tuple[Test, ...] = Field((), max_length=16)
-    review_requirements: Review = Field(default_factory=Review)
+    review_requirements: ReviewRequirements = Field(default_factory=ReviewRequirements)
     completion_criteria: Completion | None = None
     inputs: tuple[Text, ...] = Field((), max_length=64)
     constraints: tuple[Text, ...] = Field((), max_length=64)
@@ -124,7 +128,7 @@ class Order(Part):
         return self.authorization is not None and not self.authorization.approved
 
 
-class Contract(Order):
+class Contract(WorkOrder):
     format: Literal["hermes.work-contract/v1"] = Field(alias="schema")
     task_id: Id
     assigned_agent: Name
@@ -146,3 +150,107 @@ class Contract(Order):
 def resolved(folder: Path, path: str) -> Path:
     # These two never raise, as Path's methods do for an unknown user or a loop of links.
     return Path(os.path.realpath(folder / os.path.expanduser(path)))  # noqa: PTH111
+
+
+_Kind = Annotated[Literal["single", "parallel", "approval"], LOWER]
+_Digest = Annotated[Sha256 | None, BeforeValidator(lambda value: value or None)]
+
+
+def _only_a_hash(_: object) -> NoReturn:
+    raise ValueError("a stored plan keeps only a hash of each objective; give the text as `objective` instead")
+
+
+_Withheld = Annotated[None, BeforeValidator(_only_a_hash)]
+
+
+class Project(Part):
+    slug: Note = ""
+    repo: Note = ""
+
+
+class Worktree(Part):
+    enabled: bool = False
+    repo: Note = ""
+
+
+class Stage(WorkOrder):
+    id: Name
+    kind: _Kind = "single"
+    owner: Name
+    parents: tuple[Name, ...] = ()
+    worktree: Worktree = Field(default_factory=Worktree)
+
+
+class Swarm(Part):
+    format: Literal["hermes.swarm-workflow/v1"] = Field(alias="schema")
+    workflow_id: Note = ""
+    title: Text
+    workspace: Text
+    project: Project = Field(default_factory=Project)
+    max_parallel: int = Field(3, ge=1)
+    board_cap: int = Field(4, ge=1)
+    max_stages: int = Field(12, ge=1)
+    stages: tuple[Stage, ...] = Field(min_length=1, max_length=64)
+
+
+class Reference(Part):
+    kind: Text
+    ref: Text
+    label: Note = ""
+    sha256: _Digest = None
+
+
+class MissionSkill(Part, SkillRef):
+    version: Note = ""
+    ref: Note = ""
+    sha256: _Digest = None
+
+
+class Mission(Part):
+    format: Literal["hermes.mission-spec/v1"] = Field(alias="schema")
+    mission_id: Note = ""
+    title: Text
+    objective: Objective
+    owner_profile: Name = "default"
+    acceptance_criteria: tuple[Text, ...] = Field((), max_length=32)
+    context_refs: tuple[Reference, ...] = Field((), max_length=64)
+    skills: tuple[MissionSkill, ...] = ()
+    final_approval_required: bool = True
+
+
+class CapabilityRequirement(Part):
+    profile: Annotated[Name, LOWER] | None = None
+    skills: tuple[Text, ...] = ()
+    authorization_class: Annotated[Authority, LOWER] = "reversible_write"
+
+
+class Estimate(Part):
+    est_minutes: int = Field(0, ge=0)
+    est_tokens: int = Field(0, ge=0)
+
+
+class PlanNode(Part):
+    format: Literal["hermes.plan-node/v1"] = Field("hermes.plan-node/v1", alias="schema")
+    node_id: Name
+    kind: _Kind = "single"
+    owner: Annotated[Name, LOWER]
+    parents: tuple[Name, ...] = ()
+    objective_sha256: _Withheld = None
+    objective_len: _Withheld = None
+    objective: Objective
+    capability_req: CapabilityRequirement = Field(default_factory=CapabilityRequirement)
+    budget: Estimate = Field(default_factory=Estimate)
+    expected_artifacts: tuple[Text, ...] = Field((), max_length=32)
+    contract_ref: Note = ""
+    contract_sha256: Note = ""
+
+
+class MissionPlan(Part):
+    format: Literal["hermes.mission-plan/v1"] = Field(alias="schema")
+    mission_id: Id
+    version: int = Field(1, ge=1)
+    decomposition: Note = ""
+    objective_sha256: _Withheld = None
+    objective_len: _Withheld = None
+    objective: Objective | None = None
+    nodes: tuple[PlanNode, ...] = Field(min_length=1, max_length=64)

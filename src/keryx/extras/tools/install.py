@@ -17,7 +17,7 @@ from keryx.core.files import read_untrusted
 from keryx.core.home import Home
 from keryx.core.principals import Level, Principal, Toolchain, reaches
 from keryx.core.redaction import Redactor
-from keryx.extras.operator.settings import OperatorConfig
+from keryx.extras.settings import OperatorConfig
 from keryx.runners.hermes.guarded_paths import Guard
 from keryx.runners.hermes.installation import Installation
 from keryx.runners.hermes.profile import Profile
@@ -32,12 +32,12 @@ _KEPT_BYTES = 15_000
 _FOR_SERVICES = ("XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
 
 
-class Unclear(Exception):
+class OutcomeUnknown(Exception):
     """A command was cut off, so nobody knows what it did."""
 
 
 @dataclass(frozen=True)
-class Ran:
+class CommandResult:
     code: int
     output: str
 
@@ -67,12 +67,12 @@ class Install:
     def require(self, needed: Level, what: str) -> None:
         if reaches(self.level, needed):
             return
-        cure = f"keryx token level {self.who.name} {needed} --project {self.who.project}"
+        remedy = f"keryx token level {self.who.name} {needed} --project {self.who.project}"
         if not reaches(self.settings.max_level, needed):
-            cure = "`max_level` under [operator] in config.toml, or HERMES_GPT_OPERATOR_LEVEL"
+            remedy = "`max_level` under [operator] in config.toml, or HERMES_GPT_OPERATOR_LEVEL"
         elif self.who.name == "local-agent":
-            cure = "`local_level` under [operator] in config.toml"
-        raise Forbidden(f"{what} takes the level {needed}, and this token has {self.level or 'none'}; see {cure}")
+            remedy = "`local_level` under [operator] in config.toml"
+        raise Forbidden(f"{what} takes the level {needed}, and this token has {self.level or 'none'}; see {remedy}")
 
     def profile(self, name: str) -> Profile:
         if not self._may_see(name):
@@ -110,14 +110,14 @@ class Install:
     def scratch(self) -> contextlib.AbstractContextManager[Path]:
         return self.home.scratch(self.scratch_prefix)
 
-    def run(self, launch: Launch, timeout: float) -> Ran:
+    def run(self, launch: Launch, timeout: float) -> CommandResult:
         process, output = self.sandbox.start(launch, merge_output=True), Tail(_KEPT_BYTES)
         ended = process.communicate(b"", {process.stdout.fileno(): output}, timeout, threading.Event())
         if ended.code is None or ended.code < 0:
-            raise Unclear(f"{output.text()}\nIt {ended.reason or 'was ended by a signal'}.".lstrip())
-        return Ran(ended.code, output.text())
+            raise OutcomeUnknown(f"{output.text()}\nIt {ended.reason or 'was ended by a signal'}.".lstrip())
+        return CommandResult(ended.code, output.text())
 
-    def hermes(self, profile: Profile, *words: str, timeout: float = 180) -> Ran:
+    def hermes(self, profile: Profile, *words: str, timeout: float = 180) -> CommandResult:
         """On the host, as the user would run it. Hermes often exits 0 after a failure, so look at what it did."""
         with self.scratch() as scratch:
             argv, env = self.hermes_command(profile, words)
@@ -128,7 +128,7 @@ class Install:
         env |= {"HERMES_HOME": str(profile.root), "PATH": Toolchain.of_this_process().path, "NO_COLOR": "1"}
         return [str(self.program()), "-p", profile.name, *words], env
 
-    def rehearse(self, files: Mapping[str, bytes], *words: str) -> Ran:
+    def rehearse(self, files: Mapping[str, bytes], *words: str) -> CommandResult:
         """In a throwaway home with these files, and in the sandbox without network where there is one."""
         with self.scratch() as scratch:
             (home := scratch / "hermes").mkdir()
@@ -146,7 +146,7 @@ class Install:
                 return self.run(
                     Launch([str(program), *words], seen_at, path, scratch, isolated, False, env, mounts), 120
                 )
-            except Unclear as cut:
+            except OutcomeUnknown as cut:
                 raise KeryxError(f"Hermes did not finish a trial of this: {cut}") from None
 
     @cached_property

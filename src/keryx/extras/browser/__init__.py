@@ -1,0 +1,1 @@
+"""The toolset `browser`, and the browsers that it keeps open."""
