@@ -94,7 +94,7 @@ def test_a_grant_does_not_outlast_the_persons_token(office):
 
 def test_strangers_rows_are_bounded_and_never_push_out_an_allowed_client(office, monkeypatch):
     monkeypatch.setattr(_connectors, "MAX_UNUSED_CLIENTS", 3)
-    monkeypatch.setattr(_connectors, "MAX_ASKS", 3)
+    monkeypatch.setattr(_connectors, "MAX_REQUESTS", 3)
     office.code()
     for number in range(6):
         office.moment += 1

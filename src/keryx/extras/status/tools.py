@@ -154,7 +154,7 @@ def hermes_mission_approvals(context: ToolContext, force_refresh: _Refresh = Fal
     rows = [
         ActionRow(
             id=each.id,
-            action=_name_of(each.action.name),
+            action=_name_of(context, each.action.name),
             status=each.status,
             digest=each.digest,
             expires_at=each.expires_at,
@@ -217,7 +217,7 @@ def hermes_operator_audit_tail(context: ToolContext, limit: Annotated[int, Field
         EventRow(
             **each.model_dump(include={"seq", "at", "kind", "task_id", "action_id"}),
             principal=Fingerprint.of(each.principal),
-            action=_name_of(str(each.data.get("action"))),
+            action=_name_of(context, str(each.data.get("action"))),
         )
         for each in _of_every_level(context).ask(JOURNAL, kind="action.*", limit=limit).events
     ]
@@ -346,6 +346,7 @@ def _task_row(task: Task) -> TaskSummaryRow:
     )
 
 
-def _name_of(action: str) -> str:
-    """Another system names its own requests, in any words."""
-    return "hitly.ask" if action.startswith("hitly.") else action
+def _name_of(context: ToolContext, action: str) -> str:
+    """Return the declared name for an action of a system that names its own requests, since those are free text."""
+    covering = (name for name, each in context.services.gate.declarations.items() if each.covers_its_system)
+    return next((name for name in covering if action.startswith(f"{name.rpartition('.')[0]}.")), action)
