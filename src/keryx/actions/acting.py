@@ -1,4 +1,4 @@
-"""Acting at most once: commit a claim, act, record the outcome. And the clock that runs on each action."""
+"""Carrying out an action at most once (claim, act, record the outcome), and each action's reminder and expiry."""
 
 import contextlib
 import logging
@@ -36,7 +36,7 @@ _NEVER_AGAIN = "It is not tried again: find out whether it took effect, and reco
 
 @dataclass(frozen=True)
 class Acting:
-    """Both methods are workflow steps, which run at least once: a second run must find nothing to do."""
+    """The workflow steps of actions. Each may run twice, so a second run must find nothing to do."""
 
     store: Store
     reloader: Reloader[ActionServices]
@@ -52,7 +52,7 @@ class Acting:
             action = expire_if_due(transaction, get_action(transaction, action_id))
             if action.status == "running":
                 lost = Outcome(status="unknown", output="The hub stopped while this was running.")
-                _end(transaction, action, _beyond_doubt(services, action, lost))
+                _end(transaction, action, _failed_if_read_only(services, action, lost))
             if action.status != "approved":
                 return
             if problem:
@@ -60,10 +60,10 @@ class Acting:
                 return
             action, judged = claim(services, transaction, action, "running")
         if action.status == "running":
-            through_outages(partial(self._record, action.id, _carry_out(services, action, judged)))
+            through_outages(partial(self._record, action.id, _perform_action(services, action, judged)))
 
     def _record(self, action_id: str, outcome: Outcome) -> None:
-        """Another hub may have taken this one for dead meanwhile, and called the outcome unknown."""
+        """Store the outcome. Another hub may have taken this one for dead meanwhile, and called it unknown."""
         with self.store.write() as transaction:
             action = get_action(transaction, action_id)
             if outcome.status in ACTION_MOVES.get(action.status, ()):
@@ -100,12 +100,14 @@ def follow_action_event(workflows: Workflows, transaction: Transaction, event: E
 def claim(
     services: ActionServices, transaction: Transaction, action: Action, status: Literal["running", "released"]
 ) -> tuple[Action, Judged]:
-    """The policy has the last word, at the last moment."""
+    """Rule on an approved action once more, and then claim it or deny it."""
     judged, action = services.judge.again(transaction, action), without_revoked_approvals(transaction, action)
     if judged.ruling.decision == "deny":
         action = action.moved_to("denied", *judged.ruling.reasons)
     elif max(judged.ruling.approvers, action.approvals_needed) > len(action.approvers):
-        action = action.moved_to("denied", "It lacks a yes now: the policy changed, or a token was revoked. Ask again.")
+        action = action.moved_to(
+            "denied", "It no longer has enough approvals: the policy changed, or a token was revoked. Ask again."
+        )
     else:
         action = action.moved_to(status)
     return save_action(transaction, action), judged
@@ -132,7 +134,7 @@ def _is_on_the_clock(action: Action) -> bool:
     return action.status in UNCLAIMED or (action.status == "running" and action.performed_by == "asker")
 
 
-def _carry_out(services: ActionServices, action: Action, judged: Judged) -> Outcome:
+def _perform_action(services: ActionServices, action: Action, judged: Judged) -> Outcome:
     declaration = services.gate.declaration_of(action.action)
     assert declaration is not None
     scratch = None
@@ -162,11 +164,11 @@ def _carry_out(services: ActionServices, action: Action, judged: Judged) -> Outc
             if scratch:
                 remove_tree(scratch)
     output = shorten(services.redactor.text(printable(outcome.output)), _KEPT_OUTPUT)
-    return _beyond_doubt(services, action, outcome.changed(output=output))
+    return _failed_if_read_only(services, action, outcome.changed(output=output))
 
 
-def _beyond_doubt(services: ActionServices, action: Action, outcome: Outcome) -> Outcome:
-    """Nobody need find out whether a call that only reads took effect."""
+def _failed_if_read_only(services: ActionServices, action: Action, outcome: Outcome) -> Outcome:
+    """Report an unknown outcome as failed if the call was read-only, since it changed nothing."""
     declaration = services.gate.declaration_of(action.action)
     is_moot = outcome.status == "unknown" and declaration is not None and declaration.is_read_only
     return outcome.changed(status="failed") if is_moot else outcome

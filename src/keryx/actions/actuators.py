@@ -48,7 +48,7 @@ class Delivery:
         return {name: value for name, value in {**facts, "base": self.base}.items() if value}
 
     def checkout(self) -> dict[str, str]:
-        """The facts, with a folder that holds the snapshot's files and nothing else."""
+        """Return the facts, with a new folder that holds the snapshot's files and nothing else."""
         if self.action.snapshot is None:
             return self.facts
         (folder := self.scratch / "snapshot").mkdir()
@@ -134,7 +134,10 @@ def _send_request(delivery: Delivery) -> Outcome:
 
 
 def _filled_url(config: HttpRequestConfig, parameters: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The URL, and the parameters that it does not use. One pass, so a parameter never names a variable."""
+    """Return the URL and the parameters that it does not use.
+
+    It is filled in one pass, so a parameter never names a variable.
+    """
 
     def fill(found: re.Match[str]) -> str:
         if found[1] is None:

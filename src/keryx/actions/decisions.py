@@ -1,4 +1,4 @@
-"""The operations that move an action on: a person's answer, a withdrawal, and an asker's claim."""
+"""The operations that move an action on: a person's answer, a cancellation, and an asker's claim and report."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -109,7 +109,7 @@ class Decisions:
         with self.store.write() as transaction:
             action = _own(caller.principal, get_action(transaction, action_id))
             if action.status != "approved":
-                raise Conflict(f"action {action.id} is {action.status}, so there is no yes to claim")
+                raise Conflict(f"action {action.id} is {action.status}, so there is no approval to claim")
             if request.will_report:
                 action = action.changed(expires_at=now() + _TIME_TO_REPORT)
             action, _ = claim(services, transaction, action, "running" if request.will_report else "released")
@@ -138,7 +138,10 @@ class Decisions:
             return save_action(transaction, action.moved_to(result.status).changed(result=result), by=name)
 
     def _find_fresh(self, who: Principal, request: ActionRef) -> str:
-        """An expiry holds from its moment, whenever its timer fires. It commits even if the call is then refused."""
+        """Return the action's id, after expiring it if that is due.
+
+        The expiry commits even if the call is then refused.
+        """
         with self.store.write() as transaction:
             return expire_if_due(transaction, find_action(transaction, request.action_id, who)).id
 
@@ -154,7 +157,7 @@ def _own(who: Principal, action: Action) -> Action:
 
 
 def check_answer(action: Action, terms: Terms, person: Principal, choice: Choice, seen: str | None) -> None:
-    """`seen` is the digest of the arguments that the person was shown.
+    """Raise unless this person may give this answer. `seen` is the digest of the arguments that they were shown.
 
     People are told apart by name here, which is the stricter test: an older home may hold both `anna` and `Anna`.
     """
@@ -168,21 +171,21 @@ def check_answer(action: Action, terms: Terms, person: Principal, choice: Choice
         if seen not in (None, action.digest):
             raise Conflict(f"action {action.id} has other arguments now; look at it again")
         if seen is None and action.proposed is not None:
-            raise Conflict(f"action {action.id} was edited; look at it again, and send its `digest` with your yes")
+            raise Conflict(f"action {action.id} was edited; look at it again, and send its `digest` with your approval")
     if choice == "accept" and any(map(person.goes_by, action.approvers)):
         raise Conflict(
-            f"`{person.name}` has said yes already; a second person must, with an approver's token of their own"
+            f"`{person.name}` has approved already; a second person must, with an approver's token of their own"
         )
 
 
 def edited(action: Action, terms: Terms, changes: Parameters) -> Action:
-    """The whole is for the gate to judge again."""
+    """Return the action with a person's changes to its parameters. The gate must then rule on it again."""
     before = action.action.parameters
     changes = {
         name: value for name, value in changes.items() if name not in before or repr(before[name]) != repr(value)
     }
     if not changes:
-        raise InvalidInput("an edit needs `parameters` with a new value; to say yes as it is, accept")
+        raise InvalidInput("an edit needs `parameters` with a new value; to approve it as it is, accept")
     if fixed := changes.keys() - set(action.editable):
         allowed = ", ".join(action.editable) or "none"
         raise InvalidInput(f"`{min(fixed)[:100]}` may not be edited; these may: {allowed}")

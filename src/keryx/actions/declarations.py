@@ -35,7 +35,7 @@ class Declaration:
 
     @property
     def editable(self) -> dict[str, Any]:
-        """The schema of each parameter that an approver may change."""
+        """Return the schema of each parameter that an approver may change."""
         if self.config is None:
             return {}
         named = self.config.editable
@@ -47,7 +47,7 @@ class Declaration:
 
     @cached_property
     def problem(self) -> str | None:
-        """Why its schema cannot be used."""
+        """Say why its schema cannot be used, if that is so."""
         if self.config is None:
             return None
         import jsonschema  # slow to load, and a hub without actions never needs it
@@ -94,7 +94,7 @@ class Checker:
         import referencing
 
         def pattern(validator: Any, expression: str, value: object, _: object) -> Iterator[Exception]:
-            """Python's `$` also matches before a final newline; JSON Schema's does not."""
+            """Match a pattern as JSON Schema does, in which `$` does not match before a final newline."""
             if isinstance(value, str) and not re.search(re.sub(r"(?<!\\)\$(?=$|[|)])", r"\\Z", expression), value):
                 yield jsonschema.ValidationError(f"{value[:200]!r} does not match {expression!r}")
 
@@ -104,7 +104,7 @@ class Checker:
         self._unresolvable = referencing.exceptions.Unresolvable
 
     def mismatch(self, parameters: Mapping[str, Any]) -> str | None:
-        """The first thing about `parameters` that the schema does not allow."""
+        """Describe the first thing about `parameters` that the schema does not allow."""
         try:
             error = next(self._validator.iter_errors(parameters), None)
         except self._unresolvable as missing:

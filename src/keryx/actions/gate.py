@@ -1,4 +1,4 @@
-"""From a question to a ruling. Whatever goes wrong on the way denies, and says why."""
+"""The gate, which rules on a proposal by the policy. Any fault on the way is a denial that says why."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -60,12 +60,12 @@ class Gate:
         self.policy()
 
     def problems(self) -> list[str]:
-        """All that would deny a proposal, whatever it asked for."""
+        """List the faults that would deny any proposal."""
         found = [self.policy(), *(each.problem for each in self.declarations.values())]
         return [each for each in found if isinstance(each, str)]
 
     def policy(self) -> "Policy | str":
-        """The policy as its file stands now, or why it cannot be used."""
+        """Return the policy as its file stands now, or why it cannot be used."""
         try:
             with self._file.open("rb") as file:
                 content = file.read(MAX_DOCUMENT_BYTES + 1)

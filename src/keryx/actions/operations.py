@@ -63,7 +63,7 @@ class ActionPage(Record):
 
 class ActionDecide(ActionRef):
     decision: Choice
-    """`edit` is a yes to other parameters. `respond` sends words back, and is never a yes."""
+    """`edit` approves other parameters. `respond` sends words back, and never approves."""
     parameters: Parameters | None = None
     """For `edit`: the new values. The policy judges the result again."""
     note: NoteText = ""
@@ -92,7 +92,7 @@ def gate_tools(of_project: Callable[[str], tuple[ActionTool, ...]]) -> GateTools
 
 
 def action_tools(config: ActionSettings, project: str) -> tuple[ActionTool, ...]:
-    """Those that `project` may ask for."""
+    """List the tools of the actions that `project` may ask for."""
     return tuple(
         _tool(system, operation, action)
         for system, operations in config.actions.items()
@@ -117,7 +117,7 @@ def _tool(system: str, operation: str, action: ActionConfig) -> ActionTool:
 
 
 def proposal_from(tool: ActionTool, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of `action_propose`."""
+    """Turn a call of an action's tool into the arguments of `action_propose`."""
     beside = {name: arguments[name] for name in _BESIDE_PARAMETERS.keys() - tool.parameters if name in arguments}
     parameters = {name: value for name, value in arguments.items() if name not in beside}
     action = {"target_system": tool.target_system, "operation": tool.operation, "parameters": parameters}
@@ -157,12 +157,12 @@ ACTION_CANCEL = Operation(
 )  # fmt: skip
 ACTION_CLAIM = Operation(
     "action_claim", "POST", "/v1/actions/{action_id}/claim", ActionClaim, Action, "submit",
-    "Use up the yes to an action that its asker carries out itself. It succeeds once, and only then may the asker act.",
+    "Claim an approved action that its asker carries out itself. It succeeds once, and only then may the asker act.",
     in_task=True, idempotent=False,
 )  # fmt: skip
 ACTION_REPORT = Operation(
     "action_report", "POST", "/v1/actions/{action_id}/outcome", ActionOutcome, Action, "submit",
-    "The asker's word on how an action went that it claimed with `will_report`.",
+    "Report how an action went that its asker claimed with `will_report`.",
     in_task=True,
 )  # fmt: skip
 ACTION_SETTLE = Operation(

@@ -71,7 +71,7 @@ def _covers(rule: Mapping[str, Any], action: str) -> bool:
 
 
 def _lines_at_fault(text: str) -> str:
-    """Cedar's own error has no position, so find the first rule with which the text no longer parses."""
+    """Find the first rule with which the text no longer parses, since Cedar's own error has no position."""
 
     def is_broken(end: int) -> bool:
         try:
@@ -88,7 +88,7 @@ def _lines_at_fault(text: str) -> str:
 
 class Policy:
     def __init__(self, text: str, declarations: Collection[Declaration]) -> None:
-        """Raises ValueError, with the cause, unless the text parses and fits the declared actions."""
+        """Raise ValueError, with the cause, unless the text parses and fits the declared actions."""
         self._types = parameter_types(declarations, text)
         try:
             self._policies = cedarpy.PolicySet.from_str(text)
@@ -182,7 +182,7 @@ def _context(parameters: CedarType) -> CedarType:
 
 
 def cedar_schema(parameters: Mapping[str, CedarType]) -> dict[str, Any]:
-    """`parameters` has the type of each action's."""
+    """Build the schema that a policy is validated against. `parameters` has the type of each action's parameters."""
     actions = {
         name: {
             "appliesTo": {
@@ -200,7 +200,10 @@ def cedar_schema(parameters: Mapping[str, CedarType]) -> dict[str, Any]:
 
 
 def parameter_types(declarations: Collection[Declaration], policy: str) -> dict[str, CedarType]:
-    """Only what the policy's text mentions: a value that Cedar cannot hold then denies only where it matters."""
+    """Return the Cedar types of the parameters that the policy mentions.
+
+    A value that Cedar cannot hold then denies only there.
+    """
     return {each.name: _OPAQUE if each.problem else _type_of(each.schema, policy) for each in declarations}
 
 
@@ -226,7 +229,7 @@ def _type_of(schema: Any, policy: str, *, is_field: bool = False) -> CedarType:
 
 
 def _without_null(schema: dict[str, Any]) -> Any:
-    """The other option of a field that may be null, which a policy sees as absent."""
+    """Return the other type of a field that may be null. A policy sees null as absent."""
     kinds = schema.get("type")
     options = [{**schema, "type": each} for each in kinds] if isinstance(kinds, list) else schema.get("anyOf", ())
     others = [each for each in options if not (isinstance(each, dict) and each.get("type") == "null")]
@@ -234,7 +237,7 @@ def _without_null(schema: dict[str, Any]) -> Any:
 
 
 def idle_tests(node: Any, parameters: Collection[CedarType]) -> Iterator[str]:
-    """Each `has` in a rule that is false for all of these actions. Cedar lets such a misspelling pass."""
+    """Find each `has` in a rule that is false for all of these actions. Cedar lets such a misspelling pass."""
     for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
         yield from idle_tests(child, parameters)
     if isinstance(node, dict) and isinstance(test := node.get("has"), dict) and (path := _path_of(test.get("left"))):
@@ -258,7 +261,10 @@ def _leads_somewhere(kind: CedarType, path: list[str]) -> bool:
 
 
 def cedar_value(value: Any, kind: CedarType, place: str) -> Any:
-    """`value` has passed its JSON Schema. Raises ValueError where Cedar could hold only an approximation."""
+    """Convert a value that has passed its JSON Schema.
+
+    Raises ValueError where Cedar could hold only an approximation.
+    """
     match kind["type"]:
         case "Record" if not kind["attributes"]:
             return {}

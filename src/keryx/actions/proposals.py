@@ -1,4 +1,4 @@
-"""Taking a proposal in: once, however often it is sent."""
+"""Storing a proposal once, however often it is sent."""
 
 import uuid
 from collections.abc import Callable
@@ -65,7 +65,10 @@ class Proposals:
 def propose_change(
     services: ActionServices, asker: Principal, effect: Effect, call: Parameters, still_holds: Callable[[Action], bool]
 ) -> tuple[Action, bool]:
-    """With whether it is a repeat. `call` is kept, to work the change out again when it is let through."""
+    """Propose a tool's change, and return it with whether it is a repeat.
+
+    `call` is kept, to work the change out again later.
+    """
     terms = Terms(request=effect.digest(None), envelope=call)
     services.gate.prepare()
     with services.store.write() as transaction:
@@ -78,7 +81,10 @@ def propose_change(
 def propose_for(
     services: ActionServices, transaction: Transaction, task_id: str, project: str, request: ActionPropose
 ) -> Action:
-    """For a mission or its step, which stores the action's id in the same transaction and so needs no key."""
+    """Propose an action for a mission or its step.
+
+    That stores the action's id in the same transaction, so it needs no key.
+    """
     terms = Terms(request=request.action.digest(request.receipt))
     if earlier := _from_before_a_restore(transaction, task_id, terms.request):
         make_known_to_task(transaction, earlier.id)
@@ -111,7 +117,7 @@ def _repeat_of(judge: Judge, reader: Reader, asker: Principal, key: str | None, 
 
 
 def _from_before_a_restore(reader: Reader, task_id: str | None, request: str) -> Action | None:
-    """A task that a restore has set back asks again for what it asked for after the backup."""
+    """Find the same request among those that the task made after the backup from which it was restored."""
     forgotten = actions_unknown_to(reader, task_id) if task_id else []
     return next((each for each in forgotten if get_terms(reader, each.id).request == request), None)
 

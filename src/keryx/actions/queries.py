@@ -24,14 +24,14 @@ def get_terms(reader: Reader, action_id: str) -> Terms:
 
 
 def find_action(reader: Reader, prefix: str, principal: Principal) -> Action:
-    """By its id or the start of it. A task's agent finds only that task's."""
+    """Find an action by its id or the start of it. A task's agent finds only that task's."""
     only = within_limits(actions, principal.reach)
     found = by_prefix(reader.connection, actions.c.action, prefix, principal.scope, only, principal.task_id)
     return Action.model_validate_json(found)
 
 
 def asker_of(reader: Reader, action: Action) -> Principal | None:
-    """None if it, its token or its right to ask was revoked."""
+    """Return who asked for the action, or None if they, their token or their right to ask was revoked."""
     if action.task_id:
         return Principal.of_task(action.task_id, action.project)
     asker = unrevoked_principal(reader, action.asker_id, action.token_ids)
@@ -52,7 +52,10 @@ def action_by_key(reader: Reader, project: str, key: str) -> Action | None:
 
 
 def last_action_like(reader: Reader, principal: Principal, request: str) -> Action | None:
-    """By name, not by id: a client that retries with a replaced token must not act twice."""
+    """Find the principal's last action with these arguments.
+
+    It goes by name, so that a retry with a new token cannot act twice.
+    """
     own = (actions.c.project == principal.project) & (actions.c.principal == principal.name)
     return _latest_action(reader, actions.c.request == request, own)
 
@@ -126,7 +129,7 @@ def add_action(transaction: Transaction, action: Action, terms: Terms, key: str 
 def save_action(
     transaction: Transaction, action: Action, kind: EventKind | None = None, by: str | None = None
 ) -> Action:
-    """Its event is named after its status, unless `kind` says otherwise."""
+    """Store an action with an event, which is named after its status unless `kind` says otherwise."""
     current = get_action(transaction, action.id).status
     if action.status not in ACTION_MOVES.get(current, ()) and not (action.status == current and current in UNCLAIMED):
         raise Conflict(f"action {action.id} is {current}, and cannot become {action.status}")
@@ -154,7 +157,7 @@ def _update_action(transaction: Transaction, action_id: str, **values: str | Non
 
 
 def actions_unknown_to(reader: Reader, task_id: str) -> list[Action]:
-    """What the task asked for after the backup that it was restored from. Oldest first."""
+    """List what the task asked for after the backup that it was restored from, oldest first."""
     query = sa.select(actions.c.action).filter_by(task_id=task_id, unknown_to_task=True).order_by(actions.c.seq)
     return [Action.model_validate_json(row) for row in reader.connection.scalars(query)]
 

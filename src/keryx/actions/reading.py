@@ -35,7 +35,7 @@ class ActionReading:
         return await self.until_settled(action, request.wait_seconds)
 
     async def until_settled(self, action: Action, seconds: float) -> Action:
-        """Until it is decided and, if the hub carries it out, has an outcome."""
+        """Wait until the action is decided and, if the hub carries it out, has an outcome."""
         if seconds <= 0 or not action.is_pending:
             return action
 

@@ -23,7 +23,7 @@ OPEN: frozenset[ActionStatus] = frozenset({"waiting", "approved", "running", "un
 ACTED: frozenset[ActionStatus] = frozenset({"running", "succeeded", "failed", "unknown"})
 """It has had its effect, or may have."""
 UNRELEASED: frozenset[ActionStatus] = REFUSED | OPEN | {"succeeded", "failed"}
-"""All but the yeses that were handed to an agent, of which routine work makes any number."""
+"""All but the approvals that were handed to an agent, of which routine work makes any number."""
 NEEDS_A_PERSON: frozenset[ActionStatus] = frozenset({"waiting", "unknown"})
 ACTION_MOVES: dict[ActionStatus, set[ActionStatus]] = {
     "waiting": {"approved", *REFUSED},
@@ -82,7 +82,7 @@ class Outcome(Record):
 class Action(Record):
     id: str
     decision: Decision
-    """As it stands now: a person's yes makes it `allow`; a no, or expiry, `deny`."""
+    """As it stands now: an approval makes it `allow`; a rejection or expiry, `deny`."""
     status: ActionStatus
     reasons: tuple[Excerpt, ...]
     proposal_id: str | None
@@ -118,12 +118,12 @@ class Action(Record):
 
     @property
     def revoked_asker(self) -> str:
-        """The reason to give when that is so."""
+        """Return the reason to give when its asker has been revoked."""
         return f"The token or the role of its asker, `{self.authenticated_principal}`, was revoked."
 
     @property
     def approvers(self) -> set[str]:
-        """Who said yes since the arguments last changed."""
+        """Return who has approved since the arguments last changed."""
         edits = [position for position, each in enumerate(self.answers) if each.decision == "edit"]
         return {
             each.by
@@ -133,12 +133,12 @@ class Action(Record):
 
     @property
     def is_pending(self) -> bool:
-        """A person, or the hub's own actuator, has yet to move it on."""
+        """Whether it still waits for a person, or for the hub's own actuator."""
         return self.status == "waiting" or (self.performed_by == "hub" and self.status in ("approved", "running"))
 
     @property
     def answer_given(self) -> Choice | None:
-        """What the people's answers and the policy's come to, if there is an answer."""
+        """Return what the people's answers and the policy's ruling add up to, if there is an answer."""
         if self.decision == "allow":
             return "accept" if self.proposed is None else "edit"
         return self.answers[-1].decision if self.status == "rejected" else "reject" if self.status == "denied" else None
@@ -149,7 +149,7 @@ class Action(Record):
 
 
 class Callback(Record):
-    """For an asker that is told the decision at an address of its own."""
+    """The address at which an asker is told the decision."""
 
     url: str = Field(max_length=2_000)
     echo: Parameters = {}
@@ -160,7 +160,10 @@ class Callback(Record):
 
 
 class Terms(Record):
-    """What the hub keeps beside an action. Callers never see it: a callback's address is as good as a yes."""
+    """What the hub keeps beside an action.
+
+    Callers never see it, since whoever knows a callback's address can fake an approval.
+    """
 
     request: str
     """The digest of what was first proposed, to tell a repeat from a conflict."""
@@ -203,7 +206,7 @@ class PolicyQuestion(Record):
 
     @property
     def stays_in_a_copy(self) -> bool:
-        """A task's agent says so of a call of its own, and the hub knows that the task is sandboxed."""
+        """Whether the call can affect only a copy: its agent says so, and the hub knows that the task is sandboxed."""
         return self.task is not None and self.task.sandboxed and self.effect.parameters.get("scope") == "copy"
 
 

@@ -73,7 +73,7 @@ class ActionConfig(_Program):
     timeout_seconds: float = Field(600, gt=0, le=86_400)
     """After this the outcome is `unknown`."""
     approvers: int = Field(1, ge=1, le=2)
-    """How many people must say yes, when any must."""
+    """How many people must approve, when any must."""
     expires_seconds: float = Field(86_400, gt=0, le=MAX_EXPIRY_SECONDS)
     """How long it waits for them."""
     editable: Lines | None = None
@@ -115,7 +115,7 @@ def distinct_tools(actions: dict[str, dict[str, ActionConfig]]) -> dict[str, dic
 
 
 def closed(schema: Mapping[str, Any]) -> dict[str, Any]:
-    """With no room for a key that it does not declare. A nested object may say otherwise."""
+    """Return the schema with undeclared keys forbidden. A nested object may say otherwise."""
     return {**_close_nested({"properties": {}, **schema}), "type": "object", "additionalProperties": False}
 
 
@@ -158,7 +158,10 @@ class ActionSettings(RunnerPoolSettings):
         return distinct_tools(actions)
 
     def with_plugin(self, plugin: Plugin) -> Self:
-        """Its tools join the actions, and its runners the runners. What config.toml itself declares stays."""
+        """Return the config with a plugin's tools as actions, and with its runners.
+
+        What config.toml itself declares stays.
+        """
         plugin = plugin.changed(settings=self.plugins.get(plugin.name) or PluginConfig())
         if plugin.origin == "upstream" and plugin.name not in self.upstreams:
             raise InvalidInput(f"there is no [upstreams.{plugin.name}] in config.toml")

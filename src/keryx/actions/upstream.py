@@ -81,7 +81,7 @@ def call_upstream(
 
 
 def upstream_actions(name: str, config: UpstreamConfig) -> dict[str, dict[str, Any]]:
-    """The settings that would put each of the server's tools behind the gate."""
+    """Return the settings that would put each of the server's tools behind the gate."""
     import anyio
 
     async def list_tools() -> dict[str, dict[str, Any]]:
@@ -107,7 +107,7 @@ def upstream_actions(name: str, config: UpstreamConfig) -> dict[str, dict[str, A
 
 
 def _without_nulls(node: Any) -> Any:
-    """TOML has no null. In a schema it is a default, or one of an enumeration's values."""
+    """Remove the nulls from a schema, since TOML has none. They occur as a default, or in an enumeration."""
     if isinstance(node, dict):
         return {key: _without_nulls(value) for key, value in node.items() if value is not None}
     return [_without_nulls(item) for item in node if item is not None] if isinstance(node, list) else node

@@ -20,7 +20,7 @@ _IN_URL = re.compile(r"://[^/@\s]*:([^/@\s]+)@|[?&][\w-]*(?:key|token|secret|sig
 
 
 def actuator_secrets(config: Config) -> dict[str, str]:
-    """Each secret value, with the name under which config.toml gives it."""
+    """Map each secret value to the name under which config.toml gives it."""
     holders: list[ActionConfig | UpstreamConfig] = [*config.upstreams.values()]
     holders += [each for operations in config.actions.values() for each in operations.values()]
     settings: list[tuple[str, str]] = []
@@ -46,7 +46,7 @@ def _secrets_in(name: str, text: str) -> Iterator[tuple[str, str]]:
 
 
 def exposures(config: Config, hermes_home: Path) -> Iterator[str]:
-    """Where an actuator's credential is within an agent's reach, which makes the gate optional for it."""
+    """Describe each place where an agent could read an actuator's credential, and so go round the gate."""
     secrets = {value: name for value, name in actuator_secrets(config).items() if len(value) >= 8}
     declared = [each for operations in config.actions.values() for each in operations.values()]
     names = {name for each in (*declared, *config.upstreams.values()) for name in each.pass_env}
@@ -76,7 +76,7 @@ def exposures(config: Config, hermes_home: Path) -> Iterator[str]:
 
 
 def lacks(config: Config) -> Iterator[str]:
-    """What would make an approved action fail before it starts, as far as this process's environment shows."""
+    """Describe what would make an approved action fail before it starts, as far as this process's environment shows."""
     holders: dict[str, ActionConfig | UpstreamConfig] = {
         f"upstream {name}": each for name, each in config.upstreams.items()
     }

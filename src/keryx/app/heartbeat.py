@@ -1,4 +1,4 @@
-"""Noticing silence: of a satellite, of another hub, and this hub's own."""
+"""Noticing that a satellite, another hub or this hub itself has lost contact."""
 
 import logging
 import socket
@@ -19,22 +19,25 @@ logger = logging.getLogger(__name__)
 
 
 class Heartbeat:
-    """It blames nobody for a silence during which it could not have heard them itself."""
+    """Renews this hub's row and takes over silent ones' work.
+
+    It ignores any silence during which it was out of touch itself.
+    """
 
     def __init__(
         self, store: Store, reloader: ConfigReloader, workflows: Workflows, running: RunningTasks, hub: str | None
     ) -> None:
-        """`hub` is this one's id, if there may be others."""
+        """`hub` is this hub's id, if there may be others."""
         self._store, self._reloader, self._hub = store, reloader, hub
         self._workflows, self._running = workflows, running
         self._last_beat = self._listening_since = time.monotonic()
 
     def start(self) -> None:
         self._beat()
-        threading.Thread(target=self._run, name="keryx-pulse", daemon=True).start()
+        threading.Thread(target=self._run, name="keryx-heartbeat", daemon=True).start()
 
     def has_lapsed(self) -> bool:
-        """The other hubs are about to take this one for dead, so its agents and checks must stop."""
+        """Whether the other hubs are about to take this one for dead, so that its agents and checks must stop."""
         return self._hub is not None and time.monotonic() - self._last_beat > 0.8 * self._lease_seconds
 
     @property
@@ -50,7 +53,7 @@ class Heartbeat:
             except DatabaseLost:
                 continue
             except Exception:
-                logger.exception("the hub's pulse")
+                logger.exception("the hub's heartbeat")
                 continue
             if time.monotonic() - self._listening_since > self._lease_seconds and not (sweep and sweep.is_alive()):
                 sweep = threading.Thread(target=self._sweep, name="keryx-sweep", daemon=True)  # it may have to wait

@@ -1,4 +1,4 @@
-"""The hub's parts, put together behind the one call that every door makes."""
+"""The hub: every package's handlers, behind the one call that every interface makes."""
 
 import asyncio
 import inspect
@@ -152,7 +152,6 @@ class Hub:
         self._heartbeat.start()
         self._applying.recover()
         recover(self._reloader.current, self._store, self._id)
-        self._rounds.open()
         acting = Acting(self._store, self._reloader, self._workflows)
         self._workflows.start({
             "round": WorkflowStep(self._rounds.run),
@@ -161,6 +160,7 @@ class Hub:
             "deliver": WorkflowStep(self._outbox.deliver, _STEPS_AT_ONCE),
             "feed": WorkflowStep(self._subscriptions.feed, one_for_each_argument=True),
         })  # fmt: skip
+        self._rounds.open()
         self._subscriptions.catch_up()
         watch_renewals(self._store, self._reloader)
         keep_reserve(self._home)
@@ -278,7 +278,7 @@ class Hub:
         )
 
     async def _settled(self, who: Principal, request: Record, answer: Any, began: float) -> Any:
-        """A call that sets work going may wait for it."""
+        """Wait for the work that a call has started, for as long as the call asks."""
 
         def left(seconds: float) -> float:
             return min(seconds, MAX_WAIT_SECONDS) - (time.monotonic() - began)
@@ -299,7 +299,10 @@ class Hub:
         return Issuer(url=self.public_url, config=config.oauth)
 
     def _check_passphrase(self, caller: Caller) -> None:
-        """One allowance for all: only the home's own admin token gets here, and its holder can claim any address."""
+        """Check the passphrase, with one limit on guesses for all callers.
+
+        Only the home's admin token gets here, from any address.
+        """
         if caller.passphrase is None:
             return check_passphrase(self._home, None)
         self._guesses.take()

@@ -19,7 +19,7 @@ _STOP_SECONDS = 30
 
 
 class Address(Record):
-    """What a running hub writes into its home, for its own user's eyes."""
+    """What a running hub writes into its home, readable only by its own user."""
 
     url: str
     pid: int
@@ -27,7 +27,10 @@ class Address(Record):
 
 
 def running_hub(home: Home) -> Address | None:
-    """The lock decides. After a crash the address is still there, and another program may have its port."""
+    """Return the address of the hub that holds the home's lock.
+
+    After a crash, another program may have the old port.
+    """
     try:
         address = Address.model_validate_json(home.hub_address.read_bytes())
     except FileNotFoundError:

@@ -66,10 +66,10 @@ OPERATIONS: tuple[Operation[Any], ...] = (
 
 
 class Service(Protocol):
-    """The hub, as the doors see it."""
+    """The hub, as the interfaces see it."""
 
     def authenticate(self, authorization: str | None, *, for_mcp: bool = False) -> Principal:
-        """A connector's access token is taken only `for_mcp`."""
+        """Find whose token this is. A connector's access token is taken only `for_mcp`."""
 
     async def call(self, operation: Operation[Any], caller: Caller, arguments: object) -> JsonValue:
         """Check the permission and the arguments, do it, and redact the answer."""
@@ -86,9 +86,9 @@ class Service(Protocol):
     def artifact(self, caller: Caller, task_id: str, name: str) -> Path: ...
 
     async def patch(self, caller: Caller, arguments: object) -> IO[bytes]:
-        """A task's exact patch, for whoever may apply it. The file is at its end, and the caller closes it."""
+        """Return a task's exact patch, for whoever may apply it. The file is at its end, and the caller closes it."""
 
     async def increment(self, caller: Caller, arguments: object) -> IO[bytes]:
-        """Towards a satellite. The file is at its end, and the caller closes it."""
+        """Return the snapshot data that a satellite asks for. The file is at its end, and the caller closes it."""
 
     async def take_result(self, caller: Caller, arguments: object, body: AsyncIterator[bytes]) -> None: ...

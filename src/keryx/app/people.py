@@ -26,7 +26,7 @@ from keryx.tasks.revocation import end_principal, listed_tokens, revoke_token, r
 
 @dataclass(frozen=True)
 class People:
-    """As `by` may see and change them: an admin those of one project, and the home's owner all."""
+    """The users and tokens that `by` may see and change: an admin those of one project, and the home's owner all."""
 
     store: Store
     by: Principal
@@ -68,7 +68,7 @@ class People:
         replace_password(self.store, user, password, self.by)
 
     def set_role(self, name: str, project: str, role: str) -> None:
-        """Their tokens end, since one that was handed to a program must not gain a power with them."""
+        """Change a user's role and revoke their tokens, so that no program that holds one gains a power."""
         with self.store.write() as transaction:
             user = self._other_user(transaction, name, project)
             if user.role != role:
@@ -79,7 +79,7 @@ class People:
                 void_revoked(transaction, project, self.by.name)
 
     def remove_user(self, name: str, project: str) -> None:
-        """With their sessions and tokens, the clients that they let in, and their open proposals and yeses."""
+        """Remove a user with their sessions, tokens and clients, and void their open proposals and approvals."""
         with self.store.write() as transaction:
             user = self._other_user(transaction, name, project)
             transaction.record("user.removed", project, self.by.name, {"name": user.name})
@@ -98,7 +98,7 @@ class People:
         )
 
     def revoke(self, name: str, project: str) -> int:
-        """A principal's tokens, or a connected client."""
+        """Revoke a principal's tokens, or a connected client."""
         return revoke_tokens(self.store, name, self._own(project), self.by.name)
 
     def revoke_one(self, token_id: str) -> None:
@@ -130,7 +130,7 @@ def _user_role(role: str) -> UserRole:
 
 @dataclass(frozen=True)
 class Accounts:
-    """Each way of signing in returns a session."""
+    """Signing in and out, for the console. Each way of signing in returns a session."""
 
     _store: Store
 

@@ -82,14 +82,14 @@ async def _serve(
     print(f"Keryx is listening on {address.url} (MCP at /mcp), with its home in {home.root}", file=sys.stderr)
     gc.freeze()  # or each full collection would walk all that was loaded
     settings = uvicorn.Config(
-        application, http=Connection, log_config=None, access_log=False, lifespan="off", ws_max_size=1 << 16
+        application, http=TimedHttpProtocol, log_config=None, access_log=False, lifespan="off", ws_max_size=1 << 16
     )
     await _Server(settings).serve([listener])
 
 
 class _Server(uvicorn.Server):
     async def main_loop(self) -> None:
-        """Uvicorn's own wakes ten times a second, to look for a shutdown that never comes."""
+        """Tick once a second. Uvicorn's own loop wakes ten times a second, to look for a shutdown that never comes."""
         while True:
             await self.on_tick(0)  # sets the Date header
             await asyncio.sleep(1)
@@ -99,12 +99,12 @@ class _Server(uvicorn.Server):
 
 
 def _stop(_number: int, _frame: FrameType | None) -> None:
-    """All that was acknowledged is stored, and every child dies with this process."""
+    """Exit at once. All that was acknowledged is stored, and every child dies with this process."""
     os._exit(0)
 
 
 def _listen_anywhere(home: Home, host: str, allow_wildcard: bool) -> socket.socket:
-    """On the last hub's port if that is free, so that links which were sent still lead here."""
+    """Listen on the last hub's port if that is free, so that links which were sent still work, or else on any."""
     with contextlib.suppress(OSError, ValueError, Unavailable):
         last = urlsplit(Address.model_validate_json(home.hub_address.read_bytes()).url)
         return _listen(host, last.port or 0, allow_wildcard)
@@ -129,8 +129,8 @@ def _bracketed(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 
-class Connection(H11Protocol):
-    """Closes when, with no request being answered, the next one's headers have not ended in time.
+class TimedHttpProtocol(H11Protocol):
+    """An HTTP connection that closes if the next request's headers do not arrive in time.
 
     That covers a client that sends nothing, one that trickles its headers, and the rest of a body that the answer
     did not wait for. A request that is being answered is left alone: its handler limits the body and the wait.

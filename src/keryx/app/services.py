@@ -99,7 +99,10 @@ class Services:
 
 
 class ConfigReloader:
-    """An edit to config.toml takes effect with the next task or action. Running work keeps its services."""
+    """Holds the present services.
+
+    An edit to config.toml takes effect with the next task or action, and not for running work.
+    """
 
     def __init__(self, home: Home, store: Store, children_lock: int) -> None:
         self.home, self.store, self.children_lock, self.redactor = home, store, children_lock, Redactor()
@@ -129,14 +132,14 @@ class ConfigReloader:
             return self.current
 
     def latest_usable(self) -> Services:
-        """For a call that only reads, and should not fail on a half-made edit."""
+        """Reload, but keep the last good services if config.toml is broken."""
         try:
             return self.reload()
         except InvalidInput:
             return self.current
 
     async def take_in_edits(self) -> None:
-        """Cheap enough for every request: the file is read only if it was saved again."""
+        """Reload if config.toml was saved again. This is cheap enough for every request."""
         if (saved := last_save(self.home.config_file)) != self._saved:
             await asyncio.to_thread(self.latest_usable)
             self._saved = saved

@@ -1,4 +1,4 @@
-"""What the doors that speak HTTP share: who is asking, at what address, with what body, and how it is refused."""
+"""What the HTTP interfaces share: authentication, checks of the address, reading a body, and error responses."""
 
 import asyncio
 import contextlib
@@ -46,7 +46,10 @@ class HttpGuard:
         self._streams: Counter[str] = Counter()
 
     def authenticate(self, connection: HTTPConnection, *, for_mcp: bool = False) -> Principal:
-        """Only failures count against an address: behind a tunnel, everyone has the same one."""
+        """Find who sent a request.
+
+        Only failures count against an address, since behind a tunnel everyone has the same one.
+        """
         try:
             return self._service.authenticate(connection.headers.get("Authorization"), for_mcp=for_mcp)
         except Unauthenticated:
@@ -54,7 +57,7 @@ class HttpGuard:
             raise
 
     async def check_address(self, connection: HTTPConnection) -> None:
-        """Against a web page that has pointed a name of its own at this machine."""
+        """Refuse a foreign Host or Origin, as from a web page that has pointed a name of its own at this machine."""
         await self._service.take_in_edits()
         config, origin = self._service.config, connection.headers.get("Origin")
         names = {*self._own_hosts, _host_of(config.public_url or ""), *map(str.lower, config.allowed_hosts)} - {None}
@@ -81,7 +84,7 @@ class HttpGuard:
 
 
 def address_of(connection: HTTPConnection) -> str:
-    """What a caller's limits are counted under: its IPv4 address, or its IPv6 /64, which one subscriber has whole."""
+    """Return the key for a caller's limits: its IPv4 address, or its IPv6 /64, which one subscriber has whole."""
     try:
         address = ipaddress.ip_address(connection.client.host if connection.client else "")
     except ValueError:  # a proxy may name the caller by any text
@@ -92,7 +95,10 @@ def address_of(connection: HTTPConnection) -> str:
 
 
 def _challenge(connection: HTTPConnection, public_url: str) -> str:
-    """RFC 6750: a request that brought no token is told of no error. Only MCP takes OAuth's tokens."""
+    """Build the WWW-Authenticate header (RFC 6750).
+
+    A request with no token is told of no error, and only MCP takes OAuth.
+    """
     parts = ['realm="keryx"']
     if connection.headers.get("Authorization", "").lower().startswith("bearer "):
         parts.append('error="invalid_token"')

@@ -11,7 +11,7 @@ from keryx.app.config import read_config
 from keryx.core.documents import line_named_in, read_document, validate
 from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
-from keryx.missions.graph import waves
+from keryx.missions.plan import waves
 from keryx.tasks.spec import TaskSpec
 
 Repeated = Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, json_list=False)]

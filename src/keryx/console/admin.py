@@ -42,7 +42,7 @@ async def show(context: PageContext, problem: KeryxError | None = None, token: s
 async def change(context: PageContext) -> Response:
     people = context.site.accounts.managed_by(context.person)
     try:
-        token = await asyncio.to_thread(_carry_out, people, context.form)
+        token = await asyncio.to_thread(_perform_action, people, context.form)
     except KeryxError as error:
         return await show(context, error)
     if token:  # shown once, so not by way of a redirect
@@ -50,7 +50,7 @@ async def change(context: PageContext) -> Response:
     return see(f"{context.request.url.path}?done={context.form['do']}")
 
 
-def _carry_out(people: People, form: dict[str, str]) -> str | None:
+def _perform_action(people: People, form: dict[str, str]) -> str | None:
     name, project, role = (form.get(field, "").strip() for field in ("name", "project", "role"))
     match form.get("do"):
         case "add":

@@ -91,13 +91,13 @@ def _state_of(task: Task) -> str | None:
 async def act(context: PageContext) -> Response:
     shown = await context.call(TASK_GET, task_id=context.part_of_path("task_id"))
     try:
-        await _carry_out(context, shown, context.form.get("decision", ""))
+        await _perform_action(context, shown, context.form.get("decision", ""))
     except KeryxError as error:
         return await task(context, error)
     return see(f"/tasks/{shown.id}")
 
 
-async def _carry_out(context: PageContext, task: Task, decision: str) -> None:
+async def _perform_action(context: PageContext, task: Task, decision: str) -> None:
     result, note = context.form.get("result") or None, context.typed("note")
     is_stale = (result, context.form.get("seen") or None) != (task.result, _state_of(task))
     if is_stale and decision not in _SAFE_WHEN_STALE:

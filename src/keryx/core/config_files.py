@@ -1,4 +1,4 @@
-"""A config file, which is the user's and must lose nothing."""
+"""Changing another program's config file without losing any of it."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ class ConfigFile:
 
     @property
     def target(self) -> Path:
-        """Dotfiles are often links, and stay so."""
+        """The file to write, after any links. Dotfiles are often links, and must stay so."""
         return Path(os.path.realpath(self.path))
 
     def read(self) -> Document:
@@ -30,7 +30,7 @@ class ConfigFile:
             return self._load(self._text().removeprefix(_BOM))
 
     def changed(self, change: Callable[[Document], None]) -> bytes:
-        """Its content after `change`, read back to see that the client will find that and nothing else."""
+        """Return its content after `change`, having checked that the client will read that change and no other."""
         with self._explained():
             saved = self._text()
             is_crlf = 0 < saved.count("\n") == saved.count("\r\n")
@@ -57,13 +57,13 @@ class ConfigFile:
             raise InvalidInput(f"{self.target} cannot be written; `--print` shows what to add by other means")
 
     def save(self, content: bytes) -> None:
-        """For its owner's eyes only, since it now holds a token."""
+        """Write the file so that only its owner can read it, since it now holds a token."""
         target = self.target
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(target, content, target.stat().st_mode & 0o700 if target.exists() else 0o600)
 
     def parsed(self, text: str) -> Document:
-        """What `text` would mean in this file. Aliases cannot make it larger than it could be without them."""
+        """Parse `text` in this file's format. Aliases cannot make it larger than it could be without them."""
         with self._explained():
             document: Document = _unshared(self._load(text.removeprefix(_BOM)), iter(range(len(text) + 1)))
             return document
@@ -98,7 +98,7 @@ class ConfigFile:
 
 
 def _unshared(value: Any, allowance: Iterator[int]) -> Any:
-    """A copy in which a change to one place does not show in another, as it would through a YAML alias."""
+    """Copy a value so that no two places in it are the same object, as they are through a YAML alias."""
     if next(allowance, None) is None:
         raise ValueError("holds too many values, once its aliases are written out")
     if isinstance(value, dict):

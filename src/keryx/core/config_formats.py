@@ -27,16 +27,16 @@ _BETWEEN = re.compile(r"[\s,:]*")
 
 
 class Format(Protocol):
-    """Each method raises ValueError for a text that it cannot read."""
+    """A format of config files. Each method raises ValueError for a text that it cannot read."""
 
     @property
     def max_bytes(self) -> int: ...
 
     def load(self, text: str) -> Any:
-        """What the client reads. None for a file with nothing in it."""
+        """Parse the text as the client does. Returns None for an empty file."""
 
     def rewrites(self, text: str, old: Document, new: Document) -> Iterator[str]:
-        """Texts that should read as `new`, the most faithful first. The caller checks that one does."""
+        """Yield texts that should read as `new`, the most faithful first. The caller checks that one does."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Json:
 
 
 def _changes(old: Document, new: Document) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """An object that loses a key is replaced whole."""
+    """List the values that differ. An object that loses a key is replaced whole."""
     for key, value in new.items():
         before = old.get(key)
         if isinstance(before, dict) and isinstance(value, dict) and before.keys() <= value.keys() and before != value:
@@ -81,7 +81,7 @@ class Toml:
 
 
 def _with_tables_appended(text: str, old: Document, new: Document) -> str:
-    """tomlkit's own places part a comment from its table, and among dotted keys a new table takes in the rest."""
+    """Add new tables at the end. tomlkit's own placing parts a comment from its table, and breaks dotted keys."""
     document, keys, tables = tomlkit.parse(text), "", ""
     for path, value in _changes(old, new):
         if isinstance(value, dict):
@@ -97,7 +97,7 @@ def _with_tables_appended(text: str, old: Document, new: Document) -> str:
 
 
 class Yaml:
-    """Hermes reads YAML 1.1 with PyYAML, so that says what a text means. ruamel keeps the comments."""
+    """YAML 1.1, as Hermes reads it with PyYAML. It is written with ruamel, which keeps the comments."""
 
     max_bytes = MAX_DOCUMENT_BYTES
 
@@ -131,7 +131,7 @@ class Yaml:
 
 
 def _quoted(value: Any) -> Any:
-    """ruamel writes YAML 1.2, in which `off` and `12:30` need no quotes."""
+    """Quote the strings that YAML 1.1 would misread, such as `off` and `12:30`. ruamel writes YAML 1.2."""
     if isinstance(value, dict):
         return {key: _quoted(each) for key, each in value.items()}
     if isinstance(value, list):
@@ -157,7 +157,7 @@ def _dump(editor: YAML, document: object) -> str:
 
 
 def _as_first_written(original: str, before: str, after: str) -> str:
-    """`after`, less the changes of layout that a bare round trip, `before`, makes too."""
+    """Return `after` without the changes of layout that a bare round trip, `before`, makes too."""
     written, dumped, edited = (text.removesuffix("\n").split("\n") for text in (original, before, after))
     untouched = difflib.SequenceMatcher(None, dumped, edited).get_matching_blocks()
     for tag, start, end, first, last in reversed(difflib.SequenceMatcher(None, dumped, written).get_opcodes()):
@@ -168,7 +168,7 @@ def _as_first_written(original: str, before: str, after: str) -> str:
 
 
 def _update(table: MutableMapping[str, Any], old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
-    """Touch only what differs, since comments hang on the rest."""
+    """Change only what differs, since comments are attached to the rest."""
     for key in old.keys() - new.keys():
         del table[key]
     for key, value in new.items():
@@ -191,7 +191,7 @@ class _Member(NamedTuple):
 
 
 def with_value(text: str, path: Sequence[str], value: Any) -> str:
-    """`text` must be valid, and hold an object at each step of `path` but the last."""
+    """Set one value in JSON text. `text` must be valid, and hold an object at each step of `path` but the last."""
     plain = plain_json(text)
     opening = plain.index("{")
     members, closing = _members(plain, opening)
@@ -218,7 +218,7 @@ def with_value(text: str, path: Sequence[str], value: Any) -> str:
 
 
 def _members(plain: str, opening: int) -> tuple[list[_Member], int]:
-    """Those of the object that opens there, and where it closes."""
+    """Return the members of the object that opens there, and where it closes."""
     decode, members, position = json.JSONDecoder().raw_decode, [], _next_token(plain, opening + 1)
     while plain[position] != "}":
         key, after_key = decode(plain, position)

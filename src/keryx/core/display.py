@@ -29,17 +29,17 @@ _TONE_OF_WORD = {word: tone for tone, words in _TONES.items() for word in words.
 
 
 def tone_of(status: str) -> str:
-    """What colour it gets."""
+    """Return the colour class of a status word."""
     return _TONE_OF_WORD.get(status, "plain")
 
 
 def visible(text: str) -> str:
-    """Characters that do not show, or that change how others show, become escapes. Nothing is left out."""
+    """Escape the characters that do not show, or that change how others show. Nothing is left out."""
     return UNUSUAL.sub(lambda found: escaped(found[0]) if hides(found[0]) else found[0], text)
 
 
 def inert(text: str) -> str:
-    """For reading, not for deciding on: only what a terminal would obey, or what turns text round, is escaped."""
+    """Escape only what a terminal would obey, or what reverses text. This is for reading, not for deciding on."""
     plain = _COLOURS.sub("", printable(text)).replace("\r\n", "\n")
     return _CONTROLS.sub(lambda found: escaped(found[0]), plain)
 
@@ -58,7 +58,7 @@ def parameter_text(value: JsonValue) -> str:
 
 
 def title_of(goal: str) -> str:
-    """Its first line, cut between words."""
+    """Return the goal's first line, cut between words."""
     line = " ".join(re.sub(r"^#+ ", "", goal.strip().partition("\n")[0])[: 4 * TITLE_CHARACTERS].split())
     if len(line) <= TITLE_CHARACTERS:
         return line
@@ -82,7 +82,7 @@ def dollars(amount: float) -> str:
 
 
 def as_csv(rows: Iterable[Sequence[object]]) -> str:
-    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    """Write rows as CSV. Text that a spreadsheet would take for a formula gets an apostrophe before it."""
     file = io.StringIO()
     for row in rows:
         cells = [_FORMULA.sub("'", inert(cell)) if isinstance(cell, str) else cell for cell in row]

@@ -55,7 +55,7 @@ def parse_record(shape: type[R], content: bytes, name: str) -> R:
 
 
 def line_named_in(message: str, content: bytes, name: str) -> int | None:
-    """The line of the key with which an error's message begins."""
+    """Find the line of the key with which an error's message begins."""
     key = _KEY_AT_THE_START.match(message)
     return line_of(content, Path(name).suffix, key[1].split(".")) if key else None
 
@@ -69,7 +69,7 @@ def _content_of(path: Path) -> bytes:
 
 
 def parse_document(content: bytes, name: str, suffix: str | None = None) -> dict[str, Any]:
-    """A TOML, JSON or YAML mapping; `suffix`, or else the end of `name`, says which."""
+    """Parse a TOML, JSON or YAML mapping. `suffix`, or else the end of `name`, says which."""
     if len(content) > MAX_DOCUMENT_BYTES:
         raise InvalidInput(f"{name}: larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB")
     parsers: dict[str, Callable[[str], Any]] = {".toml": _toml, ".json": _json}
@@ -89,7 +89,7 @@ def parse_document(content: bytes, name: str, suffix: str | None = None) -> dict
 
 
 def _unique(pairs: list[tuple[str, Any]], lines: Mapping[str, int] = {}) -> dict[str, Any]:
-    """A second `checks` key would silently drop the first one's checks."""
+    """Refuse a key that is given twice. A second `checks` would silently drop the first one's checks."""
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if key in mapping:
@@ -148,7 +148,7 @@ def _yaml(text: str) -> Any:
 
 
 def refuse_crowded(data: object) -> None:
-    """Validation takes seconds over half a million bad values, and a request of 2 MiB can hold that many."""
+    """Refuse a document with too many values, since validating half a million bad ones takes seconds."""
     pending, room = [data], MAX_VALUES
     while pending:
         value = pending.pop()
@@ -201,7 +201,7 @@ def _explain(shape: type[BaseModel], problem: ErrorDetails, data: object) -> str
 
 
 def _place(location: tuple[int | str, ...], data: object) -> Iterator[str]:
-    """The location as the user wrote it: Pydantic adds the tag of each union that it passes."""
+    """Return an error's location as the user wrote it, without the tags of unions that Pydantic adds."""
     for position, key in enumerate(location, 1):
         if isinstance(data, list) and isinstance(key, int):
             data = data[key]
@@ -213,7 +213,7 @@ def _place(location: tuple[int | str, ...], data: object) -> Iterator[str]:
 
 
 def plain_json(text: str, *, comments: bool = True, trailing_commas: bool = True) -> str:
-    """With spaces in their place, so that every position, and every line in an error, stays true."""
+    """Replace comments and trailing commas with spaces, so that every position in an error stays true."""
     text = _COMMENT.sub(_blank, text) if comments else text
     return _TRAILING_COMMA.sub(_blank, text) if trailing_commas else text
 

@@ -1,4 +1,4 @@
-"""Errors that a caller can act on. Each door turns `code` into its own kind of status."""
+"""Errors that a caller can act on. Each interface turns `code` into its own kind of status."""
 
 import http.client
 import json

@@ -65,7 +65,7 @@ class Event(Record):
     """Ids, sizes and hashes. Never a prompt or an agent's text."""
 
     def facts(self) -> dict[str, str]:
-        """Its data for a person's eyes, with each hash cut short."""
+        """Return its data for display, with each hash cut short."""
         rounded = {name: round(each, 6) if isinstance(each, float) else each for name, each in self.data.items()}
         return {name: re.sub(_HASH, r"\1...", str(value)) for name, value in rounded.items() if value is not None}
 
@@ -76,5 +76,5 @@ class JournalHead(NamedTuple):
 
 
 def link(previous: str, row: Mapping[Any, Any]) -> str:
-    """Over the columns as they are stored. Released journals depend on exactly this."""
+    """Hash an entry's stored columns together with the hash before. Released journals depend on exactly this."""
     return hashlib.sha256(json.dumps([previous, *(row[name] for name in _CHAINED)], default=repr).encode()).hexdigest()

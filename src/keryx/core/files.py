@@ -17,7 +17,7 @@ from keryx.core.errors import InvalidInput
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
-    """Readers see the old file or the new one. A link at `path` is replaced, never followed."""
+    """Write a file so that readers see the old content or the new. A link at `path` is replaced, never followed."""
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".keryx-")
     try:
         with os.fdopen(descriptor, "wb") as file:
@@ -28,7 +28,7 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
 
 
 def take_lock(file: Path, seconds: float) -> int | None:
-    """A descriptor that holds the lock, or None if another process keeps it for that long."""
+    """Return a descriptor that holds the lock, or None if another process keeps it for that long."""
     descriptor, deadline = os.open(file, os.O_RDWR | os.O_CREAT, 0o600), time.monotonic() + seconds
     while time.monotonic() < deadline:
         try:
@@ -60,7 +60,7 @@ def is_abandoned(path: Path) -> bool:
 
 
 def read_untrusted(root: Path, relative: str, limit: int) -> bytes | None:
-    """A regular file under `root` of at most `limit` bytes, reached through no link; else None."""
+    """Read a regular file under `root` of at most `limit` bytes, through no link. Returns None for anything else."""
     with _opened_under(root, PurePosixPath(relative)) as descriptor, contextlib.suppress(OSError):
         if descriptor is not None and stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
             with os.fdopen(descriptor, "rb", closefd=False) as file:

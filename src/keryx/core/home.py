@@ -61,14 +61,17 @@ class Home:
             raise InvalidInput(f"the workspace {folder} overlaps Keryx's own home {self.root}; choose a project folder")
 
     def folder(self, name: str) -> Path:
-        """A folder that only this user can enter, made on first use."""
+        """Return a folder that only this user can enter, making it on first use."""
         path = self.root / name
         path.mkdir(mode=0o700, exist_ok=True)
         return path
 
     @contextlib.contextmanager
     def scratch(self, owner: str) -> Iterator[Path]:
-        """A folder that is locked while in use, so that one which a killed process left can be told and removed."""
+        """Make a temporary folder.
+
+        It is locked while in use, so that one which a killed process left can be removed.
+        """
         self.clear_abandoned_scratch()
         folder = Path(tempfile.mkdtemp(dir=self.folder("scratch"), prefix=owner, suffix=_TEMPORARY))
         lock = os.open(folder, os.O_RDONLY)
@@ -89,19 +92,22 @@ class Home:
 
     @contextlib.contextmanager
     def files_in_use(self) -> Iterator[None]:
-        """Around work that comes to rely on snapshots before a row names them. `keryx prune` waits for it."""
+        """Keep `keryx prune` waiting, around work that relies on snapshots before a row names them."""
         with self.files_lock.open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH)
             yield
 
     def hub_id(self) -> str:
-        """Among hubs that share a database. A home that was copied, to another path or machine, gets another."""
+        """Return this hub's id among those on one database.
+
+        A home that was copied to another path or machine gets another.
+        """
         if not (file := self.root / "hub.id").exists():
             write_atomically(file, os.urandom(16).hex().encode())
         return hashlib.sha256(f"{file.read_text()} {socket.gethostname()} {self.root}".encode()).hexdigest()[:16]
 
     def hub_pid(self) -> int | None:
-        """The process that holds the hub's lock, if one does."""
+        """Return the process that holds the hub's lock, if one does."""
         text = self.hub_lock.read_text() if is_locked(self.hub_lock) else ""
         return int(text) if text.isdigit() else None
 
@@ -111,7 +117,7 @@ class Home:
 
     @property
     def passphrase(self) -> Path:
-        """Its hash, if one guards the local user's decisions."""
+        """The file with the hash of the passphrase that guards the local user's decisions."""
         return self.root / "passphrase"
 
     @property
@@ -120,12 +126,12 @@ class Home:
 
     @property
     def hub_lock(self) -> Path:
-        """Held for as long as a hub runs."""
+        """The lock that is held for as long as a hub runs."""
         return self.root / "hub.lock"
 
     @property
     def children_lock(self) -> Path:
-        """Held for as long as any process that a hub started is alive."""
+        """The lock that is held for as long as any process that a hub started is alive."""
         return self.root / "children.lock"
 
     @property
@@ -134,7 +140,7 @@ class Home:
 
     @property
     def reserve(self) -> Path:
-        """Takes up room that `keryx prune` can free on a full disk."""
+        """The file that takes up room which `keryx prune` can free on a full disk."""
         return self.root / "reserve"
 
     @property
@@ -147,7 +153,7 @@ class Home:
 
 
 def require_room(home: Home) -> None:
-    """It tries a write, since the free space that a disk reports says nothing of quotas."""
+    """Raise if the home's disk is full. It tries a write, since a disk's reported free space ignores quotas."""
     try:
         with tempfile.TemporaryFile(dir=home.root) as probe:
             probe.write(os.urandom(_PROBE_BYTES))

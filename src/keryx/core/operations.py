@@ -37,7 +37,7 @@ class Operation(Generic[Out]):
     name: str
     method: Literal["GET", "POST"]
     path: str | None
-    """None for one that only the console, or another tool's door, calls."""
+    """None for one that only the console, or another tool's route, calls."""
     input: type[Record]
     output: type[Out]
     permission: Permission
@@ -75,14 +75,14 @@ class Operation(Generic[Out]):
 
 
 def written_out(shape: type[BaseModel]) -> dict[str, Any]:
-    """Without references, since not every client follows them."""
+    """Return a JSON Schema with its references inlined, since not every client follows them."""
     schema = shape.model_json_schema()
     inlined: dict[str, Any] = _inline(schema, schema.pop("$defs", {}))
     return inlined
 
 
 def for_a_model(whole: dict[str, Any]) -> dict[str, Any]:
-    """A model pays for every byte in every request. The hub still enforces what is left out."""
+    """Shorten a schema for an MCP tool, since a model pays for every byte. The hub still enforces what is left out."""
     schema = _brief(whole)
     if "tasks" in (fields := schema["properties"]):
         fields["checks"]["items"] = _kinds_in_words(fields["checks"]["items"]["anyOf"][1]["anyOf"])

@@ -75,17 +75,17 @@ class Principal(Record):
         return f"{self.project}/{self.id}"
 
     def goes_by(self, name: str) -> bool:
-        """Names that differ only in case are one name."""
+        """Whether this is its name, in whatever case."""
         return self.name.lower() == name.lower()
 
     @property
     def scope(self) -> str | None:
-        """Its project. None, for all, only for the person who owns the home. For tasks and actions, see `reach`."""
+        """Its project, or None for all if it owns the home. For tasks and actions, see `reach`."""
         return None if self.local and self.role == "admin" else self.project
 
     @property
     def is_limited(self) -> bool:
-        """It reaches only what it could submit. People oversee their whole project, and so do the owner's clients."""
+        """Whether it reaches only what it could submit. People and the owner's clients reach their whole project."""
         return self.role == "agent" and not (self.local or self.task_id)
 
     @property

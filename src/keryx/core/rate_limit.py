@@ -22,7 +22,7 @@ class RateLimit:
             raise TooMany(self._refusal)
 
     def give_back(self, key: str = "") -> None:
-        """For a limit on failures: take before the try, and give back if it succeeded."""
+        """Return one token. For a limit on failures, take one before the try and give it back on success."""
         self._add(key, 1)
 
     def _add(self, key: str, amount: int) -> bool:

@@ -50,7 +50,7 @@ class Record(BaseModel):
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        """A field's docstring describes it. Pydantic would read them at import, which is a third of a short command."""
+        """Use each field's docstring as its description. Pydantic would read them at import, which is slow."""
         schema = handler(core_schema)
         properties = handler.resolve_ref_schema(schema).get("properties", {})
         for name, field in cls.model_fields.items():
@@ -63,7 +63,7 @@ class Record(BaseModel):
 
 @cache
 def _field_docstrings(module: str) -> dict[tuple[str, str], str]:
-    """By class and field."""
+    """Read a module's field docstrings, by class and field."""
     found = {}
     for owner in ast.parse(inspect.getsource(sys.modules[module])).body:
         for pair in pairwise(owner.body) if isinstance(owner, ast.ClassDef) else ():
@@ -78,12 +78,12 @@ def now() -> datetime:
 
 
 def printable(text: str) -> str:
-    """`text` as valid Unicode. File names that are not UTF-8 reach Python as lone surrogates."""
+    """Return `text` as valid Unicode. File names that are not UTF-8 reach Python as lone surrogates."""
     return text.encode(errors="replace").decode()
 
 
 def shorten(text: str, limit: int) -> str:
-    """The start and the end of `text`, in about `limit` characters."""
+    """Keep the start and the end of `text`, in about `limit` characters."""
     if len(text) <= limit:
         return text
     head, tail = limit // 4, limit - limit // 4
@@ -143,7 +143,7 @@ ONE_OR_MANY = BeforeValidator(_as_list)
 
 
 def short_for(key: str) -> Callable[[object], object]:
-    """People write a bare word for an object that needs only that one key."""
+    """Make a validator that takes a bare value for an object with only that key."""
     return lambda value: value if isinstance(value, dict | Record) else {key: value}
 
 

@@ -68,20 +68,23 @@ class Redactor:
         return _KNOWN_SHAPES.sub(MASK, text) if len(text) >= _SHORTEST_SHAPE else text
 
     def lines(self, text: str) -> list[str]:
-        """Masked, and each at its own number although a key spans several."""
+        """Mask a text and split it into lines, which keep their numbers although a key may span several."""
         for secret in self._longest_first:
             text = text.replace(secret, MASK + "\n" * secret.count("\n"))
         text = _KNOWN_SHAPES.sub(lambda found: MASK + "\n" * found[0].count("\n"), text)
         return text.removesuffix("\n").split("\n") if text else []
 
     def sparingly(self, text: str) -> str:
-        """For what a person decides on: only what is plainly a key is masked, so no command can hide behind it."""
+        """Mask only what is plainly a key.
+
+        This is for what a person decides on, so that no command can hide behind a mask.
+        """
         for secret in filter(_NO_PATH_OR_PHRASE.fullmatch, self._longest_first):
             text = text.replace(secret, MASK)
         return _SHAPES_OF_ONE_WORD.sub(MASK, text)
 
     def json(self, value: JsonValue, exact: Collection[str] = ()) -> JsonValue:
-        """What lies under a key in `exact` is masked sparingly."""
+        """Mask every string in a JSON value. What lies under a key in `exact` is masked sparingly."""
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, dict):
@@ -100,7 +103,7 @@ class Redactor:
 
 
 def folded(name: str) -> str:
-    """As a file system that ignores case may compare it. Windows also ignores dots and spaces at the end."""
+    """Normalise a name as a file system that ignores case would. Windows also ignores dots and spaces at the end."""
     return unicodedata.normalize("NFKC", name).casefold().rstrip(". ")
 
 

@@ -54,7 +54,7 @@ def odd_character(text: str, offset: int) -> Unreadable:
 
 
 def diagnose(text: str, offset: int, form: str, said: str) -> Unreadable:
-    """The cause of a parser's error at `offset`. `said` is its own message, which is the last resort."""
+    """Explain a parser's error at `offset`. `said` is its own message, which is the last resort."""
     line_start = text.rfind("\n", 0, offset) + 1
     first = len(text) - len(text.lstrip())
     if fence := _FENCE.match(text, text.rfind("\n", 0, first) + 1) or _FENCE.match(text, line_start):
@@ -72,7 +72,7 @@ def diagnose(text: str, offset: int, form: str, said: str) -> Unreadable:
 
 
 def line_of(content: bytes, suffix: str, keys: Sequence[str]) -> int | None:
-    """Of the last of `keys` that the file has. A number stands for a position in a list."""
+    """Find the line of the last of `keys` that the file has. A number stands for a position in a list."""
     import yaml  # slow to load
 
     with contextlib.suppress(ValueError, yaml.YAMLError):
@@ -93,7 +93,7 @@ def line_of(content: bytes, suffix: str, keys: Sequence[str]) -> int | None:
 
 
 def _in_toml(lines: Sequence[str], keys: Sequence[str]) -> int | None:
-    """tomllib keeps no positions, so this follows headers and assignments."""
+    """Find a key's line in TOML by following headers and assignments, since tomllib keeps no positions."""
     table: list[str] = []
     counts: dict[tuple[str, ...], int] = {}
     best, depth = None, 0

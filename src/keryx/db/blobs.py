@@ -14,18 +14,18 @@ class SharedFiles(Protocol):
     def put(self, name: str, file: Path, *, replace: bool = False) -> None: ...
 
     def add(self, folder: str, file: Path) -> str:
-        """Under a new name, which sorts after all that were in `folder` before."""
+        """Store a file under a new name, which sorts after all that were in `folder` before."""
 
     def get(self, name: str, to: Path) -> bool:
         """Whether it is there. `to` appears whole or not at all."""
 
     def names(self, folder: str, after: str = "") -> list[str]:
-        """In order."""
+        """List a folder's names in order."""
 
 
 class Blobs:
     def __init__(self, folder: Path, shared: SharedFiles | None = None) -> None:
-        """With a shelf, the folder is only a cache."""
+        """With shared files, the folder is only a cache."""
         self._folder, self._shared = folder, shared
 
     def put(self, content: bytes) -> str:

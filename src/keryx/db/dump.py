@@ -38,7 +38,7 @@ def dump_postgres(url: str, to: Path) -> None:
 
 
 def load_dump(config: DatabaseSettings, file: Path) -> None:
-    """Into the configured PostgreSQL database, which must be empty."""
+    """Load a dump into the configured PostgreSQL database, which must be empty."""
     from keryx.db.postgres import Postgres  # the driver is slow to load
 
     if config.database_url is None:
@@ -67,7 +67,7 @@ def _run(program: str, url: str, *words: str) -> None:
 
 
 def copy_rows(source: Reader, target: Transaction) -> dict[str, int]:
-    """Into PostgreSQL, in place of what is there. Returns how many each table has."""
+    """Copy every row into PostgreSQL, in place of what is there. Returns how many each table has."""
     counts = {}
     for table in (each for each in metadata.sorted_tables if each.name != "shared_files"):
         target.connection.execute(table.delete())

@@ -15,12 +15,12 @@ def live_machines(reader: Reader, seconds: float) -> list[str]:
 
 
 def record_heartbeat(reader: Reader, hub: str, machine: str) -> None:
-    """It needs no turn among the writers, so a hub that waits for one is not taken for dead."""
+    """Note that a hub is alive. This takes no write lock, so a hub that waits for one is not taken for dead."""
     row = {"machine": machine, "seen_at": reader.clock()}
     if not reader.connection.execute(hubs.update().filter_by(id=hub), row).rowcount:
         reader.connection.execute(hubs.insert(), {"id": hub, **row})
 
 
 def forget_hub(reader: Reader, hub: str, seconds: float) -> None:
-    """Unless it has spoken again."""
+    """Remove a silent hub's row, unless it has been heard from again."""
     reader.connection.execute(hubs.delete().where(hubs.c.id == hub, hubs.c.seen_at < reader.clock() - seconds))

@@ -13,7 +13,7 @@ from keryx.db.transaction import Reader
 
 
 def last_pruned_entry(reader: Reader) -> JournalHead:
-    """The last entry that was pruned."""
+    """Return the number and hash of the last entry that was pruned."""
     cut = last_event_of(reader, PRUNED)
     return JournalHead(int(cut.data["seq"] or 0), str(cut.data["hash"])) if cut else JournalHead(0, GENESIS)
 
@@ -39,7 +39,7 @@ def events_after(
     until: int | None = None,
     newest_first: bool = False,
 ) -> list[Event]:
-    """A kind that ends in `*` stands for all that begin so."""
+    """List the events after a cursor. A kind that ends in `*` stands for all that begin so."""
     query = sa.select(events).where(events.c.seq > after, in_reach(events, project))
     if until is not None:
         query = query.where(events.c.seq <= until)
@@ -67,21 +67,21 @@ def task_of_last(reader: Reader, kind: str, project: Scope) -> str | None:
 
 
 def last_word_on(reader: Reader, project: str, result: str) -> str | None:
-    """`task.accepted` or `task.rejected`, whichever task of the project it was that came to this snapshot."""
+    """Return the last decision on a snapshot, `task.accepted` or `task.rejected`, by any task of the project."""
     words = sa.select(events.c.seq, events.c.kind).where(events.c.kind.in_(WORDS_ON_A_RESULT))
     found = reader.connection.execute(words.where(events.c.project == project, events.c.data.contains(result))).all()
     return None if not found else "task.accepted" if max(found).kind == "task.accepted" else "task.rejected"
 
 
 def last_accepted_as(reader: Reader, project: str, result: str) -> str | None:
-    """The id of the task on which this snapshot was last accepted."""
+    """Return the id of the task on which this snapshot was last accepted."""
     accepted = (events.c.kind == "task.accepted", events.c.project == project, events.c.data.contains(result))
     found = reader.connection.execute(sa.select(events.c.seq, events.c.task_id).where(*accepted)).all()
     return str(max(found).task_id) if found else None
 
 
 def break_in_chain(reader: Reader, witnessed: JournalHead | None = None) -> str | None:
-    """What shows that the journal was altered, if anything does. `witnessed` is a head from earlier."""
+    """Describe what shows that the journal was altered, if anything does. `witnessed` is a head from earlier."""
     last, head = last_pruned_entry(reader), reader.head()
     if witnessed and witnessed.seq == last.seq and witnessed != last:
         return f"the entries up to {last.seq} are not those that the signed head was made from"

@@ -69,7 +69,10 @@ class Postgres:
                 raise
 
     def begin(self, connection: sa.Connection, subject: str = "journal") -> None:
-        """Writers of one subject take turns. One that is cut off loses its turn after half a lease."""
+        """Begin a transaction, in turn with other writers of that subject.
+
+        One that is cut off loses its turn after half a lease.
+        """
         limit = f"SET LOCAL idle_in_transaction_session_timeout = {round(self._lease_seconds * 500)}"
         key = zlib.crc32(subject.encode()) >> 1
         connection.exec_driver_sql(f"BEGIN; {limit}; SELECT pg_advisory_xact_lock({_LOCKS}, {key})")
@@ -84,11 +87,14 @@ class Postgres:
                 transaction.connection.exec_driver_sql(change)
 
     def announce(self, connection: sa.Connection, first: int, last: int) -> None:
-        """It goes out with the commit."""
+        """Tell the other hubs of new entries. The notice goes out with the commit."""
         connection.execute(sa.select(sa.func.pg_notify(_CHANNEL, f"{self._origin} {first} {last}")))
 
     def listen(self, on_entries: Callable[[int, int], None], on_gap: Callable[[], None]) -> None:
-        """For ever. `on_entries` gets the numbers of the first and the last that another hub has committed."""
+        """Listen for ever.
+
+        `on_entries` gets the numbers of the first and last entries that another hub has committed.
+        """
         while True:
             try:
                 with psycopg.connect(self.url, autocommit=True) as connection:

@@ -24,7 +24,7 @@ def project_of(scope: Scope) -> str | None:
 
 
 def in_reach(table: sa.Table, scope: Scope) -> _Condition:
-    """For `tasks`, `listing`, `actions`, `events`, or a table with a `task_id`."""
+    """Build the condition for `tasks`, `listing`, `actions`, `events`, or a table with a `task_id`."""
     return within(table, project_of(scope)) & within_limits(table, scope)
 
 
@@ -44,7 +44,7 @@ def within_limits(table: sa.Table, scope: Scope) -> _Condition:
 
 
 def task_within(task_id: sa.ColumnElement[str], limits: AgentLimits) -> _Condition:
-    """True too where there is no task."""
+    """Build the condition that a task is within the limits. It holds too where there is no task."""
     own = sa.exists().where(_TASKS.c.id == task_id, _LISTING.c.seq == _TASKS.c.seq, _listed_within(_LISTING, limits))
     return task_id.is_(None) | own.correlate_except(_TASKS, _LISTING)
 

@@ -285,7 +285,7 @@ shared_files = Table(
 )
 
 satellite_requests = Table(
-    "satellite_requests",  # from Hermes Satellite's clients
+    "satellite_requests",  # of `compat`
     metadata,
     Column("id", String, primary_key=True),
     Column("project", String, nullable=False),

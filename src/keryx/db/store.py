@@ -66,7 +66,7 @@ class Store:
 
     @contextlib.contextmanager
     def read(self) -> Iterator[Reader]:
-        """Each query sees all that was committed before it."""
+        """Give a reader. Each of its queries sees all that was committed before that query."""
         if self.postgres is None and _is_main_thread():  # the event loop's, which reads for every request
             yield self._main_reader
         else:
@@ -79,7 +79,7 @@ class Store:
 
     @contextlib.contextmanager
     def write(self) -> Iterator[Transaction]:
-        """What is read in it cannot change before it commits."""
+        """Give a transaction. What is read in it cannot change before it commits."""
         _call(self.hooks.before_write)
         with self._turn() as connection, connection.begin():
             self.postgres.begin(connection) if self.postgres else connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -152,7 +152,7 @@ class Store:
 
 
 def is_full_disk(error: BaseException) -> bool:
-    """SQLite calls it an I/O error when it has no room for the index of its log."""
+    """Whether SQLite failed for want of room. It reports an I/O error when the index of its log does not fit."""
     return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR"))
 
 
@@ -179,7 +179,7 @@ def _configure(connection: Any, _record: Any) -> None:
 
 
 def revisions() -> list[str]:
-    """Oldest first. Each begins its file's name."""
+    """List the schema's revisions, oldest first, without loading Alembic, which would keep 11 MB."""
     return sorted(file.name.partition("_")[0] for file in _MIGRATIONS.glob("versions/[0-9]*.py"))
 
 

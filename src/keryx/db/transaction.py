@@ -62,12 +62,15 @@ class Transaction(Reader):
 
 
 def within(table: sa.Table, project: str | None) -> sa.ColumnElement[bool]:
-    """A `project` of None stands for them all."""
+    """Build the condition that a row is in a project. None stands for all projects."""
     return sa.true() if project is None else table.c.project == project
 
 
 def fetch(connection: sa.Connection, query: sa.ClauseElement, **parameters: str | float) -> list[Any]:
-    """For the few standing queries that every request makes: SQLAlchemy's own way costs ten times the query."""
+    """Run a standing query on the driver's cursor.
+
+    For the few that every request makes, SQLAlchemy costs ten times as much.
+    """
     text, names, fixed = _compiled(query, connection.dialect)
     parameters = {**fixed, **parameters}
     with contextlib.closing(connection.connection.cursor()) as cursor:
@@ -89,7 +92,7 @@ def by_prefix(
     only: sa.ColumnElement[bool],
     task_id: str | None = None,
 ) -> str:
-    """`column` of the one row whose id begins so. The column is named after what the row is."""
+    """Return `column` of the one row whose id begins so. The column is named after what the row is."""
     query = _in_range(column, only)
     rows = fetch(connection, query, low=prefix, high=prefix + "~") if len(prefix) >= _SHORTEST_PREFIX else []
     # Sifted here: given the project, SQLite would walk that index and not the one of ids.

@@ -22,11 +22,11 @@ class Waiters:
         self._loop = asyncio.get_running_loop()
 
     def notify(self, event: Event) -> None:
-        """From any thread, after the commit."""
+        """Wake the calls that wait for this event. Any thread may call this, after the commit."""
         self._loop.call_soon_threadsafe(self._wake, event)
 
     def notify_all(self) -> None:
-        """For when events may have been missed."""
+        """Wake every waiting call, since events may have been missed."""
         self._loop.call_soon_threadsafe(self._wake_all)
 
     def _wake_all(self) -> None:
@@ -40,7 +40,10 @@ class Waiters:
                 waiter.set()
 
     async def until(self, subject: str, seconds: float, look: Callable[[], T], enough: Callable[[T], bool]) -> T:
-        """Look again at each event of a task or an action. The waiter is in place first, so none is missed."""
+        """Call `look` at each event of a task or an action, until `enough`.
+
+        The waiter is in place first, so none is missed.
+        """
         news = asyncio.Event()
         waiters = self._waiting.setdefault(subject, set())
         waiters.add(news)

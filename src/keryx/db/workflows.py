@@ -123,7 +123,10 @@ class Workflows:
             self._waker.watch(each.queue_name or "", each.workflow_id, (each.delay_until_epoch_ms or 0) / 1_000)
 
     def _resume_after_a_full_disk(self) -> None:
-        """DBOS drops a workflow if it cannot write its own rows, and would take it up only at the next start."""
+        """Resume workflows once a full disk has room.
+
+        DBOS drops one if it cannot write its rows, until its next start.
+        """
         was_full = threading.Event()
 
         def note(context: sa.engine.ExceptionContext) -> None:

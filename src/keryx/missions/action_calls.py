@@ -20,7 +20,7 @@ from keryx.tasks.step_queries import step_named
 
 
 def declared_call(services: MissionServices, project: str, name: str, given: StepSpec | ActionCall) -> ActionCall:
-    """`name` is an action's, or its tool's."""
+    """Check that a step's action is declared and that its parameters fit. `name` is an action's, or its tool's."""
     tools = action_tools(services.config, project)
     actions = {f"{each.target_system}.{each.operation}": each for each in tools}
     action = next((key for key, each in actions.items() if name in (key, each.name)), None)
@@ -47,7 +47,10 @@ def effect_of(services: MissionServices, call: ActionCall, inputs: Mapping[str, 
 
 
 def _typed(value: JsonValue, schema: Any) -> JsonValue:
-    """YAML's scalars and all inputs come as text, so the action's schema says which are numbers or booleans."""
+    """Convert text to numbers and booleans where the action's schema says so.
+
+    YAML's scalars and all inputs come as text.
+    """
     if not isinstance(schema, Mapping):
         return value
     if isinstance(value, dict):

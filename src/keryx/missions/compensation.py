@@ -32,8 +32,11 @@ def ending_for(services: MissionServices, reader: Reader, mission_id: str, failu
     return Ending(failure=failure, to_undo=tuple(to_undo))
 
 
-def carry_on_undoing(services: MissionServices, transaction: Transaction, mission: Task, state: TaskState) -> None:
-    """It stops at the first that does not succeed: what is still in place may depend on the earlier actions."""
+def undo_next(services: MissionServices, transaction: Transaction, mission: Task, state: TaskState) -> None:
+    """Ask for the next compensation, or end the mission.
+
+    It stops at the first that fails, since later ones may depend on it.
+    """
     assert state.mission is not None and state.mission.ending is not None
     ending = state.mission.ending
     if not ending.to_undo:

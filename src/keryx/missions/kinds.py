@@ -9,8 +9,7 @@ from keryx.core.events import EventData
 from keryx.core.principals import Caller, Principal
 from keryx.core.records import first_line
 from keryx.db.transaction import Reader, Transaction
-from keryx.missions.graph import waves
-from keryx.missions.plan import add_steps, prepare_mission, stated_plan
+from keryx.missions.plan import add_steps, prepare_mission, stated_plan, waves
 from keryx.missions.scheduler import back_to_pending, reopen
 from keryx.missions.services import MissionServices
 from keryx.tasks.budgets import get_account

@@ -48,7 +48,7 @@ def is_merge(step: Task) -> bool:
 
 
 def _halves(services: MissionServices, reader: Reader, steps: Sequence[Task]) -> Joined:
-    """By halves, so that git's search for the common past stays short with a thousand steps."""
+    """Merge results by halves, so that git's search for a common ancestor stays short with a thousand steps."""
     if len(steps) == 1:
         state = get_state(reader, steps[0].id)
         assert state.step is not None and state.step.start is not None
@@ -62,7 +62,10 @@ def _halves(services: MissionServices, reader: Reader, steps: Sequence[Task]) ->
 
 
 def merge_step(services: MissionServices, reader: Reader, joined: Joined) -> Child:
-    """The later of the clashing agents goes on with its goal, and must pass the checks of both sides."""
+    """Build the step that resolves a conflict.
+
+    The later of the agents does it, and must pass the checks of both sides.
+    """
     ours, theirs = (_with_all_before(reader, side) for side in joined.sides)
     apart = [step for step in (ours | theirs).values() if (step.id in ours) != (step.id in theirs)]
     agents = sorted(
@@ -113,7 +116,7 @@ def merge_step(services: MissionServices, reader: Reader, joined: Joined) -> Chi
 
 
 def set_to_resolve(services: MissionServices, reader: Reader, state: TaskState, joined: Joined) -> TaskState:
-    """A merge step's needs may have changed since it was added, and the conflict with them."""
+    """Update a merge step's checks and instructions, since its needs may have changed since it was added."""
     if joined.clashes:
         fresh = merge_step(services, reader, joined)[1]
         return state.changed(criteria=fresh.criteria, next_turn=fresh.next_turn)
@@ -123,7 +126,7 @@ def set_to_resolve(services: MissionServices, reader: Reader, state: TaskState, 
 
 
 def add_merge_step(transaction: Transaction, child: Child) -> Task:
-    """Or find it, if another step has met the same conflict."""
+    """Store a merge step, or return the one that another step has added for the same conflict."""
     task = child[0]
     assert task.mission_id is not None and task.step is not None
     if earlier := step_named(transaction, task.mission_id, task.step):

@@ -77,7 +77,7 @@ class MissionLoop(TaskLoop):
         )
 
     def _end_for(self, stopped: Sequence[Task], task: Task, state: TaskState) -> None:
-        """A refuted step refutes the mission. One that could not be run, or that a person stopped, fails it."""
+        """End the mission for its stopped steps. A refuted step refutes it, and any other fails it."""
         failures = [_failure_of(step) for step in stopped]
         causes = [
             f"The step `{step.step}` ({step.id}) {failure.cause}"
@@ -117,7 +117,7 @@ class MissionLoop(TaskLoop):
                 super()._fail(error)
 
     def _drop_the_replan(self, failure: Failure) -> None:
-        """The mission then ends as it would have."""
+        """Give up a replan that failed. The mission then ends as it would have without one."""
         with self._writer.changing() as (transaction, task, state):
             task = task.with_attempt_cut_off("failed")
             task = task.with_last_attempt(task.last_attempt.changed(error=failure.cause)) if task.attempts else task
@@ -145,7 +145,7 @@ def _on_to_the_steps(transaction: Transaction, task: Task, state: TaskState) -> 
 
 
 def _failure_of(step: Task) -> Failure:
-    """With a cause that reads on from the step's name."""
+    """Return why a step stopped, with a cause that reads on from the step's name."""
     if step.status == "cancelled":
         return Failure.of("cancelled", "was cancelled.")
     if step.failure:
@@ -182,7 +182,7 @@ def _about(steps: Sequence[Task]) -> Iterator[Finding]:
 
 
 def _all_calls(reader: Reader, steps: Sequence[Task]) -> Transcript:
-    """With no report: each step's claims were graded with that step."""
+    """Join the steps' tool logs. There is no report, since each step's claims were graded with that step."""
     logs = [
         transcript_of(reader, step.id, step.attempts, get_state(reader, step.id)) for step in steps if step.attempts
     ]

@@ -64,7 +64,7 @@ class _Draft(Record):
 
 
 class _AddedStep(Record):
-    """With no runner, action or setting: nobody reads a replan before it runs."""
+    """A step of a replan. It names no runner, action or setting, since nobody reads a replan before it runs."""
 
     id: StepId
     needs: Annotated[tuple[StepId, ...], ONE_OR_MANY] = ()
@@ -131,7 +131,7 @@ def _planning(mission: Task, state: TaskState, request: str) -> TaskState:
 
 
 def take_plan(services: MissionServices, writer: TaskWriter, mission: Task, state: TaskState) -> None:
-    """From the planner's report. One that cannot be used goes back to it."""
+    """Read the plan from the planner's report. One that cannot be used goes back to the planner."""
     assert state.mission is not None
     with writer.store.read() as reader:
         submitter = submitter_of(reader, mission)

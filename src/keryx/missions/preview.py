@@ -11,7 +11,7 @@ from keryx.missions.operations import PlannedStep, Preview, Risk
 from keryx.missions.services import MissionServices
 from keryx.tasks.budget_records import Budget
 from keryx.tasks.budgets import project_budget
-from keryx.tasks.hosts import offer_of
+from keryx.tasks.intake import offer_of
 from keryx.tasks.kinds import Prepared
 from keryx.tasks.placement import HUB, Placement
 from keryx.tasks.records import Task

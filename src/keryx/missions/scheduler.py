@@ -8,7 +8,7 @@ from keryx.core.errors import Conflict, FailureClass
 from keryx.core.events import Event, EventData, EventKind
 from keryx.core.operations import Reloader
 from keryx.db.transaction import Transaction
-from keryx.missions.compensation import carry_on_undoing
+from keryx.missions.compensation import undo_next
 from keryx.missions.services import MissionServices
 from keryx.tasks.queries import get_state, get_task, save_task
 from keryx.tasks.records import ENDED, Failure, Hold, Standing, Task
@@ -48,7 +48,7 @@ class MissionScheduler:
     reloader: Reloader[MissionServices]
 
     def follow(self, transaction: Transaction, event: Event) -> str | None:
-        """Returns the id of a mission that may now be able to move."""
+        """Update the step that an event is about, and return the id of a mission that may now be able to move."""
         if event.task_id is None:
             return None
         if event.action_id:
@@ -65,12 +65,15 @@ class MissionScheduler:
         if state.mission is None or mission.status in ENDED:
             return
         if state.mission.stage == "undo":
-            carry_on_undoing(self.reloader.current, transaction, mission, state)
+            undo_next(self.reloader.current, transaction, mission, state)
         elif state.mission.stage == "steps" and (mission.paused or not self._release(transaction, mission)):
-            self._take_stock(transaction, mission, state)
+            self._update_status(transaction, mission, state)
 
     def _release(self, transaction: Transaction, mission: Task) -> bool:
-        """A mission that is bound to fail goes on with its agents' work, but asks for nothing more."""
+        """Queue the steps that are ready.
+
+        A mission that is bound to fail goes on with agents' work, but asks for no action.
+        """
         is_doomed = has_step(transaction, mission.id, "stopped")
         ready = [
             step for step in ready_steps(transaction, mission.id) if not is_doomed or step.kind in ("task", "review")
@@ -79,7 +82,7 @@ class MissionScheduler:
             release_step(transaction, step, get_state(transaction, step.id))
         return bool(ready)
 
-    def _take_stock(self, transaction: Transaction, mission: Task, state: TaskState) -> None:
+    def _update_status(self, transaction: Transaction, mission: Task, state: TaskState) -> None:
         """Give the mission the status that its steps add up to, or queue its verdict if none is left."""
         hold, actions = None, tuple[str, ...]()
         if mission.paused:
@@ -119,12 +122,12 @@ def _follow_step(transaction: Transaction, event: Event, step: Task, old: Standi
         if mission.status != "cancelled" and state.mission and state.mission.stage not in ("baseline", "steps"):
             reopen(transaction, mission, state, event.principal)
         if old == "done":
-            _take_back(transaction, step)
+            _reset_dependents(transaction, step)
     return step.mission_id
 
 
 def reopen(transaction: Transaction, mission: Task, state: TaskState, by: str) -> None:
-    """One of its steps has changed since, so what was said of the whole no longer holds."""
+    """Set a mission going again and drop its verdict, since one of its steps has changed."""
     if mission.status in ("queued", "verifying") or mission.has_running_attempt:
         raise Conflict(f"mission {mission.id} is being judged or replanned; try again when that is over")
     for action in list_actions(transaction, None, task_id=mission.id):
@@ -141,8 +144,8 @@ def reopen(transaction: Transaction, mission: Task, state: TaskState, by: str) -
     )
 
 
-def _take_back(transaction: Transaction, step: Task) -> None:
-    """A result may change only while nothing stands on it."""
+def _reset_dependents(transaction: Transaction, step: Task) -> None:
+    """Reset the steps that need a step which is no longer done. Raises if one has already built on its result."""
     for later in dependents_of(transaction, step.id):
         is_unclear = later.failure is not None and later.failure.kind == "ambiguous"
         only_looks = later.awaits_review and not later.has_own_agent
@@ -160,7 +163,7 @@ def _take_back(transaction: Transaction, step: Task) -> None:
 
 
 def back_to_pending(transaction: Transaction, step: Task, state: TaskState, by: str | None = None) -> Task:
-    """It will start again, from what its needs are by then."""
+    """Reset a step, so that it starts again from what its needs are by then."""
     attempts = state.spec.max_attempts if step.has_own_agent else 0
     state = state.changed(step=state.as_step.changed(start=None, action_id=None))
     state = state.changed(attempts_left=attempts, persons_review=None, interruptions=0, retries=0)
@@ -170,7 +173,7 @@ def back_to_pending(transaction: Transaction, step: Task, state: TaskState, by: 
 
 
 def _follow_action(transaction: Transaction, task: Task, action: Action) -> str | None:
-    """An action's step stands as its action does."""
+    """Give an action's step the status that follows from its action's."""
     if task.kind != "action":
         return task.id if task.kind == "mission" else None
     own = get_state(transaction, task.id).step

@@ -41,7 +41,10 @@ class NotifyServices(Protocol):
 
 
 class OutboundMessage(Record):
-    """A workflow's argument, so it holds no address and no secret: `to` is looked up at each try."""
+    """A message to be delivered.
+
+    It is a workflow's argument, so it holds no address or secret: `to` is looked up at each try.
+    """
 
     kind: Literal["webhook", "notification", "callback", "stop_event"]
     to: str
@@ -92,7 +95,7 @@ class Outbox:
             enqueue_message(self.workflows, transaction, message)
 
     def deliver(self, packed: str) -> None:
-        """A workflow step. After a crash it may send again, under the same id."""
+        """Send a message, and queue a retry if that fails. After a crash it may send again, under the same id."""
         message, error = OutboundMessage.model_validate_json(packed), None
         try:
             self._send(self.reloader.current.config, message)
@@ -110,7 +113,7 @@ class Outbox:
             _note(transaction, message, error, again)
 
     def _send(self, config: NotifySettings, message: OutboundMessage) -> None:
-        """To whom the config still names."""
+        """Send a message, if the config still names its receiver."""
         if message.kind == "webhook" and message.to in config.webhooks:
             post_webhook(config.webhooks[message.to], message.id, message.body)
         elif message.kind == "notification":
@@ -137,9 +140,12 @@ def _fingerprint(url: str) -> str:
 
 
 def _notice(reader: Reader, settings: NotifyConfig, event: Event) -> tuple[str, str] | None:
-    """A title and a body, with no word of an agent's in them: a chat service would make links and mentions of it."""
+    """Write a notification's title and body.
+
+    They hold no text of an agent's, of which a chat would make links and mentions.
+    """
     ended = get_task(reader, event.task_id or "") if event.kind in ("task.finished", "task.failed") else None
-    in_inbox = ended is not None and ended.awaits_a_word
+    in_inbox = ended is not None and ended.is_in_the_inbox
     if not settings.urls or not (in_inbox or _asks_for(settings, event)):
         return None
     what = _HEADLINES.get(event.kind, event.kind.partition(".")[2])

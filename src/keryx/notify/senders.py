@@ -55,7 +55,7 @@ def post_webhook(config: WebhookConfig, message_id: str, body: str) -> None:
 
 
 def _post(url: str, body: str, headers: Mapping[str, str]) -> None:
-    """A redirect is a failure: following it would lead off the allow list."""
+    """Send JSON. A redirect is a failure, since following it would lead off the allow list."""
     import httpx2
 
     headers = {"Content-Type": "application/json", **headers}

@@ -24,7 +24,7 @@ from keryx.satellites.queries import (
 from keryx.satellites.records import Demand, Lease
 from keryx.tasks.admission import hub_load, send_away
 from keryx.tasks.event_handlers import ENDS_AN_ATTEMPT, MAY_CHANGE_WHO_WAITS
-from keryx.tasks.hosts import offer_of
+from keryx.tasks.intake import offer_of
 from keryx.tasks.placement import HUB, Placement, RunnerOffer
 from keryx.tasks.queries import get_state, get_task
 from keryx.tasks.records import Hold, Task
@@ -42,7 +42,10 @@ class Dispatch:
     """Its workflow holds one of the hub's own places."""
 
     def begin(self, state: TaskState, token_sha256: str, *, is_at_work_here: bool) -> tuple[Task, TaskState]:
-        """Returns only if the attempt has begun on this hub. The choice commits with what follows from it."""
+        """Choose a place for an attempt.
+
+        It returns only if the attempt has begun on this hub, and else raises Stopped.
+        """
         with self.writer.changing() as (transaction, task, _):
             placement, begun = self._place(transaction, task, state) if not is_at_work_here else state.placement, None
             if placement is None or placement.chosen == HUB:
@@ -153,7 +156,7 @@ def end_lease(services: TaskServices, transaction: Transaction, lease: Lease) ->
 
 
 def record_lease(transaction: Transaction, lease: Lease, kind: EventKind) -> None:
-    """An event that names a satellite wakes its poll."""
+    """Record an event about a lease. It names the satellite, which wakes its poll."""
     data: EventData = {"satellite": lease.satellite, "fence": lease.fence}
     transaction.record(kind, lease.project, "hub", data, lease.task_id)
 
@@ -164,7 +167,7 @@ def _list_as_unplaced(transaction: Transaction, task: Task, state: TaskState) ->
 
 
 def _placed(transaction: Transaction, task: Task, state: TaskState, placement: Placement | None) -> TaskState:
-    """A conversation cannot follow its task to another place."""
+    """Store the placement, and start a new conversation if the task has moved, since the old one cannot follow."""
     if placement and (left := Demand.of(task, state).conversation) not in (None, placement.chosen):
         transaction.record("task.moved", task.project, "hub", {"left": left, "to": placement.chosen}, task.id)
         state = state.with_new_conversation(len(task.attempts))

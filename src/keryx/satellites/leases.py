@@ -135,7 +135,10 @@ class Leases:
         return Nothing()
 
     def _cancelled(self, caller: Caller, request: LeaseRef) -> bool:
-        """Such a lease lasts only for the satellite to send the files as its agent left them."""
+        """Whether the lease's task was cancelled.
+
+        The lease then lasts only for the satellite to send the agent's files.
+        """
         with self.store.read() as reader:
             return get_task(reader, own_lease(reader, caller.principal, request.fence).task_id).status == "cancelled"
 
@@ -152,7 +155,7 @@ class Leases:
 
 
 def own_lease(reader: Reader, who: Principal, fence: int, *, has_started: bool = True) -> Lease:
-    """Another's lease gets the same answer as one that is over."""
+    """Return a lease of this satellite. Another's lease gets the same error as one that is over."""
     lease = get_lease(reader, fence)
     if lease is None or (lease.project, lease.satellite) != (who.project, who.name):
         raise _not_held(fence)
@@ -213,7 +216,7 @@ class Transfers:
     reloader: Reloader[TaskServices]
 
     def increment(self, caller: Caller, query: SnapshotQuery) -> IO[bytes]:
-        """The caller closes it."""
+        """Return the difference between two of the attempt's snapshots, in a file that the caller closes."""
         services, (lease, state) = self.reloader.current, self._held(caller, query)
         own = (state.base.tree, state.tree)
         if query.new not in own or query.old not in (*own, EMPTY_TREE, lease.sent_before):
@@ -225,14 +228,14 @@ class Transfers:
         return file
 
     def room_for(self, caller: Caller, query: ResultQuery) -> IO[bytes]:
-        """Before any of the body is read. The caller closes it."""
+        """Check a result's stated size before its body is read, and return a file for it, which the caller closes."""
         self._held(caller, query)
         if query.size > MAX_INCREMENT_BYTES:
             raise TooLarge(f"the result is larger than the limit of {MAX_INCREMENT_BYTES >> 30} GB")
         return tempfile.TemporaryFile(dir=self.reloader.current.snapshots.folder)
 
     def take_result(self, caller: Caller, query: ResultQuery, body: IO[bytes]) -> None:
-        """A result that is refused ends its attempt."""
+        """Check and store a satellite's result. One that is refused ends its attempt."""
         with self.reloader.current.home.files_in_use():
             self._take_result(caller, query, body)
 

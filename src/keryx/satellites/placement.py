@@ -7,7 +7,7 @@ from keryx.core.records import now
 from keryx.db.transaction import Reader
 from keryx.satellites.queries import SatelliteStatus, has_satellites, list_satellites
 from keryx.satellites.records import Demand
-from keryx.tasks.hosts import offer_of
+from keryx.tasks.intake import offer_of
 from keryx.tasks.placement import HUB, PassedOver, Placement, RunnerOffer
 from keryx.tasks.records import Task
 from keryx.tasks.runner_health import failing_runners, health_key
@@ -64,7 +64,10 @@ class FleetStatus:
         return None
 
     def keeper(self, demand: Demand, fleet: list[SatelliteStatus]) -> str | None:
-        """The place that it must stay in. Only a reply waits for a conversation whose satellite is gone."""
+        """Name the place in which the task must stay for its conversation.
+
+        Only a reply waits for a satellite that is gone.
+        """
         if demand.conversation in (None, HUB) or demand.is_reply:
             return demand.conversation
         for seen in (each for each in fleet if each.satellite.name == demand.conversation):
@@ -76,7 +79,7 @@ class FleetStatus:
 def choose_placement(
     services: TaskServices, reader: Reader, task: Task, state: TaskState, hub_running: int
 ) -> Placement:
-    """The hub has a queue, so it is never too full to be chosen."""
+    """Choose the best place for an attempt. The hub has a line, so it is never too full to be chosen."""
     demand, status, fleet = (
         Demand.of(task, state),
         FleetStatus.of(services, reader, task.project),
@@ -112,7 +115,7 @@ def choose_placement(
 
 
 def placement_of(services: TaskServices, reader: Reader, task: Task, state: TaskState) -> Placement | None:
-    """As it would be chosen now for a task that has yet to begin an attempt, else as it was chosen."""
+    """Return where the task would run now if it has yet to begin an attempt, or else where it ran."""
     if state.next_turn is None or task.status not in ("draft", "queued"):
         return state.placement
     return choose_placement(services, reader, task, state, 0) if has_a_choice(reader, task, state) else None

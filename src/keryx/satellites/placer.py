@@ -11,7 +11,7 @@ from keryx.satellites.dispatch import Dispatch
 from keryx.satellites.placement import placement_of
 from keryx.satellites.queries import get_lease, list_satellites, projects_with_satellites
 from keryx.satellites.records import Demand
-from keryx.tasks.hosts import may_leave_sandbox, offer_of, require_a_sandbox_for_checks, require_runnable_here
+from keryx.tasks.intake import may_leave_sandbox, offer_of, require_a_sandbox_for_checks, require_runnable_here
 from keryx.tasks.placement import HUB, Placement, RunnerOffer
 from keryx.tasks.records import Task
 from keryx.tasks.services import NotHere, TaskServices
@@ -48,7 +48,7 @@ class SatellitePlacer:
 def _why_not_here(
     services: TaskServices, principal: Principal, project: str, spec: TaskSpec, worker: Assignment | None
 ) -> NotHere:
-    """Raises if no satellite could run it either. With `worker`, the runner's program and profile are looked for."""
+    """Say why the hub cannot run a task, and raise if no satellite could either."""
     demand = Demand.stated(spec, may_leave_sandbox=may_leave_sandbox(services, principal))
     if (spec.in_place and spec.satellite not in (None, HUB)) or (demand.satellite == HUB and spec.labels):
         raise InvalidInput("a task cannot both work on the hub and ask for a satellite or for labels")
@@ -74,7 +74,6 @@ def _why_not_here(
 
 
 def _known_runner(services: TaskServices, project: str, name: str) -> RunnerOffer:
-    """The hub's of that name, or else a satellite's."""
     if name not in services.config.runners:
         with services.store.read() as reader:
             offers = [seen.satellite.offer for seen in list_satellites(reader, project)]

@@ -67,7 +67,7 @@ def lapsed_leases(reader: Reader) -> list[Lease]:
 
 
 def oldest_unplaced(reader: Reader, project: str) -> list[tuple[str, str]]:
-    """Each kind of demand that tasks wait with, and the task that has waited longest with it."""
+    """List each kind of demand that tasks wait with, and the task that has waited longest with it."""
     oldest = sa.select(sa.func.min(unplaced.c.since)).filter_by(project=project).group_by(unplaced.c.demand)
     query = sa.select(unplaced.c.demand, unplaced.c.task_id).where(unplaced.c.since.in_(oldest))
     return [(demand, task_id) for demand, task_id in reader.connection.execute(query.order_by(unplaced.c.since))]
@@ -111,7 +111,7 @@ def remove_lease(transaction: Transaction, lease: Lease) -> None:
 
 
 def add_unplaced(transaction: Transaction, task_id: str, project: str, demand: str, since: int) -> None:
-    """`since` is a number of the journal, so no two are alike."""
+    """List a task as waiting for a satellite. `since` is a number of the journal, so no two are alike."""
     remove_unplaced(transaction, task_id)
     row = {"task_id": task_id, "project": project, "demand": demand, "since": since}
     transaction.connection.execute(unplaced.insert(), row)

@@ -8,7 +8,7 @@ from pydantic import Field
 from keryx.core.cost import Cost
 from keryx.core.records import Record
 from keryx.runners.instructions import Labels
-from keryx.tasks.placement import HUB, RunnerOffer, Word
+from keryx.tasks.placement import HUB, RunnerOffer, ShortName
 from keryx.tasks.records import Hold, Task
 from keryx.tasks.spec import TaskSpec
 from keryx.tasks.state import TaskState
@@ -23,10 +23,10 @@ AUTHORITY: dict[Authority, str] = {
 
 
 class SatelliteOffer(Record):
-    """A satellite's own word."""
+    """What a satellite says that it can run."""
 
-    version: Word
-    runners: dict[Word, RunnerOffer] = Field(max_length=64)
+    version: ShortName
+    runners: dict[ShortName, RunnerOffer] = Field(max_length=64)
     labels: Labels = ()
     capacity: int = Field(ge=1, le=MAX_CAPACITY)
     """How many attempts it runs at once."""
@@ -113,7 +113,7 @@ class Demand(Record):
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16]
 
     def lack_of(self, satellite: Satellite) -> str | None:
-        """What its offer lacks. Only a change on that machine would help."""
+        """Say what a satellite's offer lacks for this demand. Only a change on that machine would help."""
         if self.satellite not in (None, satellite.name):
             return "the task works on the hub" if self.satellite == HUB else f"the task names {self.satellite}"
         if satellite.offer is None:

@@ -1,4 +1,4 @@
-"""Who is out there: satellites' polls, their authority, and the leases that silence costs them."""
+"""The known satellites: their polls, their authority, and revoking the leases of those that fall silent."""
 
 import contextlib
 from dataclasses import dataclass
@@ -152,7 +152,7 @@ def _revoke(services: TaskServices, transaction: Transaction, lease: Lease, caus
 
 
 def _halt_if_spent(services: TaskServices, transaction: Transaction, lease: Lease) -> None:
-    """For the clock, and for what others spend from the same budget."""
+    """Have the satellite stop an attempt whose budget is used up, by time or by other tasks."""
     if lease.halt is None and (hold := overrun(transaction, services.config, get_task(transaction, lease.task_id))):
         save_lease(transaction, lease.changed(halt=hold))
         record_lease(transaction, lease, "lease.halted")

@@ -27,7 +27,7 @@ _FIRST_DUE = sa.select(sa.func.min(_line.not_before)).where(
 )
 
 
-class Entry(NamedTuple):
+class LineEntry(NamedTuple):
     """One round of a task, in the line or admitted."""
 
     task_id: str
@@ -50,10 +50,10 @@ class Cap(NamedTuple):
     limit: int
 
 
-_ENTRIES = sa.select(*(_line[name] for name in Entry._fields))
+_ENTRIES = sa.select(*(_line[name] for name in LineEntry._fields))
 
 
-def caps_held_by(entry: Entry, config: TaskSettings, hub: str | None) -> Iterator[Cap]:
+def caps_held_by(entry: LineEntry, config: TaskSettings, hub: str | None) -> Iterator[Cap]:
     """List the caps that an admitted round counts against, as this hub sees them."""
     if entry.folder:
         yield Cap("folder", entry.folder, 1)
@@ -71,10 +71,10 @@ def caps_held_by(entry: Entry, config: TaskSettings, hub: str | None) -> Iterato
         yield Cap("stage", "placing", max(4, min(config.max_running, 16)))
 
 
-def next_to_admit(reader: Reader, config: TaskSettings, hub: str | None, placed: Collection[str]) -> Entry | None:
+def next_to_admit(reader: Reader, config: TaskSettings, hub: str | None, placed: Collection[str]) -> LineEntry | None:
     """Find the oldest round that is due and under no full cap. `placed` names the projects that have satellites."""
     admitted = reader.connection.execute(_ENTRIES.where(_line.stage.in_(["placing", "working", "away"])))
-    usage = Counter(cap for row in admitted for cap in caps_held_by(Entry(*row), config, hub))
+    usage = Counter(cap for row in admitted for cap in caps_held_by(LineEntry(*row), config, hub))
     full = [cap for cap, number in usage.items() if number >= cap.limit]
     if not placed and Cap("stage", "working", config.max_running) in full:
         return None
@@ -84,10 +84,10 @@ def next_to_admit(reader: Reader, config: TaskSettings, hub: str | None, placed:
     )
     query = _ENTRIES.add_columns(next_stage).where(_line.stage == "waiting", _line.not_before <= time.time(), *has_room)
     row = reader.connection.execute(query.order_by(_line.position).limit(1)).first()
-    return Entry(*row[:-1])._replace(stage=row[-1], hub=hub) if row else None
+    return LineEntry(*row[:-1])._replace(stage=row[-1], hub=hub) if row else None
 
 
-def admit(transaction: Transaction, entry: Entry) -> str:
+def admit(transaction: Transaction, entry: LineEntry) -> str:
     """Give a round its room, and return the ticket by which its workflow finds it."""
     values = {"stage": entry.stage, "hub": entry.hub, "ticket": (ticket := secrets.token_hex(12))}
     transaction.connection.execute(admissions.update().filter_by(task_id=entry.task_id, round=entry.round), values)
@@ -98,7 +98,7 @@ def line_up(
     transaction: Transaction, task: Task, state: TaskState, not_before: float = 0, *, for_a_hub: bool = False
 ) -> None:
     """Put the task's present round at the end of the line, in place of any earlier round that still waits."""
-    entry = Entry(
+    entry = LineEntry(
         task.id,
         state.round,
         task.project,
@@ -125,9 +125,9 @@ def first_due(reader: Reader, after: float = 0) -> float | None:
     return due
 
 
-def entry_of(reader: Reader, ticket: str) -> Entry | None:
+def entry_of(reader: Reader, ticket: str) -> LineEntry | None:
     row = reader.connection.execute(_ENTRIES.where(_line.ticket == ticket)).first()
-    return Entry(*row) if row else None
+    return LineEntry(*row) if row else None
 
 
 def release(transaction: Transaction, ticket: str) -> None:

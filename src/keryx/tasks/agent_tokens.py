@@ -15,13 +15,16 @@ _OF_AN_ATTEMPT = re.compile(r"kx_(?:task-([0-9a-f]{12})|lease-([0-9]{1,18}))-[\w
 
 
 def attempt_token(task_id: str) -> tuple[str, str]:
-    """A token for a task's agent, and the hash to keep with the attempt."""
+    """Make a token for a task's agent, and return it with the hash to keep."""
     token = f"kx_task-{task_id}-{secrets.token_urlsafe(32)}"
     return token, digest(token)
 
 
 def agent_of_attempt(placer: Placer, reader: Reader, token: str) -> Principal | None:
-    """Nothing has to revoke it: it holds only while the attempt that it was made for is running."""
+    """Return the task's agent that holds this token.
+
+    It is valid only while its attempt runs, so nothing has to revoke it.
+    """
     with contextlib.suppress(NotFound):
         if found := _OF_AN_ATTEMPT.fullmatch(token):
             task = find_task(reader, found[1] or placer.task_of_lease(reader, int(found[2])) or "", None)

@@ -76,7 +76,7 @@ class Applying:
             self._close(log, None)
 
     def _close(self, log: Path, files: int | None) -> None:
-        """`files` is known only to the hub that wrote them. The log stays for a later try if this fails."""
+        """Finish or undo the apply of a log, and remove the log. `files` is known only to the hub that wrote them."""
         try:
             if (file := log / _INTENT).exists():
                 intent = _Intent.model_validate_json(file.read_bytes())
@@ -96,7 +96,7 @@ class Applying:
 
 
 def _target(task: Task, request: TaskApply) -> str:
-    """Where to apply, if the result may be applied."""
+    """Return the folder to apply to, or raise if the result may not be applied."""
     task.require_its_files()
     if task.status not in ENDED or not task.latest_result:
         raise Conflict(f"task {task.id} is {task.status}, and has no result to apply")

@@ -1,6 +1,11 @@
-"""A task as its runner needs it."""
+"""A task as its runner needs it: the assignment, the instructions, and the conversation to go on from."""
 
+from pathlib import Path
+
+from keryx.core.home import Home
+from keryx.db.store import Store
 from keryx.runners.instructions import Instructions
+from keryx.runners.pool import AgentInstance
 from keryx.runners.protocol import Assignment
 from keryx.tasks.context import pinned_text
 from keryx.tasks.records import Task
@@ -31,3 +36,30 @@ def instructions_for(services: TaskServices, task: Task, state: TaskState) -> In
         toolsets=state.spec.toolsets,
         may_ask=state.mission is None and (state.single_turn is None or state.single_turn.session_id is not None),
     )
+
+
+def task_folder(home: Home, task_id: str) -> Path:
+    folder = home.folder("tasks") / task_id
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def conversation_of(store: Store, home: Home, task_id: str) -> Path:
+    """Return the task's folder, as the hub that last worked on it left it."""
+    if shared := store.shared:
+        for name in shared.names(f"tasks/{task_id}"):
+            shared.get(name, home.root / name)
+    return task_folder(home, task_id)
+
+
+def share_conversation(store: Store, home: Home, task_id: str, agent: AgentInstance) -> None:
+    """Share the agent's state before the end of its turn is stored, since any hub may take the next."""
+    if store.shared and agent.session.id:
+        agent.keep_state_in(task_folder(home, task_id))
+        share_folder(store, home, task_id)
+
+
+def share_folder(store: Store, home: Home, task_id: str) -> None:
+    if shared := store.shared:
+        for file in filter(Path.is_file, task_folder(home, task_id).rglob("*")):
+            shared.put(str(file.relative_to(home.root)), file, replace=True)

@@ -74,14 +74,14 @@ class Account(Record):
     """The start of the period that all this is about, if the project's budget renews."""
 
     def within(self, period: Period | None) -> "Account":
-        """A new period starts with nothing spent and nothing raised."""
+        """Return the account for this period. A new period starts with nothing spent and nothing raised."""
         return self if period is None or (self.since and self.since >= period.start) else Account(since=period.start)
 
     def plus(self, cost: Cost) -> "Account":
         return self.changed(cost=total([self.cost, cost] if self.cost else [cost]))
 
     def overrun(self, budget: Budget, running_seconds: float) -> str | None:
-        """Why no more may be spent, if that is so."""
+        """Say why no more may be spent, if that is so."""
         cost = self.cost or Cost()
         used = {"usd": cost.known_usd, "tokens": cost.tokens or 0, "minutes": (self.seconds + running_seconds) / 60}
         for name, is_unknown in (("usd", self.unpriced), ("tokens", self.uncounted), ("minutes", False)):

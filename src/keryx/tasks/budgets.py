@@ -65,7 +65,7 @@ def budget_scopes(reader: Reader, config: TaskSettings, task: Task) -> list[Budg
 
 
 def overrun(reader: Reader, config: TaskSettings, task: Task, *, reports_nothing: bool = False) -> Hold | None:
-    """Why the task may spend no more, if that is so. `reports_nothing` is for a runner that never says its cost."""
+    """Return the hold of a task that may spend no more. `reports_nothing` is for a runner that never says its cost."""
     for drawn_on in budget_scopes(reader, config, task):
         why = _overrun_of(reader, config, task.project, drawn_on.scope, drawn_on.budget)
         if is_silent := not why and reports_nothing and drawn_on.budget.needs_figures:
@@ -103,7 +103,10 @@ def charge(transaction: Transaction, config: TaskSettings, task: Task, cost: Cos
 
 
 def charge_ended_attempt(transaction: Transaction, config: TaskSettings, task: Task) -> None:
-    """Its time, once. What it left unknown marks the totals, but a cut-off attempt alone holds nothing up."""
+    """Charge an ended attempt's time, once.
+
+    An unknown cost marks the totals, but a cut-off attempt alone holds nothing up.
+    """
     if task.has_running_attempt or get_account(transaction, task.project, task.id).attempts >= len(task.attempts):
         return
     for scope in _scopes(config, task):
@@ -122,7 +125,10 @@ def _scopes(config: TaskSettings, task: Task) -> list[str]:
 
 
 def _seconds_of_last_attempt(reader: Reader, task: Task, period: Period | None) -> float:
-    """An attempt that began before the period counts only from its start."""
+    """Return how long the last attempt has worked.
+
+    One that began before the period counts only from the period's start.
+    """
     attempt = task.last_attempt
     end = attempt.ended_at.timestamp() if attempt.ended_at else time.time()
     seconds = end - attempt.started_at.timestamp() - get_state(reader, task.id).waited_by(end)
@@ -146,7 +152,7 @@ class BudgetWatcher(threading.Event):
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """For the clock, for what others spend from the same budget, and for a budget that is set meanwhile."""
+        """Check the budgets in the background: time passes, other tasks spend, and a budget may be set meanwhile."""
         ended = threading.Event()
 
         def watch() -> None:

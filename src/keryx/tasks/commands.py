@@ -61,7 +61,7 @@ class TaskCommands:
     def run(
         self, caller: Caller, request: TaskRun, alongside: Alongside | None = None, call: McpCall | None = None
     ) -> Task:
-        """`call` is for a tool whose own arguments are not all in `request`."""
+        """Submit a task. `call` is for a tool whose own arguments are not all in `request`."""
         if not request.tasks and (request.max_parallel or request.replan):
             raise InvalidInput(
                 f"`{'replan' if request.replan else 'max_parallel'}` is for a mission, which has `tasks`"

@@ -25,7 +25,7 @@ def pin(
     place: str = "",
     earlier: Sequence[Pin] = (),
 ) -> tuple[Pin, ...]:
-    """`place` begins the name of the key that an error is about."""
+    """Store the text of context files and skills by hash. `place` begins the name of the key that an error is about."""
     pins = list(earlier)
     refs: list[ContextRef | SkillRef] = [*context, *skills]
     for position, ref in enumerate(refs):
@@ -73,6 +73,6 @@ def pinned_text(services: TaskServices, pins: Iterable[Pin]) -> list[str]:
 
 
 def quoted(heading: str, text: str) -> str:
-    """The fence is made from the text, so the text cannot hold it."""
+    """Put text between fences that are made from its hash, so that the text cannot close them."""
     fence = f"-----{hashlib.sha256(text.encode()).hexdigest()[:12]}-----"
     return f"{heading}:\n{fence}\n{text.strip()}\n{fence}"

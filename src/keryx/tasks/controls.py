@@ -141,7 +141,7 @@ class TaskControls:
         return new
 
     def _release(self, transaction: Transaction, tasks: Iterable[Task], who: Principal) -> None:
-        """Each is looked at again as it starts, and held again if need be."""
+        """Lift the holds of a pause or a budget."""
         for task in tasks:
             if task.status == "waiting" and task.hold and task.hold.reason in ("paused", "budget"):
                 state = get_state(transaction, task.id)
@@ -149,7 +149,7 @@ class TaskControls:
                     lift_hold(transaction, task, state, who.name)
 
     def _latest(self, task: Task) -> Task:
-        """With what the commit set going."""
+        """Read the task again, with what the commit set going."""
         with self.store.read() as reader:
             return get_task(reader, task.id)
 
@@ -166,6 +166,6 @@ def _with_given(budget: AnyBudget, request: Budget) -> AnyBudget:
 
 
 def _forgive_unknowns(transaction: Transaction, project: str, scope: str) -> None:
-    """The person who sets a new limit has seen what is unknown so far."""
+    """Clear an account's unknown costs, which the person who sets a new limit has seen."""
     account = get_account(transaction, project, scope)
     save_account(transaction, project, scope, account.changed(unpriced=False, uncounted=False))

@@ -35,7 +35,7 @@ def follow_task_event(config: TaskSettings, transaction: Transaction, event: Eve
 
 
 def hold_task(transaction: Transaction, action: Action) -> None:
-    """A task is `waiting` for as long as any action that its running attempt asked for is."""
+    """Keep a task `waiting` for as long as any action that its running attempt asked for is."""
     if action.task_id is None or not (task := get_task(transaction, action.task_id)).has_running_attempt:
         return
     held = tuple(each for each in task.waiting_for if each != action.id) + (action.id,) * (action.status == "waiting")
@@ -46,7 +46,10 @@ def hold_task(transaction: Transaction, action: Action) -> None:
 
 
 def _withdraw_questions(transaction: Transaction, event: Event) -> None:
-    """Nobody is left to use a yes to Hermes's own calls. What the hub would carry out waits on, unless cancelled."""
+    """Cancel the open requests for an ended attempt's own calls.
+
+    Actions of the hub wait on, unless the task was cancelled.
+    """
     for action in list_actions(transaction, None, UNCLAIMED, event.task_id):
         if event.kind == "task.cancelled":
             save_action(transaction, action.moved_to("cancelled", "Its task was cancelled."), by=event.principal)

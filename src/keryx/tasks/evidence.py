@@ -32,7 +32,7 @@ _MAX_VIEW_BYTES = 4 << 20
 def evidence_text(
     services: TaskServices, who: Principal, task: Task, state: TaskState, part: Part, number: int | None
 ) -> str:
-    """`task` is as `who` may see it."""
+    """Return one part of a task's evidence. `task` is as `who` may see it."""
     if number is not None and number > len(task.attempts):
         raise NotFound(f"task {task.id} has {len(task.attempts)} attempts")
     attempts = task.attempts if number is None else task.attempts[number - 1 : number]
@@ -126,7 +126,7 @@ def progress_line(services: TaskServices, task: Task, event: Event) -> str:
         case "attempt.interrupted":
             return f"  interrupted: {'its budget is used up' if 'reason' in data else 'the hub stopped'}"
         case "action.waiting":
-            return f"  {data['action']} needs a person's yes; to see it: keryx action {event.action_id}"
+            return f"  {data['action']} needs approval; to see it: keryx action {event.action_id}"
         case "action.approved" | "action.rejected" if event.principal != f"task:{task.id}":
             return f"  {data['action']} was {event.kind.removeprefix('action.')} by {event.principal}"
         case "action.expired" | "action.succeeded" | "action.failed" | "action.unknown":
@@ -152,7 +152,7 @@ def exact_patch(services: TaskServices, task: Task, attempt: int | None) -> IO[b
 
 
 def patch_view(services: TaskServices, task: Task, attempt: int | None) -> str:
-    """The patch as text with secrets masked. If that is not the exact patch, its first line says so."""
+    """Return the patch as text with secrets masked. If that is not the exact patch, its first line says so."""
     with tempfile.TemporaryFile(dir=services.snapshots.folder) as file:
         services.snapshots.write_patch(*_trees(services, task, attempt), file)
         file.seek(0)
@@ -171,7 +171,7 @@ def patch_view(services: TaskServices, task: Task, attempt: int | None) -> str:
 
 
 def result_of(task: Task, state: TaskState) -> str:
-    """The tree that `apply` writes."""
+    """Return the tree that `apply` writes."""
     return state.tree if task.has_own_agent else task.result or state.base.tree
 
 

@@ -62,7 +62,10 @@ class TaskJudge:
         return Judged(ruling.changed(reasons=(*ruling.reasons, *notes)), receipt)
 
     def again(self, reader: Reader, action: Action) -> Judged:
-        """The policy, the config and a person's word on the result may all have changed since it was proposed."""
+        """Rule on an action again.
+
+        The policy, the config and a person's decision on the result may all have changed.
+        """
         if (asker := asker_of(reader, action)) is None:
             return Judged(denial(action.revoked_asker))
         return self.proposal(reader, asker, action.action, action.receipt)
@@ -84,7 +87,7 @@ class TaskJudge:
         return name if name and self.is_guest(reader, task.project, name) else None
 
     def _left_to_a_person(self, question: PolicyQuestion, ruling: Ruling, doubts: list[str]) -> Ruling:
-        """Turns a permit into a question, unless the call can harm only a sandboxed copy."""
+        """Turn a permit into a request for approval, unless the call can harm only a sandboxed copy."""
         declaration = self.gate.declaration_of(question.effect)
         assert declaration is not None
         if ruling.decision == "allow" and declaration.performed_by == "asker" and question.stays_in_a_copy:
@@ -93,7 +96,7 @@ class TaskJudge:
         return ruling.changed(decision="needs_approval", approvers=approvers, reasons=(*doubts, *ruling.reasons))
 
     def _receipt_facts(self, reader: Reader, receipt: Receipt, task_id: str) -> tuple[ReceiptFacts, str | None]:
-        """With why it does not count as verified, if it does not."""
+        """Return what a policy may know of a receipt, and why it does not count as verified if it does not."""
         judgement, workspace = receipt.judgement, receipt.base.workspace or ""
         last_word = last_word_on(reader, receipt.project or "", judgement.result)
         facts = ReceiptFacts(workspace=workspace, accepted=last_word == "task.accepted")
@@ -120,7 +123,7 @@ class TaskJudge:
 
 
 def _doubts(reader: Reader, asker: Principal, effect: Effect, receipt: Receipt | None) -> list[str]:
-    """Why the policy's permit is not enough now."""
+    """List the reasons why a permit of the policy is not enough now."""
     doubts, revoked = [], set[str]()
     if taken_at := untrusted_restore_date(reader):
         doubts.append(
@@ -157,7 +160,7 @@ def acted_after_the_backup(reader: Reader, mission_id: str) -> list[str]:
 
 
 def _where(task: Task) -> str:
-    """Where a call of the task's agent would run, for the person who decides on it."""
+    """Say where a call of the task's agent would run, for the person who decides on it."""
     attempt = task.last_attempt if task.attempts else None
     name = PurePath(task.workspace).name if task.workspace else None
     files = (

@@ -1,4 +1,4 @@
-"""Taking a task in: may this caller ask for it, can it be run, and what will it be judged by."""
+"""Preparing a new task: checking its caller and its runner, and fixing its base and its criteria."""
 
 import socket
 import uuid
@@ -10,17 +10,17 @@ from keryx.core.errors import Conflict, Forbidden, InvalidInput
 from keryx.core.principals import Caller, Principal, Toolchain
 from keryx.core.records import now, shorten
 from keryx.db.transaction import Reader
+from keryx.runners.pool import Runners, installed_agent
 from keryx.runners.protocol import Assignment
 from keryx.sandbox.browser.program import find_chromium
 from keryx.snapshots.capture import capture_base, ignored_matching
 from keryx.snapshots.records import Base
 from keryx.tasks.context import pin
-from keryx.tasks.hosts import chosen_runner, may_leave_sandbox, require_usable_runner
-from keryx.tasks.placement import HUB
+from keryx.tasks.placement import HUB, RunnerOffer
 from keryx.tasks.queries import list_tasks
 from keryx.tasks.records import ACTIVE, Task
 from keryx.tasks.services import NotHere, TaskServices
-from keryx.tasks.spec import TaskSpec
+from keryx.tasks.spec import DEFAULT_RUNNER, TaskSpec
 from keryx.tasks.state import NextTurn, TaskState
 from keryx.verify.checks import PERSON, BrowserCheck, Criteria, PluginCheck, ReviewCheck
 from keryx.verify.criteria import fix_criteria, hidden_by_another_project
@@ -86,7 +86,10 @@ def prepare_task(services: TaskServices, caller: Caller, spec: TaskSpec) -> tupl
 
 
 def authorise_again(services: TaskServices, principal: Principal, task: Task, state: TaskState) -> TaskState:
-    """For a reply or a retry. The work then runs with no more authority than either of them has."""
+    """Check the caller of a reply or a retry.
+
+    The work then runs with no more authority than they or its submitter have.
+    """
     if state.single_turn:  # whoever replies may lack the level that the tool took
         raise Conflict(f"task {task.id} was one turn for a `hermes_` tool; call that tool again")
     place = services.placer.why_not_here(principal, task.project, state.spec, None)
@@ -100,7 +103,7 @@ def authorise_again(services: TaskServices, principal: Principal, task: Task, st
 
 
 def with_allowed_workspace(services: TaskServices, principal: Principal, spec: TaskSpec) -> TaskSpec:
-    """`spec` with its workspace resolved, if `principal` may work there."""
+    """Return `spec` with its workspace resolved, or raise if `principal` may not work there."""
     if spec.in_place and spec.tasks:
         raise InvalidInput("`in_place` is not for a mission: its steps work in copies")
     if spec.workspace is None:
@@ -137,13 +140,16 @@ def capture_base_and_criteria(
 
 
 def writers_around(reader: Reader, workspace: str) -> list[Task]:
-    """The unfinished tasks that write in place in this folder, above it or below it."""
+    """List the unfinished tasks that write in place in this folder, above it or below it."""
     writers = [task for task in list_tasks(reader, None, {*ACTIVE, "waiting"}) if task.in_place and task.is_under_way]
     return [task for task in writers if _overlap(Path(workspace), Path(task.workspace or ""))]
 
 
 def refuse_overlapping_writer(reader: Reader, task: Task) -> None:
-    """Writers of one folder take turns in the queue. That cannot order a folder and its parent."""
+    """Raise if another task writes in place above or below this one's folder.
+
+    Admission orders only those of one folder.
+    """
     if task.in_place and task.workspace:
         for other in writers_around(reader, task.workspace):
             if other.workspace != task.workspace:
@@ -167,3 +173,59 @@ def require_usable_checks(services: TaskServices, principal: Principal, workers:
             if services.config.runners[reviewer].is_remote:
                 raise InvalidInput(f"the peer `{reviewer}` never sees the workspace, so it cannot review")
             require_usable_runner(services, principal, reviewer)
+
+
+def may_leave_sandbox(services: TaskServices, principal: Principal) -> bool:
+    return principal.local or services.config.allow_unsandboxed
+
+
+def chosen_runner(services: TaskServices, spec: TaskSpec, toolchain: Toolchain) -> str:
+    """Return the runner that `spec` names, or else the default."""
+    if spec.runner != DEFAULT_RUNNER or DEFAULT_RUNNER in services.config.runners:
+        return spec.runner
+    needs_hermes = spec.profile is not None or spec.toolsets is not None or bool(spec.skills)
+    name, runners = services.config.default_runner, services.config.runners
+    if name and not (needs_hermes and name in runners and runners[name].kind != "hermes"):
+        return name
+    is_elsewhere = bool(spec.labels) or spec.satellite not in (None, HUB)
+    return "hermes" if needs_hermes or is_elsewhere else installed_agent(services.config, toolchain.path) or "hermes"
+
+
+def require_usable_runner(services: TaskServices, principal: Principal, name: str) -> None:
+    if services.runners.get(name).config.is_remote:
+        require_a_sandbox_for_checks(services, principal)
+    elif not services.runners.is_isolated(name) and not may_leave_sandbox(services, principal):
+        raise _unsandboxed(services.sandbox.problem or f'the runner `{name}` has `isolation = "none"`')
+
+
+def require_runnable_here(
+    services: TaskServices, principal: Principal, spec: TaskSpec, worker: Assignment | None
+) -> None:
+    require_usable_runner(services, principal, spec.runner)
+    runner = offer_of(services.runners, spec.runner)
+    for name in ("profile", "toolsets"):
+        if getattr(spec, name) is not None and runner.kind != "hermes":
+            raise InvalidInput(f"`{name}` is for Hermes, and the runner `{spec.runner}` is not Hermes")
+    if spec.model is not None and runner.kind in ("command", "acp", "a2a"):
+        raise InvalidInput(f"`model`: Keryx cannot set the model of `{spec.runner}`; set it in that agent's settings")
+    for name in ("read_only", "never_ask"):
+        if getattr(spec, name) and not runner.isolated:
+            raise InvalidInput(f"`{name}` needs the sandbox, and the runner `{spec.runner}` has none here")
+    if worker:
+        services.runners.get(spec.runner).prepare(worker)
+
+
+def require_a_sandbox_for_checks(services: TaskServices, principal: Principal) -> None:
+    """Raise if this caller's checks would run without a sandbox. They run on the hub, wherever the agent does."""
+    if services.sandbox.problem and not may_leave_sandbox(services, principal):
+        raise _unsandboxed(services.sandbox.problem)
+
+
+def _unsandboxed(why: str) -> Forbidden:
+    return Forbidden(
+        f"this would run without a sandbox ({why}); a token needs `allow_unsandboxed = true` in config.toml"
+    )
+
+
+def offer_of(runners: Runners, name: str) -> RunnerOffer:
+    return RunnerOffer.of(runners.get(name).config, isolated=runners.is_isolated(name))

@@ -1,4 +1,4 @@
-"""What differs between the kinds of task when a caller submits, reads or steers one. Their loops are apart."""
+"""What differs between the kinds of task when a caller submits, reads or steers one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -27,7 +27,7 @@ class Listed(NamedTuple):
 
 
 def search_tasks(reader: Reader, scope: Scope, wanted: TaskFilter, before: str | None, limit: int) -> list[Listed]:
-    """Newest first."""
+    """List the matching tasks, newest first."""
     equal = {name: value for name, value in wanted._asdict().items() if value and name != "words"}
     query = sa.select(listing.c.seq).filter_by(**equal).where(in_reach(listing, scope))
     query = query.where(*(listing.c.words.contains(word, autoescape=True) for word in wanted.words))
@@ -45,7 +45,7 @@ def lately_ended(reader: Reader, scope: Scope, since: float, limit: int) -> list
 
 
 def count_outcomes(reader: Reader, scope: Scope, ended_since: float | None = None) -> dict[str, int]:
-    """By verdict, or else by status. Steps are left out."""
+    """Count tasks by verdict, or else by status. Steps are left out."""
     which = (in_reach(listing, scope), ~listing.c.is_step)
     outcome = sa.func.coalesce(listing.c.verdict, listing.c.status)
     query = sa.select(outcome, sa.func.count()).group_by(outcome)

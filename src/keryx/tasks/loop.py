@@ -10,9 +10,8 @@ from keryx.runners.pool import AgentInstance
 from keryx.runners.protocol import GateAccess
 from keryx.snapshots.lent_copies import shared_secrets
 from keryx.tasks.agent_tokens import attempt_token
-from keryx.tasks.assignment import assignment_of, instructions_for
+from keryx.tasks.assignment import assignment_of, conversation_of, instructions_for, share_conversation, task_folder
 from keryx.tasks.budgets import BudgetWatcher
-from keryx.tasks.conversations import conversation_of, share_conversation, task_folder
 from keryx.tasks.intake import capture_base_and_criteria
 from keryx.tasks.observer import AttemptObserver
 from keryx.tasks.queries import get_task
@@ -150,7 +149,7 @@ class TaskLoop:
         return None
 
     def _question(self, task: Task, state: TaskState, judgement: Judgement) -> str | None:
-        """What the agent asks, unless its work is verified, is a read-only answer, or comes with a false claim."""
+        """Return the agent's question, unless its work is verified, is a read-only answer, or has a false claim."""
         is_wanting = judgement.verdict == "refuted" or _worth_another_attempt(task, judgement)
         is_open = is_wanting or (judgement.verdict == "unproven" and not state.spec.read_only)
         if not is_open or judgement.has_false_claim or not task.has_own_agent:
@@ -168,7 +167,10 @@ class TaskLoop:
 
 
 def _worth_another_attempt(task: Task, judgement: Judgement) -> bool:
-    """An agent that stands by an unproven result has given its answer; a refuted one always goes back."""
+    """Whether the findings should go back to the agent.
+
+    One that keeps an unproven result unchanged has given its answer.
+    """
     stands_by_it = judgement.verdict == "unproven" and [each.result for each in task.attempts[-2:-1]] == [
         judgement.result
     ]

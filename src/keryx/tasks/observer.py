@@ -1,4 +1,4 @@
-"""Putting on record what a running agent does and spends."""
+"""Recording what a running agent does and spends."""
 
 import hashlib
 import json

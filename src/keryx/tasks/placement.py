@@ -11,13 +11,13 @@ from keryx.snapshots.records import Isolation
 
 HUB = "hub"
 """As a task's `satellite`, and in a placement: the hub's own machine."""
-Word = Annotated[str, Field(pattern=r"^[\w .+@-]{1,64}$")]
+ShortName = Annotated[str, Field(pattern=r"^[\w .+@-]{1,64}$")]
 
 
 class RunnerOffer(Record):
     """What the hub must know of a runner, wherever that is."""
 
-    kind: Word
+    kind: ShortName
     isolated: bool
     acts_outside: bool
     """Its work may have effects that no snapshot holds."""

@@ -43,7 +43,7 @@ def get_state(reader: Reader, task_id: str) -> TaskState:
 
 
 def find_task(reader: Reader, prefix: str, reach: Reach | None) -> Task:
-    """By its id or the start of it, or as MISSION:STEP. A `reach` of None searches them all."""
+    """Find a task by its id or the start of it, or as MISSION:STEP. A `reach` of None searches them all."""
     start, colon, name = prefix.partition(":")
     task = _parsed(by_prefix(reader.connection, tasks.c.task, start, project_of(reach), within_limits(tasks, reach)))
     if not colon:
@@ -72,7 +72,7 @@ def task_by_key(reader: Reader, project: str, key: str) -> Task | None:
 
 
 def list_tasks(reader: Reader, scope: Scope, statuses: Collection[Status] = (), limit: int | None = None) -> list[Task]:
-    """Newest first."""
+    """List tasks, newest first."""
     has_status = tasks.c.status.in_(statuses) if statuses else sa.true()
     return _newest_tasks(reader, [_owned_by(scope) if statuses else in_reach(tasks, scope), has_status], limit)
 
@@ -106,7 +106,7 @@ def add_task(transaction: Transaction, task: Task, state: TaskState, key: str | 
     transaction.record("task.submitted", task.project, task.submitted_by, data, task.id)
 
 
-class Move(NamedTuple):
+class StatusMove(NamedTuple):
     """A change of status. Only `transitions` makes one."""
 
     sources: Collection[Status]
@@ -120,7 +120,7 @@ def save_task(
     data: EventData,
     state: TaskState | None = None,
     by: str | None = None,
-    move: Move | None = None,
+    move: StatusMove | None = None,
 ) -> Task:
     """Store a task together with its event. Without a `move`, it keeps the status that is stored."""
     old = get_task(transaction, task.id)
@@ -132,7 +132,7 @@ def save_task(
     if (task.status, task.verdict) != (old.status, old.verdict):
         update_listing(transaction, task)
     _update_tallies(transaction, old.attempts, task)
-    row = {"status": task.status, "task": task.model_dump_json(), "awaits_acceptance": task.awaits_a_word}
+    row = {"status": task.status, "task": task.model_dump_json(), "awaits_acceptance": task.is_in_the_inbox}
     if state:
         row["work"] = state.model_dump_json()
     transaction.connection.execute(tasks.update().where(tasks.c.id == task.id).values(**row))
@@ -143,7 +143,7 @@ def save_task(
 
 
 def save_state(transaction: Transaction, task_id: str, state: TaskState) -> None:
-    """For bookkeeping that is no event in the task's life."""
+    """Store a task's state alone, for bookkeeping that needs no event."""
     transaction.connection.execute(tasks.update().filter_by(id=task_id), {"work": state.model_dump_json()})
 
 
@@ -153,7 +153,7 @@ def _update_tallies(transaction: Transaction, old: tuple[Attempt, ...], task: Ta
 
 
 def _owned_by(scope: Scope) -> sa.ColumnElement[bool]:
-    """As an expression, so that SQLite takes the other condition's index and does not walk the whole project."""
+    """Build the condition on the project as an expression, so that SQLite uses the other condition's index."""
     project = project_of(scope)
     return (sa.true() if project is None else tasks.c.project + "" == project) & within_limits(tasks, scope)
 
@@ -176,7 +176,7 @@ def count_tool_calls(reader: Reader, task_id: str) -> int:
 
 
 def tool_calls_from(reader: Reader, task_id: str, position: int, limit: int) -> Iterator[tuple[int, ToolCall]]:
-    """Counted over all attempts, as claims count them. Each with the number of its attempt."""
+    """Yield tool calls with their attempts' numbers. `position` counts over all attempts, as claims do."""
     key = (tool_calls.c.attempt, tool_calls.c.offset)
     keys = sa.select(*key).where(tool_calls.c.task_id == task_id).order_by(*key).offset(position).limit(limit)
     for attempt, offset in reader.connection.execute(keys).all():  # one by one, since each may take megabytes
@@ -184,7 +184,7 @@ def tool_calls_from(reader: Reader, task_id: str, position: int, limit: int) -> 
 
 
 def add_tool_call(transaction: Transaction, task: Task, call: str) -> int:
-    """To the last attempt's log. `call` is ASCII. Returns its offset."""
+    """Add a call, as ASCII JSON, to the last attempt's log. Returns its offset, which is the log's length before it."""
     key = {"task_id": task.id, "attempt": len(task.attempts)}
     end = sa.select(tool_calls.c.offset + sa.func.length(tool_calls.c.call) + 1).filter_by(**key)
     offset: int = transaction.connection.scalar(end.order_by(tool_calls.c.offset.desc()).limit(1)) or 0
@@ -195,7 +195,7 @@ def add_tool_call(transaction: Transaction, task: Task, call: str) -> int:
 
 
 def revoked_contributors(reader: Reader, task: Task, permissions: Collection[Permission]) -> list[str]:
-    """The names of those who used one of these permissions on it, and have lost it or that token since."""
+    """Name those who used one of these permissions on the task, and have lost it or their token since."""
     own = (contributors.c.task_id == (task.mission_id or task.id), contributors.c.permission.in_(permissions))
     rows = reader.connection.execute(sa.select(contributors).where(*own)).all()
     now = [(row, unrevoked_principal(reader, row.principal_id, row.token_ids.split())) for row in rows]
@@ -220,7 +220,7 @@ def _note_contribution(transaction: Transaction, task: Task, part: str, permissi
 
 
 def task_of_open_call(reader: Reader, digest: str, at: int) -> str | None:
-    """The id of the task of the call with this digest, if that was open at journal entry `at` or since."""
+    """Return the id of the task of the call with this digest, if that was open at journal entry `at` or since."""
     is_open = mcp_calls.c.closed_at.is_(None) | (mcp_calls.c.closed_at > at)
     return reader.connection.scalars(sa.select(mcp_calls.c.task_id).filter_by(digest=digest).where(is_open)).first()
 
@@ -240,7 +240,7 @@ def close_mcp_calls(transaction: Transaction, task: Task) -> None:
 
 
 def submitter_of(reader: Reader, task: Task) -> Principal | None:
-    """None if it, or the token that it submitted the task with, was revoked."""
+    """Return who submitted the task, or None if they or the token that they used was revoked."""
     return unrevoked_principal(reader, task.submitter_id, get_state(reader, task.mission_id or task.id).token_ids)
 
 

@@ -21,7 +21,10 @@ _AFTERWORD_CHARACTERS = 200
 
 
 def question_in(report: str, *, may_be_done: bool) -> str | None:
-    """The closing words, if they ask for an answer. If the work may be done, an offer to do more needs none."""
+    """Return a report's closing words if they ask for an answer.
+
+    If the work may be done, an offer to do more does not count.
+    """
     paragraphs = [each.strip() for each in re.split(r"\n\s*\n", _CODE.sub("", report)) if each.strip()]
     afterword = 0
     for position in reversed(range(len(paragraphs))):

@@ -47,7 +47,7 @@ class TaskReading:
         return await self.until_settled(task, request.wait_seconds)
 
     async def until_settled(self, task: Task, seconds: float) -> Task:
-        """Until it has ended or waits for a person."""
+        """Wait until the task has ended or waits for a person."""
         if seconds <= 0 or task.status not in ACTIVE:
             return task
 
@@ -81,7 +81,7 @@ class TaskReading:
         redactor = self._reloader.latest_usable().redactor
 
         def is_shown_match(task: Task) -> bool:
-            """Or a search would tell, letter by letter, a secret that is masked in the goal."""
+            """Whether the words match the masked goal. Otherwise a search would reveal a secret letter by letter."""
             return all(
                 word in searched_text(task.id, redactor.text(task.goal), task.workspace) for word in wanted.words
             )

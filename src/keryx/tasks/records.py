@@ -103,7 +103,7 @@ class Attempt(Record):
 
 
 class Acceptance(Record):
-    """A person's word on a result. It stands beside the verdict and does not alter it."""
+    """A person's decision on a result. It stands beside the verdict and does not alter it."""
 
     decision: Literal["accepted", "rejected"]
     by: str
@@ -112,7 +112,7 @@ class Acceptance(Record):
 
 
 class Step(Record):
-    """A mission's child, in short."""
+    """A mission's step, in short."""
 
     id: str
     task_id: str | None = None
@@ -146,7 +146,7 @@ class TaskSummary(Record):
 
     @property
     def outcome(self) -> str:
-        """One word for how it stands."""
+        """Its verdict, or else its status."""
         return _outcome(self.kind, self.status, self.verdict)
 
 
@@ -210,7 +210,7 @@ class Task(TaskSummary):
 
     @property
     def revoked_submitter(self) -> str:
-        """The warning for its actions when that is so."""
+        """The warning for its actions when its submitter has been revoked."""
         return f"Its task was submitted by `{self.submitted_by}`, whose token or account has been revoked since."
 
     @property
@@ -224,7 +224,7 @@ class Task(TaskSummary):
 
     @property
     def is_under_way(self) -> bool:
-        """A workflow has it, or soon will."""
+        """Whether it is queued or at work, or waits for a decision on an action."""
         return self.status in ACTIVE or bool(self.waiting_for)
 
     @property
@@ -241,7 +241,7 @@ class Task(TaskSummary):
 
     @property
     def is_at_rest(self) -> bool:
-        """It has ended, or waits for an answer or a review. A reply then begins a new turn."""
+        """Whether it has ended, or waits for an answer or a review. A reply then begins a new turn."""
         return self.status in ENDED or self.awaits_an_answer or self.awaits_review
 
     @property
@@ -254,8 +254,8 @@ class Task(TaskSummary):
         return (self.final_approval or holds_up_a_mission) and self.status == "finished" and self.acceptance is None
 
     @property
-    def awaits_a_word(self) -> bool:
-        """It has ended, and stays in the inbox until a person accepts, rejects or retries it."""
+    def is_in_the_inbox(self) -> bool:
+        """Whether it has ended, and stays in the inbox until a person accepts, rejects or retries it."""
         return self.awaits_acceptance or (self.failure is not None and self.acceptance is None)
 
     @property
@@ -270,7 +270,7 @@ class Task(TaskSummary):
 
     @property
     def latest_result(self) -> str | None:
-        """Judged or not. A mission's own attempts only plan."""
+        """Its newest files, judged or not. A mission's own attempts only plan, and do not count."""
         own = (attempt.result for attempt in reversed(self.attempts) if attempt.result)
         return next(own, None) if self.has_own_agent else self.result
 
@@ -301,7 +301,7 @@ class Task(TaskSummary):
 
 
 def _outcome(kind: str, status: str, verdict: str | None) -> str:
-    """An action's step has no check of its own, so its verdict says less than its outcome."""
+    """Return the verdict or else the status, but `succeeded` for an action's step, which has no check of its own."""
     return "succeeded" if (kind, status) == ("action", "finished") else verdict or status
 
 

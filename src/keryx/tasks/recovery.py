@@ -1,4 +1,4 @@
-"""Putting the store in order after a hub has died: by its successor in the same home, or by another hub."""
+"""Recovering the tasks of a hub that has died, by its successor in the same home or by another hub."""
 
 import logging
 from pathlib import Path
@@ -15,7 +15,7 @@ from keryx.snapshots.capture import capture_result
 from keryx.snapshots.lent_copies import without_lent_files
 from keryx.snapshots.repositories import disable_new_repositories
 from keryx.tasks.admission import is_away, put_back_in_line
-from keryx.tasks.conversations import share_folder, task_folder
+from keryx.tasks.assignment import share_folder, task_folder
 from keryx.tasks.queries import get_state, get_task, list_tasks
 from keryx.tasks.records import Failure, Task
 from keryx.tasks.retries import MAX_INTERRUPTIONS, carried_on, lose_attempt
@@ -32,12 +32,12 @@ def mark_as_the_tasks(agent: AgentInstance, task_id: str) -> None:
 
 
 def owner_of(root: Path) -> str | None:
-    """The id of the task whose workplace this scratch folder is."""
+    """Return the id of the task that this scratch folder belongs to."""
     return (root / _OWNER_FILE).read_text() if (root / _OWNER_FILE).exists() else None
 
 
 def recover(services: TaskServices, store: Store, hub: str | None) -> None:
-    """Close the attempts that were running here, whose processes are gone."""
+    """Close the attempts that were running here, whose processes are gone, and put their tasks back in line."""
     roots = list(services.home.folder("scratch").glob(f"{SCRATCH_PREFIX}*"))
     owners = {root: owner for root in roots if (owner := owner_of(root))}
     with store.read() as reader:
@@ -47,6 +47,8 @@ def recover(services: TaskServices, store: Store, hub: str | None) -> None:
             services.runners.save_state(root, task_folder(services.home, task.id))
             share_folder(services.store, services.home, task.id)
         _interrupt(services, store, task.id, _files_left(services, task, root), hub)
+    with store.write() as transaction:
+        put_back_in_line(transaction, hub)
     for root, task_id in owners.items():  # it died as it was putting an agent away
         if hub is None and all(task.id != task_id for task in unfinished):
             services.runners.save_state(root, task_folder(services.home, task_id))
@@ -58,7 +60,10 @@ def recover(services: TaskServices, store: Store, hub: str | None) -> None:
 
 
 def take_over(services: TaskServices, workflows: Workflows, dead: str) -> None:
-    """Its tasks go on in a new round, so it could change none of them even if it were alive."""
+    """Take over a silent hub's tasks.
+
+    They go on in a new round, so it could change none of them even if it were alive.
+    """
     with services.store.write() as transaction:
         if dead not in silent_hubs(transaction, services.config.lease_seconds):
             return
@@ -97,7 +102,7 @@ def _files_left(services: TaskServices, task: Task, root: Path | None) -> str | 
 
 
 def _interrupt(services: TaskServices, store: Store, task_id: str, tree: str | None, hub: str | None) -> None:
-    """`tree` has the files that the attempt left."""
+    """End a task's attempt or verification that a restart cut off. `tree` has the files that the attempt left."""
     with store.write() as transaction:
         task, state = get_task(transaction, task_id), get_state(transaction, task_id)
         if hub not in (None, state.hub) or is_away(transaction, task_id):  # another hub has taken it over just now

@@ -19,7 +19,7 @@ from keryx.tasks.records import Task
 
 
 def digest_of(caller: Caller, name: str, *arguments: Record) -> str:
-    """The SHA-256 of who asks for what. How long they wait for the answer makes no difference."""
+    """Hash who asks for what. How long they wait for the answer makes no difference."""
     given = [each.model_dump(mode="json", exclude={"wait_seconds"}, exclude_defaults=True) for each in arguments]
     return hashlib.sha256(json.dumps([caller.principal.key, name, given], sort_keys=True).encode()).hexdigest()
 
@@ -27,7 +27,7 @@ def digest_of(caller: Caller, name: str, *arguments: Record) -> str:
 @dataclass(frozen=True)
 class McpCall:
     digest: str | None
-    """None for a call by another door, which is never taken for a repeat."""
+    """None for a call by another interface, which is never taken for a repeat."""
     reach: Reach
     arrived_at: int = 0
     """The journal's end as it came in. Its twin's task may end while this call still takes its snapshot."""
@@ -40,7 +40,7 @@ class McpCall:
             return cls(digest_of(caller, name, *arguments), caller.principal.reach, reader.head().seq)
 
     def repeated_task(self, reader: Reader) -> Task | None:
-        """The task of the open call that this one repeats, if there is one."""
+        """Return the task of the open call that this one repeats, if there is one."""
         task_id = task_of_open_call(reader, self.digest, self.arrived_at) if self.digest else None
         return (
             get_task(reader, task_id).changed(repeated=True)

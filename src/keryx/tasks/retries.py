@@ -26,7 +26,7 @@ def is_long(resets: datetime | None) -> bool:
 
 
 def may_have_had_effects(config: TaskSettings, task: Task, state: TaskState) -> bool:
-    """Its running attempt works on the host, and no tool log shows that it has done nothing."""
+    """Whether the running attempt works on the host, and no tool log shows that it has done nothing."""
     runner = state.runner_in(config)
     if not task.has_running_attempt or runner is None or not runner.acts_outside:
         return False
@@ -36,7 +36,7 @@ def may_have_had_effects(config: TaskSettings, task: Task, state: TaskState) -> 
 def retry_later(
     transaction: Transaction, config: TaskSettings, task: Task, state: TaskState, resets: datetime | None
 ) -> bool:
-    """After a transient failure, or a usage limit that `resets`. False if it has had its retries."""
+    """Queue a retry after a transient failure, or after a usage limit that `resets`. Returns False if none is left."""
     if state.retries >= len(config.retry_seconds) or (resets and resets > now() + _LONGEST_WAIT):
         return False
     seconds = config.retry_seconds[state.retries] * random.uniform(1, 1.25)  # or parallel steps would all come at once
@@ -55,7 +55,7 @@ def retry_later(
 
 
 def carried_on(reader: Reader, task: Task, state: TaskState, cause: str, *, kept_files: bool = True) -> TaskState:
-    """`work`, set to continue an attempt that was cut short."""
+    """Return the state with instructions to continue an attempt that was cut short."""
     follow_up = state.next_turn.follow_up.partition(_NOTICE)[0].rstrip() if state.next_turn else ""
     asked = [each for each in list_actions(reader, None, UNRELEASED, task.id, limit=500) if each.performed_by == "hub"]
     listed = "".join(f"\nYou asked for {each.action.name} already: action {each.id}." for each in asked[49::-1])
@@ -65,7 +65,7 @@ def carried_on(reader: Reader, task: Task, state: TaskState, cause: str, *, kept
 
 
 def with_reply(state: TaskState, reply: str) -> TaskState:
-    """`work`, with a person's reply after what its turn is told already, so that a turn which is repeated has it."""
+    """Add a person's reply to the next turn's instructions, so that a turn which is repeated has it."""
     assert state.next_turn is not None
     told, notice, rest = state.next_turn.follow_up.partition(_NOTICE)
     follow_up = "\n\n".join(filter(None, [told.rstrip(), reply, notice + rest]))
@@ -82,7 +82,10 @@ def lose_attempt(
     had_begun: bool = True,
     kept_files: bool = False,
 ) -> None:
-    """The task goes on in a new round, unless it may have had effects."""
+    """End an attempt whose satellite or hub fell silent.
+
+    The task goes on in a new round, unless it may have had effects.
+    """
     task, state = get_task(transaction, task_id), get_state(transaction, task_id)
     effects = _possible_effects(config, transaction, task, state) if had_begun else None
     if had_begun:
@@ -103,7 +106,7 @@ def lose_attempt(
 
 
 def _possible_effects(config: TaskSettings, reader: Reader, task: Task, state: TaskState) -> str | None:
-    """What the hub itself did for the agent is on record, and is not done again. What the agent did is not."""
+    """Say why a lost attempt may have had effects. What the hub did for the agent is on record, and does not count."""
     runner = state.runner_in(config)
     if runner and runner.acts_outside:
         return "it works outside a sandbox"

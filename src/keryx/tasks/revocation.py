@@ -23,7 +23,7 @@ from keryx.tasks.queries import get_task, submitter_of
 
 
 def revoke_tokens(store: Store, name: str, project: str, by: str = LOCAL_NAMES["admin"]) -> int:
-    """All of a principal's tokens, sessions and connectors. It ends with them, unless it has a password."""
+    """Revoke all of a principal's tokens, sessions and connectors. The principal ends too, unless it has a password."""
     with store.write() as transaction:
         holder = get_principal(transaction, project, name)
         name = holder.name if holder else name  # a connector has no principal until it has used its code
@@ -38,7 +38,7 @@ def revoke_tokens(store: Store, name: str, project: str, by: str = LOCAL_NAMES["
 
 
 def revoke_token(store: Store, token_id: str, project: str | None, by: str = LOCAL_NAMES["admin"]) -> Token:
-    """One token, by its id. A `project` of None searches them all."""
+    """Revoke one token by its id. A `project` of None searches them all."""
     with store.write() as transaction:
         token = next((each for each in listed_tokens(transaction, project) if each.id == token_id.lower()), None)
         if token is None:
@@ -52,12 +52,12 @@ def revoke_token(store: Store, token_id: str, project: str | None, by: str = LOC
 
 
 def listed_tokens(reader: Reader, project: str | None) -> list[Token]:
-    """All but the hub's own."""
+    """List all tokens but the hub's own."""
     return [each for each in list_tokens(reader, project) if each.holder.name not in LOCAL_NAMES.values()]
 
 
 def end_token(transaction: Transaction, token: Token, by: str) -> None:
-    """With the sessions that it started, and the connectors that those let in."""
+    """Remove a token, the sessions that it started, and the connectors that those let in."""
     holder = token.holder
     remove_token_and_its_sessions(transaction, token)
     end_grants(transaction, holder.project, holder.name, by, "token_revoked", token.id)
@@ -66,7 +66,7 @@ def end_token(transaction: Transaction, token: Token, by: str) -> None:
 
 
 def end_principal(transaction: Transaction, principal: Principal, by: str, reason: str = "token_revoked") -> None:
-    """Removes all that refers to it by name, so that the name is free and brings nothing with it."""
+    """Remove a principal and all that refers to it by name, so that the name is free and brings nothing with it."""
     project, name = principal.project, principal.name
     remove_password(transaction, principal)
     remove_tokens(transaction, project, name)
@@ -77,7 +77,7 @@ def end_principal(transaction: Transaction, principal: Principal, by: str, reaso
 
 
 def void_revoked(transaction: Transaction, project: str | None, by: str) -> None:
-    """Cancels the open proposals, and voids the yeses, whose principal, token or role is gone.
+    """Cancel the open proposals, and void the approvals, whose principal, token or role is gone.
 
     It also runs outside the hub, so it makes no move that sets work going. The hub checks again before it acts.
     """

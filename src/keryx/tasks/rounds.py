@@ -14,7 +14,15 @@ from keryx.core.records import now
 from keryx.db.hubs import live_machines
 from keryx.db.transaction import Reader, Transaction
 from keryx.db.workflows import Workflows
-from keryx.tasks.admission import Entry, admit, entry_of, first_due, is_away, next_to_admit, put_back_in_line, release
+from keryx.tasks.admission import (
+    LineEntry,
+    admit,
+    entry_of,
+    first_due,
+    is_away,
+    next_to_admit,
+    release,
+)
 from keryx.tasks.queries import get_state, get_task, save_state
 from keryx.tasks.records import Hold, Task
 from keryx.tasks.retries import lose_attempt
@@ -37,10 +45,8 @@ class Rounds:
         self._store, self._is_open, self._news = reloader.current.store, False, threading.Event()
 
     def open(self) -> None:
-        """Begin to admit tasks. What the last hub of this home had admitted goes first."""
-        with self._store.write() as transaction:
-            put_back_in_line(transaction, self._hub)
-            self._is_open = True
+        """Begin to admit tasks."""
+        self._is_open = True
         threading.Thread(target=self._watch, name="keryx-admission", daemon=True).start()
 
     def admit_waiting(self, transaction: Transaction) -> None:
@@ -66,7 +72,7 @@ class Rounds:
         with self._store.write() as transaction:
             release(transaction, ticket)
 
-    def _next(self, reader: Reader) -> Entry | None:
+    def _next(self, reader: Reader) -> LineEntry | None:
         if not self._is_open or self._running.has_lapsed() or first_due(reader) is None:
             return None
         services = self._reloader.current
@@ -90,7 +96,7 @@ class Rounds:
                 logger.exception("admitting tasks")
             self._news.wait(seconds)
 
-    def _run_round(self, entry: Entry, stop: threading.Event) -> None:
+    def _run_round(self, entry: LineEntry, stop: threading.Event) -> None:
         services, task_id = self._reloader.current, entry.task_id
         with self._store.write() if self._hub else self._store.read() as reader:
             task, state = get_task(reader, task_id), get_state(reader, task_id)
@@ -124,7 +130,7 @@ class Rounds:
 
 
 def _belongs_elsewhere(services: TaskServices, state: TaskState) -> bool:
-    """Snapshots travel. The workspace itself, its installed packages and the host do not."""
+    """Whether the task needs another machine. Snapshots travel, but the workspace, its packages and the host do not."""
     if state.machine in (None, socket.gethostname()):
         return False
     runner = services.config.runners.get(state.spec.runner)

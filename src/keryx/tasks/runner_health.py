@@ -24,7 +24,7 @@ def get_runner_health(reader: Reader, project: str, runner: str) -> RunnerHealth
 
 
 def failing_runners(reader: Reader, project: str | None) -> list[tuple[str, str, RunnerHealth]]:
-    """Each with its project and its name."""
+    """List the failing runners, each with its project and its name."""
     rows = reader.connection.execute(sa.select(runner_health).where(within(runner_health, project)))
     return [(row.project, row.runner, RunnerHealth.model_validate_json(row.health)) for row in rows]
 
@@ -43,7 +43,10 @@ def health_key(runner: str, satellite: str | None) -> str:
 def note_failure(
     transaction: Transaction, config: TaskSettings, task: Task, state: TaskState, failure: Failure
 ) -> None:
-    """Health is by project, so that one project's bad goals cannot rest a runner for the others."""
+    """Count a failed attempt, and rest the runner if it is due.
+
+    Health is by project, so bad goals in one affect no other.
+    """
     key = health_key(task.runner, task.last_attempt.satellite)
     health, runner = get_runner_health(transaction, task.project, key), state.runner_in(config)
     health = health.changed(failures=health.failures + 1, cause=failure.cause)

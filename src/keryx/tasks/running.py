@@ -45,7 +45,7 @@ class RunningTasks:
         return mine.stop.is_set()
 
     def stop(self, *task_ids: str) -> None:
-        """Returns when the tasks' processes are gone."""
+        """Stop these tasks, and return when their processes are gone."""
         running = [live for task_id in task_ids if (live := self._live.get(task_id))]
         for live in running:
             live.stop.set()

@@ -1,4 +1,4 @@
-"""What the hub keeps about a task in order to carry it on. Callers never see it."""
+"""What the hub keeps about a task in order to run it. Callers never see it."""
 
 from typing import Literal
 
@@ -174,11 +174,11 @@ class TaskState(Record):
         return self.changed(session_id=None, earlier_attempts=attempts_so_far)
 
     def knows_goal(self, task: Task) -> bool:
-        """An earlier turn of its conversation was completed."""
+        """Whether an earlier turn of its conversation was completed."""
         return any(attempt.status == "completed" for attempt in task.attempts[self.earlier_attempts :])
 
     def runner_in(self, config: TaskSettings) -> RunnerOffer | None:
-        """That of its last attempt. None if config.toml has it no longer."""
+        """Return the runner of its last attempt, or None if config.toml has it no longer."""
         if self.placement and self.placement.satellite:
             return self.placement.runner
         own = config.runners.get(self.spec.runner)

@@ -12,18 +12,18 @@ from keryx.tasks.records import Standing, Task
 _PLACE = sa.select(steps.c.mission_id, steps.c.standing).where(steps.c.task_id == sa.bindparam("id"))
 
 
-class Place(NamedTuple):
+class StepPlace(NamedTuple):
     mission_id: str
     standing: Standing
 
 
-def step_place(reader: Reader, task_id: str) -> Place | None:
-    """None for a task that is no step."""
-    return next((Place(*row) for row in fetch(reader.connection, _PLACE, id=task_id)), None)
+def step_place(reader: Reader, task_id: str) -> StepPlace | None:
+    """Return a step's mission and standing, or None for a task that is no step."""
+    return next((StepPlace(*row) for row in fetch(reader.connection, _PLACE, id=task_id)), None)
 
 
 def list_steps(reader: Reader, mission_id: str, offset: int = 0, limit: int | None = None) -> list[Task]:
-    """Each after those that it needs, but for steps that were added on the way."""
+    """List a mission's steps, each after those that it needs, except for steps that were added later."""
     return _steps_where(reader, steps.c.mission_id == mission_id, steps.c.position >= offset, limit=limit)
 
 
@@ -59,7 +59,7 @@ def dependents_of(reader: Reader, task_id: str) -> list[Task]:
 
 
 def last_steps(reader: Reader, mission_id: str) -> list[Task]:
-    """Those that no other needs."""
+    """List the steps that no other needs."""
     return _steps_where(
         reader, steps.c.mission_id == mission_id, ~sa.exists().where(needs.c.needed_id == steps.c.task_id)
     )

@@ -1,4 +1,4 @@
-"""What attempts come to, in sums that stay quick to read however many tasks there are."""
+"""Totals of attempts by hour, runner and model, which stay quick to read however many tasks there are."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -76,7 +76,7 @@ def tallies_by_hour(reader: Reader, project: str | None, first_hour: int) -> dic
 
 
 def tallies_by_worker(reader: Reader, project: str | None, first_hour: int = 0) -> dict[tuple[str, str], Tally]:
-    """For each runner and model."""
+    """Sum the tallies for each runner and model."""
     names = (tallies.c.runner, tallies.c.model)
     query = sa.select(*names, *_SUMS).where(tallies.c.hour >= first_hour, within(tallies, project))
     rows = reader.connection.execute(query.group_by(*names).order_by(*names))

@@ -28,7 +28,7 @@ _WORDS = {
 
 
 def describe_event(event: Event) -> str:
-    """Empty for one that is not worth a line."""
+    """Describe an event in one line, or return an empty text if it is not worth one."""
     data = event.data
     match event.kind, data.get("status"), data.get("outcome"):
         case "step.active", "running", _:

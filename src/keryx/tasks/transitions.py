@@ -15,7 +15,7 @@ from keryx.core.events import EventData, EventKind
 from keryx.core.records import now
 from keryx.db.transaction import Transaction
 from keryx.tasks.admission import line_up
-from keryx.tasks.queries import Move, save_task
+from keryx.tasks.queries import StatusMove, save_task
 from keryx.tasks.records import Attempt, Failure, Hold, Status, Task
 from keryx.tasks.state import TaskState
 from keryx.tasks.step_queries import steps_standing
@@ -36,7 +36,7 @@ RequeueKind = Literal[
 
 def start_draft(transaction: Transaction, mission: Task, state: TaskState, by: str) -> Task:
     data: EventData = {"base": state.base.tree}
-    return save_task(transaction, mission, "task.started", data, state, by, Move(["draft"], "queued"))
+    return save_task(transaction, mission, "task.started", data, state, by, StatusMove(["draft"], "queued"))
 
 
 def release_step(transaction: Transaction, step: Task, state: TaskState) -> Task:
@@ -77,17 +77,17 @@ def requeue(
 
 def wait_for_a_place(transaction: Transaction, task: Task, state: TaskState, hold: Hold) -> Task:
     """Leave a task out of the line until a satellite calls for it."""
-    move = Move(_BETWEEN_ATTEMPTS, "queued")
+    move = StatusMove(_BETWEEN_ATTEMPTS, "queued")
     return save_task(transaction, task.changed(hold=hold), "task.unplaced", {}, state.in_next_round(), move=move)
 
 
 def interrupt_attempt(transaction: Transaction, task: Task, state: TaskState, data: EventData) -> Task:
     data = {"attempt": len(task.attempts), **data}
-    return save_task(transaction, task, "attempt.interrupted", data, state, move=Move(_AT_WORK, "queued"))
+    return save_task(transaction, task, "attempt.interrupted", data, state, move=StatusMove(_AT_WORK, "queued"))
 
 
 def interrupt_verifying(transaction: Transaction, task: Task) -> Task:
-    return save_task(transaction, task, "task.requeued", {}, move=Move(["verifying"], "queued"))
+    return save_task(transaction, task, "task.requeued", {}, move=StatusMove(["verifying"], "queued"))
 
 
 # Attempts and verdicts
@@ -96,28 +96,28 @@ def interrupt_verifying(transaction: Transaction, task: Task) -> Task:
 def begin_attempt(transaction: Transaction, task: Task, state: TaskState, attempt: Attempt) -> Task:
     task = task.changed(hold=None, attempts=(*task.attempts, attempt), base=state.base.tree)
     data: EventData = {"attempt": attempt.number, "reason": attempt.reason, "runner": task.runner}
-    return save_task(transaction, task, "attempt.started", data, state, move=Move(_BETWEEN_ATTEMPTS, "running"))
+    return save_task(transaction, task, "attempt.started", data, state, move=StatusMove(_BETWEEN_ATTEMPTS, "running"))
 
 
 def end_attempt(transaction: Transaction, task: Task, state: TaskState) -> Task:
     task = task.changed(report=state.report, result=state.tree, waiting_for=())
     data: EventData = {"attempt": len(task.attempts), "result": state.tree, "report_characters": len(state.report)}
-    return save_task(transaction, task, "attempt.completed", data, state, move=Move(_AT_WORK, "verifying"))
+    return save_task(transaction, task, "attempt.completed", data, state, move=StatusMove(_AT_WORK, "verifying"))
 
 
 def queue_for_verifying(transaction: Transaction, task: Task, state: TaskState) -> Task:
     """Have a hub judge the result that a satellite has sent."""
     line_up(transaction, task, state := state.in_next_round())
-    return save_task(transaction, task, "task.returned", {}, state, move=Move(["verifying"], "verifying"))
+    return save_task(transaction, task, "task.returned", {}, state, move=StatusMove(["verifying"], "verifying"))
 
 
 def begin_verifying(transaction: Transaction, task: Task, state: TaskState) -> Task:
-    move = Move(_BETWEEN_ATTEMPTS, "verifying")
+    move = StatusMove(_BETWEEN_ATTEMPTS, "verifying")
     return save_task(transaction, task.changed(hold=None), "task.verifying", {}, state, move=move)
 
 
 def finish(transaction: Transaction, task: Task, state: TaskState, data: EventData) -> Task:
-    return save_task(transaction, task, "task.finished", data, state, move=Move(["verifying"], "finished"))
+    return save_task(transaction, task, "task.finished", data, state, move=StatusMove(["verifying"], "finished"))
 
 
 def give_up(transaction: Transaction, task: Task, failure: Failure, state: TaskState | None = None) -> Task:
@@ -125,12 +125,14 @@ def give_up(transaction: Transaction, task: Task, failure: Failure, state: TaskS
     task = task.with_attempt_cut_off("failed", failure.cause).without_judgement()
     task = task.changed(error=failure.cause, report=None, failure=failure, waiting_for=())
     data: EventData = {"attempt": len(task.attempts), "class": failure.kind}
-    return save_task(transaction, task, "task.failed", data, state, move=Move(_UNDER_WAY, "failed"))
+    return save_task(transaction, task, "task.failed", data, state, move=StatusMove(_UNDER_WAY, "failed"))
 
 
 def cancel(transaction: Transaction, task: Task, by: str, *notes: Finding) -> Task:
     task = task.with_attempt_cut_off("cancelled").without_judgement().changed(waiting_for=(), findings=notes)
-    return save_task(transaction, task, "task.cancelled", {}, by=by, move=Move(["draft", *_UNDER_WAY], "cancelled"))
+    return save_task(
+        transaction, task, "task.cancelled", {}, by=by, move=StatusMove(["draft", *_UNDER_WAY], "cancelled")
+    )
 
 
 # Waiting
@@ -146,12 +148,12 @@ def put_on_hold(transaction: Transaction, task: Task, state: TaskState, hold: Ho
     others = steps_standing(transaction, task.mission_id, "held", _SIBLINGS_COMPARED) if task.mission_id else []
     is_news = hold.reason == "budget" and not any(each.hold and each.hold.reason == "budget" for each in others)
     kind: EventKind = "task.waiting" if is_news or hold.reason == "question" else "task.halted"
-    return save_task(transaction, task.changed(hold=hold), kind, data, state, move=Move(_UNDER_WAY, "waiting"))
+    return save_task(transaction, task.changed(hold=hold), kind, data, state, move=StatusMove(_UNDER_WAY, "waiting"))
 
 
 def await_review(transaction: Transaction, task: Task, state: TaskState) -> Task:
     data: EventData = {"result": task.result}
-    return save_task(transaction, task, "task.waiting", data, state, move=Move(["verifying"], "waiting"))
+    return save_task(transaction, task, "task.waiting", data, state, move=StatusMove(["verifying"], "waiting"))
 
 
 def await_actions(
@@ -159,7 +161,7 @@ def await_actions(
 ) -> Task:
     """Wait for a person to decide on these actions. With none, go on."""
     kind: EventKind = "task.held" if actions else "task.resumed"
-    move = Move(_AT_WORK, "waiting" if actions else "running")
+    move = StatusMove(_AT_WORK, "waiting" if actions else "running")
     return save_task(transaction, task.changed(waiting_for=actions), kind, {"actions": len(actions)}, state, move=move)
 
 
@@ -167,17 +169,17 @@ def await_actions(
 
 
 def keep_as_draft(transaction: Transaction, mission: Task, state: TaskState, data: EventData) -> Task:
-    return save_task(transaction, mission, "mission.drafted", data, state, move=Move(_BETWEEN_ATTEMPTS, "draft"))
+    return save_task(transaction, mission, "mission.drafted", data, state, move=StatusMove(_BETWEEN_ATTEMPTS, "draft"))
 
 
 def put_step_back(transaction: Transaction, step: Task, state: TaskState, data: EventData, by: str | None) -> Task:
     """Have a step wait for its needs again."""
-    move = Move(["queued", "waiting", *_REOPENABLE], "draft")
+    move = StatusMove(["queued", "waiting", *_REOPENABLE], "draft")
     return save_task(transaction, step, "task.put_back", data, state.in_next_round(), by, move)
 
 
 def ask_for_action(transaction: Transaction, step: Task, state: TaskState) -> Task:
-    move = Move(_BETWEEN_ATTEMPTS, "running")
+    move = StatusMove(_BETWEEN_ATTEMPTS, "running")
     return save_task(transaction, step.changed(hold=None), "task.asking", {}, state, move=move)
 
 
@@ -189,23 +191,23 @@ def run_mission(
     state: TaskState | None = None,
 ) -> Task:
     """Leave a mission to its steps, or to the actions that undo them."""
-    return save_task(transaction, mission.changed(hold=None), kind, data, state, move=Move(_UNDER_WAY, "running"))
+    return save_task(transaction, mission.changed(hold=None), kind, data, state, move=StatusMove(_UNDER_WAY, "running"))
 
 
 def hold_mission(transaction: Transaction, mission: Task, hold: Hold | None, actions: tuple[str, ...]) -> Task:
     mission = mission.changed(hold=hold, waiting_for=actions)
-    return save_task(transaction, mission, "mission.waiting", {}, move=Move(["queued", *_AT_WORK], "waiting"))
+    return save_task(transaction, mission, "mission.waiting", {}, move=StatusMove(["queued", *_AT_WORK], "waiting"))
 
 
 def reopen_mission(transaction: Transaction, mission: Task, state: TaskState, by: str) -> Task:
-    move = Move([*_AT_WORK, *_REOPENABLE], "queued")
+    move = StatusMove([*_AT_WORK, *_REOPENABLE], "queued")
     return save_task(transaction, mission, "mission.continued", {}, state.in_next_round(), by, move)
 
 
 def end_after_actions(transaction: Transaction, task: Task, data: EventData) -> Task:
     """End an action's step, or a mission that has been undone. It is finished if it has a verdict, and else failed."""
     kind: EventKind = "task.finished" if task.verdict else "task.failed"
-    return save_task(transaction, task, kind, data, move=Move(_AT_WORK, "finished" if task.verdict else "failed"))
+    return save_task(transaction, task, kind, data, move=StatusMove(_AT_WORK, "finished" if task.verdict else "failed"))
 
 
 def _queue(
@@ -220,4 +222,4 @@ def _queue(
 ) -> Task:
     state, not_before = state.in_next_round(), hold.until.timestamp() if hold and hold.until else 0
     line_up(transaction, task, state, not_before, for_a_hub=kind == "task.lined_up")
-    return save_task(transaction, task.changed(hold=hold), kind, data, state, by, Move(sources, "queued"))
+    return save_task(transaction, task.changed(hold=hold), kind, data, state, by, StatusMove(sources, "queued"))

@@ -94,7 +94,10 @@ def verify_request_of(
 
 
 def receipt_for(services: TaskServices, task: Task, state: TaskState, judgement: Judgement) -> str:
-    """A mission's result, or what a step ships, was only as isolated as the least isolated of its steps."""
+    """Sign a receipt.
+
+    A mission's result, or what a step ships, was only as isolated as the least isolated of its steps.
+    """
     attempt = task.last_attempt if task.has_own_agent else None
     return services.signer.issue(
         judgement,
@@ -128,7 +131,7 @@ def _refused(actions: list[Action]) -> tuple[str, ...]:
 
 
 def _not_done(actions: list[Action], attempts: Sequence[Attempt]) -> list[str]:
-    """The hub's actions that the agent asked for in these attempts, and that ended without success.
+    """Describe the hub's actions that the agent asked for in these attempts, and that ended without success.
 
     One that is still under way is not among them: an action may outlive its task.
     """

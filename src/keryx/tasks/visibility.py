@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def withheld_from(who: Principal, store: Store, answer: T) -> T:
-    """An operation's answer, with each task in it as `who` may see it."""
+    """Return an operation's answer, with each task in it as `who` may see it."""
     if isinstance(answer, Task):
         if not (_has_hidden(answer) or (who.is_limited and (answer.hold or answer.pinned))):
             return answer
@@ -44,7 +44,7 @@ def seen_by(who: Principal, reader: Reader, task: Task) -> Task:
 
 
 def plan_seen_by(who: Principal, mission: Task, plan: TaskSpec) -> TaskSpec:
-    """A plan holds only what its submitter supplied."""
+    """Remove a plan's hidden checks and files for any agent but the one that submitted it."""
     if who.role != "agent" or who.id == mission.submitter_id:
         return plan
     steps = tuple(step.changed(checks=tuple(each for each in step.checks if not each.hidden)) for step in plan.tasks)
@@ -56,6 +56,9 @@ def _has_hidden(task: Task) -> bool:
 
 
 def _supplied_all_that_is_hidden(who: Principal, reader: Reader, task: Task) -> bool:
-    """Hidden checks share one copy, so a check of the agent's own could print the files of another's."""
+    """Whether this agent supplied every hidden check.
+
+    They share one copy, so one of its own could print another's files.
+    """
     whole = get_task(reader, task.mission_id) if task.mission_id else task
     return who.id == whole.submitter_id and get_state(reader, whole.id).criteria.hides_only_the_askers

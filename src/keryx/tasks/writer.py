@@ -41,7 +41,7 @@ _MAX_ACTIONS_WEIGHED = 500
 
 @dataclass(frozen=True)
 class TaskWriter:
-    """Raises Stopped once the task is no longer this round's to change, so a cancel is never overwritten."""
+    """Changes a task for one round. It raises Stopped once that round is over, so a cancel is never overwritten."""
 
     store: Store
     config: TaskSettings
@@ -53,7 +53,7 @@ class TaskWriter:
     transaction: Transaction | None = None
 
     def within(self, transaction: Transaction) -> "TaskWriter":
-        """Its changes then commit with that transaction."""
+        """Return a writer whose changes commit with that transaction."""
         return replace(self, transaction=transaction)
 
     def load(self) -> tuple[Task, TaskState]:
@@ -61,7 +61,7 @@ class TaskWriter:
             return self._current(reader)
 
     def actions(self) -> list[Action]:
-        """Those that the task's agent has asked for, oldest first, without its own calls that were allowed."""
+        """List what the task's agent has asked for, oldest first, without its own calls that were allowed."""
         with self.store.read() as reader:
             return list_actions(reader, None, UNRELEASED, self.task_id, limit=_MAX_ACTIONS_WEIGHED)[::-1]
 
@@ -71,7 +71,7 @@ class TaskWriter:
     def begin_attempt(
         self, state: TaskState, runner: RunnerOffer, token: str | None = None
     ) -> tuple[Task, TaskState] | None:
-        """None if it is put on hold in place of that. `token` is the hash of its agent's."""
+        """Begin an attempt, or put the task on hold and return None. `token` is the hash of its agent's token."""
         assert state.next_turn is not None
         placement, reason = state.placement, state.next_turn.reason
         with self.changing() as (transaction, task, stored):
@@ -107,7 +107,7 @@ class TaskWriter:
                 save_task(transaction, task, "attempt.session", {"session_id": session_id[:100]}, state)
 
     def add_cost(self, cost: Cost) -> None:
-        """For a reviewer's spend, which counts towards the attempt that it reviews, if there is one."""
+        """Charge a reviewer's spend, which counts towards the attempt that it reviews if there is one."""
         with self.changing() as (transaction, task, _):
             charge(transaction, self.config, task, cost)
             if task.has_own_agent:
@@ -119,7 +119,7 @@ class TaskWriter:
             save_task(transaction, task, "review.spent", data)
 
     def interrupt(self, hold: Hold) -> None:
-        """The running attempt was stopped, and goes on when the hold is lifted."""
+        """End the running attempt because of a hold. It goes on when the hold is lifted."""
         with self.changing() as (transaction, task, state):
             task = task.with_attempt_cut_off("interrupted", hold.message)
             state = carried_on(transaction, task, state, "its budget")
@@ -127,7 +127,7 @@ class TaskWriter:
             put_on_hold(transaction, save_task(transaction, task, "attempt.interrupted", data), state, hold)
 
     def keep_partial_work(self, tree: str) -> None:
-        """So that a reply to a failed task goes on from there."""
+        """Store a failed attempt's files, so that a reply goes on from there."""
         with self.changing() as (transaction, task, state):
             save_task(
                 transaction,
@@ -154,7 +154,7 @@ class TaskWriter:
             end_attempt(transaction, task, state)
 
     def turn_to_replies(self) -> None:
-        """Replies that the agent did not read in its turn get a turn of their own, before any verdict."""
+        """Give the replies that the agent did not read a turn of their own, before any verdict."""
         with self.changing() as (transaction, task, state):
             state = state.changed(next_turn=NextTurn(reason="reply"), attempts_left=state.spec.max_attempts)
             task = task.without_judgement().changed(report=None)
@@ -231,7 +231,7 @@ class TaskWriter:
 
     @contextlib.contextmanager
     def starting(self, *, spends: bool = False) -> Iterator[tuple[Transaction, Task, TaskState]]:
-        """For a change that begins something. If the task may not, it is put on hold in place of that."""
+        """Like `changing`, but if something holds the task, put it on hold and raise Stopped."""
         with self.changing() as (transaction, task, state):
             if (hold := obstacle(transaction, self.config, task, state, spends=spends)) is None:
                 yield transaction, task, state
@@ -247,7 +247,7 @@ class TaskWriter:
 
 
 def keep_cancelled_work(transaction: Transaction, task_id: str, tree: str) -> None:
-    """The files of an attempt that was cancelled, for `keryx diff` and `keryx apply --force`."""
+    """Store the files of a cancelled attempt, for `keryx diff` and `keryx apply --force`."""
     task, state = get_task(transaction, task_id), get_state(transaction, task_id)
     if task.attempts and task.last_attempt.status == "cancelled" and tree != state.tree:
         task = task.with_last_attempt(task.last_attempt.changed(result=tree))

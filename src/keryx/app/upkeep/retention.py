@@ -50,7 +50,7 @@ def survey_tasks(reader: Reader, before: datetime, discard: Collection[str] = ()
             continue
         families[family := task.mission_id or task.id].append(task.changed(report=None, findings=(), attempts=()))
         names[family].update(NAMES.findall(text))
-        is_open = task.status not in (*ENDED, *["draft"] * bool(task.step)) or task.awaits_a_word or task.id in wanted
+        is_open = task.status not in (*ENDED, *["draft"] * bool(task.step)) or task.is_in_the_inbox or task.id in wanted
         if is_open or task.updated_at >= before:
             live.add(family)
     for family, members in families.items():

@@ -5,8 +5,7 @@ from pathlib import Path
 from keryx.core.errors import DatabaseLost, KeryxError, Unavailable
 from keryx.db.transaction import Reader
 from keryx.extras.services import ExtrasServices
-from keryx.tasks.assignment import assignment_of
-from keryx.tasks.conversations import task_folder
+from keryx.tasks.assignment import assignment_of, task_folder
 from keryx.tasks.loop import TaskLoop
 from keryx.tasks.queries import save_state
 from keryx.tasks.records import Task

@@ -52,7 +52,7 @@ _LONGEST_TEXT = 100_000
 
 
 class _Stop(threading.Event):
-    """Set by the hub's word, or by its silence."""
+    """The stop signal of an attempt, set by the hub or when the lease runs out."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -65,7 +65,7 @@ class _Stop(threading.Event):
         return super().is_set()
 
 
-class Attempt:
+class LeasedAttempt:
     def __init__(
         self, runners_here: LocalRunners, link: Link, gate_url: str, instance: Instance, fence: int, room: int
     ) -> None:
@@ -79,7 +79,7 @@ class Attempt:
         self.is_ending = False
 
     def renew(self, asked_at: tuple[float, float]) -> None:
-        """The hub's lease runs from when it got the request, which is later."""
+        """Extend the lease from when the request was sent. The hub counts from its arrival, which is later."""
         seconds = self._link.lease_seconds * _MARGIN
         if not self.stop.is_set():
             self.stop.due = (asked_at[0] + seconds, asked_at[1] + seconds)
@@ -121,7 +121,7 @@ class Attempt:
                 self.is_ending = True
                 if self._gone.is_set():
                     raise Stopped
-                runners_here.put_by(order.task_id, agent)
+                runners_here.save_conversation(order.task_id, agent)
                 result = agent.copy.capture()
                 left_out = agent.copy.left_out()
                 self._send_result(order.tree, result)
@@ -194,7 +194,10 @@ class Attempt:
                     self.stop.set()
 
     def _seconds_waited(self) -> float:
-        """Asked only when the time limit seems to have passed. During a cut it stands still, until the lease ends."""
+        """Ask the hub how long the attempt has waited for people.
+
+        While the hub is unreachable, the time limit stands still.
+        """
         try:
             self._waited = self._link.call(LEASE_NOTES, LeaseNotes(fence=self.fence, first=0)).waited_seconds
         except KeryxError:
@@ -202,7 +205,10 @@ class Attempt:
         return self._waited
 
     def _insist(self, request: Callable[[], T]) -> T:
-        """Until the hub answers. It alone knows whether the lease still holds: it may have been down itself."""
+        """Repeat a call until the hub answers.
+
+        Only the hub knows whether the lease still holds, since it may have been down.
+        """
         while not self._gone.is_set():
             try:
                 return request()
@@ -221,7 +227,10 @@ def moment() -> tuple[float, float]:
 
 
 class Notes:
-    """A runner's observer. It never waits for the network, so the agent works on through a cut."""
+    """Collects what a running agent does, for the hub.
+
+    It never waits for the network, so the agent works on through an outage.
+    """
 
     def __init__(self, redactor: Redactor) -> None:
         self._redactor, self._lock = redactor, threading.Lock()

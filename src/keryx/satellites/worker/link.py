@@ -46,7 +46,7 @@ class Link:
         """The hub's, once it has said."""
 
     def call(self, operation: Operation[Out], request: Record, seconds: float = 0) -> Out:
-        """`seconds` is how long the hub may rightly take."""
+        """Call an operation. `seconds` is how long the hub may rightly take."""
         body = request.model_dump(mode="json", exclude_defaults=True)
         path = (operation.path or "").format(fence=body.pop("fence", ""))
         with self._own("POST", path, json.dumps(body).encode(), seconds) as response:
@@ -84,7 +84,7 @@ class Link:
     def request(
         self, method: str, path: str, body: bytes | IO[bytes] | None, headers: Mapping[str, str], seconds: float
     ) -> Iterator[http.client.HTTPResponse]:
-        """After a failure, the next request goes to the next hub."""
+        """Send a request. After a failure, the next request goes to the next hub."""
         url, allowance = self.url, max(2.0, self.lease_seconds / 6)
         hub = urlsplit(url)
         options: dict[str, Any] = {"timeout": allowance, "blocksize": 1 << 16}
@@ -126,7 +126,7 @@ class Untrusted(NotSent):
 
 
 def _notice_cuts(connection: socket.socket, seconds: float) -> None:
-    """A request that may rightly take long must still end soon when the network has gone."""
+    """Turn on TCP keepalive, so that a long request still ends soon when the network has gone."""
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     settings = {"TCP_KEEPIDLE": int(seconds), "TCP_KEEPINTVL": 1, "TCP_USER_TIMEOUT": int(seconds * 2_000)}
     for name, value in settings.items():
@@ -160,9 +160,9 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-class Relay(ThreadingHTTPServer):
+class GateRelay(ThreadingHTTPServer):
     def __init__(self, link: Link, is_of_an_attempt: Callable[[str], bool]) -> None:
-        """It passes on only what comes with the token of an attempt that is running here."""
+        """Start a relay that passes on only requests with the token of an attempt that is running here."""
         super().__init__(("127.0.0.1", 0), _Handler)
         self.link, self.is_of_an_attempt = link, is_of_an_attempt
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -170,7 +170,7 @@ class Relay(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Relay
+    server: GateRelay
     timeout = 60
 
     def do_POST(self) -> None:
@@ -205,4 +205,4 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """An agent's requests do not belong on the terminal."""
+        """Log nothing, since an agent's requests do not belong on the terminal."""

@@ -45,7 +45,7 @@ class LocalRunners:
             self._runners.clear_away(root)
 
     def offer(self, labels: tuple[str, ...], capacity: int) -> tuple[SatelliteOffer, dict[str, str]]:
-        """With why each runner that is left out cannot run."""
+        """Return what this machine offers, and why each runner that is left out cannot run."""
         runners, left_out, nowhere = {}, {}, capture_base(self.snapshots, None)
         for name, config in self._config.runners.items():
             if config.is_remote:
@@ -86,13 +86,13 @@ class LocalRunners:
         resume = (order.session_id, self._folder(order.task_id)) if order.session_id else None
         return self._runners.open(assignment, order.tree, stop, resume), assignment
 
-    def put_by(self, task_id: str, agent: AgentInstance) -> None:
-        """Its conversation, before the hub hears that the turn has ended."""
+    def save_conversation(self, task_id: str, agent: AgentInstance) -> None:
+        """Save an agent's conversation, before the hub hears that the turn has ended."""
         if agent.session.id:
             agent.keep_state_in(self._folder(task_id))
 
     def keep(self, task_id: str, agent: AgentInstance, assignment: Assignment, result: str, most: int) -> None:
-        """For a correction, until the hub has its verdict."""
+        """Keep an agent ready for a correction, until the hub has its verdict."""
         with self._lock:
             self._kept[task_id] = agent, assignment, result
             oldest = list(self._kept)[:-most]
@@ -114,7 +114,10 @@ class LocalRunners:
             self._runners.keep_warm(assignment)
 
     def _here(self, base: Base) -> Base:
-        """The copy keeps the hub's path. It borrows installed packages only from a folder under `workspaces`."""
+        """Adapt a base to this machine.
+
+        It keeps the hub's path, and borrows packages only from a folder under `workspaces`.
+        """
         folder = Path(base.workspace or "/")
         if is_system(folder) or len(folder.parts) < 3 or not folder.is_absolute():
             return base.changed(workspace=None, environment=(), shared=())

@@ -15,8 +15,8 @@ from keryx.core.home import Home
 from keryx.sandbox.sandbox import take_children_lock
 from keryx.satellites.operations import FLEET_POLL, News, Poll
 from keryx.satellites.records import AUTHORITY, Instance, SatelliteOffer
-from keryx.satellites.worker.attempt import Attempt, moment
-from keryx.satellites.worker.link import Link, Relay, Untrusted
+from keryx.satellites.worker.attempt import LeasedAttempt, moment
+from keryx.satellites.worker.link import GateRelay, Link, Untrusted
 from keryx.satellites.worker.local_runners import LocalRunners
 from keryx.tasks.settings import TaskSettings
 
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def serve(home: Home, config: TaskSettings, link: Link, labels: tuple[str, ...], capacity: int | None) -> None:
-    """Returns only by raising."""
+    """Poll the hub and run its attempts. It returns only by raising."""
     if take_lock(home.root / "satellite.lock", 0.5) is None:
         raise Conflict(f"a satellite is already running for {home.root}; give another its own KERYX_HOME")
     if (children_lock := take_children_lock(home.root / "satellite-children.lock", 30)) is None:
@@ -53,8 +53,8 @@ def _next_instance(home: Home) -> Instance:
 class _Satellite:
     def __init__(self, runners_here: LocalRunners, link: Link, offer: SatelliteOffer, instance: Instance) -> None:
         self._runners_here, self._link, self._offer, self._instance = runners_here, link, offer, instance
-        self._attempts: dict[int, tuple[Attempt, threading.Thread]] = {}
-        self._relay = Relay(link, self._is_of_an_attempt)
+        self._attempts: dict[int, tuple[LeasedAttempt, threading.Thread]] = {}
+        self._relay = GateRelay(link, self._is_of_an_attempt)
         self._said = ""
 
     def run(self) -> None:
@@ -101,7 +101,9 @@ class _Satellite:
         return news
 
     def _begin(self, fence: int) -> None:
-        attempt = Attempt(self._runners_here, self._link, self._relay.url, self._instance, fence, self._offer.capacity)
+        attempt = LeasedAttempt(
+            self._runners_here, self._link, self._relay.url, self._instance, fence, self._offer.capacity
+        )
         thread = threading.Thread(target=attempt.run, name=f"keryx-lease-{fence}", daemon=True)
         self._attempts = self._attempts | {fence: (attempt, thread)}
         thread.start()
@@ -117,7 +119,7 @@ class _Satellite:
             thread.join(20)
 
     def _say(self, words: str, gist: str = "") -> None:
-        """Only when it is news."""
+        """Log a message, unless it is the same as the last."""
         if (gist or words) != self._said:
             self._said = gist or words
             logger.info("%s", words)

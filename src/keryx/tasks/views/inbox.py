@@ -52,7 +52,7 @@ class InboxQueries:
         reach = caller.principal.reach
         with self.store.read() as reader:
             cursor = reader.head().seq
-            tasks = len(_waiting_for_a_word(reader, reach)) + count_ended_tasks_in_inbox(reader, reach)
+            tasks = len(_waiting_for_a_person(reader, reach)) + count_ended_tasks_in_inbox(reader, reach)
             return InboxCount(count=tasks + count_actions(reader, reach, NEEDS_A_PERSON), cursor=cursor)
 
     @handles(INBOX_PAGE)
@@ -74,7 +74,7 @@ class InboxQueries:
             )
 
     def _tasks(self, reader: Reader, reach: Reach, limit: int) -> tuple[Task, ...]:
-        tasks = _waiting_for_a_word(reader, reach) + ended_tasks_in_inbox(reader, reach, limit)
+        tasks = _waiting_for_a_person(reader, reach) + ended_tasks_in_inbox(reader, reach, limit)
         return tuple(as_shown(self.reloader.current, reader, task, 0) for task in tasks[:limit])
 
     def _question(self, reader: Reader, reach: Reach, action: Action) -> InboxAction:
@@ -97,7 +97,7 @@ class InboxQueries:
         )
 
 
-def _waiting_for_a_word(reader: Reader, reach: Reach) -> list[Task]:
+def _waiting_for_a_person(reader: Reader, reach: Reach) -> list[Task]:
     waiting = list_tasks(reader, reach, ["waiting"])
     held = {task.mission_id or task.id: task for task in waiting if task.hold and task.hold.reason == "budget"}
     return [*(task for task in waiting if task.awaits_review or task.awaits_an_answer), *held.values()]

@@ -130,7 +130,7 @@ class Costs(Record):
 
 
 class Totals(Record):
-    """Since the first task."""
+    """The counts since the first task."""
 
     tasks: dict[str, int]
     """By verdict, or else by status."""

@@ -92,7 +92,10 @@ def _outputs(services: TaskServices, task: Task) -> dict[str, str]:
 def _files(
     snapshots: SnapshotStore, base: str, result: str, check_files: tuple[str, ...]
 ) -> tuple[tuple[FileChange, ...], int]:
-    """Changes to the checks take their room first, so that no amount of other work can push them out of sight."""
+    """List the changed files with their patches.
+
+    Changes to the checks come first, so that other work cannot crowd them out.
+    """
     changes = snapshots.changes(base, result)
     is_check = {each.path: printable(each.path) in check_files or bool(kind_by_name(each.path)) for each in changes}
     listed = sorted(changes, key=lambda each: not is_check[each.path])[:_FILES_LISTED]

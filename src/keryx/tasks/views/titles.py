@@ -28,7 +28,10 @@ _MOST_WANTED, _REST_SECONDS = 200, 300
 
 
 class Titles:
-    """Gists are asked for one at a time, and only for tasks that somebody has looked at. Nothing waits for one."""
+    """Lists tasks with their titles.
+
+    A model's gist is fetched in the background, only for tasks that somebody has listed.
+    """
 
     def __init__(self, reloader: Reloader[TaskServices]) -> None:
         self._reloader, self._rests_until = reloader, 0.0

@@ -1,4 +1,4 @@
-"""What work has come to: spend, false claims, outcomes, and how the runners fare."""
+"""Usage reports: spend, false claims, outcomes, and the runners' health."""
 
 import time
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from keryx.db.store import Store
 from keryx.db.transaction import Reader
 from keryx.runners.protocol import Assignment
 from keryx.snapshots.capture import capture_base
-from keryx.tasks.hosts import offer_of
+from keryx.tasks.intake import offer_of
 from keryx.tasks.listing import count_outcomes, lately_ended
 from keryx.tasks.queries import list_tasks
 from keryx.tasks.records import ACTIVE, RunnerHealth

@@ -1,4 +1,4 @@
-"""What a task is waiting for, and how a project's work is faring."""
+"""Explaining what a task is waiting for, and the health of a project's work."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -69,13 +69,15 @@ def _about(services: TaskServices, reader: Reader, task: Task) -> Iterator[Reaso
     elif task.status == "cancelled":
         yield reason("yellow", "It was cancelled.", "cancelled")
     elif task.awaits_acceptance:
-        yield reason("yellow", f"It is {task.verdict}, and waits for a person: keryx approve|reject {task.id}")
+        yield reason("yellow", f"The result is {task.verdict}, and waits for a person: keryx approve|reject {task.id}")
     elif task.status in ENDED:
         word = f", and {task.acceptance.decision} by {task.acceptance.by}" if task.acceptance else ""
         is_bad = task.standing == "stopped"
         colour = "red" if is_bad else "yellow" if task.outcome == "unproven" and not word else "green"
         yield reason(
-            colour, f"It is {task.outcome}{word}. {case_against(task.findings)}".strip(), "semantic" if is_bad else None
+            colour,
+            f"Its outcome: {task.outcome}{word}. {case_against(task.findings)}".strip(),
+            "semantic" if is_bad else None,
         )
     elif task.hold and task.awaits_an_answer:
         yield reason("yellow", f'{task.hold.message}\nTo answer: keryx reply {task.id} "..."')
@@ -91,7 +93,7 @@ def _about(services: TaskServices, reader: Reader, task: Task) -> Iterator[Reaso
                 )
                 yield reason("red", message, "ambiguous")
             else:
-                yield reason("yellow", f"{action.action.name} needs a person's yes: keryx approve|reject {action.id}")
+                yield reason("yellow", f"{action.action.name} needs approval: keryx approve|reject {action.id}")
     elif task.awaits_review:
         yield reason("yellow", f"It waits for a person's review: keryx approve|reject {task.id}")
     elif task.status == "queued" and (blocked := _folder_kept(reader, task) or _places_kept(reader, services.config)):
@@ -169,7 +171,7 @@ def _about_the_project(reader: Reader, config: TaskSettings, reach: Reach) -> It
         )
     if number := count_actions(reader, reach, ["waiting"]):
         yield Reason(
-            health="yellow", kind="waiting", message=f"Actions that wait for a yes: {number:,}. See keryx inbox"
+            health="yellow", kind="waiting", message=f"Actions that wait for approval: {number:,}. See keryx inbox"
         )
 
 
