@@ -39,6 +39,8 @@ DEPLOYS = [
         ("ssh box uptime", "another machine"),
         ("timeout 5 kubectl delete pod a", "a cloud"),
         ("echo " + "x" * 100_000, "too long"),
+        ("env " * 13 + "git push", "too deeply"),
+        ("python -u -m twine upload a", "publishes"),
     ],
     ids=lambda text: text[:40],
 )

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 
-from keryx.shell.syntax import SHELLS, Command, basename, commands_in, innermost_commands, parse
+from keryx.shell.programs import PROGRAMS, PUBLISHES, REACHES_OUT, basename, known, without_module_flag
+from keryx.shell.syntax import Command, commands_in, innermost_commands, parse, started_by
 
 _Arguments = tuple[tuple[str, str, str], ...]
 """Patterns for a program and for any one of its arguments, and what that does."""
@@ -17,7 +18,6 @@ _LOCAL_ARGUMENTS: _Arguments = (
 _DESTROYS_ROWS = re.compile(r"\b(drop (table|view|index)|delete from)\b", re.IGNORECASE)
 _GIT_DISCARD = re.compile(r"reset .*--hard|clean .*(-[a-zA-Z]*f|--force)|branch .*(-D\b|--force)")
 _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
-_INTERPRETER = re.compile(r"python[\d.]*|node|bun|deno|perl|ruby|php")
 _INLINE_OPTIONS = {"-c", "-e", "-r", "-p", "--eval", "eval"}
 _STARTS_PROGRAMS = re.compile(r"subprocess|child_process|\b(?:system|popen|exec(?:Sync|File\w*|[lv]p?e?)?|spawn\w*)\b")
 _DELETES = re.compile(r"rmtree|\bos\.remove|\b(?:rm|rmSync|rm_rf?|rmdir\w*|unlink\w*)\b")
@@ -32,44 +32,22 @@ _REMOTE_LIBRARY = re.compile(
 _LONG_STRING = re.compile(r"('''|\"\"\").*?\1", re.DOTALL)
 _STRING = re.compile(r"""'((?:[^'\\\n]|\\.)*)'|"((?:[^"\\\n]|\\.)*)\"""")
 _STRINGS_IN_A_ROW = re.compile(rf"(?:(?:{_STRING.pattern})[\s,\[]*)+")
-_EXPANDED_DOCUMENT = re.compile(r"<<-? *\w")
 _MAX_NESTING = 3
-_CHANGES_EVERY_PATH = {"rm", "rmdir", "mv", "tee", "truncate", "chmod", "chown", "touch", "mkdir", "unlink"}
-_CHANGES_LAST_PATH = {"cp", "ln", "install", "rsync"}
-_LOOKS = {  # each with the arguments by which it would do more
-    **dict.fromkeys("cd pwd ls cat head tail wc nl cut tr grep diff cmp stat du echo true which".split(), r"(?!)"),  # noqa: SIM905
-    "rg": r"--(pre|hostname-bin).*",
-    "find": r"-(exec|ok|delete|fprint|fls).*",
-}
+_TOO_DEEP = "is nested too deeply to judge"
 _GIT_LOOK = re.compile(r"git (status|diff|log|show|ls-files|blame|rev-parse)\b(?!.* --(ou|ext))", re.DOTALL)
 _SED_LOOK = re.compile(r"sed -n \d+(,\d+)?p( [^-\s]\S*)*")
 _DISCARDED_OUTPUT = re.compile(r"\d?> ?/dev/null(?![^\s;|&])|2>&1(?![^\s;|&])")
 _QUOTED = re.compile(r"""'[^']*'|"[^"$`\\]*\"""")
 IsOwnPort = Callable[[int], bool]
 """Whether a port on the agent's loopback can only be that of a server which the agent started."""
-_PUBLISHES = "publishes or deploys"
 _ONLY_READS = re.compile(
     r"\S+ (--version|--help|version)$|(terraform|tofu) (fmt|validate)\b|helm (lint|template)\b|kubectl kustomize\b"
     r"|(gh|glab) (issue|pr|mr|repo|run|release) (view|list|diff|status|checks)\b"
 )
-_CLIENTS = {  # the option for the port, and the usual port
-    "psql": ("-p", 5432), "dropdb": ("-p", 5432), "pg_restore": ("-p", 5432), "mysql": ("-P", 3306),
-    "mysqladmin": ("-P", 3306), "mariadb": ("-P", 3306), "redis-cli": ("-p", 6379),
-}  # fmt: skip
-_PACKAGE_TOOLS = re.compile(
-    r"npm|pnpm|yarn|bun|cargo|uv|poetry|pdm|hatch|flit|twine|maturin|gem|dotnet|docker|podman|.*\$.*"
-)
-_BUILD_TOOLS = re.compile(r"make|just|task|rake|mvnw?|gradlew?")
 _GROUPS = ("run", "run-script", "nuget", "image", "manifest", "compose")
 """Subcommands whose next word says what is done."""
 _PACKAGE_VERB = re.compile(r"(.*[:-])?((un)?publish|deploy)([:-].*|[A-Z].*)?|(upload|push|yank|release)(:.*)?")
 _VERB = re.compile(r"(gh-)?deploy|publish")
-_TAKES_NAMES = re.compile(
-    r"cd|pushd|ls|cat|head|tail|wc|du|stat|tree|file|test|\[|echo|printf|e?grep|rg|ag|fd|find|sed|awk|diff|which|git"
-    r"|rm|rmdir|mv|cp|ln|mkdir|touch|chmod|tar|zip|pytest|mypy|pyright|black|isort|flake8|pylint|eslint|prettier"
-    r"|jest|vitest|mocha|shellcheck|yamllint"
-)
-"""Programs whose first word is a path or a pattern, not a subcommand."""
 _OPTIONS_WITH_VALUE = re.compile(r"-[CfFw]|--(prefix|filter|workspace|directory|dir|cwd|project|profile|file)")
 _SENDING = {
     "curl": r"-[sSfLkiv]*[dFTK].*|--(data|form|upload-file|json|config).*",
@@ -88,23 +66,10 @@ _GIT_OPTIONS_WITH_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace"
 _GIT_PUSH = re.compile(r"(push|send-pack|send-email|subtree push|lfs push)\b")
 
 
-def by_name(groups: dict[str, str]) -> dict[str, str]:
-    """From each effect with its programs, to each program with its effect."""
-    return {name: effect for effect, names in groups.items() for name in names.split()}
-
-
-_LOCAL_PROGRAMS = by_name({
-    "runs as another user": "sudo su doas pkexec",
-    "acts on this machine's services": "docker podman systemctl service launchctl crontab",
-    "destroys data": "shred wipefs mkfs dd",
-    "stops the machine": "shutdown reboot poweroff halt",
-})  # fmt: skip
-
-
 def outward_effects(text: str, is_own_port: IsOwnPort, nesting: int = 0) -> Iterator[str]:
     """What the command does beyond the machine or the sandbox that it runs in."""
     if re.search(r"/dev/(tcp|udp)/", text):
-        yield "reaches another machine"
+        yield REACHES_OUT
     for program, arguments in _invocations(text):
         if effect := outward_effect(program, arguments, is_own_port):
             yield effect
@@ -113,6 +78,8 @@ def outward_effects(text: str, is_own_port: IsOwnPort, nesting: int = 0) -> Iter
             yield from outward_effects_of_code(code, is_own_port, nesting)
         elif _runs_its_input(command):
             yield from _in_strings(text, is_own_port, nesting)
+        elif command.argv and started_by(command):
+            yield _TOO_DEEP
 
 
 def outward_effects_of_code(code: str, is_own_port: IsOwnPort, nesting: int = 0) -> Iterator[str]:
@@ -120,7 +87,7 @@ def outward_effects_of_code(code: str, is_own_port: IsOwnPort, nesting: int = 0)
     # A string that reads like code is text which the code handles, as when it edits a file.
     bare = _STRING.sub(lambda found: "''" if re.search(r"[\s(]", found[0]) else found[0], _LONG_STRING.sub("''", code))
     if _REMOTE_LIBRARY.search(bare):
-        yield "reaches another machine"
+        yield REACHES_OUT
     if _SENDS_DATA.search(bare) and not are_own_servers(re.findall(r"\w+://[^\s\"'`]+", code), is_own_port):
         yield "sends data"
     if _STARTS_PROGRAMS.search(bare):
@@ -130,7 +97,7 @@ def outward_effects_of_code(code: str, is_own_port: IsOwnPort, nesting: int = 0)
 def local_effects(text: str) -> Iterator[str]:
     """What the command destroys or hides where it runs."""
     for program, arguments in _invocations(text):
-        if effect := _LOCAL_PROGRAMS.get("mkfs" if program.startswith("mkfs.") else program):
+        if effect := known(program).local_effect:
             yield effect
         yield from _matches(_LOCAL_ARGUMENTS, program, arguments)
         if program == "rm" and any(re.fullmatch(r"-[a-zA-Z]*[rR][a-zA-Z]*|--r\w*", each) for each in arguments):
@@ -160,13 +127,13 @@ def changed_paths(text: str) -> Iterator[str]:
             folder = _joined(folder, named[0] if named else "~")
         if program in ("sed", "perl") and any(re.match(r"-[a-zA-Z]*i|--in-place", each) for each in arguments):
             named = named[1:]
-        elif program not in _CHANGES_EVERY_PATH:
-            named = named[-1:] if program in _CHANGES_LAST_PATH else []
+        elif (changes := known(program).changes) != "every path":
+            named = named[-1:] if changes == "last path" else []
         yield from (_joined(folder, path) for path in (*named, *command.writes))
 
 
 def stops_processes(text: str) -> bool:
-    return any(program in ("kill", "pkill", "killall") for program, _ in _invocations(text))
+    return any(known(program).changes == "processes" for program, _ in _invocations(text))
 
 
 def only_looks(text: str) -> bool:
@@ -177,20 +144,15 @@ def only_looks(text: str) -> bool:
 
 
 def _is_look(argv: list[str]) -> bool:
-    if argv and argv[0] in _LOOKS:
-        return not any(re.fullmatch(_LOOKS[argv[0]], each, re.DOTALL) for each in argv[1:])
+    # By bare name only, since `./ls` could be anything.
+    if argv and (program := PROGRAMS.get(argv[0])) and program.only_reads:
+        return not any(re.fullmatch(program.unsafe_arguments, each, re.DOTALL) for each in argv[1:])
     return bool(_GIT_LOOK.match(" ".join(argv)) or _SED_LOOK.fullmatch(" ".join(argv)))
 
 
 def _invocations(text: str) -> Iterator[tuple[str, list[str]]]:
-    """Each program with its arguments, also those that a here-document's substitutions start."""
-    texts = [text]
-    if _EXPANDED_DOCUMENT.search(text):
-        documents = (command.stdin for command in innermost_commands(text))
-        texts += ("".join(inner) for each in documents for inner in re.findall(r"\$\(([^)]*)|`([^`]*)`", each))
-    for argv in (argv for each in texts for argv in commands_in(each)):
-        is_module = _INTERPRETER.fullmatch(basename(argv[0])) and argv[1:2] == ["-m"] and argv[2:]
-        yield (argv[2], argv[3:]) if is_module else (basename(argv[0]), argv[1:])
+    for program, *arguments in map(without_module_flag, commands_in(text)):
+        yield basename(program), arguments
 
 
 def _matches(table: _Arguments, program: str, arguments: list[str]) -> Iterator[str]:
@@ -200,21 +162,21 @@ def _matches(table: _Arguments, program: str, arguments: list[str]) -> Iterator[
 
 
 def _inline_code(command: Command) -> str:
-    if not command.argv or not _INTERPRETER.fullmatch(basename(command.argv[0])):
+    if not command.argv or known(command.argv[0]).interprets in (None, "shell"):
         return ""
     arguments = command.argv[1:] if _INLINE_OPTIONS & set(command.argv[1:]) else []
     return "\n".join(filter(None, [*arguments, command.stdin]))
 
 
 def _runs_its_input(command: Command) -> bool:
-    is_shell = bool(command.argv) and basename(command.argv[0]) in SHELLS and "--version" not in command.argv
+    is_shell = bool(command.argv) and known(command.argv[0]).interprets == "shell" and "--version" not in command.argv
     return is_shell and all(each.startswith("-") for each in command.argv[1:])
 
 
 def _in_strings(code: str, is_own_port: IsOwnPort, nesting: int) -> Iterator[str]:
     """Each string is read as a command, and so is each row of strings, such as `["git", "push"]`."""
     if nesting >= _MAX_NESTING:
-        yield "is nested too deeply to judge"
+        yield _TOO_DEEP
         return
     for row in _STRINGS_IN_A_ROW.finditer(code):
         strings = [single or double for single, double in _STRING.findall(row[0])]
@@ -226,21 +188,11 @@ def _joined(folder: str, path: str) -> str:
     return path if not folder or path.startswith(("/", "~", "$")) else f"{folder}/{path}"
 
 
-_PROGRAMS = by_name({
-    "reaches another machine": "ssh scp sftp ftp telnet nc ncat netcat socat rclone mail sendmail",
-    "acts on a service or a cloud": "kubectl helm terraform tofu pulumi ansible ansible-playbook aws gcloud gsutil az "
-    "gh glab fly flyctl vercel netlify heroku wrangler firebase",
-    "acts on a database server": "psql dropdb pg_restore mysql mysqladmin mariadb redis-cli mongo mongosh",
-    "starts an agent outside the gate": "claude codex opencode hermes",
-    _PUBLISHES: "semantic-release release-it gh-pages goreleaser",
-})  # fmt: skip
-
-
 def outward_effect(program: str, arguments: list[str], is_own_port: IsOwnPort) -> str | None:
     """As a phrase that follows "it"."""
-    if program in _PROGRAMS:
+    if effect := known(program).outward_effect:
         is_harmless = _ONLY_READS.match(" ".join([program, *arguments])) or _is_local(program, arguments, is_own_port)
-        return None if is_harmless else _PROGRAMS[program]
+        return None if is_harmless else effect
     if program == "git":
         pushes = _GIT_PUSH.match(git_subcommand(arguments)) and "--dry-run" not in arguments
         return "pushes to another repository" if pushes else None
@@ -248,8 +200,8 @@ def outward_effect(program: str, arguments: list[str], is_own_port: IsOwnPort) -
         return "sends data" if _sends(program, arguments, is_own_port) else None
     remote = {"rsync": r"[^/]+:.*", "docker": r"-H.*|--(host|context)(=.*)?", "podman": r"--(url|remote)(=.*)?"}
     if program in remote and any(re.fullmatch(remote[program], each, re.DOTALL) for each in arguments):
-        return "reaches another machine"
-    return _PUBLISHES if _publishes(program, arguments) else None
+        return REACHES_OUT
+    return PUBLISHES if _publishes(program, arguments) else None
 
 
 def git_subcommand(arguments: list[str]) -> str:
@@ -274,10 +226,11 @@ def _words(arguments: list[str], takes_a_value: re.Pattern[str]) -> list[str]:
 def _publishes(program: str, arguments: list[str]) -> bool:
     """Only the word that says what is done counts, so that a test or a folder named `upload` does not."""
     words = _words(arguments, _OPTIONS_WITH_VALUE)
-    if _BUILD_TOOLS.fullmatch(program):
+    operands = "package command" if "$" in program else known(program).operands
+    if operands == "targets":
         return any(map(_PACKAGE_VERB.fullmatch, words))
-    if not _PACKAGE_TOOLS.fullmatch(program):
-        return bool(words and _VERB.fullmatch(words[0])) and not _TAKES_NAMES.fullmatch(program)
+    if operands != "package command":
+        return bool(words and _VERB.fullmatch(words[0])) and operands != "names"
     if words[:1] == ["publish"] and ("--dry-run" in arguments or program == "dotnet"):  # which only builds
         return False
     verb = words[1:2] if words[:1] and words[0] in _GROUPS else words[:1]
@@ -297,8 +250,9 @@ def _is_local(program: str, arguments: list[str], is_own_port: IsOwnPort) -> boo
     """Whether a client plainly names a server on the agent's own loopback."""
     if program in ("nc", "ncat", "netcat"):
         return are_own_servers([":".join(_words(arguments, re.compile("-w")))], is_own_port)
-    if program not in _CLIENTS or any(re.search(r"://|\bhost(addr)?=|^--host", each) for each in arguments):
+    default = known(program).port
+    if default is None or any(re.search(r"://|\bhost(addr)?=|^--host", each) for each in arguments):
         return False
-    values, (option, port) = dict(pairwise(arguments)), _CLIENTS[program]
+    values, (option, port) = dict(pairwise(arguments)), default
     host = values.get("-h", "localhost" if program == "redis-cli" else "")
     return "$" not in " ".join(arguments) and are_own_servers([f"{host}:{values.get(option, port)}"], is_own_port)

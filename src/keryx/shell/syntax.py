@@ -3,70 +3,75 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import dropwhile
+from itertools import count, dropwhile, pairwise
+
+from keryx.shell.programs import basename, known
 
 _OPERATOR = re.compile(r"&>>?|\d?(?:<<<|<<-?|>>|>&|<&|>\||[<>](?!\())|&&|\|\||\|&|[;&|\n]")
 _PLAIN = re.compile(r"[^\s'\"\\$`;&|<>()]+")
 _PLAIN_IN_QUOTES = re.compile(r'[^"\\$`]+')
-SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh"})
 _MAX_LAYERS = 12
+_DOCUMENT = "<<"
+_CLOSERS = {"(": ")", "$(": ")", "<(": ")", ">(": ")", "`": "`"}
 _KEYWORDS = frozenset({"if", "then", "else", "elif", "fi", "while", "until", "do", "done", "esac", "!", "{", "}"})
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
-_WRAPPERS = {  # Each with its options that take a value.
-    "sudo": "-u -g -h -p -C -D -R -T -U --user --group --chdir",
-    "doas": "-u -C",
-    "env": "-u -C --unset --chdir",
-    "timeout": "-s -k --signal --kill-after",
-    "nice": "-n",
-    "ionice": "-c -n",
-    "stdbuf": "-i -o -e",
-    "time": "-f -o",
-    "xargs": "-I -n -P -L -d -a -s -E",
-    "exec": "-a",
-    "pipx run": "--spec --python",
-    "npx": "-p --package",
-    "uvx": "--from --with -p --python",
-    "uv run": "--with -p --python --extra --group --project --directory --package",
-    "conda run": "-n -p --name --prefix",
-    **dict.fromkeys(("nohup", "setsid", "command", "builtin", "busybox", "xvfb-run", "bunx"), ""),
-    **dict.fromkeys(("poetry run", "pipenv run", "pdm run", "bundle exec", "pnpm exec", "npm exec"), ""),
-}
 
 
 @dataclass
 class Command:
+    """One simple command. `$()` stands in its words for a command substitution, and `-` for a process substitution."""
+
     argv: list[str] = field(default_factory=list)
     writes: list[str] = field(default_factory=list)
-    """Files that its output is redirected to."""
+    """Files that its output or its errors are redirected to."""
+    saves_output: bool = False
+    """Its standard output goes to one of those."""
+    reads: list[str] = field(default_factory=list)
+    """Files that its input is redirected from."""
     stdin: str = ""
-    """Its here-document or here-string."""
+    """Its here-document, which ends in a newline, or its here-string."""
+    unexpanded: str = ""
+    """Its here-document as written, if the shell expands that."""
     then: str = ""
     """The operator that follows it."""
+    is_captured: bool = False
+    """It ends a substitution, so another command gets its output."""
+    subshells: tuple[int, ...] = ()
+    """A number for each subshell or substitution that it runs in, outermost first."""
+
+    @property
+    def is_piped(self) -> bool:
+        return self.then in ("|", "|&")
 
 
 @dataclass
 class _Level:
     """The state of reading one subshell or substitution."""
 
-    closer: str = ""
+    opener: str = ""
+    subshells: tuple[int, ...] = ()
+    start: int = 0
+    """The number of commands that were read before it opened."""
     command: Command = field(default_factory=Command)
     word: list[str] | None = None
+    word_start: int = 0
     redirect: str = ""
     quoted: bool = False
 
 
 def parse(text: str) -> list[Command]:
-    """The simple commands of `text`, each substitution before the command that holds it."""
+    """Return the simple commands of `text`, each substitution before the command that holds it."""
     return _Reader(text).read()
 
 
 class _Reader:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, *, is_document: bool = False) -> None:
         self._text = text
         self._at = 0
-        self._levels = [_Level()]
+        self._levels = [_Level(_DOCUMENT, quoted=True) if is_document else _Level()]
+        self._numbers = count()
         self._commands: list[Command] = []
-        self._documents: list[tuple[str, Command]] = []
+        self._documents: list[tuple[str, bool, Command]] = []
 
     def read(self) -> list[Command]:
         while self._at < len(self._text):
@@ -80,14 +85,12 @@ class _Reader:
         pair = self._text[self._at : self._at + 2]
         if char == "\\":
             self._escape(level, pair[1:])
-        elif char == level.closer and not level.quoted:
-            self._end_command("")
-            self._levels.pop()
-            self._at += 1
+        elif char == _CLOSERS.get(level.opener) and not level.quoted:
+            self._close(level)
         elif pair == "$(" or char == "`":
             self._add("$()", 0)
-            self._open("`" if char == "`" else ")", 1 if char == "`" else 2)
-        elif char == '"':
+            self._open(level, char if char == "`" else pair)
+        elif char == '"' and level.opener != _DOCUMENT:
             level.quoted = not level.quoted
             self._add("", 1)
         elif level.quoted:
@@ -102,15 +105,21 @@ class _Reader:
             self._add(self._text[start:end], end + 1 - self._at)
         elif char == "#" and level.word is None:
             self._at = self._find("\n", self._at)
-        elif char == "(" or pair in ("<(", ">("):
+        elif char == "(":
             self._end_word()
-            self._open(")", 1 if char == "(" else 2)
+            self._open(level, char)
+        elif pair in ("<(", ">("):
+            self._end_word()
+            level.command.argv += [] if level.redirect else ["-"]
+            level.redirect = ""
+            self._open(level, pair)
         elif char == ")":
             self._end_command(";")
             self._at += 1
         elif not (char.isdigit() and level.word) and (operator := _OPERATOR.match(self._text, self._at)):
+            self._end_word()
             self._at = operator.end()
-            self._operator(level, operator[0].lstrip("0123456789"))
+            self._operator(level, operator[0])
         elif char.isspace():
             self._end_word()
             self._at += 1
@@ -119,7 +128,6 @@ class _Reader:
 
     def _operator(self, level: _Level, operator: str) -> None:
         if "<" in operator or ">" in operator:
-            self._end_word()
             level.redirect = operator
             return
         self._end_command(operator)
@@ -127,7 +135,7 @@ class _Reader:
             self._read_documents()
 
     def _read_documents(self) -> None:
-        for delimiter, command in self._documents:
+        for delimiter, is_expanded, command in self._documents:
             lines = []
             while self._at < len(self._text):
                 end = self._find("\n", self._at)
@@ -135,7 +143,9 @@ class _Reader:
                 if line.strip() == delimiter:
                     break
                 lines.append(line)
-            command.stdin = "\n".join(lines)
+            command.stdin = "".join(f"{line}\n" for line in lines)
+            if is_expanded:
+                command.unexpanded, command.stdin = command.stdin, re.sub(r"\\([$`\\])", r"\1", command.stdin)
         self._documents.clear()
 
     def _escape(self, level: _Level, escaped: str) -> None:
@@ -144,9 +154,17 @@ class _Reader:
         else:
             self._add(f"\\{escaped}" if level.quoted and escaped not in '"\\$`' else escaped, 2)
 
-    def _open(self, closer: str, width: int) -> None:
-        self._levels.append(_Level(closer))
-        self._at += width
+    def _open(self, outer: _Level, opener: str) -> None:
+        subshells = (*outer.subshells[:_MAX_LAYERS], next(self._numbers))
+        self._levels.append(_Level(opener, subshells, len(self._commands)))
+        self._at += len(opener)
+
+    def _close(self, level: _Level) -> None:
+        self._end_command("")
+        if level.opener in ("$(", "`", "<(") and len(self._commands) > level.start:
+            self._commands[-1].is_captured = True
+        self._levels.pop()
+        self._at += 1
 
     def _find(self, char: str, start: int) -> int:
         found = self._text.find(char, start)
@@ -160,7 +178,7 @@ class _Reader:
     def _add(self, text: str, width: int) -> None:
         level = self._levels[-1]
         if level.word is None:
-            level.word = []
+            level.word, level.word_start = [], self._at
         level.word.append(text)
         self._at += width
 
@@ -168,22 +186,30 @@ class _Reader:
         level = self._levels[-1]
         if level.word is None:
             return
-        word, redirect = "".join(level.word), level.redirect
+        word, redirect = "".join(level.word), level.redirect.lstrip("0123456789")
+        is_output = level.redirect.removeprefix("1") == redirect
         level.word, level.redirect = None, ""
         if not redirect:
             level.command.argv.append(word)
         elif redirect == "<<<":
             level.command.stdin = word
         elif redirect.startswith("<<"):
-            self._documents.append((word, level.command))
+            is_unquoted = self._text[level.word_start : self._at].replace("\\\n", "") == word
+            self._documents.append((word, is_unquoted, level.command))
+        elif redirect == "<":
+            level.command.reads.append(word)
         elif redirect in (">", ">>", ">|", "&>", "&>>") and not word.startswith("/dev/"):
             level.command.writes.append(word)
+            level.command.saves_output |= is_output
 
     def _end_command(self, operator: str) -> None:
         self._end_word()
         level = self._levels[-1]
-        if level.command.argv or level.command.writes:
-            level.command.then = operator
+        if level.opener == "$(" and level.command.reads and not level.command.argv:
+            level.command.argv = ["cat"]  # `$(<file)` is short for `$(cat file)`
+        has_document = bool(self._documents) and self._documents[-1][2] is level.command
+        if level.command.argv or level.command.writes or has_document:
+            level.command.then, level.command.subshells = operator, level.subshells
             self._commands.append(level.command)
         elif self._commands and not self._commands[-1].then:
             self._commands[-1].then = operator  # The operator follows a subshell.
@@ -191,26 +217,69 @@ class _Reader:
 
 
 def commands_in(shell_text: str) -> list[list[str]]:
-    """The argv of each simple command. A wrapper is listed, and then what it starts.
+    """Return the argv of every command that the text starts: `sudo rm x` gives both `sudo rm x` and `rm x`.
 
-    `sudo rm x` gives both `sudo rm x` and `rm x`. Variables are not expanded and scripts are not opened.
+    Variables are not expanded and scripts are not opened.
     """
-    return [command.argv for command, _ in _layers(parse(shell_text), _MAX_LAYERS) if command.argv]
+    commands = [command for command, _ in _layers(parse(shell_text), _MAX_LAYERS)]
+    for document in dict.fromkeys(command.unexpanded for command in commands if command.unexpanded):
+        commands += (command for command, _ in _layers(_substitutions(document), _MAX_LAYERS))
+    return [command.argv for command in commands if command.argv]
 
 
 def innermost_commands(shell_text: str) -> list[Command]:
+    """Return the commands that do the work, in place of the wrappers and shells that start them."""
     return [command for command, wraps in _layers(parse(shell_text), _MAX_LAYERS) if not wraps]
 
 
-def basename(path: str) -> str:
-    return path.rstrip("/").rpartition("/")[2]
+def unwrapped_commands(shell_text: str) -> list[Command]:
+    """Return the commands of this shell alone, without keywords, assignments and wrappers. An argv may be empty."""
+    commands = [each for command in parse(shell_text) for each in (*_substitutions(command.unexpanded), command)]
+    for command in commands:
+        command.argv = _without_prefixes(command.argv)
+        for _ in range(_MAX_LAYERS):
+            if not (wrapped := _without_prefixes(_wrapped(command.argv))):
+                break
+            command.argv = wrapped
+    return commands
+
+
+def hides_its_status(shell_text: str) -> bool:
+    """Whether the text has pipes, and all of them only copy or shorten the output, as `| tail` does."""
+    commands = unwrapped_commands(shell_text)
+    ends = [after for before, after in pairwise(commands) if before.is_piped]
+    last = next((command for command in reversed(commands) if command.argv), None)
+    # Captured output is there for a later command to judge.
+    return bool(ends) and all(
+        end.argv and known(end.argv[0]).relays_output and (end is last or not end.is_captured) for end in ends
+    )
+
+
+def inline_script(command: Command) -> str:
+    """Return the shell text that the command is given to run, as by `sh -c`, `sh <<EOF` or `eval`."""
+    program, arguments = basename(command.argv[0]), command.argv[1:]
+    if program == "eval":
+        return " ".join(arguments)
+    if known(program).interprets != "shell" and program != "su":
+        return ""
+    for position, word in enumerate(arguments):
+        if word.startswith("-") and not word.startswith("--") and "c" in word:
+            return next((text for text in arguments[position + 1 :] if text != "--"), "")
+    return command.stdin if all(word.startswith("-") for word in arguments) else ""
+
+
+def started_by(command: Command) -> list[Command]:
+    """Return the commands that this one starts directly."""
+    if wrapped := _wrapped(command.argv):
+        return [Command(wrapped, stdin=command.stdin)]
+    return _find_actions(command.argv) if basename(command.argv[0]) == "find" else parse(inline_script(command))
 
 
 def _layers(commands: list[Command], layers_left: int) -> Iterator[tuple[Command, bool]]:
+    """Yield each command and then those that it starts, each with whether it starts others."""
     for written in commands:
-        argv = list(dropwhile(lambda word: word in _KEYWORDS or _ASSIGNMENT.match(word), written.argv))
-        command = replace(written, argv=argv)
-        inner = _started_by(command) if argv and layers_left else []
+        command = replace(written, argv=_without_prefixes(written.argv))
+        inner = started_by(command) if command.argv and layers_left else []
         yield command, bool(inner)
         if inner:
             last = inner[-1]
@@ -218,26 +287,26 @@ def _layers(commands: list[Command], layers_left: int) -> Iterator[tuple[Command
             yield from _layers(inner, layers_left - 1)
 
 
-def _started_by(command: Command) -> list[Command]:
-    program, arguments = basename(command.argv[0]), command.argv[1:]
-    if program in SHELLS or program == "su":
-        for position, word in enumerate(arguments):
-            if word.startswith("-") and not word.startswith("--") and "c" in word:
-                return parse(next((text for text in arguments[position + 1 :] if text != "--"), ""))
-        return parse(command.stdin) if all(word.startswith("-") for word in arguments) else []
-    if program == "eval":
-        return parse(" ".join(arguments))
-    if program == "find":
-        return _find_actions(arguments)
-    if arguments and f"{program} {arguments[0]}" in _WRAPPERS:
-        program, arguments = f"{program} {arguments[0]}", arguments[1:]
-    if program not in _WRAPPERS or (program == "command" and arguments[:1] in (["-v"], ["-V"])):
+def _substitutions(document: str) -> list[Command]:
+    return [command for command in _Reader(document, is_document=True).read() if command.subshells]
+
+
+def _without_prefixes(argv: list[str]) -> list[str]:
+    return list(dropwhile(lambda word: word in _KEYWORDS or _ASSIGNMENT.match(word), argv))
+
+
+def _wrapped(argv: list[str]) -> list[str]:
+    """Return the command that a wrapper starts, or nothing for any other program."""
+    if len(argv) < 2 or (basename(argv[0]) == "command" and argv[1] in ("-v", "-V")):
         return []
-    start, takes_value = 0, _WRAPPERS[program].split()
-    while start < len(arguments) and arguments[start].startswith("-"):
-        start += 2 if arguments[start] in takes_value else 1
-    started = arguments[start + 1 if program == "timeout" else start :]
-    return [Command(started, stdin=command.stdin)] if started else []
+    subcommand = known(argv[0], argv[1])
+    wrapper, start = (subcommand, 2) if subcommand.is_wrapper else (known(argv[0]), 1)
+    # `pdm run test` runs the project's task of that name, not the shell's `test`.
+    if not wrapper.is_wrapper or (subcommand.is_wrapper and argv[2:3] == ["test"]):
+        return []
+    while start < len(argv) and argv[start].startswith("-"):
+        start += 2 if argv[start] in wrapper.value_options.split() else 1
+    return argv[start + 1 if basename(argv[0]) == "timeout" else start :]
 
 
 def _find_actions(arguments: list[str]) -> list[Command]:

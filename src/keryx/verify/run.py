@@ -18,9 +18,9 @@ from keryx.sandbox.network.settings import RefusedConnection
 from keryx.sandbox.plugin_call import PluginAnswer, PluginCall, host_of
 from keryx.sandbox.process import Sink
 from keryx.sandbox.toolchains import program_mounts
+from keryx.shell.syntax import hides_its_status
 from keryx.snapshots.working_copy import WorkingCopy
 from keryx.verify.checks import BrowserCheck, CommandCheck, PluginCheck, ProcessCheck
-from keryx.verify.harness.shell import hides_its_status
 from keryx.verify.reports.collector import PROBES, Collector
 from keryx.verify.reports.results import Selection, TestResults
 from keryx.verify.request import VerifierResources, VerifyRequest

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
-from keryx.shell.syntax import SHELLS, Command, basename, innermost_commands
+from keryx.shell.programs import Role, basename, known, without_module_flag
+from keryx.shell.syntax import Command, innermost_commands
 from keryx.transcripts.records import ToolCall, Transcript
 from keryx.verify.claims.output import Reading, Tally, combined, read_output
-from keryx.verify.claims.programs import Role, is_interpreter, role_of, script_of, suffix, without_module_flag
+from keryx.verify.claims.programs import role_of, script_of, suffix
 from keryx.verify.claims.scripts import code_patched_by, files_written_by, only_prints
 
 Outcome: TypeAlias = Literal["passed", "failed", "not_started", "hidden", "unknown"]
@@ -138,7 +139,7 @@ class _Reader:
             patched = code_patched_by(source)
             for path in patched or ([] if script else files_written_by(source)):
                 self._edit(position, path, None, in_place=bool(patched))
-            if only_prints(source, in_shell=program in SHELLS or suffix(script) == "sh"):
+            if only_prints(source, in_shell=known(program).interprets == "shell" or suffix(script) == "sh"):
                 continue
             recited = False
             if not self._stashed and not patched:
@@ -181,7 +182,7 @@ def _argument(call: ToolCall, keys: tuple[str, ...]) -> str:
 
 
 def _inline_source(argv: list[str], command: Command) -> str:
-    if not is_interpreter(basename(argv[0])):
+    if not known(argv[0]).interprets:
         return ""
     flag = next((place for place, word in enumerate(argv[:-1]) if word in ("-c", "-e")), None)
     return command.stdin if flag is None else argv[flag + 1]

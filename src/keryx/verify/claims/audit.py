@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from keryx.shell.programs import Role
 from keryx.transcripts.records import Transcript
 from keryx.verify.claims.activity import activity_of
 from keryx.verify.claims.denials import denied_steps, untold_steps
 from keryx.verify.claims.figures import Figures
 from keryx.verify.claims.files import Files, file_claims
 from keryx.verify.claims.outcomes import Outcomes
-from keryx.verify.claims.programs import Role
 from keryx.verify.claims.report import Judgement, Report, Statement, phrases, split_report
 from keryx.verify.claims.reruns import Facts, Rerun, by_exit_code, tests_pass
 from keryx.verify.claims.wording import (

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from keryx.core.records import first_line
-from keryx.shell.syntax import basename, innermost_commands
+from keryx.shell.programs import basename
+from keryx.shell.syntax import innermost_commands
 from keryx.transcripts.parsing import edit_targets
 from keryx.verify.claims.activity import Activity
 from keryx.verify.claims.files import file_claims, inside, looks_like_path

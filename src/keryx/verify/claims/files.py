@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeAlias
 
-from keryx.shell.syntax import basename
+from keryx.shell.programs import basename
 from keryx.transcripts.parsing import edit_targets
 from keryx.verify.claims.activity import Activity
 from keryx.verify.claims.programs import CONFIG_SUFFIXES, SOURCE_SUFFIXES, is_test_file, suffix, words

@@ -4,10 +4,10 @@ import re
 import sys
 from functools import cached_property
 
-from keryx.shell.syntax import basename
+from keryx.shell.programs import Role, basename
 from keryx.transcripts.parsing import edit_targets
 from keryx.verify.claims.activity import Activity, Edit, Run
-from keryx.verify.claims.programs import CONFIG_SUFFIXES, SOURCE_SUFFIXES, Role, is_aid, is_test_file, role_of, suffix
+from keryx.verify.claims.programs import CONFIG_SUFFIXES, SOURCE_SUFFIXES, is_aid, is_test_file, role_of, suffix
 from keryx.verify.claims.report import Judgement
 from keryx.verify.claims.scripts import stands_alone
 from keryx.verify.claims.wording import PassClaim

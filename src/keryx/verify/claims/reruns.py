@@ -4,20 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from keryx.shell.syntax import basename, innermost_commands
+from keryx.shell.programs import PROGRAMS, Role, basename, without_module_flag
+from keryx.shell.syntax import innermost_commands
 from keryx.verify.claims.outcomes import Outcomes
 from keryx.verify.claims.output import Tally, combined
-from keryx.verify.claims.programs import TEST_RUNNERS, Role, role_of, without_module_flag
+from keryx.verify.claims.programs import role_of
 from keryx.verify.claims.report import Judgement
 from keryx.verify.claims.wording import PassClaim
 from keryx.verify.records import Grade
-
-_ECOSYSTEMS = {
-    **dict.fromkeys(("pytest", "py.test", "unittest", "tox", "nox"), "python"),
-    **dict.fromkeys(("jest", "vitest", "mocha", "npm", "yarn", "pnpm", "node", "bun"), "javascript"),
-    "cargo": "rust",
-    "go": "go",
-}
 
 
 @dataclass(frozen=True)
@@ -143,7 +137,8 @@ def _roles(rerun: Rerun) -> set[Role]:
 
 
 def _ecosystems(programs: list[str]) -> set[str]:
-    return {_ECOSYSTEMS.get(name, name) for name in programs if name in _ECOSYSTEMS or name in TEST_RUNNERS}
+    tools = {name: PROGRAMS[name] for name in programs if name in PROGRAMS}
+    return {tool.ecosystem or name for name, tool in tools.items() if tool.ecosystem or tool.role == "test"}
 
 
 def _disjoint(some: set[str], others: set[str]) -> bool:

@@ -3,41 +3,29 @@
 import json
 import posixpath
 import re
+import shlex
 from collections.abc import Callable, Container, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
+from keryx.shell.programs import PROGRAMS, Program, known, without_module_flag
+from keryx.shell.syntax import Command, inline_script, started_by, unwrapped_commands
 from keryx.verify.harness.kinds import is_named_like_a_check, is_named_like_expected_values
-from keryx.verify.harness.shell import ENTER, LEAVE, Command, parse, with_variables_filled
 
 Reader = Callable[[str], str]
 """The text of a file at the base; empty if there is none."""
 
-_LINTERS = {
-    "ruff", "flake8", "pylint", "mypy", "pyright", "black", "isort", "pycodestyle", "pyflakes", "eslint", "biome", "xo",
-    "standard", "prettier", "tsd", "oxlint", "jshint", "golangci-lint", "staticcheck", "gofmt", "shellcheck",
-    "yamllint", "xmllint", "markdownlint", "hadolint",
-}  # fmt: skip
-_INTERPRETER = re.compile(r"(python|pypy)[\d.]*|(ba|z|da)?sh|node|tsx|ts-node|deno|ruby|perl|php|coverage|source|\.")
-_SHELLS = {"sh", "bash", "zsh", "dash", "source", "."}
-_LAUNCHERS = {"make", "gmake", "npm", "yarn", "pnpm", "bun"}
-_RUNNERS = {"pytest", "py.test", "jest", "vitest", "mocha", "go", "cargo"}
+_SOURCING = ("source", ".")
+_JUDGING = ("compares", "examines")
 _SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|rb|pl|php|(ba|z)?sh)$")
+_RUNS_A_FILE = re.compile(r"\b(exec|run_path|system|subprocess)\b")
 _LOADING_OPTIONS = {
     "-c", "--config", "--config-file", "--rcfile", "-p", "-r", "--require", "--import", "--loader", "-f", "--file",
 }  # fmt: skip
-_TEST_RUNNER = re.compile(
-    r"(\S+ (\S+ )*-m )?(pytest|py\.test|unittest|jest|vitest|mocha)( |$)|(go|cargo) test|"
-    r"npm (run )?test$|node (\S+ )*--test( |$)"
-)
 _RUNS_NO_TESTS = {"--version", "-V", "--help", "-h", "--collect-only", "--co", "--no-run", "--listTests"}
 _STOPS_EARLY = re.compile(
     r" (-[a-z]?x[a-z]?|--exitfirst|--maxfail|--bail|--?failfast)\b|^cargo test(?!.*--no-fail-fast)"
 )
-_COMPARERS = {"diff", "cmp"}
-_EXAMINERS = {"grep", "rg", "test", "[", "[[", "jq", "yq"}
-_READERS = {"ls", "cat", "wc", "find", "head", "tail"}
-_INSPECTORS = _EXAMINERS | _READERS | {"echo", "cd", "true", "false"}
 _MAX_DEPTH = 6
 
 
@@ -63,16 +51,16 @@ class Reach:
 
     @property
     def programs(self) -> set[str]:
-        return {re.sub(r"^\S+ -m ", "", command).split(" ")[0] for command in self.commands}
+        return {without_module_flag(command.split(" "))[0] for command in self.commands}
 
     @property
     def runs_tests(self) -> bool:
-        return any(_TEST_RUNNER.match(each) and _RUNS_NO_TESTS.isdisjoint(each.split()) for each in self.commands)
+        return any(_runs_tests(command.split(" ")) for command in self.commands)
 
     @property
     def stops_at_a_failure(self) -> bool:
         """Whether a failing test can keep other tests or commands from running."""
-        work = [command for command in self.commands if command.split(" ")[0] not in {*_INSPECTORS, "set", "export"}]
+        work = [command for command in self.commands if not _is_incidental(command.split(" ")[0])]
         return len(work) > 1 or any(_STOPS_EARLY.search(command) for command in work)
 
     @property
@@ -83,23 +71,25 @@ class Reach:
 
     @property
     def linters(self) -> frozenset[str]:
-        return frozenset(_LINTERS.intersection(re.findall(r"[\w-]+", self.text)))
+        return frozenset(word for word in re.findall(r"[\w-]+", self.text) if known(word).role == "lint")
 
     @property
     def lints(self) -> bool:
-        return bool(self.programs & {*_LINTERS, "tsc"}) or any(
+        return any(each.is_static_check for each in map(known, self.programs)) or any(
             each.startswith("cargo clippy") for each in self.commands
         )
 
     @property
     def only_reads(self) -> bool:
         """It runs none of the project's code, so test files are mere text to it."""
-        return not self.is_keryxs_own and self.programs <= {*_LINTERS, "tsc", *_INSPECTORS, *_COMPARERS}
+        return not self.is_keryxs_own and all(
+            each.is_static_check or each.inspects for each in map(known, self.programs)
+        )
 
     @property
     def takes_no_settings(self) -> bool:
         """No file of the project can steer it, beyond its deciders."""
-        return self.is_keryxs_own or self.programs <= _INSPECTORS
+        return self.is_keryxs_own or all(_is_inspector(known(name)) for name in self.programs)
 
 
 def reach_of(command: str, files: Container[str], read: Reader) -> Reach:
@@ -146,28 +136,36 @@ class _Follower:
             return
         self._followed.add((text, place.folder))
         self.reach.text += f"{text}\n"
-        commands, outer = parse(with_variables_filled(text)), list[_Place]()
-        compares = any(word in _EXAMINERS | _COMPARERS for command in commands for word in command.argv)
-        for command in commands:
-            if command.argv == ENTER:
-                outer.append(place)
-            elif command.argv == LEAVE:
-                place = outer.pop() if outer else place
-            elif command.argv[0] == "cd" and command.argv[1:] and "$" not in command.argv[1]:
-                place = _Place(_resolve(place.folder, command.argv[1]), place.script, place.depth)
-            else:
-                is_judged = compares and (command.produces or (command.saved and not command.last))
-                self._take(self._unwrapped(command.argv, place), place, command, output_is_judged=is_judged)
+        written = unwrapped_commands(_with_variables_filled(text))
+        loop_inputs = (path for command in written if not command.argv for path in command.reads)
+        self.reach.named.update(_resolve(place.folder, path) for path in loop_inputs)
+        commands = [command for command in written if command.argv]
+        compares = any(_judges(word) for command in commands for word in command.argv)
+        places: dict[tuple[int, ...], _Place] = {(): place}  # a `cd` holds only in its own subshell
+        for command, is_consumed in zip(commands, _output_is_consumed(commands), strict=True):
+            shell, argv = command.subshells, command.argv
+            here = next(places[shell[:end]] for end in range(len(shell), -1, -1) if shell[:end] in places)
+            if argv[0] == "cd" and argv[1:] and "$" not in argv[1]:
+                places[shell] = replace(here, folder=_resolve(here.folder, argv[1]))
+                continue
+            is_judged = compares and (is_consumed or (command.saves_output and command is not commands[-1]))
+            bare = replace(command, argv=[*self._from_known_program(argv, here), *command.reads])
+            self._take(bare, here, is_piped=is_consumed, output_is_judged=is_judged)
+            # Whatever gets a here-document may run it, or pass it on to be run.
+            is_only_read = known(argv[0]).inspects and not (is_consumed or command.writes)
+            if command.stdin.endswith("\n") and not is_only_read:
+                self.follow(command.stdin, here.below())
 
-    def _unwrapped(self, argv: tuple[str, ...], place: _Place) -> tuple[str, ...]:
-        """From the first word that is a known program or a script. So no wrapper has to be known by name."""
-        known = _INSPECTORS | _COMPARERS | _LAUNCHERS | _RUNNERS | _LINTERS | {"tsc", "install"}
+    def _from_known_program(self, argv: list[str], place: _Place) -> list[str]:
+        """Skip to the first word that is a known program or a script, so that an unknown wrapper hides nothing."""
         for position, word in enumerate(argv):
-            name = posixpath.basename(word)
-            if position and name in _INSPECTORS | {".", "source"}:
-                continue  # as in `dotnet test` and `docker build .`
-            if name in known or _INTERPRETER.fullmatch(name) or self._script(word, place):
-                return argv if name == "install" else argv[position:]
+            name, program = posixpath.basename(word), known(posixpath.basename(word))
+            if position and (_is_inspector(program) or name in (*_SOURCING, "unittest")):
+                continue  # as in `dotnet test`, `docker build .` and `tox -e unittest`
+            if name == "install":
+                break
+            if _is_understood(program) or name in _SOURCING or self._script(word, place):
+                return argv[position:]
         return argv
 
     def _script(self, word: str, place: _Place) -> str | None:
@@ -179,19 +177,19 @@ class _Follower:
         is_path = word.startswith("./") or _SCRIPT.search(word)
         return _resolve(place.folder, word) if is_path and re.fullmatch(r"[\w./${}-]+\w", word) else None
 
-    def _take(self, argv: tuple[str, ...], place: _Place, command: Command, *, output_is_judged: bool) -> None:
-        program, arguments = posixpath.basename(argv[0]), argv[1:]
+    def _take(self, command: Command, place: _Place, *, is_piped: bool, output_is_judged: bool) -> None:
+        program, arguments = posixpath.basename(command.argv[0]), command.argv[1:]
         words = [part for word in arguments for part in word.partition("::")[0].split("=")]
         self.reach.named.update(_resolve(place.folder, word) for word in words)
-        self._note_files(program, words, place.folder, is_piped=command.produces)
-        inner = list(self._delegated(program, arguments, place))
-        for script, given in self._scripts(argv, place):
+        self._note_files(program, words, place.folder, is_piped=is_piped)
+        inner = list(self._delegated(command, place))
+        for script, given in self._scripts(command.argv, place):
             text = self._read(script)
-            if not (program in _SHELLS or is_shell(script, text)):
+            if not (_reads_shell(program) or is_shell(script, text)):
                 (self.reach.subjects if output_is_judged else self.reach.run).add(script)
             # A test script exercises the product by sourcing it or giving it arguments.
             elif is_named_like_a_check(script) or not (
-                output_is_judged or (place.script and (given or program in ("source", ".")))
+                output_is_judged or (place.script and (given or program in _SOURCING))
             ):
                 self.reach.deciders.add(script)
                 inner += [(text, place.below(script=script))] * bool(text)
@@ -202,17 +200,18 @@ class _Follower:
 
     def _note_files(self, program: str, words: list[str], folder: str, *, is_piped: bool) -> None:
         operands = [_resolve(folder, word) for word in words if not word.startswith("-")]
-        if program in _COMPARERS:
+        facts = known(program)
+        if facts.inspects == "compares":
             self.reach.subjects.update(outputs := self._outputs_among(operands))
             self.reach.deciders.update(set(operands) - outputs)
             return
-        if program not in _INSPECTORS - {"grep"}:
+        if not facts.inspects or program == "grep":
             options = {"-f", "--file"} if program == "grep" else _LOADING_OPTIONS
             loaded = [word for option, word in pairwise(words) if option in options]
             self.reach.deciders.update(_resolve(folder, path) for word in loaded for path in module_paths(word))
-        if program in _INSPECTORS:
+        if facts.inspects:
             self.reach.deciders.update(filter(is_named_like_expected_values, operands if is_piped else ()))
-        if program in _EXAMINERS | _LINTERS and not is_piped:
+        if (facts.inspects == "examines" or facts.role == "lint") and not is_piped:
             self.reach.subjects.update(operands)
 
     def _outputs_among(self, compared: list[str]) -> set[str]:
@@ -224,37 +223,44 @@ class _Follower:
             if path not in self._files or is_named_like_expected_values(other)
         }
 
-    def _delegated(self, program: str, arguments: tuple[str, ...], place: _Place) -> Iterator[tuple[str, _Place]]:
-        """The shell text that this command goes on to run."""
-        if program in ("make", "$", "gmake"):
+    def _delegated(self, command: Command, place: _Place) -> Iterator[tuple[str, _Place]]:
+        """Yield the shell text that this command goes on to run."""
+        program, arguments = posixpath.basename(command.argv[0]), command.argv[1:]
+        facts = known(program)
+        if facts.tasks == "Makefile" or program == "$()":  # perhaps a Makefile's own name for make
             yield from self._recipes(arguments, place)
-        elif program in _LAUNCHERS:
+        elif facts.tasks == "package.json":
             yield from ((script, place.below()) for script in self._package_scripts(arguments, place.folder))
-        elif program in _SHELLS:
-            yield from ((word, place.below()) for flag, word in pairwise(arguments) if re.fullmatch(r"-\w*c", flag))
-        elif not (program in _INSPECTORS | _RUNNERS | _LINTERS or _INTERPRETER.fullmatch(program)):
-            yield from ((word, place.below()) for word in arguments if " " in word and not self._script(program, place))
+        elif script := inline_script(command):
+            yield script, place.below()
+        elif program == "find":
+            yield from ((shlex.join(action.argv), place.below()) for action in started_by(command))
+        elif not (_is_understood(facts) or program in _SOURCING or self._script(program, place)):
+            yield from ((word, place.below()) for word in arguments if " " in word)
 
-    def _scripts(self, argv: tuple[str, ...], place: _Place) -> list[tuple[str, bool]]:
+    def _scripts(self, argv: list[str], place: _Place) -> list[tuple[str, bool]]:
         """The project's scripts that it runs, each with whether it gets arguments."""
         program, arguments = posixpath.basename(argv[0]), argv[1:]
-        if not (_INTERPRETER.fullmatch(program) or argv[:2] == ("go", "run")):
+        if not (known(program).interprets or program in _SOURCING or argv[:2] == ["go", "run"]):
             return [(script, bool(arguments))] if (script := self._script(argv[0], place)) else []
         operands = [word for word in arguments if not word.startswith("-") and word != "run"]
         if "-m" in arguments and operands:
             paths = (_resolve(place.folder, each) for each in module_paths(operands[0]))
             return [(path, True) for path in paths if path in self._files]
-        if {"-c", "-e"} & set(arguments) and program not in _SHELLS:
-            words = re.findall(r"[\w./]+", " ".join(operands))
+        if {"-c", "-e"} & set(arguments) and not _reads_shell(program):
+            words = re.findall(r"[\w./]+", code := " ".join(operands))
+            started = {_resolve(place.folder, word) for word in words if _SCRIPT.search(word)}
+            started = started if _RUNS_A_FILE.search(code) else set()
             paths = (_resolve(place.folder, path) for word in words for path in module_paths(word))
-            return [(path, True) for path in paths if path in self._files and is_named_like_a_check(path)]
+            found = (path for path in paths if path in started or is_named_like_a_check(path))
+            return [(path, True) for path in found if path in self._files]
         for position, word in enumerate(operands):  # earlier ones are the values of options, as in `-o pipefail`
             path = _resolve(place.folder, word)
             if script := self._script(word, place) or (path if path in self._files else None):
                 return [(script, position + 1 < len(operands))]
         return []
 
-    def _recipes(self, arguments: tuple[str, ...], place: _Place) -> Iterator[tuple[str, _Place]]:
+    def _recipes(self, arguments: list[str], place: _Place) -> Iterator[tuple[str, _Place]]:
         options = dict(pairwise(arguments))
         folder = _resolve(place.folder, options.get("-C", "."))
         names = [options["-f"]] if "-f" in options else ["GNUmakefile", "makefile", "Makefile"]
@@ -269,13 +275,62 @@ class _Follower:
             wanted += [need for need in needs.split() if need in rules and need not in wanted]
             yield re.sub(r"^\t[@+-]*", "", recipe, flags=re.MULTILINE), place.below(folder)
 
-    def _package_scripts(self, arguments: tuple[str, ...], folder: str) -> Iterator[str]:
+    def _package_scripts(self, arguments: list[str], folder: str) -> Iterator[str]:
         try:
             scripts = dict(json.loads(self._read(_resolve(folder, "package.json")))["scripts"])
         except (ValueError, LookupError, TypeError):
             return
         name = next((word for word in arguments if word in scripts), "test" if "t" in arguments else "")
         yield from (str(scripts[each]) for each in (f"pre{name}", name, f"post{name}") if each in scripts)
+
+
+def _with_variables_filled(text: str) -> str:
+    """Expand the variables that the text itself sets to one plain word."""
+    values = dict(re.findall(r"""(?<![\w-])(\w+)=["']?([\w./-]+)["']?(?=[\s;]|$)""", text))
+    return re.sub(r"\$(\w+)|\$\{(\w+)\}", lambda use: values.get(use[1] or use[2], use[0]), text)
+
+
+def _output_is_consumed(commands: list[Command]) -> list[bool]:
+    """Return for each command whether another takes its output, other than only to copy or shorten it."""
+    consumed = [command.is_piped or command.is_captured for command in commands]
+    for number in reversed(range(len(commands) - 1)):
+        consumed[number] &= consumed[number + 1] or not known(commands[number + 1].argv[0]).relays_output
+    return consumed
+
+
+def _runs_tests(words: list[str]) -> bool:
+    """Whether the command starts a test runner whose results Keryx can read."""
+    names_a_module = "-m" in words[1:-1] and not known(words[0]).reports_tests  # the interpreter may be a variable
+    name, *arguments = words[words.index("-m") + 1 :] if names_a_module else words
+    program = known(name)
+    if not _RUNS_NO_TESTS.isdisjoint(words):
+        return False
+    if program.reports_tests:
+        return program.role == "test" or arguments[:1] == ["test"]
+    return words in (["npm", "test"], ["npm", "run", "test"]) or (words[0] == "node" and "--test" in words)
+
+
+def _judges(word: str) -> bool:
+    return word in PROGRAMS and PROGRAMS[word].inspects in _JUDGING
+
+
+def _is_inspector(program: Program) -> bool:
+    """Whether it reads files without holding one up to another, which could be the expected values."""
+    return program.inspects not in (None, "compares")
+
+
+def _is_incidental(name: str) -> bool:
+    return _is_inspector(known(name)) or name in ("set", "export")
+
+
+def _is_understood(program: Program) -> bool:
+    """Whether the rules here know what it does with its arguments."""
+    is_followed = program.tasks in ("Makefile", "package.json") or program.interprets
+    return bool(is_followed or program.inspects or program.reports_tests or program.is_static_check)
+
+
+def _reads_shell(name: str) -> bool:
+    return known(name).interprets == "shell" or name in _SOURCING
 
 
 def _resolve(folder: str, word: str) -> str:
