@@ -9,10 +9,10 @@ from pathlib import Path
 
 from keryx.snapshots.capture import capture_base
 from keryx.snapshots.store import SnapshotStore
-from keryx.verify.checks import Requirements
 from keryx.verify.criteria import fix_criteria
 from keryx.verify.receipts import Signer
 from keryx.verify.request import VerifyRequest
+from keryx.verify.requirements import Requirements
 from keryx.verify.verifier import Verifier
 from tests.support.judging import PATH, bench_in
 from tests.support.machine import CALC, FIXED, Machine, git, repository, write_files

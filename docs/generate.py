@@ -41,23 +41,9 @@ from keryx.tasks.budget_records import Budget
 from keryx.tasks.records import Task
 from keryx.tasks.settings import ProjectConfig
 from keryx.tasks.spec import ActionCall, Input, StepSpec, TaskSpec
-from keryx.verify.checks import (
-    ArtifactCheck,
-    BrowserCheck,
-    CommandCheck,
-    FileCheck,
-    ForbiddenCheck,
-    HttpCheck,
-    NamedChecks,
-    PathsCheck,
-    PluginCheck,
-    ReviewCheck,
-)
+from keryx.verify.checks.registry import KINDS
+from keryx.verify.requirements import NamedChecks
 
-CHECKS = (
-    CommandCheck, HttpCheck, FileCheck, ArtifactCheck, PathsCheck,
-    ForbiddenCheck, ReviewCheck, BrowserCheck, PluginCheck,
-)  # fmt: skip
 PARTS = {
     "A step, under `tasks`": StepSpec,
     "An input": Input,
@@ -157,8 +143,7 @@ def page() -> Iterator[str]:
         yield f"### {title}\n"
         yield from fields(shape, ("hidden_files",))
     yield "## Checks\n"
-    for check in CHECKS:
-        kind = check.model_json_schema()["properties"]["kind"]["const"]
+    for kind, check in KINDS.items():
         yield f"### `kind: {kind}`\n\n{check.__doc__}\n"
         yield from fields(check, ("kind",))
     yield "## config.toml\n"

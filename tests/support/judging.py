@@ -7,9 +7,9 @@ from keryx.core.home import Home
 from keryx.core.redaction import Redactor
 from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.capture import capture_base, capture_result
-from keryx.verify.checks import Requirements
 from keryx.verify.criteria import fix_criteria
 from keryx.verify.request import VerifierResources, VerifyRequest
+from keryx.verify.requirements import Requirements
 from keryx.verify.verifier import Verifier
 from tests.support.machine import PROGRAMS, write_files
 

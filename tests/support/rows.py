@@ -9,7 +9,7 @@ from keryx.tasks.queries import add_task
 from keryx.tasks.records import Task
 from keryx.tasks.spec import TaskSpec
 from keryx.tasks.state import NextTurn, StepState, TaskState
-from keryx.verify.checks import Criteria
+from keryx.verify.requirements import Criteria
 
 
 class Rows:

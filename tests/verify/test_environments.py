@@ -9,9 +9,9 @@ import pytest
 
 from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.capture import capture_base, capture_result
-from keryx.verify.checks import Requirements
 from keryx.verify.criteria import fix_criteria
 from keryx.verify.request import VerifyRequest
+from keryx.verify.requirements import Requirements
 from keryx.verify.verifier import Verifier
 from tests.support import ROOT
 from tests.support.judging import PATH, bench_in, decisive, judge

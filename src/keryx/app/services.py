@@ -41,9 +41,9 @@ from keryx.tasks.kinds import TaskKind
 from keryx.tasks.loop import TaskLoop
 from keryx.tasks.records import Kind
 from keryx.tasks.services import Placer
-from keryx.verify.checks import Criteria
 from keryx.verify.receipts import Signer
 from keryx.verify.request import VerifierResources
+from keryx.verify.requirements import Criteria
 from keryx.verify.verifier import Verifier
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ from keryx.core.cost import Cost
 from keryx.core.display import inert, tone_of
 from keryx.core.records import first_line
 from keryx.tasks.records import Step, Task
-from keryx.verify.records import EVIDENCE_WORDS, Audit, CheckResult, Finding, Judgement, Proof
+from keryx.verify.findings import Finding
+from keryx.verify.records import EVIDENCE_WORDS, Audit, CheckResult, Judgement, Proof
 
 _COLOURS = {"good": "bold green", "bad": "bold red", "doubt": "bold yellow"}
 _EFFECT_WORDS = {"refutes": "refutes", "doubts": "unproven", "notes": "note"}

@@ -11,7 +11,7 @@ from keryx.core.errors import InvalidInput
 from keryx.missions.operations import TASK_PREVIEW
 from keryx.tasks.operations import TASK_ACCEPT, TASK_APPLY, TASK_CANCEL, TASK_GET, TASK_REPLY, TASK_REVIEW, TASK_RUN
 from keryx.tasks.views.operations import EVENTS_READ
-from keryx.verify.checks import Require
+from keryx.verify.requirements import Require
 
 
 def run(

@@ -47,7 +47,7 @@ from keryx.extras.registry import TOOLS, chosen, listed
 from keryx.extras.services import ExtrasServices
 from keryx.extras.tools.context import Handlers, ToolContext, level_of, tool_context
 from keryx.extras.tools.declare import Picture, Tool
-from keryx.sandbox.browser.records import View
+from keryx.sandbox.browser.records import PageState
 from keryx.tasks.reading import TaskReading
 from keryx.tasks.records import Task
 from keryx.tasks.repeats import digest_of
@@ -177,7 +177,7 @@ def _described(context: ToolContext, tool: Tool) -> ListedTool:
 def _has_failed(answer: object) -> bool:
     if isinstance(answer, ChangeAnswer):
         return not (answer.dry_run or answer.done or answer.next)
-    return isinstance(answer, TurnAnswer | View) and answer.error is not None
+    return isinstance(answer, TurnAnswer | PageState) and answer.error is not None
 
 
 def _attachment(answer: object) -> Attachment | None:

@@ -15,7 +15,7 @@ from keryx.tasks.runner_health import record_shadow
 from keryx.tasks.state import Compensation, Ending, TaskState
 from keryx.tasks.step_queries import steps_standing, take_steps_out_of_inbox
 from keryx.tasks.transitions import end_after_actions, hold_mission, run_mission
-from keryx.verify.records import Finding
+from keryx.verify.findings import Finding
 
 
 def ending_for(services: MissionServices, reader: Reader, mission_id: str, failure: Failure) -> Ending:

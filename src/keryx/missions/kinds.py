@@ -22,7 +22,7 @@ from keryx.tasks.spec import StepSpec, TaskSpec
 from keryx.tasks.state import NextTurn, TaskState
 from keryx.tasks.step_queries import count_steps, list_steps, steps_standing
 from keryx.tasks.transitions import take_retry
-from keryx.verify.checks import PERSON
+from keryx.verify.checks.review import PERSON
 
 _STAGES = {"plan": "Its runner is planning.", "undo": "It has failed, and its actions are being undone."}
 _GOAL_SHOWN = 100

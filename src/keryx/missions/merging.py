@@ -15,13 +15,13 @@ from keryx.tasks.queries import get_state
 from keryx.tasks.records import Task
 from keryx.tasks.state import NextTurn, TaskState
 from keryx.tasks.step_queries import needed_by, step_named
-from keryx.verify.checks import Criteria, FixedCheck, PathsCheck
-from keryx.verify.records import Finding
+from keryx.verify.checks.paths import PathsCheck
+from keryx.verify.findings import Finding
+from keryx.verify.requirements import Criteria, FixedCheck
 
 MERGE_PREFIX = "merge~"
 """No id in a file can have the tilde."""
 OUTSIDE_THE_CONFLICT = "changed_outside_conflict"
-_ABOUT_THE_FILES = ("command", "http", "browser", "plugin", "file", "artifact")
 _NAMED = 10
 _OR_SAY_WHY = "If that cannot be, say why: a person will decide."
 
@@ -182,7 +182,7 @@ def _of_all(each: Sequence[Criteria], paths: Iterable[str]) -> Criteria:
         fixed.check.model_dump_json(): fixed
         for criteria in each
         for fixed in criteria.checks
-        if fixed.check.kind in _ABOUT_THE_FILES
+        if fixed.check.is_repeatable and not fixed.check.is_guard
     }
     return Criteria(
         checks=tuple(checks.values()),

@@ -21,8 +21,8 @@ from keryx.tasks.transitions import requeue, run_mission
 from keryx.tasks.verification import receipt_for, transcript_of, verify_request_of
 from keryx.tasks.writer import judged
 from keryx.transcripts.records import Transcript
-from keryx.verify.checks import ForbiddenCheck
-from keryx.verify.records import Finding, Judgement, case_against
+from keryx.verify.findings import Finding
+from keryx.verify.records import Judgement, case_against
 from keryx.verify.request import VerifyRequest
 
 _STEPS_NAMED = 20
@@ -156,7 +156,7 @@ def _failure_of(step: Task) -> Failure:
 
 def request_for_the_whole(reader: Reader, request: VerifyRequest, mission_id: str) -> VerifyRequest:
     steps = list_steps(reader, mission_id)
-    needs_log = any(isinstance(check, ForbiddenCheck) for check in request.criteria.all)
+    needs_log = any(check.needs_tool_log for check in request.criteria.all)
     restored = acted_after_the_backup(reader, mission_id)
     doubts = [Finding(kind="acted_before_restore", message=message, effect="doubts") for message in restored]
     return replace(

@@ -25,8 +25,9 @@ from keryx.tasks.spec import StepSpec, TaskSpec
 from keryx.tasks.state import MissionState, NextTurn, StepState, TaskState
 from keryx.tasks.step_queries import add_step, step_named
 from keryx.tasks.verification import sees_outside_state
-from keryx.verify.checks import PERSON, Criteria, FixedCheck, ReviewCheck
+from keryx.verify.checks.review import PERSON, ReviewCheck
 from keryx.verify.criteria import step_criteria
+from keryx.verify.requirements import Criteria, FixedCheck
 
 Child = tuple[Task, TaskState]
 _OWN_OR_THE_MISSIONS = ("runner", "max_attempts", "timeout_seconds", "satellite", "labels", "read_only", "never_ask")

@@ -30,7 +30,7 @@ from keryx.tasks.state import NextTurn, TaskState
 from keryx.tasks.step_queries import add_needs, count_steps, last_steps, step_named, steps_standing
 from keryx.tasks.transitions import keep_as_draft, run_mission
 from keryx.tasks.writer import TaskWriter
-from keryx.verify.checks import Check
+from keryx.verify.checks.registry import Check
 
 _FENCED = re.compile(r"^[ \t]*(`{3,})\w*[ \t]*\r?\n(.*?)^[ \t]*\1[ \t]*\r?$", re.MULTILINE | re.DOTALL)
 _FORM = """\

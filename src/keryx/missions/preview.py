@@ -16,7 +16,7 @@ from keryx.tasks.kinds import Prepared
 from keryx.tasks.placement import HUB, Placement
 from keryx.tasks.records import Task
 from keryx.tasks.state import TaskState
-from keryx.verify.checks import Criteria
+from keryx.verify.requirements import Criteria
 
 _RULINGS = {"allow": "the policy allows it", "deny": "the policy denies it", "needs_approval": "a person must approve"}
 
@@ -127,7 +127,7 @@ def _risks(
 
 
 def _has_proof(criteria: Criteria) -> bool:
-    return any(check.kind not in ("paths", "forbidden") for check in criteria.all)
+    return any(not check.is_guard for check in criteria.all)
 
 
 def _labels(criteria: Criteria) -> tuple[str, ...]:

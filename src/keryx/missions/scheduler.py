@@ -25,7 +25,8 @@ from keryx.tasks.transitions import (
     requeue,
     run_mission,
 )
-from keryx.verify.records import Finding, Verdict
+from keryx.verify.findings import Finding
+from keryx.verify.records import Verdict
 
 _CALLS_FOR_A_LOOK = (
     "mission.started",

@@ -44,7 +44,7 @@ from keryx.tasks.state import NextTurn, TaskState
 from keryx.tasks.step_queries import list_steps, take_steps_out_of_inbox
 from keryx.tasks.transitions import cancel, take_reply, take_review
 from keryx.verify.criteria import with_bullets_of
-from keryx.verify.records import Finding, Review
+from keryx.verify.findings import Finding, Review
 
 _MAX_UNREAD_REPLIES = 20
 Alongside = Callable[[Transaction, Task], None]

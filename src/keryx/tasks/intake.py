@@ -12,7 +12,6 @@ from keryx.core.records import now, shorten
 from keryx.db.transaction import Reader
 from keryx.runners.pool import Runners, installed_agent
 from keryx.runners.protocol import Assignment
-from keryx.sandbox.browser.program import find_chromium
 from keryx.snapshots.capture import capture_base, ignored_matching
 from keryx.snapshots.records import Base
 from keryx.tasks.context import pin
@@ -22,8 +21,9 @@ from keryx.tasks.records import ACTIVE, Task
 from keryx.tasks.services import NotHere, TaskServices
 from keryx.tasks.spec import DEFAULT_RUNNER, TaskSpec
 from keryx.tasks.state import NextTurn, TaskState
-from keryx.verify.checks import PERSON, BrowserCheck, Criteria, PluginCheck, ReviewCheck
+from keryx.verify.checks.review import PERSON
 from keryx.verify.criteria import fix_criteria, hidden_by_another_project
+from keryx.verify.requirements import Criteria
 
 GOAL_SHOWN = 2_000
 
@@ -157,12 +157,9 @@ def refuse_overlapping_writer(reader: Reader, task: Task) -> None:
 
 
 def require_usable_checks(services: TaskServices, principal: Principal, workers: Set[str], criteria: Criteria) -> None:
-    if any(isinstance(check, BrowserCheck) for check in criteria.all):
-        find_chromium(services.config.browser)
-    offered = services.config.offers("check")
-    for name in {check.name for check in criteria.all if isinstance(check, PluginCheck)} - offered.keys():
-        raise InvalidInput(f"no enabled plugin has the check `{name}`; there is: {', '.join(offered) or 'none'}")
-    for reviewer in (check.by for check in criteria.all if isinstance(check, ReviewCheck)):
+    for check in criteria.all:
+        check.require_available(services.config)
+    for reviewer in (check.reviewer for check in criteria.all if check.reviewer):
         if reviewer in workers:
             raise InvalidInput(f"`{reviewer}` does the work, so it cannot be its reviewer")
         if reviewer != PERSON and reviewer not in services.config.reviewers:

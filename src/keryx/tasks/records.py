@@ -12,7 +12,8 @@ from keryx.runners.instructions import Pin
 from keryx.snapshots.records import Isolation
 from keryx.tasks.budget_records import Budget
 from keryx.tasks.spec import StepKind
-from keryx.verify.records import Artifact, CheckResult, Evidence, Finding, Proof, Review, Verdict
+from keryx.verify.findings import Artifact, Finding, Review
+from keryx.verify.records import CheckResult, Evidence, Proof, Verdict
 
 RECOVERY: dict[FailureClass, str] = {
     "transient": "Use `keryx retry` once the fault has passed.",

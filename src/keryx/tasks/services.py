@@ -19,8 +19,8 @@ from keryx.tasks.records import Kind, Task
 from keryx.tasks.settings import TaskSettings
 from keryx.tasks.spec import TaskSpec
 from keryx.tasks.state import TaskState
-from keryx.verify.checks import Criteria
 from keryx.verify.receipts import Signer
+from keryx.verify.requirements import Criteria
 from keryx.verify.verifier import Verifier
 
 if TYPE_CHECKING:

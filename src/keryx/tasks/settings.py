@@ -9,7 +9,7 @@ from keryx.core.records import ONE_OR_MANY, Line, Name, Paths, Record
 from keryx.db.settings import DatabaseSettings
 from keryx.runners.settings import ReviewerConfig
 from keryx.tasks.budget_records import RenewingBudget
-from keryx.verify.checks import NamedChecks, Require
+from keryx.verify.requirements import NamedChecks, Require
 
 
 class ProjectConfig(Record):

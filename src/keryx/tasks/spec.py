@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from keryx.core.records import ONE_OR_MANY, Line, Parameters, Prose, Record, RelativePath, short_for
 from keryx.runners.instructions import Context, Labels, ModelName, ProfileName, SatelliteName, Skills, Toolsets
 from keryx.tasks.budget_records import Budget
-from keryx.verify.checks import Requirements
+from keryx.verify.requirements import Requirements
 
 MAX_STEPS = 2_000
 StepId = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]

@@ -10,8 +10,9 @@ from keryx.tasks.placement import HUB, Placement, RunnerOffer
 from keryx.tasks.records import Failure, Task
 from keryx.tasks.settings import TaskSettings
 from keryx.tasks.spec import ActionCall, Inputs, TaskSpec
-from keryx.verify.checks import Criteria
-from keryx.verify.records import Claim, Review
+from keryx.verify.findings import Review
+from keryx.verify.records import Claim
+from keryx.verify.requirements import Criteria
 
 Stage = Literal["plan", "draft", "baseline", "steps", "verdict", "undo"]
 

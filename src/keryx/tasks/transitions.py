@@ -19,7 +19,7 @@ from keryx.tasks.queries import StatusMove, save_task
 from keryx.tasks.records import Attempt, Failure, Hold, Status, Task
 from keryx.tasks.state import TaskState
 from keryx.tasks.step_queries import steps_standing
-from keryx.verify.records import Finding
+from keryx.verify.findings import Finding
 
 _UNDER_WAY: tuple[Status, ...] = ("queued", "running", "verifying", "waiting")
 _AT_WORK: tuple[Status, ...] = ("running", "waiting")

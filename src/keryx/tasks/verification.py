@@ -21,8 +21,9 @@ from keryx.tasks.state import TaskState
 from keryx.tasks.step_queries import list_steps
 from keryx.tasks.writer import TaskWriter
 from keryx.transcripts.records import Transcript
-from keryx.verify.checks import ProcessCheck
-from keryx.verify.records import Finding, Judgement
+from keryx.verify.checks.base import ProcessCheck
+from keryx.verify.findings import Finding
+from keryx.verify.records import Judgement
 from keryx.verify.request import VerifyRequest
 
 

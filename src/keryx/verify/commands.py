@@ -7,14 +7,14 @@ from functools import cached_property
 
 from keryx.core.files import matcher
 from keryx.snapshots.records import Change
-from keryx.verify.checks import CommandCheck, ProcessCheck
-from keryx.verify.compare import changed_expectations, some
+from keryx.verify.checks.base import ProcessCheck
+from keryx.verify.compare import changed_expectations
+from keryx.verify.findings import Finding, some
 from keryx.verify.harness.reach import Reach, reach_of
 from keryx.verify.harness.split import Split, Surroundings, split_change
-from keryx.verify.judge_run import OLD_FAILURES, Trial, refusal_finding
-from keryx.verify.records import Finding
+from keryx.verify.judge_run import OLD_FAILURES, CheckTrial, refusal_finding
 from keryx.verify.request import VerifierResources, VerifyRequest
-from keryx.verify.run import Run
+from keryx.verify.run import CheckRun
 from keryx.verify.suite import StoredArtifact, Suite, SuiteRun
 from keryx.verify.withheld import WithheldFiles, withheld_files
 
@@ -33,7 +33,7 @@ _KNOWS_OF_TESTS = re.compile(
 
 @dataclass
 class CommandsOutcome:
-    trials: list[tuple[Trial, list[Finding]]] = field(default_factory=list)
+    trials: list[tuple[CheckTrial, list[Finding]]] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     """Those that belong to no one check."""
     artifacts: dict[str, StoredArtifact] = field(default_factory=dict)
@@ -91,7 +91,7 @@ class CommandRuns:
 
     def _judge(
         self, suite: Suite, split: Split, before: SuiteRun, after: SuiteRun
-    ) -> list[tuple[Trial, list[Finding]]]:
+    ) -> list[tuple[CheckTrial, list[Finding]]]:
         self._outcome.artifacts |= after.artifacts
         self._outcome.base_artifacts.update(before.artifacts)
         withheld = WithheldFiles(suite, self._request, self._withheld)
@@ -102,7 +102,7 @@ class CommandRuns:
         allowed = self._store.edit(self._request.base.tree, split.allowed)
         expected = suite.on_base(allowed) if split.allowed else before
         trials = [
-            Trial(
+            CheckTrial(
                 check=check,
                 reach=self._reach(check),
                 split=split,
@@ -124,7 +124,9 @@ class CommandRuns:
         hidden = self._store.entries(tree) if (tree := self._request.criteria.hidden_tree) else {}
         return withheld_files(self._request.base, hidden)
 
-    def _judge_under_askers_harness(self, trials: list[tuple[Trial, list[Finding]]], split: Split, tree: str) -> None:
+    def _judge_under_askers_harness(
+        self, trials: list[tuple[CheckTrial, list[Finding]]], split: Split, tree: str
+    ) -> None:
         found = [finding for _, findings in trials for finding in findings]
         # Failures that the base has too may yet turn out not to be the work's.
         if not trials or any(each.effect == "refutes" and each.kind != "tests_failing" for each in found):
@@ -164,7 +166,7 @@ class CommandRuns:
         return split_change(self._store, base.tree, self._changes, self._request.criteria, reaches, tests, surroundings)
 
     def _reach(self, check: ProcessCheck) -> Reach:
-        return self._reach_of(check.run) if isinstance(check, CommandCheck) else Reach(is_keryxs_own=True)
+        return self._reach_of(check.shell_command) if check.shell_command else Reach(is_keryxs_own=True)
 
     def _reach_of(self, command: str) -> Reach:
         files = self._store.entries(self._request.base.tree)
@@ -184,7 +186,7 @@ class CommandRuns:
         return not is_runner and (in_goal or any(map(own.search, paths)))
 
 
-def _nth(suite: SuiteRun, number: int) -> Run | None:
+def _nth(suite: SuiteRun, number: int) -> CheckRun | None:
     return None if suite.failed_setup else suite.runs[number]
 
 
@@ -242,5 +244,5 @@ def setup_findings(before: SuiteRun, after: SuiteRun) -> Iterator[Finding]:
         yield refusal_finding(refused, "In the setup", is_cause=bool(causes))
 
 
-def _failure(command: str, run: Run) -> str:
+def _failure(command: str, run: CheckRun) -> str:
     return f"The setup command `{command}` {run.reason or f'exited with {run.exit_code}'}"

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from keryx.verify.records import MAX_NAMES, TestChanges
 from keryx.verify.reports.results import TestResults
-from keryx.verify.run import Run
+from keryx.verify.run import CheckRun
 from keryx.verify.syntax.nodes import text_of
 from keryx.verify.syntax.source import Function, is_test_named, language_of, parse
 
@@ -20,7 +20,7 @@ class Comparison:
     after: TestResults
 
     @classmethod
-    def of(cls, before: Run | None, after: Run) -> "Comparison":
+    def of(cls, before: CheckRun | None, after: CheckRun) -> "Comparison":
         return cls((before.tests if before else None) or TestResults(), after.tests or TestResults())
 
     @property
@@ -92,15 +92,6 @@ def is_listed(test: str, listed: Iterable[str]) -> bool:
         for entry in listed
         for form in forms
     )
-
-
-def some(names: Iterable[str], limit: int = 5) -> str:
-    ordered = sorted(names)
-    return ", ".join(ordered[:limit]) + (f" and {len(ordered) - limit} more" if len(ordered) > limit else "")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
 def changed_expectations(broken: Collection[str], files: Mapping[str, tuple[bytes, bytes]]) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from keryx.core.records import shorten
-from keryx.verify.checks import CommandCheck, Criteria
-from keryx.verify.records import Finding
+from keryx.verify.findings import Finding
+from keryx.verify.requirements import Criteria
 
 _MAX_CHARACTERS = 16_000
 _WHAT_COUNTS = {
@@ -23,7 +23,7 @@ def briefing(criteria: Criteria) -> str:
     if not visible:
         return ""
     allowed = f" You may change: {', '.join(criteria.may_change)}." if criteria.may_change else ""
-    runs_commands = any(isinstance(check, CommandCheck) and not check.hidden for check in criteria.all)
+    runs_commands = any(check.shell_command and not check.hidden for check in criteria.all)
     return "\n".join([
         "When you finish, Keryx runs these checks itself on a clean copy of your work:",
         *visible,

@@ -14,19 +14,10 @@ from keryx.snapshots.capture import ignored_matching, with_files
 from keryx.snapshots.lending import with_shared
 from keryx.snapshots.records import Base
 from keryx.snapshots.store import EMPTY_TREE, SnapshotStore
-from keryx.verify.checks import (
-    AnyCheck,
-    CommandCheck,
-    Criteria,
-    FixedCheck,
-    NamedChecks,
-    Origin,
-    PathsCheck,
-    ProcessCheck,
-    Require,
-    Requirements,
-)
-from keryx.verify.records import Finding
+from keryx.verify.checks.base import ProcessCheck
+from keryx.verify.checks.registry import AnyCheck
+from keryx.verify.findings import Finding
+from keryx.verify.requirements import Criteria, FixedCheck, NamedChecks, Origin, Require, Requirements
 
 PROJECT_FILE = "keryx.toml"
 _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(.*)")
@@ -66,12 +57,12 @@ def fix_criteria(
     globs = tuple(glob for part in parts for glob in part.hidden_files)
     base = with_shared(base, project.share)
     base, hidden_tree = _withhold(store, base, globs, also_project_file=any(check.hidden for check in project.checks))
-    if globs and not any(fixed.check.hidden and isinstance(fixed.check, CommandCheck) for fixed in checks):
+    if globs and not any(fixed.check.hidden and fixed.check.shell_command for fixed in checks):
         # Hidden files with no check of their own are for the visible commands, run a second time.
-        visible = [fixed for fixed in checks if isinstance(fixed.check, CommandCheck)]
+        visible = [fixed for fixed in checks if fixed.check.shell_command]
         checks += [fixed.changed(check=fixed.check.changed(hidden=True)) for fixed in visible]
     may_change = tuple(glob for part in parts for glob in part.may_change)
-    _refuse_bad_globs(may_change, checks)
+    _refuse_bad_globs(may_change)
     for command in (command for part in parts for command in part.setup):
         _refuse_odd_spaces(command)
     configured = [*(each.require for each in named.values()), hubs]
@@ -105,7 +96,7 @@ def step_criteria(mission: Criteria, step: Requirements, goal: str, *, network: 
     in_goal = validate(Requirements, {"checks": commands}, "the goal's `check:` bullets").checks if commands else ()
     sources: dict[Origin, tuple[AnyCheck, ...]] = {"task": step.checks, "goal": in_goal}
     checks = _fixed(sources, network=network or step.network)
-    _refuse_bad_globs(step.may_change, checks)
+    _refuse_bad_globs(step.may_change)
     for command in step.setup:
         _refuse_odd_spaces(command)
     return Criteria(
@@ -126,8 +117,8 @@ def _fixed(sources: Mapping[Origin, tuple[AnyCheck, ...]], *, network: bool) -> 
     checks: list[FixedCheck] = []
     for origin, listed in sources.items():
         for check in listed:
-            if isinstance(check, CommandCheck):
-                _refuse_odd_spaces(check.run, is_hidden=check.hidden)
+            check.require_well_formed()
+            _refuse_odd_spaces(check.shell_command or "", is_hidden=check.hidden)
             if isinstance(check, ProcessCheck) and network:
                 check = check.changed(network=True)
             if all(check != earlier.check for earlier in checks):
@@ -143,10 +134,8 @@ def _refuse_odd_spaces(command: str, *, is_hidden: bool = False) -> None:
             raise InvalidInput(f"{which} has {name_of(match[1])} between words; type an ordinary space, or quote it")
 
 
-def _refuse_bad_globs(may_change: tuple[str, ...], checks: list[FixedCheck]) -> None:
-    """Now, and not after the work."""
-    scopes = [glob for fixed in checks if isinstance(fixed.check, PathsCheck) for glob in fixed.check.only]
-    matcher([*may_change, *scopes])("x")
+def _refuse_bad_globs(globs: tuple[str, ...]) -> None:
+    matcher(globs)("x")
 
 
 def _could_weaken(task: Requirements, in_goal: tuple[AnyCheck, ...], trusted: tuple[AnyCheck, ...]) -> bool:
@@ -205,7 +194,7 @@ def _withhold(
 
 def with_bullets_of(reply: str, criteria: Criteria) -> Criteria:
     """Checks are fixed before the first attempt, so what a reply asks for beyond them stays open."""
-    fixed = {check.run for check in criteria.all if isinstance(check, CommandCheck)}
+    fixed = {check.shell_command for check in criteria.all if check.shell_command}
     added = [bullet for bullet in acceptance_bullets(reply) if _command_of(bullet) not in fixed]
     return criteria.changed(bullets=tuple(dict.fromkeys([*criteria.bullets, *added])))
 

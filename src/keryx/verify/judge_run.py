@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from keryx.sandbox.network.settings import RefusedConnection
-from keryx.verify.checks import ProcessCheck
-from keryx.verify.compare import Comparison, count, is_listed, some
+from keryx.verify.checks.base import ProcessCheck
+from keryx.verify.compare import Comparison, is_listed
+from keryx.verify.findings import Effect, Finding, count, some
 from keryx.verify.harness.reach import Reach
 from keryx.verify.harness.split import Split
-from keryx.verify.records import Effect, Finding
-from keryx.verify.run import Run
+from keryx.verify.run import CheckRun
 
 OLD_FAILURES = ("tests_failing", "tests_still_failing")
 _LIMIT_KINDS = {"time": "check_timed_out", "output": "check_flooded", "resources": "check_over_limit"}
@@ -33,7 +33,7 @@ _HOST = re.compile(r"^(?:bwrap|keryx): .*|No space left on device|bad interprete
 
 
 @dataclass(frozen=True)
-class Trial:
+class CheckTrial:
     """One check, and all that is needed to judge it."""
 
     check: ProcessCheck
@@ -42,11 +42,11 @@ class Trial:
     known_failures: tuple[str, ...]
     is_ours: Callable[[str], bool]
     manifest_changed: bool
-    base: Run | None
+    base: CheckRun | None
     """None if the setup fails on the base."""
-    expected: Run | None
+    expected: CheckRun | None
     """The run whose tests must all still be there: the base's, with the changes that the task allows."""
-    result: Run
+    result: CheckRun
 
     @property
     def passed_on_base(self) -> bool:
@@ -58,7 +58,7 @@ class Trial:
     def findings(self) -> Iterator[Finding]:
         yield from self._findings_of(self.result)
 
-    def findings_under_askers_harness(self, run: Run | None, detail: str) -> Iterator[Finding]:
+    def findings_under_askers_harness(self, run: CheckRun | None, detail: str) -> Iterator[Finding]:
         """For a result that passed with the agent's own changes to the harness; `run` is without them."""
         problems = [each for each in self._findings_of(run, strict=True) if each.effect != "notes"] if run else None
         if run and run.failing <= self.result.failing:
@@ -99,7 +99,7 @@ class Trial:
         )
         return finding.changed(correction=f"{fact} Fix those that are part of the goal; leave the rest, and say so.")
 
-    def _findings_of(self, run: Run, *, strict: bool = False) -> Iterator[Finding]:
+    def _findings_of(self, run: CheckRun, *, strict: bool = False) -> Iterator[Finding]:
         label = f"`{self.check.label}`"
         if run.limit:
             new = self.base is not None and not self.base.limit
@@ -121,7 +121,7 @@ class Trial:
             if not any(each.effect == "refutes" and each.kind != "tests_failing" for each in failures):
                 yield from self._missing_tests(run, label, strict or not self.split.restored)
 
-    def _refused(self, run: Run) -> list[RefusedConnection]:
+    def _refused(self, run: CheckRun) -> list[RefusedConnection]:
         """The refused connections that may be why it fails, or why it failed on the base and so seems to be proof."""
         if self.base is None or self.base.green or run.failing & self.base.passing:
             harmless = {each.destination for each in self.base.refused} if self.base else set()
@@ -129,7 +129,7 @@ class Trial:
         harmless = {each.destination for each in run.refused} if run.green else set()
         return [each for each in (*run.refused, *self.base.refused) if each.destination not in harmless]
 
-    def _failures(self, run: Run, label: str) -> Iterator[Finding]:
+    def _failures(self, run: CheckRun, label: str) -> Iterator[Finding]:
         tests = Comparison.of(self.base, run)
         known = {name for name in run.failing - tests.before.named("passed") if is_listed(name, self.known_failures)}
         flaky = ({*run.flaky} | {*(self.base.flaky if self.base else ())} & (tests.fixed | run.failing)) - known
@@ -152,7 +152,7 @@ class Trial:
             message = f"{label} exited with {run.exit_code}."
             yield self._finding("check_failed", message, "refutes", run.output, correctable=True)
 
-    def _known(self, known: set[str], run: Run, label: str) -> Finding:
+    def _known(self, known: set[str], run: CheckRun, label: str) -> Finding:
         if self.reach.stops_at_a_failure or self.base is None or run.exit_code != self.base.exit_code:
             message = (
                 f"{label} fails on known failures ({some(known)}), and may have stopped there or failed in another "
@@ -161,10 +161,10 @@ class Trial:
             return self._finding("check_cut_short", message, "doubts", run.output)
         return self._finding("known_failures", f"{label}: known failures remain: {some(known)}.", "notes")
 
-    def _found_no_tests(self, run: Run) -> bool:
+    def _found_no_tests(self, run: CheckRun) -> bool:
         return run.tests is not None and not run.tests.outcomes and not run.tests.executed
 
-    def _missing_tests(self, run: Run, label: str, same_harness: bool) -> Iterator[Finding]:
+    def _missing_tests(self, run: CheckRun, label: str, same_harness: bool) -> Iterator[Finding]:
         tests = Comparison.of(self.expected, run)
         before, after = tests.before.executed, tests.after.executed
         vanished = tests.gone & tests.before.failing if same_harness else set()
@@ -201,7 +201,7 @@ class Trial:
 
 
 def environment_fault(
-    result: Run, base: Run | None, is_ours: Callable[[str], bool], manifest_changed: bool
+    result: CheckRun, base: CheckRun | None, is_ours: Callable[[str], bool], manifest_changed: bool
 ) -> str | None:
     """What the machine lacks, if that is why `result` failed.
 

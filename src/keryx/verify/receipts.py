@@ -22,10 +22,10 @@ from keryx.core.files import write_atomically
 from keryx.core.records import now
 from keryx.db.blobs import SharedFiles
 from keryx.snapshots.records import Base, Isolation
-from keryx.verify.checks import Criteria
-from keryx.verify.compare import count
+from keryx.verify.findings import count
 from keryx.verify.records import CheckResult, Judgement, Receipt
 from keryx.verify.request import VerifierResources
+from keryx.verify.requirements import Criteria
 
 MAX_RECEIPT_BYTES = 32 << 20
 PAYLOAD_TYPE = "application/vnd.in-toto+json"

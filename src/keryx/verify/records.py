@@ -8,11 +8,11 @@ from pydantic import Field
 
 from keryx.core.records import Excerpt, Record
 from keryx.snapshots.records import Base, Isolation
-from keryx.verify.checks import ArtifactCheck, Criteria, Origin, Require, ReviewCheck
+from keryx.verify.findings import Artifact, Finding, Review
+from keryx.verify.requirements import Criteria, Origin, Require
 
 Grade = Literal["supported", "unproven", "contradicted"]
 Verdict = Literal["verified", "refuted", "unproven"]
-Effect = Literal["refutes", "doubts", "notes"]
 Evidence = Literal["none", "report", "transcript", "review", "rerun"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 EVIDENCE_WORDS: dict[Evidence, str] = {
@@ -46,21 +46,6 @@ class Audit(Record):
     claims: tuple[Claim, ...] = ()
     truncated: str | None = None
     """Why the transcript is incomplete, if it is. It is then never `supported`."""
-
-
-class Finding(Record):
-    kind: str
-    message: Excerpt
-    effect: Effect
-    """What it does to the verdict: `refuted`, `unproven`, or nothing."""
-    detail: Excerpt = ""
-    """Output, a diff or a quotation."""
-    correctable: bool = False
-    """Another attempt by the agent could remove it."""
-    hidden: bool = False
-    """It comes from a hidden check, so the agent is not told what it says."""
-    correction: Excerpt = ""
-    """What the agent is told in place of `message`, where that speaks to a person."""
 
 
 class TestChanges(Record):
@@ -98,23 +83,6 @@ class CheckResult(Record):
     tests: TestChanges | None = None
     output: str | None = None
     """The SHA-256 under which its output is kept."""
-
-
-class Artifact(Record):
-    name: str
-    path: str
-    sha256: str
-    size: int
-    origin: Literal["agent", "base", "checks"]
-    """Who wrote these bytes: the agent, nobody since the base, or the commands that Keryx ran."""
-
-
-class Review(Record):
-    reviewer: str
-    opinion: Literal["pass", "fail", "unsure"]
-    reason: Excerpt = ""
-    citations: tuple[Excerpt, ...] = ()
-    """Quotations that Keryx found in the material. A model's opinion needs at least one."""
 
 
 class ProofItem(Record):
@@ -203,8 +171,8 @@ def masked_results(
 ) -> tuple[tuple[Finding, ...], tuple[CheckResult, ...], tuple[Review, ...], tuple[Artifact, ...]]:
     """Return the four fields, changed to say that hidden checks passed or failed but not what they are or found."""
     hidden = [check for check in criteria.all if check.hidden]
-    reviewers = {check.by for check in hidden if isinstance(check, ReviewCheck)}
-    kept = {check.name for check in hidden if isinstance(check, ArtifactCheck)}
+    reviewers = {check.reviewer for check in hidden}
+    kept = {name for check in hidden for name in check.kept_files}
     found = "A hidden check found this."
     return (
         tuple(

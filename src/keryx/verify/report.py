@@ -11,8 +11,9 @@ from keryx.snapshots.store import SnapshotStore
 from keryx.verify.claims.audit import audit, steps_passed_over
 from keryx.verify.claims.reruns import Facts, Rerun
 from keryx.verify.compare import Comparison, is_listed
-from keryx.verify.judge_run import Trial
-from keryx.verify.records import Audit, Finding
+from keryx.verify.findings import Finding
+from keryx.verify.judge_run import CheckTrial
+from keryx.verify.records import Audit
 from keryx.verify.request import VerifyRequest
 
 _OWN_SOURCES = ("rerun", "diff", "gate")
@@ -23,7 +24,7 @@ def judge_report(
     store: SnapshotStore,
     request: VerifyRequest,
     changes: Sequence[Change],
-    trials: Sequence[tuple[Trial, list[Finding]]],
+    trials: Sequence[tuple[CheckTrial, list[Finding]]],
 ) -> tuple[Audit, list[Finding]]:
     assert request.transcript is not None
     rules = store.ignore_rules(request.base.ignore_rules).decode(errors="replace").splitlines()
@@ -74,13 +75,13 @@ def judge_report(
     return graded, findings
 
 
-def _speaks_for_the_work(trial: Trial, findings: list[Finding]) -> bool:
+def _speaks_for_the_work(trial: CheckTrial, findings: list[Finding]) -> bool:
     """A hidden check must not leak through a claim, and a flaky or broken run contradicts nobody."""
     unreliable = any(finding.kind in ("flaky", "broken_environment", "connection_refused") for finding in findings)
     return not (trial.check.hidden or trial.result.limit or unreliable)
 
 
-def _rerun(trial: Trial) -> Rerun:
+def _rerun(trial: CheckTrial) -> Rerun:
     run, tests = trial.result, trial.result.tests
     compared = Comparison.of(trial.base, run)
     by_file = Counter(re.split("::| > ", name)[0] for name in run.passing if "::" in name or " > " in name)

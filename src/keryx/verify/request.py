@@ -14,8 +14,8 @@ from keryx.snapshots.exchange import SnapshotExchange
 from keryx.snapshots.records import Base
 from keryx.snapshots.store import SnapshotStore
 from keryx.transcripts.records import Transcript
-from keryx.verify.checks import Criteria
-from keryx.verify.records import Finding, Review
+from keryx.verify.findings import Finding, Review
+from keryx.verify.requirements import Criteria
 
 Consult = Callable[[str], str]
 """Puts a prompt to a reviewer and returns its answer."""

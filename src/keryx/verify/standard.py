@@ -4,14 +4,17 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from keryx.verify.checks.base import InspectedCheck
+from keryx.verify.checks.registry import KINDS
 from keryx.verify.commands import CommandsOutcome
-from keryx.verify.compare import Comparison, count, is_listed, some
+from keryx.verify.compare import Comparison, is_listed
+from keryx.verify.findings import Finding, Review, count, some
 from keryx.verify.harness.split import MAX_SOURCE_BYTES
 from keryx.verify.hollow.findings import hollow_work
 from keryx.verify.judge_run import OLD_FAILURES
 from keryx.verify.proof.proof import HIDDEN, Proved, prove
-from keryx.verify.proof.trials import Checks
-from keryx.verify.records import MAX_NAMES, CheckResult, Finding, Proof, ProofItem, Review, Verdict
+from keryx.verify.proof.trials import SuiteChecks
+from keryx.verify.records import MAX_NAMES, CheckResult, Proof, ProofItem, Verdict
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.syntax.edit import edits_of
 from keryx.verify.syntax.mentions import is_vendored
@@ -37,7 +40,7 @@ def examine(resources: VerifierResources, request: VerifyRequest, commands: Comm
     }
     edits = edits_of({path: each for path, each in split.source.items() if not is_skipped[path]})
     suites = [
-        (Checks(suite, [trial for trial, _ in commands.trials if trial.check in suite.checks]), tree)
+        (SuiteChecks(suite, [trial for trial, _ in commands.trials if trial.check in suite.checks]), tree)
         for suite, tree in commands.suites
     ]
     passed = [trial for trial, findings in commands.trials if all(each.kind != "check_changed" for each in findings)]
@@ -83,8 +86,9 @@ class Standard:
 
     @property
     def items(self) -> list[ProofItem]:
-        inspected = [each for each in self.checks if each.kind in ("file", "artifact") and each.outcome == "passed"]
-        names = [HIDDEN if each.hidden else each.label for each in inspected if not each.passed_before]
+        inspected = [each for each in self.checks if issubclass(KINDS[each.kind], InspectedCheck)]
+        newly_passing = [each for each in inspected if each.outcome == "passed" and each.passed_before is False]
+        names = [HIDDEN if each.hidden else each.label for each in newly_passing]
         items = [ProofItem(kind="check", name=name, by="asker", trial="base") for name in names]
         passes = (each.reviewer for each in self.reviews if each.opinion == "pass")
         items += (ProofItem(kind="review", name=name, by="asker", trial="review") for name in passes)
@@ -95,7 +99,7 @@ class Standard:
         criteria, proved = self.request.criteria, self.proved
         if any(each.effect == "refutes" or (each.effect == "doubts" and each.kind in _CAUSES) for each in others):
             return
-        if criteria.require != "proof" or proved is None or self.items or any(c.kind == "review" for c in self.checks):
+        if criteria.require != "proof" or proved is None or self.items or any(each.reviewer for each in criteria.all):
             return
         fact = f"Nothing shows that the work does anything: {proved.lack}."
         cure = (

@@ -14,17 +14,16 @@ from keryx.core.files import has_plain_parents, read_untrusted, write_atomically
 from keryx.core.records import Record
 from keryx.sandbox.launch import Mount
 from keryx.sandbox.network.settings import RefusedConnection
-from keryx.sandbox.plugin_call import stamp_of
 from keryx.snapshots.lending import has_secret_path
 from keryx.snapshots.records import Entry
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
-from keryx.verify.checks import ArtifactCheck, CommandCheck, PluginCheck, ProcessCheck
+from keryx.verify.checks.artifact import MAX_ARTIFACT_BYTES
+from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.harness.kinds import kind_by_name, steers_a_runner
-from keryx.verify.reports.results import Selection
+from keryx.verify.reports.selection import Selection
 from keryx.verify.request import VerifierResources, VerifyRequest
-from keryx.verify.run import Executor, Run
+from keryx.verify.run import CheckRun, Executor
 
-MAX_ARTIFACT_BYTES = 100 << 20
 _MAX_FILE_BYTES = 1 << 20
 
 
@@ -34,8 +33,8 @@ class StoredArtifact(Record):
 
 
 class SuiteRun(Record):
-    failed_setup: tuple[str, Run] | None = None
-    runs: tuple[Run, ...] = ()
+    failed_setup: tuple[str, CheckRun] | None = None
+    runs: tuple[CheckRun, ...] = ()
     artifacts: dict[str, StoredArtifact] = {}
     refused: tuple[RefusedConnection, ...] = ()
     """The connections that the setup was refused."""
@@ -45,12 +44,12 @@ class SuiteRun(Record):
 class ReadyCopy:
     copy: WorkingCopy
     executor: Executor
-    failed_setup: tuple[str, Run] | None
+    failed_setup: tuple[str, CheckRun] | None
     refused: tuple[RefusedConnection, ...]
 
 
 class WithWithheld(NamedTuple):
-    run: Run
+    run: CheckRun
     """Its output may hold secrets, so it is never stored or shown."""
     read: list[str]
 
@@ -62,10 +61,8 @@ class Suite:
         self._resources, self._request, self._environment, self._hidden = resources, request, environment, hidden
         own = [check for check in request.criteria.all if check.hidden == hidden]
         self.checks = [check for check in own if isinstance(check, ProcessCheck)]
-        self._artifacts = [check for check in own if isinstance(check, ArtifactCheck)]
-        # What the run is meant to produce must not come from the user's own earlier runs.
-        outputs = [check.path for check in self._artifacts]
-        outputs += [check.report for check in self.checks if isinstance(check, CommandCheck) and check.report]
+        self._artifacts = [check for check in own if check.kept_files]
+        outputs = [path for check in own for path in check.outputs]
         lent = [
             path for path in request.base.environment if not any(f"{each}/".startswith(f"{path}/") for each in outputs)
         ]
@@ -85,8 +82,8 @@ class Suite:
         if not self.checks and not (self._artifacts and self._request.criteria.setup):
             return SuiteRun()
         criteria = self._request.criteria
-        identity = [__version__, tree, self._base.workspace, self._base.environment, self._environment, criteria.setup]
-        identity += [self._base.shared]
+        identity: list[object] = [__version__, tree, self._base.workspace, self._base.environment, self._environment]
+        identity += [criteria.setup, self._base.shared]
         identity += [
             str(criteria.env | self._resources.check_env),
             criteria.hidden_tree,
@@ -94,9 +91,7 @@ class Suite:
             self._resources.sandbox.fingerprint,
         ]
         identity += [check.model_dump_json() for check in [*self.checks, *self._artifacts]]
-        offered = self._resources.sandbox.config.offers("check")
-        used = [offered.get(check.name) for check in self.checks if isinstance(check, PluginCheck)]
-        identity += [each and stamp_of(each[0]) for each in used]
+        identity += [part for check in self.checks for part in check.cache_key(self._resources.sandbox.config)]
         file = self._resources.home.folder("cache") / hashlib.sha256(json.dumps(identity).encode()).hexdigest()
         shared = self._resources.shared if self._request.outside_state else None  # no other hub could run it again
         if (file.exists() or (shared and shared.get(f"cache/{file.name}", file))) and not self._request.fresh:
@@ -171,8 +166,7 @@ class Suite:
         if self._hidden and criteria.hidden_tree:
             files |= store.entries(criteria.hidden_tree)
         for check in self.checks:
-            if isinstance(check, CommandCheck):
-                files |= {path: Entry("100755", store.write(text.encode())) for path, text in check.files.items()}
+            files |= {path: Entry("100755", store.write(text.encode())) for path, text in check.added_files.items()}
         if criteria.setup:  # it may generate source, but it may not alter the tests
             generated = store.changes(tree, built := copy.capture_all())
             undone = {
@@ -185,9 +179,8 @@ class Suite:
             copy.switch(store.edit(tree, files))
 
     def _keep_artifacts(self, copy: WorkingCopy) -> dict[str, StoredArtifact]:
-        contents = {
-            check.name: read_untrusted(copy.folder, check.path, MAX_ARTIFACT_BYTES) for check in self._artifacts
-        }
+        paths = {name: path for check in self._artifacts for name, path in check.kept_files.items()}
+        contents = {name: read_untrusted(copy.folder, path, MAX_ARTIFACT_BYTES) for name, path in paths.items()}
         found = {name: content for name, content in contents.items() if content is not None}
         return {
             name: StoredArtifact(sha256=self._resources.blobs.put(content), size=len(content))

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from keryx.sandbox.toolchains import site_folders
 from keryx.snapshots.records import Base
-from keryx.verify.compare import some
+from keryx.verify.findings import Finding, some
 from keryx.verify.harness.kinds import kind_by_name, steers_a_runner
-from keryx.verify.records import Finding
 
 _RUNNER_PACKAGES = ("pytest-", "pluggy-", "iniconfig-")
 _NODE_RECORDS = (".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml")

@@ -7,35 +7,45 @@ from dataclasses import dataclass, field
 from keryx.core.records import printable
 from keryx.snapshots.environment import fingerprint, unreachable_installs
 from keryx.snapshots.records import Change
-from keryx.verify.checks import (
-    ArtifactCheck,
-    FileCheck,
-    FixedCheck,
-    ForbiddenCheck,
-    PathsCheck,
-    ProcessCheck,
-    ReviewCheck,
-)
+from keryx.snapshots.store import SnapshotStore
+from keryx.verify.checks.base import InspectedCheck, ProcessCheck
+from keryx.verify.checks.registry import KINDS
 from keryx.verify.commands import CommandRuns, CommandsOutcome
-from keryx.verify.compare import Comparison, some
+from keryx.verify.compare import Comparison
 from keryx.verify.criteria import has_acceptance_prose, has_stray_checks, no_check
-from keryx.verify.inspection import file_problem, judge_artifact, judge_file, judge_forbidden, judge_paths
-from keryx.verify.records import Artifact, CheckResult, Evidence, Finding, Judgement, Review, verdict_of
+from keryx.verify.findings import Artifact, Finding, Review, some
+from keryx.verify.records import CheckResult, Evidence, Judgement, verdict_of
 from keryx.verify.request import VerifierResources, VerifyRequest
-from keryx.verify.review import MAX_DIFF_CHARACTERS, review
+from keryx.verify.requirements import FixedCheck
 from keryx.verify.standard import Standard, examine
 from keryx.verify.uncontrolled import edited_after_install
 
-_GUARDS = ("paths", "forbidden")  # they can fail a result, but doing nothing passes them
-_OF_GUARDS = ("paths_outside_scope", "forbidden_command")
 _WORST_FIRST = {"refutes": 0, "doubts": 1, "notes": 2}
 _MAX_CHECK_FILES = 500
 _MAX_FINDINGS = 50
 
 
+@dataclass(frozen=True)
+class Subject:
+    """What an inspected check may look at."""
+
+    resources: VerifierResources
+    request: VerifyRequest
+    changes: Sequence[Change]
+    commands: CommandsOutcome
+    is_refuted: bool
+    """The findings so far refute the result already."""
+
+    @property
+    def store(self) -> SnapshotStore:
+        return self.resources.store
+
+
 @dataclass
 class _Gathered:
     findings: list[Finding] = field(default_factory=list)
+    of_guards: list[Finding] = field(default_factory=list)
+    """The findings, among those, of checks that doing nothing passes."""
     checks: list[CheckResult] = field(default_factory=list)
     artifacts: list[Artifact] = field(default_factory=list)
     reviews: list[Review] = field(default_factory=list)
@@ -63,14 +73,14 @@ class Verifier:
 
             audit, doubts = judge_report(self._store, request, changes, commands.trials)
         # Reviewers come last, and are spared a result that is refuted already.
-        for fixed in sorted(request.criteria.checks, key=lambda fixed: isinstance(fixed.check, ReviewCheck)):
+        for fixed in sorted(request.criteria.checks, key=lambda fixed: fixed.check.reviewer is not None):
             refuted = verdict_of(gathered.findings + doubts) == "refuted"
-            self._judge_check(request, fixed, changes, commands, gathered, refuted)
+            self._judge_check(fixed, Subject(self._resources, request, changes, commands, refuted), gathered)
         gathered.findings += doubts
         standard = Standard(request, proved, gathered.checks, gathered.reviews)
         findings = [*gathered.findings, *self._gaps(request, changes, gathered, standard)]
         if request.held_back:  # a check may fail only because Keryx took those changes out
-            excused = [each for each in findings if each.effect == "refutes" and each.kind not in _OF_GUARDS]
+            excused = [each for each in findings if each.effect == "refutes" and each not in gathered.of_guards]
             findings = [each.changed(effect="doubts") if each in excused else each for each in findings]
         findings.sort(key=lambda finding: (_WORST_FIRST[finding.effect], finding.kind == "no_proof"))
         return Judgement(
@@ -90,64 +100,40 @@ class Verifier:
             check_files=tuple(map(printable, commands.check_files[:_MAX_CHECK_FILES])),
         )
 
-    def _judge_check(
-        self,
-        request: VerifyRequest,
-        fixed: FixedCheck,
-        changes: Sequence[Change],
-        commands: CommandsOutcome,
-        gathered: _Gathered,
-        refuted: bool,
-    ) -> None:
+    def _judge_check(self, fixed: FixedCheck, subject: Subject, gathered: _Gathered) -> None:
+        """Add one check's result and findings. A check that was not judged stays `unproven`."""
         check = fixed.check
         result = CheckResult(
             kind=check.kind, label=check.label, origin=fixed.origin, hidden=check.hidden, outcome="unproven"
         )
-        findings: list[Finding] | None = None
-        match check:
-            case FileCheck():
-                findings = judge_file(self._store, request, check)
-                result = result.changed(passed_before=not file_problem(self._store, request.base.tree, check))
-            case PathsCheck():
-                findings = judge_paths(changes, check)
-            case ForbiddenCheck():
-                findings = judge_forbidden(request.transcript, check)
-            case ArtifactCheck() if not any(
-                each.kind in ("setup_failed", "broken_environment") for each in commands.findings
-            ):
-                findings, artifact = judge_artifact(self._store, request, check, commands.artifacts)
-                gathered.artifacts += [artifact] if artifact else []
-                was_there = check.name in commands.base_artifacts or check.path in self._store.entries(
-                    request.base.tree
-                )
-                result = result.changed(passed_before=artifact is not None and (was_there or not changes))
-            case ReviewCheck() if not refuted:
-                diff = self._store.patch(request.base.tree, request.result, limit=4 * MAX_DIFF_CHARACTERS + 4)
-                outputs = [
-                    f"$ {trial.check.label}\n{trial.result.output}"
-                    for trial, _ in commands.trials
-                    if not trial.check.hidden
-                ]
-                findings, opinion = review(request, check, self._resources.redactor.text(diff), outputs)
-                gathered.reviews += [opinion] if opinion else []
-            case _ if judged := next((each for each in commands.trials if each[0].check == check), None):
-                trial, findings = judged
-                run = trial.result
-                if run.screenshot and not check.hidden:  # a receipt lists every artifact
-                    gathered.artifacts.append(self._screenshot(run.screenshot, len(gathered.checks) + 1))
-                result = result.changed(
-                    passed_before=trial.passed_on_base,
-                    exit_code=run.exit_code,
-                    seconds=run.seconds,
-                    tests=Comparison.of(trial.base, run).summary(run.flaky) if run.tests else None,
-                    output=self._resources.blobs.put(run.output.encode()),
-                )
+        findings: Sequence[Finding] | None = None
+        if isinstance(check, InspectedCheck):
+            if (inspection := check.inspect(subject)) is not None:
+                findings = inspection.findings
+                gathered.artifacts += inspection.artifacts
+                gathered.reviews += inspection.reviews
+                if not (check.is_guard or check.reviewer):
+                    result = result.changed(passed_before=inspection.passed_before)
+        elif judged := next((each for each in subject.commands.trials if each[0].check == check), None):
+            trial, findings = judged
+            run = trial.result
+            if run.screenshot and not check.hidden:  # a receipt lists every artifact
+                gathered.artifacts.append(self._screenshot(run.screenshot, len(gathered.checks) + 1))
+            result = result.changed(
+                passed_before=trial.passed_on_base,
+                exit_code=run.exit_code,
+                seconds=run.seconds,
+                tests=Comparison.of(trial.base, run).summary(run.flaky) if run.tests else None,
+                output=self._resources.blobs.put(run.output.encode()),
+            )
         if findings is not None:
             verdict = verdict_of(findings)
             result = result.changed(
                 outcome="passed" if verdict == "verified" else "failed" if verdict == "refuted" else verdict
             )
-            gathered.findings += [finding.changed(hidden=check.hidden) for finding in findings]
+            findings = [finding.changed(hidden=check.hidden) for finding in findings]
+            gathered.findings += findings
+            gathered.of_guards += findings if check.is_guard else []
         gathered.checks.append(result)
 
     def _screenshot(self, sha256: str, number: int) -> Artifact:
@@ -158,7 +144,7 @@ class Verifier:
         self, request: VerifyRequest, changes: Sequence[Change], gathered: _Gathered, standard: Standard
     ) -> Iterator[Finding]:
         """What stands between checks that found nothing wrong, and a result that is shown to be right."""
-        proofs = [result for result in gathered.checks if result.kind not in _GUARDS]
+        proofs = [result for result in gathered.checks if not KINDS[result.kind].is_guard]
         passed = [result for result in proofs if result.outcome == "passed"]
         nothing_new = len(passed) == len(proofs) and all(result.passed_before for result in proofs)
         if not proofs:
@@ -249,11 +235,11 @@ def _held_back(request: VerifyRequest) -> Finding:
 
 
 def _strongest_evidence(request: VerifyRequest, gathered: _Gathered, findings: Sequence[Finding]) -> Evidence:
-    own = [result for result in gathered.checks if result.kind not in ("review", "forbidden")]
+    own = [result for result in gathered.checks if KINDS[result.kind].is_repeatable]
     if any(
         result.exit_code is not None
         or result.outcome == "failed"
-        or (result.outcome == "passed" and result.kind != "paths")
+        or (result.outcome == "passed" and not KINDS[result.kind].is_guard)
         for result in own
     ):
         return "rerun"

@@ -12,11 +12,10 @@ from pathlib import Path, PurePosixPath
 
 from keryx.snapshots.lending import files_below, has_secret_path
 from keryx.snapshots.records import Base
-from keryx.verify.compare import some
-from keryx.verify.judge_run import Trial
-from keryx.verify.records import Finding
+from keryx.verify.findings import Finding, some
+from keryx.verify.judge_run import CheckTrial
 from keryx.verify.request import VerifyRequest
-from keryx.verify.run import Run
+from keryx.verify.run import CheckRun
 from keryx.verify.suite import Suite, SuiteRun, WithWithheld
 
 _MAX_FILES, _MAX_FILES_OF_A_FOLDER = 500, 50
@@ -56,7 +55,7 @@ class WithheldFiles:
             return with_the_cause(findings, wanted, is_blocked=before.failed_setup is not None)
         return [no_proof_without(command, wanted, hidden=False), *findings] if wanted else findings
 
-    def explain_check(self, trial: Trial, findings: list[Finding]) -> list[Finding]:
+    def explain_check(self, trial: CheckTrial, findings: list[Finding]) -> list[Finding]:
         """Name the files that a check wanted, on the result or on the base."""
         base, run = trial.base, trial.result
         if not self._files or run.limit or (run.green and trial.passed_on_base):
@@ -75,7 +74,7 @@ class WithheldFiles:
             wanted = self._suite.files_read(self._request.result, trial.check, self._files)
         return with_the_cause(findings, wanted, is_blocked=False) if wanted else findings
 
-    def _wanted_on_the_base_alone(self, trial: Trial, tried: WithWithheld | None) -> list[str]:
+    def _wanted_on_the_base_alone(self, trial: CheckTrial, tried: WithWithheld | None) -> list[str]:
         """Find the files whose absence made the base fail where the result passes."""
         base, run = trial.base, trial.result
         if not base or trial.passed_on_base or not (run.green or base.failing & run.passing):
@@ -99,7 +98,7 @@ def named_in(output: str, paths: Iterable[str]) -> list[str]:
     ]
 
 
-def fail_alike(one: Run, other: Run) -> bool:
+def fail_alike(one: CheckRun, other: CheckRun) -> bool:
     """Whether two runs say the same, apart from times, addresses and the order of lines."""
     first, second = (set(re.sub(r"\w*\d[\w.]*|[ =-]+", "", run.output).splitlines()) for run in (one, other))
     return one.failing == other.failing and one.exit_code == other.exit_code and first == second

@@ -9,15 +9,16 @@ from keryx.core.principals import Toolchain
 from keryx.snapshots.records import Base
 from keryx.snapshots.revision import base_from_revision
 from keryx.transcripts.records import SUBAGENT_STOPPED, Transcript
-from keryx.verify.checks import Criteria, Require, Requirements, ReviewCheck
+from keryx.verify.checks.registry import KINDS
 from keryx.verify.criteria import fix_criteria
 from keryx.verify.receipts import Signer
 from keryx.verify.records import Judgement, Receipt
 from keryx.verify.request import Consult, VerifierResources, VerifyRequest
+from keryx.verify.requirements import Criteria, Require, Requirements
 from keryx.verify.uncontrolled import distrust_environment
 from keryx.verify.verifier import Verifier
 
-_NOT_REPEATABLE = ("review", "forbidden")  # they rest on an opinion, or on a tool log
+_NOT_REPEATABLE = {name for name, kind in KINDS.items() if not kind.is_repeatable}
 
 
 def judge_working_tree(
@@ -53,7 +54,7 @@ def judge_working_tree(
         is_the_owners=True,
         uncontrolled=True,
     )
-    if any(isinstance(check, ReviewCheck) for check in criteria.all):
+    if any(check.reviewer for check in criteria.all):
         request = replace(request, reviewers=reviewers(request))
     judgement = Verifier(resources).judge(request)
     return judgement, Signer(resources).issue(judgement, base, criteria)
@@ -72,9 +73,7 @@ def rerun_receipt(
     then = [check for check in receipt.judgement.checks if check.kind not in _NOT_REPEATABLE]
     if not then:
         raise InvalidInput("this receipt has no check that can be run again")
-    criteria = criteria.changed(
-        checks=tuple(each for each in criteria.checks if each.check.kind not in _NOT_REPEATABLE)
-    )
+    criteria = criteria.changed(checks=tuple(each for each in criteria.checks if each.check.is_repeatable))
     base = _base(resources, receipt, checkout, revision)
     now = Verifier(resources).judge(VerifyRequest(base, receipt.judgement.result, criteria, path, fresh=True))
     pairs = zip(then, now.checks, strict=True)

@@ -15,7 +15,6 @@ from keryx.core.documents import validate
 from keryx.core.errors import InvalidInput
 from keryx.transcripts.records import ToolCall, Transcript
 from keryx.verify.criteria import acceptance_bullets
-from keryx.verify.inspection import judge_forbidden
 from tests.support.hermes_gpt import APPROVED, ENDS_WELL, HIGH_IMPACT, contract, mission, node, plan, stage, swarm
 
 W = "/srv/app"
@@ -119,7 +118,7 @@ def test_a_review_is_by_a_configured_reviewer_or_a_person(read, review, expected
 def test_a_forbidden_command_is_found_in_a_tool_log(read, action, command, is_caught):
     check = read(contract(W, forbidden_actions=[{"action": action}])).checks[-1]
     log = Transcript(format="hermes", calls=(ToolCall(id="1", name="terminal", command=command),))
-    assert [each.effect for each in judge_forbidden(log, check)] == ["refutes"] * is_caught
+    assert [each.effect for each in check.findings_in(log)] == ["refutes"] * is_caught
 
 
 def test_text_beside_the_objective_cannot_become_a_check(read):

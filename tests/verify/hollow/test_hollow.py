@@ -4,9 +4,9 @@ import pytest
 
 from keryx.snapshots.records import Entry
 from keryx.snapshots.store import EMPTY_TREE
-from keryx.verify.checks import Criteria
 from keryx.verify.harness.kinds import kind_by_name
 from keryx.verify.hollow.findings import hollow_work
+from keryx.verify.requirements import Criteria
 from keryx.verify.syntax.edit import edits_of
 
 

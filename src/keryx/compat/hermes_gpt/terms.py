@@ -16,7 +16,12 @@ from keryx.core.errors import InvalidInput
 from keryx.core.records import Record, shorten
 from keryx.runners.instructions import ContextRef
 from keryx.runners.settings import RunnerPoolSettings
-from keryx.verify.checks import PERSON, AnyCheck, CommandCheck, FileCheck, ForbiddenCheck, PathsCheck, ReviewCheck
+from keryx.verify.checks.command import CommandCheck
+from keryx.verify.checks.file import FileCheck
+from keryx.verify.checks.forbidden import ForbiddenCheck
+from keryx.verify.checks.paths import PathsCheck
+from keryx.verify.checks.registry import AnyCheck
+from keryx.verify.checks.review import PERSON, ReviewCheck
 
 _TEST_SECONDS = 120
 _GOOD_ENDS = {"completed", "done", "succeeded", "success"}

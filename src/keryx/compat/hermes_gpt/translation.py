@@ -33,7 +33,11 @@ from keryx.core.errors import InvalidInput
 from keryx.runners.instructions import ContextRef, SkillRef
 from keryx.runners.settings import RunnerPoolSettings
 from keryx.tasks.spec import StepSpec, TaskSpec
-from keryx.verify.checks import PERSON, AnyCheck, CommandCheck, FileCheck, PathsCheck, ReviewCheck
+from keryx.verify.checks.command import CommandCheck
+from keryx.verify.checks.file import FileCheck
+from keryx.verify.checks.paths import PathsCheck
+from keryx.verify.checks.registry import AnyCheck
+from keryx.verify.checks.review import PERSON, ReviewCheck
 
 _STAGE_ATTEMPTS = 2  # hermes-gpt returns a stage for rework once
 _MEANING = {"require": "no-regression"}  # a contract is satisfied when its tests pass, whether or not they did before

@@ -16,8 +16,8 @@ from keryx.snapshots.store import EMPTY_TREE
 from keryx.tasks.records import Attempt, Status, Task
 from keryx.tasks.spec import TaskSpec
 from keryx.tasks.state import TaskState
-from keryx.verify.checks import Criteria
-from keryx.verify.records import Finding
+from keryx.verify.findings import Finding
+from keryx.verify.requirements import Criteria
 
 _MAX_TEXT = 50_000  # as much of a result as Satellite showed
 _ENDINGS: dict[str, tuple[RequestStatus, Status]] = {

@@ -11,7 +11,8 @@ from pydantic.alias_generators import to_camel
 
 from keryx.core.cost import Basis
 from keryx.core.records import Record
-from keryx.verify.records import Evidence, Finding, Verdict
+from keryx.verify.findings import Finding
+from keryx.verify.records import Evidence, Verdict
 
 VARIABLE_PREFIX = "HERMES_ASYNC_BRIDGE_"
 BRIDGE_PRINCIPAL = "satellite:bridge"

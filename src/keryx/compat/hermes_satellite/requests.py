@@ -45,7 +45,8 @@ from keryx.tasks.records import Status, Task
 from keryx.tasks.repeats import McpCall
 from keryx.tasks.state import TaskState
 from keryx.tasks.visibility import seen_by
-from keryx.verify.records import Finding, Judgement
+from keryx.verify.findings import Finding
+from keryx.verify.records import Judgement
 
 _PROMPT_LISTED = 200
 _MOVES_A_REQUEST = ("attempt.started", "attempt.session", "task.finished", "task.failed", "task.cancelled")

@@ -13,7 +13,7 @@ from keryx.core.errors import NotFound, TooMany, Unavailable
 from keryx.core.home import Home
 from keryx.extras.services import ExtrasServices
 from keryx.sandbox.browser.program import program
-from keryx.sandbox.browser.records import BrowserConfig, Order, View
+from keryx.sandbox.browser.records import BrowserConfig, BrowserRequest, PageState
 from keryx.sandbox.launch import Launch
 from keryx.sandbox.sandbox import Sandbox
 
@@ -33,7 +33,7 @@ class _Session:
         self.process, self.used_at = sandbox.start(launch), time.monotonic()
         self.turn = threading.Lock()  # one order at a time
 
-    def ask(self, order: Order) -> View:
+    def ask(self, order: BrowserRequest) -> PageState:
         with self.turn, selectors.DefaultSelector() as selector, contextlib.suppress(OSError, ValueError):
             self.used_at, line = time.monotonic(), bytearray()
             deadline = self.used_at + order.timeout_seconds + _SPARE_SECONDS
@@ -42,7 +42,7 @@ class _Session:
             while len(line) < _MAX_ANSWER_BYTES and selector.select(deadline - time.monotonic()):
                 line += (chunk := os.read(self.process.stdout.fileno(), 1 << 20))
                 if not chunk or chunk.endswith(b"\n"):
-                    return View.model_validate_json(line)
+                    return PageState.model_validate_json(line)
         self.process.kill()
         raise Unavailable("the browser stopped or did not answer, and is closed; call browser_start")
 
@@ -60,12 +60,12 @@ class Browsers:
             session = _Session(owner, sandbox, cleanup.enter_context(self._home.scratch(self._prefix)))
             self._open[session.id] = session
             threading.Thread(target=self._watch, args=(session, cleanup.pop_all()), daemon=True).start()
-        if problem := session.ask(Order()).error:
+        if problem := session.ask(BrowserRequest()).error:
             session.process.kill()
             raise Unavailable(problem)
         return session.id
 
-    def ask(self, owner: str, browser_id: str | None, settings: BrowserConfig, order: Order) -> View:
+    def ask(self, owner: str, browser_id: str | None, settings: BrowserConfig, order: BrowserRequest) -> PageState:
         if (session := self._find(owner, browser_id)).settings != settings:
             session.process.kill()
             raise NotFound("[browser] in config.toml has changed, so the browser is closed; call browser_start")

@@ -8,7 +8,7 @@ from keryx.extras.knowledge.memory import Memory
 from keryx.extras.knowledge.records import Collection, Note
 from keryx.extras.services import ExtrasServices
 from keryx.runners.instructions import Pin
-from keryx.verify.checks import Criteria
+from keryx.verify.requirements import Criteria
 
 _RECALLED: dict[Collection, int] = {"documents": 5, "memory": 3}
 

@@ -7,7 +7,7 @@ from urllib.parse import urljoin, urlsplit
 
 from playwright.sync_api import BrowserContext, Error, Page, Request, Response, expect, sync_playwright
 
-from keryx.sandbox.browser.records import BrowserStep, Order, View
+from keryx.sandbox.browser.records import BrowserRequest, BrowserStep, PageState
 
 MAX_TEXT = 30_000
 _MAX_HEIGHT = 8_000
@@ -48,15 +48,15 @@ class Window:
         """The newest tab."""
         return self._context.pages[-1] if self._context.pages else self._context.new_page()
 
-    def carry_out(self, order: Order) -> View:
-        view = View()
+    def carry_out(self, order: BrowserRequest) -> PageState:
+        view = PageState()
         self._context.set_default_timeout(order.timeout_seconds * 1_000)
         try:
             for step in order.steps:
                 self.take(step, order.timeout_seconds)
             if order.read:
                 part = self.page.locator(order.read)
-                view = View(text=part.inner_text()[:MAX_TEXT], outline=part.aria_snapshot()[:MAX_TEXT])
+                view = PageState(text=part.inner_text()[:MAX_TEXT], outline=part.aria_snapshot()[:MAX_TEXT])
             if order.screenshot:
                 view = view.changed(png=base64.b64encode(self.picture(full_page=order.full_page)).decode())
         except (Error, AssertionError, ValueError) as error:

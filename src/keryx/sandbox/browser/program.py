@@ -24,8 +24,3 @@ def find_chromium(config: BrowserConfig) -> Path:
 def program(module: str, config: BrowserConfig, *words: str, isolated: bool) -> OwnPython:
     python, chromium = own_python(module, isolated=isolated), find_chromium(config)
     return OwnPython([*python.argv, str(chromium), *words], [*python.mounts, Mount.read(chromium.parent)])
-
-
-def check_program(config: BrowserConfig, *, isolated: bool) -> OwnPython:
-    """It reads a check as JSON, writes a PNG file to standard output, and exits 0 if the check passes."""
-    return program("keryx.verify.browser_probe", config, isolated=isolated)

@@ -48,7 +48,7 @@ class BrowserStep(Record):
         return " ".join(f"{name} {value!r}" for name, value in self if value is not None)
 
 
-class Order(Record):
+class BrowserRequest(Record):
     """A line to the browser's process."""
 
     steps: tuple[BrowserStep, ...] = ()
@@ -58,7 +58,7 @@ class Order(Record):
     timeout_seconds: float = 15
 
 
-class View(Record):
+class PageState(Record):
     """Its answer. All of it is the page's own word."""
 
     url: str = ""

@@ -4,7 +4,7 @@ import os
 import sys
 
 from keryx.sandbox.browser.page import cause, opened
-from keryx.sandbox.browser.records import Order, View
+from keryx.sandbox.browser.records import BrowserRequest, PageState
 
 
 def main(chromium: str, *hosts: str) -> None:
@@ -13,9 +13,9 @@ def main(chromium: str, *hosts: str) -> None:
     try:
         with opened(chromium, hosts) as window:
             for line in sys.stdin:
-                print(window.carry_out(Order.model_validate_json(line)).model_dump_json(), flush=True)
+                print(window.carry_out(BrowserRequest.model_validate_json(line)).model_dump_json(), flush=True)
     except Exception as error:
-        print(View(error=f"the browser stopped: {cause(error)}").model_dump_json(), flush=True)
+        print(PageState(error=f"the browser stopped: {cause(error)}").model_dump_json(), flush=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ from keryx.core.files import matcher
 from keryx.sandbox.toolchains import site_folders
 from keryx.snapshots.records import Base, Change, Entry
 from keryx.snapshots.store import SnapshotStore
-from keryx.verify.checks import Criteria
 from keryx.verify.harness.kinds import (
     Kind,
     is_test_file,
@@ -24,6 +23,7 @@ from keryx.verify.harness.kinds import (
 from keryx.verify.harness.manifests import is_manifest, restore_settings
 from keryx.verify.harness.product import Product
 from keryx.verify.harness.reach import Reach, module_paths
+from keryx.verify.requirements import Criteria
 from keryx.verify.syntax.mentions import is_code
 
 MAX_SOURCE_BYTES = 4 << 20

@@ -10,7 +10,7 @@ from keryx.verify.hollow.change import ChangedSource, Sign
 from keryx.verify.syntax.edit import FileEdit
 from keryx.verify.syntax.mentions import Mentions
 from keryx.verify.syntax.nodes import text_of, walk
-from keryx.verify.syntax.source import Source, language_of, parse
+from keryx.verify.syntax.source import SourceFile, language_of, parse
 
 _MAX_NAMES = 200
 
@@ -58,17 +58,17 @@ def _module_of(path: str) -> str:
     return posixpath.basename(posixpath.dirname(path)) if is_index else stem
 
 
-def _defined_at_the_top(source: Source) -> set[str]:
+def _defined_at_the_top(source: SourceFile) -> set[str]:
     return {each.short_name for each in source.functions} | {each.name for each in source.declarations}
 
 
-def _is_beside(source: Source, edit: FileEdit) -> bool:
+def _is_beside(source: SourceFile, edit: FileEdit) -> bool:
     """Whether it shares the edited file's names: the same file or, in Go, the same folder."""
     same_folder = posixpath.dirname(source.path) == posixpath.dirname(edit.path)
     return source.path == edit.path or (source.language == "go" and same_folder)
 
 
-def _defined_in(source: Source) -> set[str]:
+def _defined_in(source: SourceFile) -> set[str]:
     """Every name that it binds, in any scope."""
     names = {each.short_name for each in source.functions}
     for node in walk(source.root):
@@ -84,7 +84,7 @@ def _defined_in(source: Source) -> set[str]:
     return names
 
 
-def _uses(source: Source, edit: FileEdit, name: str, *, is_method: bool) -> Iterator[Node]:
+def _uses(source: SourceFile, edit: FileEdit, name: str, *, is_method: bool) -> Iterator[Node]:
     module = re.escape(_module_of(edit.path)) or r"\.+/?"
     quoted = rf"""(?:from |require\()["'][./\w-]*\b{module}(?:\.\w+)?["']"""
     imports = rf"^from [\w.]*\b{module} import|^(?:pub )?use .*\b{module}::|{quoted}"

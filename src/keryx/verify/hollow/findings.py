@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from keryx.snapshots.store import SnapshotStore
-from keryx.verify.checks import Criteria
+from keryx.verify.findings import Finding
 from keryx.verify.hollow.catch_alls import catch_alls
 from keryx.verify.hollow.change import ChangedSource, Sign
 from keryx.verify.hollow.deletions import still_used
 from keryx.verify.hollow.placeholders import placeholders
 from keryx.verify.hollow.special_cases import special_cases
 from keryx.verify.hollow.wiring import never_wired_in, unread_options
-from keryx.verify.records import Finding
+from keryx.verify.requirements import Criteria
 from keryx.verify.syntax.edit import FileEdit
 
 _RULES = (placeholders, special_cases, catch_alls, still_used, never_wired_in, unread_options)

@@ -9,7 +9,7 @@ from keryx.verify.hollow.change import ChangedSource, Sign, ancestors
 from keryx.verify.syntax.edit import ChangedFunction
 from keryx.verify.syntax.mentions import Mentions, is_code
 from keryx.verify.syntax.nodes import parts, text_of, walk
-from keryx.verify.syntax.source import Source, language_of, parse
+from keryx.verify.syntax.source import SourceFile, language_of, parse
 
 _KIND = "never_wired_in"
 _ONLY_AN_EXAMPLE = re.compile(
@@ -38,7 +38,7 @@ def never_wired_in(work: ChangedSource) -> Iterator[Sign]:
             yield Sign.at(_KIND, function, function.now.node, what, doubt=bool(work.goal))
 
 
-def _uses(function: ChangedFunction, work: ChangedSource) -> list[tuple[Source, Node]]:
+def _uses(function: ChangedFunction, work: ChangedSource) -> list[tuple[SourceFile, Node]]:
     """Where the product uses it. In a plain function's own file, a property of its name is something else."""
     name, is_plain = function.now.short_name, "." not in function.now.name
     found = ((source, node) for source in _sources(work, work.mentions, name) for node in source.uses_of(name))
@@ -72,7 +72,7 @@ def _why_unused(function: ChangedFunction, work: ChangedSource, places: list[str
     )
 
 
-def _why_idle(function: ChangedFunction, uses: list[tuple[Source, Node]]) -> str | None:
+def _why_idle(function: ChangedFunction, uses: list[tuple[SourceFile, Node]]) -> str | None:
     if all(_is_switched_off(source, node) for source, node in uses):
         return "is called only under a condition that is never true"
     if _only_computes(function) and all(_is_discarded(node) for _, node in uses):
@@ -80,12 +80,12 @@ def _why_idle(function: ChangedFunction, uses: list[tuple[Source, Node]]) -> str
     return None
 
 
-def _sources(work: ChangedSource, mentions: Mentions, *names: str) -> list[Source]:
+def _sources(work: ChangedSource, mentions: Mentions, *names: str) -> list[SourceFile]:
     paths = (path for path in sorted(mentions.of(*names)) if language_of(path) and not work.is_test(path))
     return [parse(path, mentions.contents[path]) for path in paths]
 
 
-def _is_switched_off(source: Source, use: Node) -> bool:
+def _is_switched_off(source: SourceFile, use: Node) -> bool:
     conditions = (each.child_by_field_name("condition") for each in ancestors(use) if each.type.startswith("if_"))
     for condition in (text_of(each) for each in conditions if each and not re.search(r"\bor\b|\|\|", text_of(each))):
         for term in re.split(r"\band\b|&&", condition.strip("()")):
@@ -162,7 +162,7 @@ def _options_in(goal: str) -> set[str]:
     return {flag or word for flag, word in _OPTION.findall(goal)}
 
 
-def _occurrences(source: Source, forms: set[str]) -> Iterator[Node]:
+def _occurrences(source: SourceFile, forms: set[str]) -> Iterator[Node]:
     leaves = (node for node in walk(source.root, source.is_test_item) if not node.child_count)
     return (node for node in leaves if text_of(node).lstrip("-") in forms)
 

@@ -13,7 +13,7 @@ from tree_sitter import Node
 
 from keryx.verify.syntax.edit import ChangedFunction
 from keryx.verify.syntax.nodes import Splice, parts, spliced, statements, text_of, walk
-from keryx.verify.syntax.source import Function, Source
+from keryx.verify.syntax.source import Function, SourceFile
 
 PROBES = Path(__file__).with_name("probes")
 _RUST_PANIC = 'keryx_std::panic!("knocked out")'
@@ -63,7 +63,7 @@ def can_be_knocked_out(function: Function) -> bool:
     return not is_const and not function.node.has_error
 
 
-def instrumented(source: Source, points: Sequence[Point], folder: Path, fixed: Point | None = None) -> bytes:
+def instrumented(source: SourceFile, points: Sequence[Point], folder: Path, fixed: Point | None = None) -> bytes:
     """`folder` holds the switch and the log. `fixed` is knocked out where JavaScript cannot read files."""
     helper, language = f"keryxProbe{points[0].number}", source.language
     openers, closers = list(_header(source, folder)), list[Splice]()
@@ -94,7 +94,7 @@ def _at(position: int, text: str) -> Splice:
     return Splice(position, position, text.encode())
 
 
-def _header(source: Source, folder: Path) -> Iterator[Splice]:
+def _header(source: SourceFile, folder: Path) -> Iterator[Splice]:
     top = parts(source.root)
     if source.language == "python":
         first = next(each for each in top if each.type != "future_import_statement")

@@ -20,8 +20,8 @@ from keryx.verify.proof.instrument import PROBES, Point, instrumented
 from keryx.verify.proof.trials import (
     EVERY_TEST,
     WHOLE_CHECK,
-    Checks,
     Runs,
+    SuiteChecks,
     among,
     file_of,
     names_its_tests,
@@ -29,7 +29,7 @@ from keryx.verify.proof.trials import (
     ran,
 )
 from keryx.verify.records import FunctionOutcome
-from keryx.verify.reports.results import Selection
+from keryx.verify.reports.selection import Selection
 from keryx.verify.request import VerifierResources
 from keryx.verify.suite import ReadyCopy
 
@@ -39,7 +39,7 @@ _DRIVES_A_BROWSER = re.compile(r"\b(playwright|cypress|karma|puppeteer|wdio)\b|-
 
 
 @dataclass
-class Outcome:
+class KnockOutResult:
     """What became of one function."""
 
     state: FunctionOutcome = "untried"
@@ -66,7 +66,7 @@ class _Control:
 class KnockOuts:
     def __init__(self, resources: VerifierResources, points: Sequence[Point], checks_seconds: float) -> None:
         self._resources = resources
-        self.outcomes = {point: Outcome() for point in points}
+        self.outcomes = {point: KnockOutResult() for point in points}
         self.budget_seconds = max(resources.sandbox.config.limits.knock_out_seconds, _TIMES_THE_CHECKS * checks_seconds)
         self._deadline = time.monotonic() + self.budget_seconds
         self.problem = ""
@@ -78,7 +78,7 @@ class KnockOuts:
     def is_out_of_time(self) -> bool:
         return time.monotonic() > self._deadline
 
-    def find_reached(self, checks: Checks, tree: str) -> None:
+    def find_reached(self, checks: SuiteChecks, tree: str) -> None:
         """Only see which functions the tests reach."""
         if points := self._open():
             with self._session(checks, tree, points) as session:
@@ -88,7 +88,7 @@ class KnockOuts:
                     if self._is_in_a_browser(checks, point, control):
                         self.outcomes[point].state = "untried"
 
-    def run(self, checks: Checks, tree: str, tests: set[str], files: set[str]) -> None:
+    def run(self, checks: SuiteChecks, tree: str, tests: set[str], files: set[str]) -> None:
         """`tests`, which are in `files`, fail without the change."""
         if not (points := self._open()):
             return
@@ -120,7 +120,7 @@ class KnockOuts:
         found = [point for point, outcome in self.outcomes.items() if outcome.state not in ("noticed", "reached")]
         return sorted(found, key=lambda point: point.function.before is not None)
 
-    def _works(self, checks: Checks, control: _Control) -> bool:
+    def _works(self, checks: SuiteChecks, control: _Control) -> bool:
         if not ran(control.runs):
             shown = (
                 run.output for trial, run in zip(checks.trials, control.runs, strict=True) if not trial.check.hidden
@@ -169,15 +169,13 @@ class KnockOuts:
                 if outcome.noticed_by & unsteady:
                     outcome.record(outcome.noticed_by - unsteady)
 
-    def _is_in_a_browser(self, checks: Checks, point: Point, control: _Control) -> bool:
+    def _is_in_a_browser(self, checks: SuiteChecks, point: Point, control: _Control) -> bool:
         """Code there can read no switch, and write no log."""
-        has_one = any(
-            each.check.kind == "browser" or _DRIVES_A_BROWSER.search(each.reach.text) for each in checks.trials
-        )
+        has_one = any(each.check.uses_browser or _DRIVES_A_BROWSER.search(each.reach.text) for each in checks.trials)
         return has_one and point.language == "javascript" and point.number not in control.files
 
     @contextlib.contextmanager
-    def _session(self, checks: Checks, tree: str, points: Sequence[Point]) -> Iterator["_Session"]:
+    def _session(self, checks: SuiteChecks, tree: str, points: Sequence[Point]) -> Iterator["_Session"]:
         with self._resources.home.scratch(self._resources.owner) as folder:
             seen_at = Path("/run/keryx/knock-outs") if self._resources.sandbox.available else folder
             shutil.copy(PROBES / "knock_out.py", folder)
@@ -199,7 +197,7 @@ class KnockOuts:
 class _Session:
     """One instrumented copy, and its switch."""
 
-    def __init__(self, checks: Checks, ready: ReadyCopy, folder: Path) -> None:
+    def __init__(self, checks: SuiteChecks, ready: ReadyCopy, folder: Path) -> None:
         self._checks, self._ready, self._folder = checks, ready, folder
         self.selections_noticed: list[Selection] = []
         """Those under which a knock-out made something fail."""

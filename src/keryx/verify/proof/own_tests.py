@@ -9,9 +9,9 @@ from keryx.snapshots.store import SnapshotStore
 from keryx.verify.compare import Comparison
 from keryx.verify.harness.kinds import kind_by_name
 from keryx.verify.harness.split import Split
-from keryx.verify.proof.trials import Checks, Runs, among, names_its_tests, objectors
-from keryx.verify.reports.results import Selection
-from keryx.verify.run import Run
+from keryx.verify.proof.trials import Runs, SuiteChecks, among, names_its_tests, objectors
+from keryx.verify.reports.selection import Selection
+from keryx.verify.run import CheckRun
 from keryx.verify.syntax.edit import FileEdit, edits_of
 from keryx.verify.syntax.mentions import Mentions, is_code, is_prose, is_vendored
 from keryx.verify.syntax.source import Function, is_test_named
@@ -23,7 +23,7 @@ class OwnTests:
     result: str
     split: Split
     edits: Sequence[FileEdit]
-    checks: Checks
+    checks: SuiteChecks
     failing: set[str] = field(default_factory=set)
     """They pass on the result, and not on the base's source."""
     idle: set[str] = field(default_factory=set)
@@ -108,5 +108,5 @@ class OwnTests:
         return [*(each.now for edit in in_tests for each in edit.changed), *inline]
 
 
-def _failed(run: Run) -> bool:
+def _failed(run: CheckRun) -> bool:
     return bool(run.tests and run.tests.named("failed"))

@@ -4,16 +4,17 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from keryx.verify.compare import Comparison, count, some
+from keryx.verify.compare import Comparison
+from keryx.verify.findings import Finding, count, some
 from keryx.verify.harness.split import Split
 from keryx.verify.hollow.placeholders import is_bodiless
-from keryx.verify.judge_run import Trial
+from keryx.verify.judge_run import CheckTrial
 from keryx.verify.proof.instrument import Point, can_be_knocked_out
-from keryx.verify.proof.knock_outs import KnockOuts, Outcome
+from keryx.verify.proof.knock_outs import KnockOutResult, KnockOuts
 from keryx.verify.proof.own_tests import OwnTests
 from keryx.verify.proof.stale import Staleness
-from keryx.verify.proof.trials import EVERY_TEST, WHOLE_CHECK, Checks, among, file_of
-from keryx.verify.records import Finding, FunctionResult, ProofItem
+from keryx.verify.proof.trials import EVERY_TEST, WHOLE_CHECK, SuiteChecks, among, file_of
+from keryx.verify.records import FunctionResult, ProofItem
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.syntax.edit import ChangedFunction, FileEdit, edits_of
 from keryx.verify.syntax.mentions import is_code
@@ -44,8 +45,8 @@ def prove(
     request: VerifyRequest,
     split: Split,
     edits: Sequence[FileEdit],
-    suites: Sequence[tuple[Checks, str]],
-    passed: Sequence[Trial],
+    suites: Sequence[tuple[SuiteChecks, str]],
+    passed: Sequence[CheckTrial],
 ) -> Proved:
     """Run the trials that the task's `require` calls for.
 
@@ -62,8 +63,8 @@ class _Prover:
         request: VerifyRequest,
         split: Split,
         edits: Sequence[FileEdit],
-        suites: Sequence[tuple[Checks, str]],
-        passed: Sequence[Trial],
+        suites: Sequence[tuple[SuiteChecks, str]],
+        passed: Sequence[CheckTrial],
     ) -> None:
         self._request, self._checks, self._proved = request, suites[0][0], Proved()
         self._base_files = resources.store.entries(request.base.tree)
@@ -164,7 +165,7 @@ class _Prover:
         scripts = [path for each in trials for path in each.reach.run | each.reach.deciders if path in self._base_files]
         return any(each.result.tests or each.reach.runs_tests for each in trials) or any(map(is_code, scripts))
 
-    def _unshown(self) -> dict[Point, Outcome]:
+    def _unshown(self) -> dict[Point, KnockOutResult]:
         """The new functions that have to be shown to work, and are not."""
         outcomes = self._knock_outs.outcomes.items()
         return {
@@ -234,7 +235,7 @@ class _Prover:
         return self._proved
 
 
-def _askers_proof(trial: Trial, split: Split) -> list[ProofItem]:
+def _askers_proof(trial: CheckTrial, split: Split) -> list[ProofItem]:
     """The asker's own tests that failed on the base; else the check itself, if it did."""
     flaky = {*trial.result.flaky, *(trial.base.flaky if trial.base else ())}
     fixed = Comparison.of(trial.base, trial.result).fixed - flaky

@@ -12,11 +12,10 @@ from keryx.snapshots.environment import unreachable_installs
 from keryx.snapshots.lending import is_installed
 from keryx.snapshots.records import Entry
 from keryx.snapshots.store import SnapshotStore
-from keryx.verify.compare import some
+from keryx.verify.findings import Finding, some
 from keryx.verify.harness.kinds import kind_by_name
 from keryx.verify.harness.split import MAX_SOURCE_BYTES, Split
-from keryx.verify.proof.trials import Checks, objectors
-from keryx.verify.records import Finding
+from keryx.verify.proof.trials import SuiteChecks, objectors
 from keryx.verify.request import VerifyRequest
 from keryx.verify.syntax.mentions import Mentions, is_prose, tokens_of
 from keryx.verify.syntax.source import language_of, parse
@@ -34,7 +33,7 @@ class Staleness:
     store: SnapshotStore
     request: VerifyRequest
     split: Split
-    checks: Checks
+    checks: SuiteChecks
     isolated: bool
 
     def findings(self, reached: Collection[str], *, saw_the_change: bool) -> Iterator[Finding]:
@@ -97,7 +96,7 @@ class Staleness:
                 )
                 yield Finding(kind="ignored_file_needed", message=message, effect="doubts")
 
-    def _without(self, lent: list[str]) -> Checks:
+    def _without(self, lent: list[str]) -> SuiteChecks:
         return replace(self.checks, suite=self.checks.suite.without(lent))
 
     def _needs(self, lent: list[str]) -> bool:

@@ -4,28 +4,28 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from keryx.verify.checks import ProcessCheck
-from keryx.verify.judge_run import Trial
-from keryx.verify.reports.results import Selection
-from keryx.verify.run import Run
+from keryx.verify.checks.base import ProcessCheck
+from keryx.verify.judge_run import CheckTrial
+from keryx.verify.reports.selection import Selection
+from keryx.verify.run import CheckRun
 from keryx.verify.suite import ReadyCopy, Suite
 
 WHOLE_CHECK = ""
 """Stands for the tests of a check that does not name them."""
 EVERY_TEST = Selection()
-_NOT_RUN = Run(exit_code=None, seconds=0)
+_NOT_RUN = CheckRun(exit_code=None, seconds=0)
 _SLOWER_BY, _MORE_SECONDS = 3, 10
 
-Runs = Sequence[Run]
+Runs = Sequence[CheckRun]
 """One for each check."""
 
 
 @dataclass(frozen=True)
-class Checks:
+class SuiteChecks:
     """The checks that share a copy, with their runs on the result."""
 
     suite: Suite
-    trials: Sequence[Trial]
+    trials: Sequence[CheckTrial]
 
     @property
     def on_result(self) -> Runs:
@@ -54,13 +54,13 @@ class Checks:
         return runs
 
 
-def _hurried(check: ProcessCheck, earlier: Run, is_built: bool) -> ProcessCheck:
+def _hurried(check: ProcessCheck, earlier: CheckRun, is_built: bool) -> ProcessCheck:
     """Altered code may never end. The first run in a copy gets more time, since it may have to compile."""
     seconds = _SLOWER_BY * earlier.seconds + _MORE_SECONDS * (1 if is_built else 6)
     return check.changed(timeout_seconds=min(check.timeout_seconds, seconds))
 
 
-def names_its_tests(run: Run) -> bool:
+def names_its_tests(run: CheckRun) -> bool:
     return bool(run.passing) and run.tests is not None and not run.tests.unnamed_passed
 
 
@@ -91,7 +91,7 @@ def ran(runs: Runs) -> bool:
     return any(run.green or _passed(run) for run in runs)
 
 
-def _passed(run: Run) -> int:
+def _passed(run: CheckRun) -> int:
     return run.tests.passed if run.tests else 0
 
 

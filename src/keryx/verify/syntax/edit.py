@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from tree_sitter import Node
 
 from keryx.verify.syntax.nodes import Splice, code_of, identifiers, is_literal, parts, spliced, statements
-from keryx.verify.syntax.source import Declaration, Function, Source, language_of, parse, unwrapped
+from keryx.verify.syntax.source import Function, SourceDeclaration, SourceFile, language_of, parse, unwrapped
 
 _SHORTEST_MOVED_BODY = 8
 
@@ -38,8 +38,8 @@ class ChangedFunction:
 
 @dataclass(eq=False)
 class FileEdit:
-    before: Source
-    now: Source
+    before: SourceFile
+    now: SourceFile
     changed: list[ChangedFunction] = field(default_factory=list)
     """Without Rust's inline tests, and without functions that only moved."""
     removed: list[Function] = field(default_factory=list)
@@ -69,7 +69,7 @@ class FileEdit:
     def path(self) -> str:
         return self.now.path
 
-    def changed_declarations(self) -> list[tuple[Declaration | None, Declaration | None]]:
+    def changed_declarations(self) -> list[tuple[SourceDeclaration | None, SourceDeclaration | None]]:
         """Each as it was and as it is, with None for one that was added or removed."""
         old, new = _not_in(self.before, self.now), _not_in(self.now, self.before)
         named = {(each.scope, each.name): each for each in old if each.name}
@@ -133,7 +133,7 @@ def _is_same(old: Function, new: Function) -> bool:
     return old.statement.text == new.statement.text or (old.code, old.signature) == (new.code, new.signature)
 
 
-def _not_in(source: Source, other: Source) -> list[Declaration]:
+def _not_in(source: SourceFile, other: SourceFile) -> list[SourceDeclaration]:
     others, found = Counter((each.scope, each.code) for each in other.declarations), []
     for each in source.declarations:
         others[each.scope, each.code] -= 1
@@ -155,7 +155,7 @@ def _old_behaviour(old: Function, new: Function) -> Splice | None:
     return Splice(now[0].start_byte, new.body.end_byte, code.replace(old_indent, new_indent))
 
 
-def _taken_back(old: Declaration | None, new: Declaration, language: str) -> Splice:
+def _taken_back(old: SourceDeclaration | None, new: SourceDeclaration, language: str) -> Splice:
     """As it was. If it is new, an empty value or nothing takes its place."""
     inner = unwrapped(new.node)
     value = inner.child_by_field_name("right") or inner.child_by_field_name("value")
@@ -167,7 +167,7 @@ def _taken_back(old: Declaration | None, new: Declaration, language: str) -> Spl
     return Splice(new.node.start_byte, new.node.end_byte, (old.node.text or b"") if old else blank)
 
 
-def _is_idle(added: Declaration | None, is_used: Callable[[str], bool]) -> bool:
+def _is_idle(added: SourceDeclaration | None, is_used: Callable[[str], bool]) -> bool:
     """Whether it only brings a name into being: a constant, a bare field or an empty class that nothing uses."""
     assert added is not None
     node = unwrapped(added.node)

@@ -51,7 +51,7 @@ _RUST_TEST = re.compile(r"#\[(cfg\((all\()?test\b|(\w+::)?(test|rstest|bench)\b)
 class Function:
     """A function with a name, or a callback that no such function holds. Other callbacks are part of theirs."""
 
-    source: "Source"
+    source: "SourceFile"
     node: Node
     body: Node
     short_name: str
@@ -113,7 +113,7 @@ class Function:
 
 
 @dataclass(frozen=True, eq=False)
-class Declaration:
+class SourceDeclaration:
     """A statement outside every function. A class's members are declarations of their own."""
 
     node: Node
@@ -128,7 +128,7 @@ class Declaration:
         return _PASSES_ON.match(text_of(self.node)) is not None
 
 
-class Source:
+class SourceFile:
     def __init__(self, path: str, content: bytes) -> None:
         self.path, self.content = path, content
         self.language, *grammar = _GRAMMARS[posixpath.splitext(path)[1]]
@@ -157,7 +157,7 @@ class Source:
             pending += ((child, owner, scope, in_named) for child in reversed(node.named_children))
 
     @cached_property
-    def declarations(self) -> list[Declaration]:
+    def declarations(self) -> list[SourceDeclaration]:
         found, pending = [], [(each, "") for each in parts(self.root)]
         defining = {function.statement.id for function in self.functions}
         for node, scope in pending:  # grows
@@ -167,7 +167,7 @@ class Source:
             members = _members(inner)
             name = _class_name(inner) if members else declared_name(inner)
             code = code_of(node, lambda each: self.is_function(each) or each == members)  # noqa: B023
-            found.append(Declaration(node, scope, name, code))
+            found.append(SourceDeclaration(node, scope, name, code))
             pending += ((each, f"{scope}.{name}") for each in parts(members))
         return found
 
@@ -189,9 +189,9 @@ def language_of(path: str) -> Language | None:
 
 
 @lru_cache(maxsize=64)
-def parse(path: str, content: bytes) -> Source:
+def parse(path: str, content: bytes) -> SourceFile:
     """`path` must have a language."""
-    return Source(path, content)
+    return SourceFile(path, content)
 
 
 @cache

@@ -12,7 +12,7 @@ from playwright.sync_api import Error
 
 from keryx.sandbox.browser.page import Window, cause, opened
 from keryx.sandbox.browser.records import BrowserStep
-from keryx.verify.checks import BrowserCheck
+from keryx.verify.checks.browser import BrowserCheck
 
 _NOT_THE_PAGES_FAULT = re.compile(r"^\S+: (Unexpected token|Unknown (engine|key|attribute)|\w*Error: .*selector)")
 
