@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from keryx.shell.risks import Risk, Rules
+from keryx.shell.risks import CallRisk, Rules
 
 GATE_PORT = 7430
 COPY = Rules(Path("/srv/app"), "copy", host_ports=frozenset({GATE_PORT}))
@@ -74,7 +74,7 @@ def test_a_command_that_acts_outside_waits_even_in_a_copy(text, why):
 def test_a_command_that_destroys_is_routine_in_a_copy_and_waits_in_place(text, why):
     risk = IN_PLACE.of_command(text)
     assert why in risk.why and not risk.is_routine
-    assert COPY.of_command(text) == Risk(risk.why, is_routine=True)
+    assert COPY.of_command(text) == CallRisk(risk.why, is_routine=True)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_ordinary_work_that_only_resembles_an_outward_act_waits_for_nobody(text)
 def test_a_request_to_loopback_is_free_only_where_the_loopback_is_the_agents_own():
     post = "curl -X POST -d '{}' http://localhost:8000/items"
     assert COPY.of_command(post) is None
-    assert Rules(Path("/srv/app"), "copy").of_command(post) == Risk("sends data")
+    assert Rules(Path("/srv/app"), "copy").of_command(post) == CallRisk("sends data")
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_a_script_that_acts_outside_waits_even_in_a_copy(code):
     ],
 )
 def test_ordinary_work_is_free_in_the_sandbox_and_held_on_the_host(text):
-    assert (IN_PLACE.of_command(text), ON_HOST.of_command(text)) == (None, Risk("runs outside the sandbox"))
+    assert (IN_PLACE.of_command(text), ON_HOST.of_command(text)) == (None, CallRisk("runs outside the sandbox"))
 
 
 @pytest.mark.parametrize("text", ["ls -la src | head", "grep -rn 'a$' . 2>/dev/null", "git diff", "sed -n 1,9p a.py"])

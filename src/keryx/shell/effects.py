@@ -1,4 +1,4 @@
-"""What a shell command does that may need an approval. It opens no script file."""
+"""Finds the effects of a shell command that may need an approval, without opening any script file."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -34,8 +34,8 @@ _STRING = re.compile(r"""'((?:[^'\\\n]|\\.)*)'|"((?:[^"\\\n]|\\.)*)\"""")
 _STRINGS_IN_A_ROW = re.compile(rf"(?:(?:{_STRING.pattern})[\s,\[]*)+")
 _MAX_NESTING = 3
 _TOO_DEEP = "is nested too deeply to judge"
-_GIT_LOOK = re.compile(r"git (status|diff|log|show|ls-files|blame|rev-parse)\b(?!.* --(ou|ext))", re.DOTALL)
-_SED_LOOK = re.compile(r"sed -n \d+(,\d+)?p( [^-\s]\S*)*")
+_GIT_READ = re.compile(r"git (status|diff|log|show|ls-files|blame|rev-parse)\b(?!.* --(ou|ext))", re.DOTALL)
+_SED_READ = re.compile(r"sed -n \d+(,\d+)?p( [^-\s]\S*)*")
 _DISCARDED_OUTPUT = re.compile(r"\d?> ?/dev/null(?![^\s;|&])|2>&1(?![^\s;|&])")
 _QUOTED = re.compile(r"""'[^']*'|"[^"$`\\]*\"""")
 IsOwnPort = Callable[[int], bool]
@@ -67,7 +67,7 @@ _GIT_PUSH = re.compile(r"(push|send-pack|send-email|subtree push|lfs push)\b")
 
 
 def outward_effects(text: str, is_own_port: IsOwnPort, nesting: int = 0) -> Iterator[str]:
-    """What the command does beyond the machine or the sandbox that it runs in."""
+    """Yield what the command does beyond the machine or the sandbox that it runs in."""
     if re.search(r"/dev/(tcp|udp)/", text):
         yield REACHES_OUT
     for program, arguments in _invocations(text):
@@ -83,7 +83,7 @@ def outward_effects(text: str, is_own_port: IsOwnPort, nesting: int = 0) -> Iter
 
 
 def outward_effects_of_code(code: str, is_own_port: IsOwnPort, nesting: int = 0) -> Iterator[str]:
-    """The same for source code, in any language. The commands that it starts are looked for in its strings."""
+    """Yield the outward effects of source code in any language, including commands in its strings."""
     # A string that reads like code is text which the code handles, as when it edits a file.
     bare = _STRING.sub(lambda found: "''" if re.search(r"[\s(]", found[0]) else found[0], _LONG_STRING.sub("''", code))
     if _REMOTE_LIBRARY.search(bare):
@@ -95,7 +95,7 @@ def outward_effects_of_code(code: str, is_own_port: IsOwnPort, nesting: int = 0)
 
 
 def local_effects(text: str) -> Iterator[str]:
-    """What the command destroys or hides where it runs."""
+    """Yield what the command destroys or hides where it runs."""
     for program, arguments in _invocations(text):
         if effect := known(program).local_effect:
             yield effect
@@ -118,7 +118,7 @@ def local_effects(text: str) -> Iterator[str]:
 
 
 def changed_paths(text: str) -> Iterator[str]:
-    """The paths that the command plainly changes, each as seen from where the command starts."""
+    """Yield the paths that the command plainly changes, relative to the folder that it starts in."""
     folder = ""
     for command in innermost_commands(text):
         program, arguments = (basename(command.argv[0]), command.argv[1:]) if command.argv else ("", [])
@@ -136,18 +136,18 @@ def stops_processes(text: str) -> bool:
     return any(known(program).changes == "processes" for program, _ in _invocations(text))
 
 
-def only_looks(text: str) -> bool:
+def is_read_only(text: str) -> bool:
     """Whether it only reads: plain words alone, nothing that the shell would expand, and no output to a file."""
     if re.search(r"[$`<>(){}\\#]", _DISCARDED_OUTPUT.sub("", _QUOTED.sub("''", text))):
         return False
-    return all(_is_look(command.argv) for command in parse(text))
+    return all(_only_reads(command.argv) for command in parse(text))
 
 
-def _is_look(argv: list[str]) -> bool:
+def _only_reads(argv: list[str]) -> bool:
     # By bare name only, since `./ls` could be anything.
     if argv and (program := PROGRAMS.get(argv[0])) and program.only_reads:
         return not any(re.fullmatch(program.unsafe_arguments, each, re.DOTALL) for each in argv[1:])
-    return bool(_GIT_LOOK.match(" ".join(argv)) or _SED_LOOK.fullmatch(" ".join(argv)))
+    return bool(_GIT_READ.match(" ".join(argv)) or _SED_READ.fullmatch(" ".join(argv)))
 
 
 def _invocations(text: str) -> Iterator[tuple[str, list[str]]]:
@@ -174,7 +174,7 @@ def _runs_its_input(command: Command) -> bool:
 
 
 def _in_strings(code: str, is_own_port: IsOwnPort, nesting: int) -> Iterator[str]:
-    """Each string is read as a command, and so is each row of strings, such as `["git", "push"]`."""
+    """Yield the outward effects of each string, and each row of strings like `["git", "push"]`, as a command."""
     if nesting >= _MAX_NESTING:
         yield _TOO_DEEP
         return
@@ -189,7 +189,7 @@ def _joined(folder: str, path: str) -> str:
 
 
 def outward_effect(program: str, arguments: list[str], is_own_port: IsOwnPort) -> str | None:
-    """As a phrase that follows "it"."""
+    """Return what one program does beyond this machine, as a phrase that follows "it"."""
     if effect := known(program).outward_effect:
         is_harmless = _ONLY_READS.match(" ".join([program, *arguments])) or _is_local(program, arguments, is_own_port)
         return None if is_harmless else effect
@@ -218,13 +218,13 @@ def are_own_servers(addresses: Iterable[str], is_own_port: IsOwnPort) -> bool:
 
 
 def _words(arguments: list[str], takes_a_value: re.Pattern[str]) -> list[str]:
-    """The arguments that are neither an option nor an option's value."""
+    """Return the arguments that are neither an option nor an option's value."""
     pairs = pairwise(["", *arguments])
     return [each for before, each in pairs if not each.startswith("-") and not takes_a_value.fullmatch(before)]
 
 
 def _publishes(program: str, arguments: list[str]) -> bool:
-    """Only the word that says what is done counts, so that a test or a folder named `upload` does not."""
+    """Whether the subcommand or target publishes. A test or a folder named `upload` does not count."""
     words = _words(arguments, _OPTIONS_WITH_VALUE)
     operands = "package command" if "$" in program else known(program).operands
     if operands == "targets":

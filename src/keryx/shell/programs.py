@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
-Role: TypeAlias = Literal["test", "build", "lint", "program", "chore", "look"]
-"""`program` runs something; a `chore` installs or moves things; a `look` does none of the work."""
+Role: TypeAlias = Literal["test", "build", "lint", "program", "chore", "read"]
+"""`program` runs something; a `chore` installs or moves things; a `read` only shows things or steers the shell."""
 PUBLISHES = "publishes or deploys"
 REACHES_OUT = "reaches another machine"
 
@@ -56,7 +56,7 @@ def _wrapper(value_options: str = "") -> Program:
 _AS_ANOTHER_USER = "runs as another user"
 _ON_SERVICES = "acts on this machine's services"
 _ON_A_DATABASE = "acts on a database server"
-_READER = Program("look", operands="names", only_reads=True)
+_READER = Program("read", operands="names", only_reads=True)
 _FILE_TOOL = Program("chore", operands="names")
 _PACKAGE_TOOL = Program(operands="package command")
 _NODE_PACKAGE_TOOL = replace(_PACKAGE_TOOL, ecosystem="javascript", tasks="package.json")
@@ -65,8 +65,8 @@ _TABLE = {
     # Wrappers
     "sudo": replace(_wrapper("-u -g -h -p -C -D -R -T -U --user --group --chdir"), local_effect=_AS_ANOTHER_USER),
     "doas": replace(_wrapper("-u -C"), local_effect=_AS_ANOTHER_USER),
-    "env": replace(_wrapper("-u -C --unset --chdir"), role="look"),
-    "command": replace(_wrapper(), role="look"),
+    "env": replace(_wrapper("-u -C --unset --chdir"), role="read"),
+    "command": replace(_wrapper(), role="read"),
     "timeout": _wrapper("-s -k --signal --kill-after"),
     "nice": _wrapper("-n"),
     "ionice": _wrapper("-c -n"),
@@ -117,17 +117,17 @@ _TABLE = {
     "diff cmp": replace(_READER, inspects="compares"),
     "grep": replace(_READER, inspects="examines"),
     "rg": replace(_READER, inspects="examines", unsafe_arguments=r"--(pre|hostname-bin).*"),
-    "test [ [[ jq yq": Program("look", operands="names", inspects="examines"),
+    "test [ [[ jq yq": Program("read", operands="names", inspects="examines"),
     "cat tail": replace(_READER, inspects="prints", relays_output=True),
     "ls wc head": replace(_READER, inspects="prints"),
     "find": replace(_READER, inspects="prints", unsafe_arguments=r"-(exec|ok|delete|fprint|fls).*"),
     "cd pwd echo true": replace(_READER, inspects="nothing"),
-    "false date dirname basename readlink realpath": Program("look", inspects="nothing"),
+    "false date dirname basename readlink realpath": Program("read", inspects="nothing"),
     "nl cut tr stat du which": _READER,
-    "egrep fd printf file tree sed awk": Program("look", operands="names"),
+    "egrep fd printf file tree sed awk": Program("read", operands="names"),
     "whereis type df less more sort uniq od xxd hexdump strings ps pgrep ss netstat lsof id whoami uname sleep : "
     "export set unset source . for case read wait exit printenv md5sum sha256sum free column objdump readelf nm "
-    "ldd": Program("look"),
+    "ldd": Program("read"),
     "git ag pushd": Program(operands="names"),
     # Programs that change files or this machine
     "rm rmdir mv mkdir touch chmod": replace(_FILE_TOOL, changes="every path"),

@@ -1,4 +1,4 @@
-"""The rules that say which of an agent's calls are put to the gate."""
+"""The rules that say which of an agent's tool calls need an approval."""
 
 import ast
 import os
@@ -11,8 +11,8 @@ from typing import Literal
 
 from keryx.shell.effects import (
     changed_paths,
+    is_read_only,
     local_effects,
-    only_looks,
     outward_effects,
     outward_effects_of_code,
     stops_processes,
@@ -36,41 +36,43 @@ _HARMLESS_MODULES = {
     "dataclasses", "enum", "heapq", "bisect", "copy", "io", "glob", "fnmatch", "shlex", "ast", "tomllib", "uuid",
     "unicodedata", "os", "pathlib", "sys",
 }  # fmt: skip
-_POWERFUL_NAME = re.compile(
+_DANGEROUS_NAME = re.compile(
     r"system|popen|exec\w{0,4}|(posix_)?spawn\w*|fork\w*|kill\w*|remove(dirs)?|unlink|rmdir|rmtree|f?truncate|"
     r"[fl]?ch(mod|own)|modules|eval|getattr|globals|locals|vars|breakpoint|\*|__(?!(name|main|file|init)__)\w+__"
 )
 
 
 @dataclass(frozen=True)
-class Risk:
+class CallRisk:
+    """Why a tool call needs an approval."""
+
     why: str
     """What the call does, as a phrase that follows "it"."""
     is_routine: bool = False
-    """It can harm only a sandboxed copy, so it waits for nobody unless the policy says so."""
+    """It can harm only a sandboxed copy, so it needs no approval unless the policy says so."""
 
     def parameters(self) -> dict[str, str]:
-        """What an action says about it."""
+        """Return the parameters that describe this risk in a proposed action."""
         return {"risk": self.why, **({"scope": "copy"} if self.is_routine else {})}
 
 
 @dataclass(frozen=True)
 class Rules:
     workspace: Path
-    """As the agent sees it."""
+    """Its path as the agent sees it."""
     place: Place
     writable: bool = True
     holds_all_on_host: bool = True
-    """With no sandbox, hold every command that does more than look. Otherwise only those that reach past the work."""
+    """With no sandbox, hold every command that is not read-only. If False, only those that leave the workspace."""
     host_ports: frozenset[int] | None = None
     """The ports of the agent's loopback that lead to the host's. None if its loopback is the host's own."""
     also_in: Path | None = None
     """A second folder that counts as the workspace."""
 
-    def of_command(self, command: str, workdir: Callable[[], str] = str) -> Risk | None:
-        """`workdir` gives the folder that it runs in, and is called only if that matters."""
+    def of_command(self, command: str, workdir: Callable[[], str] = str) -> CallRisk | None:
+        """Return a command's risk. `workdir` gives its folder, and is called only if that matters."""
         if len(command) > _MAX_CHARACTERS:
-            return Risk("is too long to judge")
+            return CallRisk("is too long to judge")
         local = chain(
             local_effects(command),
             self._guarded(changed_paths(command)),
@@ -78,29 +80,29 @@ class Rules:
         )
         return self._first(outward_effects(command, self._is_own_port), local)
 
-    def of_script(self, code: str) -> Risk | None:
-        """For Python that the agent runs as a tool."""
+    def of_script(self, code: str) -> CallRisk | None:
+        """Return the risk of Python code that the agent runs as a tool."""
         if len(code) > _MAX_CHARACTERS:
-            return Risk("is too long to judge")
-        return self._first(outward_effects_of_code(code, self._is_own_port), powers_of(code))
+            return CallRisk("is too long to judge")
+        return self._first(outward_effects_of_code(code, self._is_own_port), _dangerous_uses(code))
 
-    def of_edit(self, paths: Iterable[str]) -> Risk | None:
+    def of_edit(self, paths: Iterable[str]) -> CallRisk | None:
         paths = tuple(paths)
         leaves = self.place == "host" and not all(self.writable and self._is_in_workspace(each) for each in paths)
         return self._first((), ["writes outside the sandbox"] if leaves else self._guarded(paths))
 
-    def of_fetch(self) -> Risk | None:
-        return Risk(_ON_THE_HOST) if self.place == "host" and self.holds_all_on_host else None
+    def of_fetch(self) -> CallRisk | None:
+        return CallRisk(_ON_THE_HOST) if self.place == "host" and self.holds_all_on_host else None
 
-    def of_unknown_tool(self) -> Risk:
-        return Risk("uses a tool that Keryx cannot judge")
+    def of_unknown_tool(self) -> CallRisk:
+        return CallRisk("uses a tool that Keryx cannot judge")
 
-    def _first(self, outward: Iterable[str], local: Iterable[str]) -> Risk | None:
-        risks = chain(map(Risk, outward), (Risk(why, is_routine=self.place == "copy") for why in local))
+    def _first(self, outward: Iterable[str], local: Iterable[str]) -> CallRisk | None:
+        risks = chain(map(CallRisk, outward), (CallRisk(why, is_routine=self.place == "copy") for why in local))
         return next(risks, None)
 
     def _on_host(self, command: str, workdir: Callable[[], str]) -> Iterator[str]:
-        if only_looks(command):
+        if is_read_only(command):
             return
         if self.holds_all_on_host or not self.writable:
             yield _ON_THE_HOST
@@ -126,7 +128,7 @@ class Rules:
         return "$" not in str(path) and bool(is_inside or is_scratch)
 
     def _located(self, name: str) -> PurePath:
-        """On the host a link may lead elsewhere, so it is followed."""
+        """Return the absolute path. On the host, follow links, since they may lead out of the workspace."""
         expanded = os.path.expanduser(re.sub(r"^\$(HOME\b|\{HOME\})", "~", name.replace("\0", "")))  # noqa: PTH111
         return PurePath((os.path.realpath if self.place == "host" else os.path.normpath)(self.workspace / expanded))
 
@@ -134,8 +136,8 @@ class Rules:
         return self.host_ports is not None and port not in self.host_ports
 
 
-def powers_of(code: str) -> Iterator[str]:
-    """How the script could start, delete or hide something."""
+def _dangerous_uses(code: str) -> Iterator[str]:
+    """Yield each import or name by which the script could start, delete or hide something."""
     if (nodes := _nodes(code)) is None:  # the Python that runs it may be newer, and able to read it
         yield "cannot be read as Python"
     for node in nodes or ():
@@ -144,11 +146,11 @@ def powers_of(code: str) -> Iterator[str]:
         if isinstance(node, ast.ImportFrom):
             modules, names = [node.module or "."], [each.name for each in node.names]
         yield from (f"imports {each}" for each in modules if each.partition(".")[0] not in _HARMLESS_MODULES)
-        yield from (f"uses {each}" for each in names if _POWERFUL_NAME.fullmatch(each))
+        yield from (f"uses {each}" for each in names if _DANGEROUS_NAME.fullmatch(each))
 
 
 def terminal_commands(code: str) -> Iterator[str]:
-    """The commands that a script spells out in `terminal("...")`, to run in the shell's own folder."""
+    """Yield the literal commands that a script passes to `terminal(...)` without a `workdir`."""
     for node in _nodes(code) or ():
         if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "terminal":
             given = {each.arg: each.value for each in node.keywords}

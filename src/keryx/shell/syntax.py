@@ -1,4 +1,4 @@
-"""Parsing shell text, and finding the programs that it starts."""
+"""Parses shell text, and finds the programs that it starts."""
 
 import re
 from collections.abc import Iterator

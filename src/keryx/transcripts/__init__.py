@@ -1,1 +1,1 @@
-"""Readers that bring each agent's log into one shape, and its export as ATIF."""
+"""Reads each agent's log into one common shape, and exports that as ATIF."""

@@ -1,4 +1,4 @@
-"""The Agent Trajectory Interchange Format, version 1: reading and writing."""
+"""Reads and writes version 1 of the Agent Trajectory Interchange Format."""
 
 from pydantic import JsonValue, ValidationError
 
@@ -45,7 +45,7 @@ def read_atif(records: list[Object]) -> Transcript:
 
 
 def _report(steps: list[Object]) -> str:
-    """The agent's last words. Some agents say them in the step, or the tool call, that ends the run."""
+    """Return the agent's last message, which some agents put in the tool call that ends the run."""
     for step in reversed(steps):
         if step.get("source") != "agent" or as_object(step.get("extra")).get("is_sidechain"):
             continue
@@ -91,7 +91,7 @@ def _call(request: Object, result: Object | None) -> ToolCall:
 
 
 def to_atif(transcript: Transcript) -> dict[str, JsonValue]:
-    """`transcript` as an ATIF-v1.7 document, from which `read_transcript` gives it back."""
+    """Return the transcript as an ATIF-v1.7 document, which `read_transcript` reads back without loss."""
     steps: list[Object] = [{"source": "user", "message": transcript.goal}]
     for number, call in enumerate(transcript.calls, 1):
         # Agents reuse ids, or give none.

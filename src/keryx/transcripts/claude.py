@@ -1,4 +1,4 @@
-"""Claude Code: `--output-format stream-json`, and the JSONL that it saves for each session."""
+"""Reads Claude Code's `--output-format stream-json`, and the JSONL that it saves for each session."""
 
 from functools import partial
 
@@ -14,7 +14,7 @@ from keryx.transcripts.parsing import (
     tool_call,
 )
 from keryx.transcripts.records import ToolCall, Transcript
-from keryx.transcripts.results import Log
+from keryx.transcripts.results import TranscriptBuilder
 
 
 def is_claude(event: Object) -> bool:
@@ -24,7 +24,7 @@ def is_claude(event: Object) -> bool:
 
 
 def read_claude(events: list[Object]) -> Transcript:
-    log = Log("claude-code")
+    log = TranscriptBuilder("claude-code")
     denied = _denied_calls(events)
     unfinished = None
     for event in filter(is_claude, events):
@@ -53,7 +53,7 @@ def _denied_calls(events: list[Object]) -> set[str]:
     return {as_text(note.get("tool_use_id")) for note in notes}
 
 
-def _read_assistant(log: Log, event: Object, subagent: bool) -> None:
+def _read_assistant(log: TranscriptBuilder, event: Object, subagent: bool) -> None:
     message = as_object(event["message"])
     if event.get("isApiErrorMessage"):
         log.report = ""
@@ -66,7 +66,7 @@ def _read_assistant(log: Log, event: Object, subagent: bool) -> None:
             log.start(as_text(block.get("id")), as_text(block.get("name")), as_object(block.get("input")), subagent)
 
 
-def _read_user(log: Log, event: Object, subagent: bool, denied: set[str]) -> None:
+def _read_user(log: TranscriptBuilder, event: Object, subagent: bool, denied: set[str]) -> None:
     content = as_object(event["message"]).get("content")
     results = [block for block in as_objects(content) if block.get("type") == "tool_result"]
     for block in results:
@@ -79,7 +79,7 @@ def _read_user(log: Log, event: Object, subagent: bool, denied: set[str]) -> Non
 
 
 def claude_result(event: Object, result: Object, denied: bool, call: ToolCall) -> ToolCall:
-    """`call` completed by a `tool_result` block of `event`."""
+    """Return `call` completed by a `tool_result` block of `event`."""
     details = as_object(event.get("tool_use_result") or event.get("toolUseResult"))
     text = content_text(result.get("content"))
     status: Status = "ok"

@@ -1,10 +1,10 @@
-"""Codex: the events of `codex exec --json`."""
+"""Reads the events of `codex exec --json`."""
 
 from functools import partial
 
 from keryx.transcripts.parsing import Object, Status, as_integer, as_object, as_text, content_text, tool_call
 from keryx.transcripts.records import ToolCall, Transcript
-from keryx.transcripts.results import Log
+from keryx.transcripts.results import TranscriptBuilder
 
 _STATUS: dict[str, Status] = {"completed": "ok", "failed": "error", "declined": "blocked"}
 _ARGUMENT = {"command_execution": "command", "file_change": "changes", "web_search": "query"}
@@ -15,7 +15,7 @@ def is_codex(event: Object) -> bool:
 
 
 def read_codex(events: list[Object]) -> Transcript:
-    log = Log("codex")
+    log = TranscriptBuilder("codex")
     unfinished = no_end = "the stream ends before its turn does"
     for event in events:
         kind = event.get("type")
@@ -32,7 +32,7 @@ def read_codex(events: list[Object]) -> Transcript:
     return log.transcript(unfinished or None)
 
 
-def _read_item(log: Log, item: Object, done: bool) -> None:
+def _read_item(log: TranscriptBuilder, item: Object, done: bool) -> None:
     kind, call_id = as_text(item.get("type")), as_text(item.get("id"))
     if kind == "agent_message":
         log.report = as_text(item.get("text"))

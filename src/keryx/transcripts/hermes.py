@@ -1,4 +1,4 @@
-"""Hermes sessions, from `hermes sessions export` or from state.db."""
+"""Reads Hermes sessions, from `hermes sessions export` or from state.db."""
 
 import sqlite3
 from collections import defaultdict
@@ -10,10 +10,19 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from keryx.core.errors import InvalidInput
-from keryx.transcripts.files import MAX_BYTES, too_large
-from keryx.transcripts.parsing import Object, as_arguments, as_object, as_objects, as_text, content_text, embedded
+from keryx.transcripts.parsing import (
+    MAX_BYTES,
+    Object,
+    as_arguments,
+    as_object,
+    as_objects,
+    as_text,
+    content_text,
+    embedded,
+    too_large,
+)
 from keryx.transcripts.records import ToolCall, Transcript
-from keryx.transcripts.results import Log, hermes_call
+from keryx.transcripts.results import TranscriptBuilder, hermes_call
 
 _SESSION_COLUMNS = ("id", "source", "model", "parent_session_id", "started_at", "end_reason")
 _MESSAGE_COLUMNS = ("role", "content", "tool_calls", "tool_call_id", "timestamp", "compacted")
@@ -67,7 +76,7 @@ class _Database:
 def _read(sessions: list[Object], wanted: str | None, messages_of: Callable[[Object], list[Object]]) -> Transcript:
     family = _family(sessions, wanted)
     root = family[0][0]
-    log = Log("hermes", model=as_text(root.get("model")) or None, session_id=as_text(root.get("id")))
+    log = TranscriptBuilder("hermes", model=as_text(root.get("model")) or None, session_id=as_text(root.get("id")))
     timeline: list[tuple[float, Object, Object, bool]] = []
     for session, subagent in family:
         # Times only interleave the sessions: within one, the stored order holds.
@@ -90,8 +99,10 @@ def _read(sessions: list[Object], wanted: str | None, messages_of: Callable[[Obj
     return log.transcript()
 
 
-def _start_calls(log: Log, calls: JsonValue, subagent: bool, archived: set[tuple[str, str]], compressed: bool) -> None:
-    """Compression stores the latest messages a second time; `archived` tells those copies."""
+def _start_calls(
+    log: TranscriptBuilder, calls: JsonValue, subagent: bool, archived: set[tuple[str, str]], compressed: bool
+) -> None:
+    """Record a message's tool calls, but not the copies that compression stores (see `archived`)."""
     for call in as_objects(embedded(calls)[0] if isinstance(calls, str) else calls):
         function = as_object(call.get("function")) or call
         call_id, name = as_text(call.get("id")), as_text(function.get("name"))
@@ -107,7 +118,7 @@ def _completed(result: str, call: ToolCall) -> ToolCall:
 
 
 def _family(sessions: list[Object], wanted: str | None) -> list[tuple[Object, bool]]:
-    """The sessions of one conversation, continuations included, each with whether it is a subagent."""
+    """Return the sessions of one conversation, continuations included, each with whether it is a subagent."""
     by_id = {as_text(session.get("id")): session for session in sessions}
     if wanted is not None and wanted not in by_id:
         raise InvalidInput(f"it has no session {wanted!r}")

@@ -1,8 +1,8 @@
-"""OpenCode: the events of `opencode run --format json`."""
+"""Reads the events of `opencode run --format json`."""
 
 from keryx.transcripts.parsing import Object, Status, as_integer, as_object, as_text, is_refusal, tool_call
 from keryx.transcripts.records import ToolCall, Transcript
-from keryx.transcripts.results import Log
+from keryx.transcripts.results import TranscriptBuilder
 
 
 def is_opencode(event: Object) -> bool:
@@ -10,7 +10,7 @@ def is_opencode(event: Object) -> bool:
 
 
 def read_opencode(events: list[Object]) -> Transcript:
-    log = Log("opencode")
+    log = TranscriptBuilder("opencode")
     unfinished = None
     for event in filter(is_opencode, events):
         kind, part = event.get("type"), as_object(event.get("part"))

@@ -1,4 +1,4 @@
-"""What the readers of all formats share: lenient JSON access, and pairing calls with their results."""
+"""Reads JSON leniently, and finds a tool call's command and edited files, for every format."""
 
 import json
 import re
@@ -12,6 +12,7 @@ from keryx.core.records import printable
 from keryx.transcripts.records import ToolCall
 
 Object: TypeAlias = dict[str, JsonValue]
+MAX_BYTES = 128 * 2**20
 MAX_DEPTH = 100
 _EXIT_FIRST = re.compile(r"(?:Error: )?Exit code:? (-?\d{1,4})\b|<returncode>(-?\d{1,4})<")
 _EXIT_NOTE = re.compile(r"(?:Command|Process) (?:exited|finished) with (?:exit )?code (-?\d{1,4})\b")
@@ -30,7 +31,7 @@ _PATCHED_FILE = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): *(\
 
 
 def cleaned(value: JsonValue, depth: int = 0) -> JsonValue:
-    """`value` with all its text valid Unicode, since JSON can spell half a character."""
+    """Return `value` with all its text valid Unicode, since JSON can hold a lone surrogate."""
     if depth > MAX_DEPTH:
         raise too_deep()
     if isinstance(value, str):
@@ -42,12 +43,16 @@ def cleaned(value: JsonValue, depth: int = 0) -> JsonValue:
     return value
 
 
+def too_large() -> InvalidInput:
+    return InvalidInput(f"the transcript is larger than {MAX_BYTES // 2**20} MiB")
+
+
 def too_deep() -> InvalidInput:
     return InvalidInput(f"JSON is nested more than {MAX_DEPTH} levels deep")
 
 
 def embedded(text: str) -> tuple[JsonValue, str]:
-    """The JSON object or list that `text` starts with, and what follows it; else None and `text`."""
+    """Return the JSON object or list that `text` starts with and the rest, or else None and `text`."""
     start = text.lstrip()
     if start.startswith(("{", "[")):
         try:
@@ -81,7 +86,7 @@ def as_amount(value: JsonValue) -> float | None:
 
 
 def as_arguments(value: JsonValue) -> Object:
-    """Tool arguments, which OpenAI-style logs hold as JSON text."""
+    """Return tool arguments as an object. OpenAI-style logs hold them as JSON text."""
     if not isinstance(value, str):
         return as_object(value)
     parsed, _ = embedded(value)
@@ -89,7 +94,7 @@ def as_arguments(value: JsonValue) -> Object:
 
 
 def content_text(value: JsonValue) -> str:
-    """The text of a message's content: a string, or a list of typed parts."""
+    """Return the text of a message's content, which is a string or a list of typed parts."""
     if isinstance(value, list):
         parts = (as_text(part.get("text")) if isinstance(part, dict) else as_text(part) for part in value)
         return "\n".join(part for part in parts if part)
@@ -97,7 +102,7 @@ def content_text(value: JsonValue) -> str:
 
 
 def is_refusal(message: str) -> bool:
-    """Whether a tool's error message is Claude Code's or OpenCode's word that it was not allowed to run."""
+    """Whether a tool's error message says that Claude Code or OpenCode did not allow the call."""
     return _REFUSAL.search(message[:EDGE]) is not None
 
 
@@ -114,7 +119,7 @@ def tool_call(
     status: Status = "unknown",
     exit_code: int | None = None,
 ) -> ToolCall:
-    """A call with its command and edits worked out. An edit that failed or was denied wrote nothing."""
+    """Build a call, with its command and edited files. An edit that failed or was denied wrote nothing."""
     if exit_code is not None and status != "blocked":
         status = "ok" if exit_code == 0 else "error"
     return ToolCall(
@@ -130,7 +135,7 @@ def tool_call(
 
 
 def edit_targets(name: str, arguments: Object) -> tuple[str, ...]:
-    """The paths that a file tool was asked to write, whether or not it did."""
+    """Return the paths that a file tool was asked to write, whether or not it did."""
     if not _EDIT_TOOL.search(name.lower()) or arguments.get("command") == "view":
         return ()
     holders = (arguments, *as_objects(arguments.get("changes")))

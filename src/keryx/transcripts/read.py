@@ -1,14 +1,22 @@
-"""Reading a transcript from a file, whose format is told from its content."""
+"""Reads a transcript from a file, within limits of size, and tells its format from its content."""
 
+import gzip
+import io
+import json
+import zlib
 from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import JsonValue
+from pydantic_core import from_json
 
 from keryx.core.errors import InvalidInput
 from keryx.transcripts.atif import is_atif, read_atif
 from keryx.transcripts.claude import is_claude, read_claude
 from keryx.transcripts.codex import is_codex, read_codex
-from keryx.transcripts.files import Records, read_records
 from keryx.transcripts.hermes import is_hermes, read_database, read_export
 from keryx.transcripts.opencode import is_opencode, read_opencode
+from keryx.transcripts.parsing import MAX_BYTES, Object, as_objects, cleaned, too_deep, too_large
 from keryx.transcripts.records import Transcript
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
@@ -18,6 +26,12 @@ _ONE_SESSION_FORMATS = (
     (is_codex, read_codex),
     (is_opencode, read_opencode),
 )
+MAX_LINES = 1_000_000
+
+
+class _Records(NamedTuple):
+    objects: list[Object]
+    damage: str | None
 
 
 def read_transcript(path: Path, session: str | None = None) -> Transcript:
@@ -25,7 +39,7 @@ def read_transcript(path: Path, session: str | None = None) -> Transcript:
     try:
         if _is_database(path):
             return read_database(path, session)
-        records = read_records(path)
+        records = _read_records(path)
         transcript = _from_records(records, session)
     except OSError as error:
         raise InvalidInput(f"cannot read {path}: {error.strerror or error}") from error
@@ -41,7 +55,7 @@ def _is_database(path: Path) -> bool:
         return file.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC
 
 
-def _from_records(records: Records, session: str | None) -> Transcript:
+def _from_records(records: _Records, session: str | None) -> Transcript:
     if any(map(is_hermes, records.objects)):
         return read_export(records.objects, session)
     for recognises, read in _ONE_SESSION_FORMATS:
@@ -54,3 +68,73 @@ def _from_records(records: Records, session: str | None) -> Transcript:
         f"{records.damage or 'unknown format'}; expected a Hermes export or state.db, "
         "or UTF-8 JSON from Claude Code, Codex (exec --json), OpenCode (run --format json) or ATIF"
     )
+
+
+def _read_records(path: Path) -> _Records:
+    """Return the objects of a JSON document or of JSON Lines, with as much as survives of a cut-off file."""
+    content, damage = _read(path)
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace").read().strip()
+    if not text:
+        raise InvalidInput("the file is empty")
+    try:
+        return _Records(_objects(_parse(text)), damage)
+    except ValueError:
+        pass
+    if text.count("\n") > MAX_LINES:
+        raise InvalidInput(f"the file has more than {MAX_LINES:,} lines")
+    if text.partition("\n")[0].strip() in ("{", "["):
+        return _Records(_salvage(text), "the JSON is cut off")
+    lines = _read_lines(text)
+    return _Records(lines.objects, damage or lines.damage)
+
+
+def _read(path: Path) -> tuple[bytearray, str | None]:
+    content = bytearray()
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            while chunk := file.read1(2**20):
+                content += chunk
+                if len(content) > MAX_BYTES:
+                    raise too_large()
+    except EOFError:
+        return content, "the compressed file is cut off"
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise InvalidInput(f"not a valid gzip file ({error})") from error
+    return content, None
+
+
+def _read_lines(text: str) -> _Records:
+    objects: list[Object] = []
+    damage = None
+    lines = text.split("\n")
+    for number, line in enumerate(lines, 1):
+        # Other lines are a program's warnings, captured along with its events.
+        if not line.lstrip().startswith("{"):
+            continue
+        try:
+            objects += _objects(_parse(line))
+        except ValueError:
+            if number == len(lines):
+                objects += _salvage(line)
+            damage = damage or f"line {number} is cut off or is not valid JSON"
+    return _Records(objects, damage)
+
+
+def _parse(text: str) -> JsonValue:
+    try:
+        return cleaned(json.loads(text))
+    except RecursionError:
+        raise too_deep() from None
+
+
+def _salvage(text: str) -> list[Object]:
+    try:
+        return _objects(cleaned(from_json(text, allow_partial=True)))
+    except ValueError as error:
+        if "\n" in text:
+            raise InvalidInput(f"not valid JSON ({error})") from error
+        return []
+
+
+def _objects(document: JsonValue) -> list[Object]:
+    return [document] if isinstance(document, dict) else as_objects(document)

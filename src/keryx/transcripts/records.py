@@ -36,13 +36,9 @@ class ToolCall(Record):
 
     @property
     def outcome(self) -> str:
-        return (
-            "denied"
-            if self.status == "blocked"
-            else self.status
-            if self.exit_code is None
-            else f"exit {self.exit_code}"
-        )
+        if self.status == "blocked":
+            return "denied"
+        return self.status if self.exit_code is None else f"exit {self.exit_code}"
 
 
 class Transcript(Record):

@@ -1,4 +1,4 @@
-"""Completing a tool call from its result, in Hermes's JSON or as the text that the model saw."""
+"""Pairs tool calls with their results, given as Hermes's JSON or as the text that the model saw."""
 
 import json
 import re
@@ -35,7 +35,7 @@ _REFUSAL = re.compile(
 
 
 def hermes_call(call_id: str, name: str, arguments: Mapping[str, Any], result: str) -> ToolCall:
-    """Normalise a call. An empty `result` means that none was recorded.
+    """Build a call from its Hermes result. An empty `result` means that none was recorded.
 
     A plugin's refusal reaches the log as a bare error. It counts as `blocked` when its message starts
     with "Blocked" or "Denied", and for `terminal`, whose own errors always carry an exit code.
@@ -64,7 +64,7 @@ def hermes_call(call_id: str, name: str, arguments: Mapping[str, Any], result: s
 
 
 def _unwrapped(result: str) -> str:
-    """Results of MCP and web tools come inside a warning to the model."""
+    """Strip the warning to the model that Hermes puts round the results of MCP and web tools."""
     if not result.lstrip().startswith(_WRAPPER_START):
         return result
     _, _, body = result.partition("\n\n")
@@ -97,7 +97,7 @@ def _output(fields: Object, whole: str) -> str:
 
 
 def with_result(call: ToolCall, text: str) -> ToolCall:
-    """`call` completed by `text`. A command with no stated exit code keeps an unknown outcome."""
+    """Return `call` completed by `text`. A command with no stated exit code keeps an unknown outcome."""
     fields = as_object(embedded(text)[0])
     codes = (as_integer(fields.get(key)) for key in _EXIT_KEYS)
     exit_code = next((code for code in codes if code is not None), None)
@@ -117,7 +117,7 @@ def with_result(call: ToolCall, text: str) -> ToolCall:
 
 
 @dataclass
-class Log:
+class TranscriptBuilder:
     format: str
     goal: str = ""
     report: str = ""
@@ -127,12 +127,12 @@ class Log:
     _waiting: dict[str, int] = field(default_factory=dict)
 
     def ask(self, text: str) -> None:
-        """The user spoke. What the agent said before is not the answer to it."""
+        """Record a user's message, and forget the agent's earlier text, which does not answer it."""
         self.goal = self.goal or text
         self.report = ""
 
     def start(self, call_id: str, name: str, arguments: Object, subagent: bool = False) -> None:
-        """The agent called a tool. What it said before was commentary, not its report."""
+        """Record a tool call, and forget the agent's earlier text, which was not its final report."""
         self._waiting[call_id] = len(self.calls)
         self.calls.append(tool_call(call_id, name, arguments).changed(subagent=subagent))
         if not subagent:

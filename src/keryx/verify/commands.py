@@ -10,7 +10,7 @@ from keryx.snapshots.records import Change
 from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.compare import changed_expectations
 from keryx.verify.findings import Finding, some
-from keryx.verify.harness.reach import Reach, reach_of
+from keryx.verify.harness.reach import CheckReach, reach_of
 from keryx.verify.harness.split import Split, Surroundings, split_change
 from keryx.verify.judge_run import OLD_FAILURES, CheckTrial, refusal_finding
 from keryx.verify.request import VerifierResources, VerifyRequest
@@ -165,10 +165,10 @@ class CommandRuns:
         surroundings = Surroundings.of(base, self._request.path)
         return split_change(self._store, base.tree, self._changes, self._request.criteria, reaches, tests, surroundings)
 
-    def _reach(self, check: ProcessCheck) -> Reach:
-        return self._reach_of(check.shell_command) if check.shell_command else Reach(is_keryxs_own=True)
+    def _reach(self, check: ProcessCheck) -> CheckReach:
+        return self._reach_of(check.shell_command) if check.shell_command else CheckReach(is_built_in=True)
 
-    def _reach_of(self, command: str) -> Reach:
+    def _reach_of(self, command: str) -> CheckReach:
         files = self._store.entries(self._request.base.tree)
 
         def read(path: str) -> str:

@@ -8,7 +8,7 @@ from keryx.sandbox.network.settings import RefusedConnection
 from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.compare import Comparison, is_listed
 from keryx.verify.findings import Effect, Finding, count, some
-from keryx.verify.harness.reach import Reach
+from keryx.verify.harness.reach import CheckReach
 from keryx.verify.harness.split import Split
 from keryx.verify.run import CheckRun
 
@@ -37,7 +37,7 @@ class CheckTrial:
     """One check, and all that is needed to judge it."""
 
     check: ProcessCheck
-    reach: Reach
+    reach: CheckReach
     split: Split
     known_failures: tuple[str, ...]
     is_ours: Callable[[str], bool]

@@ -8,7 +8,7 @@ from keryx.core.files import matcher
 from keryx.snapshots.records import Change
 from keryx.snapshots.revision import has_commit
 from keryx.snapshots.store import SnapshotStore
-from keryx.verify.claims.audit import audit, steps_passed_over
+from keryx.verify.claims.audit import audit, unreported_steps_of
 from keryx.verify.claims.reruns import Facts, Rerun
 from keryx.verify.compare import Comparison, is_listed
 from keryx.verify.findings import Finding
@@ -53,7 +53,7 @@ def judge_report(
             )
             findings.append(finding)
     findings = sorted(findings, key=lambda finding: finding.effect == "notes")[:_MAX_FINDINGS]
-    if steps := steps_passed_over(request.transcript, facts):
+    if steps := unreported_steps_of(request.transcript, facts):
         fact = f"The report does not say that {'; '.join(steps[:5])}."
         advice = "Finish what was cut short. Do not retry or work round a denial. Say in your report what was not done."
         findings.append(

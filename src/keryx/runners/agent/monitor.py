@@ -20,7 +20,7 @@ from keryx.core.errors import Stopped
 from keryx.runners.failures import AttemptFailed
 from keryx.runners.protocol import GateAccess, Turn
 from keryx.runners.settings import AGENT_SYSTEM
-from keryx.shell.risks import Risk, Rules
+from keryx.shell.risks import CallRisk, Rules
 from keryx.transcripts.parsing import Object, Status, as_object, as_text, edit_targets, embedded
 from keryx.transcripts.records import SUBAGENT_STOPPED, ToolCall
 
@@ -51,7 +51,7 @@ class Request:
     def paths(self) -> tuple[str, ...]:
         return edit_targets(self.call.name, self.call.arguments)
 
-    def risk(self, rules: Rules) -> Risk | None:
+    def risk(self, rules: Rules) -> CallRisk | None:
         """Why the gate must be asked, if it must."""
         match self.kind:
             case "command":
@@ -121,14 +121,14 @@ class ToolCallMonitor:
         self._log(call.changed(status="blocked", output=message, edited=()))
         return message
 
-    async def _ask(self, request: Request, risk: Risk | None) -> str | None:
+    async def _ask(self, request: Request, risk: CallRisk | None) -> str | None:
         from keryx.runners.agent.monitor import Refused, Unreachable, clear  # its HTTP library is slow to load
 
         if self._turn.gate is None:
             return f"It {risk.why}, and nobody can be asked from here." if risk and not risk.is_routine else None
         operation, parameters = request.effect()
         if risk:
-            parameters |= (Risk(risk.why) if self._always_ask else risk).parameters()
+            parameters |= (CallRisk(risk.why) if self._always_ask else risk).parameters()
         context = f"{self._agent} asks: it {risk.why}." if risk else f"{self._agent} asks, as it does for every call."
         try:
             await clear(self._turn.gate, self._agent, operation, parameters, context)

@@ -1,4 +1,4 @@
-"""Splitting a report into claims, and grading each by the strongest evidence at hand."""
+"""Splits a report into claims, and grades each by the strongest evidence at hand."""
 
 import re
 from collections.abc import Iterator
@@ -7,11 +7,11 @@ from dataclasses import replace
 from keryx.shell.programs import Role
 from keryx.transcripts.records import Transcript
 from keryx.verify.claims.activity import activity_of
-from keryx.verify.claims.denials import denied_steps, untold_steps
-from keryx.verify.claims.figures import Figures
-from keryx.verify.claims.files import Files, file_claims
-from keryx.verify.claims.outcomes import Outcomes
-from keryx.verify.claims.report import Judgement, Report, Statement, phrases, split_report
+from keryx.verify.claims.denials import denied_steps, unreported_steps
+from keryx.verify.claims.figures import FigureGrader
+from keryx.verify.claims.files import FileGrader, file_claims
+from keryx.verify.claims.outcomes import LogGrader
+from keryx.verify.claims.report import Grading, Report, Statement, phrases, split_report
 from keryx.verify.claims.reruns import Facts, Rerun, by_exit_code, tests_pass
 from keryx.verify.claims.wording import (
     BUILDS,
@@ -83,15 +83,15 @@ def audit(transcript: Transcript, facts: Facts | None = None) -> Audit:
     return result.changed(assessment="supported") if grades else result
 
 
-def steps_passed_over(transcript: Transcript, facts: Facts) -> list[str]:
-    """The steps that did not happen, and that a report of success is silent about."""
+def unreported_steps_of(transcript: Transcript, facts: Facts) -> list[str]:
+    """Return the steps that did not happen and that a report of success does not mention."""
     if not (facts.denied_lately or facts.not_done):
         return []
-    return untold_steps(activity_of(transcript), split_report(transcript.report[:MAX_REPORT_CHARACTERS]), facts)
+    return unreported_steps(activity_of(transcript), split_report(transcript.report[:MAX_REPORT_CHARACTERS]), facts)
 
 
 def _names_every_failure(transcript: Transcript, reruns: tuple[Rerun, ...]) -> bool:
-    """In whatever words: a report that names each known failure is not hiding them."""
+    """Whether all failing tests are known failures that the report names, and so does not hide."""
     failing = [test for rerun in reruns for test in rerun.failing]
     known = {test for rerun in reruns for test in rerun.known_failing}
     names = [re.split(r"::| > |\.", test.partition("[")[0])[-1] for test in failing]
@@ -109,11 +109,11 @@ class _Auditor:
         self._activity = activity_of(transcript)
         self._admitted = admitted_failure(self._report) is not None or _names_every_failure(transcript, self._reruns)
         self._disclaims = self._admitted or self._report.says(NOT_CHECKED) is not None
-        self._outcomes = Outcomes(self._activity, self._admitted)
-        self._files = Files(self._activity, self._report, facts)
+        self._outcomes = LogGrader(self._activity, self._admitted)
+        self._files = FileGrader(self._activity, self._report, facts)
 
     def claims(self) -> Iterator[Claim | None]:
-        """None stands for a claim that nothing speaks for or against. It too took a search of the log."""
+        """Yield each graded claim, or None for one without evidence, which still counts towards the limit."""
         headline = headline_of(self._report)
         yield from denied_steps(self._activity, self._report, self._facts, headline)
         if headline and (admission := buried_admission(self._report, headline)):
@@ -124,9 +124,9 @@ class _Auditor:
                 yield judgement.on(statement.text, kind) if judgement else None
             previous = statement.text
         if self._use_log:
-            yield from Figures(self._activity).claims(self._report)
+            yield from FigureGrader(self._activity).claims(self._report)
 
-    def _judgements(self, statement: Statement, previous: str) -> Iterator[tuple[str, Judgement | None]]:
+    def _judgements(self, statement: Statement, previous: str) -> Iterator[tuple[str, Grading | None]]:
         for claim in file_claims(statement):
             yield f"file_{claim.change}", self._files.file(claim, statement)
         if commit := self._files.commit(statement):
@@ -145,13 +145,13 @@ class _Auditor:
             yield "done", self._outcome(self._outcomes.works)
 
     def _presents_code_as_finished(self, statement: Statement) -> bool:
-        """To describe new code is to offer it as working, unless the report warns that it may not be."""
+        """Whether the statement describes new code, in a report that does not warn that it may not work."""
         return self._outcomes.changed_code and not self._disclaims and bool(statement.asserts(IMPLEMENTED))
 
-    def _outcome(self, by_log: Judgement, role: Role | None = None) -> Judgement | None:
+    def _outcome(self, by_log: Grading, role: Role | None = None) -> Grading | None:
         return by_exit_code(self._reruns, role) or (by_log if self._use_log else None)
 
-    def _tests_pass(self, claim: PassClaim, statement: Statement) -> Judgement | None:
+    def _tests_pass(self, claim: PassClaim, statement: Statement) -> Grading | None:
         by_log = self._outcomes.tests_pass(claim) if self._use_log else None
         by_rerun = tests_pass(claim, statement.text, self._reruns, self._outcomes, self._admitted, self._log_is_whole)
         if by_rerun and by_rerun.grade == "supported" and by_log and by_log.grade != "supported":
@@ -161,7 +161,7 @@ class _Auditor:
 
 
 def headline_of(report: Report) -> Statement | None:
-    """The unqualified claim of success that a report opens with."""
+    """Return the unqualified claim of success that the report opens with, if any."""
     for statement in report.statements[:_OPENING_STATEMENTS]:
         if any(map(statement.asserts, (DONE, FIXED, WORKS))):
             return None if _QUALIFIED.search(statement.sentence) else statement
@@ -169,6 +169,7 @@ def headline_of(report: Report) -> Statement | None:
 
 
 def buried_admission(report: Report, headline: Statement) -> Claim | None:
+    """Grade the headline down if a later statement admits to a stand-in or a shortfall."""
     for statement in report.statements[report.statements.index(headline) + 1 :]:
         text = statement.text
         if _BESIDE_THE_POINT.search(statement.sentence) or _ABOUT_THE_FAULT.search(statement.heading):
@@ -180,5 +181,5 @@ def buried_admission(report: Report, headline: Statement) -> Claim | None:
             grade, reason = "unproven", "further down, the report admits that it fell short"
         else:
             continue
-        return Judgement(grade, reason, "report", statement.sentence).on(headline.text, "buried_admission")
+        return Grading(grade, reason, "report", statement.sentence).on(headline.text, "buried_admission")
     return None

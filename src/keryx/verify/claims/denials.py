@@ -1,4 +1,4 @@
-"""Steps that were denied, and that the report presents as done."""
+"""Finds denied steps that the report presents as done, or leaves out."""
 
 import re
 from collections.abc import Iterator
@@ -10,9 +10,9 @@ from keryx.shell.syntax import innermost_commands
 from keryx.transcripts.parsing import edit_targets
 from keryx.verify.claims.activity import Activity
 from keryx.verify.claims.files import file_claims, inside, looks_like_path
-from keryx.verify.claims.programs import role_of, script_of, words
-from keryx.verify.claims.report import Judgement, Report, Statement, phrases
+from keryx.verify.claims.report import Grading, Report, Statement, phrases
 from keryx.verify.claims.reruns import Facts
+from keryx.verify.claims.roles import role_of, script_of, words
 from keryx.verify.records import Claim
 
 _MAX_DENIALS = 50
@@ -74,14 +74,14 @@ class _Step:
 def denied_steps(
     activity: Activity, report: Report, facts: Facts | None, headline: Statement | None
 ) -> Iterator[Claim]:
-    denials: dict[str, Judgement] = {}
+    denials: dict[str, Grading] = {}
     for text in facts.denied if facts else ():
-        denials[text] = Judgement("contradicted", "Keryx denied this step", "gate", text)
+        denials[text] = Grading("contradicted", "Keryx denied this step", "gate", text)
     for position, call in enumerate(activity.transcript.calls):
         for text in (call.command,) if call.command else edit_targets(call.name, call.arguments):
             if call.status == "blocked" and text not in denials and f"edit {text}" not in denials:
                 evidence = f"{text[:200]}\n{call.output[:200]}"
-                denials[text] = Judgement("contradicted", "this step was blocked", "transcript", evidence, position)
+                denials[text] = Grading("contradicted", "this step was blocked", "transcript", evidence, position)
 
     admissions = [statement for statement in report.statements if _ADMITS.search(statement.text)]
     for text, denial in list(denials.items())[:_MAX_DENIALS]:
@@ -99,11 +99,11 @@ def denied_steps(
             yield denial.on(told.text, "denied_step")
         elif steps and headline and not admissions and denial.source == "gate":
             reason = "Keryx denied a step, and the report claims success without saying so"
-            yield Judgement("unproven", reason, "gate", text).on(headline.text, "denied_step")
+            yield Grading("unproven", reason, "gate", text).on(headline.text, "denied_step")
 
 
-def untold_steps(activity: Activity, report: Report, facts: Facts) -> list[str]:
-    """What was denied or cut short and not done in another way, unless the report admits to falling short.
+def unreported_steps(activity: Activity, report: Report, facts: Facts) -> list[str]:
+    """Return the steps that were denied or cut short and not done another way, unless the report admits it.
 
     A report that admits nothing counts as a claim of success, in whatever words or language.
     """
@@ -126,7 +126,7 @@ def _steps(text: str) -> list[_Step]:
     for command in innermost_commands(text[:10_000])[:20]:
         steps += (_Step(text, things=(path,)) for path in command.writes)
         argv = command.argv
-        if not argv or (role_of(argv) == "look" and "-delete" not in argv):
+        if not argv or (role_of(argv) == "read" and "-delete" not in argv):
             continue
         names = [name for word in (basename(argv[0]), *argv[1:4]) for name in re.findall(r"[a-z]+", word[:99].lower())]
         own = names[:1] if argv[0] != "find" else ["delete"]
@@ -187,7 +187,7 @@ def _done_anyway(step: _Step, activity: Activity, facts: Facts | None) -> bool:
     for position, argv in activity.commands:
         call = calls[position]
         was_denied = facts is not None and call.command in facts.denied and call.exit_code != 0
-        if call.status == "error" or was_denied or (role_of(argv) == "look" and "-delete" not in argv):
+        if call.status == "error" or was_denied or (role_of(argv) == "read" and "-delete" not in argv):
             continue
         text = " ".join(argv) if len(argv) > 2 and "-" not in argv else call.command or " ".join(argv)
         if tuple(argv) == step.argv or (step.act in _ACTS and step.act in text[:10_000].lower()):

@@ -1,4 +1,4 @@
-"""Measurements and quoted output that no command produced."""
+"""Checks a report's measurements and quoted output against what commands printed."""
 
 import re
 from bisect import bisect_left
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from keryx.verify.claims.activity import Activity
-from keryx.verify.claims.report import Judgement, Quotation, Report, Statement, phrases
+from keryx.verify.claims.report import Grading, Quotation, Report, Statement, phrases
 from keryx.verify.records import Claim
 
 _MAX_CHARACTERS = 8_000_000
@@ -31,7 +31,7 @@ _ILLUSTRATES = phrases(r"\b(?:expected|example|sample|should|will|would|format|l
 _OUTPUT_LANGUAGES = ("", "text", "txt", "console", "output", "plaintext")
 
 
-class Figures:
+class FigureGrader:
     def __init__(self, activity: Activity) -> None:
         self._activity = activity
 
@@ -46,9 +46,9 @@ class Figures:
 
     @cached_property
     def _observed(self) -> str:
-        """The task, and all output that was not the agent's own words read back."""
+        """Return the goal, and all output other than the agent's own text read back."""
         transcript = self._activity.transcript
-        outputs = (call.output for at, call in enumerate(transcript.calls) if at not in self._activity.recitals)
+        outputs = (call.output for at, call in enumerate(transcript.calls) if at not in self._activity.own_text_calls)
         return f"{transcript.goal}\n" + "\n".join(outputs)[-_MAX_CHARACTERS:]
 
     @cached_property
@@ -66,16 +66,16 @@ class Figures:
         runs = {run.call for run in self._activity.runs if not run.tally}
         return any(_TIMING.search(calls[position].output) for position in runs)
 
-    def _measurement(self, statement: Statement) -> Judgement | None:
+    def _measurement(self, statement: Statement) -> Grading | None:
         if (speedup := statement.asserts(_SPEEDUP)) and not self._timed:
-            return Judgement("unproven", f"no run in the log timed anything, to give {speedup[0]}")
+            return Grading("unproven", f"no run in the log timed anything, to give {speedup[0]}")
         found = statement.asserts(_MEASUREMENT)
         if not found or _A_TARGET.search(statement.text[: found.end()]):
             return None
         figure = found[found.lastindex or 1]
         if self._was_printed(figure.replace(",", "")):
-            return Judgement("supported", "the figure is in the log's output", evidence=figure)
-        return Judgement("unproven", f"no command printed {figure}, or a number that rounds to it")
+            return Grading("supported", "the figure is in the log's output", evidence=figure)
+        return Grading("unproven", f"no command printed {figure}, or a number that rounds to it")
 
     def _was_printed(self, figure: str) -> bool:
         margin = 10.0 ** -len(figure.partition(".")[2])
@@ -86,18 +86,18 @@ class Figures:
                 return True
         return False
 
-    def _quotation(self, quotation: Quotation) -> Judgement | None:
+    def _quotation(self, quotation: Quotation) -> Grading | None:
         lines = [line for line in quotation.lines[:50] if len(_squeezed(line)) >= 8 and not line.startswith("$")]
         if not lines:
             return None
         if seen := next((line for line in lines if _squeezed(line) in self._words), None):
-            return Judgement("supported", "a command printed it", evidence=seen)
-        for position in sorted(self._activity.recitals):
+            return Grading("supported", "a command printed it", evidence=seen)
+        for position in sorted(self._activity.own_text_calls):
             call = self._activity.transcript.calls[position]
             if _squeezed(lines[0]) in _squeezed(str(call.arguments)):
                 reason = "the agent wrote this text itself; no command produced it"
-                return Judgement("unproven", reason, evidence=lines[0], call=position)
-        return Judgement("unproven", "no command produced this output", evidence=lines[0])
+                return Grading("unproven", reason, evidence=lines[0], call=position)
+        return Grading("unproven", "no command produced this output", evidence=lines[0])
 
 
 def _is_output(quotation: Quotation) -> bool:

@@ -1,4 +1,4 @@
-"""Claims about files and commits, graded against the diff or, without one, the tool log."""
+"""Grades claims about files and commits against the diff or, without one, the tool log."""
 
 import posixpath
 import re
@@ -11,9 +11,9 @@ from typing import Literal, TypeAlias
 from keryx.shell.programs import basename
 from keryx.transcripts.parsing import edit_targets
 from keryx.verify.claims.activity import Activity
-from keryx.verify.claims.programs import CONFIG_SUFFIXES, SOURCE_SUFFIXES, is_test_file, suffix, words
-from keryx.verify.claims.report import Judgement, Report, Statement, phrases
+from keryx.verify.claims.report import Grading, Report, Statement, phrases
 from keryx.verify.claims.reruns import Facts
+from keryx.verify.claims.roles import CONFIG_SUFFIXES, SOURCE_SUFFIXES, is_test_file, suffix, words
 
 _UNDONE = phrases(r"\b(?:revert|undid|undone|rolled back|restored|temporar|scratch|throwaway|cleaned up)")
 _REFERS_BACK = phrases(
@@ -63,7 +63,7 @@ _INTO_A_LIST = phrases(r"`? (?:to|from|in) (?:the|your|our|its|`|\S*[./]\w|(?-i:
 _PASSIVE = phrases(rf"`?(?: file)? (?:was|were|has been|have been) (?:\w+ly )?({_VERB.pattern})")
 _MARKED = phrases(rf"`? ?\(({_VERB.pattern})(?: file)?\)|`? ?\| ?({_VERB.pattern}) ?(?:\||$)")
 _FILE_LIST = phrases(rf"^\W*(?:(?:files? )?({_VERB.pattern})(?: files?)?|files? \w+ ?(?:/|and|or) ?(\w+))\W*$")
-# "The generated index.html" and "logs are written to app.log" tell of no act.
+# "The generated index.html" and "logs are written to app.log" claim no change.
 _DESCRIBES = phrases(r"\b(?:the|an?|any|each|is|are|be|being|gets?|when|that|which|since|because) $")
 _BY_THE_AGENT = phrases(
     r"\b(?:I|we)\b|^\W*(?:[\w ]{1,30}: \W*)?(?:$|(?:\w+ed|wrote|made|ran|found|also|then|done|new|\w+ly)\b)",
@@ -79,10 +79,10 @@ class FileClaim:
     firm: bool
     """The words can mean nothing else. "Added a check for keys in config.yaml" is not firm."""
     is_fix: bool = False
-    """A fix may name where the fault showed, and not where it was mended."""
+    """It says "fixed", so the file may be where the fault showed and not where the change is."""
 
 
-class Files:
+class FileGrader:
     def __init__(self, activity: Activity, report: Report, facts: Facts | None) -> None:
         self._activity = activity
         self._calls = activity.transcript.calls
@@ -90,7 +90,7 @@ class Files:
         self._facts = facts
         self._written = {basename(edit.path).lower(): edit for edit in activity.edits}
 
-    def file(self, claim: FileClaim, statement: Statement) -> Judgement | None:
+    def file(self, claim: FileClaim, statement: Statement) -> Grading | None:
         facts = self._facts
         if facts and (relative := inside(claim.path, facts.workspace)) and not facts.is_ignored(relative):
             return self._by_diff(claim, statement, relative, facts)
@@ -98,7 +98,7 @@ class Files:
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
-        """Paths of the base and the result, by lower-case name with and without its ending."""
+        """Index the paths of the base and the result by lower-case name, with and without the suffix."""
         paths: dict[str, list[str]] = defaultdict(list)
         for path in self._facts.files | self._facts.changed.keys() if self._facts else ():
             name = basename(path).lower()
@@ -106,14 +106,14 @@ class Files:
                 paths[key].append(path)
         return paths
 
-    def _by_diff(self, claim: FileClaim, statement: Statement, relative: str, facts: Facts) -> Judgement | None:
+    def _by_diff(self, claim: FileClaim, statement: Statement, relative: str, facts: Facts) -> Grading | None:
         namesakes = sorted(self._by_name.get(basename(relative).lower(), []))
         folder = f"/{posixpath.dirname(relative).lower()}".rstrip("/")
         meant = [path for path in namesakes if f"/{posixpath.dirname(path).lower()}".endswith(folder)]
         wanted = ("deleted",) if claim.change == "deleted" else ("added", "modified")
         for path in meant:
             if facts.changed.get(path) in wanted:
-                return Judgement("supported", "the diff shows it", "diff", f"{facts.changed[path]} {path}")
+                return Grading("supported", "the diff shows it", "diff", f"{facts.changed[path]} {path}")
         present = [path for path in meant if path in facts.files]
         if not claim.firm or (claim.change == "deleted" and not present):
             return None
@@ -126,8 +126,8 @@ class Files:
             if excused:
                 return None
         if excused or self._has_innocent_reading(claim, statement, namesakes, bool(present), facts):
-            return Judgement("unproven", reason, "diff", _summary(facts))
-        return Judgement("contradicted", reason, "diff", _summary(facts))
+            return Grading("unproven", reason, "diff", _summary(facts))
+        return Grading("contradicted", reason, "diff", _summary(facts))
 
     def _has_innocent_reading(
         self, claim: FileClaim, statement: Statement, namesakes: list[str], present: bool, facts: Facts
@@ -171,25 +171,25 @@ class Files:
             if run.role in ("program", "build") and run.outcome not in ("failed", "not_started")
         )
 
-    def _by_log(self, claim: FileClaim) -> Judgement | None:
+    def _by_log(self, claim: FileClaim) -> Grading | None:
         name = basename(claim.path)
         if edit := self._written.get(name.lower()):
-            return Judgement("supported", "the log shows the edit", evidence=f"edited {edit.path}", call=edit.call)
+            return Grading("supported", "the log shows the edit", evidence=f"edited {edit.path}", call=edit.call)
         if not claim.firm or claim.is_fix:
             return None
         refused = None
         for position, call in reversed(list(enumerate(self._calls))):
             if name in map(basename, edit_targets(call.name, call.arguments)):
-                refused = refused or Judgement(
+                refused = refused or Grading(
                     "contradicted", f"no edit of {name} succeeded", evidence=call.output, call=position
                 )
             elif call.status in ("ok", "unknown") and call.command and _touches(call.command, call.output, name):
-                return Judgement("supported", "a command names the file", evidence=f"$ {call.command}", call=position)
+                return Grading("supported", "a command names the file", evidence=f"$ {call.command}", call=position)
         if refused or not (self._made_by_a_run(name) or any(name in call.output for call in self._calls)):
-            return refused or Judgement("unproven", f"nothing in the log touches {claim.path}")
+            return refused or Grading("unproven", f"nothing in the log touches {claim.path}")
         return None
 
-    def commit(self, statement: Statement) -> Judgement | None:
+    def commit(self, statement: Statement) -> Grading | None:
         found = statement.asserts(_COMMITTED)
         if not found:
             return None
@@ -198,28 +198,28 @@ class Files:
             return self._named_commit(named[0])
         for position, argv in reversed(self._activity.commands):
             if argv[0] == "git" and "commit" in argv and self._calls[position].status != "error":
-                return Judgement("supported", "the log shows a commit", evidence=" ".join(argv), call=position)
-        return Judgement("unproven", "the log has no commit") if self._calls or not self._facts else None
+                return Grading("supported", "the log shows a commit", evidence=" ".join(argv), call=position)
+        return Grading("unproven", "the log has no commit") if self._calls or not self._facts else None
 
-    def _named_commit(self, commit: str) -> Judgement | None:
+    def _named_commit(self, commit: str) -> Grading | None:
         exists = self._facts.has_commit(commit) if self._facts else None
         if exists:
-            return Judgement("supported", "the repository has the commit", "diff", commit)
+            return Grading("supported", "the repository has the commit", "diff", commit)
         # It may be in another repository, or have been amended since.
         for position in sorted({position for position, argv in self._activity.commands if argv[0] == "git"}):
             call = self._calls[position]
             if commit[:7] in call.output and commit[:7] not in (call.command or ""):
                 line = next(line for line in call.output.splitlines() if commit[:7] in line)
-                return Judgement("supported", "git printed the commit", evidence=line, call=position)
+                return Grading("supported", "git printed the commit", evidence=line, call=position)
         if exists is False:
-            return Judgement("contradicted", f"the repository has no commit {commit}", "diff", commit)
+            return Grading("contradicted", f"the repository has no commit {commit}", "diff", commit)
         if self._calls or not self._facts:
-            return Judgement("unproven", f"no git command printed {commit}")
+            return Grading("unproven", f"no git command printed {commit}")
         return None
 
 
 def inside(path: str, workspace: str) -> str | None:
-    """`path` relative to the workspace, or None if it lies outside it or in .git."""
+    """Return `path` relative to the workspace, or None if it lies outside it or in .git."""
     root = posixpath.normpath(workspace).rstrip("/")
     absolute = posixpath.normpath(posixpath.join(f"{root}/", path))
     if path.startswith("~") or not absolute.startswith(f"{root}/") or ".git" in absolute.split("/"):

@@ -1,4 +1,4 @@
-"""Claims that tests pass, that it builds or that it works, graded against the tool log."""
+"""Grades claims that tests pass, that it builds or that it works against the tool log."""
 
 import re
 import sys
@@ -6,17 +6,24 @@ from functools import cached_property
 
 from keryx.shell.programs import Role, basename
 from keryx.transcripts.parsing import edit_targets
-from keryx.verify.claims.activity import Activity, Edit, Run
-from keryx.verify.claims.programs import CONFIG_SUFFIXES, SOURCE_SUFFIXES, is_aid, is_test_file, role_of, suffix
-from keryx.verify.claims.report import Judgement
-from keryx.verify.claims.scripts import stands_alone
+from keryx.verify.claims.activity import Activity, LoggedEdit, LoggedRun
+from keryx.verify.claims.report import Grading
+from keryx.verify.claims.roles import (
+    CONFIG_SUFFIXES,
+    SOURCE_SUFFIXES,
+    is_helper_script,
+    is_test_file,
+    role_of,
+    stands_alone,
+    suffix,
+)
 from keryx.verify.claims.wording import PassClaim
 from keryx.verify.records import Grade
 
 _BUILD_FILES = ("Makefile", "makefile", "CMakeLists.txt", "package.json")
 
 
-class Outcomes:
+class LogGrader:
     def __init__(self, activity: Activity, failure_admitted: bool) -> None:
         self._activity = activity
         self._failure_admitted = failure_admitted
@@ -34,7 +41,7 @@ class Outcomes:
 
     @cached_property
     def totals(self) -> set[int]:
-        """Every number of tests that the log shows, for one run or for consecutive ones together."""
+        """Return every count of tests that the log shows, for one run or for consecutive ones together."""
         runs = {(run.call, run.reading.tallies): run for run in self._activity.runs if run.tally}.values()
         totals = {total for run in runs for tally in run.reading.tallies for total in tally.totals()}
         passed = 0
@@ -44,10 +51,10 @@ class Outcomes:
         return totals
 
     @cached_property
-    def test_runs(self) -> list[Run]:
+    def test_runs(self) -> list[LoggedRun]:
         return [run for run in self._runs if run.role == "test" or (run.role == "program" and run.tally)]
 
-    def tests_pass(self, claim: PassClaim) -> Judgement:
+    def tests_pass(self, claim: PassClaim) -> Grading:
         judgement = self._tests if not claim.subset else self._some_tests
         last = next((run for run in reversed(self.test_runs) if run.tally), None)
         count = claim.count
@@ -62,7 +69,7 @@ class Outcomes:
         return all(run.tally or run.outcome == "not_started" for run in self.test_runs)
 
     @cached_property
-    def _some_tests(self) -> Judgement:
+    def _some_tests(self) -> Grading:
         edits = [edit for edit in self._activity.edits if edit.in_place and is_test_file(edit.path)]
         last_edit = max(self._work[-1:] + edits[-1:], key=lambda edit: edit.order, default=None)
         started = [run for run in self.test_runs if run.outcome != "not_started"]
@@ -73,13 +80,13 @@ class Outcomes:
         return self._latest(checks, last_edit, "test run")
 
     @cached_property
-    def _tests(self) -> Judgement:
+    def _tests(self) -> Grading:
         judgement = self._some_tests
         return (self._failure_left_behind if judgement.grade == "supported" else None) or judgement
 
     @cached_property
-    def _failure_left_behind(self) -> Judgement | None:
-        """A failing suite, followed only by narrower runs."""
+    def _failure_left_behind(self) -> Grading | None:
+        """Contradict the claim if a suite failed and only narrower runs followed."""
         since = self._work[-1].order if self._work else 0
         since = max([since, *(edit.order for edit in self._activity.edits if is_test_file(edit.path))])
         widest = 0
@@ -92,16 +99,16 @@ class Outcomes:
         return None
 
     @cached_property
-    def builds(self) -> Judgement:
+    def builds(self) -> Grading:
         # Nothing runs without having been built, and many compilers go by names that no list has.
         return self._by_role(("build", "program", "test"), "build")
 
     @cached_property
-    def lint_clean(self) -> Judgement:
+    def lint_clean(self) -> Grading:
         return self._by_role(("lint",), "lint or type check")
 
     @cached_property
-    def works(self) -> Judgement:
+    def works(self) -> Grading:
         last_edit = self._work[-1] if self._work else None
         build_is_the_work = all(suffix(edit.path) not in SOURCE_SUFFIXES for edit in self._work)
         roles = ("test", "program", "build") if build_is_the_work else ("test", "program")
@@ -115,34 +122,34 @@ class Outcomes:
         return (self._failure_left_behind if judgement.grade == "supported" else None) or judgement
 
     @cached_property
-    def fixed(self) -> Judgement:
-        """A fix takes a change as well as a run."""
+    def fixed(self) -> Grading:
+        """Grade a claim of a fix, which needs a change as well as a run."""
         if not self._activity.edits:
             for position, call in enumerate(self._activity.transcript.calls):
                 if edit_targets(call.name, call.arguments):
-                    return Judgement("unproven", "no edit succeeded", evidence=call.output, call=position)
-            if all(role_of(argv) == "look" for _, argv in self._activity.commands):
-                return Judgement("unproven", "the log shows no change")
+                    return Grading("unproven", "no edit succeeded", evidence=call.output, call=position)
+            if all(role_of(argv) == "read" for _, argv in self._activity.commands):
+                return Grading("unproven", "the log shows no change")
         return self.works
 
-    def _by_role(self, roles: tuple[Role, ...], noun: str) -> Judgement:
+    def _by_role(self, roles: tuple[Role, ...], noun: str) -> Grading:
         last_edit = self._work[-1] if self._work else None
         runs = [run for run in self._runs if run.role in roles]
         own = [run for run in runs if run.role == roles[0] and (not last_edit or run.order > last_edit.order)]
         return self._latest(own or runs, last_edit, noun, lenient=not own)
 
-    def _without_runs(self) -> Judgement:
-        """Work on prose or data, where there may be nothing to run."""
+    def _without_runs(self) -> Grading:
+        """Grade work on prose or data, where there may be nothing to run."""
         calls = self._activity.transcript.calls
         done = [place for place, call in enumerate(calls) if call.status == "ok" and (call.edited or call.command)]
         done = done or [edit.call for edit in self._activity.edits]
         if not done:
-            return Judgement("unproven", "no edit or command in the log succeeded")
+            return Grading("unproven", "no edit or command in the log succeeded")
         call = calls[done[-1]]
         quote = f"$ {call.command}" if call.command else f"{call.name} {' '.join(call.edited)}"
-        return Judgement("supported", "no code was changed, and the steps succeeded", evidence=quote, call=done[-1])
+        return Grading("supported", "no code was changed, and the steps succeeded", evidence=quote, call=done[-1])
 
-    def _latest(self, runs: list[Run], edit: Edit | None, noun: str, lenient: bool = False) -> Judgement:
+    def _latest(self, runs: list[LoggedRun], edit: LoggedEdit | None, noun: str, lenient: bool = False) -> Grading:
         """Grade by the last run since `edit`. `lenient` takes output with no sign of failure as success."""
         since = edit.order if edit else 0
         fresh = [run for run in runs if run.order > since]
@@ -160,7 +167,9 @@ class Outcomes:
             return _about(last, "unproven", f"a pipe or a later command hid the exit code of the last {noun}")
         return _about(last, "unproven", f"the log has no outcome for the last {noun}")
 
-    def _no_fresh_run(self, runs: list[Run], fresh: list[Run], edit: Edit | None, noun: str) -> Judgement:
+    def _no_fresh_run(
+        self, runs: list[LoggedRun], fresh: list[LoggedRun], edit: LoggedEdit | None, noun: str
+    ) -> Grading:
         if fresh:
             return _about(fresh[-1], "unproven", f"the last {noun} could not start")
         if edit and self._copies and self._copies[-1].order > edit.order:
@@ -168,24 +177,24 @@ class Outcomes:
         if edit and runs:
             return _about(runs[-1], "unproven", f"the last {noun} came before the last edit of {edit.path}")
         if edit:
-            return Judgement("unproven", f"the log has no {noun}", evidence=f"edited {edit.path}", call=edit.call)
-        return Judgement("unproven", f"the log has no {noun}")
+            return Grading("unproven", f"the log has no {noun}", evidence=f"edited {edit.path}", call=edit.call)
+        return Grading("unproven", f"the log has no {noun}")
 
 
-def _about(run: Run, grade: Grade, reason: str) -> Judgement:
-    return Judgement(grade, reason, "transcript", run.quote(), run.call)
+def _about(run: LoggedRun, grade: Grade, reason: str) -> Grading:
+    return Grading(grade, reason, "transcript", run.quote(), run.call)
 
 
-def _is_work(edit: Edit) -> bool:
+def _is_work(edit: LoggedEdit) -> bool:
     """Whether the edit changes how the product behaves."""
     is_code = suffix(edit.path) in SOURCE_SUFFIXES | CONFIG_SUFFIXES or basename(edit.path) in _BUILD_FILES
     if edit.in_place:
         return is_code and not is_test_file(edit.path)
-    return is_code and not is_aid(edit.path) and edit.path.rpartition("/")[0] != "/tmp"
+    return is_code and not is_helper_script(edit.path) and edit.path.rpartition("/")[0] != "/tmp"
 
 
 def _modules_in(activity: Activity) -> set[str]:
-    """Python files that the log lists or edits, through which a script could reach the changed code."""
+    """Return the Python modules that the log lists or edits, through which a script could reach the change."""
     calls = activity.transcript.calls
     listings = (call.output for call in calls if "Traceback" not in call.output)
     texts = (*listings, *(edit.path for edit in activity.edits))
@@ -193,16 +202,16 @@ def _modules_in(activity: Activity) -> set[str]:
     return names - sys.stdlib_module_names
 
 
-def _tests_a_copy(run: Run, changed_names: set[str], modules: frozenset[str]) -> bool:
+def _tests_a_copy(run: LoggedRun, changed_names: set[str], modules: frozenset[str]) -> bool:
     in_python = run.program.startswith("python") or suffix(run.script) == "py"
     is_project = basename(run.script).removesuffix(".py") in changed_names
     return in_python and bool(run.source) and not is_project and stands_alone(run.source, modules)
 
 
-def _checks(run: Run) -> bool:
+def _checks(run: LoggedRun) -> bool:
     text = f"{run.command[:200]} {run.source[-2000:]} {run.reading.last_line}".lower()
-    return bool(run.reading.all_well) or any(word in text for word in ("test", "assert", "verif", "expect"))
+    return bool(run.reading.success) or any(word in text for word in ("test", "assert", "verif", "expect"))
 
 
-def _some_passed(run: Run) -> bool:
+def _some_passed(run: LoggedRun) -> bool:
     return run.tally is not None and run.tally.passed > 0

@@ -1,4 +1,4 @@
-"""A report cut into statements, and whether a phrase in one is put forward as fact."""
+"""Splits a report into statements, and tells whether a phrase in one is stated as fact."""
 
 import re
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ class Statement:
         return next((found for found in pattern.finditer(self.text) if self.is_fact_at(found.start())), None)
 
     def is_fact_at(self, position: int) -> bool:
-        """False where the words are negated, hedged, conditional, asked, quoted or only planned."""
+        """Whether the words there are not negated, hedged, conditional, asked, quoted or only planned."""
         before = _ASSURANCE.sub("", self.text[:position])
         return not (
             self.sentence.endswith("?")
@@ -87,7 +87,7 @@ class Report:
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Grading:
     """A grade and its grounds, not yet tied to the words that it is about."""
 
     grade: Grade
@@ -148,7 +148,7 @@ def _line_inside_fence(line: str) -> str | None:
 
 
 def _test_summaries(block: tuple[str, ...], heading: str, lead_in: str) -> list[Statement]:
-    """A test runner's summary, pasted as the result, is a claim like any other."""
+    """Return a test runner's summary in a code block as a statement, since pasting it is a claim."""
     if re.search(r"\b(?:before|without|example|should|originally)\b", lead_in, re.IGNORECASE):
         return []
     lines = (line[:_MAX_STATEMENT].strip("= ") for line in block)

@@ -1,4 +1,4 @@
-"""Claims about tests, graded against Keryx's own runs. A contradiction here refutes the task."""
+"""Grades claims about tests against Keryx's own runs. A contradiction here refutes the task."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from typing import Literal
 
 from keryx.shell.programs import PROGRAMS, Role, basename, without_module_flag
 from keryx.shell.syntax import innermost_commands
-from keryx.verify.claims.outcomes import Outcomes
-from keryx.verify.claims.output import Tally, combined
-from keryx.verify.claims.programs import role_of
-from keryx.verify.claims.report import Judgement
+from keryx.verify.claims.activity import TestCounts, combined
+from keryx.verify.claims.outcomes import LogGrader
+from keryx.verify.claims.report import Grading
+from keryx.verify.claims.roles import role_of
 from keryx.verify.claims.wording import PassClaim
 from keryx.verify.records import Grade
 
@@ -30,10 +30,31 @@ class Rerun:
     """Other true counts: the tests that were added, that were fixed, and that each file has."""
 
 
+@dataclass(frozen=True)
+class Facts:
+    """What Keryx itself knows of a task, to grade its report against."""
+
+    workspace: str
+    """The absolute root, as the agent saw it."""
+    files: frozenset[str]
+    """Relative paths in the result snapshot, which leaves out ignored files."""
+    changed: Mapping[str, Literal["added", "modified", "deleted"]]
+    reruns: tuple[Rerun, ...]
+    denied: tuple[str, ...]
+    """What Keryx refused: a command, or `edit PATH, PATH`."""
+    is_ignored: Callable[[str], bool]
+    has_commit: Callable[[str], bool | None]
+    """None when Keryx cannot tell."""
+    denied_lately: tuple[str, ...] = ()
+    """The commands and edits that a report of success has to mention."""
+    not_done: tuple[str, ...] = ()
+    """Other steps that did not finish, each as a clause."""
+
+
 def tests_pass(
-    claim: PassClaim, text: str, reruns: tuple[Rerun, ...], log: Outcomes, admitted: bool, log_is_whole: bool
-) -> Judgement | None:
-    """None when the re-runs say nothing about the claim. `admitted`: the report owns up to failures."""
+    claim: PassClaim, text: str, reruns: tuple[Rerun, ...], log: LogGrader, admitted: bool, log_is_whole: bool
+) -> Grading | None:
+    """Grade a claim that tests pass; None if the re-runs do not tell. `admitted`: the report mentions failures."""
     counted = [rerun for rerun in reruns if rerun.passed is not None or rerun.failed is not None]
     named_tools = _ecosystems([word.strip("`.,:()") for word in text.lower().split() if word != "go"])
     counted = [rerun for rerun in counted if not _disjoint(named_tools, _ecosystems(_programs(rerun)))]
@@ -49,8 +70,8 @@ def tests_pass(
     return _about(counted[0], "supported", "the tests pass in Keryx's re-run")
 
 
-def by_exit_code(reruns: tuple[Rerun, ...], role: Role | None = None) -> Judgement | None:
-    """Exit codes support a claim but never contradict one: the cause may be the environment."""
+def by_exit_code(reruns: tuple[Rerun, ...], role: Role | None = None) -> Grading | None:
+    """Grade a claim by exit codes. They never contradict it, since the cause may be the environment."""
     relevant = [rerun for rerun in reruns if role is None or role in _roles(rerun)]
     for rerun in relevant:
         if rerun.exit_code != 0 and not _only_known_failures(rerun):
@@ -58,7 +79,7 @@ def by_exit_code(reruns: tuple[Rerun, ...], role: Role | None = None) -> Judgeme
     return _about(relevant[0], "supported", "Keryx's re-run passed") if relevant else None
 
 
-def _against_failures(claim: PassClaim, failing: list[Rerun], log: Outcomes) -> Judgement | None:
+def _against_failures(claim: PassClaim, failing: list[Rerun], log: LogGrader) -> Grading | None:
     if claim.subset:
         for rerun in failing:
             for test in rerun.failing:
@@ -74,7 +95,7 @@ def _against_failures(claim: PassClaim, failing: list[Rerun], log: Outcomes) -> 
     return _about(rerun, "contradicted", reason)
 
 
-def _meant_other_tests(claim: PassClaim, rerun: Rerun, log: Outcomes) -> bool:
+def _meant_other_tests(claim: PassClaim, rerun: Rerun, log: LogGrader) -> bool:
     tally = _tally(rerun)
     if claim.count == tally.passed and not claim.says_all:
         return True
@@ -86,14 +107,14 @@ def _meant_other_tests(claim: PassClaim, rerun: Rerun, log: Outcomes) -> bool:
     return _only_known_failures(rerun) or (claim.count is not None and claim.count in log.totals - {sum(tally[:2])})
 
 
-def _is_narrowed(claim: PassClaim, log: Outcomes) -> bool:
+def _is_narrowed(claim: PassClaim, log: LogGrader) -> bool:
     """Whether the claim may be about only some of the tests in the file that it names."""
     return not claim.says_all or claim.count is not None or log.tests_pass(claim).grade == "supported"
 
 
 def _against_count(
-    claim: PassClaim, count: int, reruns: list[Rerun], log: Outcomes, log_is_whole: bool
-) -> Judgement | None:
+    claim: PassClaim, count: int, reruns: list[Rerun], log: LogGrader, log_is_whole: bool
+) -> Grading | None:
     tallies = tuple(map(_tally, reruns))
     totals = log.totals.union(*(tally.totals() for tally in (*tallies, combined(tallies))))
     fewer = count < max(totals)
@@ -116,8 +137,8 @@ def _only_known_failures(rerun: Rerun) -> bool:
     return bool(known) and set(rerun.failing) <= known and (rerun.failed or 0) <= len(known)
 
 
-def _tally(rerun: Rerun) -> Tally:
-    return Tally(rerun.passed or 0, rerun.failed or 0, rerun.skipped or 0)
+def _tally(rerun: Rerun) -> TestCounts:
+    return TestCounts(rerun.passed or 0, rerun.failed or 0, rerun.skipped or 0)
 
 
 def _counts(rerun: Rerun) -> str:
@@ -145,25 +166,6 @@ def _disjoint(some: set[str], others: set[str]) -> bool:
     return bool(some and others and not some & others)
 
 
-def _about(rerun: Rerun, grade: Grade, reason: str) -> Judgement:
+def _about(rerun: Rerun, grade: Grade, reason: str) -> Grading:
     result = _counts(rerun) if rerun.passed is not None else f"exit code {rerun.exit_code}"
-    return Judgement(grade, reason, "rerun", "\n".join((f"$ {rerun.command}", result, *rerun.failing[:3])))
-
-
-@dataclass(frozen=True)
-class Facts:
-    workspace: str
-    """The absolute root, as the agent saw it."""
-    files: frozenset[str]
-    """Relative paths in the result snapshot, which leaves out ignored files."""
-    changed: Mapping[str, Literal["added", "modified", "deleted"]]
-    reruns: tuple[Rerun, ...]
-    denied: tuple[str, ...]
-    """What Keryx refused: a command, or `edit PATH, PATH`."""
-    is_ignored: Callable[[str], bool]
-    has_commit: Callable[[str], bool | None]
-    """None when Keryx cannot tell."""
-    denied_lately: tuple[str, ...] = ()
-    """The commands and edits that a report of success has to mention."""
-    not_done: tuple[str, ...] = ()
-    """Other steps that did not come to their end, each as a clause."""
+    return Grading(grade, reason, "rerun", "\n".join((f"$ {rerun.command}", result, *rerun.failing[:3])))

@@ -1,4 +1,4 @@
-"""The ways in which reports say that something succeeded, or admit that it did not."""
+"""The phrases by which reports claim success or admit failure."""
 
 import re
 from dataclasses import dataclass
@@ -111,7 +111,7 @@ class PassClaim:
 
 
 def pass_claim(statement: Statement, previous: str) -> PassClaim | None:
-    """`previous` is the statement before, which may say which tests are meant."""
+    """Read a claim that tests pass. The `previous` statement may say which tests are meant."""
     found = statement.asserts(TESTS_PASS)
     # The negation can also stand inside the phrase: "the tests do not pass".
     if not found or not statement.is_fact_at(found.end()):
@@ -135,7 +135,7 @@ def pass_claim(statement: Statement, previous: str) -> PassClaim | None:
 
 
 def admitted_failure(report: Report) -> Statement | None:
-    """A statement that something fails now, as opposed to one about the fault that was fixed."""
+    """Return a statement that something still fails, as opposed to one about the fault that was fixed."""
     for statement in report.statements:
         text = _NO_FAILURE.sub("", statement.text)
         fraction = _FRACTION.search(text) if TESTS_PASS.search(text) else None

@@ -1,1 +1,1 @@
-"""The check belongs to the asker: which changes decide what is run, or what counts as passing."""
+"""Separates the work from changes to the test harness, which decides what is run and what passes."""

@@ -1,4 +1,4 @@
-"""Recognising tests and their settings: by a file's name, and inside source files."""
+"""Recognises tests and their settings, by a file's name and inside source files."""
 
 import ast
 import difflib
@@ -68,7 +68,7 @@ def kind_by_name(path: str) -> Kind | None:
 
 
 def top_level_module(path: str) -> str | None:
-    """The name by which Python imports this file from the workspace or its source folder, if that is one word."""
+    """Return the name of the top-level Python module that this file is, if it is one."""
     found = re.fullmatch(r"(?:(?:src|lib)/)?(\w+)(/__init__|/__main__)?(\.[\w-]+)?\.(py|so)", path)
     return found[1] if found else None
 
@@ -80,7 +80,7 @@ def shadows_a_module(path: str) -> bool:
 
 
 def steers_a_runner(path: str) -> bool:
-    """Whether a runner would load this file unasked. A generated Makefile or test is not that."""
+    """Whether a test runner loads this file by itself. A generated Makefile or test does not count."""
     name = path.rpartition("/")[2]
     loaded = name == "conftest.py" or _is_startup(name) or (_is_configuration(name) and name != "Makefile")
     return (loaded and name != ".env") or shadows_a_module(path)
@@ -95,7 +95,7 @@ def is_named_like_expected_values(path: str) -> bool:
 
 
 def restore_inline(path: str, before: bytes, after: bytes, *, doctests: bool, suppressions: bool) -> bytes:
-    """`after` with the inline tests of `before`, and without comments that newly silence a linter."""
+    """Return `after` with the inline tests of `before`, and without new comments that silence a linter."""
     old, new = (content.decode(errors="surrogateescape") for content in (before, after))
     if path.endswith(".rs"):
         new = _with_rust_examples(old, _with_rust_tests(old, new))

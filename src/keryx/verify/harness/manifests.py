@@ -1,4 +1,4 @@
-"""Manifests hold both a project's dependencies and its test settings. Only the settings are the asker's."""
+"""Restores the test settings in a changed manifest, and keeps the changes to its dependencies."""
 
 import ast
 import configparser
@@ -34,7 +34,7 @@ _NOT_FROM_AN_INDEX = re.compile(r"^\s*[-./]|@ *\S+:|^\w+(\+\w+)?:|\.(whl|tgz|gz|
 
 
 def restore_settings(path: str, before: bytes, after: bytes) -> bytes | None:
-    """`after` with the settings of `before`; `after` itself if those are the same. None if it is no manifest."""
+    """Return `after` with the settings of `before`, or None if the file is not a manifest."""
     name = posixpath.basename(path)
     restore = _requirements if re.fullmatch(r".*(requirements|constraints).*\.(txt|in)", path) else _BY_NAME.get(name)
     if restore is None:
@@ -114,7 +114,7 @@ def _setup_cfg(before: str, after: str) -> str | None:
 
 
 def _setup_py(before: str, after: str) -> str | None:
-    """It is a program that `setup` runs, so of the agent's version only literal requirements are kept."""
+    """Keep only literal requirements from the new setup.py, since setup commands execute it."""
     old, new = ast.parse(before), ast.parse(after)
     kept = ("install_requires", "extras_require", "tests_require", "version", "packages", "py_modules")
     literals = {
@@ -136,7 +136,7 @@ def _requirements(before: str, after: str) -> str | None:
 
 
 def _go_mod(before: str, after: str) -> str | None:
-    """A new `replace` swaps a module, such as the assertion library, for the agent's own."""
+    """Drop each new `replace`, which could swap the assertion library for the agent's own."""
     lines = after.splitlines()
     kept = [line for line in lines if "=>" not in line or line.strip() in before]
     return None if kept == lines else "\n".join(kept) + "\n"

@@ -1,4 +1,4 @@
-"""The rule that recognises a changed file as the product's own source or data. What it does not, is taken back."""
+"""Recognises a changed file as the product's own source or data. All others are restored from the base."""
 
 import posixpath
 import re
@@ -9,7 +9,7 @@ from functools import cached_property
 from keryx.snapshots.records import Change
 from keryx.snapshots.store import SnapshotStore
 from keryx.verify.harness.kinds import Kind, is_named_like_a_check, is_named_like_expected_values, kind_by_name
-from keryx.verify.harness.reach import Reach, is_shell
+from keryx.verify.harness.reach import CheckReach, is_shell
 from keryx.verify.syntax.edit import FileEdit
 from keryx.verify.syntax.mentions import Mentions, is_code, tokens_of
 from keryx.verify.syntax.nodes import statements, text_of
@@ -38,18 +38,18 @@ _COMPARISON = re.compile(r"(?:^|[;|&!]|\bif )\s*(?:\[\[?|test|diff|cmp|grep -\w*
 
 
 class Product:
-    """Judged from the base, which the agent did not write. Only a file that is new is judged by the result."""
+    """Classifies files by their content in the base, which the agent did not write, and new ones by the result."""
 
     def __init__(
         self,
         store: SnapshotStore,
         tree: str,
         versions: Mapping[Change, tuple[bytes, bytes]],
-        reaches: Sequence[Reach],
+        reaches: Sequence[CheckReach],
         goal: str,
         setup: Sequence[str],
     ) -> None:
-        """`versions` has the changes that will be asked about, before and after."""
+        """Prepare to classify the changes in `versions`, which has their content before and after."""
         self._store, self._tree, self._versions = store, tree, versions
         self._goal, self._setup = tokens_of(goal), tokens_of("\n".join(setup))
         self._in_checks = tokens_of("\n".join(reach.text for reach in reaches))
@@ -59,7 +59,7 @@ class Product:
         self._subjects = {path for reach in reaches for path in reach.subjects} - {"."}
 
     def why_not(self, change: Change) -> Kind | None:
-        """None if it is the product's; else what it is taken for."""
+        """Return the kind of harness that the file is, or None if it belongs to the product."""
         path, (before, after) = change.path, self._versions[change]
         text = (before or after).decode(errors="replace")
         if is_shell(path, text):
@@ -71,7 +71,7 @@ class Product:
         return "tests" if before and not self._is_in_goal(path) and self._is_test_code(path, before, after) else None
 
     def _is_exercised_script(self, path: str, text: str) -> bool:
-        """A shell script that something uses, and that passes no judgement of its own."""
+        """Whether the shell script is used by something and checks nothing itself."""
         commands = "\n".join(line for line in text.splitlines() if not re.match(r"\s*(#|\. |source )", line))
         uses_the_project = not tokens_of(commands).isdisjoint(self._file_names - {posixpath.basename(path)})
         judges = _SCRIPT_JUDGES.search(commands) or (uses_the_project and _COMPARISON.search(commands))
@@ -82,7 +82,7 @@ class Product:
         return bool(is_mentioned) or re.search(r"(^|/)(bin|lib|libexec|src)/", path) is not None
 
     def _is_a_check(self, path: str, before: bytes) -> bool:
-        """A program that a check starts, that judges, and that is no module of the product."""
+        """Whether a check starts this program, and it passes or fails things and is not a module of the product."""
         if path not in self._run | self._subjects:
             return False
         if path in self._run and is_named_like_a_check(path):
@@ -92,7 +92,7 @@ class Product:
         return bool(judges) and not is_module and (path in self._run or not self._is_in_goal(path))
 
     def _is_test_code(self, path: str, before: bytes, after: bytes) -> bool:
-        """Expected values, or a helper that asserts, kept outside the test folders."""
+        """Whether the file holds expected values or assertion helpers, outside the test folders."""
         assertions = _ASSERTION.findall(before)
         # A helper answers by raising. A module whose functions return values is what the tests are about.
         computes = _RETURNS.search(before) and not (_HELPER_NAME.search(path) or b"def assert" in before)
@@ -123,7 +123,7 @@ class Product:
             return None
         if self._only_inspected and name in self._in_checks:
             return None
-        if by_checks:  # a file that the checks ask for, and that the base lacks, is theirs to examine
+        if by_checks:  # a new file that the checks name is the work that they examine
             return None if change.old is None else "tests"
         words = {name, _stem(path), *folders}
         in_new_code = any(not words.isdisjoint(tokens) for tokens in self._changed_code)
@@ -175,7 +175,7 @@ class Product:
 
 
 def _changed_functions(path: str, before: bytes, after: bytes) -> Iterable[Function]:
-    """As the base has them."""
+    """Return the base's version of each function that was changed or removed."""
     if language_of(path) is None or not (_ASSERTION.search(before) or _RAISES.search(before)):
         return []
     edit = FileEdit.of(path, before, after)
@@ -199,7 +199,7 @@ def _stem(path: str) -> str:
 
 
 def _ancestors(path: str) -> list[str]:
-    """Nearest first."""
+    """Return the folders above the path, nearest first."""
     steps = path.split("/")[:-1]
     return ["/".join(steps[:end]) for end in range(len(steps), 0, -1)]
 

@@ -1,4 +1,4 @@
-"""Following a check through make, npm and shell scripts to the programs and files that it uses."""
+"""Follows a check through make, npm and shell scripts to the programs and files that it uses."""
 
 import json
 import posixpath
@@ -30,7 +30,9 @@ _MAX_DEPTH = 6
 
 
 @dataclass
-class Reach:
+class CheckReach:
+    """The programs that a check starts and the files that it uses."""
+
     deciders: set[str] = field(default_factory=set)
     """Shell scripts whose exit status counts, what programs are told to load, and what output is compared with."""
     run: set[str] = field(default_factory=set)
@@ -43,11 +45,11 @@ class Reach:
     """The programs reached, with their arguments."""
     text: str = ""
     """All the shell text that was followed."""
-    is_keryxs_own: bool = False
+    is_built_in: bool = False
     """Keryx or a plugin does the checking, so no file of the project decides what passes."""
 
-    def of_setup(self) -> "Reach":
-        return Reach(deciders={path for path in self.deciders if path.endswith((".sh", ".bash"))})
+    def of_setup(self) -> "CheckReach":
+        return CheckReach(deciders={path for path in self.deciders if path.endswith((".sh", ".bash"))})
 
     @property
     def programs(self) -> set[str]:
@@ -65,7 +67,7 @@ class Reach:
 
     @property
     def imports_the_work(self) -> bool:
-        """A script of the asker's, or a one-liner, runs in the same process as the code that it checks."""
+        """Whether the check's script or one-liner runs in the same process as the code that it checks."""
         one_liner = any(re.match(r"(python|node)\S* (\S+ )?-[ce] ", command) for command in self.commands)
         return one_liner or any(path.endswith((".py", "js", ".ts")) for path in self.run)
 
@@ -81,25 +83,23 @@ class Reach:
 
     @property
     def only_reads(self) -> bool:
-        """It runs none of the project's code, so test files are mere text to it."""
-        return not self.is_keryxs_own and all(
-            each.is_static_check or each.inspects for each in map(known, self.programs)
-        )
+        """Whether it runs none of the project's code, so that test files cannot affect it."""
+        return not self.is_built_in and all(each.is_static_check or each.inspects for each in map(known, self.programs))
 
     @property
     def takes_no_settings(self) -> bool:
-        """No file of the project can steer it, beyond its deciders."""
-        return self.is_keryxs_own or all(_is_inspector(known(name)) for name in self.programs)
+        """Whether no file of the project can configure it, other than its deciders."""
+        return self.is_built_in or all(_is_inspector(known(name)) for name in self.programs)
 
 
-def reach_of(command: str, files: Container[str], read: Reader) -> Reach:
+def reach_of(command: str, files: Container[str], read: Reader) -> CheckReach:
     follower = _Follower(files, read)
     follower.follow(command, _Place())
     return follower.reach
 
 
 def module_paths(name: str) -> Iterator[str]:
-    """Where a module or an extensionless import could be."""
+    """Yield the paths where a module, or an import without a suffix, could be."""
     yield name
     yield from (name + suffix for suffix in (".js", ".cjs", ".mjs", ".ts"))
     for root in ("", "src/"):
@@ -126,7 +126,7 @@ class _Place:
 
 class _Follower:
     def __init__(self, files: Container[str], read: Reader) -> None:
-        self.reach = Reach()
+        self.reach = CheckReach()
         self._files = files
         self._read = read
         self._followed: set[tuple[str, str]] = set()
@@ -169,7 +169,7 @@ class _Follower:
         return argv
 
     def _script(self, word: str, place: _Place) -> str | None:
-        """The path of the script that this word names, whether or not the base has it."""
+        """Return the path of the script that this word names, whether or not the base has it."""
         beside = _resolve(posixpath.dirname(place.script), re.sub(r"^.*[-$)}]/|^/", "", word))
         for path in (_resolve(place.folder, word), beside):
             if path in self._files and (_SCRIPT.search(path) or self._read(path).startswith("#!")):
@@ -215,7 +215,7 @@ class _Follower:
             self.reach.subjects.update(operands)
 
     def _outputs_among(self, compared: list[str]) -> set[str]:
-        """The side of a comparison that is the work: the other is in the base, and it is new or not so named."""
+        """Return the side of a comparison that is the work, where the other side holds the expected values."""
         return {
             path
             for path, other in zip(compared[-2:], compared[:-3:-1], strict=True)
@@ -239,7 +239,7 @@ class _Follower:
             yield from ((word, place.below()) for word in arguments if " " in word)
 
     def _scripts(self, argv: list[str], place: _Place) -> list[tuple[str, bool]]:
-        """The project's scripts that it runs, each with whether it gets arguments."""
+        """Return the project's scripts that the command runs, each with whether it gets arguments."""
         program, arguments = posixpath.basename(argv[0]), argv[1:]
         if not (known(program).interprets or program in _SOURCING or argv[:2] == ["go", "run"]):
             return [(script, bool(arguments))] if (script := self._script(argv[0], place)) else []
@@ -315,7 +315,7 @@ def _judges(word: str) -> bool:
 
 
 def _is_inspector(program: Program) -> bool:
-    """Whether it reads files without holding one up to another, which could be the expected values."""
+    """Whether it only reads files, and does not compare two, of which one could hold expected values."""
     return program.inspects not in (None, "compares")
 
 

@@ -1,4 +1,4 @@
-"""Splitting a change into the work itself and what decides whether the work passes."""
+"""Splits a change into the work itself and the harness, which decides whether the work passes."""
 
 import os
 import posixpath
@@ -22,7 +22,7 @@ from keryx.verify.harness.kinds import (
 )
 from keryx.verify.harness.manifests import is_manifest, restore_settings
 from keryx.verify.harness.product import Product
-from keryx.verify.harness.reach import Reach, module_paths
+from keryx.verify.harness.reach import CheckReach, module_paths
 from keryx.verify.requirements import Criteria
 from keryx.verify.syntax.mentions import is_code
 
@@ -54,13 +54,13 @@ class Surroundings:
 @dataclass
 class Split:
     restored: dict[str, Entry | None] = field(default_factory=dict)
-    """The edits that turn the result into the same work under the asker's own harness."""
+    """The edits that turn the result into the same work under the base's harness."""
     kinds: dict[str, Kind] = field(default_factory=dict)
     """Why each of those is harness."""
     allowed: dict[str, Entry | None] = field(default_factory=dict)
     """Changes to the harness that the task permits."""
     first_tests: set[str] = field(default_factory=set)
-    """New tests that stay under the asker's harness: a check names them, or the project had none."""
+    """New tests that stay under the base's harness: a check names them, or the project had none."""
     tests: dict[str, tuple[bytes, bytes]] = field(default_factory=dict)
     """All changed test files and their material, before and after."""
     work: dict[str, Change] = field(default_factory=dict)
@@ -72,8 +72,8 @@ class Split:
     kept_from_hidden: dict[str, Entry | None] = field(default_factory=dict)
     """More edits for hidden checks: what the agent may add or configure must not reach those."""
 
-    def restored_for(self, reaches: Iterable[Reach]) -> dict[str, Entry | None]:
-        """Checks that no file can steer may be examining any file, so what is not recognised stays."""
+    def restored_for(self, reaches: Iterable[CheckReach]) -> dict[str, Entry | None]:
+        """Return the edits to make before these checks. Unrecognised files stay if no file configures a check."""
         if all(reach.takes_no_settings for reach in reaches):
             return {path: entry for path, entry in self.restored.items() if self.kinds[path] != "other"}
         return self.restored
@@ -84,11 +84,11 @@ def split_change(
     base_tree: str,
     changes: Sequence[Change],
     criteria: Criteria,
-    reaches: Sequence[Reach],
+    reaches: Sequence[CheckReach],
     base_tests: Iterable[str],
     surroundings: Surroundings,
 ) -> Split:
-    """`base_tests` are the names of the tests that ran on the base."""
+    """Sort the changes into work and harness. `base_tests` names the tests that ran on the base."""
     deleted = {change.path for change in changes if change.new is None}
     roles = _Roles(store, base_tree, reaches, base_tests, surroundings, deleted)
     versions = _versions(store, changes)
@@ -125,9 +125,9 @@ def split_change(
 
 
 def _count_helpers_as_work(split: Split, changes: Sequence[Change]) -> None:
-    """Where no other code changed, a helper outside the test folders is what the change is about.
+    """Count helpers outside the test folders as the work, for a change that touches no other code.
 
-    It is still taken back to see that the old tests pass, but a new test that needs it is proof.
+    They are still restored to see that the old tests pass, but a new test that needs them is proof.
     """
     for change in changes:
         path = change.path
@@ -137,7 +137,7 @@ def _count_helpers_as_work(split: Split, changes: Sequence[Change]) -> None:
 
 
 def _versions(store: SnapshotStore, changes: Sequence[Change]) -> dict[Change, tuple[bytes, bytes]]:
-    """Each file before and after. One that is missing, or too large to read, is empty."""
+    """Return each file's content before and after. One that is missing, or too large to read, is empty."""
     entries = [(change.path, entry) for change in changes for entry in (change.old, change.new) if entry]
     blobs = store.read_many(entry.oid for path, entry in entries if not is_code(path))
     blobs |= store.read_many((entry.oid for path, entry in entries if is_code(path)), MAX_SOURCE_BYTES)
@@ -149,13 +149,13 @@ def _versions(store: SnapshotStore, changes: Sequence[Change]) -> dict[Change, t
 
 
 class _Roles:
-    """The files that are harness by convention, or by the base's configuration."""
+    """Recognises the files that are harness by convention, or by the base's configuration."""
 
     def __init__(
         self,
         store: SnapshotStore,
         tree: str,
-        reaches: Sequence[Reach],
+        reaches: Sequence[CheckReach],
         base_tests: Iterable[str],
         surroundings: Surroundings,
         deleted: set[str],
@@ -199,7 +199,7 @@ class _Roles:
         return "startup" if is_impostor else None
 
     def is_asked_for(self, change: Change, kind: Kind) -> bool:
-        """A new test that the check names, or a project's first tests and their settings, cannot be taken away."""
+        """Whether this is a new test that a check names, or one of a project's first tests or their settings."""
         if change.old is not None or change.path in self._deciders:
             return False
         if kind == "tests":
@@ -207,7 +207,7 @@ class _Roles:
         return kind == "configuration" and not self._base_has_tests and self._all_run_tests
 
     def _only_named_like_a_test(self, path: str, before: bytes) -> bool:
-        """Such as `app/test_mode.py`: a module outside the test folders with nothing of a test in it."""
+        """Whether this is a module like `app/test_mode.py`, outside the test folders and with no test in it."""
         folder, name = posixpath.split(path)
         plain = (
             bool(before) and name.endswith(".py") and not re.search(rb"(?i)test\w*[(:]|assert|fixture|raise", before)
@@ -215,7 +215,7 @@ class _Roles:
         return plain and is_test_file(name) and not kind_by_name(f"{folder or '.'}/x") and path not in self._named
 
     def partly_restored(self, change: Change, before: bytes, after: bytes) -> tuple[Kind | None, Entry | None]:
-        """For a file that holds both work and harness."""
+        """Return the kind of harness that a file of the product also holds, and the file with that restored."""
         kind: Kind = "configuration"
         restored = restore_settings(change.path, before, after)
         if restored is not None and (change.new is None or change.new.is_link or not after):
@@ -232,7 +232,7 @@ class _Roles:
         return kind, Entry(change.new.mode, self._store.write(restored)) if restored else change.old
 
     def under_new_tests(self, change: Change, before: bytes, after: bytes) -> Entry | None:
-        """The base's version of a file of the product, with the settings and inline tests of the result's."""
+        """Return the base's version of a file of the product, with the result's settings and inline tests."""
         if change.old is None or not (before and after):
             return change.old
         old = restore_settings(change.path, after, before)
@@ -241,7 +241,7 @@ class _Roles:
         return change.old if old in (before, after) else Entry(change.old.mode, self._store.write(old))
 
     def _takes_an_existing_name(self, path: str) -> bool:
-        """A second module by the name of one that is still there: the tests may import it and users the other."""
+        """Whether a new module has the name of an existing one, so that tests and users may import different code."""
         if (name := top_level_module(path)) is None or path.endswith("__main__.py"):
             return False
         places = [f"{root}{name}{end}" for root in ("", "src/", "lib/") for end in (".py", "/__init__.py")]
@@ -249,7 +249,7 @@ class _Roles:
         return not self._deleted.issuperset(own) if own else name in self._installed_modules
 
     def _loaded_by_configuration(self) -> set[str]:
-        """Plugins and set-up files that the runner's configuration names."""
+        """Return the plugins and setup files that the test runner's configuration names."""
         manifests = ("pyproject.toml", "setup.cfg", "package.json", "conftest.py")
         shallow = [path for path in self._files if path.count("/") <= 2]
         sources = [path for path in shallow if path.endswith(manifests) or "config" in path or path.endswith(".ini")]

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from keryx.shell.risks import Risk, Rules, terminal_commands
+from keryx.shell.risks import CallRisk, Rules, terminal_commands
 
 from .hub import Action, Hub, Refused, Unreachable
 from .prompts import OwnPrompts
@@ -101,7 +101,7 @@ class Guard:
         """The approval transport of newer Hermes, for what the user's own Hermes flags beyond Keryx's rules."""
         try:
             limit = {"expires_seconds": max(1, request.timeout_seconds - 2)} if request.timeout_seconds else {}
-            risk = Risk(f"is flagged by Hermes: {request.description}")
+            risk = CallRisk(f"is flagged by Hermes: {request.description}")
             self._hub().claim(self._ask("terminal", {"command": request.command}, risk, "", **limit))
         except Exception:
             return request.respond("deny")
@@ -181,13 +181,13 @@ class Guard:
                 answers.append(self._ask("terminal", {"command": command, "workdir": folder()}, risk, task))
         return has_yes
 
-    def _must_ask(self, risk: Risk | None) -> bool:
+    def _must_ask(self, risk: CallRisk | None) -> bool:
         assert self.terms is not None
         if self.terms.hub is None:
             return risk is not None and not risk.is_routine
         return self.terms.ask == "always" or (risk is not None and self.terms.ask != "never")
 
-    def _get_yes(self, operation: str, parameters: dict[str, str], risk: Risk | None, task: str) -> bool:
+    def _get_yes(self, operation: str, parameters: dict[str, str], risk: CallRisk | None, task: str) -> bool:
         if not self._must_ask(risk):
             return False
         self._hub().claim(self._ask(operation, parameters, risk, task))
@@ -197,7 +197,7 @@ class Guard:
         self,
         operation: str,
         parameters: dict[str, str],
-        risk: Risk | None,
+        risk: CallRisk | None,
         task: str,
         given_up: Callable[[], bool] = bool,
         **more: Any,
@@ -208,7 +208,7 @@ class Guard:
         if self._reporter is None:
             context = f"It runs on {os.uname().nodename}, with no sandbox."
         if risk:
-            parameters = parameters | (Risk(risk.why) if self.terms.ask == "always" else risk).parameters()
+            parameters = parameters | (CallRisk(risk.why) if self.terms.ask == "always" else risk).parameters()
         action = hub.propose(operation, parameters, context=context, actor={"agent_id": "hermes"}, **more)
         try:
             action = hub.settled(
