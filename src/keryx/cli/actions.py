@@ -9,8 +9,7 @@ from cyclopts import Parameter
 
 from keryx.actions.operations import ACTION_DECIDE, ACTION_GET, ACTION_LIST, ACTION_SETTLE
 from keryx.actions.records import Action, ActionStatus, Choice
-from keryx.cli.output import EXIT_FAILED, EXIT_STILL_GOING, AsJson, client, deciding_client, note, print_json
-from keryx.cli.task_file import Repeated
+from keryx.cli.output import EXIT_FAILED, EXIT_STILL_GOING, AsJson, Repeated, client, deciding_client, note, print_json
 from keryx.cli.watch import show
 from keryx.core.errors import Conflict, InvalidInput, NotFound
 from keryx.core.operations import MAX_WAIT_SECONDS

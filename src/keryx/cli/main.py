@@ -16,7 +16,8 @@ from keryx.core.home import Home, naming_a_full_disk
 
 _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "Tasks": {
-        "tasks": ("run", "task", "watch", "reply", "cancel", "apply", "accept", "review"),
+        "run": ("run",),
+        "tasks": ("task", "watch", "reply", "cancel", "apply", "accept", "review"),
         "listing": ("tasks", "events", "costs"),
         "evidence": ("diff", "transcript", "logs", "evidence", "artifact"),
     },
@@ -35,9 +36,8 @@ _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "gate": ("policy", "upstream", "passphrase"),
     },
     "Missions and recovery": {
-        "missions": (
-            "template", "plan", "start", "why", "pause", "resume", "retry", "replan", "budget", "health", "schema",
-        ),
+        "run": ("plan",),
+        "missions": ("template", "start", "why", "pause", "resume", "retry", "replan", "budget", "health", "schema"),
     },
     "Checking, with no hub": {"verify": ("verify", "audit"), "receipts": ("receipt",), "upkeep": ("journal",)},
     "More tools": {"knowledge": ("knowledge",), "plugins": ("plugin",), "tools": ("tools", "call", "undo")},

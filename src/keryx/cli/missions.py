@@ -1,7 +1,6 @@
 """Commands that plan and steer missions, set budgets, and say what holds work up."""
 
 from importlib import resources
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -9,46 +8,17 @@ from cyclopts import Parameter
 from keryx.app.local_hub import ensure_hub
 from keryx.app.operations import HUB_STATUS
 from keryx.cli.output import AsJson, client, deciding_client, note, print_json
-from keryx.cli.task_file import Repeated, task_file_schema
+from keryx.cli.task_file import task_file_schema
 from keryx.cli.watch import Detach, Wait, follow_or_detach, show
 from keryx.core.display import inert
 from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
-from keryx.missions.operations import TASK_PLAN, TASK_REPLAN, TASK_START
+from keryx.missions.operations import TASK_REPLAN, TASK_START
 from keryx.satellites.operations import FLEET_LIST
 from keryx.tasks.operations import HEALTH, PROJECT_BUDGET, TASK_BUDGET, TASK_PAUSE, TASK_RESUME, TASK_RETRY, TASK_WHY
-from keryx.tasks.spec import DEFAULT_RUNNER
 
 _TEMPLATES = resources.files("keryx.cli") / "templates"
 _EXIT_OF_HEALTH = {"green": 0, "red": 1, "yellow": 3}
-
-
-def plan(
-    goal: str,
-    /,
-    *,
-    workspace: Path | None = None,
-    check: Repeated = None,
-    runner: str | None = None,
-    model: str | None = None,
-    profile: str | None = None,
-    detach: Detach = False,
-    wait: Wait = None,
-    as_json: AsJson = False,
-) -> int:
-    """Have a runner draft a mission. It stays a draft until `keryx start`.
-
-    Args:
-        workspace: The folder to work on. The default is the current one.
-        check: A command that must pass on the merged result, whatever the draft says. Can be repeated.
-        runner: The runner that plans, and that does the steps. The default is as for `run`.
-        model: The model to use, as the agent names it.
-        profile: A Hermes profile.
-    """
-    folder = str((workspace or Path.cwd()).resolve())
-    given = {"goal": goal, "workspace": folder, "checks": check, "runner": runner or DEFAULT_RUNNER}
-    given |= {"model": model, "profile": profile}
-    return follow_or_detach(client().call(TASK_PLAN, **given, wait_seconds=0), detach, wait, as_json)
 
 
 def start(task_id: str, /, *, detach: Detach = False, wait: Wait = None, as_json: AsJson = False) -> int:

@@ -18,6 +18,7 @@ EXIT_OF_VERDICT: dict[Verdict, int] = {"verified": 0, "refuted": 1, "unproven": 
 EXIT_USAGE, EXIT_FAILED, EXIT_STILL_GOING = 2, 4, 5
 AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON, and nothing else, on standard output.")]
 AsCsv = Annotated[bool, Parameter(name="--csv", help="Print CSV, in which no text is a formula.")]
+Repeated = Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, json_list=False)]
 Follow = Annotated[bool, Parameter(alias="-f", help="Go on printing what comes, through restarts of the hub.")]
 
 

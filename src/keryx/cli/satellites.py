@@ -8,9 +8,8 @@ from cyclopts import App
 from rich.text import Text
 
 from keryx.app.config import read_config
-from keryx.cli.output import AsJson, client, deciding_client, print_json
+from keryx.cli.output import AsJson, Repeated, client, deciding_client, print_json
 from keryx.cli.render import show_heading, show_rows, word
-from keryx.cli.task_file import Repeated
 from keryx.core.display import inert
 from keryx.core.errors import InvalidInput
 from keryx.core.home import Home

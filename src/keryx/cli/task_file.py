@@ -3,9 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
-
-from cyclopts import Parameter
+from typing import Any
 
 from keryx.app.config import read_config
 from keryx.core.documents import line_named_in, read_document, validate
@@ -13,8 +11,6 @@ from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
 from keryx.missions.plan import waves
 from keryx.tasks.spec import TaskSpec
-
-Repeated = Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, json_list=False)]
 
 
 def combine(file: Path | None, flags: dict[str, Any], *, needs_goal: bool = True) -> TaskSpec:

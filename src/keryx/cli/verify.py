@@ -5,10 +5,12 @@ import json
 import threading
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from keryx.app.config import open_store, read_config
 from keryx.cli.output import EXIT_OF_VERDICT, AsJson, print_json
-from keryx.cli.task_file import Repeated, combine
+from keryx.cli.task_file import combine
+from keryx.cli.task_flags import fields_from, with_flags_of
 from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
 from keryx.core.principals import Toolchain
@@ -16,6 +18,7 @@ from keryx.core.redaction import Redactor
 from keryx.runners.instructions import GateTools
 from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.exchange import SnapshotExchange
+from keryx.verify.requirements import Requirements
 from keryx.verify.receipts import Signer, markdown_summary, open_receipt
 from keryx.verify.records import Audit, Judgement, Receipt
 from keryx.verify.request import Consult, VerifierResources, VerifyRequest
@@ -25,42 +28,30 @@ from keryx.verify.working_tree import judge_working_tree
 _EXIT_OF_ASSESSMENT = {"supported": 0, "no_claim": 0, "contradicted": 1, "unproven": 3}
 
 
+@with_flags_of(Requirements)
 def verify(
     folder: Path | None = None,
     /,
     *,
     base: str = "HEAD",
-    check: Repeated = None,
-    require: Require | None = None,
-    setup: Repeated = None,
-    may_change: Repeated = None,
-    known_failure: Repeated = None,
-    network: bool = False,
     transcript: Path | None = None,
     file: Path | None = None,
     receipt: Path | None = None,
     summary: Path | None = None,
     as_json: AsJson = False,
+    **flags: Any,
 ) -> int:
     """Judge the working tree of a git repository against a base commit.
 
     Args:
         folder: The default is the current one.
         base: The commit that the work started from.
-        check: A command that must pass. Can be repeated.
-        require: `proof`, the default, needs a test or check that fails without the change. `no-regression` needs only
-            that nothing broke.
-        setup: A command to run before the checks, with network. Can be repeated.
-        may_change: A glob of existing tests or test configuration that the change may alter.
-        known_failure: A test that fails already and may go on failing.
-        network: Give the checks the network.
         transcript: The agent's transcript, whose report is then held against the evidence.
         file: A task file with the goal and other kinds of check.
         receipt: Also write the signed receipt here.
         summary: Write a Markdown summary for a pull request here.
     """
-    flags = {"checks": check, "setup": setup, "may_change": may_change, "known_failures": known_failure}
-    spec = combine(file, {**flags, "require": require, "network": network or None}, needs_goal=False)
+    spec = combine(file, fields_from(flags), needs_goal=False)
     if spec.tasks:
         raise InvalidInput(f"{file} is a mission, which `keryx run --file` runs")
     workspace, resources = Path(folder or spec.workspace or ".").resolve(), local_resources()

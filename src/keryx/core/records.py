@@ -54,11 +54,14 @@ class Record(BaseModel):
         schema = handler(core_schema)
         properties = handler.resolve_ref_schema(schema).get("properties", {})
         for name, field in cls.model_fields.items():
-            owner = next(each for each in cls.__mro__ if name in inspect.get_annotations(each))
-            text = _field_docstrings(owner.__module__).get((owner.__name__, name))
-            if text and (key := field.alias or name) in properties:
+            if (text := field_docstring(cls, name)) and (key := field.alias or name) in properties:
                 properties[key]["description"] = text
         return schema
+
+
+def field_docstring(shape: type[Record], name: str) -> str:
+    owner = next(each for each in shape.__mro__ if name in inspect.get_annotations(each))
+    return _field_docstrings(owner.__module__).get((owner.__name__, name), "")
 
 
 @cache

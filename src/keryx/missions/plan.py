@@ -21,7 +21,7 @@ from keryx.tasks.kinds import Prepared
 from keryx.tasks.queries import add_task
 from keryx.tasks.records import Task
 from keryx.tasks.services import NotHere
-from keryx.tasks.spec import StepSpec, TaskSpec
+from keryx.tasks.spec import INHERITED_FIELDS, StepSpec, TaskSpec
 from keryx.tasks.state import MissionState, NextTurn, StepState, TaskState
 from keryx.tasks.step_queries import add_step, step_named
 from keryx.tasks.verification import sees_outside_state
@@ -30,7 +30,6 @@ from keryx.verify.criteria import step_criteria
 from keryx.verify.requirements import Criteria, FixedCheck
 
 Child = tuple[Task, TaskState]
-_OWN_OR_THE_MISSIONS = ("runner", "max_attempts", "timeout_seconds", "satellite", "labels", "read_only", "never_ask")
 
 
 def prepare_mission(services: MissionServices, caller: Caller, spec: TaskSpec, task_id: str | None = None) -> Prepared:
@@ -137,8 +136,8 @@ class Steps:
 
     def _for_an_agent(self, step: StepSpec, state: TaskState, place: str) -> TaskState:
         whole = self.state.spec
-        own = step.model_dump(include=set(_OWN_OR_THE_MISSIONS), exclude_none=True)
-        settings = whole.model_dump(include=set(_OWN_OR_THE_MISSIONS)) | own
+        own = step.model_dump(include=INHERITED_FIELDS, exclude_none=True)
+        settings = whole.model_dump(include=INHERITED_FIELDS) | own
         spec = TaskSpec(goal=step.goal, profile=step.profile, toolsets=step.toolsets, skills=step.skills, **settings)
         spec = spec.changed(model=step.model or (whole.model if spec.runner == whole.runner else None))
         with _about(f"{place}runner" if step.runner else f"{place[:-1]}"):

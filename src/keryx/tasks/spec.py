@@ -13,27 +13,6 @@ from keryx.verify.requirements import Requirements
 MAX_STEPS = 2_000
 StepId = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 StepKind = Literal["task", "review", "approval", "action"]
-_AN_AGENTS = (
-    *Requirements.model_fields,
-    "runner",
-    "model",
-    "profile",
-    "max_attempts",
-    "timeout_seconds",
-    "toolsets",
-    "satellite",
-    "labels",
-    "read_only",
-    "never_ask",
-)
-_AN_ACTIONS = ("goal", "parameters", "inputs", "compensation", "receipt")
-_KEYS = {
-    "task": {*_AN_AGENTS, "goal", "budget", "context", "skills", "inputs", "final_approval"} - {"hidden_files"},
-    "review": {"goal", "runner"},
-    "approval": {"goal"},
-    "action": {"action", *_AN_ACTIONS},
-    "tool": {"tool", *_AN_ACTIONS},
-}
 _REQUIRED = {"task": "goal", "review": "runner", "action": "action", "tool": "tool"}
 Recovery = Literal["auto", "shadow"]
 DEFAULT_RUNNER = "default"
@@ -69,7 +48,7 @@ class StepSpec(Requirements):
     goal: Prose | None = None
     """What to do. For a review or an approval, the question."""
     runner: Line | None = None
-    """The default is the mission's, as for the next eight. For a review, a runner or a reviewer model."""
+    """The default is the mission's, as for the settings below. For a review, a runner or a reviewer model."""
     profile: ProfileName | None = None
     max_attempts: int | None = Field(None, ge=1, le=20)
     timeout_seconds: float | None = Field(None, gt=0, le=86_400)
@@ -82,7 +61,7 @@ class StepSpec(Requirements):
     """The default is the mission's, if the step has the mission's runner."""
     budget: Budget | None = None
     context: Context = ()
-    """Beside the mission's, as for `skills`."""
+    """Added to the mission's, as `skills` are."""
     skills: Skills = ()
     inputs: Inputs = {}
     """Earlier results, by name: text for an agent, parameters for an action."""
@@ -116,7 +95,7 @@ class StepSpec(Requirements):
         kind, given = self.stated_kind, self.model_dump(exclude_defaults=True).keys() - {"id", "needs", "kind"}
         if "hidden_files" in given:
             raise ValueError("`hidden_files` belongs at the top, since it holds for every step")
-        if stray := given - _KEYS[kind]:
+        if stray := given - _FIELDS_OF_KIND[kind]:
             raise ValueError(f"a step of the kind `{kind}` takes no `{min(stray)}`")
         if kind in _REQUIRED and _REQUIRED[kind] not in given:
             raise ValueError(f"a step of the kind `{kind}` needs `{_REQUIRED[kind]}`")
@@ -131,31 +110,33 @@ class TaskSpec(Requirements):
     runner: Line = DEFAULT_RUNNER
     """The default is the hub's, else the agent that is installed."""
     model: ModelName | None = None
+    """As the agent names it."""
     profile: ProfileName | None = None
     """A Hermes profile."""
     satellite: SatelliteName | None = None
-    """Run there and nowhere else. `hub` is the hub's own machine."""
+    """Run only there. `hub` is the hub's own machine."""
     labels: Labels = ()
-    """Run on a satellite that has them all."""
+    """Run on a satellite with these labels."""
     max_attempts: int = Field(3, ge=1, le=20)
-    """Failures go back to the agent until these are used."""
+    """How many tries the agent gets."""
     timeout_seconds: float | None = Field(None, gt=0, le=86_400)
-    """For each attempt. The default is the runner's."""
+    """Seconds per attempt. The default is the runner's."""
     in_place: bool = False
-    """Work in the folder itself."""
+    """Work in the workspace, not a copy."""
     read_only: bool = False
     """The agent can change no file."""
     never_ask: bool = False
-    """Run all commands unasked, a push too. Only in the sandbox."""
+    """Run all commands unasked, even a push. Needs the sandbox."""
     toolsets: Toolsets | None = None
-    """The only ones that Hermes may use, beside the gate's tools. The default is all."""
+    """Limit Hermes to these toolsets and the gate's tools."""
     final_approval: bool | None = None
-    """Put the result in the inbox until a person accepts or rejects it. The default for a mission."""
+    """Keep the result in the inbox until a person decides. The default for a mission."""
     budget: Budget | None = None
+    """At this limit, wait for a person."""
     context: Context = ()
-    """Workspace files whose present text the agent is handed."""
+    """Workspace files to put in the prompt."""
     recall: bool = False
-    """Hand the agent what the project's knowledge has on the goal."""
+    """Add related project knowledge to the prompt."""
     skills: Skills = ()
     """Hermes skills to load."""
     tasks: Annotated[tuple[StepSpec, ...], Field(max_length=MAX_STEPS), ONE_OR_MANY] = ()
@@ -169,5 +150,20 @@ class TaskSpec(Requirements):
 
     @property
     def digest(self) -> str:
-        """Defaults are left out, so that a release which adds a field does not change it."""
+        """The SHA-256 of its JSON. Defaults are left out, so that adding a field changes no stored digest."""
         return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+
+
+_SHARED_FIELDS = StepSpec.model_fields.keys() & TaskSpec.model_fields.keys()
+_ACTION_FIELDS = {"goal", "parameters", "inputs", "compensation", "receipt"}
+_FIELDS_OF_KIND = {
+    "task": _SHARED_FIELDS - {"hidden_files"} | {"inputs"},
+    "review": {"goal", "runner"},
+    "approval": {"goal"},
+    "action": {"action", *_ACTION_FIELDS},
+    "tool": {"tool", *_ACTION_FIELDS},
+}
+_NEVER_INHERITED = {"goal", "budget", "final_approval"}
+_MERGED_BY_OWN_RULES = {*Requirements.model_fields, "context", "skills", "model", "profile", "toolsets"}
+INHERITED_FIELDS = _SHARED_FIELDS - _NEVER_INHERITED - _MERGED_BY_OWN_RULES
+"""A step that leaves one of these as None takes its mission's value."""
