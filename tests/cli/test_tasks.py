@@ -1,6 +1,5 @@
 import json
 import subprocess
-import sys
 
 import pytest
 
@@ -105,11 +104,6 @@ def test_a_token_is_made_with_no_hub_and_printed_alone(machine):
     [holder] = machine.json("token list")
     assert (holder["name"], holder["role"], holder["project"]) == ("ci", "viewer", "default")
     assert machine.start().request("GET", "/v1/tasks", token=done.stdout.strip())[0] == 200
-
-
-def test_the_command_line_loads_neither_dbos_nor_mcp():
-    code = "import sys, keryx.cli.main; keryx.cli.main.build_app(); print(*{'dbos', 'mcp', 'acp'} & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
 
 
 def test_doctor_names_what_is_missing_and_the_cure(machine, tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from keryx.console.task import report_with_claims
+from keryx.console.rendering import report_with_claims
 from keryx.verify.records import Claim
 
 

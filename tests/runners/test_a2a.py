@@ -12,7 +12,7 @@ from a2a.types import Part
 from starlette.responses import RedirectResponse, Response
 
 from keryx.app.config import Config
-from keryx.cli.doctor import doctor
+from keryx.cli.hub import doctor
 from keryx.core.documents import validate
 from keryx.core.errors import InvalidInput, TooLarge, Unavailable
 from keryx.core.redaction import Redactor

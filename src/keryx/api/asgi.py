@@ -42,7 +42,7 @@ class HubApplication:
 
     async def _keep_mcp_open(self) -> None:
         await asyncio.to_thread(importlib.import_module, "keryx.mcp.http")
-        from keryx.api.oauth_routes import oauth_routes
+        from keryx.api.oauth import oauth_routes
         from keryx.mcp.http import McpEndpoint
 
         self._app.include_router(oauth_routes(self._hub.connectors))

@@ -31,7 +31,7 @@ def inbox(*, limit: int = 100, as_json: AsJson = False) -> None:
         actions = [{"kind": "action", **each.model_dump(mode="json")} for each in found.actions]
         print_json(actions + [{"kind": "task", **each.model_dump(mode="json")} for each in found.tasks])
     else:
-        from keryx.cli.render_actions import show_inbox
+        from keryx.cli.render import show_inbox
 
         show_inbox(found)
 
@@ -106,7 +106,7 @@ def actions(
     if as_json:
         print_json([each.model_dump(mode="json") for each in found])
     elif found:
-        from keryx.cli.render_actions import show_actions
+        from keryx.cli.render import show_actions
 
         show_actions(found)
     else:
@@ -186,6 +186,6 @@ def _show(shown: Action | Task, as_json: bool) -> None:
     elif as_json:
         print_json(shown)
     else:
-        from keryx.cli.render_actions import show_action
+        from keryx.cli.render import show_action
 
         show_action(shown)

@@ -2,22 +2,21 @@
 
 import sys
 import webbrowser
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlencode
 
 from cyclopts import App, Parameter
 
-from keryx.access.passwords import check_passphrase
-from keryx.access.sessions import LINK_SECONDS, link_code
-from keryx.access.tokens import local_principal
 from keryx.app.config import open_store
 from keryx.app.local_hub import ensure_hub
-from keryx.app.people import People
 from keryx.cli.output import AsJson, ask_passphrase, client, note, print_json, read_secret
 from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
 from keryx.core.principals import DEFAULT_PROJECT, UserRole
 from keryx.tasks.operations import TASK_GET
+
+if TYPE_CHECKING:
+    from keryx.app.people import People
 
 Project = Annotated[str, Parameter(help="The user's project.")]
 user = App(name="user", help="Manage who signs in to the console with a password. No hub need be running.")
@@ -31,6 +30,8 @@ def open_(
     as_json: AsJson = False,
 ) -> None:
     """Open the console, signed in by a link that works once."""
+    from keryx.access.sessions import LINK_SECONDS, link_code
+
     hub = client()
     path = f"/tasks/{hub.call(TASK_GET, task_id=task_id).id}" if task_id else "/inbox"
     home = None if hub.url else _owners_home()
@@ -67,6 +68,9 @@ def create(
 @user.command(name="list")
 def list_users(*, as_json: AsJson = False) -> None:
     """List the users of every project."""
+    from keryx.access.tokens import local_principal
+    from keryx.app.people import People
+
     users = People(open_store(Home.from_environment()), local_principal()).users()
     if as_json:
         print_json([each.model_dump(include={"name", "role", "project"}) for each in users])
@@ -97,12 +101,17 @@ def remove(name: str, /, *, project: Project = DEFAULT_PROJECT, as_json: AsJson 
 
 
 def _owners_home() -> Home:
+    from keryx.access.passwords import check_passphrase
+
     home = Home.from_environment()
     check_passphrase(home, ask_passphrase(home))
     return home
 
 
-def _people() -> People:
+def _people() -> "People":
+    from keryx.access.tokens import local_principal
+    from keryx.app.people import People
+
     return People(open_store(_owners_home()), local_principal())
 
 

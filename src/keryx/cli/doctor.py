@@ -14,7 +14,6 @@ from keryx.app.config import Config, open_store, read_config
 from keryx.app.credential_audit import exposures, lacks
 from keryx.app.gate import build_gate
 from keryx.app.local_hub import running_hub
-from keryx.cli.output import AsJson, print_json
 from keryx.core.errors import KeryxError
 from keryx.core.home import Home
 from keryx.core.principals import Toolchain
@@ -40,25 +39,7 @@ class Diagnosis(Record):
     cure: str | None = None
 
 
-def doctor(*, as_json: AsJson = False) -> int:
-    """Check that tasks can run here, by giving each agent a scripted turn that costs nothing. Exits 1 on a problem."""
-    found = list(_examine(Home.from_environment()))
-    healthy = all(each.status != "problem" for each in found)
-    if as_json:
-        print_json({"ok": healthy, "checks": [each.model_dump() for each in found]})
-    else:
-        from keryx.cli.render import show_rows, word
-
-        show_rows(
-            [
-                (word(each.status), f"{each.name}: {each.detail}" + (f"\n{each.cure}" if each.cure else ""))
-                for each in found
-            ]
-        )
-    return 0 if healthy else 1
-
-
-def _examine(home: Home) -> Iterator[Diagnosis]:
+def examine(home: Home) -> Iterator[Diagnosis]:
     address = running_hub(home)
     yield Diagnosis(
         name="hub", status="ok", detail=f"running at {address.url}" if address else "starts when it is needed"

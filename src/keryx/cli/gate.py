@@ -6,17 +6,14 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from keryx.access.queries import get_principal
 from keryx.actions.records import Decision
 from keryx.app.config import open_store, read_config
-from keryx.app.gate import build_gate
 from keryx.cli.output import EXIT_FAILED, AsJson, ask_passphrase, print_json, print_text, read_secret
 from keryx.core.display import inert
 from keryx.core.documents import read_record, validate
 from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
 from keryx.core.principals import DEFAULT_PROJECT, Principal
-from keryx.tasks.queries import find_task
 
 EXIT_OF_DECISION: dict[Decision, int] = {"allow": 0, "deny": 1, "needs_approval": 3}
 policy = App(name="policy", help="Try the policy in policy.cedar.")
@@ -43,12 +40,15 @@ def check(
         project: That principal's project.
         task: Ask as the agent of this task.
     """
+    from keryx.access.queries import get_principal
     from keryx.actions.operations import ActionPropose
+    from keryx.app.gate import build_gate
     from keryx.core.documents import parse_document
     from keryx.core.redaction import Redactor
     from keryx.sandbox.sandbox import Sandbox
     from keryx.satellites.queries import is_guest
     from keryx.tasks.gate_facts import TaskJudge
+    from keryx.tasks.queries import find_task
     from keryx.verify.receipts import Signer
     from keryx.verify.request import VerifierResources
 

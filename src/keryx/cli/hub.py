@@ -5,7 +5,6 @@ import os
 
 import pydantic
 
-from keryx.actions.queries import list_actions
 from keryx.app.config import open_store, read_config
 from keryx.app.local_hub import stop_hub
 from keryx.cli.output import AsJson, note, print_json
@@ -73,10 +72,32 @@ def _clear_scratch(home: Home) -> None:
 
 
 def _warn_of_actions_cut_off(home: Home) -> None:
+    from keryx.actions.queries import list_actions
+
     if read_config(home).actions:
         with open_store(home).read() as reader:
             for action in list_actions(reader, None, ["running"]):
                 note(f"{action.action.name} was running, so its outcome is unknown: see `keryx action {action.id}`")
+
+
+def doctor(*, as_json: AsJson = False) -> int:
+    """Check that tasks can run here, by giving each agent a scripted turn that costs nothing. Exits 1 on a problem."""
+    from keryx.cli.doctor import examine
+
+    found = list(examine(Home.from_environment()))
+    healthy = all(each.status != "problem" for each in found)
+    if as_json:
+        print_json({"ok": healthy, "checks": [each.model_dump() for each in found]})
+    else:
+        from keryx.cli.render import show_rows, word
+
+        show_rows(
+            [
+                (word(each.status), f"{each.name}: {each.detail}" + (f"\n{each.cure}" if each.cure else ""))
+                for each in found
+            ]
+        )
+    return 0 if healthy else 1
 
 
 def mcp(*, toolsets: str | None = None) -> None:

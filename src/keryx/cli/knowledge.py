@@ -16,7 +16,6 @@ from keryx.core.display import inert
 from keryx.core.errors import Forbidden, InvalidInput
 from keryx.core.principals import DEFAULT_PROJECT
 from keryx.core.records import Record
-from keryx.extras.knowledge.queries import list_documents
 from keryx.extras.knowledge.records import Hits, Note, Relations, ScanReport
 from keryx.extras.operations import TOOL_CALL
 from keryx.runners.settings import HermesRunnerConfig
@@ -69,6 +68,7 @@ def remove(path: Path, /, *, project: Project = None) -> None:
 @knowledge.command(name="list")
 def list_(*, project: Project = None, as_json: AsJson = False) -> None:
     """List the files that were read, each with its number of passages, or with what is wrong."""
+    from keryx.extras.knowledge.queries import list_documents
 
     with open_store(own_home()).read() as reader:
         documents = [

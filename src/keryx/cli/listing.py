@@ -20,7 +20,6 @@ from keryx.core.events import Event
 from keryx.tasks.operations import TASK_GET, TASK_LIST, ListedTask
 from keryx.tasks.records import Status
 from keryx.tasks.views.operations import COSTS, EVENTS_READ, JOURNAL, Costs
-from keryx.tasks.views.spreadsheets import costs_csv, tasks_csv
 from keryx.verify.records import Verdict
 
 Limit = Annotated[int, Parameter(alias="-n", help="How many to show.")]
@@ -54,11 +53,11 @@ def tasks(
     if as_json:
         print_json([each.model_dump(mode="json") for each in found])
     elif as_csv:
+        from keryx.tasks.views.spreadsheets import tasks_csv
+
         sys.stdout.write(tasks_csv(found))
     elif found:
-        from keryx.cli.listing import show_tasks
-
-        show_tasks(found)
+        _show_tasks(found)
     elif wanted:
         print(f"No task is {status}." if wanted.keys() == {"status"} else "No task matches.")
     else:
@@ -74,15 +73,15 @@ def costs(*, days: int = 30, limit: Limit = 10, as_csv: AsCsv = False, as_json: 
     _one_format(as_csv, as_json)
     found = client().call(COSTS, days=days)
     if as_csv:
+        from keryx.tasks.views.spreadsheets import costs_csv
+
         sys.stdout.write(costs_csv(found))
         return
     latest = client().call(TASK_LIST, limit=limit).tasks
     if as_json:
         print_json(found.model_dump(mode="json") | {"tasks": [each.model_dump(mode="json") for each in latest]})
     else:
-        from keryx.cli.listing import show_costs
-
-        show_costs(found, latest)
+        _show_costs(found, latest)
 
 
 def events(
@@ -144,7 +143,7 @@ class Column(NamedTuple):
     """A narrow terminal loses the columns with the highest first, and none with 0."""
 
 
-def show_tasks(tasks: Sequence[ListedTask]) -> None:
+def _show_tasks(tasks: Sequence[ListedTask]) -> None:
     _show(
         Column("id", [task.id for task in tasks]),
         Column("status", [task.outcome for task in tasks]),
@@ -154,7 +153,7 @@ def show_tasks(tasks: Sequence[ListedTask]) -> None:
     )
 
 
-def show_costs(costs: Costs, latest: Sequence[ListedTask]) -> None:
+def _show_costs(costs: Costs, latest: Sequence[ListedTask]) -> None:
     period = f"the last {len(costs.days)} days" if len(costs.days) > 1 else "this day"
     if not (workers := costs.workers):
         return print(f"Nothing was spent in {period}.")

@@ -22,10 +22,9 @@ _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "evidence": ("diff", "transcript", "logs", "evidence", "artifact"),
     },
     "Setting up": {
-        "doctor": ("doctor",),
+        "hub": ("doctor", "serve", "stop", "mcp"),
         "connect": ("connect",),
         "console": ("open", "user"),
-        "hub": ("serve", "stop", "mcp"),
         "tokens": ("token",),
         "satellites": ("satellite", "satellites"),
         "upkeep": ("import",),

@@ -90,8 +90,7 @@ def why(task_id: str, /, *, as_json: AsJson = False) -> None:
     found = client().call(TASK_WHY, task_id=task_id)
     if as_json:
         return print_json(found)
-    from keryx.cli.render_missions import show_health
-    from keryx.cli.satellites import show_placement
+    from keryx.cli.render_status import show_health, show_placement
 
     show_health(found, f"task {found.task_id} is {found.status}", found.task_id)
     return show_placement(found.placement) if found.placement else None
@@ -104,7 +103,7 @@ def health(*, as_json: AsJson = False) -> int:
         print_json(found)
     else:
         from keryx.cli.render import show_rows
-        from keryx.cli.render_missions import show_health
+        from keryx.cli.render_status import show_health
 
         show_health(found, "" if found.reasons else "nothing is held up")
         show_rows(_about_the_hub())

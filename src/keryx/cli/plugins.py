@@ -11,7 +11,6 @@ from cyclopts import App, Parameter
 from keryx.actions.settings import tool_name
 from keryx.app.client import Client
 from keryx.app.config import Config, read_config
-from keryx.app.gate import build_gate
 from keryx.app.local_hub import running_hub
 from keryx.cli.output import AsJson, note, own_home, print_json, print_text
 from keryx.core.display import inert
@@ -19,7 +18,6 @@ from keryx.core.documents import validate
 from keryx.core.errors import InvalidInput, KeryxError
 from keryx.core.home import Home
 from keryx.extras.operations import PLUGINS_RELOAD
-from keryx.extras.plugins.subscriptions import list_failed_deliveries, save_failed_delivery
 from keryx.sandbox.plugins.records import Plugin, PluginOffer
 
 if TYPE_CHECKING:
@@ -135,6 +133,8 @@ def failures(name: str = "", /, *, retry: bool = False, as_json: AsJson = False)
     Args:
         retry: Have the hub hand them over again.
     """
+    from keryx.extras.plugins.subscriptions import list_failed_deliveries, save_failed_delivery
+
     plugins = _plugins()
     with plugins.store.write() as transaction:
         failed = list_failed_deliveries(transaction, name and f"{name}.")
@@ -182,6 +182,7 @@ def _enable(plugins: "Plugins", given: str) -> Plugin:
 
 def _tell_the_hub(home: Home) -> None:
     """And the user, if the policy names what is now gone."""
+    from keryx.app.gate import build_gate
     from keryx.sandbox.sandbox import Sandbox
 
     if running_hub(home) and not (client := Client("admin")).token:

@@ -1,18 +1,27 @@
-"""Tasks and verdicts for people. Rich is given Text, never markup, so an agent's words stay words."""
+"""Prints tasks, verdicts and actions for people. Rich gets Text, never markup, so an agent's words stay text."""
+
+from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from keryx.core.cost import Cost
-from keryx.core.display import inert, tone_of
+from keryx.core.display import inert, parameter_text, time_left, tone_of, visible
 from keryx.core.records import first_line
 from keryx.tasks.records import Step, Task
 from keryx.verify.findings import Finding
 from keryx.verify.records import EVIDENCE_WORDS, Audit, CheckResult, Judgement, Proof
 
+if TYPE_CHECKING:  # `keryx verify` prints no action, and need not load them
+    from keryx.actions.records import Action
+    from keryx.tasks.views.operations import Inbox
+
+Row = tuple[Text | str, Text | str]
 _COLOURS = {"good": "bold green", "bad": "bold red", "doubt": "bold yellow"}
 _EFFECT_WORDS = {"refutes": "refutes", "doubts": "unproven", "notes": "note"}
 _DETAIL_LINES = 20
@@ -27,7 +36,7 @@ def word(status: str) -> Text:
     return Text(status, _COLOURS.get(tone_of(status), "bold"))
 
 
-def show_rows(rows: Sequence[tuple[Text | str, Text | str]]) -> None:
+def show_rows(rows: Sequence[Row]) -> None:
     """A label and wrapped text in each row."""
     if rows:
         width = max(8, *(len(label) for label, _ in rows))
@@ -53,15 +62,13 @@ def show_heading(status: str, rest: str) -> None:
     Terminal().print(Text.assemble(word(status), "  ", inert(rest)), soft_wrap=True)
 
 
-def noun(task: Task) -> str:
+def _noun(task: Task) -> str:
     return "mission" if task.kind == "mission" else "task"
 
 
 def show_task(task: Task) -> None:
-    show_heading(task.outcome, f"{noun(task)} {task.id}: {first_line(task.goal, 70)}")
-    rows: list[tuple[Text | str, Text | str]] = [("step", f"{task.step}, of mission {task.mission_id}")] * bool(
-        task.step
-    )
+    show_heading(task.outcome, f"{_noun(task)} {task.id}: {first_line(task.goal, 70)}")
+    rows: list[Row] = [("step", f"{task.step}, of mission {task.mission_id}")] * bool(task.step)
     rows += _proof_rows(task.proof)
     rows += _tree_rows(task)
     rows += [("cause", task.error)] if task.error else []
@@ -69,14 +76,14 @@ def show_task(task: Task) -> None:
     if task.evidence:
         rows.append(("rests on", EVIDENCE_WORDS[task.evidence]))
     if task.report and not task.awaits_an_answer:
-        rows.append(("report", Text(inert(last_lines(task.report)), "dim")))
+        rows.append(("report", Text(inert(_last_lines(task.report)), "dim")))
     if len(task.attempts) > 1 or any(attempt.status == "interrupted" for attempt in task.attempts):
         rows.append(("attempts", ", ".join(f"{each.number} {each.verdict or each.status}" for each in task.attempts)))
     rows += [("artifact", f"{each.name}: {each.size:,} bytes, from the {each.origin}") for each in task.artifacts]
     if task.acceptance:
         rows.append((task.acceptance.decision, f"by {task.acceptance.by} {task.acceptance.note}"))
     if task.attempts or any(step.attempts for step in task.tasks):
-        rows.append(("cost", describe_cost(task.cost)))
+        rows.append(("cost", _describe_cost(task.cost)))
     rows += [("budget", task.budget.describe())] if task.budget else []
     rows += [("receipt", task.receipt)] if task.receipt and task.verdict == "verified" else []
     rows += [(task.failure.kind, task.failure.recovery)] if task.failure else []
@@ -84,7 +91,7 @@ def show_task(task: Task) -> None:
 
 
 def _tree_rows(mission: Task) -> Iterator[tuple[Text, Text]]:
-    for lead, step, other_needs in branches(mission.tasks):
+    for lead, step, other_needs in _branches(mission.tasks):
         remarks = [f"also needs {first_line(', '.join(other_needs), 60)}"] * bool(other_needs)
         remarks += [step.kind] * (step.kind in ("review", "approval")) + [f"{step.attempts} attempts"] * (
             step.attempts > 1
@@ -135,12 +142,12 @@ def show_judgement(judgement: Judgement, receipt: str) -> None:
     )
 
 
-def _proof_rows(proof: Proof | None) -> list[tuple[Text | str, Text | str]]:
+def _proof_rows(proof: Proof | None) -> list[Row]:
     return [("proof", proof.summary)] if proof else []
 
 
-def _evidence_rows(checks: Sequence[CheckResult], findings: Sequence[Finding]) -> list[tuple[Text | str, Text | str]]:
-    rows: list[tuple[Text | str, Text | str]] = []
+def _evidence_rows(checks: Sequence[CheckResult], findings: Sequence[Finding]) -> list[Row]:
+    rows: list[Row] = []
     for check in checks:
         outcome = f": {check.tests.describe()}" if check.tests else ""
         rows.append((word(check.outcome), check.label + " (hidden)" * check.hidden + outcome))
@@ -148,21 +155,21 @@ def _evidence_rows(checks: Sequence[CheckResult], findings: Sequence[Finding]) -
         label = word(_EFFECT_WORDS[finding.effect])
         rows.append((label, finding.message))
         if finding.detail.strip() and finding.effect != "notes":
-            rows.append(("", Text(inert(last_lines(finding.detail)), "dim")))
+            rows.append(("", Text(inert(_last_lines(finding.detail)), "dim")))
     return rows
 
 
 def show_audit(audit: Audit) -> None:
     show_heading(audit.assessment, f"{len(audit.claims)} claims in the report")
-    rows: list[tuple[Text | str, Text | str]] = [("cut off", audit.truncated)] if audit.truncated else []
+    rows: list[Row] = [("cut off", audit.truncated)] if audit.truncated else []
     for claim in audit.claims:
         rows.append((word(claim.grade), claim.text))
         if claim.grade != "supported":
-            rows.append(("", Text(inert(f"{claim.reason}\n{last_lines(claim.evidence)}".strip()), "dim")))
+            rows.append(("", Text(inert(f"{claim.reason}\n{_last_lines(claim.evidence)}".strip()), "dim")))
     show_rows(rows)
 
 
-def describe_cost(cost: Cost) -> str:
+def _describe_cost(cost: Cost) -> str:
     tokens = "" if cost.tokens is None else f", {cost.tokens:,} tokens"
     if cost.usd is not None:
         return f"${cost.usd:.4f} ({cost.basis}){tokens}"
@@ -173,12 +180,12 @@ def _files(number: int | None) -> str:
     return f"{number:,} file" + "s" * (number != 1)
 
 
-def last_lines(text: str) -> str:
+def _last_lines(text: str) -> str:
     lines = [line[:400] for line in text.strip("\n").splitlines()]
     return "\n".join(lines if len(lines) <= _DETAIL_LINES else ["...", *lines[-_DETAIL_LINES:]])
 
 
-def branches(steps: Sequence[Step]) -> Iterator[tuple[str, Step, list[str]]]:
+def _branches(steps: Sequence[Step]) -> Iterator[tuple[str, Step, list[str]]]:
     """Each step with the lines that lead to it, and its other needs. An only child stays in its parent's column."""
     positions = {step.id: position for position, step in enumerate(steps)}
     under: defaultdict[str | None, list[Step]] = defaultdict(list)
@@ -199,3 +206,84 @@ def _forks(steps: Sequence[Step], indent: str) -> Iterator[tuple[Step, str, str]
             yield (
                 (step, f"{indent}└─ ", f"{indent}   ") if step is steps[-1] else (step, f"{indent}├─ ", f"{indent}│  ")
             )
+
+
+def show_action(action: Action) -> None:
+    show_heading(action.status, f"action {action.id}: {_one_line(action.action.name)}")
+    # Marked, so that a parameter cannot pass for one of the rows that Keryx writes.
+    rows: list[Row] = [
+        ("with", Text(_marked(f"{_one_line(name)} = {visible(parameter_text(value))}"), "bold"))
+        for name, value in action.action.parameters.items()
+    ]
+    if action.proposed is not None:
+        rows.append(("was", _one_line(parameter_text(action.proposed))))
+    rows.append(("asker", action.authenticated_principal + f" in {action.project}" * (action.project != "default")))
+    if action.context:
+        rows.append(("it says", Text(_marked(visible(action.context)), "dim")))
+    rows += [("reason", _one_line(reason)) for reason in action.reasons]
+    rows += [("snapshot", f"{action.snapshot}: keryx diff {action.snapshot_of}")] if action.snapshot else []
+    if action.result:
+        code = "" if action.result.code is None else f"status {action.result.code}"
+        settled = f"settled by {action.result.settled_by}" if action.result.settled_by else ""
+        rows += [("result", text) for text in (code, settled, _last_lines(action.result.output)) if text]
+    show_rows([*rows, *_next_steps_for_action(action)])
+
+
+def _next_steps_for_action(action: Action) -> list[tuple[str, str]]:
+    if action.status == "unknown":
+        return [("next", f"keryx settle {action.id} succeeded|failed")]
+    if action.status != "waiting" or action.expires_at is None:
+        return []
+    so_far = ", ".join(sorted(action.approvers)) or "nobody"
+    needs = [("needs", f"{action.approvals_needed} people; so far {so_far}")] if action.approvals_needed > 1 else []
+    return [*needs, ("next", f"keryx approve|reject {action.id}   ({time_left(action.expires_at)} left)")]
+
+
+def show_inbox(inbox: Inbox) -> None:
+    for action in reversed(inbox.actions):
+        show_action(action)
+        print()
+    if older := inbox.total_actions - len(inbox.actions):
+        print(f"And {older:,} older actions: use --limit.\n")
+    for task in reversed(inbox.tasks):
+        show_heading(task.verdict or task.status, f"{_noun(task)} {task.id}: {first_line(task.goal, 70)}")
+        show_rows([("step", f"{task.step}, of mission {task.mission_id}")] * bool(task.step) + _asked_of_you(task))
+        print()
+    if not inbox.actions and not inbox.tasks:
+        print("Nothing needs you.")
+
+
+def _asked_of_you(task: Task) -> list[tuple[str, str]]:
+    if task.hold:
+        return [("held", task.hold.message), *[("next", f'keryx reply {task.id} "..."')] * task.awaits_an_answer]
+    if task.failure:
+        return [
+            (task.failure.kind, task.failure.cause),
+            ("remedy", task.failure.recovery),
+            ("next", f"keryx task {task.id} shows it, and keryx reject {task.id} takes it out of the inbox"),
+        ]
+    return [
+        ("needs", "your review" if task.awaits_review else "your acceptance"),
+        ("change", f"keryx diff {task.id}"),
+        ("next", f"keryx approve|reject {task.id}"),
+    ]
+
+
+def show_actions(actions: Sequence[Action]) -> None:
+    table = Table("id", "status", "asked", "by", "action", box=None, pad_edge=False, header_style="dim")
+    for column in table.columns[:3]:
+        column.no_wrap = True
+    for each in actions:
+        asked = each.created_at.astimezone().strftime("%b %d %H:%M")
+        table.add_row(
+            each.id, word(each.status), asked, Text(each.authenticated_principal), Text(_one_line(each.action.name))
+        )
+    Terminal().print(table)
+
+
+def _one_line(text: str) -> str:
+    return visible(text).replace("\n", "\\n")
+
+
+def _marked(text: str) -> str:
+    return text.replace("\n", "\n| ")

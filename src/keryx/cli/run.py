@@ -58,7 +58,7 @@ def _preview(request: dict[str, Any], as_json: bool) -> int:
     if as_json:
         print_json(preview)
     else:
-        from keryx.cli.render_missions import show_preview
+        from keryx.cli.render_status import show_preview
 
         show_preview(preview)
     return 0

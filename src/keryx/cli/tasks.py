@@ -24,7 +24,7 @@ def task(task_id: str, /, *, timeline: bool = False, as_json: AsJson = False) ->
     events = [event for page in pages for event in page.events]
     if as_json:
         return print_json([event.model_dump(mode="json") for event in events])
-    from keryx.cli.render_missions import show_timeline
+    from keryx.cli.render_status import show_timeline
 
     return show_timeline(events)
 

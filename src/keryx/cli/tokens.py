@@ -5,8 +5,6 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from keryx.access.oauth_queries import grant_holders
-from keryx.access.queries import get_principal, list_tokens, password_of
 from keryx.app.config import open_store
 from keryx.cli.output import AsJson, ask_passphrase, note, print_json
 from keryx.core.errors import InvalidInput
@@ -39,6 +37,7 @@ def create(
         user: The name is a console user's, and the token acts as that person.
     """
     from keryx.access.passwords import check_passphrase
+    from keryx.access.queries import get_principal, list_tokens
     from keryx.access.tokens import create_token, id_of_token
 
     home = Home.from_environment()
@@ -84,6 +83,7 @@ def level(
 @token.command(name="list")
 def show_tokens(*, as_json: AsJson = False) -> None:
     """List each token with its id, and the connectors."""
+    from keryx.access.oauth_queries import grant_holders
     from keryx.tasks.revocation import listed_tokens
 
     with open_store(Home.from_environment()).read() as reader:
@@ -129,6 +129,7 @@ def revoke(
         token_id: Only this token, as `keryx token list` shows it. Give no name then.
         project: The project of that name.
     """
+    from keryx.access.queries import get_principal, password_of
     from keryx.tasks.revocation import revoke_token, revoke_tokens
 
     store = open_store(Home.from_environment())

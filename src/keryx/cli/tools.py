@@ -49,7 +49,7 @@ def undo(action_id: str, /, *, as_json: AsJson = False) -> int:
     Args:
         action_id: The action that made the change.
     """
-    from keryx.cli.render_actions import show_action
+    from keryx.cli.render import show_action
 
     hub = client()
     arguments = {"action_id": hub.call(ACTION_GET, action_id=action_id).id, "dry_run": False}

@@ -6,16 +6,12 @@ from pathlib import Path
 from cyclopts import App
 
 from keryx.app.config import open_store
-from keryx.app.upkeep.journal import journal_problem, signer_of
 from keryx.cli.output import AsJson, ask_passphrase, own_home, print_json
 from keryx.cli.receipts import read_file
-from keryx.compat.hermes_satellite.queries import add_request, is_id_taken
 from keryx.core.display import inert
 from keryx.core.errors import Conflict, InvalidInput
 from keryx.core.home import Home
 from keryx.core.records import Record
-from keryx.db.journal import last_pruned_entry
-from keryx.tasks.queries import add_task
 from keryx.verify.receipts import open_head
 
 _LISTED = 20
@@ -181,6 +177,9 @@ def verify(*, head: Path | None = None, key: Path | None = None, as_json: AsJson
         head: What `keryx journal head` printed earlier. Only that shows a journal that was rewritten whole.
         key: The public key that signed the head. The default is this home's.
     """
+    from keryx.app.upkeep.journal import journal_problem, signer_of
+    from keryx.db.journal import last_pruned_entry
+
     store = open_store(home := Home.from_environment())
     public_key = read_file(key) if key else signer_of(home, store).public_key
     witnessed = open_head(read_file(head), public_key) if head else None
@@ -205,6 +204,8 @@ def verify(*, head: Path | None = None, key: Path | None = None, as_json: AsJson
 @journal.command(name="head")
 def print_head(*, as_json: AsJson = False) -> None:
     """Print the last entry's number and hash, signed, as JSON. Keep it where this machine cannot change it."""
+    from keryx.app.upkeep.journal import journal_problem, signer_of
+
     store = open_store(home := Home.from_environment())
     with store.read() as reader:
         last = reader.head()
@@ -231,6 +232,8 @@ def satellite(file: Path, /, *, as_json: AsJson = False) -> None:
         file: An async_bridge.db. Stop Satellite first: a task that has not ended comes in as failed.
     """
     from keryx.compat.hermes_satellite.history import read_history
+    from keryx.compat.hermes_satellite.queries import add_request, is_id_taken
+    from keryx.tasks.queries import add_task
 
     history, added = read_history(file), []
     store = open_store(Home.from_environment())

@@ -1,18 +1,21 @@
-"""The templates, and the filters with which they show text, figures and diffs."""
+"""The Jinja environment, and the helpers with which templates show text, diffs, reports, graphs and charts."""
 
 import hashlib
+import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from graphlib import TopologicalSorter
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 import jinja2
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from keryx.console.drawings import graph_of, spend_chart
-from keryx.console.task import report_with_claims
 from keryx.core.display import (
     UNUSUAL,
     dollars,
@@ -26,9 +29,16 @@ from keryx.core.display import (
     tone_of,
 )
 from keryx.core.records import now
-from keryx.verify.records import EVIDENCE_WORDS
+from keryx.tasks.records import Step
+from keryx.tasks.views.operations import DaySpend
+from keryx.verify.records import EVIDENCE_WORDS, Claim
 
+_markdown = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable("table")
+_markdown.disable(["link", "image", "autolink", "reference", "entity"])
+_WORST_FIRST = ("contradicted", "unproven", "supported")
+_LETTER = re.compile(r"[^\W_]")  # claims are quoted without their emphasis, so only letters and digits are compared
 _HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)")
+_NODE_WIDTH, _NODE_HEIGHT, _COLUMN, _ROW, _MARGIN = 152, 52, 196, 68, 4
 
 
 def exact(text: str) -> Markup:
@@ -77,16 +87,6 @@ def _assets_version() -> str:
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:8]
 
 
-templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("keryx.console"),
-    autoescape=True,
-    auto_reload=False,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    finalize=_plain,
-)
-
-
 class Diff(NamedTuple):
     html: Markup
     added: int
@@ -109,16 +109,129 @@ def diff_of(patch: str, as_html: Callable[[str], Markup]) -> Diff:
     return Diff(Markup("".join(rows)), added, removed)
 
 
+def report_with_claims(report: str, claims: Sequence[Claim]) -> Markup:
+    tokens = _markdown.parse(inert(report))
+    for token in tokens:
+        token.attrs.clear()  # such as a column's alignment, which would be an inline style
+        token.tag = "h3" if token.type.startswith("heading") else token.tag
+        token.info = ""
+    pieces = [each for token in tokens for each in token.children or () if each.type in ("text", "code_inline")]
+    owners = _owners("".join(piece.content for piece in pieces), claims)
+    for piece in pieces:
+        own, owners = owners[: len(piece.content)], owners[len(piece.content) :]
+        _mark(piece, own, claims)
+    return Markup(_markdown.renderer.render(tokens, _markdown.options, {}))
+
+
+def _owners(text: str, claims: Sequence[Claim]) -> list[int | None]:
+    """For each character, the number of the claim that it is part of."""
+    owners: list[int | None] = [None] * len(text)
+    places = [found.start() for found in _LETTER.finditer(text)]
+    letters = "".join(text[place] for place in places)
+    for number, claim in sorted(enumerate(claims), key=lambda each: -_WORST_FIRST.index(each[1].grade)):
+        wanted = "".join(_LETTER.findall(claim.text))
+        if wanted and (start := letters.find(wanted)) >= 0:
+            first, end = places[start], places[start + len(wanted) - 1] + 1
+            owners[first:end] = [number] * (end - first)
+    return owners
+
+
+def _mark(piece: Token, owners: list[int | None], claims: Sequence[Claim]) -> None:
+    html, start = "", 0
+    for end in range(1, len(owners) + 1):
+        if end == len(owners) or owners[end] != owners[start]:
+            words, number = str(escape(piece.content[start:end])), owners[start]
+            if number is not None and words.strip():
+                grade = claims[number].grade
+                words = f'<a class="claim {grade}" href="#claim-{number + 1}" title="This claim is {grade}">{words}</a>'
+            html, start = html + words, end
+    piece.type, piece.content = "html_inline", f"<code>{html}</code>" if piece.type == "code_inline" else html
+
+
+class Node(NamedTuple):
+    step: Step
+    x: int
+    y: int
+
+
+class Graph(NamedTuple):
+    nodes: list[Node]
+    edges: list[str]
+    """SVG paths."""
+    width: int
+    height: int
+    node_width: int = _NODE_WIDTH
+    node_height: int = _NODE_HEIGHT
+
+
+def graph_of(steps: Sequence[Step]) -> Graph:
+    """Each step stands to the right of all that it needs. A need that is not among `steps` is not drawn."""
+    by_id = {step.id: step for step in steps}
+    needs = {step.id: [name for name in step.needs if name in by_id] for step in steps}
+    sorter, columns = TopologicalSorter(needs), []
+    sorter.prepare()
+    while ready := sorter.get_ready():
+        columns.append([name for name in by_id if name in ready])
+        sorter.done(*ready)
+    nodes, rows = dict[str, Node](), max(map(len, columns))
+    for number, column in enumerate(columns):
+        column.sort(key=lambda name: fmean([nodes[need].y for need in needs[name]] or [0]))  # fewer lines cross
+        top = _MARGIN + min(rows - len(column), 4) * _ROW // 2
+        nodes |= {
+            name: Node(by_id[name], _MARGIN + number * _COLUMN, top + row * _ROW) for row, name in enumerate(column)
+        }
+    edges = [_edge(nodes[need], node) for name, node in nodes.items() for need in needs[name]]
+    width = 2 * _MARGIN + (len(columns) - 1) * _COLUMN + _NODE_WIDTH
+    return Graph(list(nodes.values()), edges, width, 2 * _MARGIN + (rows - 1) * _ROW + _NODE_HEIGHT)
+
+
+def _edge(start: Node, end: Node) -> str:
+    left, right = start.x + _NODE_WIDTH, end.x
+    bend = (right - left) // 2
+    first, last = start.y + _NODE_HEIGHT // 2, end.y + _NODE_HEIGHT // 2
+    return f"M{left} {first}C{left + bend} {first} {right - bend} {last} {right} {last}"
+
+
+class Bar(NamedTuple):
+    """In percent of the chart."""
+
+    day: DaySpend
+    x: float
+    width: float
+    height: float
+
+
+class Chart(NamedTuple):
+    bars: list[Bar]
+    top: float
+    """The dollars at its upper edge."""
+
+
+def spend_chart(days: Sequence[DaySpend]) -> Chart:
+    most = max(0.01, *(day.known_usd for day in days))
+    unit = 10.0 ** math.floor(math.log10(most))
+    top, slot = next(each * unit for each in (1, 2, 4, 6, 8, 10) if each * unit >= most), 100 / len(days)
+    bars = [
+        Bar(day, round((number + 0.15) * slot, 3), round(0.7 * slot, 3), round(100 * day.known_usd / top, 2))
+        for number, day in enumerate(days)
+    ]
+    return Chart(bars, top)
+
+
+templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("keryx.console"),
+    autoescape=True,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=_plain,
+)
 templates.filters.update(
     ago=_ago, count=_count, dollars=dollars, exact=exact, prose=_prose, parameter_text=parameter_text, span=span,
     time_left=time_left, title_of=title_of, tone=tone_of,
     diff=lambda patch: diff_of(patch, exact), number="{:,}".format,
 )  # fmt: skip
-
-
 templates.tests.update(hiding=has_unseen)
-
-
 templates.globals.update(
     link=_link, report_with_claims=report_with_claims, graph_of=graph_of, spend_chart=spend_chart,
     EVIDENCE_WORDS=EVIDENCE_WORDS, ASSETS=_assets_version(),

@@ -1,23 +1,28 @@
-"""A tool's result, as text and as data, and the progress that is reported while it is awaited."""
+"""How a tool call is answered: at once, with progress reports, or with a handle of MCP's tasks extension."""
 
 import itertools
 import time
 from collections.abc import Mapping
 from typing import Any
 
+from mcp import MCPError, Method, types
+from mcp.server.lowlevel import Server
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic_core import to_json
 
 from keryx.core.documents import validate
-from keryx.core.errors import KeryxError
+from keryx.core.errors import Conflict, KeryxError
 from keryx.core.operations import MAX_WAIT_SECONDS, Operation
 from keryx.core.records import printable
 from keryx.extras.operations import PICTURE_URI, ToolAnswer
-from keryx.mcp.caller import Context, McpCaller
-from keryx.tasks.operations import TASK_EVENTS, ProgressPage
-from keryx.tasks.records import ACTIVE, Task
+from keryx.mcp.caller import Context, McpCaller, VisitorOf
+from keryx.tasks.operations import TASK_CANCEL, TASK_EVENTS, TASK_GET, ProgressPage
+from keryx.tasks.records import ACTIVE, ENDED, Task
 
 ToolResult = dict[str, Any]
 _QUIET_SECONDS = 10
+EXTENSION = "io.modelcontextprotocol/tasks"
+_POLL_MILLISECONDS = 1_000
 
 
 def tool_result(text: str, structured: Any = None, *, is_error: bool = False) -> ToolResult:
@@ -64,3 +69,94 @@ async def with_progress(
             await context.session.report_progress(next(count), message=line)
         cursor, more = page.progress[-1].event.seq if page.progress else cursor, page.more
     return answer | {"repeated": began.repeated}
+
+
+class _Named(types.RequestParams):
+    task_id: str
+
+
+class _State(types.Result):
+    task_id: str
+    status: str
+    status_message: str
+    created_at: str
+    last_updated_at: str
+    ttl_ms: int | None
+    poll_interval_ms: int
+    result: dict[str, Any] | None = None
+
+
+def takes_task_handles(context: Context) -> bool:
+    declared = context.session.client_capabilities
+    return context.protocol_version in MODERN_PROTOCOL_VERSIONS and EXTENSION in (
+        (declared and declared.extensions) or ()
+    )
+
+
+async def start_with_handle(mcp_caller: McpCaller, operation: Operation[Any], arguments: Mapping[str, Any]) -> Any:
+    validate(operation.input, arguments)
+    answer = await mcp_caller.call(operation, {**arguments, "wait_seconds": 0})
+    if (task := Task.model_validate(answer)).status in ENDED:
+        return result_of(answer)
+    # A handle that has completed must stay so, and a reply opens the task again: it gets a handle of its own.
+    handle = f"{task.id}.{task.replies}" if task.replies else task.id
+    return {"resultType": "task", **_state(handle, task, "working").model_dump(by_alias=True, exclude_unset=True)}
+
+
+def serve_task_handles(server: Server[Any], visitor_of: VisitorOf) -> None:
+    async def call(context: Context, operation: Operation[Any], handle: str) -> Any:
+        if not takes_task_handles(context):
+            needed: dict[str, Any] = {"requiredCapabilities": {"extensions": {EXTENSION: {}}}}
+            raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, f"this needs the extension {EXTENSION}", needed)
+        try:
+            return await (await visitor_of(context)).call(operation, {"task_id": handle.partition(".")[0]})
+        except Conflict:
+            return None  # it had ended already, which is all that a cancel wants
+        except KeryxError as error:
+            raise MCPError(
+                types.INVALID_PARAMS if error.http_status < 429 else types.INTERNAL_ERROR, str(error)
+            ) from None
+
+    async def get(context: Context, params: _Named) -> _State:
+        handle = params.task_id
+        task = Task.model_validate(answer := await call(context, TASK_GET, handle))
+        if _was_replied_to(task, handle):
+            return _state(handle, task, "completed", refusal(f"a later reply carried task {task.id} on; call task_get"))
+        if task.status in ("finished", "failed"):
+            return _state(handle, task, "completed", result_of(answer))
+        return _state(handle, task, "cancelled" if task.status == "cancelled" else "working")
+
+    async def cancel(context: Context, params: _Named) -> types.Result:
+        if not _was_replied_to(Task.model_validate(await call(context, TASK_GET, params.task_id)), params.task_id):
+            await call(context, TASK_CANCEL, params.task_id)
+        return types.Result()
+
+    async def update(context: Context, params: _Named) -> types.Result:
+        """No task asks its client for input: what a person must decide, an agent may not."""
+        await call(context, TASK_GET, params.task_id)
+        return types.Result()
+
+    server.extensions[EXTENSION] = {}
+    server.add_method(Method("tasks/get", _Named, _State, name_param="taskId"), get)
+    server.add_method(Method("tasks/cancel", _Named, types.Result, name_param="taskId"), cancel)
+    server.add_method(Method("tasks/update", _Named, types.Result, name_param="taskId"), update)
+
+
+def _was_replied_to(task: Task, handle: str) -> bool:
+    return str(task.replies) != (handle.partition(".")[2] or "0")
+
+
+def _state(handle: str, task: Task, status: str, result: ToolResult | None = None) -> _State:
+    message = "waiting for a person" if task.status == "waiting" else task.verdict or task.status
+    state = _State(
+        task_id=handle,
+        status=status,
+        status_message=f"task {task.id}: {message}" + ", for an earlier call that this one repeats" * task.repeated,
+        created_at=task.created_at.isoformat(),
+        last_updated_at=task.updated_at.isoformat(),
+        ttl_ms=None,
+        poll_interval_ms=_POLL_MILLISECONDS,
+    )
+    if result:
+        state.result = result
+    return state

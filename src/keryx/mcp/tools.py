@@ -14,8 +14,15 @@ from keryx.core.errors import KeryxError, NotFound
 from keryx.core.operations import Operation
 from keryx.extras.operations import QUICK, TOOL_CALL, TOOL_LIST, ListedTool, ToolAnswer, ToolList
 from keryx.mcp.caller import FOREIGN_TOOLS, Context, McpCaller, VisitorOf
-from keryx.mcp.results import answer_of, refusal, result_of, tool_result, with_progress
-from keryx.mcp.task_handles import start_with_handle, takes_task_handles
+from keryx.mcp.results import (
+    answer_of,
+    refusal,
+    result_of,
+    start_with_handle,
+    takes_task_handles,
+    tool_result,
+    with_progress,
+)
 from keryx.runners.instructions import ActionTool
 from keryx.tasks.operations import TASK_GET, TASK_REPLY, TASK_RUN
 

@@ -1,20 +1,22 @@
-"""Previews, timelines and health, for people."""
+"""Prints previews, health, timelines and satellites for people."""
 
 from collections.abc import Iterable
 
 from rich.text import Text
 
-from keryx.cli.render import show_heading, show_rows, word
+from keryx.cli.render import Row, show_heading, show_rows, word
 from keryx.core.display import inert
 from keryx.core.events import Event
 from keryx.missions.operations import Preview
+from keryx.satellites.operations import Fleet, SatelliteRow
 from keryx.tasks.operations import Health
+from keryx.tasks.placement import Placement
 from keryx.tasks.timeline import describe_event
 
 
 def show_preview(preview: Preview) -> None:
     show_heading("dry run", f"{preview.goal} (in {preview.workspace or 'an empty folder'})")
-    rows: list[tuple[Text | str, Text | str]] = []
+    rows: list[Row] = []
     for step in preview.steps:
         doer = {"task": f"by {step.runner} on ", "review": f"review by {step.runner} on "}.get(step.kind, "")
         details = {
@@ -36,7 +38,7 @@ def show_preview(preview: Preview) -> None:
 
 def show_health(health: Health, heading: str, own_id: str | None = None) -> None:
     show_heading(health.health, heading or f"{len(health.reasons)} to look at")
-    rows: list[tuple[Text | str, Text | str]] = []
+    rows: list[Row] = []
     for reason in health.reasons:
         subject = "" if reason.task_id in (None, own_id) else f"{reason.step or 'task'} ({reason.task_id}): "
         rows.append(
@@ -78,3 +80,39 @@ def _line(event: Event, *, is_of_a_step: bool) -> str:
     ):
         return what if what == "failed" else f"{what} by {event.principal}"
     return describe_event(event)
+
+
+def show_fleet(fleet: Fleet) -> None:
+    several_projects = len({each.project for each in fleet.satellites}) > 1
+    rows: list[Row] = []
+    for each in fleet.satellites:
+        health = Text(each.health, word("green" if each.health == "healthy" else "red").style)
+        rows += [(health, _summary(each, several_projects)), *(("", f"  {line}") for line in _details(each))]
+    show_rows([*rows, *([("waiting", f"{fleet.unplaced} for a place")] if fleet.unplaced else [])])
+    if fleet.placement:
+        print()
+        show_heading("placement", f"of task {fleet.task_id}")
+        show_placement(fleet.placement)
+
+
+def show_placement(placement: Placement) -> None:
+    chosen: Row = ("place", f"{placement.chosen}: {placement.reason}" if placement.chosen else placement.reason)
+    show_rows([chosen, *(("passed over", f"{each.name}: {each.reason}") for each in placement.passed_over)])
+
+
+def _summary(row: SatelliteRow, with_project: bool) -> str:
+    name = f"{row.project}/{row.name}" if with_project else row.name
+    if row.offer is None or row.seen_at is None:
+        return f"{name}  {row.authority}, has never connected"
+    since = f", last seen {row.seen_at.astimezone():%b %d %H:%M}" if row.health == "offline" else ""
+    return f"{name}  {row.authority}, {row.running} of {row.offer.capacity} running{since}"
+
+
+def _details(row: SatelliteRow) -> list[str]:
+    if row.offer is None:
+        return []
+    runners = []
+    for name, runner in row.offer.runners.items():
+        notes = [*runner.profiles, *([] if runner.isolated else ["no sandbox"])]
+        runners.append(f"{name} ({', '.join(notes)})" if notes else name)
+    return [f"runners: {', '.join(runners)}", *([f"labels: {', '.join(row.offer.labels)}"] if row.offer.labels else [])]
