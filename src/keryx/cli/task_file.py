@@ -9,8 +9,7 @@ from keryx.app.config import read_config
 from keryx.core.documents import line_named_in, read_document, validate
 from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
-from keryx.missions.plan import waves
-from keryx.tasks.spec import TaskSpec
+from keryx.tasks.spec import TaskSpec, waves
 
 
 def combine(file: Path | None, flags: dict[str, Any], *, needs_goal: bool = True) -> TaskSpec:

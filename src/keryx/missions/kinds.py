@@ -9,7 +9,7 @@ from keryx.core.events import EventData
 from keryx.core.principals import Caller, Principal
 from keryx.core.records import first_line
 from keryx.db.transaction import Reader, Transaction
-from keryx.missions.plan import add_steps, prepare_mission, stated_plan, waves
+from keryx.missions.plan import add_steps, prepare_mission, stated_plan
 from keryx.missions.scheduler import back_to_pending, reopen
 from keryx.missions.services import MissionServices
 from keryx.tasks.budgets import get_account
@@ -18,7 +18,7 @@ from keryx.tasks.kinds import Prepared, TaskKind, with_fresh_attempts
 from keryx.tasks.queries import get_state
 from keryx.tasks.records import Step, Task
 from keryx.tasks.retries import carried_on
-from keryx.tasks.spec import StepSpec, TaskSpec
+from keryx.tasks.spec import StepSpec, TaskSpec, waves
 from keryx.tasks.state import NextTurn, TaskState
 from keryx.tasks.step_queries import count_steps, list_steps, steps_standing
 from keryx.tasks.transitions import take_retry

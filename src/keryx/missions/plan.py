@@ -1,13 +1,11 @@
 """Turning a mission's file into steps. All that can be known to be wrong is refused here, before any work."""
 
 import contextlib
-import difflib
 import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
 
-from keryx.core.errors import InvalidInput, KeryxError
+from keryx.core.errors import KeryxError
 from keryx.core.principals import Caller, Principal
 from keryx.core.records import first_line, now, shorten
 from keryx.db.transaction import Transaction
@@ -21,7 +19,7 @@ from keryx.tasks.kinds import Prepared
 from keryx.tasks.queries import add_task
 from keryx.tasks.records import Task
 from keryx.tasks.services import NotHere
-from keryx.tasks.spec import INHERITED_FIELDS, StepSpec, TaskSpec
+from keryx.tasks.spec import INHERITED_FIELDS, StepSpec, TaskSpec, waves
 from keryx.tasks.state import MissionState, NextTurn, StepState, TaskState
 from keryx.tasks.step_queries import add_step, step_named
 from keryx.tasks.verification import sees_outside_state
@@ -183,34 +181,3 @@ def _about(key: str) -> Iterator[None]:
         yield
     except KeryxError as error:
         raise type(error)(f"`{key}`: {error}") from None
-
-
-def waves(steps: Sequence[StepSpec]) -> list[list[int]]:
-    """Group the steps' positions so that each group needs only earlier ones. Errors name their place in the file."""
-    positions: dict[str, int] = {}
-    for position, step in enumerate(steps):
-        if positions.setdefault(step.id, position) != position:
-            raise InvalidInput(f"`tasks.{position}.id`: an earlier step has the id `{step.id}` too")
-    for position, step in enumerate(steps):
-        if unknown := next((name for name in step.all_needs if name not in positions), None):
-            key = "needs" if unknown in step.needs else "inputs" if step.inputs else "compensation"
-            raise InvalidInput(f"`tasks.{position}.{key}`: there is no step `{unknown}`{_hint(unknown, positions)}")
-    sorter = TopologicalSorter({step.id: step.all_needs for step in steps})
-    try:
-        sorter.prepare()
-    except CycleError as error:
-        members = error.args[1][:0:-1]
-        first = members.index(min(members, key=positions.__getitem__))
-        ring = members[first:] + members[: first + 1]
-        shown = " needs ".join(f"`{name}`" for name in (ring if len(ring) <= 12 else [*ring[:10], "...", ring[-1]]))
-        raise InvalidInput(f"`tasks.{positions[ring[0]]}.needs`: a cycle, in which {shown}") from None
-    groups = []
-    while ready := sorter.get_ready():
-        groups.append(sorted(positions[name] for name in ready))
-        sorter.done(*ready)
-    return groups
-
-
-def _hint(word: str, known: Collection[str]) -> str:
-    near = difflib.get_close_matches(word, known, n=1)
-    return f"; did you mean `{near[0]}`?" if near else ""

@@ -1,10 +1,14 @@
 """What a task or a mission's step may ask for. The flags, MCP arguments and file keys follow from these fields."""
 
+import difflib
 import hashlib
+from collections.abc import Collection, Sequence
+from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from keryx.core.errors import InvalidInput
 from keryx.core.records import ONE_OR_MANY, Line, Parameters, Prose, Record, RelativePath, short_for
 from keryx.runners.instructions import Context, Labels, ModelName, ProfileName, SatelliteName, Skills, Toolsets
 from keryx.tasks.budget_records import Budget
@@ -167,3 +171,34 @@ _NEVER_INHERITED = {"goal", "budget", "final_approval"}
 _MERGED_BY_OWN_RULES = {*Requirements.model_fields, "context", "skills", "model", "profile", "toolsets"}
 INHERITED_FIELDS = _SHARED_FIELDS - _NEVER_INHERITED - _MERGED_BY_OWN_RULES
 """A step that leaves one of these as None takes its mission's value."""
+
+
+def waves(steps: Sequence[StepSpec]) -> list[list[int]]:
+    """Group the steps' positions so that each group needs only earlier ones. Errors name their place in the file."""
+    positions: dict[str, int] = {}
+    for position, step in enumerate(steps):
+        if positions.setdefault(step.id, position) != position:
+            raise InvalidInput(f"`tasks.{position}.id`: an earlier step has the id `{step.id}` too")
+    for position, step in enumerate(steps):
+        if unknown := next((name for name in step.all_needs if name not in positions), None):
+            key = "needs" if unknown in step.needs else "inputs" if step.inputs else "compensation"
+            raise InvalidInput(f"`tasks.{position}.{key}`: there is no step `{unknown}`{_hint(unknown, positions)}")
+    sorter = TopologicalSorter({step.id: step.all_needs for step in steps})
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        members = error.args[1][:0:-1]
+        first = members.index(min(members, key=positions.__getitem__))
+        ring = members[first:] + members[: first + 1]
+        shown = " needs ".join(f"`{name}`" for name in (ring if len(ring) <= 12 else [*ring[:10], "...", ring[-1]]))
+        raise InvalidInput(f"`tasks.{positions[ring[0]]}.needs`: a cycle, in which {shown}") from None
+    groups = []
+    while ready := sorter.get_ready():
+        groups.append(sorted(positions[name] for name in ready))
+        sorter.done(*ready)
+    return groups
+
+
+def _hint(word: str, known: Collection[str]) -> str:
+    near = difflib.get_close_matches(word, known, n=1)
+    return f"; did you mean `{near[0]}`?" if near else ""
