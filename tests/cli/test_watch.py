@@ -1,22 +1,22 @@
 import subprocess
 
-from keryx.cli.watch import Vigil
+from keryx.cli.watch import ProgressMonitor
 from tests.support.machine import KERYX
 
 
 def test_heartbeats_thin_out_and_stuck_is_said_once():
-    vigil = Vigil(stuck_after=600, last_line=0)
-    said = [(at, line) for at in range(0, 2_000, 5) for line in vigil.heard(at, "running", at, printed=False)]
+    monitor = ProgressMonitor(stuck_after=600, last_line=0)
+    said = [(at, line) for at in range(0, 2_000, 5) for line in monitor.heard(at, "running", at, printed=False)]
     assert [(at, line.split()[0]) for at, line in said] == [
         (60, "still"), (180, "still"), (420, "still"), (600, "stuck:"), (1_080, "still"), (1_980, "still"),
     ]  # fmt: skip
-    assert list(vigil.heard(2_000, "running", 0, printed=True)) == ["recovered: the task is moving again"]
+    assert list(monitor.heard(2_000, "running", 0, printed=True)) == ["recovered: the task is moving again"]
 
 
 def test_waiting_for_a_person_is_not_being_stuck_and_four_misses_are_not_worth_a_line():
-    vigil = Vigil(stuck_after=1, last_line=0)
-    assert [line for _ in range(4) for line in vigil.missed("no answer")] == []
-    assert list(vigil.heard(10, "waiting", 9_999, printed=False)) == []
+    monitor = ProgressMonitor(stuck_after=1, last_line=0)
+    assert [line for _ in range(4) for line in monitor.missed("no answer")] == []
+    assert list(monitor.heard(10, "waiting", 9_999, printed=False)) == []
 
 
 def test_a_remote_watch_reports_a_lost_hub_its_return_and_the_verdict(machine, tmp_path):

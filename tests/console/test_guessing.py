@@ -5,7 +5,7 @@ import pytest
 
 from keryx.access.tokens import local_principal
 from keryx.app.people import People
-from keryx.console.sign_in import Guesses
+from keryx.console.sign_in import PasswordAttempts
 from keryx.core.errors import TooMany, Unauthenticated
 from keryx.core.operations import PASSPHRASE_HEADER
 from keryx.core.rate_limit import MAX_KEYS
@@ -62,11 +62,11 @@ def test_a_flood_of_other_names_does_not_renew_a_names_allowance():
 
     async def guess(guesses, address, name):
         with pytest.raises((Unauthenticated, TooMany)) as refusal:
-            await guesses.by_a_stranger(address, name, wrong)
+            await guesses.from_unknown_browser(address, name, wrong)
         return refusal.type is Unauthenticated
 
     async def flood():
-        guesses = Guesses()
+        guesses = PasswordAttempts()
         first = [await guess(guesses, f"a{each}", "ann") for each in range(60)]
         for each in range(MAX_KEYS + 1):
             await guess(guesses, f"b{each}", f"name{each}")

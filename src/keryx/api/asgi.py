@@ -1,4 +1,4 @@
-"""All the doors as one ASGI application."""
+"""The REST API, the console, MCP and OAuth as one ASGI application."""
 
 import asyncio
 import gc
@@ -19,7 +19,7 @@ _OAUTH_PATHS = ("/.well-known/", "/authorize", "/token", "/register", "/revoke")
 
 
 class HubApplication:
-    """MCP and OAuth open at their first request, since their library takes 25 MB and half a second."""
+    """Routes requests. MCP and OAuth load at their first request: their library takes 25 MB and half a second."""
 
     def __init__(self, hub: Hub, guard: HttpGuard, bridge: Bridge | None) -> None:
         self._hub, self._guard, self._bridge = hub, guard, bridge
@@ -29,18 +29,18 @@ class HubApplication:
         app.include_router(hitly_routes(hub, guard))
         app.include_router(console_routes(hub, hub.accounts, hub.connectors, guard))
         self._mcp: asyncio.Future[ASGIApp] = asyncio.get_running_loop().create_future()
-        self._keeper: asyncio.Task[None] | None = None
+        self._mcp_task: asyncio.Task[None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_mcp = scope["type"] == "http" and scope["path"] in MCP_PATHS
         if (is_mcp or scope["path"].startswith(_OAUTH_PATHS)) and not self._mcp.done():
-            self._keeper = self._keeper or asyncio.create_task(self._keep_mcp_open())
-            either: list[asyncio.Future[Any]] = [self._mcp, self._keeper]
+            self._mcp_task = self._mcp_task or asyncio.create_task(self._run_mcp())
+            either: list[asyncio.Future[Any]] = [self._mcp, self._mcp_task]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        # MCP is the busiest door, and needs nothing of FastAPI's.
+        # MCP gets the most requests, and needs nothing of FastAPI's.
         await (self._mcp.result() if is_mcp else self._app)(scope, receive, send)
 
-    async def _keep_mcp_open(self) -> None:
+    async def _run_mcp(self) -> None:
         await asyncio.to_thread(importlib.import_module, "keryx.mcp.http")
         from keryx.api.oauth import oauth_routes
         from keryx.mcp.http import McpEndpoint

@@ -1,4 +1,4 @@
-"""The journal as a stream, over SSE and a WebSocket.
+"""Streams the journal over SSE and a WebSocket.
 
 Each reader pulls its next page only when it has taken the last, so a slow one holds no more than a
 page and stalls nobody. Its token is checked for every page.
@@ -46,19 +46,19 @@ def add_event_streams(app: FastAPI, service: Service, guard: HttpGuard, openapi:
         except KeryxError as error:
             yield f"event: error\ndata: {json.dumps({'code': error.code, 'message': str(error)})}\n\n"
 
-    async def a_stream(connection: HTTPConnection) -> AsyncIterator[None]:
+    async def counted_stream(connection: HTTPConnection) -> AsyncIterator[None]:
         with guard.stream_of(guard.authenticate(connection)):
             yield
 
     @app.get("/v1/events/stream", operation_id="events_stream", response_class=StreamingResponse, openapi_extra=openapi)
-    async def server_sent(request: Request, _: Annotated[None, Depends(a_stream)]) -> Response:
+    async def server_sent(request: Request, _: Annotated[None, Depends(counted_stream)]) -> Response:
         """The events of `GET /v1/events`, with its filters, as server-sent events. It honours Last-Event-ID."""
         first = await page(request, request.headers.get("Last-Event-ID") or None, 0)
         headers = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
         return StreamingResponse(as_sse(request, first), headers=headers, media_type="text/event-stream")
 
     @app.websocket("/events/ws")
-    async def websocket(socket: WebSocket, _: Annotated[None, Depends(a_stream)]) -> None:
+    async def websocket(socket: WebSocket, _: Annotated[None, Depends(counted_stream)]) -> None:
         await guard.check_address(socket)
         first = await page(socket, None, 0)
         start = first["events"][0]["seq"] - 1 if first["events"] else first["cursor"]

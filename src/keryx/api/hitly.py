@@ -1,4 +1,4 @@
-"""The routes under /api/v1. An agent token stands for a project key, and an approver's for a session."""
+"""HITL_y's routes, under /api/v1. An agent token stands for a project key, and an approver's for a session."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -82,7 +82,7 @@ def hitly_routes(service: Service, guard: HttpGuard) -> APIRouter:
 
     @route("POST", "/approvals/{id}/decide")
     async def decide(request: Request, caller: Caller) -> dict[str, Any]:
-        _require_a_person(caller)
+        _require_approver(caller)
         decided, approval = validate(_Decided, without_nulls(await json_body(request))), await named(request, caller)
         allowed = approval.envelope["allowedActions"]
         if not (isinstance(allowed, dict) and allowed[decided.decision]):
@@ -101,7 +101,7 @@ def hitly_routes(service: Service, guard: HttpGuard) -> APIRouter:
 
     @route("POST", "/approvals/{id}/cancel")
     async def cancel(request: Request, caller: Caller) -> dict[str, Any]:
-        _require_a_person(caller)
+        _require_approver(caller)
         await service.call(ACTION_CANCEL, caller, {"action_id": (await named(request, caller)).action.id})
         return _state(await named(request, caller))
 
@@ -122,8 +122,8 @@ def hitly_routes(service: Service, guard: HttpGuard) -> APIRouter:
     return router
 
 
-def _require_a_person(caller: Caller) -> None:
-    """The local user's passphrase has no place in these routes, so that token is not taken."""
+def _require_approver(caller: Caller) -> None:
+    """Raise unless the caller has an approver's token. The local token is refused: no passphrase is asked here."""
     if not ACTION_DECIDE.is_open_to(caller.principal) or caller.principal.local:
         raise Forbidden("this needs an approver's token")
 

@@ -29,11 +29,11 @@ _BY_WORKER = {
 
 async def metrics_for(service: Service, caller: Caller) -> bytes:
     totals = Totals.model_validate(await service.call(TOTALS, caller, {}))
-    return generate_latest(_Reading(totals, Fleet.model_validate(await service.call(FLEET_LIST, caller, {}))))
+    return generate_latest(_ProjectCollector(totals, Fleet.model_validate(await service.call(FLEET_LIST, caller, {}))))
 
 
 @dataclass(frozen=True)
-class _Reading(Collector):
+class _ProjectCollector(Collector):
     totals: Totals
     fleet: Fleet
 

@@ -53,7 +53,7 @@ _FORM = "application/x-www-form-urlencoded"
 _NAME_CHARACTERS = 100
 
 
-def oauth_routes(authority: OAuthServer) -> APIRouter:
+def oauth_routes(server: OAuthServer) -> APIRouter:
     router = APIRouter(include_in_schema=False)
 
     def add(method: str, path: str, endpoint: Endpoint, limit: Limit) -> None:
@@ -61,7 +61,7 @@ def oauth_routes(authority: OAuthServer) -> APIRouter:
             try:
                 limit(address_of(request))
                 request = await _within_size(request)
-                response = await endpoint(authority, await asyncio.to_thread(authority.issuer), request)
+                response = await endpoint(server, await asyncio.to_thread(server.issuer), request)
             except KeryxError as error:
                 response = _refusal(error)
             response.headers["Cache-Control"] = "no-store"
@@ -69,8 +69,8 @@ def oauth_routes(authority: OAuthServer) -> APIRouter:
 
         router.add_api_route(path, limited, methods=[method])
 
-    add("POST", REGISTRATION_PATH, register, _on_writes("registrations", REGISTRATIONS_A_MINUTE))
-    add("GET", AUTHORIZATION_PATH, authorize, _on_writes("authorization requests", AUTHORIZATIONS_A_MINUTE))
+    add("POST", REGISTRATION_PATH, register, _write_limit("registrations", REGISTRATIONS_A_MINUTE))
+    add("GET", AUTHORIZATION_PATH, authorize, _write_limit("authorization requests", AUTHORIZATIONS_A_MINUTE))
     add("POST", TOKEN_PATH, token, RateLimit("token requests", TOKEN_REQUESTS_A_MINUTE).take)
     add("POST", REVOCATION_PATH, revoke, RateLimit("revocations", TOKEN_REQUESTS_A_MINUTE).take)
     discoveries = RateLimit("requests for metadata", DISCOVERIES_A_MINUTE).take
@@ -82,8 +82,8 @@ def oauth_routes(authority: OAuthServer) -> APIRouter:
     return router
 
 
-def _on_writes(what: str, most: int) -> Limit:
-    """Where a stranger's request is stored, many addresses together are limited too."""
+def _write_limit(what: str, most: int) -> Limit:
+    """Return a limit for each address and for all together, for requests that store something."""
     each, together = RateLimit(what, most), RateLimit(f"{what} from all addresses", most * _ADDRESSES_AT_FULL_RATE)
 
     def take(address: str) -> None:
@@ -94,7 +94,7 @@ def _on_writes(what: str, most: int) -> Limit:
 
 
 def _document(metadata: Callable[[Issuer], dict[str, Any]]) -> Endpoint:
-    async def endpoint(_authority: OAuthServer, issuer: Issuer, request: Request) -> Response:
+    async def endpoint(_server: OAuthServer, issuer: Issuer, request: Request) -> Response:
         below = urlsplit(issuer.url).path
         if request.path_params["suffix"].removesuffix("/") not in ("", "/mcp", below, f"{below}/mcp"):
             raise NotFound(f"this hub's only protected resource is {issuer.resource}")
@@ -121,24 +121,24 @@ def _refusal(error: KeryxError) -> Response:
     return JSONResponse({"error": error.code, "error_description": printable(str(error))}, error.http_status, headers)
 
 
-async def register(authority: OAuthServer, issuer: Issuer, request: Request) -> Response:
+async def register(server: OAuthServer, issuer: Issuer, request: Request) -> Response:
     if not issuer.config.registration:
         raise Forbidden("this hub lets no client register itself; add one to [oauth.clients] in its config.toml")
     try:
         sent = parse_document(await request.body(), "the request", ".json")
     except InvalidInput as error:
         return JSONResponse({"error": "invalid_client_metadata", "error_description": printable(str(error))}, 400)
-    provider = Provider(authority, issuer, ImmutableMultiDict(sent))
+    provider = Provider(server, issuer, ImmutableMultiDict(sent))
     return await RegistrationHandler(provider, ClientRegistrationOptions(enabled=True)).handle(request)
 
 
-async def authorize(authority: OAuthServer, issuer: Issuer, request: Request) -> Response:
-    sent = _each_once(request.query_params)
+async def authorize(server: OAuthServer, issuer: Issuer, request: Request) -> Response:
+    sent = _without_repeats(request.query_params)
     try:
-        client = await asyncio.to_thread(authority.client, sent.get("client_id", ""))
+        client = await asyncio.to_thread(server.client, sent.get("client_id", ""))
     except OAuthError as refusal:  # not a 401, which would make a browser ask for a password
         raise OAuthError("invalid_request", str(refusal)) from None
-    provider = Provider(authority, issuer, sent, client)
+    provider = Provider(server, issuer, sent, client)
     redirect_uri = provider.redirect_uri
     response = await AuthorizationHandler(provider).handle(request)
     answer = dict(parse_qsl(urlsplit(response.headers.get("Location", "")).query))
@@ -150,31 +150,31 @@ async def authorize(authority: OAuthServer, issuer: Issuer, request: Request) ->
     return RedirectResponse(issuer.answer_at(redirect_uri, **error, state=sent.get("state")), 302)
 
 
-async def token(authority: OAuthServer, issuer: Issuer, request: Request) -> Response:
-    provider = await _for_a_client(authority, issuer, request)
+async def token(server: OAuthServer, issuer: Issuer, request: Request) -> Response:
+    provider = await _authenticated_provider(server, issuer, request)
     response: Response = await TokenHandler(provider, _Authenticated(provider)).handle(request)
     return response
 
 
-async def revoke(authority: OAuthServer, issuer: Issuer, request: Request) -> Response:
-    provider = await _for_a_client(authority, issuer, request)
+async def revoke(server: OAuthServer, issuer: Issuer, request: Request) -> Response:
+    provider = await _authenticated_provider(server, issuer, request)
     return await RevocationHandler(provider, _Authenticated(provider)).handle(request)
 
 
 class _Authenticated(ClientAuthenticator):
-    """The SDK's own needs the secret in clear, and takes it in only one of the two ways that clients send it."""
+    """Returns the client that was authenticated already. The SDK's check needs the secret in clear, sent one way."""
 
     async def authenticate_request(self, request: Request) -> OAuthClientInformationFull:
         assert isinstance(self.provider, Provider)
         return await self.provider.get_client(self.provider.client.id)
 
 
-async def _for_a_client(authority: OAuthServer, issuer: Issuer, request: Request) -> "Provider":
+async def _authenticated_provider(server: OAuthServer, issuer: Issuer, request: Request) -> "Provider":
     if request.headers.get("Content-Type", "").partition(";")[0].strip().lower() != _FORM:
         raise OAuthError("invalid_request", f"the body must be {_FORM}")
-    sent = _each_once(await request.form())
-    client = await asyncio.to_thread(authority.authenticated_client, *_credentials(request, sent))
-    return Provider(authority, issuer, sent, client)
+    sent = _without_repeats(await request.form())
+    client = await asyncio.to_thread(server.authenticated_client, *_credentials(request, sent))
+    return Provider(server, issuer, sent, client)
 
 
 def _credentials(request: Request, sent: ImmutableMultiDict[str, Any]) -> tuple[str, str | None]:
@@ -192,7 +192,7 @@ def _credentials(request: Request, sent: ImmutableMultiDict[str, Any]) -> tuple[
     return client_id, secret
 
 
-def _each_once(sent: ImmutableMultiDict[str, Any]) -> ImmutableMultiDict[str, Any]:
+def _without_repeats(sent: ImmutableMultiDict[str, Any]) -> ImmutableMultiDict[str, Any]:
     seen = set()
     for name, _ in sent.multi_items():
         if name in seen and name != "resource":
@@ -236,7 +236,9 @@ class CheckedClient(OAuthClientInformationFull):
 
 @dataclass
 class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken, AccessToken]):
-    authority: OAuthServer
+    """What the SDK's handlers call. Each request has its own, since they alter parameters that must be exact."""
+
+    server: OAuthServer
     issuer: Issuer
     sent: ImmutableMultiDict[str, Any]
     """The request's parameters, as they came."""
@@ -261,7 +263,7 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
             client = validate(OAuthClient, fields)
         except InvalidInput as error:
             raise OAuthError("invalid_redirect_uri", str(error)) from None
-        await asyncio.to_thread(self.authority.register, client, client_info.client_secret)
+        await asyncio.to_thread(self.server.register, client, client_info.client_secret)
         client_info.grant_types, client_info.scope = list(DEFAULT_GRANT_TYPES), " ".join(SCOPES)  # for the answer
 
     async def authorize(self, client: OAuthClientInformationFull, params: AuthorizationParams) -> str:
@@ -280,12 +282,12 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
             resource=self.issuer.resource,
             state=params.state,
         )
-        return self.issuer.url + CONSENT_PATH.format(ask_id=await asyncio.to_thread(self.authority.ask, ask))
+        return self.issuer.url + CONSENT_PATH.format(ask_id=await asyncio.to_thread(self.server.ask, ask))
 
     async def load_authorization_code(
         self, client: OAuthClientInformationFull, authorization_code: str
     ) -> AuthorizationCode:
-        grant = await asyncio.to_thread(self.authority.grant_of, self.client.id, authorization_code)
+        grant = await asyncio.to_thread(self.server.grant_of, self.client.id, authorization_code)
         repeated = self.sent.get("redirect_uri")
         if repeated != grant.redirect_uri and (repeated or grant.names_redirect_uri):
             raise OAuthError("invalid_grant", "`redirect_uri` is not the one that the code was sent to")
@@ -303,7 +305,7 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         self, client: OAuthClientInformationFull, authorization_code: AuthorizationCode
     ) -> OAuthToken:
         self._check_resources()
-        return _answer(await asyncio.to_thread(self.authority.redeem, self.client.id, authorization_code.code))
+        return _answer(await asyncio.to_thread(self.server.redeem, self.client.id, authorization_code.code))
 
     # These two look nothing up: a token is judged in the transaction that spends or revokes it.
     async def load_refresh_token(self, client: OAuthClientInformationFull, refresh_token: str) -> RefreshToken:
@@ -316,13 +318,13 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         self, client: OAuthClientInformationFull, refresh_token: RefreshToken, scopes: list[str]
     ) -> OAuthToken:
         self._check_resources()
-        return _answer(await asyncio.to_thread(self.authority.refresh, self.client.id, refresh_token.token))
+        return _answer(await asyncio.to_thread(self.server.refresh, self.client.id, refresh_token.token))
 
     async def revoke_token(self, token: AccessToken | RefreshToken) -> None:
-        await asyncio.to_thread(self.authority.revoke, self.client.id, token.token)
+        await asyncio.to_thread(self.server.revoke, self.client.id, token.token)
 
     def _check_resources(self) -> None:
-        """A client that names none gets the only one that there is."""
+        """Raise if the request names a resource other than this hub's. Naming none is allowed."""
         for resource in filter(None, self.sent.getlist("resource")):
             self.issuer.check_resource(resource)
 

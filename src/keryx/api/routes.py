@@ -1,4 +1,4 @@
-"""A route for each declared operation."""
+"""The REST API: a route for each declared operation, and those that carry files."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -86,7 +86,7 @@ def create_app(service: Service, guard: HttpGuard) -> FastAPI:
 
     @app.get("/healthz", operation_id="health")
     async def health() -> dict[str, str]:
-        """Answers without a credential."""
+        """Report that the hub is up. It needs no credential."""
         return {"status": "ok"}
 
     @app.get("/metrics", operation_id="metrics", response_class=PlainTextResponse, openapi_extra=_SECURED)
@@ -105,7 +105,7 @@ def create_app(service: Service, guard: HttpGuard) -> FastAPI:
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         return JSONResponse(document)
 
-    add_snapshot_routes(app, service, guard, _SECURED)
+    _add_snapshot_routes(app, service, guard)
     add_event_streams(app, service, guard, _SECURED)
     for kind in (KeryxError, HTTPException, Exception):
         app.add_exception_handler(kind, guard.refuse)
@@ -128,16 +128,16 @@ def _inputs(operation: Operation[Any]) -> dict[str, Any]:
     return {**_SECURED, "parameters": parameters, "requestBody": {"content": {"application/json": {"schema": body}}}}
 
 
-def add_snapshot_routes(app: FastAPI, service: Service, guard: HttpGuard, secured: dict[str, Any]) -> None:
-    @app.get(SNAPSHOT_PATH, operation_id="lease_snapshot", response_class=StreamingResponse, openapi_extra=secured)
+def _add_snapshot_routes(app: FastAPI, service: Service, guard: HttpGuard) -> None:
+    @app.get(SNAPSHOT_PATH, operation_id="lease_snapshot", response_class=StreamingResponse, openapi_extra=_SECURED)
     async def download(request: Request, fence: str) -> Response:
-        """A satellite gets the increment from the snapshot `old` to `new`, of an attempt that it holds."""
+        """Download the increment from the snapshot `old` to `new`, for an attempt that the satellite holds."""
         caller = Caller(principal=guard.authenticate(request))
         return streamed(await service.increment(caller, {**request.query_params, "fence": fence}))
 
-    @app.put(SNAPSHOT_PATH, operation_id="lease_result", openapi_extra=secured)
+    @app.put(SNAPSHOT_PATH, operation_id="lease_result", openapi_extra=_SECURED)
     async def upload(request: Request, fence: str) -> Response:
-        """A satellite sends the increment to its result `tree`, with the body's `sha256` and `size`."""
+        """Upload the increment to a satellite's result `tree`, with the body's `sha256` and `size`."""
         caller = Caller(principal=guard.authenticate(request))
         try:
             await service.take_result(caller, {**request.query_params, "fence": fence}, request.stream())

@@ -1,4 +1,4 @@
-"""Commands for what needs a person: the inbox, and deciding."""
+"""Commands that show the inbox and actions, and decide on them."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ from keryx.tasks.operations import TASK_ACCEPT, TASK_GET, TASK_REVIEW
 from keryx.tasks.records import Task
 from keryx.tasks.views.operations import INBOX
 
-Note = Annotated[str, Parameter(name=["--note", "--reason"], help="Why. The asker sees it.")]
+Note = Annotated[str, Parameter(name=["--note", "--reason"], help="Your reason. The requester sees it.")]
 
 
 def inbox(*, limit: int = 100, as_json: AsJson = False) -> None:
@@ -44,7 +44,7 @@ def approve(
     note: Note = "",
     as_json: AsJson = False,
 ) -> int:
-    """Say yes to an action or a result in the inbox. Exits 4 if the action then fails, and 5 while it has not ended.
+    """Approve an action or a result in the inbox. Exits 4 if the action then fails, and 5 if it has not ended.
 
     Args:
         item_id: An action's or a task's id, or the start of it.
@@ -54,10 +54,10 @@ def approve(
     if isinstance(item, Task):
         if set_:
             raise InvalidInput(f"--set is for an action, and {item.id} is a task")
-        return _judge(item, True, note, as_json)
+        return _decide_on_task(item, True, note, as_json)
     if item.proposed is not None and item.status == "waiting":
         _confirm(f"{item.answers[-1].by} edited action {item.id}. It is now: {json.dumps(item.action.parameters)}")
-    changes = dict(_assignment(item, each) for each in set_) if set_ else None
+    changes = dict(_parse_assignment(item, each) for each in set_) if set_ else None
     decided = _decide(item, "edit" if changes else "accept", note, changes)
     if decided.status == "approved":
         decided = client().call(ACTION_GET, action_id=item.id, wait_seconds=MAX_WAIT_SECONDS)
@@ -68,27 +68,27 @@ def approve(
 
 
 def reject(item_id: str, /, *, note: Note = "", as_json: AsJson = False) -> int:
-    """Say no to an action or a result in the inbox.
+    """Reject an action or a result in the inbox.
 
     Args:
         item_id: An action's or a task's id, or the start of it.
     """
     item = _find(item_id)
     if isinstance(item, Task):
-        return _judge(item, False, note, as_json)
+        return _decide_on_task(item, False, note, as_json)
     _show(_decide(item, "reject", note), as_json)
     return 0
 
 
 def respond(action_id: str, text: str, /, *, as_json: AsJson = False) -> None:
-    """Answer a waiting action with words. That ends it as a no; the asker may ask again."""
+    """Decline a waiting action with a message. The agent may propose it again."""
     _show(_decide(client().call(ACTION_GET, action_id=action_id), "respond", text), as_json)
 
 
 def settle(
     action_id: str, outcome: Literal["succeeded", "failed"], /, *, note: Note = "", as_json: AsJson = False
 ) -> None:
-    """Record what you found out about an action whose outcome is unknown. Nothing is run again."""
+    """Record the real outcome of an action whose outcome is unknown. Nothing is run again."""
     _show(deciding_client().call(ACTION_SETTLE, action_id=action_id, outcome=outcome, note=note), as_json)
 
 
@@ -143,14 +143,14 @@ def _decide(shown: Action, decision: Choice, why: str, parameters: dict[str, Any
 
 
 def _confirm(change: str) -> None:
-    """What the person last saw in the inbox may be older than this."""
+    """Ask for confirmation, since the item may have changed after the person saw it in the inbox."""
     note(f"{change}\nApprove that? [y/N]")
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise Conflict("it has changed since it was first shown, and you did not confirm it")
 
 
-def _assignment(shown: Action, text: str) -> tuple[str, Any]:
-    """Text stays text where the parameter is text now, so that `version=1.10` is not taken for a number."""
+def _parse_assignment(shown: Action, text: str) -> tuple[str, Any]:
+    """Parse NAME=VALUE. The value is JSON unless the parameter is text now, so `version=1.10` stays text."""
     name, equals, value = text.partition("=")
     if not equals:
         raise InvalidInput(f"--set takes NAME=VALUE, not {text[:100]!r}")
@@ -160,21 +160,21 @@ def _assignment(shown: Action, text: str) -> tuple[str, Any]:
         return name, value
 
 
-def _judge(task: Task, is_yes: bool, why: str, as_json: bool) -> int:
+def _decide_on_task(task: Task, approves: bool, why: str, as_json: bool) -> int:
     if task.waiting_for:
         raise Conflict(f"task {task.id} waits for an action; decide on that: {', '.join(task.waiting_for)}")
     if task.hold:
-        raise Conflict(f"task {task.id} waits for no yes or no. {task.hold.message}")
-    if is_yes and (replies := [each for each in task.attempts if each.reason == "reply"]):
+        raise Conflict(f"task {task.id} is held, and cannot be approved or rejected. {task.hold.message}")
+    if approves and (replies := [each for each in task.attempts if each.reason == "reply"]):
         when = f"{replies[-1].started_at.astimezone():%b %d %H:%M:%S}"
-        _confirm(f"A reply carried task {task.id} on at {when}. `keryx diff {task.id}` shows its result now.")
+        _confirm(f"A reply reopened task {task.id} at {when}. `keryx diff {task.id}` shows its result now.")
     hub = deciding_client()
     if task.awaits_review:
-        opinion = "pass" if is_yes else "fail"
+        opinion = "pass" if approves else "fail"
         hub.call(TASK_REVIEW, task_id=task.id, opinion=opinion, reason=why, result=task.result)
-        task = hub.call(TASK_GET, task_id=task.id, wait_seconds=MAX_WAIT_SECONDS * (is_yes or task.kind != "task"))
+        task = hub.call(TASK_GET, task_id=task.id, wait_seconds=MAX_WAIT_SECONDS * (approves or task.kind != "task"))
     else:
-        decision = "accepted" if is_yes else "rejected"
+        decision = "accepted" if approves else "rejected"
         task = hub.call(TASK_ACCEPT, task_id=task.id, decision=decision, note=why, result=task.result)
     _show(task, as_json)
     return 0

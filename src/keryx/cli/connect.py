@@ -24,12 +24,12 @@ def connect(
     only_print: Annotated[bool, Parameter(name="--print")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Add Keryx to an MCP client, with an agent token of its own. The rest of its config stays.
+    """Add Keryx to an MCP client's config, with an agent token of its own. Other entries are kept.
 
     Args:
-        client: Whose config to change.
+        client: The client to set up.
         url: Reach the hub there over HTTP, not through `keryx mcp`. The default is $KERYX_URL.
-        project: Whose tasks the client sees.
+        project: The project whose tasks the client sees.
         name: The token's name. The default is the client's, with `-http` after it for a URL.
         profile: Only this Hermes profile. The default is all.
         no_gate: Leave out the plugin that holds Hermes's dangerous commands for approval.

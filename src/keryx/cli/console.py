@@ -1,4 +1,4 @@
-"""`keryx open`, and the console's users."""
+"""Commands that open the console and manage its users."""
 
 import sys
 import webbrowser
@@ -34,7 +34,7 @@ def open_(
 
     hub = client()
     path = f"/tasks/{hub.call(TASK_GET, task_id=task_id).id}" if task_id else "/inbox"
-    home = None if hub.url else _owners_home()
+    home = None if hub.url else _unlocked_home()
 
     def link(*, for_this_user: bool = False) -> str:
         if home is None:
@@ -95,12 +95,12 @@ def set_role(name: str, role: UserRole, /, *, project: Project = DEFAULT_PROJECT
 
 @user.command
 def remove(name: str, /, *, project: Project = DEFAULT_PROJECT, as_json: AsJson = False) -> None:
-    """Remove a user, with their sessions and tokens, and the clients that they let in."""
+    """Remove a user, with their sessions, their tokens and the clients that they authorised."""
     _people().remove_user(name, project)
     _done(f"{name} is removed from {project}.", name, project, as_json)
 
 
-def _owners_home() -> Home:
+def _unlocked_home() -> Home:
     from keryx.access.passwords import check_passphrase
 
     home = Home.from_environment()
@@ -112,7 +112,7 @@ def _people() -> "People":
     from keryx.access.tokens import local_principal
     from keryx.app.people import People
 
-    return People(open_store(_owners_home()), local_principal())
+    return People(open_store(_unlocked_home()), local_principal())
 
 
 def _new_password() -> str:

@@ -1,4 +1,4 @@
-"""`keryx doctor`: what is missing, and the cure."""
+"""The checks of `keryx doctor`. Each says what is wrong, and how to fix it."""
 
 import contextlib
 import importlib.util
@@ -53,7 +53,10 @@ def examine(home: Home) -> Iterator[Diagnosis]:
     for folder in (*config.workspaces, *config.mounts, *(each.workspace for each in config.checks.values())):
         if not folder.exists():
             yield Diagnosis(
-                name="config", status="warning", detail=f"{folder} does not exist", cure="Create it or take it out."
+                name="config",
+                status="warning",
+                detail=f"{folder} does not exist",
+                cure="Create it or remove the entry.",
             )
     yield _database(home, config)
     yield from _restore(home, config)
@@ -68,7 +71,7 @@ def examine(home: Home) -> Iterator[Diagnosis]:
     store = SnapshotStore(home.folder("snapshots"))
     runners = Runners(home, config, sandbox, store, Redactor(), "cli-", GateTools())
     toolchain = Toolchain.of_this_process()
-    at_hand = {
+    available = {
         name: each
         for name, each in config.runners.items()
         if each.is_configured or name == config.default_runner or shutil.which(name, path=toolchain.path)
@@ -77,10 +80,10 @@ def examine(home: Home) -> Iterator[Diagnosis]:
     if default and default not in config.runners:
         detail = f"`default_runner` is `{default}`, which is not a runner here"
         yield Diagnosis(name="config", status="warning", detail=detail, cure="Only a satellite could run such tasks.")
-    for name, settings in at_hand.items():
+    for name, settings in available.items():
         is_named = settings.is_configured and settings != HermesRunnerConfig()
         status: Literal["problem", "warning"] = (
-            "problem" if is_named or name == default or len(at_hand) == 1 else "warning"
+            "problem" if is_named or name == default or len(available) == 1 else "warning"
         )
         try:
             trial = try_out(runners, Assignment(name, capture_base(store, None), toolchain))
@@ -102,7 +105,7 @@ def _cure(settings: AnyRunnerConfig) -> str:
             "In a plain virtual environment it needs its `acp` extra."
         )
     if isinstance(settings, KnownAgentConfig):
-        return f"Install or update `{settings.program}`, and see that it works by itself."
+        return f"Install or update `{settings.program}`, and check that it works without Keryx."
     return "Install the program, or correct `argv` in config.toml."
 
 
@@ -119,16 +122,16 @@ def _gate(home: Home, config: Config, sandbox: Sandbox) -> Iterator[Diagnosis]:
             name="gate", status="warning", detail=detail, cure="Set `allow_unsandboxed = true` to accept that."
         )
     for lack in lacks(config):
-        yield Diagnosis(name="gate", status="warning", detail=lack, cure="The hub must have it, or the action fails.")
+        yield Diagnosis(name="gate", status="warning", detail=lack, cure="Give it to the hub, or the action will fail.")
     hermes_home = Path(Toolchain.of_this_process().hermes_home or "~/.hermes").expanduser()
     for profile in filter(has_outdated_gate, Profile.all_in(hermes_home)):
-        detail = f"the gate in {profile.folder} is from another version of Keryx, and may not hold"
+        detail = f"the gate in {profile.folder} is from another version of Keryx, and may let commands through"
         yield Diagnosis(name="gate", status="problem", detail=detail, cure="Run `keryx connect hermes` again.")
     for exposure in exposures(config, hermes_home):
         cure = "An agent that holds a credential needs no approval to use it. Keep it in the hub alone."
         yield Diagnosis(name="gate", status="warning", detail=exposure, cure=cure)
     if ignored := ignored_variables():
-        cure = "docs/migrating/hermes-gpt.md says what takes the place of each."
+        cure = "docs/migrating/hermes-gpt.md says what replaces each."
         yield Diagnosis(name="hermes-gpt", status="warning", detail=f"no effect: {', '.join(ignored)}", cure=cure)
     if config.notify.urls and importlib.util.find_spec("apprise") is None:
         cure = "Install Keryx with its `notify` extra."
@@ -142,7 +145,7 @@ def _plugins(home: Home) -> Iterator[Diagnosis]:
         for each in Plugins(home, partial(read_config, home)).standings() if home.plugin_names() else ():
             name, failures = f"plugin {each.name}", f"failed deliveries: {each.failed_deliveries}"
             if each.problem or each.failed_deliveries:
-                cure = f"Mend it, then `keryx plugin {'enable' if each.problem else 'failures --retry'} {each.name}`."
+                cure = f"Fix it, then `keryx plugin {'enable' if each.problem else 'failures --retry'} {each.name}`."
                 yield Diagnosis(name=name, status="warning", detail=each.problem or failures, cure=cure)
             elif each.enabled:
                 yield Diagnosis(name=name, status="ok", detail=", ".join(each.offers))

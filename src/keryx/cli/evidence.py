@@ -10,7 +10,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from keryx.cli.output import AsJson, Follow, client, note, print_json, print_text
-from keryx.cli.watch import patiently
+from keryx.cli.watch import call_with_retries
 from keryx.core.display import inert
 from keryx.core.errors import Forbidden, InvalidInput, NotFound
 from keryx.core.home import Home
@@ -18,38 +18,38 @@ from keryx.tasks.operations import TASK_EVIDENCE, TASK_GET, VIEW_NOTICE, Evidenc
 from keryx.tasks.views.operations import EVENTS_READ, JOURNAL, TASK_LOG, LoggedCall
 
 Attempt = Annotated[int | None, Parameter(help="The default is the latest; for a log or a transcript, all.")]
-_POLL_SECONDS, _TAIL_BYTES, _MOST_LINES = 25, 1 << 20, 200
+_POLL_SECONDS, _TAIL_BYTES, _MAX_LINES = 25, 1 << 20, 200
 
 
 def evidence(task_id: str, part: Part = "diff", /, *, attempt: Attempt = None, as_json: AsJson = False) -> None:
-    """Print what a verdict rests on: the diff, the tool log, the claims, the checks' output, the receipt or a plan."""
+    """Print one part of a task's evidence: the diff, tool log, claims, checks' output, receipt or plan."""
     wants_a_patch = part == "diff" and not as_json and not sys.stdout.isatty()
     if wants_a_patch:
         found = client().call(TASK_GET, task_id=task_id)
-        with contextlib.suppress(Forbidden):  # whoever may not apply it gets the view
+        with contextlib.suppress(Forbidden):  # a caller who may not apply it gets the masked view
             return client().download_patch(found.id, attempt, sys.stdout.buffer)
-    whole = _whole(task_id, part, attempt)
+    whole = _all_pages(task_id, part, attempt)
     if wants_a_patch and whole.text.startswith(VIEW_NOTICE):
         note(whole.text.partition("\n")[0].removeprefix("# "))
     return print_json(whole) if as_json else print_text(whole.text)
 
 
 def diff(task_id: str, /, *, attempt: Attempt = None, as_json: AsJson = False) -> None:
-    """Print a task's change. Into a pipe or a file, whoever may apply it gets the exact patch for `git apply`."""
+    """Print a task's change. If you may apply it, a pipe or a file gets the exact patch for `git apply`."""
     evidence(task_id, "diff", attempt=attempt, as_json=as_json)
 
 
 def transcript(task_id: str, /, *, attempt: Attempt = None, as_json: AsJson = False) -> None:
     """Print a task's goal, its tool calls with their output, and the agent's report. --json gives ATIF."""
     if as_json:
-        return print(_whole(task_id, "atif", attempt).text)
+        return print(_all_pages(task_id, "atif", attempt).text)
     task = client().call(TASK_GET, task_id=task_id)
-    parts = [f"# goal\n\n{task.goal}", _whole(task.id, "log", attempt).text]
+    parts = [f"# goal\n\n{task.goal}", _all_pages(task.id, "log", attempt).text]
     parts += [f"# report\n\n{task.report}"] if task.report and attempt in (None, len(task.attempts)) else []
     return print(inert("\n\n".join(part.strip() for part in parts if part.strip())))
 
 
-def _whole(task_id: str, part: Part, attempt: int | None) -> EvidencePage:
+def _all_pages(task_id: str, part: Part, attempt: int | None) -> EvidencePage:
     asked = {"task_id": task_id, "part": part, "attempt": attempt, "limit": 1_000_000}
     pages = [client().call(TASK_EVIDENCE, **asked)]
     while pages[-1].next_offset is not None:
@@ -70,8 +70,8 @@ def logs(
     Args:
         lines: How many calls or lines to start with.
     """
-    if not 1 <= lines <= _MOST_LINES:
-        raise InvalidInput(f"--lines must be from 1 to {_MOST_LINES}")
+    if not 1 <= lines <= _MAX_LINES:
+        raise InvalidInput(f"--lines must be from 1 to {_MAX_LINES}")
     with contextlib.suppress(KeyboardInterrupt):
         if task_id is None:
             _hub_log(lines, follow, as_json)
@@ -84,8 +84,8 @@ def _tool_log(task_id: str, count: int, follow: bool, as_json: bool) -> None:
     task_id = hub.call(TASK_GET, task_id=task_id).id
     cursor = hub.call(JOURNAL, task_id=task_id, limit=1).cursor
     while True:
-        task = patiently(hub, TASK_GET, task_id=task_id)  # before the calls, so that none is missed
-        page = patiently(hub, TASK_LOG, task_id=task_id, start=start, limit=_MOST_LINES if start else count)
+        task = call_with_retries(hub, TASK_GET, task_id=task_id)  # before the calls, so that none is missed
+        page = call_with_retries(hub, TASK_LOG, task_id=task_id, start=start, limit=_MAX_LINES if start else count)
         for call in page.calls:
             _print_call(call, as_json)
         start = page.calls[-1].position + 1 if page.calls else page.total
@@ -93,7 +93,7 @@ def _tool_log(task_id: str, count: int, follow: bool, as_json: bool) -> None:
             return note(f"Task {task.id} is {task.outcome}" + ("." if page.total else ", and has made no tool call."))
         if start >= page.total:
             asked = {"task_id": task_id, "after": cursor, "wait_seconds": _POLL_SECONDS}
-            cursor = patiently(hub, EVENTS_READ, **asked).cursor
+            cursor = call_with_retries(hub, EVENTS_READ, **asked).cursor
 
 
 def _print_call(call: LoggedCall, as_json: bool) -> None:
@@ -121,7 +121,7 @@ def artifact(task_id: str, name: str, /, *, output: Path | None = None) -> None:
     """Save one of a task's named artifacts.
 
     Args:
-        output: Where. The default is its name, in the current folder; an existing file is never replaced.
+        output: The file to create, which must not exist. The default is the artifact's name, in the current folder.
     """
     found = client().call(TASK_GET, task_id=task_id)
     if name not in (names := [each.name for each in found.artifacts]):

@@ -1,4 +1,4 @@
-"""Commands that set the gate up and check on it. They need no hub."""
+"""Commands that set up the gate and test its policy. They need no hub."""
 
 import json
 from pathlib import Path
@@ -17,7 +17,7 @@ from keryx.core.principals import DEFAULT_PROJECT, Principal
 
 EXIT_OF_DECISION: dict[Decision, int] = {"allow": 0, "deny": 1, "needs_approval": 3}
 policy = App(name="policy", help="Try the policy in policy.cedar.")
-passphrase = App(name="passphrase", help="Guard deciding and making tokens from this user's shell.")
+passphrase = App(name="passphrase", help="Require a passphrase to decide or to make tokens from this user's shell.")
 
 
 @policy.command
@@ -32,13 +32,13 @@ def check(
     task: str | None = None,
     as_json: AsJson = False,
 ) -> int:
-    """Validate the policy, or try a proposal on it. Nothing is done. Exits 0 for allow, 1 for deny, 3 for a person.
+    """Validate the policy, or try a proposal without running it. Exits 0 for allow, 1 for deny, 3 for approval.
 
     Args:
         receipt: The receipt that the proposal names.
-        asker: The principal who would ask.
+        asker: The principal who proposes it.
         project: That principal's project.
-        task: Ask as the agent of this task.
+        task: Propose as the agent of this task.
     """
     from keryx.access.queries import get_principal
     from keryx.actions.operations import ActionPropose
@@ -123,7 +123,7 @@ def set_it() -> None:
 
 @passphrase.command
 def clear() -> None:
-    """Take the passphrase away."""
+    """Remove the passphrase."""
     from keryx.access.passwords import check_passphrase
 
     home = Home.from_environment()

@@ -1,4 +1,4 @@
-"""Commands that run a hub."""
+"""Commands that run a hub, and check that it can run tasks."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ def serve(*, host: str | None = None, port: int | None = None, allow_wildcard: b
 
     Args:
         host: The address to listen on. The default is $HERMES_ASYNC_BRIDGE_HOST, or 127.0.0.1.
-        port: 0 takes the last hub's, or any free one. The default is 7430, or the bridge's if its variables are set.
+        port: 0 picks the last port used, or a free one. The default is 7430, or as Hermes Satellite's variables say.
         allow_wildcard: Permit a host such as 0.0.0.0, which listens on every network.
     """
     home = Home.from_environment()
@@ -36,7 +36,7 @@ def serve(*, host: str | None = None, port: int | None = None, allow_wildcard: b
 
 
 def _migrate_in_a_child(home: Home) -> None:
-    """So that Alembic does not stay in the hub's memory. If that fails, the hub meets the same error, and says so."""
+    """Migrate in a child process, to keep Alembic out of the hub's memory. The hub reports any failure itself."""
 
     if home.hub_pid() is None:
         if (child := os.fork()) == 0:
@@ -48,7 +48,7 @@ def _migrate_in_a_child(home: Home) -> None:
 
 
 def stop(*, as_json: AsJson = False) -> None:
-    """End this home's hub. Its unfinished tasks go on when a hub next starts."""
+    """Stop this home's hub. Its unfinished tasks continue when a hub next starts."""
     home = Home.from_environment()
     stopped = stop_hub(home)
     if stopped:
@@ -63,7 +63,7 @@ def stop(*, as_json: AsJson = False) -> None:
 
 
 def _clear_scratch(home: Home) -> None:
-    """A hub removes a task's copies after it gives the verdict, and may have been stopped in between."""
+    """Remove working copies that the hub left because it was stopped right after a verdict."""
     home.clear_abandoned_scratch()
     if any(home.folder("scratch").glob("*/work/*")):
         from keryx.app.upkeep.prune import clear_copies  # slow to load
@@ -104,7 +104,7 @@ def mcp(*, toolsets: str | None = None) -> None:
     """Serve MCP on standard input and output, always in the agent role.
 
     Args:
-        toolsets: Names with commas between them. The default is `tasks,actions,events`.
+        toolsets: Comma-separated names. The default is `tasks,actions,events`.
     """
     from keryx.mcp.stdio import serve_stdio
 

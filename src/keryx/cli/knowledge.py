@@ -1,4 +1,4 @@
-"""Commands for a project's knowledge. Folders are read here; questions go to the hub, which keeps the model loaded."""
+"""Commands for a project's knowledge. They index folders here, and send queries to the hub, which has the model."""
 
 import contextlib
 import os
@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from keryx.extras.knowledge.scan import Progress, Scan
     from keryx.runners.hermes.guarded_paths import Guard
 
-knowledge = App(name="knowledge", help="A project's documents and memory, for people, clients and tasks to search.")
+knowledge = App(name="knowledge", help="Index and search a project's documents and memory.")
 
 Project = Annotated[str | None, Parameter(help="The default is your own.")]
-Cites = Annotated[str | None, Parameter(help="Where it is from.")]
+Cites = Annotated[str | None, Parameter(help="Its source.")]
 Out = TypeVar("Out", bound=Record)
 _WATCH_SECONDS = 1
 _LINES_SHOWN = 6
@@ -35,10 +35,10 @@ _LINES_SHOWN = 6
 
 @knowledge.command
 def add(folder: Path, /, *, watch: bool = False, project: Project = None, as_json: AsJson = False) -> None:
-    """Read a folder's documents and code. Again, it reads only what changed, and drops what is gone.
+    """Index a folder's documents and code. A repeat reads only what changed, and drops deleted files.
 
     Args:
-        watch: Go on doing so, until Ctrl-C.
+        watch: Keep indexing changes until Ctrl-C.
     """
     root, last = folder.expanduser().resolve(), None
     scan, guard = _scan(project)
@@ -61,13 +61,13 @@ def add(folder: Path, /, *, watch: bool = False, project: Project = None, as_jso
 
 @knowledge.command
 def remove(path: Path, /, *, project: Project = None) -> None:
-    """Drop a folder's or a file's passages. The files stay."""
+    """Remove a folder or a file from the index. The files themselves are kept."""
     print(f"Documents dropped: {_scan(project)[0].remove(path.expanduser().resolve()):,}")
 
 
 @knowledge.command(name="list")
 def list_(*, project: Project = None, as_json: AsJson = False) -> None:
-    """List the files that were read, each with its number of passages, or with what is wrong."""
+    """List the indexed files, each with its number of passages or its problem."""
     from keryx.extras.knowledge.queries import list_documents
 
     with open_store(own_home()).read() as reader:
@@ -91,7 +91,7 @@ def search(query: str, /, *, limit: int = 10, project: Project = None, as_json: 
 
 @knowledge.command
 def recall(query: str, /, *, limit: int = 10, project: Project = None, as_json: AsJson = False) -> None:
-    """Search the memory: facts, verified tasks, and warnings of those that went wrong."""
+    """Search the memory: facts, verified tasks, and warnings about tasks that went wrong."""
     _show(_call("recall", Hits, project, query=query, limit=limit), as_json)
 
 
@@ -105,7 +105,7 @@ def remember(
     project: Project = None,
     as_json: AsJson = False,
 ) -> None:
-    """Keep a fact.
+    """Store a fact.
 
     Args:
         about: An entity that it is about. Can be repeated.
@@ -124,13 +124,13 @@ def relate(
     project: Project = None,
     as_json: AsJson = False,
 ) -> None:
-    """Keep a relation between two entities, such as `shop depends_on postgres`."""
+    """Store a relation between two entities, such as `shop depends_on postgres`."""
     _show(_call("relate", Note, project, subject=subject, relation=relation, object=object, cites=cites), as_json)
 
 
 @knowledge.command
 def forget(source: str, /, *, project: Project = None, as_json: AsJson = False) -> None:
-    """Forget a `fact:ID` or a `task:ID`, with all that rests on it."""
+    """Forget a `fact:ID` or a `task:ID`, and everything derived from it."""
     _show(_call("forget", Note, project, source=source), as_json)
 
 
@@ -175,7 +175,7 @@ def _scan(project: str | None) -> tuple["Scan", "Guard"]:
 
 @contextlib.contextmanager
 def _progress_bar() -> Iterator["Progress"]:
-    """On a terminal, and only once there is something to do."""
+    """Yield a callback that draws a progress bar, on a terminal and only once there is work."""
     with contextlib.ExitStack() as stack:
         bars: dict[str, Any] = {}
         shown: Any = None

@@ -1,4 +1,4 @@
-"""Commands that look over all the work: tasks, events and costs."""
+"""Commands that list tasks, events and costs, and the tables that they print."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ from cyclopts import Parameter
 
 from keryx.app.client import Client
 from keryx.cli.output import AsCsv, AsJson, Follow, client, print_json
-from keryx.cli.watch import patiently
+from keryx.cli.watch import call_with_retries
 from keryx.core.display import inert, tone_of
 from keryx.core.errors import InvalidInput
 from keryx.core.events import Event
@@ -25,7 +25,7 @@ from keryx.verify.records import Verdict
 Limit = Annotated[int, Parameter(alias="-n", help="How many to show.")]
 _POLL_SECONDS = 25
 _COLOURS = {"good": "1;32", "bad": "1;31", "doubt": "1;33"}
-_LEAST_ROOM = 24
+_MIN_LAST_WIDTH = 24
 
 
 def tasks(
@@ -44,7 +44,7 @@ def tasks(
         status: Only those with this status.
         verdict: Only those with this verdict.
         runner: Only those of this runner.
-        search: Words of the id, the workspace or the goal's start.
+        search: Only those with these words in their id, workspace or the start of their goal.
     """
     _one_format(as_csv, as_json)
     filters = {"status": status, "verdict": verdict, "runner": runner, "search": search}
@@ -68,7 +68,7 @@ def costs(*, days: int = 30, limit: Limit = 10, as_csv: AsCsv = False, as_json: 
     """Show spend and false claims by runner and model, and what the latest tasks cost.
 
     Args:
-        days: Today and those before it.
+        days: How many days to cover, including today.
     """
     _one_format(as_csv, as_json)
     found = client().call(COSTS, days=days)
@@ -96,7 +96,7 @@ def events(
     """Show the journal's latest entries, oldest first. With --follow, --json gives an object on each line.
 
     Args:
-        kind: Kinds with commas between them, such as `task.finished,action.*`.
+        kind: Comma-separated kinds, such as `task.finished,action.*`.
     """
     hub = client()
     task_id = task_id and hub.call(TASK_GET, task_id=task_id).id  # a later task could share the prefix
@@ -119,7 +119,7 @@ def events(
 def _later_events(hub: Client, task_id: str | None, kind: str, cursor: int) -> Iterator[Event]:
     while True:
         asked = {"task_id": task_id, "kind": kind, "after": cursor, "wait_seconds": _POLL_SECONDS}
-        page = patiently(hub, EVENTS_READ, **asked)
+        page = call_with_retries(hub, EVENTS_READ, **asked)
         cursor = page.cursor
         yield from page.events
 
@@ -139,15 +139,15 @@ def _one_format(as_csv: bool, as_json: bool) -> None:
 class Column(NamedTuple):
     name: str
     cells: Sequence[str]
-    spare: int = 0
-    """A narrow terminal loses the columns with the highest first, and none with 0."""
+    drop_order: int = 0
+    """The order in which a narrow terminal drops columns: highest first, and never 0."""
 
 
 def _show_tasks(tasks: Sequence[ListedTask]) -> None:
-    _show(
+    _show_table(
         Column("id", [task.id for task in tasks]),
         Column("status", [task.outcome for task in tasks]),
-        Column("started", [f"{task.created_at.astimezone():%b %d %H:%M}" for task in tasks], spare=1),
+        Column("started", [f"{task.created_at.astimezone():%b %d %H:%M}" for task in tasks], drop_order=1),
         Column("cost", [task.cost.in_short() if task.attempts or task.cost.known_usd else "" for task in tasks], 2),
         Column("title", [task.title for task in tasks]),
     )
@@ -158,30 +158,30 @@ def _show_costs(costs: Costs, latest: Sequence[ListedTask]) -> None:
     if not (workers := costs.workers):
         return print(f"Nothing was spent in {period}.")
     print(f"Spent in {period}: {costs.total.in_short()}\n")
-    _show(
+    _show_table(
         Column("spent", [each.in_short() for each in workers]),
-        Column("attempts", [f"{each.attempts:,}" for each in workers], spare=1),
-        Column("tokens", [f"{each.tokens:,}" if each.tokens else "" for each in workers], spare=2),
+        Column("attempts", [f"{each.attempts:,}" for each in workers], drop_order=1),
+        Column("tokens", [f"{each.tokens:,}" if each.tokens else "" for each in workers], drop_order=2),
         Column("false claims", [f"{each.false_claims:,} of {each.judged:,}" for each in workers]),
         Column("runner and model", [f"{each.runner} {each.model or ''}" for each in workers]),
     )
     print()
-    return _show(
+    return _show_table(
         Column("id", [task.id for task in latest]),
         Column("cost", [task.cost.in_short() for task in latest]),
-        Column("basis", [task.cost.basis for task in latest], spare=1),
-        Column("tokens", [f"{task.cost.tokens:,}" if task.cost.tokens else "" for task in latest], spare=2),
+        Column("basis", [task.cost.basis for task in latest], drop_order=1),
+        Column("tokens", [f"{task.cost.tokens:,}" if task.cost.tokens else "" for task in latest], drop_order=2),
         Column("title", [task.title for task in latest]),
     )
 
 
-def _show(*columns: Column) -> None:
-    """The last column takes the room that is left. A pipe gets every column, whole."""
+def _show_table(*columns: Column) -> None:
+    """Print a table whose last column takes the remaining width. A pipe gets every column, uncut."""
     *fixed, last = columns
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     widths = {column.name: max(map(len, (column.name, *column.cells))) + 2 for column in fixed}
-    for column in sorted(fixed, key=lambda each: -each.spare):
-        if column.spare and room - sum(widths.values()) < _LEAST_ROOM:
+    for column in sorted(fixed, key=lambda each: -each.drop_order):
+        if column.drop_order and room - sum(widths.values()) < _MIN_LAST_WIDTH:
             del widths[column.name]
     shown, room = [column for column in fixed if column.name in widths], room - sum(widths.values())
     print(_painted("".join(name.ljust(width) for name, width in widths.items()) + _cut(last.name, room), "2"))

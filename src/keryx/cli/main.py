@@ -1,4 +1,4 @@
-"""The commands, and how errors end one."""
+"""Builds the command line, and turns errors into exit statuses."""
 
 import importlib
 import io
@@ -42,16 +42,16 @@ _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "More tools": {"knowledge": ("knowledge",), "plugins": ("plugin",), "tools": ("tools", "call", "undo")},
     "Upkeep": {"upkeep": ("backup", "restore", "trust-restore", "prune", "update", "db")},
 }  # fmt: skip
-"""For the help: each group's modules, with their commands."""
+"""The commands by help group and module."""
 _EVERYDAY = ("run", "tasks", "task", "diff", "apply", "reply", "cancel", "verify", "inbox", "approve", "open", "doctor")
 
 
 def build_app(command: str = "") -> App:
-    """Build the command line. Given a command, load only its module; given `--help`, only the everyday commands."""
+    """Build the app. For one command, load only its module; for `--help`, only the everyday commands."""
     is_brief = command in ("--help", "-h")
     app = App(
         name="keryx",
-        help="Hand a task to a coding agent, and get back a verdict that does not rest on its word.",
+        help="Hand a task to a coding agent, and get back a verdict that Keryx has checked itself.",
         help_epilogue="For all commands, run `keryx help`." if is_brief else None,
         version=__version__,
         default_parameter=Parameter(negative=()),

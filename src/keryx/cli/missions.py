@@ -1,4 +1,4 @@
-"""Commands that plan and steer missions, set budgets, and say what holds work up."""
+"""Commands that steer missions, set budgets, and say what holds work up."""
 
 from importlib import resources
 from typing import Annotated
@@ -27,12 +27,12 @@ def start(task_id: str, /, *, detach: Detach = False, wait: Wait = None, as_json
 
 
 def pause(task_id: str, /, *, as_json: AsJson = False) -> None:
-    """Let no new attempt or step start. What is running goes on to its end."""
+    """Pause a task or a mission. Running attempts finish, and no new ones start."""
     show(client().call(TASK_PAUSE, task_id=task_id), as_json)
 
 
 def resume(task_id: str, /, *, as_json: AsJson = False) -> None:
-    """Go on now: after a pause or a raised budget, with a question unanswered, or past a usage limit or a rest."""
+    """Continue now: after a pause, a raised budget or an unanswered question, or despite a runner's back-off."""
     show(client().call(TASK_RESUME, task_id=task_id), as_json)
 
 
@@ -49,7 +49,7 @@ def retry(
 
 
 def replan(task_id: str, /, *, detach: Detach = False, wait: Wait = None, as_json: AsJson = False) -> int:
-    """Have a refuted mission's runner add steps before what failed. It works once, and every check stays."""
+    """Have a refuted mission's runner add steps before the failed one. It works once, and keeps every check."""
     return follow_or_detach(client().call(TASK_REPLAN, task_id=task_id), detach, wait, as_json, is_new=False)
 
 
@@ -64,14 +64,14 @@ def budget(
     allow_unknown: bool = False,
     as_json: AsJson = False,
 ) -> None:
-    """Set new limits for a task or a mission, or raise a project's. What they held goes on.
+    """Set new limits for a task or a mission, or raise a project's. Work that the old limits held continues.
 
     Args:
         project: A project with a budget in config.toml, in place of a task.
-        usd: The new total in dollars, with what is spent already.
+        usd: The new total in dollars, including what is already spent.
         tokens: The same in tokens.
         minutes: The same in minutes of attempts.
-        allow_unknown: Go on with work whose cost nobody reports, and count only what is known.
+        allow_unknown: Continue work whose cost is not reported, and count only what is known.
     """
     if (task_id is None) == (project is None):
         raise InvalidInput("give a task's id, or --project")
@@ -97,7 +97,7 @@ def why(task_id: str, /, *, as_json: AsJson = False) -> None:
 
 
 def health(*, as_json: AsJson = False) -> int:
-    """Green, yellow or red for all work, with the reasons. Exits 0, 3 or 1."""
+    """Show whether all work is green, yellow or red, with the reasons. Exits 0, 3 or 1."""
     found = client().call(HEALTH)
     if as_json:
         print_json(found)

@@ -1,4 +1,4 @@
-"""Writing to a terminal or a pipe, and exit statuses."""
+"""What commands share: common flags, exit statuses, printing, and the client of the hub."""
 
 import getpass
 import json
@@ -17,9 +17,9 @@ from keryx.verify.records import Verdict
 EXIT_OF_VERDICT: dict[Verdict, int] = {"verified": 0, "refuted": 1, "unproven": 3}
 EXIT_USAGE, EXIT_FAILED, EXIT_STILL_GOING = 2, 4, 5
 AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON, and nothing else, on standard output.")]
-AsCsv = Annotated[bool, Parameter(name="--csv", help="Print CSV, in which no text is a formula.")]
+AsCsv = Annotated[bool, Parameter(name="--csv", help="Print CSV, with spreadsheet formulas escaped.")]
 Repeated = Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, json_list=False)]
-Follow = Annotated[bool, Parameter(alias="-f", help="Go on printing what comes, through restarts of the hub.")]
+Follow = Annotated[bool, Parameter(alias="-f", help="Keep printing new entries, even if the hub restarts.")]
 
 
 def print_json(value: object) -> None:
@@ -57,10 +57,10 @@ def deciding_client() -> Client:
 
 
 def ask_passphrase(home: Home) -> str | None:
-    """None if there is none to ask for."""
+    """Ask for the passphrase, or return None if none is set."""
     return read_secret("Keryx passphrase: ") if home.passphrase.exists() else None
 
 
 def read_secret(prompt: str) -> str:
-    """From the terminal, or a line of standard input. Never from a flag or a variable, which an agent could read."""
+    """Read from the terminal or standard input. A flag or a variable would be visible to agents."""
     return getpass.getpass(prompt) if sys.stdin.isatty() else sys.stdin.readline().rstrip("\r\n")

@@ -1,4 +1,4 @@
-"""Commands for plugins. They need no hub, and tell one that runs."""
+"""Commands for plugins. They need no hub, and notify one that is running."""
 
 import contextlib
 import time
@@ -55,7 +55,7 @@ def list_(*, as_json: AsJson = False) -> None:
 
 @plugin.command(name="validate")
 def validate_(given: Given = ".", /, *, as_json: AsJson = False) -> int:
-    """Read a plugin's source for mistakes, and run none of it. Exits 1 if there is one."""
+    """Check a plugin's source for mistakes, without running it. Exits 1 if there is one."""
     from keryx.extras.plugins.validate import read_plugin
 
     reading = read_plugin(source := _plugins().source(given), Config.built_in_systems)
@@ -68,13 +68,13 @@ def validate_(given: Given = ".", /, *, as_json: AsJson = False) -> int:
 
 @plugin.command
 def enable(given: Given, /) -> None:
-    """Load a plugin, or list the tools of an entry of [upstreams], and offer what it has."""
+    """Enable a plugin, or the tools of an entry of [upstreams]."""
     print(inert(_summary(_enable(_plugins(), given))))
 
 
 @plugin.command
 def disable(name: str, /) -> None:
-    """Offer nothing of a plugin any more. Its handlers' events wait for it."""
+    """Disable a plugin. Events for its handlers are kept until it is enabled again."""
     (plugins := _plugins()).disable(name)
     _tell_the_hub(plugins.home)
     print(f"{name} is off.")
@@ -120,7 +120,7 @@ def install(name: Annotated[str, Parameter(help="Or NAME==VERSION.")], /, *, cat
 
 @plugin.command
 def remove(name: str, /) -> None:
-    """Forget a plugin, and delete what was installed from a catalogue. A project's folder stays."""
+    """Remove a plugin, and delete what was installed from a catalogue. A project's folder is kept."""
     (plugins := _plugins()).remove(name)
     _tell_the_hub(plugins.home)
     print(f"{name} is removed.")
@@ -131,7 +131,7 @@ def failures(name: str = "", /, *, retry: bool = False, as_json: AsJson = False)
     """List the events that handlers failed on, of one plugin or of all.
 
     Args:
-        retry: Have the hub hand them over again.
+        retry: Have the hub deliver them again.
     """
     from keryx.extras.plugins.subscriptions import list_failed_deliveries, save_failed_delivery
 
@@ -181,7 +181,7 @@ def _enable(plugins: "Plugins", given: str) -> Plugin:
 
 
 def _tell_the_hub(home: Home) -> None:
-    """And the user, if the policy names what is now gone."""
+    """Have a running hub reload its plugins, and warn if the policy names something that is now gone."""
     from keryx.app.gate import build_gate
     from keryx.sandbox.sandbox import Sandbox
 
@@ -189,7 +189,7 @@ def _tell_the_hub(home: Home) -> None:
         client.call(PLUGINS_RELOAD)
     config = read_config(home)
     for problem in build_gate(home, config, Sandbox(home, config)).problems():
-        note(f"Warning: until this is put right, actions are denied. {problem}")
+        note(f"Warning: until this is fixed, actions are denied. {problem}")
 
 
 def _summary(enabled: Plugin) -> str:

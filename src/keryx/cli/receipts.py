@@ -1,4 +1,4 @@
-"""`keryx receipt`: offline, with no hub."""
+"""Commands that check and print receipts. They need no hub."""
 
 import hashlib
 import re
@@ -35,9 +35,9 @@ def verify(
     Args:
         file: A receipt, or the SHA-256 of one in this home.
         key: The issuer's public key. The default is this home's.
-        rerun: Also run the checks again. Exits 1 if they come out otherwise.
-        workspace: For --rerun away from the issuing home: a checkout whose files are the result.
-        base: The commit of that checkout which is the base.
+        rerun: Also run the checks again. Exits 1 if their outcomes differ.
+        workspace: A checkout of the result, for --rerun outside the home that issued the receipt.
+        base: The base commit in that checkout.
     """
     resources = local_resources(shared=rerun or not (key and file.exists()))
     opened = open_receipt(_content(resources, file), read_file(key) if key else Signer(resources).public_key)

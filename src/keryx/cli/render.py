@@ -37,7 +37,7 @@ def word(status: str) -> Text:
 
 
 def show_rows(rows: Sequence[Row]) -> None:
-    """A label and wrapped text in each row."""
+    """Print a label and wrapped text on each row."""
     if rows:
         width = max(8, *(len(label) for label, _ in rows))
         for label, body in rows:
@@ -186,7 +186,7 @@ def _last_lines(text: str) -> str:
 
 
 def _branches(steps: Sequence[Step]) -> Iterator[tuple[str, Step, list[str]]]:
-    """Each step with the lines that lead to it, and its other needs. An only child stays in its parent's column."""
+    """Yield each step with its tree lines and its other needs. An only child stays in its parent's column."""
     positions = {step.id: position for position, step in enumerate(steps)}
     under: defaultdict[str | None, list[Step]] = defaultdict(list)
     for step in steps:
@@ -209,17 +209,18 @@ def _forks(steps: Sequence[Step], indent: str) -> Iterator[tuple[Step, str, str]
 
 
 def show_action(action: Action) -> None:
+    """Print an action with its whole arguments, and with every invisible character spelt out."""
     show_heading(action.status, f"action {action.id}: {_one_line(action.action.name)}")
-    # Marked, so that a parameter cannot pass for one of the rows that Keryx writes.
+    # Continuation lines are marked, so that a parameter cannot imitate one of Keryx's own rows.
     rows: list[Row] = [
         ("with", Text(_marked(f"{_one_line(name)} = {visible(parameter_text(value))}"), "bold"))
         for name, value in action.action.parameters.items()
     ]
     if action.proposed is not None:
         rows.append(("was", _one_line(parameter_text(action.proposed))))
-    rows.append(("asker", action.authenticated_principal + f" in {action.project}" * (action.project != "default")))
+    rows.append(("from", action.authenticated_principal + f" in {action.project}" * (action.project != "default")))
     if action.context:
-        rows.append(("it says", Text(_marked(visible(action.context)), "dim")))
+        rows.append(("context", Text(_marked(visible(action.context)), "dim")))
     rows += [("reason", _one_line(reason)) for reason in action.reasons]
     rows += [("snapshot", f"{action.snapshot}: keryx diff {action.snapshot_of}")] if action.snapshot else []
     if action.result:

@@ -18,7 +18,7 @@ def show_preview(preview: Preview) -> None:
     show_heading("dry run", f"{preview.goal} (in {preview.workspace or 'an empty folder'})")
     rows: list[Row] = []
     for step in preview.steps:
-        doer = {"task": f"by {step.runner} on ", "review": f"review by {step.runner} on "}.get(step.kind, "")
+        by_whom = {"task": f"by {step.runner} on ", "review": f"review by {step.runner} on "}.get(step.kind, "")
         details = {
             "needs": ", ".join(step.needs),
             "checks": "; ".join(step.checks) if step.kind in ("task", "action") else "",
@@ -26,7 +26,7 @@ def show_preview(preview: Preview) -> None:
             "undone by": step.compensation,
             "budget": step.budget.describe() if step.budget else "",
         }
-        rows.append((f"wave {step.wave}", Text.assemble((step.id, "bold"), inert(f"  {doer}{step.placement}"))))
+        rows.append((f"wave {step.wave}", Text.assemble((step.id, "bold"), inert(f"  {by_whom}{step.placement}"))))
         rows += [("", f"  {name}: {text}") for name, text in details.items() if text]
     rows += [("then", f"check the merged result: {'; '.join(preview.checks)}")] if preview.checks else []
     rows += [("finally", "a person accepts or rejects the result")] if preview.final_approval else []
@@ -43,7 +43,7 @@ def show_health(health: Health, heading: str, own_id: str | None = None) -> None
         subject = "" if reason.task_id in (None, own_id) else f"{reason.step or 'task'} ({reason.task_id}): "
         rows.append(
             (
-                Text(reason.kind or ("ok" if reason.health == "green" else "note"), word(reason.health).style),
+                Text(reason.kind or "note", word(reason.health).style),
                 subject + reason.message,
             )
         )
@@ -51,7 +51,7 @@ def show_health(health: Health, heading: str, own_id: str | None = None) -> None
 
 
 def show_timeline(events: Iterable[Event]) -> None:
-    """From the events alone. A step is named by the event that added it."""
+    """Print a task's history from its events. A step gets its name from the event that added it."""
     names: dict[str | None, str] = {}
     for event in events:
         if event.kind == "task.submitted" and "step" in event.data:

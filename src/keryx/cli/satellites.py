@@ -1,4 +1,4 @@
-"""Commands that run a satellite, and that show and authorise them."""
+"""Commands that run, list and authorise satellites."""
 
 import logging
 import os
@@ -29,11 +29,11 @@ def satellite(
     """Offer this machine's runners to a hub, in the foreground. The token is $KERYX_TOKEN.
 
     Args:
-        hub: Its URL. The default is $KERYX_URL. Repeat it for hubs that share a database.
+        hub: The hub's URL. The default is $KERYX_URL. Repeat it for hubs that share a database.
         token_file: A file with the token, in place of the variable.
         label: A word that tasks can ask for, such as `gpu`. Can be repeated.
         capacity: How many attempts to run at once. The default is `max_running`.
-        private_network: Permit plain http off loopback, as over WireGuard or Tailscale.
+        private_network: Allow plain http to another machine, as over WireGuard or Tailscale.
         ca_file: The certificates to trust, in place of the system's.
     """
     from keryx.satellites.worker.link import Link
@@ -47,20 +47,20 @@ def satellite(
         raise InvalidInput("set KERYX_TOKEN or --token-file; on the hub: keryx token create NAME --role satellite")
     link = Link(urls, token.strip(), private_network=private_network, ca_file=ca_file)
     handler = logging.StreamHandler()
-    handler.setFormatter(_Inert("%(asctime)s %(message)s", "%H:%M:%S"))
+    handler.setFormatter(_InertFormatter("%(asctime)s %(message)s", "%H:%M:%S"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("keryx.satellites.worker").setLevel(logging.INFO)
     serve(home := Home.from_environment(), read_config(home), link, tuple(label or ()), capacity)
 
 
-class _Inert(logging.Formatter):
+class _InertFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return inert(super().format(record))
 
 
 @satellites.default
 def show(*, task: str | None = None, as_json: AsJson = False) -> None:
-    """List satellites, with where the last task was placed and why the others were passed over.
+    """List satellites, with where the last task was placed and why the others were not chosen.
 
     Args:
         task: Explain this task's placement instead.

@@ -1,4 +1,4 @@
-"""Task files, and flags laid over them."""
+"""Reads a task file, and merges flags into it."""
 
 import contextlib
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from keryx.tasks.spec import TaskSpec, waves
 
 
 def combine(file: Path | None, flags: dict[str, Any], *, needs_goal: bool = True) -> TaskSpec:
-    """A list flag adds to the file's list; any other flag replaces its value."""
+    """Merge flags into a task file's fields. A list flag adds to the list; any other replaces the value."""
     fields = _fields_of(file, flags.get("runner")) if file else {}
     given = {name: value for name, value in flags.items() if value is not None}
     if "goal" in given or not needs_goal:
@@ -45,8 +45,8 @@ def _fields_of(file: Path, runner: str | None) -> dict[str, Any]:
         )
 
 
-def _in_its_own_terms(file: Path | None, message: str) -> str:
-    """hermes-gpt's documents have other names for the keys."""
+def _with_foreign_key_names(file: Path | None, message: str) -> str:
+    """Use hermes-gpt's names for the keys in a message, if the file is in its format."""
     with contextlib.suppress(InvalidInput):
         if file and file.is_file() and "schema" in (document := read_document(file)):
             from keryx.compat.hermes_gpt.translation import in_foreign_terms
@@ -57,11 +57,11 @@ def _in_its_own_terms(file: Path | None, message: str) -> str:
 
 @contextlib.contextmanager
 def placed_in(file: Path | None, *, always: bool = False) -> Iterator[None]:
-    """An error about a key gains that key's line. Unless `always`, other errors are not the file's."""
+    """Add the file and line to an error that names a key. With `always`, add the file to other errors too."""
     try:
         yield
     except InvalidInput as error:
-        message = _in_its_own_terms(file, str(error))
+        message = _with_foreign_key_names(file, str(error))
         is_readable = file is not None and file.is_file()  # a pipe can be read only once
         line = line_named_in(message, file.read_bytes(), file.name) if file and is_readable else None
         if line is None and not always:
@@ -70,7 +70,7 @@ def placed_in(file: Path | None, *, always: bool = False) -> Iterator[None]:
 
 
 def hide_own_file(spec: TaskSpec, file: Path | None) -> TaskSpec:
-    """A task file that lies in the workspace would show the agent its hidden checks."""
+    """Hide a task file in the workspace from the agent, if it has hidden checks."""
     has_hidden = any(check.hidden for part in (spec, *spec.tasks) for check in part.checks)
     if file and spec.workspace and has_hidden and file.resolve().is_relative_to(spec.workspace):
         return spec.changed(hidden_files=(*spec.hidden_files, f"/{file.resolve().relative_to(spec.workspace)}"))
@@ -82,12 +82,12 @@ def task_file_schema() -> dict[str, Any]:
     del schema["$defs"]["StepSpec"]["properties"]["hidden_files"]
     for shape in (schema, *schema["$defs"].values()):
         for field in shape.get("properties", {}).values():
-            _allow_one_for_a_list(field)
+            _allow_single_item(field)
     schema["properties"]["$schema"] = {"type": "string"}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "A Keryx task or mission"}
 
 
-def _allow_one_for_a_list(field: dict[str, Any]) -> None:
+def _allow_single_item(field: dict[str, Any]) -> None:
     if field.get("type") == "array":
         field["anyOf"] = [
             {name: field.pop(name) for name in ("type", "items", "minItems", "maxItems") if name in field}

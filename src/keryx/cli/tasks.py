@@ -1,4 +1,4 @@
-"""Commands that work on the hub's tasks."""
+"""Commands that follow, steer and conclude one task."""
 
 from pathlib import Path
 from typing import Literal
@@ -11,10 +11,10 @@ from keryx.tasks.views.operations import EVENTS_READ
 
 
 def task(task_id: str, /, *, timeline: bool = False, as_json: AsJson = False) -> None:
-    """Show a task as it stands, and a mission's tree. The start of its id is enough, and MISSION:STEP names a step.
+    """Show a task, or a mission with its steps. The start of an id is enough, and MISSION:STEP names a step.
 
     Args:
-        timeline: Replay what happened from the journal instead.
+        timeline: Show its history from the journal instead.
     """
     if not timeline:
         return show(client().call(TASK_GET, task_id=task_id), as_json)
@@ -30,7 +30,7 @@ def task(task_id: str, /, *, timeline: bool = False, as_json: AsJson = False) ->
 
 
 def watch(task_id: str, /, *, wait: Wait = None, stuck_after: float = STUCK_SECONDS, as_json: AsJson = False) -> int:
-    """Follow a task to its end, through restarts of the hub, and exit with its verdict's status.
+    """Follow a task until it ends, even if the hub restarts, and exit with its verdict's status.
 
     Args:
         stuck_after: Say that it is stuck after this many seconds with no sign of work.
@@ -45,7 +45,7 @@ def reply(task_id: str, text: str, /, *, detach: Detach = False, wait: Wait = No
 
 
 def cancel(task_id: str, /, *, as_json: AsJson = False) -> None:
-    """Stop a task for good, with every process that it started."""
+    """Cancel a task, and stop every process that it started."""
     show(client().call(TASK_CANCEL, task_id=task_id), as_json)
 
 
@@ -69,8 +69,8 @@ def accept(task_id: str, /, *, reject: bool = False, note: str = "", as_json: As
     """Record that you accept a result. Its verdict stays as it is.
 
     Args:
-        reject: Record that you do not.
-        note: Why.
+        reject: Record that you reject it instead.
+        note: Your reason.
     """
     decision = "rejected" if reject else "accepted"
     show(deciding_client().call(TASK_ACCEPT, task_id=task_id, decision=decision, note=note), as_json)
@@ -79,10 +79,10 @@ def accept(task_id: str, /, *, reject: bool = False, note: str = "", as_json: As
 def review(
     task_id: str, opinion: Literal["pass", "fail"], /, *, reason: str = "", wait: Wait = None, as_json: AsJson = False
 ) -> int:
-    """Give the review that a waiting task asks of a person.
+    """Pass or fail a task that waits for a person's review.
 
     Args:
-        reason: Why. After `fail`, it goes to the agent.
+        reason: Your reason. After `fail`, it goes to the agent.
     """
     waiting = client().call(TASK_GET, task_id=task_id)
     queued = deciding_client().call(

@@ -1,4 +1,4 @@
-"""`keryx token`."""
+"""Commands that make, list and revoke bearer tokens."""
 
 from itertools import groupby
 from typing import Annotated, Literal
@@ -26,13 +26,13 @@ def create(
     user: bool = False,
     as_json: AsJson = False,
 ) -> None:
-    """Print a new token, alone. Only its hash is kept, so it cannot be shown again.
+    """Make a token and print it. Only its hash is kept, so it cannot be shown again.
 
     Args:
-        name: Whose it is. A name that has a token already gets one more.
+        name: Its holder. A name can have several tokens.
         role: What it may do.
-        project: Whose tasks it sees.
-        days: How long it holds. The default is until it is revoked.
+        project: The project whose tasks it sees.
+        days: How long it is valid. The default is until it is revoked.
         level: What it may do to your Hermes install. The default is nothing.
         user: The name is a console user's, and the token acts as that person.
     """
@@ -123,7 +123,7 @@ def revoke(
     project: str = DEFAULT_PROJECT,
     as_json: AsJson = False,
 ) -> None:
-    """Revoke every token of a name, or one token, at once. What was proposed or approved with them is void.
+    """Revoke every token of a name, or one token. What was proposed or approved with them becomes void.
 
     Args:
         token_id: Only this token, as `keryx token list` shows it. Give no name then.

@@ -15,7 +15,7 @@ def tools(*, toolsets: str = "", as_json: AsJson = False) -> None:
     """List the tools of the opt-in toolsets, each with its toolset and level.
 
     Args:
-        toolsets: Names with commas between them. The default is all.
+        toolsets: Comma-separated names. The default is all.
     """
     listed = client().call(TOOL_LIST, toolsets=toolsets)
     if as_json:
@@ -25,7 +25,7 @@ def tools(*, toolsets: str = "", as_json: AsJson = False) -> None:
 
 
 def call(name: str, arguments: str = "{}", /, *, save: Path | None = None, as_json: AsJson = False) -> int:
-    """Call one of those tools, and print its answer as JSON. Exits 4 if what it asked for did not happen.
+    """Call an opt-in tool, and print its answer as JSON. Exits 4 if the call failed or its change was not made.
 
     Args:
         name: As in `keryx tools`.
@@ -44,7 +44,7 @@ def call(name: str, arguments: str = "{}", /, *, save: Path | None = None, as_js
 
 
 def undo(action_id: str, /, *, as_json: AsJson = False) -> int:
-    """Ask to take back a change to Hermes or a workspace. That is an action too, and exits 5 while it awaits your yes.
+    """Propose to undo a change to Hermes or a workspace. Exits 5 while that waits for approval.
 
     Args:
         action_id: The action that made the change.

@@ -1,4 +1,4 @@
-"""Commands that keep a home going."""
+"""Commands that maintain a home: backup, restore, pruning, updates, the journal and imports."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,12 +18,12 @@ _LISTED = 20
 _NAMES_SHOWN = 50
 db = App(name="db", help="Move a home to PostgreSQL.")
 journal = App(name="journal", help="Check that the journal has not been altered.")
-import_ = App(name="import", help="Bring in another tool's history. No hub need be running.")
+import_ = App(name="import", help="Import another tool's history. No hub need be running.")
 _PER_TRANSACTION = 100  # a running hub waits for each
 
 
 def backup(to: Path | None = None, /, *, as_json: AsJson = False) -> None:
-    """Write this home to one file, while its hub goes on. The file holds the signing key, so keep it private.
+    """Back up this home to one file, even while its hub runs. The file holds the signing key, so keep it private.
 
     Args:
         to: A new file, or a folder. The default is `backups` in the home.
@@ -43,11 +43,11 @@ def restore(
     database_url: str | None = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make this home what a backup holds. What might run a second time then waits for a person.
+    """Restore this home from a backup. Anything that might run a second time then waits for a person.
 
     Args:
-        replace: Stop this home's hub, put what the home holds aside, and carry over its revocations and actions.
-        resume: Let unfinished tasks go on by themselves. Only if no hub has run since the backup.
+        replace: Stop this home's hub, move its contents aside, and keep its revocations and actions.
+        resume: Let unfinished tasks continue. Use it only if no hub has run since the backup.
         database_url: For a backup of PostgreSQL: the empty database to fill. The default is the one that it names.
     """
     from keryx.app.upkeep.restore import restore
@@ -62,7 +62,9 @@ def restore(
     if done.actions_carried_over:
         lines.append(f"Later actions are carried over, so a repeat does not act again: {done.actions_carried_over:,}.")
     if done.forgotten:
-        lines.append(f"Tokens and users made since the backup are gone. Make them again for: {_some(done.forgotten)}.")
+        lines.append(
+            f"Tokens and users made since the backup are gone. Make them again for: {_shortened_list(done.forgotten)}."
+        )
     if done.untrusted:
         lines += [
             f"The restored hub may allow what was revoked, or repeat what was done, because {done.untrusted}.",
@@ -75,7 +77,7 @@ def restore(
 
 
 def trust_restore(*, as_json: AsJson = False) -> None:
-    """After a restore that had no newer home: let the backup's credentials work, and the policy permit actions.
+    """After a restore without a newer home, let the backup's credentials work and the policy permit actions.
 
     First revoke what was revoked since the backup. A `proposal_id` that was used since then can act again.
     """
@@ -90,11 +92,11 @@ def trust_restore(*, as_json: AsJson = False) -> None:
     elif holders is None:
         print("No restore is waiting to be trusted.")
     else:
-        lines = [f"The earlier credentials of these work again: {_some(holders)}."] * bool(holders)
+        lines = [f"The earlier credentials of these work again: {_shortened_list(holders)}."] * bool(holders)
         print("\n".join([*lines, "The policy permits actions again. Those in `keryx inbox` still wait for a person."]))
 
 
-def _some(names: Sequence[str]) -> str:
+def _shortened_list(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + f" and {len(names) - _NAMES_SHOWN:,} more" * (len(names) > _NAMES_SHOWN)
 
 
@@ -106,13 +108,13 @@ def prune(
     discard: list[str] | None = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show which old tasks' files, logs and events can go. Records, receipts and unapplied results stay.
+    """Show or remove old tasks' files, logs and events. Records, receipts and unapplied results are kept.
 
     Args:
-        days: Keep all that is newer.
+        days: Keep everything newer than this.
         apply: Remove them.
         dry_run: Only show it, which is the default.
-        discard: A task that is to go although its result was never applied. Give it once for each.
+        discard: Prune this task although its result was never applied. Can be repeated.
     """
     from keryx.app.upkeep.prune import prune
 
@@ -132,7 +134,7 @@ def prune(
 
 
 def update(*, apply: bool = False, as_json: AsJson = False) -> None:
-    """See whether the folder, wheel or git URL that Keryx was installed from has something newer.
+    """Check for a newer Keryx in the folder, wheel or git URL that it was installed from.
 
     Args:
         apply: Stop the hub, back the home up, install it, and migrate.
@@ -174,7 +176,7 @@ def verify(*, head: Path | None = None, key: Path | None = None, as_json: AsJson
     """Look for an entry that was edited or removed. Exits 1 if there is one, and 3 if `--head` was pruned.
 
     Args:
-        head: What `keryx journal head` printed earlier. Only that shows a journal that was rewritten whole.
+        head: What `keryx journal head` printed earlier. It is needed to detect a wholly rewritten journal.
         key: The public key that signed the head. The default is this home's.
     """
     from keryx.app.upkeep.journal import journal_problem, signer_of
@@ -182,19 +184,19 @@ def verify(*, head: Path | None = None, key: Path | None = None, as_json: AsJson
 
     store = open_store(home := Home.from_environment())
     public_key = read_file(key) if key else signer_of(home, store).public_key
-    witnessed = open_head(read_file(head), public_key) if head else None
-    problem = "the head was altered, or signed with another key" if head and not witnessed else None
-    problem = problem or journal_problem(home, store, witnessed, public_key)
+    signed_head = open_head(read_file(head), public_key) if head else None
+    problem = "the head was altered, or signed with another key" if head and not signed_head else None
+    problem = problem or journal_problem(home, store, signed_head, public_key)
     with store.read() as reader:
         last, pruned = reader.head(), last_pruned_entry(reader).seq
-    is_too_old = witnessed is not None and witnessed.seq < pruned
+    is_too_old = signed_head is not None and signed_head.seq < pruned
     if as_json:
         facts = {"entries": last.seq, "hash": last.hash, "pruned": pruned, "head_was_pruned": is_too_old}
         print_json({"valid": problem is None, "problem": problem, **facts})
     elif problem:
         print(f"not valid: {problem}")
     else:
-        as_signed = f", the first {witnessed.seq:,} as signed" if witnessed and not is_too_old else ""
+        as_signed = f", the first {signed_head.seq:,} as signed" if signed_head and not is_too_old else ""
         print(f"valid: {last.seq:,} entries{as_signed}" + f", the first {pruned:,} pruned" * bool(pruned))
         if is_too_old:
             print("unproven: that head is among the pruned entries, so it shows nothing of the rest")
@@ -214,7 +216,7 @@ def print_head(*, as_json: AsJson = False) -> None:
     print(signer_of(home, store).sign_head(last).decode())
 
 
-class Tally(Record):
+class ImportSummary(Record):
     imported: int
     unfinished: int
     """Of those, how many had not ended and are now `failed`."""
@@ -244,7 +246,7 @@ def satellite(file: Path, /, *, as_json: AsJson = False) -> None:
                     add_task(transaction, each.task, each.state, None, {"imported": True, "status": each.task.status})
                     add_request(transaction, each.request, each.task.project, None)
                     added.append(each)
-    tally = Tally(
+    summary = ImportSummary(
         imported=len(added),
         unfinished=sum(each.was_unfinished for each in added),
         already_present=len(history.tasks) - len(added),
@@ -252,15 +254,15 @@ def satellite(file: Path, /, *, as_json: AsJson = False) -> None:
         missing=history.missing,
         unreadable=history.unreadable,
     )
-    print_json(tally) if as_json else print(inert(_in_words(tally)))
+    print_json(summary) if as_json else print(inert(_describe_import(summary)))
 
 
-def _in_words(tally: Tally) -> str:
-    lines = [f"Tasks imported: {tally.imported:,}. Already here: {tally.already_present:,}."]
-    if tally.unfinished:
-        lines.append(f"Not ended in Satellite, and now failed: {tally.unfinished:,}.")
-    if orphans := [f"{count:,} in {table}" for table, count in tally.orphans.items() if count]:
+def _describe_import(summary: ImportSummary) -> str:
+    lines = [f"Tasks imported: {summary.imported:,}. Already here: {summary.already_present:,}."]
+    if summary.unfinished:
+        lines.append(f"Not ended in Satellite, and now failed: {summary.unfinished:,}.")
+    if orphans := [f"{count:,} in {table}" for table, count in summary.orphans.items() if count]:
         lines.append(f"Rows that name a task which the file no longer has: {', '.join(orphans)}.")
-    if tally.missing:
-        lines.append(f"An older layout, without: {', '.join(tally.missing)}.")
-    return "\n".join([*lines, *(f"Left out: {cause}" for cause in tally.unreadable)])
+    if summary.missing:
+        lines.append(f"An older layout, without: {', '.join(summary.missing)}.")
+    return "\n".join([*lines, *(f"Left out: {cause}" for cause in summary.unreadable)])

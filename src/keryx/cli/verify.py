@@ -1,4 +1,4 @@
-"""Commands that need no hub."""
+"""Commands that judge a working tree or a transcript. They need no hub."""
 
 import importlib
 import json
@@ -46,7 +46,7 @@ def verify(
     Args:
         folder: The default is the current one.
         base: The commit that the work started from.
-        transcript: The agent's transcript, whose report is then held against the evidence.
+        transcript: The agent's transcript, whose claims are then compared with the evidence.
         file: A task file with the goal and other kinds of check.
         receipt: Also write the signed receipt here.
         summary: Write a Markdown summary for a pull request here.
@@ -112,7 +112,7 @@ def audit(transcript: Path, /, *, session: str | None = None, atif: Path | None 
 
 
 def _load_ahead(as_json: bool) -> None:
-    """What is needed after the checks is loaded while git and the checks run."""
+    """Load what is needed to print the verdict, while git and the checks run."""
     for shape in (Judgement, Receipt):
         shape.model_rebuild()
     if not as_json:
@@ -120,7 +120,7 @@ def _load_ahead(as_json: bool) -> None:
 
 
 def local_resources(*, shared: bool = False) -> VerifierResources:
-    """`shared` also reaches what the other hubs on its database have stored, and their signing key."""
+    """Return this home's resources. With `shared`, include the files and signing key of its shared database."""
     home = Home.from_environment()
     config, exchange = read_config(home), None
     if shared and config.database_url:

@@ -1,4 +1,4 @@
-"""Following a task to its end, with no model: its changes, and a word when there are none."""
+"""Follows a task until it ends, printing its progress and saying when it seems stuck."""
 
 import time
 from collections.abc import Iterator
@@ -22,14 +22,14 @@ _POLL_SECONDS, _ANSWER_SECONDS, _RETRY_SECONDS = 3, 4, 1
 _MISSES_TO_REPORT = 5
 _FIRST_HEARTBEAT_SECONDS, _LONGEST_HEARTBEAT_SECONDS = 60, 900
 Wait = Annotated[
-    float | None, Parameter(help="Stop waiting after this many seconds, with exit status 5. The work goes on.")
+    float | None, Parameter(help="Stop waiting after this many seconds, with exit status 5. The work continues.")
 ]
 Detach = Annotated[bool, Parameter(help="Return as soon as the work is queued.")]
 
 
 @dataclass
-class Vigil:
-    """What there is to say beside a task's own changes. Times are seconds on any one clock."""
+class ProgressMonitor:
+    """Decides when to report a lost hub, a stuck task or a long silence. Times are seconds on one clock."""
 
     stuck_after: float
     last_line: float
@@ -43,7 +43,7 @@ class Vigil:
             yield f"not responding: {cause}. Still trying; the task is stored"
 
     def heard(self, moment: float, status: str, idle: float, *, printed: bool) -> Iterator[str]:
-        """`idle` is how long ago the task last changed."""
+        """Yield the remarks due after the hub answered. `idle` is how long ago the task last changed."""
         was_lost, was_stuck = self.misses >= _MISSES_TO_REPORT, self.is_stuck
         self.misses, self.is_stuck = 0, status in ("running", "verifying") and idle >= self.stuck_after
         if was_lost:
@@ -65,22 +65,29 @@ def _span(seconds: float) -> str:
 
 
 def follow(
-    hub: Client, task_id: str, wait: float | None, *, quiet: bool, patient: bool, since: Task | None, stuck_after: float
+    hub: Client,
+    task_id: str,
+    wait: float | None,
+    *,
+    quiet: bool,
+    retries: bool,
+    since: Task | None,
+    stuck_after: float,
 ) -> Task:
-    """Until it needs no more of the hub, or `wait` is over. If not `patient`, losing the hub ends it."""
-    cursor, task, vigil = 0, None, Vigil(stuck_after, time.monotonic())
+    """Print progress until the task stops or `wait` is over. A lost hub raises, unless `retries`."""
+    cursor, task, monitor = 0, None, ProgressMonitor(stuck_after, time.monotonic())
     deadline = time.monotonic() + (float("inf") if wait is None else wait)
     while True:
-        seconds = max(0, min(_POLL_SECONDS, deadline - time.monotonic())) if task and not vigil.misses else 0
-        hub.timeout = seconds + _ANSWER_SECONDS if patient else hub.timeout
+        seconds = max(0, min(_POLL_SECONDS, deadline - time.monotonic())) if task and not monitor.misses else 0
+        hub.timeout = seconds + _ANSWER_SECONDS if retries else hub.timeout
         try:
             page = hub.call(TASK_EVENTS, task_id=task_id, after=cursor, wait_seconds=seconds)
         except (HubLost, TooMany) as miss:
-            if not patient or (task is None and time.monotonic() >= deadline):
+            if not retries or (task is None and time.monotonic() >= deadline):
                 raise
             if task and time.monotonic() >= deadline:
                 return task
-            for line in vigil.missed(str(miss)):
+            for line in monitor.missed(str(miss)):
                 note(line)
             time.sleep(_RETRY_SECONDS)
             continue
@@ -91,21 +98,21 @@ def follow(
             each.text for each in page.progress if each.text and (since is None or each.event.at >= since.updated_at)
         ]
         task, cursor = page.task, page.progress[-1].event.seq if page.progress else cursor
-        remarks = vigil.heard(time.monotonic(), task.status, page.idle_seconds, printed=bool(lines))
+        remarks = monitor.heard(time.monotonic(), task.status, page.idle_seconds, printed=bool(lines))
         for line in [*remarks, *(() if quiet else lines)]:
             note(line)
         if not page.more and (not task.is_under_way or time.monotonic() >= deadline):
             return task
 
 
-def patiently(hub: Client, operation: Operation[Out], **arguments: Any) -> Out:
-    """For a command that follows something: a hub that has gone is waited for, and never started."""
-    vigil, hub.starts_a_hub = Vigil(STUCK_SECONDS, 0), False
+def call_with_retries(hub: Client, operation: Operation[Out], **arguments: Any) -> Out:
+    """Call the hub, and retry until it answers. This never starts a hub."""
+    monitor, hub.starts_a_hub = ProgressMonitor(STUCK_SECONDS, 0), False
     while True:
         try:
             return hub.call(operation, **arguments)
         except (HubLost, TooMany) as miss:
-            for line in vigil.missed(str(miss)):
+            for line in monitor.missed(str(miss)):
                 note(line)
             time.sleep(_RETRY_SECONDS)
 
@@ -123,20 +130,26 @@ def follow_or_detach(queued: Task, detach: bool, wait: float | None, as_json: bo
 def follow_to_the_end(
     task_id: str, wait: float | None, as_json: bool, since: Task | None = None, stuck_after: float | None = None
 ) -> int:
-    """Progress goes to standard error, and the task to standard output. `stuck_after` is for `keryx watch`."""
+    """Follow a task, print it, and return the exit status. Only `keryx watch` gives `stuck_after`."""
     hub = client()
-    patient = stuck_after is not None or hub.url is not None
+    retries = stuck_after is not None or hub.url is not None
     try:
         last = follow(
-            hub, task_id, wait, quiet=as_json, patient=patient, since=since, stuck_after=stuck_after or STUCK_SECONDS
+            hub,
+            task_id,
+            wait,
+            quiet=as_json,
+            retries=retries,
+            since=since,
+            stuck_after=stuck_after or STUCK_SECONDS,
         )
     except KeyboardInterrupt:
-        note(f"\nThe task goes on. Follow it with `keryx watch {task_id}`, or end it with `keryx cancel {task_id}`.")
+        note(f"\nThe task continues. Follow it with `keryx watch {task_id}`, or end it with `keryx cancel {task_id}`.")
         return EXIT_STILL_GOING
     except HubLost:
-        if patient:
+        if retries:
             raise
-        raise HubLost(f"the hub stopped; the task is stored, and `keryx watch {task_id}` carries it on") from None
+        raise HubLost(f"the hub stopped; the task is stored, and `keryx watch {task_id}` resumes it") from None
     show(last, as_json)
     if last.verdict:
         return EXIT_OF_VERDICT[last.verdict]

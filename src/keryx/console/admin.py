@@ -1,4 +1,4 @@
-"""The pages for users, tokens and connected clients, and the one on which a person lets a connector in."""
+"""The pages for users, tokens and connected clients, and OAuth's consent page."""
 
 import asyncio
 from typing import get_args
@@ -7,15 +7,15 @@ from fastapi import Response
 
 from keryx.app.people import People
 from keryx.app.web import OAuthServer
-from keryx.console.pages import FORMS_STAY_HERE, PageContext, see
+from keryx.console.pages import FORM_ACTION_SELF, PageContext, redirect
 from keryx.core.errors import InvalidInput, KeryxError, NotFound
 from keryx.core.principals import Role, UserRole
 
-_DONE = {
+_NOTICES = {
     "add": "The user can sign in now.",
     "password": "The password is changed, and that user's sessions have ended.",
     "role": "The role is changed. That user's sessions and tokens have ended.",
-    "remove": "The user is removed, with their tokens and the clients that they let in.",
+    "remove": "The user is removed, with their tokens and the clients that they authorised.",
     "revoke": "Revoked. It stopped working at once.",
     "revoke-one": "That token is revoked. It stopped working at once.",
 }
@@ -23,7 +23,7 @@ _POLICY = "Content-Security-Policy"
 
 
 async def show(context: PageContext, problem: KeryxError | None = None, token: str | None = None) -> Response:
-    people, section = context.site.accounts.managed_by(context.person), context.part_of_path("section")
+    people, section = context.site.accounts.managed_by(context.person), context.path_parameter("section")
     listers = {"users": people.users, "tokens": people.tokens, "clients": people.connections}
     if section not in listers:
         raise NotFound("there is no such page")
@@ -31,7 +31,7 @@ async def show(context: PageContext, problem: KeryxError | None = None, token: s
         f"admin_{section}.html",
         problem.http_status if problem else 200,
         problem=problem,
-        notice=_DONE.get(context.request.query_params.get("done", "")),
+        notice=_NOTICES.get(context.request.query_params.get("done", "")),
         rows=await asyncio.to_thread(listers[section]),
         roles=get_args(UserRole if section == "users" else Role),
         token=token,
@@ -42,15 +42,15 @@ async def show(context: PageContext, problem: KeryxError | None = None, token: s
 async def change(context: PageContext) -> Response:
     people = context.site.accounts.managed_by(context.person)
     try:
-        token = await asyncio.to_thread(_perform_action, people, context.form)
+        token = await asyncio.to_thread(_apply_form, people, context.form)
     except KeryxError as error:
         return await show(context, error)
     if token:  # shown once, so not by way of a redirect
         return await show(context, token=token)
-    return see(f"{context.request.url.path}?done={context.form['do']}")
+    return redirect(f"{context.request.url.path}?done={context.form['do']}")
 
 
-def _perform_action(people: People, form: dict[str, str]) -> str | None:
+def _apply_form(people: People, form: dict[str, str]) -> str | None:
     name, project, role = (form.get(field, "").strip() for field in ("name", "project", "role"))
     match form.get("do"):
         case "add":
@@ -79,13 +79,13 @@ def _days(text: str) -> float | None:
         raise InvalidInput("the days must be a number") from None
 
 
-async def consent(authority: OAuthServer, context: PageContext) -> Response:
-    ask_id, decision = context.part_of_path("ask_id"), context.form.get("decision")
+async def consent(oauth: OAuthServer, context: PageContext) -> Response:
+    ask_id, decision = context.path_parameter("ask_id"), context.form.get("decision")
     if context.request.method == "GET":
-        ask, client = await asyncio.to_thread(authority.waiting, ask_id)
+        ask, client = await asyncio.to_thread(oauth.waiting, ask_id)
         page = context.page("consent.html", ask=ask, client=client, workspaces=context.site.service.config.workspaces)
-        page.headers[_POLICY] = page.headers[_POLICY].removesuffix(FORMS_STAY_HERE)  # its answer leads to the client
+        page.headers[_POLICY] = page.headers[_POLICY].removesuffix(FORM_ACTION_SELF)  # its answer leads to the client
         return page
     if decision not in ("allow", "deny"):
         raise InvalidInput("choose Allow or Deny")
-    return see(await asyncio.to_thread(authority.answer, ask_id, context.person, allow=decision == "allow"))
+    return redirect(await asyncio.to_thread(oauth.answer, ask_id, context.person, allow=decision == "allow"))

@@ -1,4 +1,4 @@
-"""The inbox, and the page of an action. A link only opens one; deciding takes its form."""
+"""The inbox, and the page of an action. A link only shows an action; deciding needs its form."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from fastapi import Response
 
 from keryx.actions.operations import ACTION_DECIDE, ACTION_GET, ACTION_SETTLE
 from keryx.actions.records import Action
-from keryx.console.pages import PageContext, see
+from keryx.console.pages import PageContext, redirect
 from keryx.core.display import parameter_text
 from keryx.core.errors import Conflict, InvalidInput, KeryxError
 from keryx.tasks.views.operations import INBOX_ACTION, INBOX_PAGE, LAST_DAY
@@ -17,7 +17,7 @@ _OUTCOME_SECONDS = 5
 
 
 async def inbox(context: PageContext) -> Response:
-    decided = context.asked("decided").get("decided")
+    decided = context.query("decided").get("decided")
     return context.page(
         "inbox.html",
         questions=await context.call(INBOX_PAGE),
@@ -27,18 +27,19 @@ async def inbox(context: PageContext) -> Response:
 
 
 async def action(context: PageContext, problem: KeryxError | None = None) -> Response:
-    question = await context.call(INBOX_ACTION, action_id=context.part_of_path("action_id"))
-    if question.action.status == "waiting" and context.is_behind(question.action.digest):
+    question = await context.call(INBOX_ACTION, action_id=context.path_parameter("action_id"))
+    if question.action.status == "waiting" and context.is_stale(question.action.digest):
         return context.stale_notice()
     return context.page("action.html", problem.http_status if problem else 200, question=question, problem=problem)
 
 
 async def decide(context: PageContext) -> Response:
-    shown, form = await context.call(ACTION_GET, action_id=context.part_of_path("action_id")), context.form
-    common = {"action_id": shown.id, "note": context.typed("note")}
+    shown, form = await context.call(ACTION_GET, action_id=context.path_parameter("action_id")), context.form
+    common = {"action_id": shown.id, "note": context.form_field("note")}
     try:
         if form.get("digest") != shown.digest:
-            context.form = {"note": context.typed("note")}  # the old page's parameters must not undo another's edit
+            # The old page's parameters must not undo another person's edit.
+            context.form = {"note": context.form_field("note")}
             raise Conflict("this action has other arguments now; look at them, and decide again")
         if "outcome" in form:
             await context.call(ACTION_SETTLE, **common, outcome=form["outcome"])
@@ -48,14 +49,14 @@ async def decide(context: PageContext) -> Response:
     except KeryxError as error:
         return await action(context, error)
     if back := {"inbox": "/inbox", "task": f"/tasks/{shown.task_id}"}.get(form.get("from", "")):
-        return see(f"{back}?decided={shown.id}")
+        return redirect(f"{back}?decided={shown.id}")
     if (await context.call(ACTION_GET, action_id=shown.id)).status != "waiting":
         await context.call(ACTION_GET, action_id=shown.id, wait_seconds=_OUTCOME_SECONDS)
-    return see(f"/actions/{shown.id}")
+    return redirect(f"/actions/{shown.id}")
 
 
 def _changes(shown: Action, form: dict[str, str]) -> dict[str, Any] | None:
-    """The fields that the person altered. One that shows a masked secret is thus left as it is."""
+    """Return the parameters that the person edited, so that a masked secret is left as it is."""
     changes = {}
     for name in shown.editable:
         old = shown.action.parameters.get(name, "")
@@ -73,5 +74,5 @@ def _changes(shown: Action, form: dict[str, str]) -> dict[str, Any] | None:
 
 
 def _as_sent(text: str) -> str:
-    """A browser changes line endings and NULs in a field that nobody has touched."""
+    """Normalise line endings and NULs, as a browser does even in a field that nobody has touched."""
     return re.sub(r"\r\n?", "\n", text).replace("\0", "\ufffd")

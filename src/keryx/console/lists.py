@@ -1,4 +1,4 @@
-"""The pages that look over all the work: tasks, machines, the journal and costs."""
+"""The pages that list tasks, machines, the journal and costs, and the stream that keeps pages current."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from keryx.app.operations import HUB_STATUS
 from keryx.app.web import HttpGuard
-from keryx.console.pages import HEADERS, PageContext, download, see
+from keryx.console.pages import HEADERS, PageContext, download, redirect
 from keryx.core.errors import KeryxError
 from keryx.satellites.operations import FLEET_AUTHORITY, FLEET_LIST
 from keryx.satellites.records import AUTHORITY
@@ -29,12 +29,12 @@ _KINDS = {
 }
 _QUIET_SECONDS, _PAUSE_SECONDS = 15, 0.7
 _CHANGES_OF_STATE = "task.*,action.*,step.*,satellite.*,runner.*,attempt.started,attempt.completed,attempt.failed"
-_NEWS = "data: news\n\n"
+_UPDATE = "data: news\n\n"
 
 
 def _filters(context: PageContext) -> dict[str, str]:
-    filters = context.asked("search", "runner", "before")
-    for state in context.asked("state").values():
+    filters = context.query("search", "runner", "before")
+    for state in context.query("state").values():
         filters["verdict" if state in VERDICTS else "status"] = state
     return filters
 
@@ -42,12 +42,12 @@ def _filters(context: PageContext) -> dict[str, str]:
 async def tasks(context: PageContext) -> Response:
     page, query = (
         await context.call(TASK_LIST, limit=_TASKS_A_PAGE, **_filters(context)),
-        context.asked("search", "runner", "state"),
+        context.query("search", "runner", "state"),
     )
     runners = {
         *context.site.service.config.runners,
         *(each.runner for each in page.tasks),
-        *context.asked("runner").values(),
+        *context.query("runner").values(),
     }
     return context.page("tasks.html", page=page, query=query, states=_STATES, runners=sorted(runners))
 
@@ -66,38 +66,38 @@ async def machines(context: PageContext) -> Response:
 
 
 async def set_authority(context: PageContext) -> Response:
-    await context.call(FLEET_AUTHORITY, **{name: context.typed(name) for name in ("name", "project", "authority")})
-    return see("/machines")
+    await context.call(FLEET_AUTHORITY, **{name: context.form_field(name) for name in ("name", "project", "authority")})
+    return redirect("/machines")
 
 
 async def journal(context: PageContext) -> Response:
-    query = context.asked("task_id", "kind")
-    page = await context.call(JOURNAL, limit=100, **query, **context.asked("before"))
+    query = context.query("task_id", "kind")
+    page = await context.call(JOURNAL, limit=100, **query, **context.query("before"))
     return context.page("journal.html", page=page, query=query, kinds=_KINDS)
 
 
 async def costs(context: PageContext) -> Response:
-    return context.page("costs.html", costs=await context.call(COSTS, **context.asked("days")))
+    return context.page("costs.html", costs=await context.call(COSTS, **context.query("days")))
 
 
 async def costs_as_csv(context: PageContext) -> Response:
-    return download(costs_csv(await context.call(COSTS, **context.asked("days"))), "costs.csv", "text/csv")
+    return download(costs_csv(await context.call(COSTS, **context.query("days"))), "costs.csv", "text/csv")
 
 
-async def news(guard: HttpGuard, context: PageContext) -> Response:
-    asked = context.asked("after", "detail")
+async def live_updates(guard: HttpGuard, context: PageContext) -> Response:
+    asked = context.query("after", "detail")
     kinds = "" if asked.get("detail") == "all" else _CHANGES_OF_STATE
 
     async def stream() -> AsyncIterator[str]:
         with contextlib.suppress(KeryxError), guard.stream_of(context.person):
-            cursor = context.needs.cursor
-            yield "retry: 1000\n\n" + _NEWS * (asked.get("after") != str(cursor))
+            cursor = context.inbox_count.cursor
+            yield "retry: 1000\n\n" + _UPDATE * (asked.get("after") != str(cursor))
             while await asyncio.to_thread(context.site.accounts.holder_of, context.session):
                 page = await context.call(EVENTS_READ, after=cursor, kind=kinds, limit=1, wait_seconds=_QUIET_SECONDS)
                 cursor = (await context.call(EVENTS_READ, after=FROM_NOW) if page.events else page).cursor
-                yield _NEWS if page.events else ": ping\n\n"
+                yield _UPDATE if page.events else ": ping\n\n"
                 await asyncio.sleep(_PAUSE_SECONDS)
-            yield _NEWS  # which leads to the sign-in page
+            yield _UPDATE  # which leads to the sign-in page
 
     headers = HEADERS | {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
     return StreamingResponse(stream(), headers=headers, media_type="text/event-stream")

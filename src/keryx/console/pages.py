@@ -1,4 +1,4 @@
-"""What every page shares: who is signed in, and forms that only this site can send."""
+"""What every page shares: the signed-in person, security headers, and protection from forged forms."""
 
 import asyncio
 import hashlib
@@ -22,10 +22,10 @@ from keryx.tasks.views.operations import INBOX_COUNT, InboxCount
 
 Out = TypeVar("Out", bound=Record)
 COOKIE = "keryx_session"
-FORMS_STAY_HERE = "; form-action 'self'"
+FORM_ACTION_SELF = "; form-action 'self'"
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-    f"connect-src 'self'; base-uri 'none'; frame-ancestors 'none'{FORMS_STAY_HERE}",
+    f"connect-src 'self'; base-uri 'none'; frame-ancestors 'none'{FORM_ACTION_SELF}",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
@@ -40,7 +40,7 @@ class PageContext:
     request: Request
     person: Principal
     session: str
-    needs: InboxCount = field(default_factory=lambda: InboxCount(count=0, cursor=0))
+    inbox_count: InboxCount = field(default_factory=lambda: InboxCount(count=0, cursor=0))
     form: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -51,29 +51,29 @@ class PageContext:
     def csrf(self) -> str:
         return hmac.new(self.session.encode(), b"csrf", hashlib.sha256).hexdigest()
 
-    def part_of_path(self, name: str) -> str:
+    def path_parameter(self, name: str) -> str:
         return str(self.request.path_params[name])
 
-    def asked(self, *names: str) -> dict[str, str]:
-        """Those of the query's fields that are filled in."""
+    def query(self, *names: str) -> dict[str, str]:
+        """Return those of the named query parameters that are not empty."""
         return {name: value for name in names if (value := self.request.query_params.get(name, "").strip())}
 
-    def typed(self, name: str) -> str:
+    def form_field(self, name: str) -> str:
         return self.form.get(name, "").replace("\r\n", "\n")
 
-    def is_behind(self, seen: str) -> bool:
-        """A live page asks for news, and what its form is about has changed."""
-        return "HX-Request" in self.request.headers and self.asked("seen").get("seen", seen) != seen
+    def is_stale(self, seen: str) -> bool:
+        """Whether a live page is refreshing, and the subject of its form has changed since it was shown."""
+        return "HX-Request" in self.request.headers and self.query("seen").get("seen", seen) != seen
 
     async def call(self, operation: Operation[Out], **arguments: Any) -> Out:
         return operation.output.model_validate(await self.site.service.call(operation, self.caller, arguments))
 
     def page(self, template: str, status: int = 200, **values: Any) -> Response:
-        shared = {"person": self.person, "may": GRANTS[self.person.role], "csrf": self.csrf, "needs": self.needs}
+        shared = {"person": self.person, "may": GRANTS[self.person.role], "csrf": self.csrf, "needs": self.inbox_count}
         return render(template, status, request=self.request, typed=self.form, **shared, **values)
 
     def stale_notice(self) -> Response:
-        """What a person is about to decide on never changes under their hand."""
+        """Return a notice in place of a refresh, so that a form never changes while a person decides."""
         response = self.page("stale.html")
         response.headers.update({"HX-Retarget": "#stale", "HX-Reselect": "#stale > *"})
         return response
@@ -87,18 +87,17 @@ class Site:
     service: Service
     accounts: Accounts
 
-    def for_a_person(self, page: Page) -> Callable[[Request], Awaitable[Response]]:
+    def require_sign_in(self, page: Page) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
             session = request.cookies.get(COOKIE, "")
             if (person := await asyncio.to_thread(self.accounts.holder_of, session)) is None:
                 return _to_sign_in(request)
             context = PageContext(self, request, person, session)
             try:
-                context.needs = await context.call(
-                    INBOX_COUNT
-                )  # first, so that its cursor is older than all that is shown
+                # This comes first, so that its cursor is older than all that the page shows.
+                context.inbox_count = await context.call(INBOX_COUNT)
                 if request.method == "POST":
-                    context.form = await self.own_form(request)
+                    context.form = await self.same_site_form(request)
                     if not hmac.compare_digest(context.form.get("csrf", "").encode(), context.csrf.encode()):
                         raise Forbidden("this form is from another session; open the page again")
                 return await page(context)
@@ -107,7 +106,7 @@ class Site:
 
         return endpoint
 
-    async def own_form(self, request: Request) -> dict[str, str]:
+    async def same_site_form(self, request: Request) -> dict[str, str]:
         origin = request.headers.get("Origin")
         own = (request.headers.get("Host"), urlsplit(self.service.public_url).netloc)
         if origin is not None and origin.partition("://")[2] not in own:
@@ -118,10 +117,12 @@ class Site:
 def _to_sign_in(request: Request) -> Response:
     wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
     path = f"/sign-in?{urlencode({'next': wanted})}"
-    return Response(status_code=401, headers={"HX-Redirect": path}) if "HX-Request" in request.headers else see(path)
+    return (
+        Response(status_code=401, headers={"HX-Redirect": path}) if "HX-Request" in request.headers else redirect(path)
+    )
 
 
-def see(path: str) -> Response:
+def redirect(path: str) -> Response:
     return RedirectResponse(path, 303, HEADERS)
 
 

@@ -42,7 +42,7 @@ _NODE_WIDTH, _NODE_HEIGHT, _COLUMN, _ROW, _MARGIN = 152, 52, 196, 68, 4
 
 
 def exact(text: str) -> Markup:
-    """Each character that would not show as itself is named in a mark, which no text can imitate."""
+    """Escape text, and show each invisible character by its code, in a mark that no text can imitate."""
 
     def named(found: re.Match[str]) -> str:
         return f'<mark class="unseen">{escaped(found[0])}</mark>' if hides(found[0]) else found[0]
@@ -51,12 +51,12 @@ def exact(text: str) -> Markup:
 
 
 def _prose(text: str) -> Markup:
-    """One of Keryx's own messages, in which backticks stand round a name or a command."""
+    """Format one of Keryx's own messages, with what is in backticks as code."""
     shown = str(escape(inert(text[:1].upper() + text[1:] if re.match(r"[a-z]+ ", text) else text)))
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", shown))
 
 
-def has_unseen(text: str) -> bool:
+def _has_invisible(text: str) -> bool:
     return any(map(hides, UNUSUAL.findall(text)))
 
 
@@ -78,7 +78,7 @@ def _link(path: str, query: Mapping[str, object], **changes: object) -> str:
 
 
 def _plain(value: object) -> object:
-    """Applied to all that a template prints, so that none can forget it."""
+    """Make control characters harmless. It is applied to all that a template prints, so none can forget it."""
     return inert(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
@@ -124,7 +124,7 @@ def report_with_claims(report: str, claims: Sequence[Claim]) -> Markup:
 
 
 def _owners(text: str, claims: Sequence[Claim]) -> list[int | None]:
-    """For each character, the number of the claim that it is part of."""
+    """Return, for each character, the index of the claim that it is part of."""
     owners: list[int | None] = [None] * len(text)
     places = [found.start() for found in _LETTER.finditer(text)]
     letters = "".join(text[place] for place in places)
@@ -148,14 +148,14 @@ def _mark(piece: Token, owners: list[int | None], claims: Sequence[Claim]) -> No
     piece.type, piece.content = "html_inline", f"<code>{html}</code>" if piece.type == "code_inline" else html
 
 
-class Node(NamedTuple):
+class StepNode(NamedTuple):
     step: Step
     x: int
     y: int
 
 
-class Graph(NamedTuple):
-    nodes: list[Node]
+class StepGraph(NamedTuple):
+    nodes: list[StepNode]
     edges: list[str]
     """SVG paths."""
     width: int
@@ -164,8 +164,8 @@ class Graph(NamedTuple):
     node_height: int = _NODE_HEIGHT
 
 
-def graph_of(steps: Sequence[Step]) -> Graph:
-    """Each step stands to the right of all that it needs. A need that is not among `steps` is not drawn."""
+def graph_of(steps: Sequence[Step]) -> StepGraph:
+    """Lay out the steps, each to the right of all that it needs. A need that is not in `steps` is not drawn."""
     by_id = {step.id: step for step in steps}
     needs = {step.id: [name for name in step.needs if name in by_id] for step in steps}
     sorter, columns = TopologicalSorter(needs), []
@@ -173,19 +173,19 @@ def graph_of(steps: Sequence[Step]) -> Graph:
     while ready := sorter.get_ready():
         columns.append([name for name in by_id if name in ready])
         sorter.done(*ready)
-    nodes, rows = dict[str, Node](), max(map(len, columns))
+    nodes, rows = dict[str, StepNode](), max(map(len, columns))
     for number, column in enumerate(columns):
         column.sort(key=lambda name: fmean([nodes[need].y for need in needs[name]] or [0]))  # fewer lines cross
         top = _MARGIN + min(rows - len(column), 4) * _ROW // 2
         nodes |= {
-            name: Node(by_id[name], _MARGIN + number * _COLUMN, top + row * _ROW) for row, name in enumerate(column)
+            name: StepNode(by_id[name], _MARGIN + number * _COLUMN, top + row * _ROW) for row, name in enumerate(column)
         }
     edges = [_edge(nodes[need], node) for name, node in nodes.items() for need in needs[name]]
     width = 2 * _MARGIN + (len(columns) - 1) * _COLUMN + _NODE_WIDTH
-    return Graph(list(nodes.values()), edges, width, 2 * _MARGIN + (rows - 1) * _ROW + _NODE_HEIGHT)
+    return StepGraph(list(nodes.values()), edges, width, 2 * _MARGIN + (rows - 1) * _ROW + _NODE_HEIGHT)
 
 
-def _edge(start: Node, end: Node) -> str:
+def _edge(start: StepNode, end: StepNode) -> str:
     left, right = start.x + _NODE_WIDTH, end.x
     bend = (right - left) // 2
     first, last = start.y + _NODE_HEIGHT // 2, end.y + _NODE_HEIGHT // 2
@@ -193,7 +193,7 @@ def _edge(start: Node, end: Node) -> str:
 
 
 class Bar(NamedTuple):
-    """In percent of the chart."""
+    """One day's bar, measured in percent of the chart."""
 
     day: DaySpend
     x: float
@@ -231,7 +231,7 @@ templates.filters.update(
     time_left=time_left, title_of=title_of, tone=tone_of,
     diff=lambda patch: diff_of(patch, exact), number="{:,}".format,
 )  # fmt: skip
-templates.tests.update(hiding=has_unseen)
+templates.tests.update(hiding=_has_invisible)
 templates.globals.update(
     link=_link, report_with_claims=report_with_claims, graph_of=graph_of, spend_chart=spend_chart,
     EVIDENCE_WORDS=EVIDENCE_WORDS, ASSETS=_assets_version(),

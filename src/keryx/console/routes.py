@@ -1,4 +1,4 @@
-"""Every address of the console."""
+"""The console's routes."""
 
 from functools import partial
 from pathlib import Path
@@ -11,8 +11,8 @@ from keryx.app.people import Accounts
 from keryx.app.web import CONSENT_PATH, HttpGuard, OAuthServer
 from keryx.console.admin import change, consent, show
 from keryx.console.inbox import action, decide, inbox
-from keryx.console.lists import costs, costs_as_csv, journal, machines, news, set_authority, tasks, tasks_as_csv
-from keryx.console.pages import Page, Site, see
+from keryx.console.lists import costs, costs_as_csv, journal, live_updates, machines, set_authority, tasks, tasks_as_csv
+from keryx.console.pages import Page, Site, redirect
 from keryx.console.sign_in import SignIn
 from keryx.console.task import act, artifact, evidence, form, log, patch, submit, task
 from keryx.core.errors import NotFound
@@ -20,9 +20,9 @@ from keryx.core.errors import NotFound
 _STATIC = Path(__file__).with_name("static")
 
 
-def console_routes(service: Service, accounts: Accounts, authority: OAuthServer, guard: HttpGuard) -> APIRouter:
+def console_routes(service: Service, accounts: Accounts, oauth: OAuthServer, guard: HttpGuard) -> APIRouter:
     router, site = APIRouter(include_in_schema=False), Site(service, accounts)
-    door = SignIn(site)
+    sign_in = SignIn(site)
     pages: dict[str, tuple[Page | None, Page | None]] = {  # for GET, and for POST
         "/inbox": (inbox, None),
         "/actions/{action_id}": (action, decide),
@@ -39,22 +39,22 @@ def console_routes(service: Service, accounts: Accounts, authority: OAuthServer,
         "/costs": (costs, None),
         "/costs.csv": (costs_as_csv, None),
         "/admin/{section}": (show, change),
-        "/account": (door.account, door.change_password),
-        "/sign-out": (None, door.sign_out),
-        "/live": (partial(news, guard), None),
-        CONSENT_PATH: (partial(consent, authority),) * 2,
+        "/account": (sign_in.account, sign_in.change_password),
+        "/sign-out": (None, sign_in.sign_out),
+        "/live": (partial(live_updates, guard), None),
+        CONSENT_PATH: (partial(consent, oauth),) * 2,
     }
     for path, handlers in pages.items():
         for method, page in zip(("GET", "POST"), handlers, strict=True):
             if page:
-                router.add_api_route(path, site.for_a_person(page), methods=[method])
-    router.add_api_route("/sign-in", door.form, methods=["GET"])
-    router.add_api_route("/sign-in", door.submit, methods=["POST"])
-    router.add_api_route("/sign-in/{code}", door.follow_link, methods=["GET"])
+                router.add_api_route(path, site.require_sign_in(page), methods=[method])
+    router.add_api_route("/sign-in", sign_in.form, methods=["GET"])
+    router.add_api_route("/sign-in", sign_in.submit, methods=["POST"])
+    router.add_api_route("/sign-in/{code}", sign_in.follow_link, methods=["GET"])
 
     @router.get("/")
     async def front() -> Response:
-        return see("/inbox")
+        return redirect("/inbox")
 
     @router.get("/static/{name}")
     async def static(name: str) -> Response:

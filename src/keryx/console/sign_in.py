@@ -9,14 +9,14 @@ from functools import partial
 from fastapi import Request, Response
 
 from keryx.app.web import address_of
-from keryx.console.pages import COOKIE, PageContext, Site, render, see
+from keryx.console.pages import COOKIE, PageContext, Site, redirect, render
 from keryx.core.errors import InvalidInput, KeryxError, TooMany, Unauthenticated
 from keryx.core.principals import SESSION_SECONDS, Principal
 from keryx.core.rate_limit import MAX_KEYS, RateLimit
 
 SIGN_INS_A_MINUTE = 10
 _BROWSER_COOKIE, _BROWSER_SECONDS = "keryx_browser", 365 * 86_400
-_CHECKS_AT_ONCE, _MOST_WAITING = 2, 64
+_CHECKS_AT_ONCE, _MAX_WAITING = 2, 64
 
 
 class SignIn:
@@ -24,7 +24,7 @@ class SignIn:
         self._site, self._accounts = site, site.accounts
         self._sessions = RateLimit("sign-ins", SIGN_INS_A_MINUTE)
         self._bad_tokens = RateLimit("failed sign-ins", SIGN_INS_A_MINUTE)
-        self._guesses = Guesses()
+        self._attempts = PasswordAttempts()
 
     async def form(self, request: Request) -> Response:
         return _form(request, {"next": request.query_params.get("next", "")})
@@ -32,7 +32,7 @@ class SignIn:
     async def submit(self, request: Request) -> Response:
         given: dict[str, str] = {}
         try:
-            given = await self._site.own_form(request)
+            given = await self._site.same_site_form(request)
             if "token" in given:
                 return _with_session(
                     request, _own_path(given.get("next")), await self._by_token(request, given["token"])
@@ -43,7 +43,7 @@ class SignIn:
         return await self._with_session_and_mark(request, _own_path(given.get("next")), session)
 
     async def follow_link(self, request: Request, code: str) -> Response:
-        """The one GET that changes something. Only the home's owner can make such a link."""
+        """Sign in by a one-time link, which only the home's owner can make. No other GET changes anything."""
         try:
             ports = (request.client.port if request.client else 0, request.scope["server"][1])
             session = await asyncio.to_thread(self._accounts.sign_in_by_link, code, ports)
@@ -62,7 +62,7 @@ class SignIn:
         try:
             if new != again:
                 raise InvalidInput("the two new passwords differ")
-            session = await self._guesses.by_the_user(
+            session = await self._attempts.from_known_browser(
                 context.person, lambda: self._accounts.change_password(context.person, old, new)
             )
         except KeryxError as error:
@@ -71,7 +71,7 @@ class SignIn:
 
     async def sign_out(self, context: PageContext) -> Response:
         await asyncio.to_thread(self._accounts.sign_out, context.session)
-        response = see("/sign-in")
+        response = redirect("/sign-in")
         response.delete_cookie(COOKIE)
         return response
 
@@ -88,14 +88,14 @@ class SignIn:
         name, project = given.get("name", "").strip()[:100], given.get("project", "").strip()[:100]
         password = given.get("password", "")
         try:
-            return await self._guesses.by_a_stranger(
+            return await self._attempts.from_unknown_browser(
                 address_of(request), name, lambda: self._accounts.sign_in(name, password, project or None)
             )
         except TooMany:
             user = await asyncio.to_thread(self._accounts.user_of_browser, request.cookies.get(_BROWSER_COOKIE, ""))
             if user is None or not user.goes_by(name) or project not in ("", user.project):
                 raise
-            return await self._guesses.by_the_user(user, partial(self._accounts.sign_in_as, user, password))
+            return await self._attempts.from_known_browser(user, partial(self._accounts.sign_in_as, user, password))
 
     async def _with_session_and_mark(self, request: Request, path: str, session: str) -> Response:
         response = _with_session(request, path, session)
@@ -112,7 +112,7 @@ def _form(request: Request, given: dict[str, str], problem: KeryxError | None = 
 
 
 def _with_session(request: Request, path: str, session: str) -> Response:
-    _set_cookie(request, response := see(path), COOKIE, session, SESSION_SECONDS)
+    _set_cookie(request, response := redirect(path), COOKIE, session, SESSION_SECONDS)
     return response
 
 
@@ -127,8 +127,8 @@ def _own_path(wanted: str | None) -> str:
     return wanted if wanted and is_a_page else "/inbox"
 
 
-class Guesses:
-    """A guess is counted before it is tried, so that those sent side by side count too. For the event loop alone."""
+class PasswordAttempts:
+    """Limits password attempts. Each is counted first, so parallel ones count too. Use it only on the event loop."""
 
     def __init__(self) -> None:
         self._of_a_pair = RateLimit("wrong passwords for that name from this address", 5, seconds=300)
@@ -137,8 +137,8 @@ class Guesses:
         self._of_a_user = RateLimit("wrong passwords", 5, seconds=300)
         self._turns, self._waiting = asyncio.Semaphore(_CHECKS_AT_ONCE), 0
 
-    async def by_a_stranger(self, address: str, name: str, attempt: Callable[[], str]) -> str:
-        if self._waiting >= _MOST_WAITING:
+    async def from_unknown_browser(self, address: str, name: str, attempt: Callable[[], str]) -> str:
+        if self._waiting >= _MAX_WAITING:
             raise TooMany("too many sign-ins at once; try again in a moment")
         name = name.lower()
         # Names share as many counters as a limit keeps, so that a flood of other names cannot push one out.
@@ -158,8 +158,8 @@ class Guesses:
         refund_if_right.close()
         return session
 
-    async def by_the_user(self, user: Principal, attempt: Callable[[], str]) -> str:
-        """From a browser in which that user is or was signed in. No stranger can use up this allowance."""
+    async def from_known_browser(self, user: Principal, attempt: Callable[[], str]) -> str:
+        """Try a password from a browser that this user has signed in from. No stranger can use up this allowance."""
         self._of_a_user.take(user.id)
         session = await asyncio.to_thread(attempt)
         self._of_a_user.give_back(user.id)

@@ -7,7 +7,7 @@ from fastapi import Response
 from fastapi.responses import FileResponse
 
 from keryx.app.web import streamed
-from keryx.console.pages import HEADERS, PageContext, download, see
+from keryx.console.pages import HEADERS, PageContext, download, redirect
 from keryx.core.errors import Conflict, InvalidInput, KeryxError
 from keryx.missions.operations import TASK_START, TASK_STEPS
 from keryx.satellites.operations import FLEET_LIST
@@ -44,11 +44,11 @@ _SAFE_WHEN_STALE = ("cancel", "pause", "resume")
 
 
 async def task(context: PageContext, problem: KeryxError | None = None) -> Response:
-    view = await context.call(TASK_VIEW, task_id=context.part_of_path("task_id"))
-    task, seen = view.task, _state_of(view.task)
-    if seen and context.is_behind(seen):
+    view = await context.call(TASK_VIEW, task_id=context.path_parameter("task_id"))
+    task, seen = view.task, _decision_digest(view.task)
+    if seen and context.is_stale(seen):
         return context.stale_notice()
-    steps = await context.call(TASK_STEPS, task_id=task.id, **asked) if (asked := context.asked("offset")) else None
+    steps = await context.call(TASK_STEPS, task_id=task.id, **asked) if (asked := context.query("offset")) else None
     return context.page(
         "task.html",
         problem.http_status if problem else 200,
@@ -62,8 +62,8 @@ async def task(context: PageContext, problem: KeryxError | None = None) -> Respo
     )
 
 
-def _state_of(task: Task) -> str | None:
-    """Stands for all that a decision on it would be about. None while there is nothing to decide."""
+def _decision_digest(task: Task) -> str | None:
+    """Return a digest of all that a decision on the task depends on, or None while there is nothing to decide."""
     if task.status not in ("finished", "failed", "draft") and not task.awaits_review:
         return None
     state = (
@@ -79,17 +79,17 @@ def _state_of(task: Task) -> str | None:
 
 
 async def act(context: PageContext) -> Response:
-    shown = await context.call(TASK_GET, task_id=context.part_of_path("task_id"))
+    shown = await context.call(TASK_GET, task_id=context.path_parameter("task_id"))
     try:
-        await _perform_action(context, shown, context.form.get("decision", ""))
+        await _apply_decision(context, shown, context.form.get("decision", ""))
     except KeryxError as error:
         return await task(context, error)
-    return see(f"/tasks/{shown.id}")
+    return redirect(f"/tasks/{shown.id}")
 
 
-async def _perform_action(context: PageContext, task: Task, decision: str) -> None:
-    result, note = context.form.get("result") or None, context.typed("note")
-    is_stale = (result, context.form.get("seen") or None) != (task.result, _state_of(task))
+async def _apply_decision(context: PageContext, task: Task, decision: str) -> None:
+    result, note = context.form.get("result") or None, context.form_field("note")
+    is_stale = (result, context.form.get("seen") or None) != (task.result, _decision_digest(task))
     if is_stale and decision not in _SAFE_WHEN_STALE:
         raise Conflict("this task has changed since you opened the page; look at it again")
     if decision in _PLAIN_COMMANDS:
@@ -100,7 +100,7 @@ async def _perform_action(context: PageContext, task: Task, decision: str) -> No
     elif decision in ("accept", "reject"):
         await context.call(TASK_ACCEPT, task_id=task.id, decision=f"{decision}ed", note=note, result=result)
     elif decision == "reply":
-        await context.call(TASK_REPLY, task_id=task.id, message=context.typed("message"), wait_seconds=0)
+        await context.call(TASK_REPLY, task_id=task.id, message=context.form_field("message"), wait_seconds=0)
     elif decision == "apply":
         await context.call(TASK_APPLY, task_id=task.id, result=result)
     elif decision == "budget":
@@ -111,13 +111,13 @@ async def _perform_action(context: PageContext, task: Task, decision: str) -> No
 
 
 async def log(context: PageContext) -> Response:
-    task = await context.call(TASK_GET, task_id=context.part_of_path("task_id"))
-    page = await context.call(TASK_LOG, task_id=task.id, limit=_CALLS_A_PAGE, **context.asked("start"))
+    task = await context.call(TASK_GET, task_id=context.path_parameter("task_id"))
+    page = await context.call(TASK_LOG, task_id=task.id, limit=_CALLS_A_PAGE, **context.query("start"))
     return context.page("log.html", task=task, log=page, size=_CALLS_A_PAGE)
 
 
 async def evidence(context: PageContext) -> Response:
-    asked = {"task_id": context.part_of_path("task_id"), "part": context.part_of_path("part"), "limit": 1_000_000}
+    asked = {"task_id": context.path_parameter("task_id"), "part": context.path_parameter("part"), "limit": 1_000_000}
     pages = [await context.call(TASK_EVIDENCE, **asked)]
     while pages[-1].next_offset:
         pages.append(await context.call(TASK_EVIDENCE, **asked, offset=pages[-1].next_offset))
@@ -126,14 +126,14 @@ async def evidence(context: PageContext) -> Response:
 
 
 async def patch(context: PageContext) -> Response:
-    task = await context.call(TASK_GET, task_id=context.part_of_path("task_id"))
+    task = await context.call(TASK_GET, task_id=context.path_parameter("task_id"))
     file = await context.site.service.patch(context.caller, {"task_id": task.id})
     return streamed(file, HEADERS | {"Content-Disposition": f'attachment; filename="{task.id}.patch"'})
 
 
 async def artifact(context: PageContext) -> Response:
-    name = context.part_of_path("name")
-    file = context.site.service.artifact(context.caller, context.part_of_path("task_id"), name)
+    name = context.path_parameter("name")
+    file = context.site.service.artifact(context.caller, context.path_parameter("task_id"), name)
     return FileResponse(file, filename=name, media_type="application/octet-stream", headers=HEADERS)
 
 
@@ -157,13 +157,13 @@ async def form(context: PageContext, problem: KeryxError | None = None) -> Respo
 
 async def submit(context: PageContext) -> Response:
     names = ("workspace", "runner", "max_attempts", "final_approval", "idempotency_key")
-    filled = {name: value for name in names if (value := context.typed(name).strip())}
-    checks = [line.strip() for line in context.typed("checks").split("\n") if line.strip()]
-    budget = {"usd": usd} if (usd := context.typed("usd").strip()) else None
+    filled = {name: value for name in names if (value := context.form_field(name).strip())}
+    checks = [line.strip() for line in context.form_field("checks").split("\n") if line.strip()]
+    budget = {"usd": usd} if (usd := context.form_field("usd").strip()) else None
     try:
         task = await context.call(
-            TASK_RUN, goal=context.typed("goal"), checks=checks, budget=budget, wait_seconds=0, **filled
+            TASK_RUN, goal=context.form_field("goal"), checks=checks, budget=budget, wait_seconds=0, **filled
         )
     except KeryxError as error:
         return await form(context, error)
-    return see(f"/tasks/{task.id}")
+    return redirect(f"/tasks/{task.id}")

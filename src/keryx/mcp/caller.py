@@ -1,4 +1,4 @@
-"""Whoever sent one request, and the tools that they chose."""
+"""The sender of an MCP request, and the toolsets that they chose."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -35,13 +35,13 @@ class McpCaller:
     call: Call
     action_tools: Callable[[], Awaitable[Sequence[ActionTool]]]
     hub_is_up: bool = True
-    """Clients list what there is as they start, and do not wait long, so no hub is started for that."""
+    """No hub is started for a listing, since clients list as they start and do not wait long."""
 
     def has(self, toolset: str | None) -> bool:
         return toolset in (self.toolsets or DEFAULT_TOOLSETS)
 
     def offers(self, operation: Operation[Any]) -> bool:
-        """A change that waits for a person is followed with `action_get`."""
+        """Whether this tool is offered. `action_get` comes with toolsets whose changes can wait for a person."""
         return self.has(operation.toolset) or (
             operation is ACTION_GET and (self.has("operator") or self.has("desktop"))
         )
@@ -55,7 +55,7 @@ class McpCaller:
         return await self.action_tools() if offered else ()
 
 
-VisitorOf = Callable[[Context], Awaitable[McpCaller]]
+CallerOf = Callable[[Context], Awaitable[McpCaller]]
 
 
 def chosen_toolsets(names: str | None) -> list[str] | None:

@@ -37,7 +37,7 @@ class McpEndpoint:
 
     def __init__(self, service: Service, guard: HttpGuard, default_toolsets: str | None = None) -> None:
         self._service, self._guard, self._default_toolsets = service, guard, default_toolsets
-        server = create_server(_visitor_of)
+        server = create_server(_caller_of)
         # A stream costs twice the CPU of a plain answer, so only what may take a while gets one.
         self._plain = StreamableHTTPSessionManager(server, stateless=True, json_response=True)
         self._streaming = StreamableHTTPSessionManager(server, stateless=True)
@@ -64,7 +64,7 @@ class McpEndpoint:
         await self._guard.check_address(request)
         caller = Caller(principal=self._guard.authenticate(request, for_mcp=True), over_mcp=True)
         wanted = request.query_params.get("toolsets") if scope["query_string"] else None
-        scope["keryx.visitor"] = self._mcp_caller(caller, chosen_toolsets(wanted or self._default_toolsets))
+        scope["keryx.mcp_caller"] = self._mcp_caller(caller, chosen_toolsets(wanted or self._default_toolsets))
         if scope["path"] in (_SSE_PATH, _MESSAGES_PATH):
             await self._serve_sse(request, caller, send)
         elif request.method == "GET" and (last_event_id := request.headers.get("Last-Event-ID")):
@@ -76,7 +76,7 @@ class McpEndpoint:
         scope, body = request.scope, await request_body(request)
         version = request.headers.get("MCP-Protocol-Version", HANDSHAKE_PROTOCOL_VERSIONS[0])
         # Hermes Satellite's watcher reads nothing but `data:` lines.
-        if not (scope["keryx.visitor"].has(TOOLSET) or _may_take_a_while(body)):
+        if not (scope["keryx.mcp_caller"].has(TOOLSET) or _may_take_a_while(body)):
             await self._plain.handle_request(scope, replay(body, request.receive), send)
         elif version in HANDSHAKE_PROTOCOL_VERSIONS:
             response = await self._streams.start(self._streaming.handle_request, scope, body, caller.principal, version)
@@ -106,12 +106,12 @@ class McpEndpoint:
 
         with self._guard.stream_of(who):
             async with self._sse.connect_sse(scope, request.receive, watched) as (incoming, outgoing):
-                opener: McpCaller = scope["keryx.visitor"]  # the toolsets are in this request's address alone
+                opener: McpCaller = scope["keryx.mcp_caller"]  # the toolsets are in this request's address alone
 
-                async def visitor_of(_: Context) -> McpCaller:
+                async def caller_of(_: Context) -> McpCaller:
                     return opener
 
-                server = create_server(visitor_of)
+                server = create_server(caller_of)
                 await server.run(incoming, outgoing, server.create_initialization_options())
 
     def _mcp_caller(self, caller: Caller, toolsets: Sequence[str] | None) -> McpCaller:
@@ -125,7 +125,7 @@ class McpEndpoint:
 
 
 def _may_take_a_while(body: bytes) -> bool:
-    """What cannot be read is for the SDK to refuse."""
+    """Whether a request may wait or report progress. An unreadable one is left for the SDK to refuse."""
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
         if (message := from_json(body))["method"] == "tools/call":
             params = message["params"]
@@ -135,7 +135,7 @@ def _may_take_a_while(body: bytes) -> bool:
     return False
 
 
-async def _visitor_of(context: Context) -> McpCaller:
+async def _caller_of(context: Context) -> McpCaller:
     assert context.request is not None
-    mcp_caller: McpCaller = context.request.scope["keryx.visitor"]
+    mcp_caller: McpCaller = context.request.scope["keryx.mcp_caller"]
     return mcp_caller

@@ -15,7 +15,7 @@ from keryx.core.errors import Conflict, KeryxError
 from keryx.core.operations import MAX_WAIT_SECONDS, Operation
 from keryx.core.records import printable
 from keryx.extras.operations import PICTURE_URI, ToolAnswer
-from keryx.mcp.caller import Context, McpCaller, VisitorOf
+from keryx.mcp.caller import CallerOf, Context, McpCaller
 from keryx.tasks.operations import TASK_CANCEL, TASK_EVENTS, TASK_GET, ProgressPage
 from keryx.tasks.records import ACTIVE, ENDED, Task
 
@@ -49,18 +49,18 @@ def refusal(message: str) -> ToolResult:
 
 
 async def with_progress(
-    mcp_caller: McpCaller, context: Context, operation: Operation[Any], arguments: Mapping[str, Any]
+    caller: McpCaller, context: Context, operation: Operation[Any], arguments: Mapping[str, Any]
 ) -> Any:
     wanted: float = validate(operation.input, arguments).model_dump()["wait_seconds"]
     deadline = time.monotonic() + min(wanted, MAX_WAIT_SECONDS)
-    answer = await mcp_caller.call(operation, {**arguments, "wait_seconds": 0})
+    answer = await caller.call(operation, {**arguments, "wait_seconds": 0})
     began, count, cursor, more = Task.model_validate(answer), itertools.count(1), 0, False
     # The id comes first, so that a client which is cut off can still ask for the task.
     await context.session.report_progress(next(count), message=f"task {began.id} is {began.status}")
     while (more or answer["status"] in ACTIVE) and (left := deadline - time.monotonic()) > 0:
         asked = {"task_id": began.id, "after": cursor, "wait_seconds": min(left, _QUIET_SECONDS)}
         try:
-            seen = await mcp_caller.call(TASK_EVENTS, asked)
+            seen = await caller.call(TASK_EVENTS, asked)
         except KeryxError:
             break  # the task was taken, and a refusal would say that it was not
         page, answer = ProgressPage.model_validate(seen), seen["task"]
@@ -71,11 +71,11 @@ async def with_progress(
     return answer | {"repeated": began.repeated}
 
 
-class _Named(types.RequestParams):
+class _HandleParams(types.RequestParams):
     task_id: str
 
 
-class _State(types.Result):
+class _HandleState(types.Result):
     task_id: str
     status: str
     status_message: str
@@ -93,9 +93,10 @@ def takes_task_handles(context: Context) -> bool:
     )
 
 
-async def start_with_handle(mcp_caller: McpCaller, operation: Operation[Any], arguments: Mapping[str, Any]) -> Any:
+async def start_with_handle(caller: McpCaller, operation: Operation[Any], arguments: Mapping[str, Any]) -> Any:
+    """Start work and return a handle. It names a stored task, so it outlives connections and restarts."""
     validate(operation.input, arguments)
-    answer = await mcp_caller.call(operation, {**arguments, "wait_seconds": 0})
+    answer = await caller.call(operation, {**arguments, "wait_seconds": 0})
     if (task := Task.model_validate(answer)).status in ENDED:
         return result_of(answer)
     # A handle that has completed must stay so, and a reply opens the task again: it gets a handle of its own.
@@ -103,13 +104,13 @@ async def start_with_handle(mcp_caller: McpCaller, operation: Operation[Any], ar
     return {"resultType": "task", **_state(handle, task, "working").model_dump(by_alias=True, exclude_unset=True)}
 
 
-def serve_task_handles(server: Server[Any], visitor_of: VisitorOf) -> None:
+def serve_task_handles(server: Server[Any], caller_of: CallerOf) -> None:
     async def call(context: Context, operation: Operation[Any], handle: str) -> Any:
         if not takes_task_handles(context):
             needed: dict[str, Any] = {"requiredCapabilities": {"extensions": {EXTENSION: {}}}}
             raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, f"this needs the extension {EXTENSION}", needed)
         try:
-            return await (await visitor_of(context)).call(operation, {"task_id": handle.partition(".")[0]})
+            return await (await caller_of(context)).call(operation, {"task_id": handle.partition(".")[0]})
         except Conflict:
             return None  # it had ended already, which is all that a cancel wants
         except KeryxError as error:
@@ -117,38 +118,38 @@ def serve_task_handles(server: Server[Any], visitor_of: VisitorOf) -> None:
                 types.INVALID_PARAMS if error.http_status < 429 else types.INTERNAL_ERROR, str(error)
             ) from None
 
-    async def get(context: Context, params: _Named) -> _State:
+    async def get(context: Context, params: _HandleParams) -> _HandleState:
         handle = params.task_id
         task = Task.model_validate(answer := await call(context, TASK_GET, handle))
         if _was_replied_to(task, handle):
-            return _state(handle, task, "completed", refusal(f"a later reply carried task {task.id} on; call task_get"))
+            return _state(handle, task, "completed", refusal(f"a later reply reopened task {task.id}; call task_get"))
         if task.status in ("finished", "failed"):
             return _state(handle, task, "completed", result_of(answer))
         return _state(handle, task, "cancelled" if task.status == "cancelled" else "working")
 
-    async def cancel(context: Context, params: _Named) -> types.Result:
+    async def cancel(context: Context, params: _HandleParams) -> types.Result:
         if not _was_replied_to(Task.model_validate(await call(context, TASK_GET, params.task_id)), params.task_id):
             await call(context, TASK_CANCEL, params.task_id)
         return types.Result()
 
-    async def update(context: Context, params: _Named) -> types.Result:
-        """No task asks its client for input: what a person must decide, an agent may not."""
+    async def update(context: Context, params: _HandleParams) -> types.Result:
+        """Ignore an update. No task asks its client for input, since an agent may not decide for a person."""
         await call(context, TASK_GET, params.task_id)
         return types.Result()
 
     server.extensions[EXTENSION] = {}
-    server.add_method(Method("tasks/get", _Named, _State, name_param="taskId"), get)
-    server.add_method(Method("tasks/cancel", _Named, types.Result, name_param="taskId"), cancel)
-    server.add_method(Method("tasks/update", _Named, types.Result, name_param="taskId"), update)
+    server.add_method(Method("tasks/get", _HandleParams, _HandleState, name_param="taskId"), get)
+    server.add_method(Method("tasks/cancel", _HandleParams, types.Result, name_param="taskId"), cancel)
+    server.add_method(Method("tasks/update", _HandleParams, types.Result, name_param="taskId"), update)
 
 
 def _was_replied_to(task: Task, handle: str) -> bool:
     return str(task.replies) != (handle.partition(".")[2] or "0")
 
 
-def _state(handle: str, task: Task, status: str, result: ToolResult | None = None) -> _State:
+def _state(handle: str, task: Task, status: str, result: ToolResult | None = None) -> _HandleState:
     message = "waiting for a person" if task.status == "waiting" else task.verdict or task.status
-    state = _State(
+    state = _HandleState(
         task_id=handle,
         status=status,
         status_message=f"task {task.id}: {message}" + ", for an earlier call that this one repeats" * task.repeated,

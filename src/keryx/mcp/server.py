@@ -1,4 +1,4 @@
-"""The one MCP server behind every transport."""
+"""The MCP server behind every transport, and its resources."""
 
 import re
 from functools import partial
@@ -10,7 +10,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from keryx import __version__
 from keryx.core.errors import KeryxError, NotFound
-from keryx.mcp.caller import Context, VisitorOf
+from keryx.mcp.caller import CallerOf, Context
 from keryx.mcp.results import serve_task_handles
 from keryx.mcp.tools import call_tool, list_tools
 from keryx.tasks.operations import TASK_EVIDENCE, TASK_LIST, EvidencePage, Part, TaskPage
@@ -30,20 +30,20 @@ _URI = re.compile(rf"(keryx://tasks/([0-9a-z-]+)/({'|'.join(_PARTS)}))(?:\?offse
 _NOT_FOUND_BEFORE_2026 = -32002
 
 
-def create_server(visitor_of: VisitorOf) -> Server[Any]:
+def create_server(caller_of: CallerOf) -> Server[Any]:
     server: Server[Any] = Server(
         "keryx",
         version=__version__,
         instructions=_INSTRUCTIONS,
         get_tool_input_schema=lambda _name: None,  # no parameter travels in a header, so a call need not list tools
-        on_list_tools=partial(list_tools, visitor_of),
-        on_call_tool=partial(call_tool, visitor_of),
-        on_list_resources=partial(list_resources, visitor_of),
+        on_list_tools=partial(list_tools, caller_of),
+        on_call_tool=partial(call_tool, caller_of),
+        on_list_resources=partial(list_resources, caller_of),
         on_list_resource_templates=list_templates,
-        on_read_resource=partial(read_resource, visitor_of),
+        on_read_resource=partial(read_resource, caller_of),
     )
     server.middleware.clear()  # the SDK's tracing, which nothing here collects
-    serve_task_handles(server, visitor_of)
+    serve_task_handles(server, caller_of)
     return server
 
 
@@ -60,14 +60,14 @@ async def list_templates(
 
 
 async def list_resources(
-    visitor_of: VisitorOf, context: Context, params: types.PaginatedRequestParams | None
+    caller_of: CallerOf, context: Context, params: types.PaginatedRequestParams | None
 ) -> types.ListResourcesResult:
-    """Only the latest verdicts': clients fetch every page as they start. The templates reach the rest."""
-    mcp_caller = await visitor_of(context)
-    if not (mcp_caller.hub_is_up and TASK_LIST.is_open_to(mcp_caller.principal)):
+    """List only the latest verdicts' resources, since clients fetch every page. Templates reach the rest."""
+    caller = await caller_of(context)
+    if not (caller.hub_is_up and TASK_LIST.is_open_to(caller.principal)):
         return types.ListResourcesResult(resources=[])
     try:
-        page = TaskPage.model_validate(await mcp_caller.call(TASK_LIST, {"status": "finished"}))
+        page = TaskPage.model_validate(await caller.call(TASK_LIST, {"status": "finished"}))
     except KeryxError as error:
         raise MCPError(types.INTERNAL_ERROR, str(error)) from None
     resources = [
@@ -84,15 +84,15 @@ async def list_resources(
 
 
 async def read_resource(
-    visitor_of: VisitorOf, context: Context, params: types.ReadResourceRequestParams
+    caller_of: CallerOf, context: Context, params: types.ReadResourceRequestParams
 ) -> types.ReadResourceResult:
-    """A long one comes in pages, as plain text. Each names the next in a last, short item."""
+    """Read a resource. A long one comes in pages of plain text, each with a last item that names the next."""
     try:
         if (found := _URI.fullmatch(params.uri)) is None:
             raise NotFound("there is no such resource; see the resource templates")
         (part, mime, _), offset = _PARTS[found[3]], int(found[4] or 0)
         asked = {"task_id": found[2], "part": part, "offset": offset, "limit": PAGE_CHARACTERS}
-        page = EvidencePage.model_validate(await (await visitor_of(context)).call(TASK_EVIDENCE, asked))
+        page = EvidencePage.model_validate(await (await caller_of(context)).call(TASK_EVIDENCE, asked))
     except KeryxError as error:
         missing = (
             types.INVALID_PARAMS if context.protocol_version in MODERN_PROTOCOL_VERSIONS else _NOT_FOUND_BEFORE_2026

@@ -1,4 +1,4 @@
-"""MCP over stdio. The work is the hub's, so it outlives this process."""
+"""MCP over stdio. The hub does the work, so tasks outlive this process."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -41,7 +41,7 @@ def serve_stdio(toolsets: str | None) -> None:
             return action_tools(read_config(Home.from_environment()), DEFAULT_PROJECT)
         return ()
 
-    async def visitor_of(_: Context) -> McpCaller:
+    async def caller_of(_: Context) -> McpCaller:
         nonlocal holder
         hub_is_up = bool(client.url or running_hub(Home.from_environment()))
         if client.token and hub_is_up and holder is None:
@@ -51,7 +51,7 @@ def serve_stdio(toolsets: str | None) -> None:
             holder or _AN_AGENT, chosen, call, tools_of_hub if holder and hub_is_up else tools_in_config, hub_is_up
         )
 
-    server = create_server(visitor_of)
+    server = create_server(caller_of)
 
     async def serve() -> None:
         async with stdio_server() as (incoming, outgoing):

@@ -30,7 +30,7 @@ class _Stream:
     owner: Principal
     id: str = field(default_factory=lambda: secrets.token_hex(12))
     events: list[bytes] = field(default_factory=list)
-    news: asyncio.Condition = field(default_factory=asyncio.Condition)
+    changed: asyncio.Condition = field(default_factory=asyncio.Condition)
     start: Message | None = None
     ended_at: float | None = None
 
@@ -39,7 +39,7 @@ class _Stream:
         return sum(map(len, self.events))
 
     async def take(self, message: Message) -> None:
-        """The SDK sends each event in a message of its own. Its pings are comments, and not kept."""
+        """Keep an event that the SDK sent. Each comes in its own message; pings are dropped."""
         if message["type"] == "http.response.start":
             self.start = message
         elif (body := message.get("body")) and not body.startswith(b":"):
@@ -47,24 +47,24 @@ class _Stream:
         await self.announce()
 
     async def announce(self) -> None:
-        async with self.news:
-            self.news.notify_all()
+        async with self.changed:
+            self.changed.notify_all()
 
     async def read(self, position: int, *, prime: bool) -> AsyncIterator[bytes]:
-        """The event with the id `ID-N` is the Nth."""
+        """Yield the events after `position`. The Nth has the id `ID-N`."""
         if prime:
             yield f"id: {self.id}-{position}\r\nretry: 1000\r\ndata:\r\n\r\n".encode()
         while position < len(self.events) or self.ended_at is None:
             if position < len(self.events):
                 position += 1
                 yield f"id: {self.id}-{position}\r\n".encode() + self.events[position - 1]
-            elif not await self._has_news(position):
+            elif not await self._wait_for_change(position):
                 yield b": ping\r\n\r\n"
 
-    async def _has_news(self, position: int) -> bool:
+    async def _wait_for_change(self, position: int) -> bool:
         try:
-            async with self.news, asyncio.timeout(_PING_SECONDS):
-                return await self.news.wait_for(lambda: position < len(self.events) or self.ended_at is not None)
+            async with self.changed, asyncio.timeout(_PING_SECONDS):
+                return await self.changed.wait_for(lambda: position < len(self.events) or self.ended_at is not None)
         except TimeoutError:
             return False
 
@@ -78,8 +78,8 @@ class Streams:
     async def start(self, app: ASGIApp, scope: Scope, body: bytes, owner: Principal, version: str) -> Response:
         stream = _Stream(owner)
         self._running[stream.id] = stream, asyncio.create_task(self._run(app, scope, replay(body), stream))
-        async with stream.news:
-            await stream.news.wait_for(lambda: stream.ended_at is not None or _is_a_stream(stream.start))
+        async with stream.changed:
+            await stream.changed.wait_for(lambda: stream.ended_at is not None or _is_a_stream(stream.start))
         if not _is_a_stream(stream.start):  # the SDK refused the request
             return Response(
                 b"".join(stream.events), stream.start["status"] if stream.start else 500, None, "application/json"
@@ -93,7 +93,7 @@ class Streams:
         stream = self._running[name][0] if name in self._running else self._ended.get(name)
         if stream is None or stream.owner != who or position not in map(str, range(len(stream.events) + 1)):
             raise NotFound(
-                f"that stream is not kept (any more); they last {KEPT_SECONDS} s. Its task goes on: call task_get"
+                f"that stream is unknown or expired; streams last {KEPT_SECONDS} s. Its task continues: call task_get"
             )
         return StreamingResponse(
             stream.read(int(position), prime=False), headers=_HEADERS, media_type="text/event-stream"
@@ -124,7 +124,7 @@ def _is_a_stream(start: Message | None) -> bool:
 
 
 def replay(body: bytes, then: Receive | None = None) -> Receive:
-    """Hands over a body that was read already. Without `then`, the client never seems to leave."""
+    """Return a receiver for a body that was read already. Without `then`, the client never seems to leave."""
     unread = [body]
 
     async def receive() -> Message:

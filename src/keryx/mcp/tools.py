@@ -1,4 +1,4 @@
-"""A tool for each operation that has a toolset, each configured action, and each tool in another's shape."""
+"""Lists and calls tools: operations that have a toolset, configured actions, and other programs' tools."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from keryx.core.documents import refuse_crowded
 from keryx.core.errors import KeryxError, NotFound
 from keryx.core.operations import Operation
 from keryx.extras.operations import QUICK, TOOL_CALL, TOOL_LIST, ListedTool, ToolAnswer, ToolList
-from keryx.mcp.caller import FOREIGN_TOOLS, Context, McpCaller, VisitorOf
+from keryx.mcp.caller import FOREIGN_TOOLS, CallerOf, Context, McpCaller
 from keryx.mcp.results import (
     answer_of,
     refusal,
@@ -32,25 +32,21 @@ _FOREIGN = {tool.name: tool for tool in FOREIGN_TOOLS}
 
 
 async def list_tools(
-    visitor_of: VisitorOf, context: Context, _: types.PaginatedRequestParams | None
+    caller_of: CallerOf, context: Context, _: types.PaginatedRequestParams | None
 ) -> types.ListToolsResult:
-    mcp_caller = await visitor_of(context)
-    who = mcp_caller.principal
-    tools = [_tool(each) for each in _OWN.values() if mcp_caller.offers(each) and each.is_open_to(who)]
-    tools += [
-        _foreign_tool(each) for each in FOREIGN_TOOLS if mcp_caller.has(each.toolset) and each.like.is_open_to(who)
-    ]
-    if (toolsets := mcp_caller.toolsets_of_the_hub) and TOOL_LIST.is_open_to(who):
-        tools += map(
-            _listed_tool, ToolList.model_validate(await mcp_caller.call(TOOL_LIST, {"toolsets": toolsets})).tools
-        )
-    everything = tools + [_action_tool(each) for each in await mcp_caller.typed_actions()]
-    return types.ListToolsResult(tools=everything if mcp_caller.toolsets or _fits(everything) else tools)
+    caller = await caller_of(context)
+    who = caller.principal
+    tools = [_tool(each) for each in _OWN.values() if caller.offers(each) and each.is_open_to(who)]
+    tools += [_foreign_tool(each) for each in FOREIGN_TOOLS if caller.has(each.toolset) and each.like.is_open_to(who)]
+    if (toolsets := caller.toolsets_of_the_hub) and TOOL_LIST.is_open_to(who):
+        tools += map(_listed_tool, ToolList.model_validate(await caller.call(TOOL_LIST, {"toolsets": toolsets})).tools)
+    everything = tools + [_action_tool(each) for each in await caller.typed_actions()]
+    return types.ListToolsResult(tools=everything if caller.toolsets or _fits_default_limits(everything) else tools)
 
 
-async def call_tool(visitor_of: VisitorOf, context: Context, request: types.CallToolRequestParams) -> Any:
+async def call_tool(caller_of: CallerOf, context: Context, request: types.CallToolRequestParams) -> Any:
     try:
-        return await _call(await visitor_of(context), context, request.name, request.arguments or {})
+        return await _call(await caller_of(context), context, request.name, request.arguments or {})
     except KeryxError as error:
         return refusal(str(error))
 
@@ -62,27 +58,27 @@ def answers_at_once(name: object, arguments: object) -> bool:
     return str(name) in QUICK or (operation is not None and operation.permission == "read" and not waits)
 
 
-async def _call(mcp_caller: McpCaller, context: Context, name: str, arguments: Mapping[str, Any]) -> Any:
+async def _call(caller: McpCaller, context: Context, name: str, arguments: Mapping[str, Any]) -> Any:
     refuse_crowded(arguments)
-    if (operation := _OWN.get(name)) and mcp_caller.offers(operation):
+    if (operation := _OWN.get(name)) and caller.offers(operation):
         if operation in (TASK_RUN, TASK_REPLY) and takes_task_handles(context):
-            return await start_with_handle(mcp_caller, operation, arguments)
+            return await start_with_handle(caller, operation, arguments)
         if operation in (TASK_RUN, TASK_REPLY, TASK_GET) and "progress_token" in (context.meta or {}):
-            return result_of(await with_progress(mcp_caller, context, operation, arguments))
-        return result_of(await mcp_caller.call(operation, arguments))
-    if (foreign := _FOREIGN.get(name)) and mcp_caller.has(foreign.toolset):
-        TASK_GET.require(mcp_caller.principal)  # some call no operation; the others refuse in their own shape
-        reply = await foreign.run(mcp_caller.call, arguments)
+            return result_of(await with_progress(caller, context, operation, arguments))
+        return result_of(await caller.call(operation, arguments))
+    if (foreign := _FOREIGN.get(name)) and caller.has(foreign.toolset):
+        TASK_GET.require(caller.principal)  # some call no operation; the others refuse in their own shape
+        reply = await foreign.run(caller.call, arguments)
         return tool_result(reply.text, reply.structured, is_error=reply.is_error)
-    if typed := next((each for each in await mcp_caller.typed_actions() if each.name == name), None):
-        return result_of(await mcp_caller.call(ACTION_PROPOSE, proposal_from(typed, arguments)))
-    if (toolsets := mcp_caller.toolsets_of_the_hub) and re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
+    if typed := next((each for each in await caller.typed_actions() if each.name == name), None):
+        return result_of(await caller.call(ACTION_PROPOSE, proposal_from(typed, arguments)))
+    if (toolsets := caller.toolsets_of_the_hub) and re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
         asked = {"name": name, "toolsets": toolsets, "arguments": arguments}
-        return answer_of(ToolAnswer.model_validate(await mcp_caller.call(TOOL_CALL, asked)))
+        return answer_of(ToolAnswer.model_validate(await caller.call(TOOL_CALL, asked)))
     raise NotFound(f"there is no tool {name[:100]!r}")
 
 
-def _fits(tools: Sequence[types.Tool]) -> bool:
+def _fits_default_limits(tools: Sequence[types.Tool]) -> bool:
     size = sum(len(tool.model_dump_json(exclude_none=True, by_alias=True).encode()) for tool in tools)
     return len(tools) <= MAX_DEFAULT_TOOLS and size <= MAX_DEFAULT_BYTES
 
