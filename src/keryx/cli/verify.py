@@ -18,11 +18,10 @@ from keryx.core.redaction import Redactor
 from keryx.runners.instructions import GateTools
 from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.exchange import SnapshotExchange
-from keryx.verify.requirements import Requirements
 from keryx.verify.receipts import Signer, markdown_summary, open_receipt
 from keryx.verify.records import Audit, Judgement, Receipt
 from keryx.verify.request import Consult, VerifierResources, VerifyRequest
-from keryx.verify.requirements import Require
+from keryx.verify.requirements import Requirements
 from keryx.verify.working_tree import judge_working_tree
 
 _EXIT_OF_ASSESSMENT = {"supported": 0, "no_claim": 0, "contradicted": 1, "unproven": 3}
