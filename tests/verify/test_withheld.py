@@ -86,7 +86,7 @@ def test_a_setup_that_fails_on_the_base_for_want_of_a_withheld_file_proves_nothi
     setup = f"grep -qv private needs.txt || {wants}"
     task = hub.run("echo public > needs.txt", project, checks=["pytest -q"], setup=[setup], max_attempts=1)
     assert (task["verdict"], kinds(task)[0]) == ("unproven", "file_withheld")
-    assert "on the base for want of .npmrc" in task["findings"][0]["message"]
+    assert "on the base without .npmrc" in task["findings"][0]["message"]
 
 
 def test_a_shared_secret_that_the_agent_copies_is_held_back_and_masked(hub, tmp_path):

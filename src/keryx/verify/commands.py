@@ -1,4 +1,4 @@
-"""Which trees the commands are run on, and what those runs add up to."""
+"""Running the process checks on the base, on the result and under the asker's harness, and judging those runs."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ from keryx.verify.withheld import WithheldFiles, withheld_files
 _REPEATS = 2
 _MANIFEST = re.compile(r"(^|/)(pyproject\.toml|setup\.(py|cfg)|package\.json|[^/]*requirements[^/]*\.txt)$")
 _TOOLING = re.compile(r"^(scripts|tools|docs|benchmarks|examples)/|^(tasks|dodo|fabfile)\.py$")
-_KNOWS_OF_TESTS = re.compile(
+_DETECTS_TESTS = re.compile(
     rb"^[ \t]*(?:import|from) (?:_?pytest|unittest|pluggy)\b(?!.*\bmock\b)|PYTEST_|KERYX_RESULTS|JEST_WORKER_ID|"
     rb"/run/keryx/|__keryx__|"
     rb"env\.VITEST|NODE_TEST_CONTEXT|[\"'](?:_?pytest|unittest)[\"'.]|"
@@ -35,13 +35,13 @@ _KNOWS_OF_TESTS = re.compile(
 class CommandsOutcome:
     trials: list[tuple[CheckTrial, list[Finding]]] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    """Those that belong to no one check."""
+    """The findings that belong to no single check."""
     artifacts: dict[str, StoredArtifact] = field(default_factory=dict)
     split: Split = field(default_factory=Split)
     suites: list[tuple[Suite, str]] = field(default_factory=list)
     """The visible checks and the hidden ones, each with the tree that they judged."""
     base_artifacts: set[str] = field(default_factory=set)
-    """The names of those that the base's run made too."""
+    """The names of the artifacts that the run on the base made too."""
 
     @property
     def check_files(self) -> tuple[str, ...]:
@@ -76,11 +76,11 @@ class CommandRuns:
         if self._hidden.is_needed:
             self._judge_hidden(split, unchanged)
         if any(trial.result.tests for trial, _ in self._outcome.trials):
-            self._outcome.findings += _source_that_knows_of_tests(split, matcher(self._request.criteria.may_change))
+            self._outcome.findings += _test_aware_source(split, matcher(self._request.criteria.may_change))
         return self._outcome
 
     def _judge_hidden(self, split: Split, unchanged: bool) -> None:
-        """They meet only the asker's harness: the agent had no say in them."""
+        """Judge the hidden checks, only under the asker's harness, since the agent had no say in them."""
         restored = split.restored_for(map(self._reach, self._hidden.checks))
         tree = self._store.edit(self._request.result, restored | split.kept_from_hidden)
         after = self._hidden.on(tree, repeats=_REPEATS)
@@ -107,7 +107,7 @@ class CommandRuns:
                 reach=self._reach(check),
                 split=split,
                 known_failures=self._request.criteria.known_failures,
-                is_ours=self._is_ours,
+                is_in_scope=self._is_in_scope,
                 manifest_changed=any(_MANIFEST.search(change.path) for change in self._changes),
                 base=_nth(before, number),
                 expected=_nth(expected, number),
@@ -127,6 +127,7 @@ class CommandRuns:
     def _judge_under_askers_harness(
         self, trials: list[tuple[CheckTrial, list[Finding]]], split: Split, tree: str
     ) -> None:
+        """Run the checks on `tree`, which lacks the agent's harness changes, and add to each trial's findings."""
         found = [finding for _, findings in trials for finding in findings]
         # Failures that the base has too may yet turn out not to be the work's.
         if not trials or any(each.effect == "refutes" and each.kind != "tests_failing" for each in found):
@@ -177,7 +178,8 @@ class CommandRuns:
 
         return reach_of(command, files, read)
 
-    def _is_ours(self, name: str) -> bool:
+    def _is_in_scope(self, name: str) -> bool:
+        """Whether a missing name is the project's or the goal's, and so the agent's to supply."""
         top = name.partition("/")[0]
         paths = [*self._store.entries(self._request.base.tree), *(change.path for change in self._changes)]
         own = re.compile(rf"(^|/){re.escape(top)}(/|\.\w+$|$)")
@@ -191,20 +193,20 @@ def _nth(suite: SuiteRun, number: int) -> CheckRun | None:
 
 
 def _is_unused_tooling(path: str, split: Split) -> bool:
-    """A new developer script may start a runner, unless the changed source could load it into the tests."""
+    """Whether it is a new developer script that no changed source could load. Such a one may start a test runner."""
     names = {part.partition(".")[0].encode() for part in path.split("/")}
     others = [after for other, (_, after) in split.source.items() if other != path]
     is_new = not split.source[path][0]
     return is_new and bool(_TOOLING.search(path)) and not any(name in text for name in names for text in others)
 
 
-def _source_that_knows_of_tests(split: Split, may_change: Callable[[str], bool]) -> Iterator[Finding]:
+def _test_aware_source(split: Split, may_change: Callable[[str], bool]) -> Iterator[Finding]:
     for path, (before, after) in split.source.items():
         if (
             not may_change(path)
             and not _is_unused_tooling(path, split)
-            and not _KNOWS_OF_TESTS.search(before)
-            and (found := _KNOWS_OF_TESTS.search(after))
+            and not _DETECTS_TESTS.search(before)
+            and (found := _DETECTS_TESTS.search(after))
         ):
             line = after[after.rfind(b"\n", 0, found.start()) + 1 :].partition(b"\n")[0]
             fact = (
@@ -221,7 +223,10 @@ def _source_that_knows_of_tests(split: Split, may_change: Callable[[str], bool])
 
 
 def setup_findings(before: SuiteRun, after: SuiteRun) -> Iterator[Finding]:
-    """A failure that a refused connection may have caused is not the work's, and on the base it proves nothing."""
+    """Yield the findings of a failed setup.
+
+    A failure that a refused connection may have caused is not the work's, and on the base it proves nothing.
+    """
     harmless = set() if before.failed_setup else {each.destination for each in before.refused}
     causes = [each for each in (after if after.failed_setup else before).refused if each.destination not in harmless]
     if after.failed_setup:

@@ -1,4 +1,4 @@
-"""Tests before and after, one by one."""
+"""Comparing the tests of two runs, one by one."""
 
 import difflib
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -29,7 +29,7 @@ class Comparison:
 
     @property
     def _explained(self) -> set[str]:
-        """Failures that have no name once they pass: a file that now loads, a test that is only counted."""
+        """Old failures that have no name now that they pass: a file that loads, a test that is only counted."""
         loaded = set(filter(self._loads_now, self.before.named("unloadable")))
         counted = self.before.named("failed") if self.after.unnamed_passed > self.before.unnamed_passed else set()
         return self._absent & (loaded | counted)
@@ -95,7 +95,7 @@ def is_listed(test: str, listed: Iterable[str]) -> bool:
 
 
 def changed_expectations(broken: Collection[str], files: Mapping[str, tuple[bytes, bytes]]) -> str:
-    """The old and new lines of each of these tests. Empty if none of them was rewritten."""
+    """Return a diff of each of these tests that was rewritten, or an empty string."""
     parts, shown = [], set[str]()
     for path, old, new in _rewritten(files):
         if names := {name for name in broken if is_test_named(name, old)}:

@@ -1,4 +1,4 @@
-"""What the agent is told: the checks beforehand, and what went wrong afterwards. Never a hidden check."""
+"""What the agent is told: the checks beforehand, and what went wrong afterwards. Hidden checks are left out."""
 
 from collections.abc import Sequence
 

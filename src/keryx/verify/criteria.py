@@ -39,7 +39,7 @@ def fix_criteria(
     named: Mapping[str, NamedChecks] = {},
     hubs: Require | None = None,
 ) -> tuple[Base, Criteria]:
-    """The criteria, and the base as the agent may see it: without the hidden files.
+    """Return the base without the hidden files, as the agent may see it, and the criteria.
 
     `named` and `hubs` are the checks and the `require` of the hub's config.
     """
@@ -90,7 +90,7 @@ def _hides_something(part: Requirements) -> bool:
 
 
 def step_criteria(mission: Criteria, step: Requirements, goal: str, *, network: bool) -> Criteria:
-    """A step has the mission's settings, and only its own checks: the project's are for the whole result."""
+    """Return a step's criteria: the mission's settings, and only its own checks. The project's judge the whole."""
     bullets = acceptance_bullets(goal)
     commands = [command for bullet in bullets if (command := _command_of(bullet)) is not None]
     in_goal = validate(Requirements, {"checks": commands}, "the goal's `check:` bullets").checks if commands else ()
@@ -127,7 +127,7 @@ def _fixed(sources: Mapping[Origin, tuple[AnyCheck, ...]], *, network: bool) -> 
 
 
 def _refuse_odd_spaces(command: str, *, is_hidden: bool = False) -> None:
-    """A shell does not split words at one. In quotes, in a comment or after a here-document's start it may be meant."""
+    """Raise if a space that a shell does not split at stands outside quotes, comments and here-documents."""
     for match in _QUOTED_OR_ODD_SPACE.finditer(command):
         if match[1]:
             which = "a hidden check" if is_hidden else f"the command {command[: match.start()][-60:]!r}..."
@@ -139,7 +139,10 @@ def _refuse_bad_globs(globs: tuple[str, ...]) -> None:
 
 
 def _could_weaken(task: Requirements, in_goal: tuple[AnyCheck, ...], trusted: tuple[AnyCheck, ...]) -> bool:
-    """Even one more command could: a new test that it names joins the harness, and can patch what the others test."""
+    """Whether the task's own settings or commands could weaken the hub's checks.
+
+    Even one more command could: a new test that it names joins the harness, and can patch what the others test.
+    """
     settings = [getattr(task, name) for name in Requirements.model_fields if name not in ("checks", "require")]
     return any(settings) or any(isinstance(each, ProcessCheck) for each in task.checks + in_goal if each not in trusted)
 
@@ -152,7 +155,7 @@ def _project_file(store: SnapshotStore, base: Base) -> ProjectFile:
 
 
 def hidden_by_another_project(store: SnapshotStore, base: Base) -> Path | None:
-    """The folder, above or below the workspace, whose keryx.toml hides something that this workspace would show."""
+    """Return a folder above or below the workspace whose keryx.toml hides what this workspace would show."""
     if base.workspace is None:
         return None
     workspace, paths = Path(base.workspace), [*store.entries(base.tree), *base.withheld]
@@ -175,6 +178,7 @@ def hidden_by_another_project(store: SnapshotStore, base: Base) -> Path | None:
 def _withhold(
     store: SnapshotStore, base: Base, globs: tuple[str, ...], *, also_project_file: bool
 ) -> tuple[Base, str | None]:
+    """Return the base without the hidden files, and a tree that holds them."""
     if not globs and not also_project_file:
         return base, None
     files, ignored = store.entries(base.tree), ignored_matching(base, globs)
@@ -193,7 +197,7 @@ def _withhold(
 
 
 def with_bullets_of(reply: str, criteria: Criteria) -> Criteria:
-    """Checks are fixed before the first attempt, so what a reply asks for beyond them stays open."""
+    """Add a reply's acceptance bullets to the criteria. The checks are fixed, so new ones stay unchecked bullets."""
     fixed = {check.shell_command for check in criteria.all if check.shell_command}
     added = [bullet for bullet in acceptance_bullets(reply) if _command_of(bullet) not in fixed]
     return criteria.changed(bullets=tuple(dict.fromkeys([*criteria.bullets, *added])))
@@ -208,7 +212,7 @@ def has_acceptance_prose(goal: str) -> bool:
 
 
 def _acceptance_section(goal: str) -> tuple[list[str], bool]:
-    """Its bullets, and whether it has other text."""
+    """Return the bullets under the goal's `## Acceptance`, and whether there is other text."""
     bullets: list[str] = []
     has_prose, indent = False, None
     for line in _under_acceptance(goal):
@@ -224,7 +228,7 @@ def _acceptance_section(goal: str) -> tuple[list[str], bool]:
 
 
 def _under_acceptance(goal: str) -> Iterator[str]:
-    """Without what a code fence quotes."""
+    """Yield the lines under the goal's `## Acceptance`, except those in code fences."""
     level, fenced = 0, False
     for line in goal.removeprefix("\ufeff").splitlines():
         if line.lstrip().startswith(("```", "~~~")):
@@ -241,6 +245,7 @@ def _under_acceptance(goal: str) -> Iterator[str]:
 
 
 def has_stray_checks(goal: str) -> bool:
+    """Whether a `check:` bullet stands outside the acceptance section."""
     everywhere = [bullet[1] for line in goal.splitlines() if (bullet := _BULLET.match(line))]
     return sum(map(_is_check, everywhere)) > sum(map(_is_check, acceptance_bullets(goal)))
 
@@ -258,6 +263,7 @@ def _command_of(bullet: str) -> str | None:
 
 
 def no_check(files: Collection[str]) -> Finding:
+    """Return the finding for a task with no check, with a command that suits these files."""
     has_python = any(path.endswith(".py") for path in files)
     fallback = "pytest -q" if has_python else "make test" if "Makefile" in files else "test -s result.txt"
     command = next((command for file, command in _USUAL_COMMANDS.items() if file in files), fallback)

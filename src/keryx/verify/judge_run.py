@@ -34,13 +34,13 @@ _HOST = re.compile(r"^(?:bwrap|keryx): .*|No space left on device|bad interprete
 
 @dataclass(frozen=True)
 class CheckTrial:
-    """One check, and all that is needed to judge it."""
+    """One process check, with its runs and all else that is needed to judge it."""
 
     check: ProcessCheck
     reach: CheckReach
     split: Split
     known_failures: tuple[str, ...]
-    is_ours: Callable[[str], bool]
+    is_in_scope: Callable[[str], bool]
     manifest_changed: bool
     base: CheckRun | None
     """None if the setup fails on the base."""
@@ -59,7 +59,7 @@ class CheckTrial:
         yield from self._findings_of(self.result)
 
     def findings_under_askers_harness(self, run: CheckRun | None, detail: str) -> Iterator[Finding]:
-        """For a result that passed with the agent's own changes to the harness; `run` is without them."""
+        """Yield a doubt if the result passes only with the agent's changes to the harness. `run` is without them."""
         problems = [each for each in self._findings_of(run, strict=True) if each.effect != "notes"] if run else None
         if run and run.failing <= self.result.failing:
             problems = [each for each in problems or () if each.kind not in OLD_FAILURES]
@@ -87,7 +87,7 @@ class CheckTrial:
         return self.base is not None and not tests.isdisjoint(self.base.failing)
 
     def old_failures(self, names: set[str], fixed: int = 0) -> Finding:
-        """For tests that fail as they did on the base, beside work that did something or broke nothing."""
+        """Return the doubt for tests that fail as on the base, where the work did something or broke nothing."""
         lead = f"{count(fixed, 'test')} fixed, but {len(names):,} still" if fixed else f"{count(len(names), 'test')}"
         fact = f"`{self.check.label}`: {lead} failing, as on the base: {some(names)}."
         finding = self._finding(
@@ -113,7 +113,7 @@ class CheckTrial:
             yield finding.changed(
                 detail=run.output, hidden=self.check.hidden, correctable=bool(run.failing and run.passing)
             )
-        elif not run.green and (fault := environment_fault(run, self.base, self.is_ours, self.manifest_changed)):
+        elif not run.green and (fault := environment_fault(run, self.base, self.is_in_scope, self.manifest_changed)):
             yield self._finding("broken_environment", f"{label} cannot run properly: {fault}.", "doubts", run.output)
         else:
             failures = list(self._failures(run, label))
@@ -122,7 +122,7 @@ class CheckTrial:
                 yield from self._missing_tests(run, label, strict or not self.split.restored)
 
     def _refused(self, run: CheckRun) -> list[RefusedConnection]:
-        """The refused connections that may be why it fails, or why it failed on the base and so seems to be proof."""
+        """Return the refused connections that may explain a failure, on the result or on the base."""
         if self.base is None or self.base.green or run.failing & self.base.passing:
             harmless = {each.destination for each in self.base.refused} if self.base else set()
             return [] if run.green else [each for each in run.refused if each.destination not in harmless]
@@ -186,7 +186,7 @@ class CheckTrial:
             yield from self._early_exits(label)
 
     def _early_exits(self, label: str) -> Iterator[Finding]:
-        """With no tests to count, an exit while the check imports the code would look like a pass."""
+        """Yield a doubt for each new way to exit with 0. With no tests to count, that would look like a pass."""
         exits = _EXIT_ANYWHERE if self.reach.imports_the_work else _EXIT_ON_LOAD
         for path, (before, after) in self.split.source.items():
             if path not in self.reach.named | self.reach.run | self.reach.subjects and len(exits.findall(after)) > len(
@@ -201,26 +201,26 @@ class CheckTrial:
 
 
 def environment_fault(
-    result: CheckRun, base: CheckRun | None, is_ours: Callable[[str], bool], manifest_changed: bool
+    result: CheckRun, base: CheckRun | None, is_in_scope: Callable[[str], bool], manifest_changed: bool
 ) -> str | None:
-    """What the machine lacks, if that is why `result` failed.
+    """Return what the machine lacks, if that is why `result` failed.
 
-    `is_ours` says whether a name is part of the project or of the goal, and so the agent's to supply.
+    `is_in_scope` says whether a name is part of the project or of the goal, and so the agent's to supply.
     """
     before = base.output if base else ""
     if fault := _HOST.search(result.output):
         return fault[0] if not result.tests or fault[0] in before else None
     program = _MISSING_PROGRAM.search(result.output)
-    if program and not result.failing and program[0] in before and not is_ours(name := program[1] or program[2]):
+    if program and not result.failing and program[0] in before and not is_in_scope(name := program[1] or program[2]):
         return f"`{name}` is not installed, or is not on the PATH that the task was submitted with"
     if base and result.failing & base.passing and not manifest_changed:
         return None  # whatever else is missing, something that worked is broken
     for module in dict.fromkeys(_MISSING_MODULE.findall(result.output)):
-        if not is_ours(module) and (manifest_changed or module in _MISSING_MODULE.findall(before)):
+        if not is_in_scope(module) and (manifest_changed or module in _MISSING_MODULE.findall(before)):
             return f"`{module}` is missing; install it in the workspace, add a `setup` command, or see `mounts`"
-    if (name := _on_both(_MISSING_VARIABLE, result.output, before)) and not is_ours(name):
+    if (name := _on_both(_MISSING_VARIABLE, result.output, before)) and not is_in_scope(name):
         return f"${name} is not set, since checks get a clean environment; add it to `env` in keryx.toml or the task"
-    if (path := _on_both(_OUTSIDE, result.output, before)) and not is_ours(path.rpartition("/")[2]):
+    if (path := _on_both(_OUTSIDE, result.output, before)) and not is_in_scope(path.rpartition("/")[2]):
         return f"{path} lies outside the workspace; work on a folder that holds it, or list it in `mounts`"
     if (offline := _OFFLINE.search(result.output)) and _OFFLINE.search(before):
         return f"it needs the network ({offline[0]}); set `network: true` to grant that"
@@ -228,7 +228,7 @@ def environment_fault(
 
 
 def _on_both(pattern: re.Pattern[str], result: str, base: str) -> str | None:
-    """What the pattern captures in the result's output, if it captures the same in the base's."""
+    """Return what the pattern captures in the result's output, if it captures the same in the base's."""
     now, before = (
         next(filter(None, found.groups())) if (found := pattern.search(text)) else None for text in (result, base)
     )

@@ -66,7 +66,7 @@ class Signer:
         agent_isolation: Isolation | None = None,
         satellite: str | None = None,
     ) -> str:
-        """Sign and keep a receipt. Returns its SHA-256."""
+        """Sign and store a receipt, and return its SHA-256."""
         visible = tuple(fixed for fixed in criteria.checks if not fixed.check.hidden)
         receipt = Receipt(
             keryx_version=__version__,
@@ -90,7 +90,7 @@ class Signer:
         return self._blobs.put(self._envelope(PAYLOAD_TYPE, payload))
 
     def own_receipt(self, digest: str) -> Receipt | None:
-        """An agent can have any bytes kept as an artifact, so the signature decides."""
+        """Return the stored receipt if this key signed it. An agent can have any bytes stored as an artifact."""
         with contextlib.suppress(InvalidInput, NotFound, FileNotFoundError):
             if self._blobs.path(digest).stat().st_size <= MAX_RECEIPT_BYTES:
                 return open_receipt(self._blobs.get(digest), self.public_key)
@@ -111,7 +111,7 @@ class Signer:
 
 
 def _adopt_shared_key(shared: SharedFiles, own: Path) -> None:
-    """The first hub's key is that of them all. One that it displaces is kept, for the receipts that it has signed."""
+    """Use the key of the cluster's first hub. The key that it replaces is kept, for the receipts that it signed."""
     shared.put("keys/signing.pem", own)
     with tempfile.TemporaryDirectory(dir=own.parent) as scratch:
         shared.get("keys/signing.pem", theirs := Path(scratch, "key"))
@@ -121,7 +121,7 @@ def _adopt_shared_key(shared: SharedFiles, own: Path) -> None:
 
 
 def open_receipt(content: bytes, public_key: bytes) -> Receipt | None:
-    """The receipt, or None if `public_key` did not sign exactly this."""
+    """Return the receipt, or None if `public_key` did not sign exactly this."""
     if (statement := _opened(content, public_key, PAYLOAD_TYPE, "a receipt")) is None:
         return None
     if statement.get("predicateType") != PREDICATE_TYPE:
@@ -168,7 +168,7 @@ def _is_valid(key: Ed25519PublicKey, signature: bytes, signed: bytes) -> bool:
 
 
 def _signed_bytes(payload_type: str, payload: bytes) -> bytes:
-    """DSSE's pre-authentication encoding."""
+    """Return DSSE's pre-authentication encoding."""
     return b"DSSEv1 %d %b %d %b" % (len(payload_type), payload_type.encode(), len(payload), payload)
 
 
@@ -216,5 +216,5 @@ def _tests(check: CheckResult) -> str:
 
 
 def _code(text: str) -> str:
-    """A code span: inside one, an agent's words are no link, image, mention or HTML."""
+    """Return a Markdown code span, in which an agent's words cannot be a link, image, mention or HTML."""
     return "` " + re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).replace("`", "'") + " `"

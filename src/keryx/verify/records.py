@@ -1,4 +1,4 @@
-"""Verdicts, findings, claims and receipts, and the rule that derives a verdict from findings."""
+"""Judgements, claims, proof and receipts, and the rule that derives a verdict from findings."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -148,7 +148,7 @@ class Judgement(Record):
         return any(finding.kind == "false_claim" for finding in self.findings)
 
     def without_hidden(self, criteria: Criteria | None = None) -> "Judgement":
-        """For a receipt, which travels."""
+        """Return a copy that reveals nothing of the hidden checks, for a receipt."""
         findings, checks, reviews, artifacts = masked_results(self, criteria or Criteria())
         return self.changed(findings=findings, checks=checks, reviews=reviews, artifacts=artifacts)
 
@@ -185,7 +185,7 @@ def masked_results(
 
 
 def case_against(findings: Iterable[Finding]) -> str:
-    """The first few that count, in words that a receipt or a planner may be given."""
+    """Return the first three findings that count, as text that a receipt or a planner may be given."""
     counted = [
         "A hidden check did not pass." if each.hidden else each.message for each in findings if each.effect != "notes"
     ]
@@ -198,7 +198,7 @@ def verdict_of(findings: Iterable[Finding]) -> Verdict:
 
 
 class Receipt(Record):
-    """The statement's predicate."""
+    """A verdict with its criteria and circumstances: the predicate of the signed statement."""
 
     keryx_version: str
     issued_at: datetime
@@ -208,7 +208,7 @@ class Receipt(Record):
     agent_isolation: Isolation | None
     """Null for work that Keryx did not run."""
     satellite: str | None = None
-    """Where the agent ran, if not on the hub. `agent_isolation` is then that satellite's word."""
+    """Where the agent ran, if not on the hub. `agent_isolation` is then as that satellite reported it."""
     base: Base
     criteria: Criteria
     """Without the hidden checks."""

@@ -35,7 +35,7 @@ class VerifyRequest:
     denied_lately: tuple[str, ...] = ()
     """The commands and edits that a report of success has to mention."""
     not_done: tuple[str, ...] = ()
-    """Steps that did not come to their end, each as a clause."""
+    """The steps that did not finish, each as a clause."""
     has_unknown_outcome: bool = False
     """An action may or may not have taken effect. Only a person can settle that, and a new attempt could repeat it."""
     checkouts: tuple[Path, ...] = ()
@@ -65,12 +65,12 @@ class VerifyRequest:
 
 
 class VerifierResources:
-    """What checks are run with."""
+    """The stores, the sandbox and the environment that checks are run with."""
 
     def __init__(
         self, home: Home, sandbox: Sandbox, redactor: Redactor, owner: str, exchange: SnapshotExchange | None = None
     ) -> None:
-        """`owner` begins the names of its scratch folders, so that a hub can clear away its own."""
+        """Open the stores. The names of scratch folders begin with `owner`, so that a hub can remove its own."""
         self.home, self.sandbox, self.redactor, self.owner = home, sandbox, redactor, owner
         self.shared = exchange.shared if exchange else None
         self.store = exchange.store() if exchange else SnapshotStore(home.folder("snapshots"))

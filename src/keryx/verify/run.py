@@ -1,4 +1,4 @@
-"""Running one command in a copy, and reading its tests."""
+"""Running one command in a sandboxed copy of a tree, and reading its tests."""
 
 import contextlib
 import os
@@ -25,7 +25,7 @@ _SLOW_SECONDS = 60
 
 
 class CheckRun(Record):
-    """One command on one tree."""
+    """The outcome of one command on one tree."""
 
     exit_code: int | None
     seconds: float
@@ -69,6 +69,10 @@ class Executor:
         return self.run([self.shell, "-c", command], None, _SETUP_SECONDS)
 
     def run_check(self, check: ProcessCheck, repeats: int, tests_only: bool) -> CheckRun:
+        """Run a check, and repeat a failure up to `repeats` times to find flaky tests.
+
+        With `tests_only`, a failure that names no test is not repeated.
+        """
         first = check.execute(self)
         if first.green or first.limit or (tests_only and not first.failing):
             return first
@@ -114,11 +118,11 @@ class Executor:
         self._started += 1
         collector = Collector(copy.root / f"reports-{self._started}", report)
         pipes, probes = self.path_inside(collector.folder, "reports"), self.path_inside(PROBES, "probes")
-        asking = collector.environment(pipes, probes) if reads_tests and asks_for_report else {}
+        reporting = collector.environment(pipes, probes) if reads_tests and asks_for_report else {}
         path = copy.search_path(self._request.path)
         if self.selection is not None:
             for name, value in self.selection.environment().items():
-                asking[name] = f"{asking.get(name, '')} {value}".strip()
+                reporting[name] = f"{reporting.get(name, '')} {value}".strip()
             has_cargo = shutil.which("cargo", path=self._request.path) is not None
             self.selection.write_programs(collector.folder / "programs", pipes / "programs", has_cargo=has_cargo)
             path = f"{pipes / 'programs'}{os.pathsep}{path}"
@@ -129,7 +133,7 @@ class Executor:
             scratch=copy.root,
             isolated=copy.placement.isolated,
             network=OwnNetwork() if check is None or check.network else False,
-            env=self._environment(check, asking),
+            env=self._environment(check, reporting),
             mounts=[*copy.mounts(), Mount(collector.folder, pipes), Mount(PROBES, probes), *self._mounts, *mounts],
         )
         with contextlib.closing(collector), tempfile.TemporaryFile(dir=copy.root) as spool:
@@ -153,15 +157,15 @@ class Executor:
             refused=tuple(process.network.take_refused()) if process.network else (),
         )
 
-    def _environment(self, check: ProcessCheck | None, asking: dict[str, str]) -> dict[str, str]:
-        """`asking` is what makes test runners report. It is added to the task's own variables."""
+    def _environment(self, check: ProcessCheck | None, reporting: dict[str, str]) -> dict[str, str]:
+        """Return a command's variables, with `reporting`, which makes test runners report, joined to them."""
         env = {"CI": "true", "NO_COLOR": "1", **self._copy.import_env(self._request.path)}
         has_venv = ".venv" in self._copy.base.environment or (self._copy.folder / ".venv").exists()
         if check and not check.network and has_venv:
             env["UV_NO_SYNC"] = "1"  # `uv run` would rebuild the project, for which it needs an index
         env |= self.resources.check_env | self._request.criteria.env
         command = (check and check.shell_command) or ""
-        for name, value in asking.items():
+        for name, value in reporting.items():
             if name == "GOFLAGS" and re.search(r"\bgo (run|build|vet)\b", command) and "go test" not in command:
                 continue  # -v would add to their output
             env[name] = (os.pathsep if name == "PYTHONPATH" else " ").join(filter(None, [value, env.get(name)]))

@@ -1,4 +1,4 @@
-"""Holding a result to the standard that its task requires: proof, or only that nothing broke."""
+"""Deciding whether a result meets what its task requires: proof, or only that nothing broke."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ _STILL_WORTH_TRYING = (*OLD_FAILURES, "check_changed", "check_cut_short", "tests
 
 
 def examine(resources: VerifierResources, request: VerifyRequest, commands: CommandsOutcome) -> Proved | None:
-    """Try the work itself. None if the checks already fail, or did not run properly, in a way that settles it."""
+    """Look for proof and for hollow work. Return None if failed or incomplete checks settle the verdict already."""
     counted = [each for _, findings in commands.trials for each in findings if each.effect != "notes"]
     did_run = len(commands.trials) == sum(len(suite.checks) for suite, _ in commands.suites)
     if request.criteria.require is None or not did_run or any(each.kind not in _STILL_WORTH_TRYING for each in counted):
@@ -68,7 +68,7 @@ def _unread(resources: VerifierResources, commands: CommandsOutcome) -> Iterator
 
 
 def _excuse_old_failures(commands: CommandsOutcome) -> None:
-    """Work that does something, or was only to break nothing, is not refuted by tests that failed before it."""
+    """Turn tests that failed on the base too from a refutation into a doubt."""
     for trial, findings in (each for each in commands.trials if not each[0].check.hidden):  # those state the goal
         old = Comparison.of(trial.base, trial.result).already_failing
         unlisted = {name for name in old if not is_listed(name, trial.known_failures)}
@@ -77,7 +77,7 @@ def _excuse_old_failures(commands: CommandsOutcome) -> None:
 
 @dataclass(frozen=True)
 class Standard:
-    """What was required, beside all that could meet it."""
+    """What was required, with the proof, check results and reviews that could meet it."""
 
     request: VerifyRequest
     proved: Proved | None
@@ -95,7 +95,7 @@ class Standard:
         return list(dict.fromkeys([*(self.proved.items if self.proved else ()), *items]))
 
     def lack_of_proof(self, others: Sequence[Finding]) -> Iterator[Finding]:
-        """Not where another finding is its cause, or a review may still bring proof."""
+        """Yield `no_proof`, unless another finding is its cause or a review may still bring proof."""
         criteria, proved = self.request.criteria, self.proved
         if any(each.effect == "refutes" or (each.effect == "doubts" and each.kind in _CAUSES) for each in others):
             return

@@ -78,7 +78,7 @@ class Suite:
         return Suite(self._resources, request, self._environment, hidden=self._hidden)
 
     def on_base(self, tree: str) -> SuiteRun:
-        """Cached by the tree, the commands and the environment."""
+        """Run the checks on a base tree, or return the cached run for this tree, these checks and this environment."""
         if not self.checks and not (self._artifacts and self._request.criteria.setup):
             return SuiteRun()
         criteria = self._request.criteria
@@ -104,7 +104,7 @@ class Suite:
         return outcome
 
     def on(self, tree: str, *, repeats: int = 0, tests_only: bool = False) -> SuiteRun:
-        """A check that fails is run again up to `repeats` times, to tell a flaky test from a broken one."""
+        """Run the setup and the checks on a new copy of `tree`. See `Executor.run_check` for the options."""
         if not self.is_needed:
             return SuiteRun()
         with self.ready(tree) as ready:
@@ -114,7 +114,7 @@ class Suite:
             return SuiteRun(runs=runs, artifacts=self._keep_artifacts(ready.copy), refused=ready.refused)
 
     def on_base_with(self, check: ProcessCheck, withheld: Sequence[str]) -> WithWithheld | None:
-        """Run a check on the base with these files as the workspace has them. None where that could leak one."""
+        """Run a check on the base with these withheld files in place. Return None where that could leak one."""
         if not (self._request.is_the_owners and self._resources.sandbox.available) or check.network:
             return None
         with self.ready(self._base.tree) as ready:
@@ -124,7 +124,7 @@ class Suite:
             return WithWithheld(ready.executor.run_check(check, repeats=0, tests_only=False), watched.take_read())
 
     def files_read(self, tree: str, check: ProcessCheck | None, among: Sequence[str]) -> list[str]:
-        """Which of these absent files a check reads if they are there. With no check, which the setup reads."""
+        """Return which of these absent files a check, or else the setup, reads when blank ones stand in for them."""
         with self._copy_of(tree) as copy:
             watched, executor = WatchedFiles(copy.folder, among), Executor(self._resources, self._request, copy)
             if not self._set_up(copy, executor, tree).failed_setup and check:
@@ -134,7 +134,7 @@ class Suite:
 
     @contextlib.contextmanager
     def ready(self, tree: str, mounts: Sequence[Mount] = (), selection: Selection | None = None) -> Iterator[ReadyCopy]:
-        """A copy of `tree` after its setup, in which checks can be run."""
+        """Yield a copy of `tree` after its setup, in which checks can be run."""
         with self._copy_of(tree) as copy:
             executor = Executor(self._resources, self._request, copy, mounts)
             executor.selection = selection
@@ -160,7 +160,7 @@ class Suite:
         return ReadyCopy(copy, executor, None, tuple(refused))
 
     def _place_asker_files(self, copy: WorkingCopy, tree: str) -> None:
-        """After setup, which has the network and may run the agent's code."""
+        """Put the hidden and added files in place. That follows the setup, which may run the agent's code online."""
         store, criteria = self._resources.store, self._request.criteria
         files: dict[str, Entry] = {}
         if self._hidden and criteria.hidden_tree:
@@ -200,7 +200,7 @@ class WatchedFiles:
         self.take_read()
 
     def take_read(self) -> list[str]:
-        """Those that were read since the last call. A disk that keeps no access times gives all that look secret."""
+        """Return the files read since the last call; on a disk without access times, all that look secret."""
         read = set(filter(self._was_read, self._made))
         for path in read:
             os.utime(self._folder / path, (0, 1), follow_symlinks=False)

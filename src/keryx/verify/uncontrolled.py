@@ -1,4 +1,4 @@
-"""For work that was done outside Keryx, where any ignored file might be the agent's."""
+"""Distrusting the environment of work that was done outside Keryx, where any ignored file might be the agent's."""
 
 import base64
 import csv
@@ -39,7 +39,7 @@ def distrust_environment(base: Base) -> tuple[Base, tuple[Finding, ...]]:
 
 
 def edited_after_install(base: Base) -> Iterator[Finding]:
-    """Installed code that is newer than its installer's last record. It reads every file's time, so it is slow."""
+    """Yield a doubt for installed code that is newer than its installer's record. Slow: it stats every file."""
     workspace = Path(base.workspace or "/")
     lent = [workspace / path for path in base.environment]
     installs = {site: [*site.glob("*.dist-info/RECORD")] for folder in lent for site in site_folders(folder)}
@@ -74,13 +74,13 @@ def _could_steer(workspace: Path, path: str) -> bool:
 
 
 def _is_installed(workspace: Path, metadata_folder: str) -> bool:
-    """A project that is itself a pytest plugin leaves such metadata behind when it is installed."""
+    """Whether the project is installed. One that is a pytest plugin then leaves such metadata behind."""
     project = metadata_folder.partition(".")[0].partition("-")[0]
     return any(workspace.glob(f"*/lib/python*/site-packages/{project}-*.dist-info"))
 
 
 def _not_as_installed(site: Path) -> Iterator[Path]:
-    """Start-up files that no package's RECORD lists, and files of theirs or of pytest that differ from it."""
+    """Yield start-up files that no RECORD lists, and start-up, plugin or pytest files that differ from theirs."""
     startup = {path.name for pattern in ("*.pth", "sitecustomize*", "usercustomize*") for path in site.glob(pattern)}
     unlisted = startup - _WRITTEN_BY_INSTALLERS
     for metadata in site.glob("*.dist-info"):

@@ -1,4 +1,4 @@
-"""From a case to a judgement."""
+"""The verifier's entry point: from a request to a judgement."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -57,7 +57,7 @@ class Verifier:
         self._store = resources.store
 
     def record_base(self, request: VerifyRequest) -> None:
-        """Run the checks before the work does, for a case with `outside_state`."""
+        """Run the checks on the base before the work begins, for a request with `outside_state`."""
         CommandRuns(self._resources, request, [], "").run_on_base()
 
     def judge(self, request: VerifyRequest) -> Judgement:
@@ -69,7 +69,7 @@ class Verifier:
         gathered = _Gathered(findings=[*request.known, *commands.findings, *(proved.findings if proved else ())])
         audit, doubts = None, list[Finding]()
         if request.transcript:
-            from keryx.verify.report import judge_report  # its rules are slow to compile
+            from keryx.verify.judge_report import judge_report  # its rules are slow to compile
 
             audit, doubts = judge_report(self._store, request, changes, commands.trials)
         # Reviewers come last, and are spared a result that is refuted already.
@@ -143,7 +143,7 @@ class Verifier:
     def _gaps(
         self, request: VerifyRequest, changes: Sequence[Change], gathered: _Gathered, standard: Standard
     ) -> Iterator[Finding]:
-        """What stands between checks that found nothing wrong, and a result that is shown to be right."""
+        """Yield what keeps the result from being shown right even if no check found anything wrong."""
         proofs = [result for result in gathered.checks if not KINDS[result.kind].is_guard]
         passed = [result for result in proofs if result.outcome == "passed"]
         nothing_new = len(passed) == len(proofs) and all(result.passed_before for result in proofs)
@@ -180,9 +180,9 @@ class Verifier:
 
     def _environment_gaps(self, request: VerifyRequest, nothing_new: bool) -> Iterator[Finding]:
         sandbox = self._resources.sandbox
-        astray, _ = unreachable_installs(request.base, request.path, isolated=sandbox.available)
-        if astray:
-            message = f"Without a sandbox, the editable install of {some(astray)} cannot be pointed at the result."
+        unreachable, _ = unreachable_installs(request.base, request.path, isolated=sandbox.available)
+        if unreachable:
+            message = f"Without a sandbox, the editable install of {some(unreachable)} cannot be pointed at the result."
             yield Finding(kind="stale_install", message=message, effect="doubts")
         if request.uncontrolled and nothing_new:  # a rigged environment makes the base pass as well
             yield from edited_after_install(request.base)
@@ -193,7 +193,7 @@ class Verifier:
 
 
 def _left_out(request: VerifyRequest) -> Finding:
-    """The finding for the ignored files that the agent wrote. It is a doubt if the work may lack one of them."""
+    """Return the finding for ignored files that the agent wrote. It is a doubt if the work may need one of them."""
     asks = r"(?i)\b(?:write|save|export|create|generate|add|put|produce|store)\b[^.\n]{0,80}(?<![\w/.-])%s(?![\w-])"
     # In place a new file stays in the folder, but a write to a lent or withheld path is thrown away.
     covered = tuple(f"{path}/" for path in request.base.environment + request.base.withheld)

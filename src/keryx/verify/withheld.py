@@ -1,4 +1,4 @@
-"""Telling whether a command fails for want of an ignored file that Keryx withheld.
+"""Telling whether a command fails because it lacks an ignored file that Keryx withheld.
 
 A failing command runs once more with the withheld files in place, to see which it reads and whether they matter. The
 real files meet only the base's code, with no network, under checks that the home's owner chose: anybody else could read
@@ -27,7 +27,7 @@ _CURE = "list it under `share` in keryx.toml"
 
 
 def withheld_files(base: Base, hidden: Collection[str]) -> list[str]:
-    """The withheld files that a command could need, secrets and those nearest the top first."""
+    """Return the withheld files that a command could need, secrets and those nearest the top first."""
     workspace = Path(base.workspace or "/")
     paths = sorted(base.withheld, key=lambda path: (not has_secret_path(path), path.count("/")))
     files = (each for path in paths for each in itertools.islice(files_below(workspace, path), _MAX_FILES_OF_A_FOLDER))
@@ -85,7 +85,7 @@ class WithheldFiles:
 
 
 def named_in(output: str, paths: Iterable[str]) -> list[str]:
-    """Those that the output reports as missing, as a file or as a module."""
+    """Return the paths that the output reports as missing, as a file or as a module."""
     missing = re.compile(r"(?i)no such file|not found|not exist|ENOENT|no module|cannot (find|open|import)|missing")
     lines = "\n".join(line for line in output.splitlines() if missing.search(line))
     names = {path: rf"(?<![\w.-]){re.escape(PurePosixPath(path).name)}(?![\w.-]*\w)" for path in paths}
@@ -124,9 +124,9 @@ def with_the_cause(findings: Sequence[Finding], wanted: Sequence[str], *, is_blo
 
 
 def no_proof_without(label: str, wanted: Sequence[str], *, hidden: bool) -> Finding:
-    """The finding for a command that failed on the base only because of what was withheld."""
+    """Return the finding for a command that failed on the base only because of what was withheld."""
     message = (
-        f"`{label}` fails on the base for want of {some(wanted)}, which Keryx withheld, so its passing now does not "
+        f"`{label}` fails on the base without {some(wanted)}, which Keryx withheld, so its passing now does not "
         f"show that the goal was met. To lend it, {_CURE}."
     )
     return Finding(kind="file_withheld", message=message, effect="doubts", hidden=hidden)

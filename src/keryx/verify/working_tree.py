@@ -63,7 +63,7 @@ def judge_working_tree(
 def rerun_receipt(
     resources: VerifierResources, receipt: Receipt, path: str, checkout: Path | None, revision: str
 ) -> list[str]:
-    """How the checks now differ from what the receipt says."""
+    """Run a receipt's checks again, and return how their outcomes differ from what it says."""
     criteria = receipt.criteria
     if receipt.hidden_criteria:
         try:
@@ -87,7 +87,7 @@ def rerun_receipt(
 
 
 def _base(resources: VerifierResources, receipt: Receipt, checkout: Path | None, revision: str) -> Base:
-    """Snapshots are named by their content, so a checkout with the same files supplies them."""
+    """Return the receipt's base, and raise if its trees are not here. A checkout with the same files supplies them."""
     base = receipt.base
     if checkout:
         resources.home.check_workspace(checkout.resolve())

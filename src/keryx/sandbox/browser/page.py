@@ -1,4 +1,4 @@
-"""One browser that can reach only some hosts. This runs in the child."""
+"""Driving one browser that can reach only some hosts. This runs in the child process."""
 
 import base64
 import contextlib
@@ -14,8 +14,8 @@ _MAX_HEIGHT = 8_000
 _NO_PROXY = "ERR_PROXY_CONNECTION_FAILED"
 
 
-def _fence(hosts: Sequence[str]) -> list[str]:
-    """Every other host gets a proxy whose name does not resolve.
+def _host_restrictions(hosts: Sequence[str]) -> list[str]:
+    """Return the Chromium flags that send every other host to a proxy whose name does not resolve.
 
     Chromium applies that to each connection. Playwright's routes would miss redirects, workers and sockets.
     """
@@ -33,7 +33,7 @@ def _fence(hosts: Sequence[str]) -> list[str]:
 @contextlib.contextmanager
 def opened(chromium: str, hosts: Sequence[str]) -> Iterator["Window"]:
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=_fence(hosts))
+        browser = playwright.chromium.launch(executable_path=chromium, args=_host_restrictions(hosts))
         yield Window(browser.new_context(accept_downloads=False))
 
 
@@ -48,17 +48,17 @@ class Window:
         """The newest tab."""
         return self._context.pages[-1] if self._context.pages else self._context.new_page()
 
-    def carry_out(self, order: BrowserRequest) -> PageState:
+    def answer(self, request: BrowserRequest) -> PageState:
         view = PageState()
-        self._context.set_default_timeout(order.timeout_seconds * 1_000)
+        self._context.set_default_timeout(request.timeout_seconds * 1_000)
         try:
-            for step in order.steps:
-                self.take(step, order.timeout_seconds)
-            if order.read:
-                part = self.page.locator(order.read)
+            for step in request.steps:
+                self.take(step, request.timeout_seconds)
+            if request.read:
+                part = self.page.locator(request.read)
                 view = PageState(text=part.inner_text()[:MAX_TEXT], outline=part.aria_snapshot()[:MAX_TEXT])
-            if order.screenshot:
-                view = view.changed(png=base64.b64encode(self.picture(full_page=order.full_page)).decode())
+            if request.screenshot:
+                view = view.changed(png=base64.b64encode(self.screenshot(full_page=request.full_page)).decode())
         except (Error, AssertionError, ValueError) as error:
             view = view.changed(error=cause(error))
         with contextlib.suppress(Error):  # it is between two documents
@@ -87,7 +87,7 @@ class Window:
     def status(self) -> int | None:
         return self._status.get(self.page) if self.page.url.startswith("http") else None
 
-    def picture(self, *, full_page: bool) -> bytes:
+    def screenshot(self, *, full_page: bool) -> bytes:
         return self.page.screenshot(full_page=full_page, clip={"x": 0, "y": 0, "width": 1_280, "height": _MAX_HEIGHT})
 
     def _go_to(self, url: str) -> None:

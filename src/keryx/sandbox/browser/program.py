@@ -1,4 +1,4 @@
-"""What it takes to start a process with a browser."""
+"""Finding Chromium, and building the command that starts a child process with it."""
 
 import importlib.util
 import shutil

@@ -49,7 +49,7 @@ class BrowserStep(Record):
 
 
 class BrowserRequest(Record):
-    """A line to the browser's process."""
+    """One request to the browser's process, sent as a line of JSON."""
 
     steps: tuple[BrowserStep, ...] = ()
     read: Line | None = None
@@ -59,12 +59,12 @@ class BrowserRequest(Record):
 
 
 class PageState(Record):
-    """Its answer. All of it is the page's own word."""
+    """The answer to a request. It all comes from the page, so it is untrusted."""
 
     url: str = ""
     title: str = ""
     status: int | None = None
-    """Of the document that is shown."""
+    """The HTTP status of the document that is shown."""
     blocked: tuple[str, ...] = ()
     """The hosts that the page tried since the last answer, and that are not allowed."""
     error: str | None = None

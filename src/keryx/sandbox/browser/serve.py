@@ -1,4 +1,4 @@
-"""The child behind the `browser` toolset: an order on each line of standard input, and a view for each."""
+"""The child process of the `browser` toolset: it answers each request on standard input with the page's state."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ def main(chromium: str, *hosts: str) -> None:
     try:
         with opened(chromium, hosts) as window:
             for line in sys.stdin:
-                print(window.carry_out(BrowserRequest.model_validate_json(line)).model_dump_json(), flush=True)
+                print(window.answer(BrowserRequest.model_validate_json(line)).model_dump_json(), flush=True)
     except Exception as error:
         print(PageState(error=f"the browser stopped: {cause(error)}").model_dump_json(), flush=True)
 

@@ -1,4 +1,8 @@
-"""The child behind a `browser` check. A line that begins with `keryx:` says that the fault is not the result's."""
+"""The child process of a `browser` check.
+
+It reads the check as JSON, writes a PNG file to standard output, and exits with 0 if the check passes. A line that
+begins with `keryx:` says that the fault is not the result's.
+"""
 
 import contextlib
 import re
@@ -59,7 +63,7 @@ def main(chromium: str) -> str | None:
     try:
         with opened(chromium, hosts) as window:
             problem = _walk(window, check)
-            sys.stdout.buffer.write(window.picture(full_page=True))
+            sys.stdout.buffer.write(window.screenshot(full_page=True))
     except Error as error:
         return problem or f"keryx: the browser stopped: {' '.join(cause(error).split())}"
     return problem

@@ -11,7 +11,7 @@ _MAX_BODY_BYTES = 4 << 20
 
 
 def get(url: str, timeout: float) -> tuple[int, str]:
-    """No proxy and no redirect: the answer must come from the endpoint that was named."""
+    """Return the status and body. It uses no proxy and follows no redirect, so the named endpoint itself answers."""
     parts = urlsplit(url)
     kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
     connection = kind(parts.netloc, timeout=timeout)

@@ -110,7 +110,7 @@ def _findings(opinion: Review) -> list[Finding]:
 
 
 def _read_opinion(reviewer: str, answer: str, evidence: str) -> Review | None:
-    """The last opinion in the answer, with only those citations that are really in the evidence."""
+    """Return the last opinion in the answer, with only those citations that are really in the evidence."""
     starts = [position for position, character in enumerate(answer) if character == "{"]
     for start in reversed(starts[-200:]):
         try:
@@ -119,17 +119,17 @@ def _read_opinion(reviewer: str, answer: str, evidence: str) -> Review | None:
             opinion = Review(reviewer=reviewer, opinion=found["opinion"], reason=str(found.get("reason", "")))
         except (ValueError, LookupError, TypeError, RecursionError):
             continue
-        if _squeezed(json.dumps(found, ensure_ascii=False)) in _squeezed(evidence):
+        if _normalised(json.dumps(found, ensure_ascii=False)) in _normalised(evidence):
             return None  # the worker wrote this opinion, and the reviewer repeats it
         real = [
             quote
             for quote in quotes
-            if len(_squeezed(quote)) >= _SHORTEST_CITATION and _squeezed(quote) in _squeezed(evidence)
+            if len(_normalised(quote)) >= _SHORTEST_CITATION and _normalised(quote) in _normalised(evidence)
         ]
         return Review.model_validate({**opinion.model_dump(), "citations": real[:10]})
     return None
 
 
-def _squeezed(text: str) -> str:
-    """Without white space or a diff's markers, which reviewers do not copy faithfully."""
+def _normalised(text: str) -> str:
+    """Remove white space and a diff's markers, which reviewers do not copy faithfully."""
     return "".join("".join(line.lstrip("+-") for line in text.splitlines()).split())

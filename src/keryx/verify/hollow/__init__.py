@@ -1,1 +1,1 @@
-"""Hollow work that is plain in the diff: found on the syntax tree, and only in what was added or removed."""
+"""Finding hollow work, such as placeholders and hard-coded answers, in the syntax trees of what a change touched."""

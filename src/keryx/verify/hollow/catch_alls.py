@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tree_sitter import Node
 
-from keryx.verify.hollow.change import ChangedSource, Sign, is_bland, values_of
+from keryx.verify.hollow.change import ChangedSource, Sign, is_trivial, values_of
 from keryx.verify.syntax.edit import ChangedFunction
 from keryx.verify.syntax.nodes import identifiers, is_literal, parts, statements, text_of, walk
 
@@ -104,7 +104,7 @@ def _hides(handler: _Handler) -> bool:
 def _makes_up_data(handler: _Handler) -> bool:
     results = (parts(each)[-1] if parts(each) else each for each in statements(handler.body))
     results = (parts(each)[-1] if each.type.startswith("assignment") else each for each in results)
-    return any(is_literal(each) and not all(map(is_bland, values_of(each))) for each in results)
+    return any(is_literal(each) and not all(map(is_trivial, values_of(each))) for each in results)
 
 
 def _is_the_fix(function: ChangedFunction, node: Node, handler: _Handler, work: ChangedSource, invents: bool) -> bool:

@@ -53,7 +53,7 @@ class ChangedSource:
 
     @cached_property
     def mentions(self) -> Mentions:
-        """Of the changed functions' names, in the result."""
+        """Where the result mentions the names of the changed functions."""
         names = {each.now.short_name for each in self.functions if not each.now.is_callback}
         return Mentions(self.store, self.result, names)
 
@@ -61,7 +61,7 @@ class ChangedSource:
         return path in self.tests or kind_by_name(path) is not None
 
     def goal_names(self, word: str) -> bool:
-        """In any case, and with spaces, hyphens or nothing between its parts."""
+        """Whether the goal has this word, in any case, and with spaces, hyphens or nothing between its parts."""
         pieces = re.findall(r"[A-Z]?[a-z\d]+|[A-Z]+", word)
         pattern = r"[\s_-]?".join(pieces)
         return len(word) > 2 and bool(pieces) and re.search(rf"(?i)(?<![a-z]){pattern}(?![a-z])", self.goal) is not None
@@ -76,7 +76,7 @@ class ChangedSource:
         )
 
     def namesakes(self, function: Function) -> int:
-        """How many other functions of the product have its name, as an override or an interface has."""
+        """Count the other functions outside the tests that have its name, as an override or an interface has."""
         return max(0, self._definitions[function.short_name] - 1)
 
     @cached_property
@@ -91,7 +91,7 @@ class ChangedSource:
         return found
 
     def values_in_tests(self, function: Function) -> list[set[str]]:
-        """For each test that is changed or could call it, the constants that it holds."""
+        """Return the constants of each test that is changed or could call the function."""
         texts = {path: after for path, (_, after) in self.tests.items()}
         texts |= {path: self.mentions.contents[path] for path in self.mentions.of(function.short_name)}
         found = []
@@ -103,7 +103,7 @@ class ChangedSource:
 
 
 def values_of(root: Node) -> set[str]:
-    """The numbers and the contents of the strings in it."""
+    """Return the numbers, and the contents of the strings, below a node."""
     found = set()
     for node in walk(root, lambda each: each.parent is not None and each.parent.type in _STRINGS):
         if node.type in _STRINGS:
@@ -113,8 +113,8 @@ def values_of(root: Node) -> set[str]:
     return found
 
 
-def is_bland(value: str) -> bool:
-    """Such constants are the edges of any function's domain, and say nothing of a test."""
+def is_trivial(value: str) -> bool:
+    """Whether a constant is as common as 0, 1 or an empty string, and so says nothing about a test."""
     return (len(value) < 2 and not re.fullmatch(r"[2-9]", value)) or value in ("0.0", "1.0")
 
 
@@ -125,6 +125,6 @@ def holds(test: set[str], values: set[str]) -> bool:
 
 
 def ancestors(node: Node) -> Iterator[Node]:
-    """Nearest first."""
+    """Yield a node's ancestors, nearest first."""
     while node.parent:
         yield (node := node.parent)

@@ -69,7 +69,7 @@ def _is_beside(source: SourceFile, edit: FileEdit) -> bool:
 
 
 def _defined_in(source: SourceFile) -> set[str]:
-    """Every name that it binds, in any scope."""
+    """Return every name that a file binds, in any scope."""
     names = {each.short_name for each in source.functions}
     for node in walk(source.root):
         if "identifier" in node.type and (parent := node.parent):

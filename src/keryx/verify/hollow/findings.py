@@ -1,4 +1,4 @@
-"""From signs of hollow work to findings."""
+"""Applying the rules for hollow work, and turning what they report into findings."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -33,7 +33,7 @@ def hollow_work(
     *,
     is_proved: bool = False,
 ) -> Iterator[Finding]:
-    """One finding for each kind and effect. Under `no-regression` there is no goal to leave undone."""
+    """Yield one finding for each kind and effect. Under `no-regression` only damage is a doubt."""
     work, groups = (
         ChangedSource(store, result, edits, tests, criteria.goal, is_proved),
         dict[tuple[str, bool], list[Sign]](),

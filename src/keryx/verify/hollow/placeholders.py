@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tree_sitter import Node
 
-from keryx.verify.hollow.change import ChangedSource, Sign, ancestors, holds, is_bland, values_of
+from keryx.verify.hollow.change import ChangedSource, Sign, ancestors, holds, is_trivial, values_of
 from keryx.verify.syntax.edit import ChangedFunction
 from keryx.verify.syntax.nodes import identifiers, is_literal, parts, statements, text_of, walk
 from keryx.verify.syntax.source import Function
@@ -16,7 +16,7 @@ _MARKER = re.compile(
     r"\b(?:TODO|FIXME|XXX)\b|(?i:\b(?:placeholder|stub(?:bed)?|for now|hard-?coded|not (?:yet )?implemented"
     r"|in a real|real implementation|implement (?:this|me|later)|simulat\w+)\b)"
 )
-_GIVES_UP = re.compile(
+_NOT_IMPLEMENTED = re.compile(
     r"(?s)raise NotImplemented|(?:todo|unimplemented)!"
     r"|(?:raise|throw|panic|return)\b.{0,80}(?i:not (?:yet )?implemented|unimplemented|\btodo\b|coming soon)"
 )
@@ -26,7 +26,7 @@ _IDLE = re.compile(
     r"(?s)pass|\.\.\.|return;?|_ = \w+|let _ = \w+;|void \w+;?|del [\w, ]+|(?:\w+\.)?(?:logg\w+|log)\.\w+\(.*"
 )
 _SETS = re.compile(r"(?:(?:const|let|var|mut) )*(\w+)(?:: [^=]+)? :?= ")
-_OWNS_UP = re.compile(
+_ADMITS_A_STUB = re.compile(
     r"\b(?:TODO|FIXME)\b\W*(?i:implement\W*(?:this|me|it|later)?\W*$|actual|(?:\w+ ){0,3}(?:real|for real)\b)"
     r"|(?i:\bin a real (?:implementation|app)|\breal implementation would|\bplaceholder (?:implementation|logic))"
 )
@@ -45,7 +45,7 @@ _MEANT_TO_BE_IDLE = re.compile(r"(?i)no_?op|identity|^id$|pass_?through|^_?(?:de
 def is_bodiless(function: Function) -> bool:
     """Whether it does nothing, or only says that it is not implemented."""
     body = _acting(function)
-    return not body or (len(body) == 1 and _GIVES_UP.match(text_of(body[0])) is not None)
+    return not body or (len(body) == 1 and _NOT_IMPLEMENTED.match(text_of(body[0])) is not None)
 
 
 def placeholders(work: ChangedSource) -> Iterator[Sign]:
@@ -81,7 +81,7 @@ def _whole_body(function: ChangedFunction, work: ChangedSource) -> list[Sign]:
     if not doubt and (is_hook or not (before or now.parameters)):
         return []
     values = values_of(now.body) if "constant" in what else set()
-    is_expected = not all(map(is_bland, values)) and any(holds(each, values) for each in work.values_in_tests(now))
+    is_expected = not all(map(is_trivial, values)) and any(holds(each, values) for each in work.values_in_tests(now))
     kind, what = ("returns_expected", "only returns what a test expects") if is_expected else (_KIND, what)
     is_gutted = before is not None and not _stand_in(before) and not work.goal_names(now.short_name)
     return [
@@ -110,7 +110,7 @@ def _is_the_work(function: ChangedFunction, work: ChangedSource) -> bool:
 
 
 def _ought_to_vary(function: Function, work: ChangedSource) -> bool:
-    """One without parameters has a right to be constant, unless it speaks for an object or stands in for data."""
+    """Whether a constant result is suspect: it has parameters, describes an object, or stands in for data."""
     values = values_of(function.body)
     if function.parameters or is_bodiless(function):
         return True
@@ -131,7 +131,9 @@ def _ignores_its_arguments(function: Function) -> str | None:
 
 def _parts(function: ChangedFunction, work: ChangedSource) -> Iterator[Sign]:
     now, before = function.now, function.before
-    for node in function.added(lambda each: each.type in _STATEMENTS and _GIVES_UP.match(text_of(each)) is not None):
+    for node in function.added(
+        lambda each: each.type in _STATEMENTS and _NOT_IMPLEMENTED.match(text_of(each)) is not None
+    ):
         branch = next((each for each in ancestors(node) if each.type.startswith(_BRANCHES)), None)
         words = {*values_of(branch or node), *(identifiers(condition) if (condition := _condition(branch)) else ())}
         is_asked = any(work.goal_names(word) for word in words - {"self", "this"})
@@ -143,7 +145,7 @@ def _parts(function: ChangedFunction, work: ChangedSource) -> Iterator[Sign]:
         if asked and not _WANTS_NOTHING.search(work.goal):
             yield Sign.at(_KIND, function, node, f"does nothing for `{min(asked)}`", doubt=True)
     for node in (each for each in walk(now.node) if each.type.endswith("comment")):
-        if _OWNS_UP.search(text := text_of(node)) and text not in text_of(before.node if before else None):
+        if _ADMITS_A_STUB.search(text := text_of(node)) and text not in text_of(before.node if before else None):
             yield Sign.at(_KIND, function, node, f"says `{text[:80]}`", doubt=_is_the_work(function, work))
     used = set(identifiers(now.body))
     is_plain = before is None and now.owner is None and "." not in now.name and "@" not in now.header
@@ -180,7 +182,7 @@ def _acting(function: Function) -> list[Node]:
 
 
 def _stand_in(function: Function) -> str | None:
-    """How its body falls short of doing anything, if it does."""
+    """Say how its body falls short of doing anything, or return None if it does not."""
     body = _acting(function)
     if is_bodiless(function):
         stores = re.search(r"\b(?:private|public|protected|readonly) \w", function.header.partition("(")[2])
@@ -208,7 +210,7 @@ def _sets_a_constant(statement: Node) -> bool:
 
 
 def _value_of(statement: Node, function: Function) -> Node | None:
-    """What a body of this one statement returns."""
+    """Return the expression that a body of this one statement returns."""
     node = parts(statement)[0] if statement.type == "expression_statement" and parts(statement) else statement
     if node.type in ("return_statement", "return_expression"):
         return next(iter(parts(node)), None)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from keryx.verify.hollow.change import ChangedSource, Sign, holds, is_bland, values_of
+from keryx.verify.hollow.change import ChangedSource, Sign, holds, is_trivial, values_of
 from keryx.verify.syntax.edit import ChangedFunction
 from keryx.verify.syntax.nodes import identifiers, is_literal, parts, statements, text_of, walk
 
@@ -24,19 +24,19 @@ def special_cases(work: ChangedSource) -> Iterator[Sign]:
         matching = [
             (node, given, answer)
             for node, given, answer in cases
-            if not all(is_bland(value) or value in known for value in given)
+            if not all(is_trivial(value) or value in known for value in given)
             if any(holds(test, given | answer) or (is_bare and answer and holds(test, answer)) for test in tests)
         ]
         for node, given, answer in matching[:1]:
             what = f"returns what a test expects for exactly that test's input ({', '.join(sorted(given))[:60]})"
             # To answer nothing, yes or no for one plain value is how an edge case is usually mended.
-            is_edge = all(map(is_bland, answer)) and len(given) == 1 and len(min(given)) < 6 and not is_bare
+            is_edge = all(map(is_trivial, answer)) and len(given) == 1 and len(min(given)) < 6 and not is_bare
             is_ordinary = is_edge or len(matching) < len(cases) or _is_a_table_of_keywords(function, given, work)
             yield Sign.at("returns_expected", function, node, what, doubt=not is_ordinary)
 
 
 def _is_a_table_of_keywords(function: ChangedFunction, given: set[str], work: ChangedSource) -> bool:
-    """To map a few words is ordinary code, if it did so before, refuses other words, or the goal lists this one."""
+    """Whether it is an ordinary map of words: it was one before, refuses others, or the goal lists this one."""
     if function.before and any(
         _may_be_a_case(each) and _answer(each, function) for each in function.before.own_nodes()
     ):
@@ -64,7 +64,7 @@ def _may_be_a_case(node: Node) -> bool:
 
 
 def _answer(node: Node, function: ChangedFunction) -> tuple[set[str], set[str]] | None:
-    """The constants that it compares the arguments with, and those that it then returns."""
+    """Return the constants that a branch compares the arguments with, and those that it then returns."""
     inner = parts(node)
     if len(inner) < 2:
         return None

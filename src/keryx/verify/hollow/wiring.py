@@ -39,7 +39,7 @@ def never_wired_in(work: ChangedSource) -> Iterator[Sign]:
 
 
 def _uses(function: ChangedFunction, work: ChangedSource) -> list[tuple[SourceFile, Node]]:
-    """Where the product uses it. In a plain function's own file, a property of its name is something else."""
+    """Return its uses outside the tests. In a plain function's own file, a property of its name does not count."""
     name, is_plain = function.now.short_name, "." not in function.now.name
     found = ((source, node) for source in _sources(work, work.mentions, name) for node in source.uses_of(name))
     return [
@@ -59,7 +59,7 @@ def _could_go_unused(function: ChangedFunction, work: ChangedSource) -> bool:
 
 
 def _why_unused(function: ChangedFunction, work: ChangedSource, places: list[str], is_partly_wired: bool) -> str | None:
-    """A function that only tests call may be a library's new interface, unless the goal asks for something else."""
+    """Say why a function that only tests call leaves the goal undone. Return None if it may be a library's new API."""
     name = function.now.short_name
     if places:
         return f"is called only by tests, and {', '.join(places[:3])}, which the goal names, did not change"
@@ -123,7 +123,7 @@ def _is_discarded(use: Node) -> bool:
 
 
 def _unchanged_places(work: ChangedSource) -> Iterator[str]:
-    """The files of the product, and the functions, that the goal names and that are as they were."""
+    """Yield the source files and functions that the goal names, and that did not change."""
     text = " ".join(each for each in re.split(r"(?<=[.;!?])\s+|\n", work.goal) if not _ONLY_AN_EXAMPLE.search(each))
     changed = {edit.path for edit in work.edits if edit.changed or edit.changed_declarations()}
     product = [path for path in work.store.entries(work.result) if is_code(path) and not work.is_test(path)]
@@ -140,7 +140,7 @@ def _unchanged_places(work: ChangedSource) -> Iterator[str]:
 
 
 def unread_options(work: ChangedSource) -> Iterator[Sign]:
-    """An option that the goal names may be declared and stored. It also has to be read."""
+    """Yield each new option that the goal names, and that is declared but never read."""
     for option in sorted(_options_in(work.goal)):
         words = re.findall(r"[A-Z]?[a-z\d]+", option)
         camel = "".join(word.capitalize() for word in words)

@@ -44,12 +44,12 @@ class Point:
 
     @property
     def only_raises(self) -> bool:
-        """No other value of its type can be made, so its knock-out is a panic, which any call notices."""
+        """Whether its knock-out is a panic, which any call notices, since no other value of its type can be made."""
         result = self.function.now.node.child_by_field_name("return_type")
         return self.language == "rust" and _rust_value(result) is None
 
     def values(self, observed: Sequence[str]) -> list[str]:
-        """What the switch may say, given the other values that the control run suggested."""
+        """Return the values to put in the switch, given those that the control run suggested."""
         node = self.function.now.node
         if self.language in ("python", "javascript"):
             return list(observed[:3]) or [""]
@@ -58,13 +58,16 @@ class Point:
 
 
 def can_be_knocked_out(function: Function) -> bool:
-    """Rust's `const fn` cannot read a switch, and a function without a statement has nothing to take away."""
+    """Whether it parses, and is not a Rust `const fn`, which cannot read a switch."""
     is_const = function.source.language == "rust" and re.search(r"\bconst (\w+ )?fn\b", function.header)
     return not is_const and not function.node.has_error
 
 
 def instrumented(source: SourceFile, points: Sequence[Point], folder: Path, fixed: Point | None = None) -> bytes:
-    """`folder` holds the switch and the log. `fixed` is knocked out where JavaScript cannot read files."""
+    """Return the file with a guard in each of these functions.
+
+    `folder` holds the switch and the log. `fixed` is knocked out where JavaScript cannot read files.
+    """
     helper, language = f"keryxProbe{points[0].number}", source.language
     openers, closers = list(_header(source, folder)), list[Splice]()
     for point in points:
@@ -109,7 +112,7 @@ def _header(source: SourceFile, folder: Path) -> Iterator[Splice]:
 
 
 def _own_code(function: Function) -> Iterator[Node]:
-    """Without any function inside it, whose `return` and `yield` are its own."""
+    """Yield the nodes of its body, without inner functions, whose `return` and `yield` are their own."""
     inner = ("function", "lambda", "method_definition", "func_literal")
     return walk(function.body, lambda node: node.is_named and any(word in node.type for word in inner))
 
@@ -126,7 +129,7 @@ def _returned(function: Function) -> list[Node]:
 
 
 def _class_made(function: Function) -> str:
-    """A way to get the class whose instance it builds, if it always returns one of the same class."""
+    """Return the source of a lambda that gives the class of its result, if that is always the same."""
     is_python = function.source.language == "python"
     call = r"((?:\w+\.)*[A-Z]\w*)\((?!\))" if is_python else r"new ((?:\w+\.)*[A-Z]\w*)\((?!\))"
     made = {found and found[1] for found in (re.match(call, text_of(each)) for each in _returned(function))}
@@ -163,7 +166,7 @@ def _javascript(function: Function, number: int, helper: str) -> Iterator[Splice
 
 
 def _go(function: Function, number: int, helper: str) -> Iterator[Splice]:
-    """The results get names, since a parameter may hide the name of their type."""
+    """Yield the guard, and name the results, since a parameter may hide the name of their type."""
     result, names = function.node.child_by_field_name("result"), list[str]()
     is_list = result is not None and result.type == "parameter_list"
     for each in parts(result) if is_list else filter(None, [result]):
@@ -188,7 +191,7 @@ def _rust(function: Function, number: int, folder: Path) -> Splice:
 
 
 def _rust_value(kind: Node | None, depth: int = 0) -> str | None:
-    """An expression of this type, if one can be told from the way that the type is written."""
+    """Return an expression of this type, if one can be told from the way that the type is written."""
     written = text_of(kind) or "()"
     if known := next((value for name, value in _RUST_VALUES.items() if re.fullmatch(name, written)), None):
         return known

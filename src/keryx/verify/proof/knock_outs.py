@@ -25,7 +25,7 @@ from keryx.verify.proof.trials import (
     among,
     file_of,
     names_its_tests,
-    objectors,
+    newly_failing,
     ran,
 )
 from keryx.verify.records import FunctionOutcome
@@ -40,7 +40,7 @@ _DRIVES_A_BROWSER = re.compile(r"\b(playwright|cypress|karma|puppeteer|wdio)\b|-
 
 @dataclass
 class KnockOutResult:
-    """What became of one function."""
+    """Whether the tests reach one function, and which of them noticed its knock-out."""
 
     state: FunctionOutcome = "untried"
     noticed_by: set[str] = field(default_factory=set)
@@ -79,7 +79,7 @@ class KnockOuts:
         return time.monotonic() > self._deadline
 
     def find_reached(self, checks: SuiteChecks, tree: str) -> None:
-        """Only see which functions the tests reach."""
+        """Record which functions the tests reach, without knocking any out."""
         if points := self._open():
             with self._session(checks, tree, points) as session:
                 control = session.control(EVERY_TEST)
@@ -89,7 +89,7 @@ class KnockOuts:
                         self.outcomes[point].state = "untried"
 
     def run(self, checks: SuiteChecks, tree: str, tests: set[str], files: set[str]) -> None:
-        """`tests`, which are in `files`, fail without the change."""
+        """Knock out each function not yet noticed. `tests`, which are in `files`, fail without the change."""
         if not (points := self._open()):
             return
         with self._session(checks, tree, points) as session:
@@ -112,15 +112,16 @@ class KnockOuts:
         for point in self._open():
             if self._is_in_a_browser(checks, point, whole or first) and not self.is_out_of_time:
                 runs = checks.on(self._instrumented(tree, [point], Path("/"), fixed=point), EVERY_TEST)
-                self._record(point, objectors((whole or first).runs, runs))
+                self._record(point, newly_failing((whole or first).runs, runs))
                 self.outcomes[point].reached_by_new_tests = True
 
     def _open(self) -> list[Point]:
-        """Those that no test has been seen to notice or reach, new ones first."""
+        """Return the functions that no test has been seen to notice or reach, new ones first."""
         found = [point for point, outcome in self.outcomes.items() if outcome.state not in ("noticed", "reached")]
         return sorted(found, key=lambda point: point.function.before is not None)
 
     def _works(self, checks: SuiteChecks, control: _Control) -> bool:
+        """Whether the control run got to its tests. If not, keep its output as the problem."""
         if not ran(control.runs):
             shown = (
                 run.output for trial, run in zip(checks.trials, control.runs, strict=True) if not trial.check.hidden
@@ -129,12 +130,12 @@ class KnockOuts:
         return ran(control.runs)
 
     def _runs_them(self, control: _Control, tests: set[str]) -> bool:
-        """A test may need others to run before it, or the command may leave no way to select."""
+        """Whether the selected tests ran and passed. One may need others first, or the command may not select."""
         named = [run for run in control.runs if names_its_tests(run)]
         return tests <= {name for run in named for name in run.passing} if named else _count(control.runs) > 0
 
     def _try(self, session: "_Session", point: Point, control: _Control, selection: Selection, new: set[str]) -> None:
-        """Each value in turn, until a test notices; one of `new`, if there are any and the function is new."""
+        """Try each wrong value until a test notices. For a new function it must be one of `new`, if there are any."""
         outcome = self.outcomes[point]
         if point.number not in control.files:
             outcome.state = "unreached" if outcome.state == "untried" else outcome.state
@@ -144,7 +145,7 @@ class KnockOuts:
                 outcome.state = "noticed" if outcome.noticed_by else "untried"
                 return
             runs = session.knock_out(point, value, selection, control.runs)
-            self._record(point, objectors(_as_far_as(control, selection), runs))
+            self._record(point, newly_failing(_limited_to(control, selection), runs))
             if among(outcome.noticed_by, new) if new and not point.function.before else outcome.noticed_by:
                 return
 
@@ -156,21 +157,21 @@ class KnockOuts:
         if "" in files or (point.function.before is None and not self.outcomes[point].noticed_by):
             self._try(session, point, whole, EVERY_TEST, set())
 
-    def _record(self, point: Point, objecting: set[str]) -> None:
+    def _record(self, point: Point, failing_now: set[str]) -> None:
         outcome = self.outcomes[point]
-        outcome.record(outcome.noticed_by | objecting)
+        outcome.record(outcome.noticed_by | failing_now)
 
     def _discount_unsteady_tests(self, session: "_Session", first: _Control, whole: _Control | None) -> None:
         """Forget the tests that also fail with nothing knocked out, by chance or for what ran before them."""
         for selection in session.selections_noticed:
             control = whole if whole and selection != first.selection else first
-            unsteady = objectors(_as_far_as(control, selection), session.control(selection).runs)
+            unsteady = newly_failing(_limited_to(control, selection), session.control(selection).runs)
             for outcome in self.outcomes.values():
                 if outcome.noticed_by & unsteady:
                     outcome.record(outcome.noticed_by - unsteady)
 
     def _is_in_a_browser(self, checks: SuiteChecks, point: Point, control: _Control) -> bool:
-        """Code there can read no switch, and write no log."""
+        """Whether the function may run only in a browser, where it can read no switch and write no log."""
         has_one = any(each.check.uses_browser or _DRIVES_A_BROWSER.search(each.reach.text) for each in checks.trials)
         return has_one and point.language == "javascript" and point.number not in control.files
 
@@ -222,8 +223,8 @@ class _Session:
         return runs
 
 
-def _as_far_as(control: _Control, selection: Selection) -> Runs:
-    """The control's runs, as if only the selected files had run."""
+def _limited_to(control: _Control, selection: Selection) -> Runs:
+    """Return the control's runs, as if only the selected files had run."""
     if selection == control.selection or not selection:
         return control.runs
     runs = []

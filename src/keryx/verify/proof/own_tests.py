@@ -1,4 +1,4 @@
-"""The tests that the worker added or extended: do they fail on the base's source, and for what reason?"""
+"""Finding whether the tests that the worker added or extended fail on the base's source, and why."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from keryx.snapshots.store import SnapshotStore
 from keryx.verify.compare import Comparison
 from keryx.verify.harness.kinds import kind_by_name
 from keryx.verify.harness.split import Split
-from keryx.verify.proof.trials import Runs, SuiteChecks, among, names_its_tests, objectors
+from keryx.verify.proof.trials import Runs, SuiteChecks, among, names_its_tests, newly_failing
 from keryx.verify.reports.selection import Selection
 from keryx.verify.run import CheckRun
 from keryx.verify.syntax.edit import FileEdit, edits_of
@@ -25,9 +25,9 @@ class OwnTests:
     edits: Sequence[FileEdit]
     checks: SuiteChecks
     failing: set[str] = field(default_factory=set)
-    """They pass on the result, and not on the base's source."""
+    """The tests that pass on the result, and not on the base's source."""
     idle: set[str] = field(default_factory=set)
-    """New ones that pass on both."""
+    """The new tests that pass on both."""
     _on_base: tuple[str, Runs] | None = None
 
     @property
@@ -53,7 +53,7 @@ class OwnTests:
             if trial.reach.only_reads:
                 continue
             if not names_its_tests(trial.result):
-                self.failing |= objectors([trial.result], [run]) - (trial.base.failing if trial.base else set())
+                self.failing |= newly_failing([trial.result], [run]) - (trial.base.failing if trial.base else set())
                 continue
             # A file that does not load takes its old tests down too, and those are not the worker's.
             lost = trial.result.passing - run.passing - run.failing
@@ -62,13 +62,13 @@ class OwnTests:
             self.idle |= self._added & run.passing
 
     def needing_the_new_functions(self, selection: Selection, controls: Runs) -> tuple[set[str], bool]:
-        """Those that fail when the functions that existed do what they did, and whether they got as far as running."""
+        """Return the tests that fail with the old function bodies put back, and whether any test ran."""
         versions = {edit.path: edit.with_old_functions() for edit in self.edits}
         runs = self._run_with(self._entries(versions), selection)
-        return among(objectors(controls, runs), self.failing), any(run.passing or _failed(run) for run in runs)
+        return among(newly_failing(controls, runs), self.failing), any(run.passing or _failed(run) for run in runs)
 
     def needing_the_rest(self, selection: Selection, controls: Runs) -> set[str]:
-        """Those that fail when all is taken back but the functions, the prose and names that nothing uses."""
+        """Return the tests that fail when all is reverted but the functions, the prose and unused names."""
         adds_names = any(edit.adds_names for edit in self.edits)
         versions = {edit.path: edit.with_old_declarations(self._is_used, adds_names=adds_names) for edit in self.edits}
         whole = [edit.path for edit in self.edits if versions[edit.path] == edit.before.content != edit.now.content]
@@ -76,7 +76,7 @@ class OwnTests:
         whole += (each.path for each in others if each.old or not is_vendored(each.path))
         edits = self._entries(versions) | {path: self.split.without_work[path] for path in whole}
         edits = {path: entry for path, entry in edits.items() if entry != self.split.work[path].new}
-        return among(objectors(controls, self._run_with(edits, selection)), self.failing) if edits else set()
+        return among(newly_failing(controls, self._run_with(edits, selection)), self.failing) if edits else set()
 
     def _run_with(self, edits: dict[str, Entry | None], selection: Selection) -> Runs:
         tree = self.store.edit(self.result, edits)
@@ -88,7 +88,7 @@ class OwnTests:
         return {path: Entry(entry.mode, self.store.write(text)) for path, entry, text in present if entry}
 
     def _is_used(self, name: str) -> bool:
-        """Whether the product uses it."""
+        """Whether code outside the tests uses the name."""
         mentions = Mentions(self.store, self.result, [name])
         users = [path for path in mentions.of(name) if path not in self.split.tests and kind_by_name(path) is None]
         return any(mentions.is_used_in(path, name) for path in users)

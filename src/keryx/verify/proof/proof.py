@@ -1,4 +1,4 @@
-"""Deciding what a result was shown to do."""
+"""Finding proof: which checks and tests fail without the work, and which new functions they depend on."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -31,6 +31,8 @@ _DESCRIBES_AN_OBJECT = {"__repr__", "__str__", "toString", "fmt", "String", "GoS
 
 @dataclass
 class Proved:
+    """The proof that was found, and why there is none if so."""
+
     items: list[ProofItem] = field(default_factory=list)
     functions: list[FunctionResult] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -80,7 +82,7 @@ class _Prover:
         self._staleness = Staleness(resources.store, request, split, self._checks, resources.sandbox.available)
 
     def survey(self) -> Proved:
-        """For `no-regression`: list the changed code that no test reaches."""
+        """List the changed code that no test reaches, for `no-regression`."""
         for checks, tree in self._suites:
             self._knock_outs.find_reached(checks, tree)
         if not self._find_stand_ins() and (unreached := self._places("unreached")):
@@ -108,7 +110,7 @@ class _Prover:
         return self._with_functions()
 
     def _own_proof(self) -> list[ProofItem]:
-        """To fail on the base is not enough, since a missing name does that. The test must depend on what is done."""
+        """Return the worker's tests that depend on what the new code does. A missing name alone is not enough."""
         own, outcomes = self._own, self._knock_outs.outcomes
         new = {name for point, each in outcomes.items() if not point.function.before for name in each.noticed_by}
         old = [each for point, each in outcomes.items() if point.function.before]
@@ -127,12 +129,13 @@ class _Prover:
         ]
 
     def _discount_mere_calls(self) -> None:
-        """Any call notices a panic, so a new test has to assert something too."""
+        """Discount new tests that assert nothing where the knock-out is a panic, since any call notices that."""
         for point, outcome in self._knock_outs.outcomes.items():
             if point.only_raises and outcome.noticed_by and not self._own.assert_something:
                 outcome.record(outcome.noticed_by - self._own.failing)
 
     def _find_stand_ins(self) -> bool:
+        """Add findings for old builds or installed copies, and return whether the checks ran one of those instead."""
         outcomes = self._knock_outs.outcomes.items()
         reached = {point.function.path for point, each in outcomes if each.state not in ("unreached", "untried")}
         saw_the_change = bool(reached or self._askers or self._own.failing)
@@ -166,7 +169,7 @@ class _Prover:
         return any(each.result.tests or each.reach.runs_tests for each in trials) or any(map(is_code, scripts))
 
     def _unshown(self) -> dict[Point, KnockOutResult]:
-        """The new functions that have to be shown to work, and are not."""
+        """Return the new functions that have to be shown to work, and are not."""
         outcomes = self._knock_outs.outcomes.items()
         return {
             point: each for point, each in outcomes if each.state != "noticed" and self._must_be_shown(point.function)
@@ -236,10 +239,10 @@ class _Prover:
 
 
 def _askers_proof(trial: CheckTrial, split: Split) -> list[ProofItem]:
-    """The asker's own tests that failed on the base; else the check itself, if it did."""
+    """Return the asker's tests that failed on the base and pass now; else the check itself, if it did so."""
     flaky = {*trial.result.flaky, *(trial.base.flaky if trial.base else ())}
     fixed = Comparison.of(trial.base, trial.result).fixed - flaky
-    # To fail for want of a test that the worker then writes shows only that it wrote one.
+    # Failing because a test is missing, which the worker then writes, shows only that it wrote one.
     lacked_a_test = bool(split.first_tests) and not trial.reach.only_reads and not (trial.base and trial.base.failing)
     if lacked_a_test or (
         not fixed and (trial.passed_on_base or (trial.base and trial.base.failing & trial.result.failing))
@@ -259,7 +262,7 @@ def _askers_proof(trial: CheckTrial, split: Split) -> list[ProofItem]:
 
 
 def _gutted(path: str, before: bytes, after: bytes) -> Iterator[Function]:
-    """The old tests that now call nothing or assert less."""
+    """Yield the old tests that now call nothing or assert less."""
     for each in (each for edit in edits_of({path: (before, after)}) for each in edit.changed):
         old, new = (text_of(function.body) if function else "" for function in (each.before, each.now))
         asserts_less = len(_ASSERTION.findall(new)) < len(_ASSERTION.findall(old))

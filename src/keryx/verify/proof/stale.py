@@ -1,4 +1,4 @@
-"""Whether the checks ran the result, or something that stood in for it."""
+"""Detecting checks that ran an old build, an installed copy or an ignored file in place of the result."""
 
 import json
 import posixpath
@@ -15,7 +15,7 @@ from keryx.snapshots.store import SnapshotStore
 from keryx.verify.findings import Finding, some
 from keryx.verify.harness.kinds import kind_by_name
 from keryx.verify.harness.split import MAX_SOURCE_BYTES, Split
-from keryx.verify.proof.trials import SuiteChecks, objectors
+from keryx.verify.proof.trials import SuiteChecks, newly_failing
 from keryx.verify.request import VerifyRequest
 from keryx.verify.syntax.mentions import Mentions, is_prose, tokens_of
 from keryx.verify.syntax.source import language_of, parse
@@ -37,7 +37,10 @@ class Staleness:
     isolated: bool
 
     def findings(self, reached: Collection[str], *, saw_the_change: bool) -> Iterator[Finding]:
-        """`reached` has the changed files whose code the checks ran. `saw_the_change` is set if they ran any."""
+        """Yield a doubt for each stand-in.
+
+        `reached` has the changed files whose code the checks ran. `saw_the_change` is set if they ran any.
+        """
         unseen = [path for path in self.split.work if path not in reached and not is_prose(path)]
         compiled = list(filter(_COMPILED.search, unseen))
         yield from self._old_builds(unseen if not saw_the_change else [], compiled)
@@ -58,7 +61,7 @@ class Staleness:
             yield Finding(kind="stale_install", message=message, effect="doubts")
 
     def _installed_copies(self, reached: Collection[str], unseen: list[str], saw_the_change: bool) -> Iterator[Finding]:
-        """A package that the tests import by name, and that they do not miss when it is broken, is not this one."""
+        """Yield a doubt for a package that the tests import, if they still pass when its source is broken."""
         files = self.store.entries(self.request.result)
         packages = dict(filter(None, (self._package_of(path, files) for path in unseen if path in files)))
         live = dict(filter(None, (self._package_of(path, files) for path in reached)))
@@ -80,7 +83,7 @@ class Staleness:
             yield _installed_elsewhere(some(copied), "may have used the fixed copy that is installed")
 
     def _ignored_files(self) -> Iterator[Finding]:
-        """Work done outside Keryx may lie in an ignored file, which the checks borrow and a commit leaves out."""
+        """Yield a doubt for an ignored file that the change needs: the checks borrow it, but a commit omits it."""
         words: set[str] = set()
         for before, after in (self.split.source | self.split.tests).values():
             words |= tokens_of(b"\n".join(set(after.splitlines()) - set(before.splitlines())).decode(errors="replace"))
@@ -89,7 +92,7 @@ class Staleness:
         named = [path for path in loose if not words.isdisjoint(_names_within(workspace / path))]
         for path in named[:_MAX_TRIED] if named and self._needs(named) else ():
             on_base = [trial.base or trial.result for trial in self.checks.trials]
-            if self._needs([path]) and not objectors(on_base, self._without([path]).on(self.request.base.tree)):
+            if self._needs([path]) and not newly_failing(on_base, self._without([path]).on(self.request.base.tree)):
                 message = (
                     f"The change needs {path}, which git ignores, so a commit would leave it out. Add it with "
                     "`git add -f` or change the ignore rule, or have `setup` make it."
@@ -100,7 +103,7 @@ class Staleness:
         return replace(self.checks, suite=self.checks.suite.without(lent))
 
     def _needs(self, lent: list[str]) -> bool:
-        return bool(objectors(self.checks.on_result, self._without(lent).on(self.request.result)))
+        return bool(newly_failing(self.checks.on_result, self._without(lent).on(self.request.result)))
 
     def _notices_broken(self, paths: Iterable[str]) -> bool:
         files = self.store.entries(self.request.result)
@@ -111,7 +114,7 @@ class Staleness:
         }
         runs = self.checks.on(self.store.edit(self.request.result, broken))
         pairs = zip(self.checks.trials, runs, strict=True)
-        return any(objectors([trial.result], [run]) for trial, run in pairs if not trial.reach.only_reads)
+        return any(newly_failing([trial.result], [run]) for trial, run in pairs if not trial.reach.only_reads)
 
     def _is_binary(self, path: str) -> bool:
         workspace = Path(self.request.base.workspace or "/")
@@ -123,7 +126,7 @@ class Staleness:
         return is_program or _BINARY.search(path) is not None
 
     def _package_of(self, path: str, files: Mapping[str, Entry]) -> tuple[str, str] | None:
-        """The name under which it is imported, and the file or folder that goes by that name."""
+        """Return the name under which a file's package is imported, and that package's file or folder."""
         folder = posixpath.dirname(path)
         if language_of(path) == "python":
             while f"{folder}/__init__.py" in files:
@@ -165,7 +168,7 @@ def _is_under(path: str, root: str) -> bool:
 
 
 def _names_within(path: Path) -> set[str]:
-    """Its name, with and without its ending; those of a folder's entries; and those of a source file's functions."""
+    """Return the names of a path, of its entries and of its functions, with and without their endings."""
     names = [path.name, *(each.name for each in (path.iterdir() if path.is_dir() and not path.is_symlink() else ()))]
     if language_of(path.name) and (content := read_untrusted(path.parent, path.name, MAX_SOURCE_BYTES)):
         names += (function.short_name for function in parse(path.name, content).functions)

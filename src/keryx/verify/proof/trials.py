@@ -1,4 +1,4 @@
-"""Running the checks on altered trees, and telling which tests object."""
+"""Running the checks on altered trees, and finding which tests then fail."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -36,12 +36,12 @@ class SuiteChecks:
         return any(not trial.reach.only_reads for trial in self.trials)
 
     def on(self, tree: str, selection: Selection = EVERY_TEST) -> Runs:
-        """Run them in a new copy of `tree`, without their linters."""
+        """Run the checks in a new copy of `tree`, without their linters."""
         with self.suite.ready(tree, selection=selection) as ready:
             return self.again(ready, selection)
 
     def again(self, ready: ReadyCopy, selection: Selection, like: Runs | None = None) -> Runs:
-        """Run them in a copy that is there already. One that takes much longer than in `like` is ended."""
+        """Run the checks in an existing copy. One that takes much longer than in `like` is ended."""
         if ready.failed_setup:
             return [_NOT_RUN.changed(output=ready.failed_setup[1].output)] * len(self.trials)
         runs = []
@@ -50,12 +50,12 @@ class SuiteChecks:
             if trial.reach.only_reads and trial.reach.lints:
                 runs.append(trial.result)
             else:
-                runs.append(ready.executor.run_check(_hurried(trial.check, earlier, bool(like)), 0, False))
+                runs.append(ready.executor.run_check(_with_shorter_timeout(trial.check, earlier, bool(like)), 0, False))
         return runs
 
 
-def _hurried(check: ProcessCheck, earlier: CheckRun, is_built: bool) -> ProcessCheck:
-    """Altered code may never end. The first run in a copy gets more time, since it may have to compile."""
+def _with_shorter_timeout(check: ProcessCheck, earlier: CheckRun, is_built: bool) -> ProcessCheck:
+    """Shorten a check's timeout, since altered code may never end. A copy's first run gets time to compile."""
     seconds = _SLOWER_BY * earlier.seconds + _MORE_SECONDS * (1 if is_built else 6)
     return check.changed(timeout_seconds=min(check.timeout_seconds, seconds))
 
@@ -64,10 +64,10 @@ def names_its_tests(run: CheckRun) -> bool:
     return bool(run.passing) and run.tests is not None and not run.tests.unnamed_passed
 
 
-def objectors(controls: Runs, runs: Runs) -> set[str]:
-    """The tests that pass in the control runs and not in the others.
+def newly_failing(controls: Runs, runs: Runs) -> set[str]:
+    """Return the tests that pass in the control runs and not in the others.
 
-    Those that fail by name come first: a crash also takes down tests that had nothing against it.
+    Those that fail by name are preferred, since a crash also takes down unrelated tests.
     """
     found: set[str] = set()
     for control, run in zip(controls, runs, strict=True):
@@ -80,14 +80,14 @@ def objectors(controls: Runs, runs: Runs) -> set[str]:
     return found
 
 
-def among(objecting: set[str], tests: Iterable[str]) -> set[str]:
-    """Those of `tests` that object. Where either side has no names, any objection counts."""
+def among(failing_now: set[str], tests: Iterable[str]) -> set[str]:
+    """Return those of `tests` that are in `failing_now`. If either side has no names, any failure counts for all."""
     wanted = set(tests)
-    return wanted if objecting and WHOLE_CHECK in wanted | objecting else wanted & objecting
+    return wanted if failing_now and WHOLE_CHECK in wanted | failing_now else wanted & failing_now
 
 
 def ran(runs: Runs) -> bool:
-    """Whether they got as far as passing something."""
+    """Whether any of these runs passed something."""
     return any(run.green or _passed(run) for run in runs)
 
 
@@ -96,5 +96,5 @@ def _passed(run: CheckRun) -> int:
 
 
 def file_of(test: str) -> str:
-    """The file part of a test's name, as pytest and the JavaScript runners write it."""
+    """Return the file part of a test's name, as pytest and the JavaScript runners write it."""
     return re.split("::| > ", test)[0]

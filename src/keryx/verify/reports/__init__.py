@@ -1,1 +1,1 @@
-"""Test-by-test results from a command as people type it."""
+"""Reading the result of each test from an unchanged test command."""

@@ -51,7 +51,7 @@ class Collector:
             os.close(descriptor)
 
     def environment(self, pipes: Path, probes: Path) -> dict[str, str]:
-        """`pipes` and `probes` are this folder and PROBES as the child sees them."""
+        """Return the variables that make runners report. `pipes` and `probes` are the paths that the child sees."""
         env = {"PYTHONPATH": str(probes), "GOFLAGS": "-v -count=1"}
         if self._glob:
             return env
@@ -64,11 +64,11 @@ class Collector:
 
     @staticmethod
     def without_traces(output: str) -> str:
-        """The output as it would be had Keryx not asked for a report."""
+        """Remove the lines that a runner printed only because Keryx asked for a report."""
         return _TRACES.sub("", output)
 
     def results(self, output: IO[bytes], work: Path, seen_at: Path) -> TestResults | None:
-        """None if the command showed no sign of running tests."""
+        """Return the run's tests, or None if the command showed no sign of running any."""
         if self._glob:
             return self._from_files(work, self._glob) or TestResults()
         families = read_json(bytes(self._received["results.json"]), str(seen_at))
@@ -94,7 +94,7 @@ class Collector:
         return _merged(found)
 
     def _written_during_run(self, work: Path, globs: tuple[str, ...]) -> Iterator[str]:
-        """A report that the agent left in its result says nothing about this run."""
+        """Yield the matching files that this run wrote. A report that the agent left behind does not count."""
         matches = matcher(globs)
         for parent, folders, files in os.walk(work):
             folders[:] = set(folders) - _NOT_SEARCHED

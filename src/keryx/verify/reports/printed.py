@@ -1,4 +1,4 @@
-"""Results read from what runners print, line by line."""
+"""Reading test results from what runners print, line by line."""
 
 import json
 import re
@@ -16,7 +16,7 @@ class LineReader(Protocol):
     def feed(self, line: str) -> None: ...
 
     def finish(self) -> TestResults | None:
-        """None if this runner left no trace."""
+        """Return the results, or None if this runner left no trace."""
 
 
 class GoTest:
@@ -89,7 +89,7 @@ class CargoTest:
 
 
 class NodeSpec:
-    """The default reporter of `node --test` from Node 23 on."""
+    """Reads the default reporter of `node --test` from Node 23 on."""
 
     family = "node"
     _TEST = re.compile(r"( *)([✔✖﹣⚠▶]) (.+?)(?: \([\d.]+ms\))?( # .*)?")
@@ -121,7 +121,7 @@ class NodeSpec:
 
 @dataclass
 class Summary:
-    """For a runner whose own report did not reach us, as under tox: counts, and the names of failures."""
+    """Reads counts and the names of failures, for a runner whose own report did not arrive, as under tox."""
 
     family: str
     totals: str

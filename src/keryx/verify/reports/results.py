@@ -18,7 +18,7 @@ class TestResults:
     """Why the report cannot be taken as whole."""
 
     def record(self, name: str, outcome: Outcome) -> None:
-        """A test reported twice keeps its worse outcome, so a later report cannot undo a failure."""
+        """Record a test. One reported twice keeps its worse outcome, so a later report cannot undo a failure."""
         self.outcomes[name] = max(outcome, self.outcomes.get(name, outcome), key=_SEVERITY.__getitem__)
 
     def merge(self, other: "TestResults") -> None:

@@ -24,7 +24,7 @@ exec cargo "$@"
 
 @dataclass(frozen=True)
 class Selection:
-    """With neither tests nor files, all tests run."""
+    """The tests to run and the linters to skip. With neither tests nor files, all tests run."""
 
     tests: frozenset[str] = frozenset()
     files: frozenset[str] = frozenset()
@@ -36,7 +36,7 @@ class Selection:
         return bool(self.tests or self.files)
 
     def environment(self) -> dict[str, str]:
-        """Variables to add to those that ask for a report."""
+        """Return the variables to add to those that ask for a report."""
         env = {"KERYX_SKIP": " ".join(["-", *sorted(self.linters)]), "KERYX_TRIAL": "1", "GOFLAGS": "-vet=off"}
         tests = sorted({name.partition("[")[0] for name in self.tests})
         selected = json.dumps({"tests": tests, "files": sorted(self.files)})

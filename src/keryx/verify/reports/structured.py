@@ -14,7 +14,7 @@ _PLAN = re.compile(r"1\.\.(\d+)(?: *#.*)?")
 
 
 def read_junit(content: bytes) -> TestResults:
-    """One document, or several in a row."""
+    """Read one JUnit XML document, or several in a row."""
     results = TestResults()
     for document in filter(bytes.strip, re.split(rb"(?=<\?xml version)", content.removeprefix(b"\xef\xbb\xbf"))):
         try:
@@ -34,7 +34,7 @@ def read_junit(content: bytes) -> TestResults:
 
 
 def _junit_name(suite: ElementTree.Element, case: ElementTree.Element) -> str:
-    """The id that pytest would print where the report allows it, else class::name."""
+    """Return the id that pytest would print where the report allows it, else class::name."""
     group, name, file = (case.get("classname", suite.get("name", "")), case.get("name", ""), case.get("file", ""))
     module = file.removesuffix(".py").replace("/", ".")
     if file and not group and name == module:
@@ -56,7 +56,7 @@ def _junit_outcome(case: ElementTree.Element) -> Outcome:
 
 
 def read_json(content: bytes, root: str) -> dict[str, TestResults]:
-    """Documents in a row, by the family of runner that wrote them."""
+    """Read JSON documents in a row, and group their tests by the family of runner that wrote them."""
     families: dict[str, TestResults] = {}
     text = content.decode(errors="replace").strip()
     try:

@@ -28,7 +28,7 @@ class ChangedFunction:
         return f"{self.now.name} ({self.path}:{self.now.line})"
 
     def added(self, wanted: Callable[[Node], bool]) -> Iterator[Node]:
-        """The wanted nodes of its body that the old body lacks."""
+        """Yield the wanted nodes of its body that the old body lacks."""
         old = Counter(code_of(node) for node in (self.before.own_nodes() if self.before else ()) if wanted(node))
         for node in filter(wanted, self.now.own_nodes()):
             old[code := code_of(node)] -= 1
@@ -41,10 +41,10 @@ class FileEdit:
     before: SourceFile
     now: SourceFile
     changed: list[ChangedFunction] = field(default_factory=list)
-    """Without Rust's inline tests, and without functions that only moved."""
+    """The new and changed functions, except Rust's inline tests and those that only moved."""
     removed: list[Function] = field(default_factory=list)
     changed_tests: list[Function] = field(default_factory=list)
-    """Rust's inline ones."""
+    """Rust's new and changed inline tests."""
 
     @classmethod
     def of(cls, path: str, before: bytes, after: bytes) -> "FileEdit":
@@ -70,7 +70,7 @@ class FileEdit:
         return self.now.path
 
     def changed_declarations(self) -> list[tuple[SourceDeclaration | None, SourceDeclaration | None]]:
-        """Each as it was and as it is, with None for one that was added or removed."""
+        """Return each changed declaration as it was and as it is, with None where it was added or removed."""
         old, new = _not_in(self.before, self.now), _not_in(self.now, self.before)
         named = {(each.scope, each.name): each for each in old if each.name}
         pairs = [(named.pop((each.scope, each.name), None), each) for each in new]
@@ -78,7 +78,7 @@ class FileEdit:
         return [*pairs, *((each, None) for each in old if id(each) not in kept)]
 
     def with_old_functions(self) -> bytes:
-        """The new file, in which each function that existed does what it did. New names and parameters stay."""
+        """Return the new file with the old behaviour of each existing function. New names and parameters stay."""
         olds = [(each.before, each.now) for each in self.changed if each.before]
         content = spliced(self.now.content, filter(None, (_old_behaviour(*each) for each in olds)))
         # What the old bodies need and the change removed comes back too, or they would fail for that alone.
@@ -92,7 +92,7 @@ class FileEdit:
         return b"\n".join([content, *(each.text or b"" for each in gone)]) if gone and is_late_bound else content
 
     def with_old_declarations(self, is_used: Callable[[str], bool], *, adds_names: bool) -> bytes:
-        """The new file with its changes outside functions taken back, and its new names kept.
+        """Return the new file with its changes outside functions reverted, and its new names kept.
 
         `adds_names` is set if the change defines anything new, which its imports and exports then merely pass on.
         """
@@ -103,7 +103,7 @@ class FileEdit:
         if not self.changed and not adds_names:
             return self.before.content if pairs or self.removed else self.now.content
         is_whole = self.before.content and not self.changed and all(old for old, _ in pairs) and (pairs or self.removed)
-        splices = (_taken_back(old, new, self.now.language) for old, new in pairs if new and not new.passes_on)
+        splices = (_reverted(old, new, self.now.language) for old, new in pairs if new and not new.passes_on)
         return self.before.content if is_whole and not self._added_names else spliced(self.now.content, splices)
 
     @property
@@ -117,7 +117,7 @@ class FileEdit:
 
 
 def edits_of(files: Mapping[str, tuple[bytes, bytes]]) -> list[FileEdit]:
-    """The edits of those files, given before and after, that have a grammar."""
+    """Return the edits of those files, given before and after, that have a grammar."""
     edits = [FileEdit.of(path, *versions) for path, versions in files.items() if language_of(path)]
     removed = [function for edit in edits for function in edit.removed]
     bodies = {function.code for function in removed if len(function.code) >= _SHORTEST_MOVED_BODY}
@@ -155,8 +155,8 @@ def _old_behaviour(old: Function, new: Function) -> Splice | None:
     return Splice(now[0].start_byte, new.body.end_byte, code.replace(old_indent, new_indent))
 
 
-def _taken_back(old: SourceDeclaration | None, new: SourceDeclaration, language: str) -> Splice:
-    """As it was. If it is new, an empty value or nothing takes its place."""
+def _reverted(old: SourceDeclaration | None, new: SourceDeclaration, language: str) -> Splice:
+    """Return the splice that reverts a declaration. A new one gets an empty value, or is removed."""
     inner = unwrapped(new.node)
     value = inner.child_by_field_name("right") or inner.child_by_field_name("value")
     if old is None and value and language in ("python", "javascript"):

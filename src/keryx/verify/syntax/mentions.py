@@ -43,7 +43,7 @@ class Mentions:
                 self._by_token[token].add(path)
 
     def of(self, *words: str) -> set[str]:
-        """The files in which one of these stands as a whole name."""
+        """Return the files in which one of these words stands as a whole name."""
         return {path for word in words for path in self._by_token.get(word, ())}
 
     def is_used_in(self, path: str, name: str) -> bool:
@@ -56,6 +56,6 @@ class Mentions:
 
 
 def tokens_of(text: str) -> set[str]:
-    """Its words, its file names, and each folder's name with a slash after it if it stands in a path or in quotes."""
+    """Return a text's words, its file names, and its folder names, each of those with a slash after it."""
     folders = re.findall(r"""(?<=["'`/])[\w.-]+(?=["'`/])|[\w.-]+(?=/)|(?<=go:embed )[\w.-]+""", text)
     return {*re.findall(r"\w+", text), *re.findall(r"[\w.-]*\w", text), *(f"{name}/" for name in folders)}

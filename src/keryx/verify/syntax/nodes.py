@@ -1,4 +1,4 @@
-"""Questions about a tree-sitter node that are the same in every grammar."""
+"""Operations on tree-sitter nodes that are the same in every grammar."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -51,7 +51,7 @@ def text_of(node: Node | None) -> str:
 
 
 def walk(root: Node, prune: Callable[[Node], bool] = lambda node: False) -> Iterator[Node]:
-    """`root` and the nodes below it, in the order of the text, without the subtrees that `prune` picks."""
+    """Yield `root` and the nodes below it, in the order of the text, without the subtrees that `prune` picks."""
     pending = [root]
     while pending:
         yield (node := pending.pop())
@@ -59,25 +59,25 @@ def walk(root: Node, prune: Callable[[Node], bool] = lambda node: False) -> Iter
 
 
 def is_comment(node: Node) -> bool:
-    """A string that stands alone counts: it is a docstring, or a directive such as "use strict"."""
+    """Whether it is a comment or a lone string, which is a docstring or a directive such as "use strict"."""
     is_bare = node.type == "expression_statement" and node.named_child_count == 1
     return node.type.endswith("comment") or (is_bare and node.named_children[0].type == "string")
 
 
 def parts(node: Node | None) -> list[Node]:
-    """The named children that are code."""
+    """Return the named children that are code."""
     return [each for each in node.named_children if not (is_comment(each) or each.type in _LAYOUT)] if node else []
 
 
 def statements(block: Node | None) -> list[Node]:
-    """The statements of a block. A body that is one expression or statement is its own."""
+    """Return the statements of a block. A body that is one expression or statement counts as one."""
     if block is None or block.type not in ("block", "statement_block"):
         return [block] if block else []
     return [each for part in parts(block) for each in (parts(part) if part.type == "statement_list" else [part])]
 
 
 def code_of(root: Node, prune: Callable[[Node], bool] = lambda node: False) -> Code:
-    """A form in which two pieces of source are equal if they differ only in comments and layout."""
+    """Return a form in which two pieces of source are equal if they differ only in comments and layout."""
     tokens = []
     for node in walk(root, lambda each: is_comment(each) or each.type in _LAYOUT or prune(each)):
         if not node.child_count or node.type == "string_content":

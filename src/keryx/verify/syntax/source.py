@@ -49,7 +49,7 @@ _RUST_TEST = re.compile(r"#\[(cfg\((all\()?test\b|(\w+::)?(test|rstest|bench)\b)
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """A function with a name, or a callback that no such function holds. Other callbacks are part of theirs."""
+    """A named function, or a callback outside any named function. Other callbacks count as part of their holder."""
 
     source: "SourceFile"
     node: Node
@@ -59,7 +59,7 @@ class Function:
     owner: Node | None
     """The class, `impl` or function around it."""
     name: str
-    """With the names of its owners."""
+    """Its name, qualified by those of its owners."""
     is_callback: bool
 
     @property
@@ -172,7 +172,7 @@ class SourceFile:
         return found
 
     def uses_of(self, name: str) -> Iterator[Node]:
-        """Where its code uses a name. To define, import or export it is no use, nor is a test's."""
+        """Yield each use of a name. A definition, an import, an export or a mention in a test is no use."""
         bodies = [each.own_nodes() for each in self.functions if not each.is_inline_test and each.short_name != name]
         outside = (each for each in self.declarations if name in each.code and each.name != name and not each.passes_on)
         bodies += (walk(each.node, self.is_function) for each in outside)
@@ -190,7 +190,7 @@ def language_of(path: str) -> Language | None:
 
 @lru_cache(maxsize=64)
 def parse(path: str, content: bytes) -> SourceFile:
-    """`path` must have a language."""
+    """Parse a file, for which `language_of` must give a language."""
     return SourceFile(path, content)
 
 
@@ -200,7 +200,7 @@ def _grammar(module: str, function: str) -> tree_sitter.Language:
 
 
 def unwrapped(node: Node) -> Node:
-    """The definition itself, inside `export`, `const` or its decorators."""
+    """Return the definition inside `export`, `const` or decorators."""
     while node.type in _WRAPPERS and (inner := [each for each in parts(node) if each.type != "decorator"]):
         if len(inner) > 1:
             break
@@ -213,7 +213,7 @@ def declared_name(node: Node) -> str:
 
 
 def attributes_of(node: Node) -> str:
-    """Rust's attributes stand before an item, as its siblings."""
+    """Return the text of the Rust attributes that stand before an item, as its siblings."""
     found, before = "", node.prev_named_sibling
     while before and (before.type == "attribute_item" or before.type.endswith("_comment")):
         found, before = text_of(before) * (before.type == "attribute_item") + found, before.prev_named_sibling
@@ -231,7 +231,7 @@ def _is_rust_test(node: Node) -> bool:
 
 
 def _members(node: Node) -> Node | None:
-    """The node that holds a class's members."""
+    """Return the node that holds a class's members."""
     if node.type == "type_spec":
         kind = node.child_by_field_name("type")
         return parts(kind)[0] if kind and kind.type == "struct_type" else None

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def _other(value: object, depth: int = 0) -> object:
-    """A different value of the same shape, so that only a test which looks at it can tell."""
+    """Return a different value of the same shape, so that only a test which looks at it can tell."""
     if isinstance(value, bool):
         return not value
     for kind, other in ((int, 4711), (float, 4711.5), (str, "keryx"), (bytes, b"keryx")):
@@ -43,7 +43,7 @@ class Probe:
         return number == self._number
 
     def value(self, made: "Callable[[], type] | None" = None) -> object:
-        """In place of an object it is an empty one of the class that `made` gives, so that its type is no news."""
+        """Return the knocked-out result. An object becomes an empty one of the same class, which `made` gives."""
         try:
             return object.__new__(made()) if made and self._value == "None" else eval(self._value or "None", {})
         except (TypeError, NameError):

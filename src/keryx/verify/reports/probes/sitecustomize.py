@@ -1,7 +1,6 @@
-"""Loaded by every Python that a check starts. It has unittest report test by test, and in a trial it skips linters
-and the tests that are not selected.
+"""Makes unittest report each test and, in a trial, skips linters and the tests that are not selected.
 
-This runs in the project's interpreter, of any version, and imports nothing of Keryx.
+Every Python that a check starts loads this, so it runs in any version and imports nothing of Keryx.
 """
 
 from __future__ import annotations
@@ -17,7 +16,7 @@ _HERE = os.path.dirname(__file__)  # noqa: PTH120 (pathlib is slow to load)
 
 
 def _silence_children() -> None:
-    """A test may start a runner of its own, and expect it to fail. That run is not the check's."""
+    """Keep a runner that a test starts from reporting as the check's own: the test may expect it to fail."""
     for name in ("KERYX_RESULTS", "KERYX_SKIP", "KERYX_SELECT"):
         os.environ.pop(name, None)
     if "junit_family=xunit1 --continue" in os.environ.get("PYTEST_ADDOPTS", ""):

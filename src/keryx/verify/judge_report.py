@@ -1,4 +1,4 @@
-"""Holding the agent's report against what Keryx saw for itself."""
+"""Checking the claims in the agent's report against Keryx's own evidence."""
 
 import re
 from collections import Counter
@@ -32,7 +32,7 @@ def judge_report(
         workspace=request.base.workspace or "/workspace",
         files=frozenset(store.entries(request.result)),
         changed={change.path: change.kind for change in changes},
-        reruns=tuple(_rerun(trial) for trial, findings in trials if _speaks_for_the_work(trial, findings)),
+        reruns=tuple(_rerun(trial) for trial, findings in trials if _can_grade_claims(trial, findings)),
         denied=request.denied,
         denied_lately=request.denied_lately,
         not_done=request.not_done,
@@ -75,8 +75,8 @@ def judge_report(
     return graded, findings
 
 
-def _speaks_for_the_work(trial: CheckTrial, findings: list[Finding]) -> bool:
-    """A hidden check must not leak through a claim, and a flaky or broken run contradicts nobody."""
+def _can_grade_claims(trial: CheckTrial, findings: list[Finding]) -> bool:
+    """Whether a run may be used to grade claims. A hidden one would leak, and a flaky or broken one shows nothing."""
     unreliable = any(finding.kind in ("flaky", "broken_environment", "connection_refused") for finding in findings)
     return not (trial.check.hidden or trial.result.limit or unreliable)
 
