@@ -1,5 +1,6 @@
 """One rule admits a task: every cap on it has room at once. It holds nothing while it waits."""
 
+import socket
 import time
 
 import pytest
@@ -86,6 +87,16 @@ def test_an_attempt_on_a_satellite_counts_against_its_project_until_its_lease_en
     with line.store.write() as transaction:
         admission.release_away(transaction, "away")
     assert line.admit() == ["next"]
+
+
+@pytest.mark.parametrize(
+    ("machine", "admitted"), [("another", []), (socket.gethostname(), ["bound"])], ids=["elsewhere", "here"]
+)
+def test_a_task_that_needs_one_machine_is_admitted_only_there(tmp_path, machine, admitted):
+    (line := Line(tmp_path)).add("bound")
+    with line.store.write() as transaction:
+        admission.keep_for_machine(transaction, "bound", machine)
+    assert line.admit() == admitted
 
 
 def test_a_delayed_task_lets_later_ones_pass(tmp_path):

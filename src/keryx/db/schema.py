@@ -236,6 +236,7 @@ admissions = Table(
     Column("mission_id", String),
     Column("mission_cap", Integer),
     Column("folder", String),  # that it writes in place
+    Column("machine", String),  # the only one whose hubs can run it
     Column("may_leave", Boolean, nullable=False),  # for a satellite
     Column("position", BigInteger, nullable=False),
     Column("not_before", Float, nullable=False),

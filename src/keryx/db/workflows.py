@@ -97,10 +97,7 @@ class Workflows:
         transaction.after_commit.append(partial(self._waker.watch, queue, workflow_id, time.time() + delay))
 
     def take_over(self, hub: str) -> None:
-        """Run the workflows that a dead hub had begun. Its rounds are dropped, since their tasks are admitted again."""
-        rounds = self._client.list_workflows(queue_name=_queue_of("round", hub), status=_UNFINISHED, **_WITHOUT_DATA)
-        for each in rounds:
-            self._client.cancel_workflow(each.workflow_id)
+        """Run the workflows that a dead hub had begun. Its rounds stay on its own queue, with tickets that are void."""
         DBOS.recover_workflows([hub])
         self._watch_unfinished()
 

@@ -5,6 +5,7 @@ its mission, its project, its runner, and the hub. Until then it holds nothing, 
 """
 
 import secrets
+import socket
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -83,6 +84,7 @@ def next_to_admit(reader: Reader, config: TaskSettings, hub: str | None, placed:
         (next_stage if cap.column == "stage" else _line[cap.column]).is_distinct_from(cap.value) for cap in full
     )
     query = _ENTRIES.add_columns(next_stage).where(_line.stage == "waiting", _line.not_before <= time.time(), *has_room)
+    query = query.where(_line.machine.is_(None) | (_line.machine == socket.gethostname()))
     row = reader.connection.execute(query.order_by(_line.position).limit(1)).first()
     return LineEntry(*row[:-1])._replace(stage=row[-1], hub=hub) if row else None
 
@@ -111,6 +113,17 @@ def line_up(
     leave_line(transaction, task.id)
     row = entry._asdict() | {"position": transaction.head().seq, "not_before": not_before}
     transaction.connection.execute(admissions.insert(), row)
+
+
+def keep_for_machine(transaction: Transaction, task_id: str, machine: str) -> None:
+    """Let only the hubs on that machine admit the task's waiting round."""
+    transaction.connection.execute(
+        admissions.update().filter_by(task_id=task_id, stage="waiting"), {"machine": machine}
+    )
+
+
+def is_in_line(reader: Reader, task_id: str, round_: int) -> bool:
+    return reader.connection.execute(_ENTRIES.filter_by(task_id=task_id, round=round_)).first() is not None
 
 
 def leave_line(transaction: Transaction, task_id: str) -> None:

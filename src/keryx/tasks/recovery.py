@@ -14,7 +14,7 @@ from keryx.runners.pool import AgentInstance
 from keryx.snapshots.capture import capture_result
 from keryx.snapshots.lent_copies import without_lent_files
 from keryx.snapshots.repositories import disable_new_repositories
-from keryx.tasks.admission import is_away, put_back_in_line
+from keryx.tasks.admission import is_away, is_in_line, line_up, put_back_in_line
 from keryx.tasks.assignment import share_folder, task_folder
 from keryx.tasks.queries import get_state, get_task, list_tasks
 from keryx.tasks.records import Failure, Task
@@ -107,6 +107,10 @@ def _interrupt(services: TaskServices, store: Store, task_id: str, tree: str | N
         task, state = get_task(transaction, task_id), get_state(transaction, task_id)
         if hub not in (None, state.hub) or is_away(transaction, task_id):  # another hub has taken it over just now
             return
+        if (task.status == "verifying" or task.has_running_attempt) and not is_in_line(
+            transaction, task_id, state.round
+        ):
+            line_up(transaction, task, state)  # its workflow had ended before an upgrade
         if task.status == "verifying":
             interrupt_verifying(transaction, task)
             return

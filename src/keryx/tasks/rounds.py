@@ -4,13 +4,11 @@ import logging
 import socket
 import threading
 import time
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
 from keryx.core.errors import DatabaseLost
 from keryx.core.operations import Reloader
-from keryx.core.records import now
 from keryx.db.hubs import live_machines
 from keryx.db.transaction import Reader, Transaction
 from keryx.db.workflows import Workflows
@@ -24,12 +22,12 @@ from keryx.tasks.admission import (
     release,
 )
 from keryx.tasks.queries import get_state, get_task, save_state
-from keryx.tasks.records import Hold, Task
+from keryx.tasks.records import Failure, Hold, Task
 from keryx.tasks.retries import lose_attempt
 from keryx.tasks.running import RunningTasks
 from keryx.tasks.services import TaskServices
 from keryx.tasks.state import TaskState
-from keryx.tasks.transitions import put_on_hold
+from keryx.tasks.transitions import give_up, wait_for_a_machine
 from keryx.tasks.writer import TaskWriter
 
 logger = logging.getLogger(__name__)
@@ -62,15 +60,31 @@ class Rounds:
             entry = entry_of(reader, ticket)
         if entry is None:
             return
+        crash = None
         try:
             while self._running.run(entry.task_id, entry.round, partial(self._run_round, entry)) and self._hub:
                 pass  # this hub's own silence may be what stopped it
         except DatabaseLost:
             raise
-        except Exception:
+        except Exception as error:
             logger.exception("Exception encountered in background workflow of task %s", entry.task_id)
-        with self._store.write() as transaction:
-            release(transaction, ticket)
+            crash = Failure.of("environment", self._reloader.current.redactor.text(f"internal error: {error!r}"))
+        while not self._end(ticket, entry, crash):
+            time.sleep(_LOOK_SECONDS)
+
+    def _end(self, ticket: str, entry: LineEntry, crash: Failure | None) -> bool:
+        """Free a round's room, and give up its task if the round crashed. Returns whether that could be stored."""
+        try:
+            with self._store.write() as transaction:
+                if crash and entry_of(transaction, ticket):
+                    task = get_task(transaction, entry.task_id)
+                    if task.is_under_way and get_state(transaction, task.id).round == entry.round:
+                        give_up(transaction, task, crash)
+                release(transaction, ticket)
+        except Exception as error:
+            logger.warning("cannot end the round of task %s, and will try again: %r", entry.task_id, error)
+            return False
+        return True
 
     def _next(self, reader: Reader) -> LineEntry | None:
         if not self._is_open or self._running.has_lapsed() or first_due(reader) is None:
@@ -119,11 +133,10 @@ class Rounds:
         if task.has_running_attempt:
             lose_attempt(services.config, transaction, task.id, "its hub lost touch with the database")
             return False
-        if _belongs_elsewhere(services, state):
+        if state.machine and _belongs_elsewhere(services, state):
             is_up = state.machine in live_machines(transaction, services.config.lease_seconds)
             message = f"It needs the machine {state.machine}" + ("." if is_up else ", where no hub is running.")
-            until = now() + timedelta(seconds=1 if is_up else services.config.lease_seconds)
-            put_on_hold(transaction, task, state, Hold(reason="place", message=message, until=until))
+            wait_for_a_machine(transaction, task, state, state.machine, Hold(reason="place", message=message))
             return False
         save_state(transaction, task.id, state.changed(hub=self._hub))
         return True

@@ -14,7 +14,7 @@ from typing import Literal
 from keryx.core.events import EventData, EventKind
 from keryx.core.records import now
 from keryx.db.transaction import Transaction
-from keryx.tasks.admission import line_up
+from keryx.tasks.admission import keep_for_machine, line_up
 from keryx.tasks.queries import StatusMove, save_task
 from keryx.tasks.records import Attempt, Failure, Hold, Status, Task
 from keryx.tasks.state import TaskState
@@ -79,6 +79,14 @@ def wait_for_a_place(transaction: Transaction, task: Task, state: TaskState, hol
     """Leave a task out of the line until a satellite calls for it."""
     move = StatusMove(_BETWEEN_ATTEMPTS, "queued")
     return save_task(transaction, task.changed(hold=hold), "task.unplaced", {}, state.in_next_round(), move=move)
+
+
+def wait_for_a_machine(transaction: Transaction, task: Task, state: TaskState, machine: str, hold: Hold) -> Task:
+    """Queue a task for the hubs of one machine."""
+    data: EventData = {"reason": hold.reason, "seconds": 0}
+    task = _queue(transaction, task, state, _BETWEEN_ATTEMPTS, "task.deferred", data, hold=hold)
+    keep_for_machine(transaction, task.id, machine)
+    return task
 
 
 def interrupt_attempt(transaction: Transaction, task: Task, state: TaskState, data: EventData) -> Task:

@@ -20,7 +20,7 @@ def upgrade() -> None:
         *(sa.Column(name, sa.String, nullable=False) for name in ("project", "runner")),
         sa.Column("mission_id", sa.String),
         sa.Column("mission_cap", sa.Integer),
-        sa.Column("folder", sa.String),
+        *(sa.Column(name, sa.String) for name in ("folder", "machine")),
         sa.Column("may_leave", sa.Boolean, nullable=False),
         sa.Column("position", sa.BigInteger, nullable=False),
         sa.Column("not_before", sa.Float, nullable=False),
