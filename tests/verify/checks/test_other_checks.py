@@ -209,3 +209,13 @@ def test_a_denied_step_is_a_doubt_unless_the_report_admits_it(tmp_path, report, 
 def test_an_artifact_that_the_base_builds_too_is_no_proof(tmp_path):
     artifact = {"kind": "artifact", "name": "out", "path": "out"}
     assert decisive(judge(tmp_path, {}, {"a": ""}, "echo 1 > out", artifact)) == ("unproven", "no_proof")
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+@pytest.mark.parametrize(
+    ("check", "verdict"),
+    [({"kind": "file", "path": "copy"}, "unproven"), ({"kind": "paths", "only": "src/"}, "refuted")],
+)
+def test_a_change_that_was_held_back_excuses_a_failed_check_but_not_a_guard(tmp_path, check, hidden, verdict):
+    judgement = judge(tmp_path, {}, {"notes": ""}, check | {"hidden": hidden}, case={"held_back": ["copy"]})
+    assert judgement.verdict == verdict
