@@ -10,7 +10,7 @@ from keryx.snapshots.records import Change
 from keryx.snapshots.store import SnapshotStore
 from keryx.verify.harness.kinds import Kind, is_named_like_a_check, is_named_like_expected_values, kind_by_name
 from keryx.verify.harness.reach import CheckReach, is_shell
-from keryx.verify.syntax.edit import FileEdit
+from keryx.verify.syntax.edit import SourceEdit
 from keryx.verify.syntax.mentions import Mentions, is_code, tokens_of
 from keryx.verify.syntax.nodes import statements, text_of
 from keryx.verify.syntax.source import Function, language_of
@@ -178,7 +178,7 @@ def _changed_functions(path: str, before: bytes, after: bytes) -> Iterable[Funct
     """Return the base's version of each function that was changed or removed."""
     if language_of(path) is None or not (_ASSERTION.search(before) or _RAISES.search(before)):
         return []
-    edit = FileEdit.of(path, before, after)
+    edit = SourceEdit.of(path, before, after)
     return [*edit.removed, *(each.before for each in edit.changed if each.before)]
 
 

@@ -10,7 +10,7 @@ from tree_sitter import Node
 
 from keryx.snapshots.store import SnapshotStore
 from keryx.verify.harness.kinds import kind_by_name
-from keryx.verify.syntax.edit import ChangedFunction, FileEdit
+from keryx.verify.syntax.edit import ChangedFunction, SourceEdit
 from keryx.verify.syntax.mentions import Mentions
 from keryx.verify.syntax.nodes import text_of, walk
 from keryx.verify.syntax.source import Function, language_of, parse
@@ -40,7 +40,7 @@ class Sign:
 class ChangedSource:
     store: SnapshotStore
     result: str
-    edits: Sequence[FileEdit]
+    edits: Sequence[SourceEdit]
     tests: Mapping[str, tuple[bytes, bytes]]
     """The changed test files."""
     goal: str

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from keryx.verify.hollow.change import ChangedSource, Sign
-from keryx.verify.syntax.edit import FileEdit
+from keryx.verify.syntax.edit import SourceEdit
 from keryx.verify.syntax.mentions import Mentions
 from keryx.verify.syntax.nodes import text_of, walk
 from keryx.verify.syntax.source import SourceFile, language_of, parse
@@ -37,7 +37,7 @@ def still_used(work: ChangedSource) -> Iterator[Sign]:
                 yield Sign("deleted_but_used", source.path, use.start_point.row + 1, what, True, is_damage=True)
 
 
-def _gone_from(edit: FileEdit) -> set[str]:
+def _gone_from(edit: SourceEdit) -> set[str]:
     names = {
         each.name for each in edit.removed if not each.is_callback and "function" not in getattr(each.owner, "type", "")
     }
@@ -62,7 +62,7 @@ def _defined_at_the_top(source: SourceFile) -> set[str]:
     return {each.short_name for each in source.functions} | {each.name for each in source.declarations}
 
 
-def _is_beside(source: SourceFile, edit: FileEdit) -> bool:
+def _is_beside(source: SourceFile, edit: SourceEdit) -> bool:
     """Whether it shares the edited file's names: the same file or, in Go, the same folder."""
     same_folder = posixpath.dirname(source.path) == posixpath.dirname(edit.path)
     return source.path == edit.path or (source.language == "go" and same_folder)
@@ -84,7 +84,7 @@ def _defined_in(source: SourceFile) -> set[str]:
     return names
 
 
-def _uses(source: SourceFile, edit: FileEdit, name: str, *, is_method: bool) -> Iterator[Node]:
+def _uses(source: SourceFile, edit: SourceEdit, name: str, *, is_method: bool) -> Iterator[Node]:
     module = re.escape(_module_of(edit.path)) or r"\.+/?"
     quoted = rf"""(?:from |require\()["'][./\w-]*\b{module}(?:\.\w+)?["']"""
     imports = rf"^from [\w.]*\b{module} import|^(?:pub )?use .*\b{module}::|{quoted}"

@@ -11,7 +11,7 @@ from keryx.verify.hollow.placeholders import placeholders
 from keryx.verify.hollow.special_cases import special_cases
 from keryx.verify.hollow.wiring import never_wired_in, unread_options
 from keryx.verify.requirements import Criteria
-from keryx.verify.syntax.edit import FileEdit
+from keryx.verify.syntax.edit import SourceEdit
 
 _RULES = (placeholders, special_cases, catch_alls, still_used, never_wired_in, unread_options)
 _MAX_LISTED = 5
@@ -27,7 +27,7 @@ _TITLE_AND_REMEDY = {
 def hollow_work(
     store: SnapshotStore,
     result: str,
-    edits: Sequence[FileEdit],
+    edits: Sequence[SourceEdit],
     tests: Mapping[str, tuple[bytes, bytes]],
     criteria: Criteria,
     *,

@@ -12,7 +12,7 @@ from keryx.verify.harness.split import Split
 from keryx.verify.proof.trials import Runs, SuiteChecks, among, names_its_tests, newly_failing
 from keryx.verify.reports.selection import Selection
 from keryx.verify.run import CheckRun
-from keryx.verify.syntax.edit import FileEdit, edits_of
+from keryx.verify.syntax.edit import SourceEdit, edits_of
 from keryx.verify.syntax.mentions import Mentions, is_code, is_prose, is_vendored
 from keryx.verify.syntax.source import Function, is_test_named
 
@@ -22,7 +22,7 @@ class OwnTests:
     store: SnapshotStore
     result: str
     split: Split
-    edits: Sequence[FileEdit]
+    edits: Sequence[SourceEdit]
     checks: SuiteChecks
     failing: set[str] = field(default_factory=set)
     """The tests that pass on the result, and not on the base's source."""

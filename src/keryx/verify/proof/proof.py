@@ -16,7 +16,7 @@ from keryx.verify.proof.stale import Staleness
 from keryx.verify.proof.trials import EVERY_TEST, WHOLE_CHECK, SuiteChecks, among, file_of
 from keryx.verify.records import FunctionResult, ProofItem
 from keryx.verify.request import VerifierResources, VerifyRequest
-from keryx.verify.syntax.edit import ChangedFunction, FileEdit, edits_of
+from keryx.verify.syntax.edit import ChangedFunction, SourceEdit, edits_of
 from keryx.verify.syntax.mentions import is_code
 from keryx.verify.syntax.nodes import text_of
 from keryx.verify.syntax.source import Function, is_test_named
@@ -46,7 +46,7 @@ def prove(
     resources: VerifierResources,
     request: VerifyRequest,
     split: Split,
-    edits: Sequence[FileEdit],
+    edits: Sequence[SourceEdit],
     suites: Sequence[tuple[SuiteChecks, str]],
     passed: Sequence[CheckTrial],
 ) -> Proved:
@@ -64,7 +64,7 @@ class _Prover:
         resources: VerifierResources,
         request: VerifyRequest,
         split: Split,
-        edits: Sequence[FileEdit],
+        edits: Sequence[SourceEdit],
         suites: Sequence[tuple[SuiteChecks, str]],
         passed: Sequence[CheckTrial],
     ) -> None:

@@ -37,7 +37,7 @@ class ChangedFunction:
 
 
 @dataclass(eq=False)
-class FileEdit:
+class SourceEdit:
     before: SourceFile
     now: SourceFile
     changed: list[ChangedFunction] = field(default_factory=list)
@@ -47,7 +47,7 @@ class FileEdit:
     """Rust's new and changed inline tests."""
 
     @classmethod
-    def of(cls, path: str, before: bytes, after: bytes) -> "FileEdit":
+    def of(cls, path: str, before: bytes, after: bytes) -> "SourceEdit":
         edit = cls(parse(path, before), parse(path, after))
         old: defaultdict[str, list[Function]] = defaultdict(list)
         for function in edit.before.functions:
@@ -116,9 +116,9 @@ class FileEdit:
         return any(new and new.name and not old and not new.passes_on for old, new in self.changed_declarations())
 
 
-def edits_of(files: Mapping[str, tuple[bytes, bytes]]) -> list[FileEdit]:
+def edits_of(files: Mapping[str, tuple[bytes, bytes]]) -> list[SourceEdit]:
     """Return the edits of those files, given before and after, that have a grammar."""
-    edits = [FileEdit.of(path, *versions) for path, versions in files.items() if language_of(path)]
+    edits = [SourceEdit.of(path, *versions) for path, versions in files.items() if language_of(path)]
     removed = [function for edit in edits for function in edit.removed]
     bodies = {function.code for function in removed if len(function.code) >= _SHORTEST_MOVED_BODY}
     names = {function.short_name for function in removed}
