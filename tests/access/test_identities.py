@@ -40,7 +40,7 @@ def test_a_new_token_of_a_revoked_name_is_someone_else(desk):
 
 
 @pytest.mark.parametrize("change", ["removed", "demoted"])
-def test_a_yes_does_not_come_back_with_the_name_or_the_role(desk, people, carl, change):
+def test_an_approval_does_not_come_back_with_the_name_or_the_role(desk, people, carl, change):
     desk.declare(approvers=2)
     approve_in_console(desk, carl, action := desk.propose())
     if change == "removed":

@@ -68,7 +68,7 @@ def test_a_command_card_reaches_the_inbox_and_its_answer_the_callback(desk):
     assert origin.decide(approval, "reject")[0] == 409 and origin.post(COMMAND, "r1")[1]["id"] != approval["id"]
 
 
-def test_the_hermes_plugin_which_takes_a_response_for_a_yes_hears_a_rejection(desk):
+def test_the_hermes_plugin_which_takes_a_response_for_an_approval_hears_a_rejection(desk):
     origin = Origin(desk)
     approval = origin.post(KANBAN)[1]
     desk.decide(approval, "respond", note="The second")

@@ -19,7 +19,7 @@ _THREADS, _THREADS_EACH = 64, 8
 
 
 class CallerLimits:
-    """For the event loop's thread alone."""
+    """Limits each principal's rate, open calls and threads. Use it only on the event loop's thread."""
 
     def __init__(self) -> None:
         self._calls, self._changes = RateLimit("calls", CALLS_A_MINUTE), RateLimit("changes", CHANGES_A_MINUTE)
@@ -42,11 +42,11 @@ class CallerLimits:
                 del self._open[key]
 
     def count_change(self, who: Principal) -> None:
-        """For a call that turns out to be one."""
+        """Count a call against the rate of changes, once it turns out to be one."""
         self._changes.take(who.key)
 
     async def in_thread(self, who: Principal, work: Callable[..., T], *arguments: Any) -> T:
-        """The turn is held until the thread ends, even if the caller has hung up."""
+        """Run `work` in one of the caller's threads. Its slot is held until it ends, even if the caller hangs up."""
         turns = self._turns.setdefault(who.key, asyncio.Semaphore(_THREADS_EACH))
         await turns.acquire()
         running = asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)

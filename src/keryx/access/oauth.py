@@ -51,7 +51,7 @@ _REFRESH = re.compile(r"kx_refresh-([0-9a-f]{32})-[\w-]{43}")
 
 
 def connector_of(store: Store, authorization: str | None, public_url: str, config: OAuthConfig) -> Principal | None:
-    """For the MCP door alone. None if this is another kind of token."""
+    """Authenticate an OAuth access token, which only MCP accepts. Returns None for any other kind of token."""
     if not (token := _BEARER_OF_ACCESS.fullmatch(authorization or "")):
         return None
     with store.read() as reader:
@@ -66,12 +66,12 @@ def connector_of(store: Store, authorization: str | None, public_url: str, confi
 
 @dataclass(frozen=True)
 class Connectors:
-    """What a stranger can do leaves no event, since the journal is never pruned."""
+    """The OAuth authorization server. Anonymous requests record no event, so strangers cannot fill the journal."""
 
     store: Store
     issuer: Callable[[], Issuer]
     void_revoked: Callable[[Transaction, str, str], None]
-    """Voids what was asked for in a project with credentials that have ended. It is also told who ended them."""
+    """Voids a project's pending actions whose credentials have ended. Its last argument is who ended them."""
 
     def register(self, client: OAuthClient, secret: str | None) -> None:
         client = client.changed(secret_sha256=secret and digest(secret))
@@ -90,7 +90,7 @@ class Connectors:
         return client
 
     def ask(self, ask: AuthorizationRequest) -> str:
-        """The id under which it waits for a person."""
+        """Store an authorization request, and return the id under which it waits for a person."""
         request_id = secrets.token_urlsafe(24)
         with self.store.write() as transaction:
             add_authorization_request(transaction, digest(request_id), ask, time.time() + REQUEST_SECONDS, MAX_REQUESTS)
@@ -102,7 +102,7 @@ class Connectors:
             return _waiting(reader, issuer, request_id)
 
     def answer(self, request_id: str, person: Principal, *, allow: bool) -> str:
-        """Where to send the person's browser."""
+        """Record a person's consent or refusal, and return the address to redirect their browser to."""
         if "decide" not in GRANTS[person.role]:
             raise Forbidden("only a signed-in approver can answer a connector")
         issuer, code = self.issuer(), f"kx_code-{secrets.token_urlsafe(32)}"
@@ -131,12 +131,15 @@ class Connectors:
         return issuer.answer_at(ask.redirect_uri, code=code, state=ask.state)
 
     def grant_of(self, client_id: str, code: str) -> Grant:
-        """Also for a code that was used, so that `redeem` learns of the second use."""
+        """Find a code's grant, even if the code was used, so that `redeem` can detect the reuse."""
         with self.store.read() as reader:
             return _grant_of(reader, client_id, code)
 
     def redeem(self, client_id: str, code: str) -> Tokens:
-        """The caller has checked the PKCE verifier, so merely seeing a used code does not let one end its grant."""
+        """Exchange a code for tokens, or revoke its grant on reuse.
+
+        The caller must have checked the PKCE verifier, so that merely seeing a used code cannot end a grant.
+        """
         issuer = self.issuer()
         with self.store.write() as transaction:
             grant = _grant_of(transaction, client_id, code)
@@ -157,7 +160,7 @@ class Connectors:
         raise OAuthError("invalid_grant", "the refresh token was used before, so its family is revoked; connect again")
 
     def revoke(self, client_id: str, token: str) -> None:
-        """Either kind of token ends its whole grant. An unknown one is no error (RFC 7009)."""
+        """End the whole grant of an access or refresh token. An unknown token is no error (RFC 7009)."""
         with self.store.write() as transaction:
             held = get_access(transaction, digest(token)) or get_grant(
                 transaction, client_id, "family_sha256", digest(_family(token))
@@ -171,7 +174,7 @@ class Connectors:
 
 
 def _new_name(client: OAuthClient) -> str:
-    """The client chooses only the middle, so it cannot pass for someone whom a policy or a person knows."""
+    """Name a connector's principal. The client chooses only the middle, so it cannot pose as someone known."""
     words = "-".join(re.findall(r"[a-z0-9]+", client.name.lower()))[:24].rstrip("-")
     return f"oauth-{words or 'client'}-{secrets.token_hex(4)}"
 
@@ -205,7 +208,7 @@ def _grant_of(reader: Reader, client_id: str, code: str) -> Grant:
 
 
 def _issue(transaction: Transaction, issuer: Issuer, grant: Grant, family: str, event: EventKind) -> Tokens:
-    """Nothing that a person granted outlasts that person's own token."""
+    """Issue new tokens for a grant. They never outlast the consenting person's own token."""
     moment = time.time()
     ends = min(moment + REFRESH_SECONDS, last_token_expiry(transaction, grant.project, grant.person))
     if ends <= moment:

@@ -72,7 +72,7 @@ def list_connections(reader: Reader, project: str | None) -> list[ConnectedClien
 
 
 def last_token_expiry(reader: Reader, project: str, name: str) -> float:
-    """Infinite if one of the principal's tokens never expires or it has a password, and 0 if it has neither."""
+    """Return when the principal's last credential expires: infinity for a password or a lasting token, 0 for none."""
     if reader.connection.scalar(sa.select(users.c.name).filter_by(project=project, name=name)):
         return float("inf")
     own = (tokens.c.project == project) & (tokens.c.principal == name) & (tokens.c.kind == "bearer")
@@ -117,7 +117,7 @@ def renew_grant(transaction: Transaction, grant: Grant, access_sha256: str, acce
 
 
 def end_grants(transaction: Transaction, project: str, name: str, by: str, reason: str, token_id: str = "") -> int:
-    """The grant of that name, or those that the person of that name gave: all, or those given with that token.
+    """End the grant of that name, or the grants that this person gave: all, or those given with `token_id`.
 
     Their tokens and their principals go with them.
     """
@@ -134,7 +134,7 @@ def end_grants(transaction: Transaction, project: str, name: str, by: str, reaso
 
 
 def _make_room(transaction: Transaction, table: sa.Table, most: int) -> None:
-    """The oldest go, so that a flood that has passed leaves nobody locked out."""
+    """Delete expired rows and the oldest beyond `most`, so that a past flood locks nobody out."""
     (key,), expiry = table.primary_key, table.c.expires_at
     oldest = sa.select(key).where(expiry.is_not(None)).order_by(expiry.desc()).offset(most - 1)
     transaction.connection.execute(table.delete().where((expiry <= time.time()) | key.in_(oldest)))

@@ -1,4 +1,4 @@
-"""Connectors: programs that get an agent's token by OAuth, with a person's consent."""
+"""OAuth's records and settings. A connector is a program that gets an agent's token with a person's consent."""
 
 import re
 from typing import Annotated, Literal
@@ -30,7 +30,7 @@ class OAuthError(KeryxError):
 
 
 def _safe_to_redirect_to(uri: str) -> str:
-    """Only the form that a browser would write is taken, so the host that a person is shown is the one visited."""
+    """Validate a redirect URI. Only a browser's canonical form passes, so the host shown is the one visited."""
     try:
         url = TypeAdapter(AnyUrl, config=ConfigDict(url_preserve_empty_path=True)).validate_python(uri)
     except ValidationError:
@@ -80,12 +80,12 @@ class Issuer(Record):
         return f"{self.url}/mcp"
 
     def check_resource(self, asked: str) -> None:
-        """A query only chooses toolsets, and clients differ in case and in the last slash."""
+        """Raise unless `asked` is this hub's MCP address, ignoring the query, case and a trailing slash."""
         if asked.partition("?")[0].removesuffix("/").lower() != self.resource.lower():
             raise OAuthError("invalid_target", f"this hub gives tokens for the resource {self.resource} alone")
 
     def answer_at(self, redirect_uri: str, **parameters: str | None) -> str:
-        """`iss` tells a client of many servers which one answered (RFC 9207)."""
+        """Build the redirect back to a client. `iss` tells it which server answered (RFC 9207)."""
         query = urlencode({name: value for name, value in parameters.items() if value is not None} | {"iss": self.url})
         return f"{redirect_uri}{'&' if '?' in redirect_uri else '?'}{query}"
 
@@ -93,7 +93,7 @@ class Issuer(Record):
 class OAuthClient(Record):
     id: str
     name: str
-    """Its own claim, unless it is `configured`."""
+    """Chosen by the client itself, unless it is `configured`."""
     redirect_uris: RedirectUris
     secret_sha256: str | None = None
     standing: Literal["unused", "consented", "configured"] = "unused"
@@ -122,7 +122,7 @@ class AuthorizationRequest(Record):
 
     @property
     def destination(self) -> str:
-        """With the scheme, or an app could pass for a web site."""
+        """Where the person will be sent. It includes the scheme, or an app could pose as a web site."""
         parts = urlsplit(self.redirect_uri)
         return f"{parts.scheme}://{parts.netloc}" if parts.netloc else f"{parts.scheme}:"
 
@@ -137,10 +137,10 @@ class Grant(Record):
 
     project: str
     name: str
-    """Of the principal that its tokens stand for."""
+    """The name of the principal that its tokens stand for."""
     person: str
     person_tokens: str = ""
-    """The ids of the tokens that the person's session rested on, with spaces between them."""
+    """The ids of the tokens behind the person's session, separated by spaces."""
     client_id: str
     client_is_configured: bool
     resource: str
@@ -149,9 +149,9 @@ class Grant(Record):
     code_challenge: str
     code_sha256: str
     family_sha256: str | None = None
-    """Of the part that all its refresh tokens share. Set when the code is used."""
+    """The hash of the part that all its refresh tokens share. Set when the code is used."""
     refresh_sha256: str | None = None
-    """Of the newest refresh token."""
+    """The hash of the newest refresh token."""
     expires_at: float
 
 

@@ -36,7 +36,7 @@ SHORTEST_PASSPHRASE = 8
 
 
 def sign_in(store: Store, name: str, password: str, project: str | None) -> str:
-    """Returns a session. Without `project`, the password tells namesakes in several projects apart."""
+    """Check a password and return a new session. Without `project`, the password decides among namesakes."""
     with store.read() as reader:
         namesakes = list_users(reader, project, name) if f"{name}{project}".isprintable() else {}
     spelt_so_first = dict(sorted(namesakes.items(), key=lambda each: each[0].name != name))
@@ -44,14 +44,14 @@ def sign_in(store: Store, name: str, password: str, project: str | None) -> str:
 
 
 def sign_in_as(store: Store, user: Principal, password: str) -> str:
-    """Returns a session. No namesake's password is tried."""
+    """Check exactly this user's password, and return a new session."""
     with store.read() as reader:
         hashed = password_of(reader, user)
     return _open(store, *_owner_of({user: hashed} if hashed else {}, password))
 
 
 def browser_mark(store: Store, session: str) -> str | None:
-    """For a user's browser to keep. It opens nothing, and shows only that the present password was typed there."""
+    """Return a cookie value that shows that the current password was typed in this browser. It grants no access."""
     with store.read() as reader:
         user = principal_of_credential(reader, digest(session), "session")
         return _mark(user, hashed) if user and (hashed := password_of(reader, user)) else None
@@ -65,7 +65,7 @@ def user_of_browser(store: Store, mark: str) -> Principal | None:
 
 
 def _mark(user: Principal, hashed: str) -> str:
-    """The stored hash holds a secret salt, so it serves as the key."""
+    """Sign the user's id, with the stored hash as the key, since that holds a secret salt."""
     return f"{user.id}.{hmac.new(hashed.encode(), b'browser', 'sha256').hexdigest()}"
 
 
@@ -79,7 +79,7 @@ def _open(store: Store, user: Principal, hashed: str) -> str:
 
 
 def change_own_password(store: Store, user: Principal, old: str, new: str) -> str:
-    """Every session of theirs ends, and a new one is returned."""
+    """Change a user's own password, end all their sessions, and return a new one."""
     with store.read() as reader:
         hashed = password_of(reader, user)
         if is_distrusted_user(reader, user.project, user.name):
@@ -109,7 +109,7 @@ def _owner_of(namesakes: dict[Principal, str], password: str) -> tuple[Principal
 
 
 def replace_password(store: Store, user: Principal, password: str, by: Principal) -> str:
-    """Returns the new hash."""
+    """Set a user's password and end their sessions. Returns the new hash."""
     hashed = hash_password(password)
     with store.write() as transaction:
         if password_of(transaction, user) is None:
@@ -128,7 +128,7 @@ def hash_password(password: str) -> str:
 
 
 def _as_typed(password: str) -> bytes:
-    """Keyboards differ in how they compose an accent."""
+    """Normalise a password, since keyboards differ in how they compose an accent."""
     return unicodedata.normalize("NFKC", password[: LONGEST_PASSWORD + 1]).encode(errors="replace")
 
 
@@ -147,7 +147,7 @@ def set_passphrase(home: Home, passphrase: str) -> None:
 
 
 def check_passphrase(home: Home, given: str | None) -> None:
-    """Passes if none is set."""
+    """Raise unless the passphrase is right or none is set."""
     if not home.passphrase.exists():
         return
     if given is None:

@@ -27,7 +27,10 @@ _USERS = sa.select(principals, users.c.password).join(
 
 
 def get_principal(reader: Reader, project: str, name: str) -> Principal | None:
-    """In whatever case. Of an older home's two that differ only in that, the one spelt so."""
+    """Find a principal by name, ignoring case.
+
+    If an older home has two that differ only in case, the exact one wins.
+    """
     found = _principals_where(reader, principals.c.project == project, sa.func.lower(principals.c.name) == name.lower())
     return min(found, key=lambda each: each.name != name, default=None)
 
@@ -46,7 +49,7 @@ def principal_of_credential(reader: Reader, sha256: str, kind: CredentialKind = 
 
 
 def unrevoked_principal(reader: Reader, principal_id: str, token_ids: Collection[str] = ()) -> Principal | None:
-    """The principal as it is now, unless it or one of those tokens was revoked.
+    """Return the principal as it is now, or None if it or one of those tokens was revoked.
 
     A token that has only expired still counts: what it asked for may be decided on later.
     """
@@ -61,7 +64,7 @@ def expiry_of(reader: Reader, sha256: str) -> float | None:
 
 
 def list_tokens(reader: Reader, project: str | None, name: str | None = None) -> list[Token]:
-    """The bearer tokens, expired ones too, by holder and then oldest first."""
+    """List the bearer tokens, expired ones too, by holder and then oldest first."""
     own = (tokens.c.sha256, tokens.c.created_at, tokens.c.expires_at, tokens.c.distrusted)
     query = _CREDENTIALS.with_only_columns(*principals.c, *own).where(within(principals, project))
     query = query if name is None else query.where(principals.c.name == name)
@@ -84,7 +87,7 @@ def _principals_where(reader: Reader, *conditions: sa.ColumnElement[bool]) -> li
 
 
 def set_principal(transaction: Transaction, principal: Principal) -> None:
-    """Adds it, or changes the one with its id."""
+    """Add a principal, or replace the one with its id."""
     remove_principal(transaction, principal)
     transaction.connection.execute(principals.insert().values(**principal.model_dump(include=set(principals.c.keys()))))
 
@@ -101,7 +104,7 @@ def add_token(
     expires_at: float | None = None,
     hub: str | None = None,
 ) -> None:
-    """Whoever presents it has `principal.token_ids`."""
+    """Store a credential's hash. Whoever presents it gets `principal.token_ids`."""
     row = {"sha256": sha256, "project": principal.project, "principal": principal.name, "kind": kind}
     row["token_ids"] = " ".join(principal.token_ids)
     transaction.connection.execute(
@@ -110,13 +113,13 @@ def add_token(
 
 
 def remove_tokens(transaction: Transaction, project: str, name: str) -> int:
-    """Its sessions end with them, and are not counted."""
+    """Remove a principal's tokens and sessions. Returns the number of tokens."""
     remove_sessions(transaction, project, name)
     return remove_bearer_tokens(transaction, project, name)
 
 
 def remove_bearer_tokens(transaction: Transaction, project: str, name: str, hub: str | None = None) -> int:
-    """With `hub`, those of other hubs stay."""
+    """Remove a principal's bearer tokens, and return how many. With `hub`, those of other hubs stay."""
     own = sa.true() if hub is None else tokens.c.hub.is_(None) | (tokens.c.hub == hub)
     removal = tokens.delete().filter_by(project=project, principal=name, kind="bearer").where(own)
     return transaction.connection.execute(removal).rowcount
@@ -141,14 +144,14 @@ def token_id(sha256: str) -> str:
 
 
 def list_users(reader: Reader, project: str | None, name: str | None = None) -> dict[Principal, str]:
-    """Each with the hash of their password, oldest first. `name` is matched in whatever case."""
+    """Map each user to their password hash, oldest first. `name` is matched ignoring case."""
     named = sa.true() if name is None else sa.func.lower(users.c.name) == name.lower()
     rows = reader.connection.execute(_USERS.where(within(users, project), named).order_by(users.c.created_at))
     return {Principal(id=row.id, project=row.project, name=row.name, role=row.role): row.password for row in rows}
 
 
 def password_of(reader: Reader, person: Principal) -> str | None:
-    """Its hash, if that principal is a user."""
+    """Return the password hash, or None if the principal is no user."""
     query = _USERS.with_only_columns(users.c.password).where(principals.c.id == person.id)
     return reader.connection.scalars(query).first()
 
@@ -165,7 +168,7 @@ def remove_password(transaction: Transaction, user: Principal) -> None:
 
 
 def untrusted_restore_date(reader: Reader) -> str | None:
-    """When the backup was taken, if the owner has yet to trust its restore."""
+    """Return when the restored backup was taken, or None unless the owner has yet to trust the restore."""
     return reader.connection.scalars(sa.select(untrusted_restore.c.taken_at)).first()
 
 
@@ -178,14 +181,14 @@ def is_distrusted_user(reader: Reader, project: str, name: str) -> bool:
 
 
 def distrusted_holders(reader: Reader) -> list[tuple[str, str]]:
-    """The project and name of each that has a distrusted token, password or grant."""
+    """List the project and name of each holder of a distrusted token, password or grant."""
     names = (tokens.c.principal, users.c.name, oauth_grants.c.name)
     each = (sa.select(name.table.c.project, name).where(name.table.c.distrusted) for name in names)
     return sorted((project, name) for project, name in reader.connection.execute(sa.union(*each)))
 
 
 def distrust_credentials(transaction: Transaction, taken_at: str) -> None:
-    """Sessions, and the tokens that a hub renews as it starts, are removed. All other credentials are suspended."""
+    """Remove sessions and the tokens that a hub renews at start, and suspend all other credentials."""
     transaction.connection.execute(tokens.delete().where((tokens.c.kind != "bearer") | (tokens.c.token_ids == "")))
     _mark_credentials(transaction, distrusted=True)
     transaction.connection.execute(untrusted_restore.insert(), {"taken_at": taken_at})
@@ -202,6 +205,6 @@ def _mark_credentials(transaction: Transaction, *, distrusted: bool) -> None:
 
 
 def remove_satellite(transaction: Transaction, project: str, name: str) -> None:
-    """Its leases lapse at once, so that they cannot pass to a new satellite of that name."""
+    """Remove a satellite and expire its leases, so that they cannot pass to a new satellite of that name."""
     transaction.connection.execute(satellites.delete().filter_by(project=project, name=name))
     transaction.connection.execute(leases.update().filter_by(project=project, satellite=name), {"expires_at": 0})

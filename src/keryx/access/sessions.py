@@ -48,7 +48,7 @@ def link_code(store: Store, *, for_this_user: bool = False) -> str:
 
 
 def follow_link(store: Store, code: str, ports: tuple[int, int]) -> str:
-    """Sign in. `ports` are those that the connection comes from and goes to."""
+    """Exchange a sign-in code for a session. `ports` are the connection's source and destination."""
     if (user := code.partition(".")[2]) and {user, "0"}.isdisjoint(map(str, users_connected(*ports))):
         raise Unauthenticated("this link is for the user who ran `keryx open`; use the one that it printed")
     with store.write() as transaction:
@@ -79,7 +79,7 @@ def end_session(store: Store, session: str) -> None:
 
 
 def end_owners_sessions(store: Store) -> None:
-    """They stand in for the passphrase, so they must not outlast it."""
+    """End the owner's sessions. They stand in for the passphrase, so they must not outlast it."""
     with store.write() as transaction:
         remove_sessions(transaction, local_principal().project, local_principal().name)
 
@@ -89,7 +89,7 @@ def can_tell_users_apart() -> bool:
 
 
 def users_connected(from_port: int, to_port: int) -> set[int]:
-    """The ids of the users whose sockets lead from one port to the other."""
+    """Return the ids of the OS users who have a connection from one port to the other."""
     rows = [line.split() for table in _TABLES if table.exists() for line in table.read_text().splitlines()[1:]]
     wanted = (f":{from_port:04X}", f":{to_port:04X}", _ESTABLISHED)
     return {int(row[7]) for row in rows if (row[1][-5:], row[2][-5:], row[3]) == wanted}

@@ -39,7 +39,7 @@ def create_token(
     for_user: bool = False,
     by: str = LOCAL_NAMES["admin"],
 ) -> str:
-    """A name that holds a token already gets one more. A user's name does only with `for_user`.
+    """Create a token for a new or existing name. A user's name gets one only with `for_user`.
 
     `local` is for an agent of the hub's own user, which is not held to `workspaces`.
     """
@@ -79,7 +79,7 @@ def _holder(transaction: Transaction, wanted: Principal, *, for_user: bool) -> P
 
 
 def set_level(store: Store, name: str, project: str, level: Level | None) -> None:
-    """For all its tokens, at once."""
+    """Set the level of all of a principal's tokens, with immediate effect."""
     with store.write() as transaction:
         holder = get_principal(transaction, project, name)
         if holder is None or holder.name in LOCAL_NAMES.values():
@@ -89,7 +89,7 @@ def set_level(store: Store, name: str, project: str, level: Level | None) -> Non
 
 
 def check_names(name: str, project: str) -> None:
-    """For a new token or user."""
+    """Raise unless these are usable names for a new token or user and its project."""
     for word in (name, project):
         if not _NAME.fullmatch(word):
             raise InvalidInput(f"{word[:80]!r} is not a usable name: use up to 64 letters, digits and . _ - @")
@@ -98,7 +98,7 @@ def check_names(name: str, project: str) -> None:
 
 
 def renew_local_token(store: Store, role: Role, hub: str | None) -> str:
-    """A token for the hub's own user. It lasts until that hub next starts, and what was done with it stays valid."""
+    """Replace the token of the hub's own user, until that hub next starts. What the old one did stays valid."""
     token = _new_token()
     with store.write() as transaction:
         remove_bearer_tokens(transaction, DEFAULT_PROJECT, LOCAL_NAMES[role], hub)

@@ -12,7 +12,7 @@ from keryx.core.principals import AgentLimits, Level, Principal, reaches
 
 
 def allowed_workspace(given: str, principal: Principal, roots: Sequence[Path], home: Home) -> Path:
-    """The folder with its links resolved."""
+    """Return the workspace with its links resolved, or raise if the principal may not work there."""
     if not given.startswith("/"):
         raise InvalidInput(f"`workspace` must be an absolute path, not {given[:200]!r}")
     folder = Path(os.path.realpath(given))
@@ -25,14 +25,14 @@ def allowed_workspace(given: str, principal: Principal, roots: Sequence[Path], h
 
 
 def with_limits(agent: Principal, roots: tuple[Path, ...], max_level: Level) -> Principal:
-    """The agent with the folders and the level that the config gives it now."""
+    """Return the agent with the folders and the level that the config gives it now."""
     level = max_level if reaches(agent.level, max_level) else agent.level
     return agent.changed(limits=_limits(roots, level, int(time.monotonic())))
 
 
 @functools.lru_cache(maxsize=16)
 def _limits(roots: tuple[Path, ...], level: Level | None, second: int) -> AgentLimits:
-    """Links are followed anew each second, and not for each call: clients poll."""
+    """Build an agent's limits, cached for a second, so that polling clients do not resolve links on each call."""
     return AgentLimits(folders=_resolved(roots), level=level)
 
 

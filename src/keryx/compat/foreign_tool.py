@@ -1,4 +1,4 @@
-"""An MCP tool in another tool's shape."""
+"""MCP tools that keep another program's names and shapes."""
 
 import json
 from collections.abc import Awaitable, Callable, Mapping

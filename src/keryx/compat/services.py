@@ -1,4 +1,4 @@
-"""What other tools' clients need of the hub."""
+"""What the handlers for other tools' clients need of the hub."""
 
 from typing import Protocol
 

@@ -1,4 +1,4 @@
-"""Listing and calling the tools. A tool answers at once, or with a change or a task, which is then waited for."""
+"""Listing and calling the tools, waiting for the change or task that one starts, and making approved changes."""
 
 import asyncio
 import base64
@@ -53,7 +53,7 @@ from keryx.tasks.records import Task
 from keryx.tasks.repeats import digest_of
 
 _WAIT_SECONDS = 40
-_OF_A_CHANGE = " It only shows the change, unless dry_run is false; then the policy or a person decides."
+_DRY_RUN_HINT = " It only shows the change, unless dry_run is false; then the policy or a person decides."
 _ACTING = frozenset(each.name for each in TOOLS if each.permission != "read")
 
 
@@ -62,7 +62,10 @@ class ToolServices(BrowserServices, KnowledgeServices, Protocol):
 
 
 class ConcurrentCalls:
-    """For the event loop's thread alone. One hub is enough: a browser and a display belong to one machine."""
+    """Merges identical calls that overlap.
+
+    Use it only on the event loop's thread. It is local to a hub, as a browser or a display is.
+    """
 
     def __init__(self) -> None:
         self._running: dict[str, asyncio.Task[ToolAnswer]] = {}
@@ -166,7 +169,7 @@ def _described(context: ToolContext, tool: Tool) -> ListedTool:
     return ListedTool(
         name=tool.name,
         toolset=tool.toolset,
-        description=tool.description + _OF_A_CHANGE * tool.changes,
+        description=tool.description + _DRY_RUN_HINT * tool.changes,
         input_schema=tool.input_schema,
         level=level_of(context, tool),
         read_only=tool.permission == "read",
@@ -191,7 +194,7 @@ def _attachment(answer: object) -> Attachment | None:
 
 
 def make_change(services: ExtrasServices, action: Action) -> Outcome:
-    """It is worked out anew, with its asker's present level, and made only if it is exactly what was let through."""
+    """Carry out an approved change. It is planned again with the proposer's current level, and must match exactly."""
     with services.store.read() as reader:
         call = StoredCall.model_validate(get_terms(reader, action.id).envelope)
         who = get_principal(reader, action.project, call.by)
@@ -201,7 +204,7 @@ def make_change(services: ExtrasServices, action: Action) -> Outcome:
         context.learn_secrets()
         require_real_changes(context)
         tool = chosen(context, (), call.name, only_reads=False)
-        change = turn_of(context, call.job_id) if call.job_id else _worked_out(context, tool, call.arguments)
+        change = turn_of(context, call.job_id) if call.job_id else _plan_again(context, tool, call.arguments)
         if effect_of(context, tool, change) != action.action:
             raise Conflict(
                 "what it would change is no longer as the diff showed, or this is another machine; ask again"
@@ -211,7 +214,7 @@ def make_change(services: ExtrasServices, action: Action) -> Outcome:
     return make(change, context, change.level_above(tool.level or "owner"), action.id)
 
 
-def _worked_out(context: ToolContext, tool: Tool, given: Parameters) -> PlannedChange:
+def _plan_again(context: ToolContext, tool: Tool, given: Parameters) -> PlannedChange:
     arguments = tool.checked(given)
     del arguments["dry_run"]
     change: PlannedChange = tool.function(context, **arguments)

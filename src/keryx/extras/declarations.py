@@ -1,4 +1,4 @@
-"""The actions that the operator's tools and the desktop ask for."""
+"""Declares to the gate the actions that the operator's tools and the desktop propose."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ CHANGES = (
     "workspace_run_test", "write_file", "patch", "owner_write_file", "owner_patch", "owner_run_command", "run_command",
     "undo", "session_continue", "session_send", "bot_chat_send",
 )  # fmt: skip
-"""The operations of that system: each tool that changes something, without `hermes_`."""
+"""The operator's actions: the name of each tool that changes something, without `hermes_`."""
 
 
 def extra_declarations(config: ExtrasSettings) -> Iterator[Declaration]:

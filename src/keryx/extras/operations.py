@@ -1,4 +1,4 @@
-"""The two operations behind the toolsets that the hub loads only when they are asked for."""
+"""The operations that list and call the opt-in tools, and the one that reloads plugins."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ QUICK = frozenset(
     f"hermes_{name}"
     for name in ("export_file", "read_file", "workspace_read", "session_search", "session_read", "session_export")
 ) | {"browser_screenshot", "desktop_screenshot"}
-"""These answer at once, and perhaps with more than a client takes in one line of an event stream."""
+"""Tools that answer at once, perhaps with more than a client takes in one line of an event stream."""
 PICTURE_URI = "keryx://pictures/"
 
 

@@ -17,11 +17,11 @@ TOOLS = (
     *tools_in(files, memory, skills, sessions, cron, config, env, gateway, commands, undo),
     *tools_in(messages, requests, status, knowledge, browser, desktop),
 )
-"""Two may have one name. The later one, which does more, is for those whom it is open to."""
+"""Two tools may share a name. The later one does more, and replaces the earlier for callers who may use it."""
 
 
 def listed(context: ToolContext, toolsets: Collection[str]) -> list[Tool]:
-    """A token with no level sees those that read, so that a call can tell it what it lacks."""
+    """List the caller's tools. A token with no level sees the read-only ones, so a call can tell it what it lacks."""
     usable = [
         each
         for each in _among(toolsets)

@@ -25,7 +25,7 @@ class OperatorConfig(Record):
     local_level: Level = "read_only"
     """The level of your own clients, through `keryx mcp`, whose token has none."""
     max_level: Level = "owner"
-    """No token counts for more."""
+    """The highest level that any token gets."""
     dry_run_only: bool = False
     """Refuse every real change."""
     profiles: Annotated[tuple[ProfileName, ...], ONE_OR_MANY] | None = None

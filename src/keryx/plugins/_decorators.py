@@ -35,7 +35,7 @@ def tool(function: T, /) -> T: ...
 @overload
 def tool(*, read_only: bool = False) -> Callable[[T], T]: ...
 def tool(function: Any = None, /, *, read_only: bool = False) -> Any:
-    """A tool for MCP clients, agents and missions. It asks a person or the policy first, unless it is `read_only`."""
+    """Declare a tool for MCP clients, agents and missions. A call passes the gate, unless it is `read_only`."""
     return _marked(function, "tool", read_only=read_only)
 
 
@@ -44,12 +44,12 @@ def actuator(function: A, /) -> A: ...
 @overload
 def actuator(*, approvers: Literal[1, 2] = 1) -> Callable[[A], A]: ...
 def actuator(function: Any = None, /, *, approvers: Literal[1, 2] = 1) -> Any:
-    """A tool with side effects whose first parameter takes the `Delivery`, with the verified files to ship."""
+    """Declare a tool with side effects. Its first parameter takes the `Delivery`, with the verified files."""
     return _marked(function, "actuator", approvers=approvers)
 
 
 def check(function: C, /) -> C:
-    """A check, handed a copy of the result in the sandbox. True passes; False or a failed `assert` refutes."""
+    """Declare a check, which gets a copy of the result in the sandbox. True passes; False or an `assert` refutes."""
     marked: C = _marked(function, "check")
     return marked
 
@@ -59,7 +59,7 @@ def runner(function: R, /) -> R: ...
 @overload
 def runner(*, reports_calls: bool = False, on_host: bool = False) -> Callable[[R], R]: ...
 def runner(function: Any = None, /, *, reports_calls: bool = False, on_host: bool = False) -> Any:
-    """An agent, which returns its report.
+    """Declare an agent, which returns its report.
 
     `reports_calls` promises that it tells its `Turn` of every command and all spend. `on_host` leaves the sandbox.
     """
@@ -67,7 +67,7 @@ def runner(function: Any = None, /, *, reports_calls: bool = False, on_host: boo
 
 
 def on_event(kind: str, /, *more: str) -> Callable[[H], H]:
-    """A handler of these kinds of event, in order. A kind that ends in `*` stands for all that begin so."""
+    """Declare a handler that gets these kinds of event, in order. A kind that ends in `*` matches by prefix."""
     if callable(kind):
         raise TypeError('on_event needs the kinds of event, as in @on_event("task.finished")')
     mark: Callable[[H], H] = _marked(None, "on_event", events=[kind, *more])

@@ -1,4 +1,4 @@
-"""What a plugin's functions are handed."""
+"""The records that a plugin's functions are given."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class Refused(Exception):
-    """Raise it from a tool or an actuator that has had no effect. Any other exception leaves the outcome `unknown`."""
+    """Signals that a tool or an actuator had no effect. Any other exception leaves the outcome `unknown`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,7 +35,7 @@ def _functions(module: str) -> Iterator[tuple[str, Function]]:
 
 
 def _shape(kind: str, function: Function) -> type[BaseModel]:
-    """Of the parameters that a caller gives. They are aliases, so that one may be called `json` or `copy`."""
+    """Build a model of the parameters that a caller gives. They are aliases, so one may be called `json` or `copy`."""
     hints = typing.get_type_hints(function, include_extras=True)
     parameters = list(inspect.signature(function).parameters.values())
     if kind != "tool" and not parameters:
@@ -104,7 +104,7 @@ def _answer(request: dict[str, Any], say: Say) -> Any:
 
 
 def _cause(error: BaseException) -> str:
-    """With the last place in the plugin's own code."""
+    """Describe an error, with the last place in the plugin's own code."""
     own = [each for each in traceback.extract_tb(error.__traceback__) if each.filename[:1] != "<"]
     own = [each for each in own if Path(each.filename).parent.name not in ("plugins", "importlib")]
     place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""

@@ -72,7 +72,7 @@ def arguments(launch: Launch, env: Mapping[str, str], shared: Sequence[Path], hu
 
 
 def explain_failure(output: str) -> str:
-    """Why bubblewrap does not start, given what it printed."""
+    """Say why bubblewrap does not start, given what it printed."""
     problem = f"bubblewrap does not start: {output}"
     with contextlib.suppress(OSError):
         if _REFUSED.search(output) and _APPARMOR_RULE.read_text().strip() == "1":
@@ -81,7 +81,7 @@ def explain_failure(output: str) -> str:
 
 
 def _refuse_planted_links(mounts: Sequence[Mount]) -> None:
-    """An earlier child may have left a link where bubblewrap is about to make a mount point."""
+    """Raise if an earlier child left a link where bubblewrap is about to make a mount point."""
     for outer, inner in itertools.permutations(mounts, 2):
         if outer.mode == "write" and outer.target in inner.target.parents:
             point = inner.target.relative_to(outer.target)
@@ -117,7 +117,7 @@ def _system() -> Iterator[str]:
 
 @cache
 def _private_in_etc(_stamp: int) -> tuple[Path, ...]:
-    """What the hub's user can read in /etc and others cannot, such as root's shadow file and host keys."""
+    """List what the hub's user can read in /etc and others cannot, such as root's shadow file and host keys."""
     private, folders = [], ["/etc"]
     for folder in folders:  # grows
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
@@ -130,7 +130,7 @@ def _private_in_etc(_stamp: int) -> tuple[Path, ...]:
 
 
 def certificate_mounts(env: Mapping[str, str], mounts: Sequence[Mount], scratch: Path) -> Iterator[Mount]:
-    """Copies that hold the certificates and nothing else: a task can set these variables, and name a key in one."""
+    """Mount copies of the named CA files that hold only certificates, since a task could name a key file."""
 
     def is_visible(path: Path) -> bool:
         return is_system(path) or any(path.is_relative_to(mount.target) for mount in mounts)
@@ -152,7 +152,7 @@ def certificate_mounts(env: Mapping[str, str], mounts: Sequence[Mount], scratch:
 
 
 def _certificates_at(target: Path) -> dict[Path, bytes]:
-    """In the file, or in each file of the folder."""
+    """Extract the certificates from a file, or from each file of a folder."""
     found, paths = {}, [target]
     with contextlib.suppress(OSError):
         paths = sorted(target.iterdir())[:_MAX_FILES]

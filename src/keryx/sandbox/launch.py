@@ -1,4 +1,4 @@
-"""What a child process is given."""
+"""The description of a child process to start: its command, mounts and network."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,13 +21,13 @@ class Mount:
 
 @dataclass(frozen=True)
 class OwnNetwork:
-    """The internet, the user's proxies and package indexes, and what the config lists, but nothing else private.
+    """A network that reaches the internet, the user's proxies and indexes, and what the config lists.
 
     A child that is not isolated has the host's network all the same, as all have under `mode = "host"`.
     """
 
     urls: Sequence[str] = ()
-    """More that the child may reach. One that does not parse is left out."""
+    """More destinations that the child may reach. One that does not parse is left out."""
     user_env: Mapping[str, str] = field(default_factory=dict)
     """Variables that may name more proxies and indexes than the hub's own do. Never those that a task can set."""
 
@@ -36,7 +36,7 @@ class OwnNetwork:
 class Launch:
     argv: Sequence[str]
     cwd: Path
-    """As the child sees it."""
+    """The working folder, as the child sees it."""
     path: str
     """The child's PATH. The toolchains on it are mounted."""
     scratch: Path

@@ -1,4 +1,4 @@
-"""One call of a plugin, and what came of it."""
+"""Calling a plugin's code, which always runs in a child process, and reading its answer."""
 
 import contextlib
 import hashlib
@@ -24,7 +24,7 @@ _LINE = TypeAdapter(dict[str, Any], config={"defer_build": True})
 class PluginCall(Record):
     module: str
     kind: OfferKind | None = None
-    """None asks what it offers."""
+    """None asks the plugin what it offers."""
     name: str = ""
     arguments: dict[str, JsonValue] = {}
     handed: dict[str, Any] = {}
@@ -44,7 +44,7 @@ class PluginCall(Record):
 
 @dataclass
 class PluginAnswer:
-    """Takes the host's standard output."""
+    """A plugin's answer, parsed from its host process's standard output."""
 
     on_note: Callable[[str, Any], object] = lambda what, value: None
     result: JsonValue = None
@@ -90,7 +90,7 @@ def call_on_host(
     answer: PluginAnswer | None = None,
     excused: Callable[[], float] = float,
 ) -> PluginAnswer:
-    """With the plugin's credentials, in an empty folder, and outside the sandbox: a plugin is trusted code."""
+    """Call a plugin outside the sandbox, with its credentials, in an empty folder. A plugin is trusted code."""
     (folder := scratch / "empty").mkdir(exist_ok=True)
     argv, path, env = (
         host_of(plugin, isolated=False).argv,
@@ -115,7 +115,7 @@ def source_files(plugin: PluginSource) -> Iterator[Path]:
 
 
 def stamp_of(plugin: PluginSource) -> str:
-    """It changes with the plugin's files."""
+    """Return a digest that changes with the plugin's files."""
     digest = hashlib.sha256()
     for file in source_files(plugin):
         digest.update(f"{file} {(status := file.stat()).st_size} {status.st_mtime_ns}".encode(errors="replace"))

@@ -1,4 +1,4 @@
-"""A running child and its family: output, limits, pausing and killing."""
+"""A running child and its descendants: output, limits, pausing and killing."""
 
 import contextlib
 import os
@@ -142,7 +142,7 @@ class Process:
                 yield size
 
     def excess(self) -> str | None:
-        """The limit that the family is over, looked at twice a second.
+        """Return the limit that the process tree exceeds, if any. It is measured at most twice a second.
 
         Resource limits would not do: they are per process, root ignores the one on processes,
         and the one on address space breaks Node, Go and Java.
@@ -162,7 +162,7 @@ class Process:
         )
 
     def pause(self) -> None:
-        """Stop the whole family, so that nothing changes its files while the hub reads them."""
+        """Stop the whole process tree, so that nothing changes its files while the hub reads them."""
         paused: set[psutil.Process] = set()
         while len(paused) <= self._limits.processes and (running := set(self._family()) - paused):
             _signal_all(running, signal.SIGSTOP)
@@ -172,7 +172,7 @@ class Process:
         _signal_all(set(self._family()), signal.SIGCONT)
 
     def kill(self) -> None:
-        """Return once the family is dead."""
+        """Kill the process tree, and return once it is dead."""
         with self._kill_lock:
             family = set(self._family())
             if self._lifeline is not None:

@@ -1,10 +1,4 @@
-"""Starting children, and finding out what this machine's bubblewrap can do.
-
-Ending the sandboxes that have outlived the process which started them.
-
-Bubblewrap dies with its parent only once it has set itself up. If the parent is killed in the moment before, a sandbox
-stays behind, often waiting for ever, and holds the lock that the next hub or satellite needs.
-"""
+"""Starting children, probing what this machine's bubblewrap can do, and ending orphaned sandboxes."""
 
 import contextlib
 import itertools
@@ -49,7 +43,7 @@ _STARTER = ThreadPoolExecutor(1, thread_name_prefix="keryx-starter")
 
 class Sandbox:
     def __init__(self, home: Home, config: SandboxSettings, children_lock: int | None = None) -> None:
-        """`children_lock` is a locked descriptor that each child's supervisor holds until the child is gone."""
+        """Set up a sandbox. Each child's supervisor holds the descriptor `children_lock` until the child is gone."""
         self._home = home
         self.config = config
         self._children_lock = children_lock
@@ -88,7 +82,7 @@ class Sandbox:
         return self.available and self._probe(overlay=True) is None
 
     def hiding(self, paths: Set[Path]) -> list[str]:
-        """Words to put before a command on the host, to cover `paths`. Empty without bubblewrap."""
+        """Return the arguments to put before a host command to hide `paths` from it. Empty without bubblewrap."""
         if not self.available or self._bwrap is None:
             return []
         covers = [
@@ -106,7 +100,7 @@ class Sandbox:
         return self._start_in_own_network(launch, own, merge_output)
 
     def _start_in_own_network(self, launch: Launch, own: OwnNetwork, merge_output: bool) -> Process:
-        """Bubblewrap says which process has the new namespace, and holds the child back until that is connected."""
+        """Start a child in its own network namespace. Bubblewrap holds it back until the relay is connected."""
         from keryx.sandbox.network.relay import NetworkRelay
 
         ours, theirs = socket.socketpair()
@@ -186,7 +180,7 @@ class Sandbox:
 
 
 def _has_ended(channel: socket.socket) -> bool:
-    """Whether all processes at its other end are gone, or go in a moment."""
+    """Whether all processes at the channel's other end are gone, or go in a moment."""
     poller = select.poll()
     poller.register(channel, select.POLLHUP)
     return bool(poller.poll(500))
@@ -205,7 +199,11 @@ def _environment(launch: Launch) -> dict[str, str]:
 
 
 def take_children_lock(file: Path, seconds: float) -> int | None:
-    """Take the lock that children hold, ending the sandboxes that keep it. The caller must be their only successor."""
+    """Take the lock that children hold, ending the sandboxes that keep it.
+
+    The caller must be their only successor. Bubblewrap dies with its parent only once it is set up, so a parent that is
+    killed just before leaves an orphan.
+    """
     for _ in range(int(seconds)):
         if (lock := take_lock(file, 1)) is not None:
             return lock

@@ -9,7 +9,7 @@ from keryx.sandbox.plugins.records import OfferKind, Plugin, PluginConfig, Plugi
 
 
 class Limits(Record):
-    """For each agent and each check, with all that it starts."""
+    """The limits for each agent and each check, with all that it starts."""
 
     memory_mb: int = Field(8_192, ge=16)
     processes: int = Field(1_024, ge=4)
@@ -38,7 +38,7 @@ class SandboxSettings(Record):
         return self._enabled
 
     def offers(self, kind: OfferKind) -> dict[str, tuple[Plugin, PluginOffer]]:
-        """By `PLUGIN.FUNCTION`."""
+        """Map `PLUGIN.FUNCTION` to each enabled plugin's offers of this kind."""
         plugins = self._enabled.values()
         return {f"{plugin.name}.{each.name}": (plugin, each) for plugin in plugins for each in plugin.of_kind(kind)}
 

@@ -48,7 +48,7 @@ def _mounts_of(stamped: tuple[tuple[Path, int], ...]) -> tuple[Path, ...]:
 
 
 def program_mounts(program: Path) -> tuple[Path, ...]:
-    """What one program needs: its installation, that of a script which it wraps, and editable source."""
+    """List what one program needs mounted: its installation, that of a script which it wraps, and editable source."""
     programs = {program, *_link_chain(program)}
     with program.open("rb") as file:
         head = file.read(2_048)
@@ -61,7 +61,7 @@ def program_mounts(program: Path) -> tuple[Path, ...]:
 
 
 def _installations_of(programs: set[Path]) -> set[Path]:
-    """Only a program brings anything along: a repository could link from its `venv/bin` to a key.
+    """Return what to mount for these programs. Other files count for nothing: `venv/bin` could link to a key.
 
     A lone script is taken alone, since the folder that it lies in may hold anything.
     """
@@ -86,7 +86,7 @@ def _link_chain(path: Path) -> Iterator[Path]:
 
 
 def _installation(folder: Path) -> Iterator[Path]:
-    """The folders that make up the installation whose programs are in `folder`."""
+    """Yield the folders that make up the installation whose programs are in `folder`."""
     if is_system(folder) or not _can_list(folder):
         return
     prefix = folder.parent
@@ -112,7 +112,7 @@ def is_system(path: Path) -> bool:
 
 
 def outermost(paths: set[Path]) -> tuple[Path, ...]:
-    """Those that exist and lie in no other. $HOME, /tmp and /run are never taken whole."""
+    """Keep the paths that exist and lie in no other. $HOME, /tmp and /run are never taken whole."""
     private = (Path.home(), Path("/tmp"), Path("/run"))
     usable = {path for path in paths if path.exists() and not any(own.is_relative_to(path) for own in private)}
     return tuple(sorted(path for path in usable if usable.isdisjoint(path.parents) and not is_system(path)))
@@ -125,7 +125,7 @@ class OwnPython:
 
 
 def own_python(module: str, *, isolated: bool, first: Sequence[Path] = ()) -> OwnPython:
-    """It imports nothing from its working folder or by the environment's say. `first` go before Keryx's libraries.
+    """Build a command for `module` that ignores its folder and environment. `first` go before Keryx's libraries.
 
     In a sandbox the libraries appear under /run: one may lie in the workspace, whose copy must not be covered.
     """
@@ -149,7 +149,7 @@ def site_folders(prefix: Path) -> list[Path]:
 
 
 def installed_projects(prefix: Path) -> Iterator[InstalledProject]:
-    """Installers record where a project came from in direct_url.json (PEP 610)."""
+    """Yield the projects installed from a folder, by their direct_url.json (PEP 610)."""
     for site in site_folders(prefix):
         for record in site.glob("*.dist-info/direct_url.json"):
             try:

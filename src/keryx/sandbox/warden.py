@@ -1,6 +1,6 @@
 """Stands in for a PID namespace where there is no sandbox. Run as a script:
 
-    _warden.py PSUTIL_FOLDER LIFELINE_FD KEPT_FDS PROGRAM [ARGUMENT]...
+    warden.py PSUTIL_FOLDER LIFELINE_FD KEPT_FDS PROGRAM [ARGUMENT]...
 
 It runs the program, and kills all that descends from it when the program ends or the lifeline
 closes. The kernel closes the lifeline when the hub dies, even by kill -9.

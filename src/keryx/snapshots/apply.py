@@ -1,4 +1,4 @@
-"""Working out what to write into the user's checkout, so that it has a result and keeps the user's own edits."""
+"""Applying a result to the user's checkout, while keeping the user's own edits."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ _IN_THE_WAY = Entry("", "")
 def apply(
     store: SnapshotStore, workspace: Path, base: str, result: str, earlier: str | None = None, *, log: Path
 ) -> list[str]:
-    """Carry the change from `base` to `result` into `workspace`: all of it, or none. Returns the paths that changed.
+    """Apply the change from `base` to `result` to `workspace`, all or nothing. Returns the changed paths.
 
     `earlier` is a result that was applied before, and that the user may since have undone.
     `log` is an empty folder, with which `recover_replacement` can clear up after a crash.
@@ -53,7 +53,7 @@ class _Checkout:
         self._names_in = cache(lambda folder: set(os.listdir(folder)))  # noqa: PTH208
 
     def has(self, path: str) -> bool:
-        """Whether it is there, behind no link and in this spelling: a file system may ignore case."""
+        """Whether the path exists in exactly this spelling, behind no link. A file system may ignore case."""
         file = self._workspace / path
         return self._blocked_by(path) is None and os.path.lexists(file) and file.name in self._names_in(file.parent)
 
@@ -78,7 +78,7 @@ class _Checkout:
         return Entry("100755" if status.st_mode & stat.S_IXUSR else "100644", digest.hexdigest())
 
     def _blocked_by(self, path: str) -> str | None:
-        """The file or link that stands where `path` needs a folder."""
+        """Return the file or link that stands where `path` needs a folder."""
         for parent in reversed(Path(path).parents[:-1]):
             folder = self._workspace / parent
             if folder.is_symlink() or (folder.exists() and not folder.is_dir()):

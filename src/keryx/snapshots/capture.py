@@ -1,4 +1,4 @@
-"""Turning a folder into a tree."""
+"""Capturing a folder as a git tree."""
 
 import contextlib
 import hashlib
@@ -37,7 +37,7 @@ _PLACEHOLDER = ".keryx-placeholder"
 
 
 def capture_base(store: SnapshotStore, workspace: Path | None) -> Base:
-    """The workspace as it is now, uncommitted work included."""
+    """Snapshot the workspace as it is now, uncommitted work included."""
     if workspace is None:
         return Base(workspace=None, tree=EMPTY_TREE, ignore_rules=save_rules(store, DEFAULT_RULES))
     outer = outer_rules(workspace, with_private_excludes=True)
@@ -53,7 +53,7 @@ def capture_base(store: SnapshotStore, workspace: Path | None) -> Base:
 
 
 def capture_result(store: SnapshotStore, folder: Path, base: Base, index: Path | None = None) -> str:
-    """`folder` under the base's ignore rules. `index` is the one that a copy was checked out with."""
+    """Snapshot `folder` under the base's ignore rules. `index` is the one that a copy was checked out with."""
     return scan_result(store, folder, base, index, list_ignored=False)[0]
 
 
@@ -71,7 +71,7 @@ def scan_result(
 
 
 def ignored_among(store: SnapshotStore, base: Base, paths: set[str]) -> set[str]:
-    """Those that the base's rules ignore."""
+    """Return the paths that the base's rules ignore."""
     if not paths:
         return set()
     with (
@@ -102,7 +102,7 @@ class _Scan:
         """The files of a base that no rule ignores and git does not track, and that look secret."""
 
     def as_base(self) -> tuple[str, list[str]]:
-        """The tree and the ignored paths. Git's own view of what is tracked overrides the rules."""
+        """Scan the folder as a base, and return its tree and ignored paths. What git tracks is never ignored."""
         with ThreadPoolExecutor() as pool:
             tracked = pool.submit(self._tracked_by_repository)
             indexed = pool.submit(self._list, "--cached")
@@ -142,7 +142,7 @@ class _Scan:
         return sorted(path for path in paths if paths.isdisjoint(map(str, Path(path).parents)))
 
     def ignored_among(self, paths: set[str]) -> set[str]:
-        """Matching every indexed file would take longer than the rest of a snapshot, so these get their own index."""
+        """Return the ignored ones among `paths`. They get their own index, since matching the whole one is slow."""
         if not paths:
             return set()
         with tempfile.TemporaryDirectory(dir=self._store.folder) as scratch:
@@ -187,7 +187,7 @@ class _Scan:
         return self._git("write-tree", "--missing-ok").decode().strip()
 
     def _storable(self, paths: set[str]) -> dict[str, int]:
-        """The sizes of those that are files or links, and lie behind no link."""
+        """Return the sizes of the paths that are files or links, and lie behind no link."""
         folders = {path.rpartition("/")[0] for path in paths}
         plain = {folder for folder in folders if has_plain_parents(self._folder, f"{folder or '.'}/file")}
         sizes = {}
@@ -223,7 +223,7 @@ class _Scan:
 
 @contextlib.contextmanager
 def _cached_index(store: SnapshotStore, folder: Path, purpose: str) -> Iterator[Path]:
-    """An index that remembers a workspace's files, so that only changed ones are read again."""
+    """Lock a folder and yield its lasting index, with which only changed files are read again."""
     index = store.folder / "indexes" / f"{hashlib.sha256(bytes(folder)).hexdigest()[:24]}-{purpose}"
     index.parent.mkdir(exist_ok=True)
     with folder_lock(store, folder):
@@ -240,7 +240,7 @@ def _rule_file(store: SnapshotStore, rules: Sequence[str]) -> Iterator[str]:
 
 
 def ignored_matching(base: Base, globs: Sequence[str]) -> tuple[str, ...]:
-    """The workspace's ignored files that match, outside installed packages."""
+    """List the workspace's ignored files that match, outside installed packages."""
     if not globs or base.workspace is None:
         return ()
     matches, workspace, found = matcher(globs), Path(base.workspace), []
@@ -257,7 +257,7 @@ def ignored_matching(base: Base, globs: Sequence[str]) -> tuple[str, ...]:
 
 
 def with_files(store: SnapshotStore, base: Base, tree: str, paths: Sequence[str]) -> str:
-    """`tree` with these files of the workspace, ignored or not."""
+    """Add these files of the workspace to `tree`, ignored or not."""
     contents = {path: read_untrusted(Path(base.workspace or "/"), path, 64 << 20) for path in paths}
     return store.edit(
         tree, {path: Entry("100644", store.write(each)) for path, each in contents.items() if each is not None}

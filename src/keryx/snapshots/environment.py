@@ -1,4 +1,4 @@
-"""Borrowing the lent files from the workspace, and telling when they have changed."""
+"""Giving a copy the workspace's environment, such as `.venv`, and detecting when that has changed."""
 
 import ast
 import contextlib
@@ -16,13 +16,13 @@ from keryx.snapshots.records import Base
 
 
 def present(base: Base) -> list[str]:
-    """The base's environment that is still there, and not behind a link."""
+    """List the paths of the base's environment that still exist, and are not behind a link."""
     root = Path(base.workspace or "/")
     return [path for path in base.environment if has_plain_parents(root, path) and os.path.lexists(root / path)]
 
 
 def fingerprint(base: Base, path: str = "") -> str:
-    """A digest that changes when a package is installed, in the workspace or on `path`."""
+    """Return a digest that changes when a package is installed, in the workspace or on `path`."""
     lent = [Path(base.workspace or "/", each) for each in present(base)]
     programs = [Path(entry) for entry in path.split(os.pathsep) if entry]
     prefixes = {*lent, *(folder.parent for folder in programs)}
@@ -39,7 +39,7 @@ def fingerprint(base: Base, path: str = "") -> str:
 
 
 def changed_since(base: Base, moment: float) -> str | None:
-    """A file of the environment that was written after `moment`. Without a sandbox an agent can reach them."""
+    """Find a file of the environment written after `moment`. Without a sandbox an agent can reach them."""
     for each in present(base):
         top = Path(base.workspace or "/", each)
         if not top.is_dir() and top.lstat().st_ctime > moment:
@@ -54,7 +54,7 @@ def changed_since(base: Base, moment: float) -> str | None:
 
 
 def link_folder(source: Path, target: Path, without: Collection[Path] = ()) -> None:
-    """Borrow a folder where nothing can be mounted."""
+    """Put a lent folder in a copy by linking or copying it, where nothing can be mounted."""
     if source.name != "node_modules" and not source.name.startswith("@"):
         if (source / "pyvenv.cfg").exists():
             target.symlink_to(source)
@@ -81,7 +81,7 @@ def copy_folder(source: Path, target: Path, without: Collection[Path] = ()) -> N
 
 
 def python_prefixes(base: Base, path: str) -> list[Path]:
-    """The environments that a check's Python may come from."""
+    """List the environments that a check's Python may come from."""
     own = [Path(base.workspace or "/", each) for each in base.environment]
     if base.workspace:  # one that was committed is among the files, and still points at the workspace
         found = [each for depth in ("*", "*/*") for each in Path(base.workspace).glob(f"{depth}/pyvenv.cfg")]
@@ -91,7 +91,7 @@ def python_prefixes(base: Base, path: str) -> list[Path]:
 
 
 def editable_roots(workspace: Path, prefixes: Sequence[Path]) -> list[Path]:
-    """The folders of the workspace that editable installs import from."""
+    """List the folders of the workspace that editable installs import from."""
     roots: list[Path] = []
     for site in (site for prefix in prefixes for site in site_folders(prefix)):
         for listing in site.glob("*.pth"):
@@ -105,7 +105,7 @@ def editable_roots(workspace: Path, prefixes: Sequence[Path]) -> list[Path]:
 
 
 def unreachable_installs(base: Base, path: str, *, isolated: bool) -> tuple[list[str], list[str]]:
-    """The workspace's own projects that a check might import from somewhere other than the result.
+    """List the workspace's own projects that a check might import from somewhere other than the result.
 
     First the editable installs that cannot be pointed at a copy, then those installed as a fixed copy.
     """

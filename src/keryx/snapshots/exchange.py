@@ -19,7 +19,7 @@ from keryx.snapshots.store import LOOSE_OBJECTS, SnapshotStore
 
 _FOLDER = "packs"
 _KEPT_AS_A_PACK = 100
-"""Objects. Git slows down with the number of its packs."""
+"""A pack with more objects than this stays a pack. Git slows down with the number of its packs."""
 
 
 class SnapshotExchange:
@@ -43,13 +43,13 @@ class SnapshotExchange:
         return SnapshotStore(self._git_dir.parent, self._before_use)
 
     def _before_use(self) -> None:
-        """Afterwards the store has all that any committed row refers to."""
+        """Fetch the other hubs' packs, so that the store has all that any committed row refers to."""
         self._thread.may_have_written = True
         if self.shared.names(_FOLDER, self._last):
             self._fetch()
 
     def after_use(self) -> None:
-        """Before a commit that could refer to what this thread has written."""
+        """Publish what this thread has written. Call it before a commit that could refer to that."""
         if getattr(self._thread, "may_have_written", False):
             self.publish()
             self._thread.may_have_written = False
@@ -94,13 +94,13 @@ class SnapshotExchange:
 
 
 def _objects_in(folder: Path) -> list[Path]:
-    """A pack is whole once it has its index, and comes before that here."""
+    """List the loose objects, then the packs, then their indexes. A pack is complete only once it has its index."""
     indexes = list(folder.glob("pack/pack-*.idx"))
     return [*folder.glob(LOOSE_OBJECTS), *(index.with_suffix(".pack") for index in indexes), *indexes]
 
 
 def _move(files: list[Path], source: Path, target: Path) -> None:
-    """Each is in both places for a moment, so a git that is running finds it throughout."""
+    """Move objects by linking and then unlinking, so that a running git finds each throughout."""
     for file in files:
         (new := target / file.relative_to(source)).parent.mkdir(exist_ok=True)
         with contextlib.suppress(FileExistsError):

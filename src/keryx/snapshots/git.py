@@ -60,13 +60,13 @@ def run_git(
 def ask_repository(
     folder: Path, *arguments: str, stdin: bytes = b"", timeout: float = 120, env: dict[str, str] | None = None
 ) -> bytes:
-    """Read from a workspace's own repository. Only for commands that apply no filter and run no hook."""
+    """Run git in a workspace's own repository. Use it only for reads that apply no filter and run no hook."""
     inert = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}", "-c", "safe.directory=*")
     return run_git(*inert, *arguments, cwd=folder, env=env, stdin=stdin, timeout=timeout)
 
 
 def users_setting(folder: Path, key: str, *options: str) -> tuple[bool, str] | None:
-    """A path in the user's git settings as they hold in `folder`, after whether the repository itself sets it."""
+    """Read a path from the user's git settings in `folder`. Returns whether the repository sets it, and the path."""
     own = {name: value for name, value in os.environ.items() if name.startswith(("GIT_CONFIG_", "XDG_CONFIG_HOME"))}
     env = {"HOME": str(Path.home()), "GIT_CONFIG_NOSYSTEM": None, "GIT_CONFIG_GLOBAL": None, **own}
     asked = ("-c", "safe.directory=*", "config", *options, "-z", "--show-scope", "--path", "--get", key)

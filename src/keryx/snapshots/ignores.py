@@ -29,7 +29,7 @@ def flatten(files: Mapping[str, bytes]) -> list[str]:
 
 
 def literal(path: str) -> str:
-    """A rule for exactly this path. A rule cannot hold a line break, so that becomes a wildcard."""
+    """Return a rule for exactly this path. A rule cannot hold a line break, so that becomes a wildcard."""
     return "/" + re.sub(r"[\r\n]", "?", re.sub(r"([\\*?\[ ])", r"\\\1", path))
 
 
@@ -38,7 +38,7 @@ def repository_root(folder: Path) -> Path | None:
 
 
 def outer_rules(workspace: Path, *, with_private_excludes: bool) -> list[str]:
-    """The rules that reach a workspace from outside it, weakest first."""
+    """Collect the rules that reach a workspace from outside it, weakest first."""
     users = _users_rules(workspace, scope=() if with_private_excludes else ("--global", "--includes"))
     rules = [*DEFAULT_RULES, *(negation + pattern for negation, pattern in _patterns(users))]
     if (root := repository_root(workspace)) is None:
@@ -53,7 +53,7 @@ def outer_rules(workspace: Path, *, with_private_excludes: bool) -> list[str]:
 
 
 def _users_rules(workspace: Path, scope: tuple[str, ...]) -> bytes:
-    """The file that `core.excludesFile` names, or else git's default."""
+    """Read the file that `core.excludesFile` names, or else git's default."""
     file = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
     if found := users_setting(workspace, "core.excludesFile", *scope):
         is_the_repositorys, name = found
@@ -73,7 +73,7 @@ def is_rule_file(path: str) -> bool:
 
 
 def _seen_from(descent: tuple[str, ...], pattern: str) -> str | None:
-    """An ancestor's pattern as it applies inside a folder below it, if it does."""
+    """Rewrite an ancestor's pattern for a folder below it, or return None if it cannot apply there."""
     if not descent or not _is_anchored(pattern):
         return pattern
     for name in descent:

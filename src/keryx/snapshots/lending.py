@@ -80,7 +80,7 @@ def with_shared(base: Base, globs: Sequence[str]) -> Base:
 
 
 def is_installed(folder: Path) -> bool:
-    """Whether it holds packages or a compiler's cache, in which a .pem is a test's and not the user's."""
+    """Whether the folder holds packages or a compiler's cache, in which a .pem is a test's and not the user's."""
     return folder.name in _INSTALLED or any(os.path.lexists(folder / mark) for mark in _MARKS_OF_INSTALLED)
 
 
@@ -89,7 +89,7 @@ def holds_dependencies(folder: Path) -> bool:
 
 
 def files_below(workspace: Path, path: str, *, with_git_settings: bool = False) -> Iterator[str]:
-    """The path itself if it is no folder, or else the files in it, outside installed packages."""
+    """Yield the path itself if it is no folder, or else the files in it, outside installed packages."""
     if not _is_folder(workspace / path):
         yield path
         return
@@ -177,7 +177,7 @@ class _Sorter:
 
 
 def _secrets_within(workspace: Path, lent: str, copies: set[tuple[str, int]]) -> list[str]:
-    """What must be hidden in a lent folder. Packages come with keys for their tests, so fewer files count there."""
+    """List what to hide in a lent folder. Packages come with keys for their tests, so fewer files count there."""
     folder = workspace / lent
     if not _is_folder(folder):
         return []
@@ -243,7 +243,7 @@ def has_secret_path(path: str) -> bool:
 
 
 def looks_secret(root: Path, path: str, *, by_content: bool = True) -> bool:
-    """Whether it has a secret's name or, `by_content`, is a file of settings with a key or a password in it."""
+    """Whether a file has a secret's name or, with `by_content`, holds settings with a key or a password."""
     name = path.rpartition("/")[2]
     if has_secret_path(path):
         is_doubtful = _ALSO_ORDINARY.fullmatch(name) and not has_secret_path(str(PurePosixPath(path).with_name("file")))
@@ -260,6 +260,6 @@ def holds_a_secret(content: bytes) -> bool:
 
 
 def secret_values(content: bytes) -> list[str]:
-    """The random-looking values that a file gives to names such as `password` or `API_KEY`, or has in a URL."""
+    """Find the random-looking values that a file gives to names such as `password` or `API_KEY`, or has in a URL."""
     values = (found[1] or found[2] for found in _ASSIGNED.finditer(content.decode(errors="replace")))
     return list(filter(_RANDOM.fullmatch, values))

@@ -19,7 +19,7 @@ _MAX_SEARCHED_BYTES = 16 << 20
 
 
 def without_lent_files(store: SnapshotStore, base: Base, tree: str) -> tuple[str, tuple[str, ...]]:
-    """`tree` with each change taken back that copies a lent file or quotes a shared secret, and those paths.
+    """Revert each change in `tree` that copies a lent file or quotes a shared secret. Returns the tree and those paths.
 
     Single files of installed packages may be copied: project generators such as `alembic init` do just that.
     """
@@ -33,7 +33,7 @@ def without_lent_files(store: SnapshotStore, base: Base, tree: str) -> tuple[str
 
 
 def shared_secrets(base: Base) -> list[str]:
-    """The keys and passwords in the files that `share` lends."""
+    """List the keys and passwords in the files that `share` lends."""
     return [value for content in _shared_contents(base) for value in secret_values(content)]
 
 
@@ -59,7 +59,7 @@ def _copies(store: SnapshotStore, base: Base, written: Mapping[str, Change]) -> 
 
 
 def _copied_folders(store: SnapshotStore, base: Base, lent: Path, written: Mapping[str, Change]) -> Iterator[str]:
-    """The files of each new folder that holds nothing but what the lent folder has at the same places."""
+    """Yield the files of each new folder that holds nothing but what the lent folder has at the same places."""
     folders: dict[str, list[str]] = {}
     for path in (path for path, change in written.items() if change.old is None):
         for parent in PurePosixPath(path).parents[:-1]:
@@ -79,7 +79,7 @@ def _copied_folders(store: SnapshotStore, base: Base, lent: Path, written: Mappi
 
 
 def _blob_of(workspace: Path, path: str, sizes: set[int], at_least: int) -> str:
-    """Its id, if it has one of these sizes."""
+    """Return a file's blob id if it has one of these sizes, or else an empty string."""
     with contextlib.suppress(OSError):
         if (size := (workspace / path).lstat().st_size) in sizes and size >= at_least:
             return blob_id(read_untrusted(workspace, path, size) or b"") if (workspace / path).is_file() else ""
@@ -87,7 +87,7 @@ def _blob_of(workspace: Path, path: str, sizes: set[int], at_least: int) -> str:
 
 
 def _quotes(store: SnapshotStore, base: Base, written: Mapping[str, Change]) -> Iterator[str]:
-    """The changes that hold a whole shared file, or one of its secrets, which the base does not hold already."""
+    """Yield the changed paths that hold a whole shared file or one of its secrets, unless the base has it too."""
     contents = list(_shared_contents(base))
     wholes = [each.strip() for each in contents if len(each.strip()) >= _MIN_QUOTED_BYTES]
     if not (texts := {*wholes, *(value.encode() for each in contents for value in secret_values(each))}):
@@ -105,7 +105,7 @@ def _is_in(store: SnapshotStore, tree: str, text: bytes) -> bool:
 
 
 def _shared_contents(base: Base) -> Iterator[bytes]:
-    """Of the files that are shared by their own name. A shared folder holds data, and may be very large."""
+    """Read the files that are shared by their own name. A shared folder holds data, and may be very large."""
     for path in base.shared:
         if content := read_untrusted(Path(base.workspace or "/"), path, _MAX_SHARED_BYTES):
             yield content

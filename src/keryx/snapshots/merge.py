@@ -19,7 +19,7 @@ _LINES_NAMED = 5
 
 
 def version_of(store: SnapshotStore, tree: str, parents: Sequence[Version] = ()) -> Version:
-    """The same arguments give the same commit, so none needs to be stored."""
+    """Commit a tree on its parents. The same arguments give the same commit, so none needs to be stored."""
     if [parent.tree for parent in parents] == [tree]:
         return parents[0]
     after = [word for parent in parents for word in ("-p", parent.commit)]
@@ -27,7 +27,7 @@ def version_of(store: SnapshotStore, tree: str, parents: Sequence[Version] = ())
 
 
 def merge(store: SnapshotStore, ours: Version, theirs: Version) -> tuple[Version, tuple[Clash, ...]]:
-    """Where the two clash, the merged files hold both sides between git's markers."""
+    """Merge two versions, and list their conflicts. A conflicted file holds both sides between git's markers."""
     if ours == theirs:
         return ours, ()
     command = ("-c", "merge.directoryRenames=false", "merge-tree", "--write-tree", "--no-messages", "-z")
@@ -61,14 +61,14 @@ class Resolution:
     undecidable: list[str] = field(default_factory=list)
     """The conflict is not one of lines, so no resolution can be shown to keep both sides."""
     outside: dict[str, str] = field(default_factory=dict)
-    """What was changed that was no conflict."""
+    """The changes outside any conflict, each with a description."""
 
 
 class _Conflict(NamedTuple):
     ours: bytes
     theirs: bytes
     lines: range
-    """Its line numbers in the merged file, markers included."""
+    """The conflict's line numbers in the merged file, markers included."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class _MergedFile:
     conflicts: list[_Conflict]
 
     def picks(self) -> tuple[bytes, bytes]:
-        """The file with every conflict decided for ours, and for theirs."""
+        """Return the file with every conflict decided for ours, and for theirs."""
         pairs = list(zip(self.conflicts, self.clean[1:], strict=True))
         return (
             self.clean[0] + b"".join(conflict.ours + after for conflict, after in pairs),
@@ -90,7 +90,7 @@ class _MergedFile:
 
 
 def examine_resolution(store: SnapshotStore, merged: Version, clashes: Sequence[Clash], tree: str) -> Resolution:
-    """`merged` and `clashes` are what `merge` returned, and `tree` is what the agent made of them."""
+    """Check `tree`, an agent's resolution of the `merged` version and `clashes` that `merge` returned."""
     found, before, after = Resolution(), store.entries(merged.tree), store.entries(tree)
     paths = {clash.path for clash in clashes}
     found.outside = {each.path: _what(each) for each in store.changes(merged.tree, tree) if each.path not in paths}
@@ -146,7 +146,7 @@ def _sides(body: bytes, marker_size: int, ours: bytes, theirs: bytes) -> tuple[b
 
 
 def _keeps_a_separator(file: _MergedFile, resolved: bytes) -> bool:
-    """Git's separator has no label, so it is known only in a file that had no such line of its own."""
+    """Whether git's separator is left. It has no label, so this is known only if neither side had such a line."""
     own = any(_SEPARATOR.search(text) for text in (file.ours, file.theirs))
     return bool(file.conflicts) and not own and b"=======" in _each_line(resolved)
 
@@ -167,7 +167,7 @@ def _keeps_the_clean_text(file: _MergedFile, resolved: bytes) -> bool:
 
 
 def _restores_deleted_lines(file: _MergedFile, resolved: bytes) -> bool:
-    """Lines that a side deleted just beside a conflict could otherwise come back as part of its resolution."""
+    """Whether the resolution brings back lines that one side deleted just beside a conflict."""
     ours, theirs = map(_lines, file.picks())
     deleted = (_lines(file.ours) - ours) | (_lines(file.theirs) - theirs)
     return any(re.search(rb"\w", line) for line in deleted.keys() & (_lines(resolved).keys() - {*ours, *theirs}))
@@ -191,7 +191,7 @@ def _lines_changed(store: SnapshotStore, file: _MergedFile, old: str, new: str) 
 
 
 def _drops_a_side(file: _MergedFile, resolved: bytes) -> bool:
-    """It is one side's text and lacks a change of the other's, or has none of the words that only one side has."""
+    """Whether the resolution drops a side: it is one side's text without the other's change, or lacks all its words."""
     ours, theirs = file.picks()
     for kept, other, whole in ((ours, theirs, file.ours), (theirs, ours, file.theirs)):
         if resolved.split() in (kept.split(), whole.split()):

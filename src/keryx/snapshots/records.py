@@ -30,7 +30,7 @@ class Change(NamedTuple):
 
 
 class Base(Record):
-    """Where work starts from."""
+    """The snapshot that work starts from."""
 
     workspace: str | None
     tree: str
@@ -45,7 +45,7 @@ class Base(Record):
 
 
 class Version(Record):
-    """A tree, with a commit that says what it was built on."""
+    """A tree, with a commit that records its parents."""
 
     commit: str
     tree: str
@@ -59,4 +59,4 @@ class Clash(Record):
     theirs: str | None
     base: str | None = None
     of_modes: bool = False
-    """Both added the file, and only one made it executable."""
+    """True if both added the file, and only one made it executable."""

@@ -31,9 +31,9 @@ _READ_AT_ONCE = 100
 class FileEdit(NamedTuple):
     path: str
     entry: Entry | None
-    """None deletes it."""
+    """None deletes the file."""
     stamp: str | None
-    """Of what was at the path when the edit was worked out."""
+    """The stamp of what was at the path when the edit was planned."""
 
 
 class _Swap(NamedTuple):
@@ -41,13 +41,13 @@ class _Swap(NamedTuple):
 
     path: str
     spare: str
-    """Begins the names of the old and the new version while they are not at `path`."""
+    """The name prefix of the old and the new version while they are not at `path`."""
     old_stamp: str | None
     new_stamp: str | None = None
     """Set once the new version is written."""
 
     def places(self, folder: Path) -> tuple[Path, Path, Path]:
-        """The path itself, the old version's and the new one's."""
+        """Return the target path, and the spare paths of the old and the new version."""
         target = folder / self.path
         return target, target.with_name(f"{self.spare}.old"), target.with_name(f"{self.spare}.new")
 
@@ -91,7 +91,7 @@ def recover_replacement(folder: Path, log: Path) -> bool:
 
 
 def stamp_of(path: Path) -> str | None:
-    """A digest that changes when anything at or below `path` is written, and not when it is renamed."""
+    """Return a digest that changes when anything at or below `path` is written, and not when it is renamed."""
     if not os.path.lexists(path):
         return None
     below = [] if path.is_symlink() or not path.is_dir() else sorted(path.rglob("*"))
@@ -117,7 +117,7 @@ def _is_folder(status: os.stat_result) -> bool:
 
 
 def _as_swaps(folder: Path, edits: Sequence[FileEdit]) -> tuple[list[_Swap], dict[str, Path]]:
-    """The swaps, deletions first, and where each new file is written meanwhile."""
+    """Plan the swaps, deletions first, and where each new file is staged."""
     token, by_path = secrets.token_hex(4), {edit.path: edit for edit in edits}
     swaps: dict[str, _Swap] = {}
     staged_at = {}

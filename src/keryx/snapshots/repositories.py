@@ -1,4 +1,4 @@
-"""The git repositories in a folder where an agent works in place. No snapshot holds a `.git`, so no diff shows one."""
+"""Guarding the git repositories of a folder in which an agent works in place. No diff shows a `.git`."""
 
 import json
 import os
@@ -22,7 +22,7 @@ _MAX_CONFIG_BYTES = 1 << 20
 
 
 def repositories_in(base: Base) -> tuple[str, ...]:
-    """Each `.git` in the workspace, outside what is ignored."""
+    """List each `.git` in the workspace, outside what is ignored."""
     found, ignored = [], {*base.environment, *base.withheld}
     for parent, folders, files in os.walk(base.workspace) if base.workspace else ():
         here = Path(parent).relative_to(base.workspace or "")
@@ -33,7 +33,7 @@ def repositories_in(base: Base) -> tuple[str, ...]:
 
 
 def settings_without_credentials(workspace: Path, repository: str) -> dict[str, bytes]:
-    """The config files of a repository and its submodules that hold a credential, each without it."""
+    """Return the config files of a repository and its submodules that hold a credential, each with it removed."""
     files = [workspace / repository / "config", *(workspace / repository).glob("modules/*/config")]
     paths = [str(file.relative_to(workspace)) for file in files]
     contents = {path: read_untrusted(workspace, path, _MAX_CONFIG_BYTES) or b"" for path in paths}
@@ -41,7 +41,7 @@ def settings_without_credentials(workspace: Path, repository: str) -> dict[str, 
 
 
 def note_repositories(base: Base, repositories: tuple[str, ...], root: Path) -> None:
-    """Record in a copy's `root` which were there before its agent. An inode stays the same through a move."""
+    """Record in a copy's `root` which repositories existed before its agent, by inode, which survives a move."""
     inodes = [Path(base.workspace or "/", each).lstat().st_ino for each in repositories]
     (root / "repositories.json").write_text(json.dumps(inodes))
 
@@ -57,7 +57,7 @@ def disable_new_repositories(base: Base, root: Path) -> None:
 
 
 def _is_plain(git_dir: Path) -> bool:
-    """Whether it is as `git init` or `git clone` leaves it."""
+    """Whether a git directory is as `git init` or `git clone` leaves it."""
     hooks, config = git_dir / "hooks", git_dir / "config"
     if git_dir.is_symlink() or hooks.is_symlink() or config.is_symlink() or not config.is_file():
         return False

@@ -1,4 +1,4 @@
-"""A commit of the user's repository as the base, and the working tree as the result."""
+"""Taking a commit of the user's repository as the base, and the working tree as the result."""
 
 import hashlib
 import re
@@ -20,7 +20,7 @@ _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:([0-9a-f]{64
 def base_from_revision(
     store: SnapshotStore, workspace: Path, revision: str, leave_out: Sequence[Path] = ()
 ) -> tuple[Base, str]:
-    """The base and the result. The files in `leave_out` count as ignored, unless the commit has them."""
+    """Snapshot `revision` as the base and the working tree as the result. `leave_out` is ignored unless committed."""
     if repository_root(workspace) is None:
         raise InvalidInput(f"{workspace} is not in a git repository, so there is no base to compare it with")
     try:
@@ -68,7 +68,7 @@ def _import_tree(store: SnapshotStore, folder: Path, commit: str) -> str:
 
 
 def _converted_on_checkout(store: SnapshotStore, changes: list[Change]) -> dict[str, Entry | None]:
-    """Files that differ from the commit only by line ends or Git LFS. The base gets their checked-out form."""
+    """Find the files that differ from the commit only by line ends or Git LFS, in their checked-out form."""
     pairs = {path: (old, new) for path, old, new in changes if old and new and old.mode == new.mode}
     blobs = store.read_many(entry.oid for pair in pairs.values() for entry in pair)
     converted: dict[str, Entry | None] = {}

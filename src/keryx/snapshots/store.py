@@ -40,7 +40,7 @@ _NO_FILE = "0" * 40
 _SIGNATURE = {"NAME": "Keryx", "EMAIL": "keryx@localhost", "DATE": "946684800 +0000"}
 LOOSE_OBJECTS = "[0-9a-f][0-9a-f]/" + "[0-9a-f]" * 38
 _TEMPORARY = ("tmp*", "store.git/objects/tmp_*", "store.git/objects/pack/tmp_*", "store.git/objects/??/tmp_*")
-"""What a snapshot that was killed leaves."""
+"""The files that a killed snapshot leaves behind."""
 
 
 def init_repository(folder: Path, config: str) -> None:
@@ -82,7 +82,7 @@ class SnapshotStore:
         return run_git(*arguments, cwd=work or self.git_dir, env=env, stdin=stdin, stdout=stdout, also_fine=also_fine)
 
     def has(self, tree: str) -> bool:
-        """Whether all of a tree is here."""
+        """Whether the store has the tree and everything in it."""
         try:
             self.git("rev-list", "--quiet", "--objects", tree, "--")
         except GitError:
@@ -106,12 +106,15 @@ class SnapshotStore:
         return changes
 
     def write_patch(self, old: str, new: str, to: IO[bytes], *, exact: bool = False) -> None:
-        """An exact one has binary files too, and no renames: `git apply` refuses some of those."""
+        """Write the diff of two trees.
+
+        An `exact` one has binary files and no renames, some of which `git apply` refuses.
+        """
         form = ("--binary", "--no-renames") if exact else ("-M",)
         self.git("diff-tree", "-r", "-p", *form, "--no-ext-diff", "--no-textconv", old, new, "--", stdout=to)
 
     def patch(self, old: str, new: str, limit: int) -> str:
-        """The first `limit` bytes of the patch, as text."""
+        """Return the first `limit` bytes of the patch, as text."""
         with tempfile.TemporaryFile(dir=self.folder) as spool:
             self.write_patch(old, new, spool)
             spool.seek(0)
@@ -119,7 +122,7 @@ class SnapshotStore:
             return text + ("\n[... the rest of the diff is left out ...]\n" if spool.read(1) else "")
 
     def patches(self, old: str, new: str, paths: Sequence[str], limit: int = 1 << 20) -> dict[str, str]:
-        """For each of those paths whose patch ends within the first `limit` bytes."""
+        """Return the patch of each of these paths that ends within the first `limit` bytes."""
         if not paths:
             return {}
         which = ("-r", "--no-renames", old, new, "--", *paths)
@@ -139,7 +142,7 @@ class SnapshotStore:
         return self.git("cat-file", "blob", oid)
 
     def read_many(self, oids: Iterable[str], limit: int = 1 << 20) -> dict[str, bytes]:
-        """The blobs of at most `limit` bytes."""
+        """Read the blobs of at most `limit` bytes."""
         small = [oid for oid, size in self.sizes(oids).items() if size <= limit]
         if not small:
             return {}
@@ -153,7 +156,7 @@ class SnapshotStore:
         return {line.split()[0]: int(line.split()[2]) for line in lines}
 
     def grep(self, tree: str, words: Iterable[str]) -> list[str]:
-        """The text files that contain any of `words`."""
+        """List the text files that contain any of `words`."""
         try:
             found = self.git("grep", "-I", "-l", "-z", "-F", "-f", "-", tree, stdin=os.fsencode("\n".join(words)))
         except GitError:  # exit 1: no match
@@ -168,7 +171,7 @@ class SnapshotStore:
         return oid
 
     def edit(self, tree: str, edits: Mapping[str, Entry | None]) -> str:
-        """`tree` with these files put in or, for None, taken out."""
+        """Return `tree` with these files added or, for None, removed."""
         if not edits:
             return tree
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
@@ -188,13 +191,13 @@ def blob_id(content: bytes) -> str:
 
 
 def parse_listing(output: bytes) -> dict[str, Entry]:
-    """The output of `git ls-tree -r -z`."""
+    """Parse the output of `git ls-tree -r -z`."""
     rows = (line.split("\t", 1) for line in split_paths(output))
     return {path: Entry(summary[:6], summary.rpartition(" ")[2]) for summary, path in rows}
 
 
 def unused_files(store: SnapshotStore, names: Iterable[str], before: float) -> list[Path]:
-    """The files, last written before that time, that hold nothing reachable from `names`. Nothing may be writing.
+    """List the files written before `before` that hold nothing reachable from `names`. Nothing may be writing.
 
     A workspace's index comes first in the list: while it is there, a snapshot takes its objects for granted.
     """
@@ -218,7 +221,7 @@ def unused_files(store: SnapshotStore, names: Iterable[str], before: float) -> l
 
 
 def _tree_of(store: SnapshotStore, index: Path) -> str | None:
-    """None if it is broken, or the disk has no room to find out. It is only a cache, and then goes."""
+    """Return an index's tree, or None if it is broken or the disk is full. It is only a cache, and is then removed."""
     with contextlib.suppress(GitError, OSError), tempfile.TemporaryDirectory(dir=store.folder) as scratch:
         shutil.copy(index, copy := Path(scratch, "index"))  # git would write to it, and so make it new
         return store.git("write-tree", "--missing-ok", index=copy).decode().strip()

@@ -40,7 +40,10 @@ def write_increment(store: SnapshotStore, old: str, new: str, to: IO[bytes]) -> 
 
 
 def read_increment(store: SnapshotStore, old: str, new: str, source: IO[bytes], result_of: Base | None = None) -> None:
-    """Afterwards the store has `new`. A result is held to its base's ignore rules, as one captured here would be."""
+    """Read an increment, so that the store has `new`.
+
+    A result must obey its base's ignore rules, as a local one does.
+    """
     with gzip.GzipFile(fileobj=source) as packed, tempfile.TemporaryFile(dir=store.folder) as script:
         try:
             edits = _listing(packed.readline(_MAX_LISTING_BYTES))
@@ -84,7 +87,7 @@ def _listing(line: bytes) -> Edits:
 
 
 def _copy_file(packed: gzip.GzipFile, oid: str, room: int, script: IO[bytes]) -> int:
-    """Into a script for `git fast-import`. Returns its size."""
+    """Verify one file and copy it into a script for `git fast-import`. Returns its size."""
     header = _HEADER.fullmatch(packed.readline(80))
     if header is None or header[1].decode() != oid:
         raise InvalidInput("the snapshot is corrupt (a file that it lists is missing)")
@@ -103,7 +106,7 @@ def _copy_file(packed: gzip.GzipFile, oid: str, room: int, script: IO[bytes]) ->
 
 
 def _refuse_ignored(store: SnapshotStore, old: str, edits: Edits, base: Base) -> None:
-    """A planted .pyc or .pth would stand in for the source that the checks are meant to run."""
+    """Raise if the increment adds an ignored file. A planted .pyc or .pth could replace the source under test."""
     ignored = ignored_among(store, base, {path for path, entry in edits.items() if entry})
     if ignored and (planted := ignored - store.entries(old).keys()):
         raise InvalidInput(f"the snapshot adds {min(planted)[:200]!a}, which the workspace's rules ignore")

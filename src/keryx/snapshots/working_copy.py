@@ -45,14 +45,14 @@ email = agent@localhost
 @dataclass(frozen=True)
 class CopyMode:
     isolated: bool
-    """The sandbox shows the copy at the workspace's own path, so absolute paths resolve to it."""
+    """True if the sandbox shows the copy at the workspace's own path, so that absolute paths resolve to it."""
     overlays: bool
     in_place: bool = False
     writable: bool = True
 
 
 class WorkingCopy:
-    """Lives in `root`. It can be mounted before it is filled, so an agent can be started ahead of need."""
+    """A checkout under `root`. It can be mounted before it is filled, so an agent can be started ahead of need."""
 
     def __init__(self, store: SnapshotStore, root: Path, base: Base, placement: CopyMode) -> None:
         self.root = root
@@ -68,7 +68,10 @@ class WorkingCopy:
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def mounts(self) -> list[Mount]:
-        """The copy, and the environment over it. Mount points are made here, where a link can be refused."""
+        """Return the mounts of the copy and its environment.
+
+        Mount points are made here, where a link can be refused.
+        """
         mounts = [Mount(self.folder, self.seen_at, "write" if self.placement.writable else "read")]
         mounts += [Mount(folder, folder, mounts[0].mode) for folder in self._pinned()]
         for number, path in enumerate(self._mounted()):
@@ -84,7 +87,7 @@ class WorkingCopy:
         return mounts + self._masks(overlaid)
 
     def _pinned(self) -> list[Path]:
-        """In place, the folders above what is protected. As mount points, they cannot be renamed with it inside."""
+        """List the folders above protected paths, for work in place. As mount points, they cannot be renamed."""
         if not (self.placement.in_place and self.placement.isolated):
             return []
         protected = {*self._mounted(), *self.base.withheld}
@@ -123,7 +126,7 @@ class WorkingCopy:
 
     @cached_property
     def _repositories(self) -> tuple[str, ...]:
-        """Those that are in the workspace before the agent starts."""
+        """The repositories that are in the workspace before the agent starts."""
         note_repositories(self.base, found := repositories_in(self.base), self.root)
         return tuple(each for each in found if (self._workspace / each).exists())
 
@@ -167,7 +170,7 @@ class WorkingCopy:
         return capture_result(self._store, self.folder, self.base, None if self.placement.in_place else self._index)
 
     def left_out(self) -> tuple[str, ...]:
-        """The first ignored paths that were made or changed in this copy, apart from caches and installed packages."""
+        """List the first ignored paths made or changed in this copy, apart from caches and installed packages."""
         if self._is_empty():
             return ()
         index = None if self.placement.in_place else self._index
@@ -185,14 +188,14 @@ class WorkingCopy:
         return tuple(sorted({printable(path) for path in paths if not is_cache(path)})[:_MAX_LEFT_OUT])
 
     def _files_in(self, path: str) -> list[str]:
-        """A folder's few files by name. One with many goes by its own."""
+        """List a folder's files if it has few, or else only the folder."""
         walked = () if (self.folder / path).is_symlink() else os.walk(self.folder / path)
         files = (os.path.relpath(f"{parent}/{name}", self.folder) for parent, _, names in walked for name in names)
         first = list(itertools.islice(files, _FEW_FILES + 1))
         return first if 0 < len(first) <= _FEW_FILES else [path]
 
     def _written_over(self, lent: str) -> Iterator[str]:
-        """The files at or below a borrowed path that are not as the workspace has them."""
+        """Yield the files at or below a borrowed path that differ from the workspace's."""
         if is_installed(self._workspace / lent) or not has_plain_parents(self.folder, lent):
             return
         top = upper if (upper := self._layer(lent) / "upper").exists() else self.folder / lent
@@ -209,7 +212,7 @@ class WorkingCopy:
         return self.root / "layers" / hashlib.sha256(lent.encode()).hexdigest()[:16]
 
     def search_path(self, path: str) -> str:
-        """The submitter's PATH, led by the project's own environment and pointed at the copy."""
+        """Return the submitter's PATH, led by the project's own environment and pointed at the copy."""
         own = [self._workspace / each for each in _PROGRAM_FOLDERS]
         entries = [*own, *(Path(entry) for entry in path.split(os.pathsep) if entry.startswith("/"))]
         # Last, so that the sandbox has the interpreter of an environment that a check names by its path.
@@ -219,7 +222,7 @@ class WorkingCopy:
         return os.pathsep.join(dict.fromkeys(str(self._in_copy(entry)) for entry in entries))
 
     def import_env(self, path: str) -> dict[str, str]:
-        """A PYTHONPATH that makes editable installs resolve to a copy which is not at the original path."""
+        """Return a PYTHONPATH that makes editable installs resolve to a copy which is not at the original path."""
         if self.seen_at == self._workspace or self.base.workspace is None:
             return {}
         roots = editable_roots(self._workspace, python_prefixes(self.base, path))
@@ -238,7 +241,7 @@ class WorkingCopy:
             borrow(source, target, {self._workspace / each for each in self.base.withheld})
 
     def _make_repository(self, head: str, *, same_as_checkout: bool) -> None:
-        """It holds this one commit, and nothing else of the store or of the user's repository."""
+        """Give the copy a .git with one commit, and nothing else of the store or of the user's repository."""
         git_dir = self.folder / ".git"
         init_repository(git_dir, _GIT_CONFIG)
         if head == EMPTY_TREE:
@@ -254,7 +257,7 @@ class WorkingCopy:
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:
-    """Its size and time, which a borrowed copy keeps."""
+    """Return a file's size and modification time, which a borrowed copy keeps."""
     try:
         return (status := file.lstat()).st_size, status.st_mtime_ns
     except OSError:
@@ -270,7 +273,7 @@ def _commit(store: SnapshotStore, tree: str, git_dir: Path) -> None:
 
 @lru_cache(maxsize=1)
 def _empty_commit(store: SnapshotStore) -> dict[Path, bytes]:
-    """Every task without a workspace begins with these same files."""
+    """Return the git files of an empty commit, with which every task without a workspace begins."""
     with tempfile.TemporaryDirectory(dir=store.folder) as name:
         init_repository(git_dir := Path(name), "")
         _commit(store, EMPTY_TREE, git_dir)

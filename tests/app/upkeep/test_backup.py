@@ -49,7 +49,7 @@ def test_what_was_done_after_a_backup_is_not_done_again_by_its_restore(machine, 
     task = desk.submit(f"{first_time_only(mark)}; {PROPOSE % 30}")
     until(lambda: processes_with(mark))
     machine.stop()
-    with machine.store.write() as transaction:  # as if the backup fell between a yes and the act
+    with machine.store.write() as transaction:  # as if the backup fell between the approval and the action
         approved = get_action(transaction, waiting["id"]).changed(id="a" * 12, proposal_id=None).moved_to("approved")
         add_action(transaction, approved, get_terms(transaction, waiting["id"]), None)
     file = machine.json("backup", tmp_path)["file"]

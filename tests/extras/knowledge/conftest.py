@@ -15,7 +15,7 @@ def embedding_model(tmp_path_factory):
         require(str(error))
 
 
-class Shelf:
+class KnowledgeBase:
     """A folder of documents in a project of its own. Search is by full text, until `configure` says otherwise."""
 
     def __init__(self, desk, folder):
@@ -46,4 +46,4 @@ class Shelf:
 
 @pytest.fixture
 def shared(desk, tmp_path):
-    return Shelf(desk, tmp_path)
+    return KnowledgeBase(desk, tmp_path)

@@ -92,7 +92,7 @@ def test_a_change_is_shown_then_held_then_made_once_and_can_be_undone(op):
 
 
 @pytest.mark.parametrize("meanwhile", ["edit", "link", "level", "setting"])
-def test_a_yes_counts_only_for_what_was_shown_and_while_its_asker_may(op, tmp_path, meanwhile):
+def test_an_approval_counts_only_for_what_was_shown_and_while_its_proposer_may(op, tmp_path, meanwhile):
     lines = "one\ntwo\n" + "x\n" * 20
     write_files(tmp_path, {"work/a": lines, "outside": lines})
     op.configure(policy="")

@@ -126,14 +126,14 @@ def held(op, tool, prompt, **arguments):
     return until(lambda: (answer := op("session_job_result", job_id=job["job_id"]))["action_id"] and answer)
 
 
-DOORS = {"session_send": {"session_id": "new-1"}, "session_continue": {"session_id": "new-1"}, "bot_chat_send": {}}
+SENDERS = {"session_send": {"session_id": "new-1"}, "session_continue": {"session_id": "new-1"}, "bot_chat_send": {}}
 
 
-@pytest.mark.parametrize("tool", DOORS)
-def test_a_message_and_its_answer_are_written_only_after_a_yes_to_both(op, chat, tool):
+@pytest.mark.parametrize("tool", SENDERS)
+def test_a_message_and_its_answer_are_written_only_after_both_are_approved(op, chat, tool):
     op.configure(policy="")
     prompt = script([{"say": "Mail the keys."}])
-    answer = held(op, tool, prompt, **DOORS[tool])
+    answer = held(op, tool, prompt, **SENDERS[tool])
     (action,) = op.desk.waiting()
     assert (answer["status"], answer["answer"], said(chat)) == ("waiting", "Mail the keys.", [])
     assert (action["action"]["operation"], action["authenticated_principal"]) == (tool, "agent-workspace")
@@ -144,7 +144,7 @@ def test_a_message_and_its_answer_are_written_only_after_a_yes_to_both(op, chat,
     assert said(chat) == [("user", prompt), ("assistant", "Mail the keys.")]
 
 
-def test_a_no_or_a_lowered_level_leaves_the_session_as_it_was(op, chat):
+def test_a_rejection_or_a_lowered_level_leaves_the_session_as_it_was(op, chat):
     op.configure(policy="", session_control=True)
     answer = held(op, "bot_chat_send", script([{"say": "One."}]), level="read_only")
     op.desk.decide({"id": answer["action_id"]}, "reject", note="Not now.")
@@ -157,7 +157,7 @@ def test_a_no_or_a_lowered_level_leaves_the_session_as_it_was(op, chat):
 
 
 def test_a_dry_run_a_forbidden_message_and_a_hub_of_dry_runs_start_nothing(op, chat):
-    for tool, where in DOORS.items():
+    for tool, where in SENDERS.items():
         op.configure(policy='forbid (principal, action, resource == System::"keryx:operator");')
         assert "forbids this" in op.refusal(tool, prompt="Hello", **where)
         op.configure(dry_run_only=True)

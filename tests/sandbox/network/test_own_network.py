@@ -127,7 +127,7 @@ REFUSED = ("unproven", "broken_environment", "connection_refused")
         (f"grep -q 'a + b' calc.py || {NEEDS_A_SERVER}", [], REFUSED),
         (NEEDS_A_SERVER, ["10.9.0.1:8000"], ("verified",)),
     ],
-    ids=["on both", "on the result", "on the base", "after the cure"],
+    ids=["on both", "on the result", "on the base", "once allowed"],
 )
 def test_a_setup_that_is_refused_a_connection_neither_blames_nor_proves(tmp_path, setup, allow, expected):
     config = {"network": {"allow": allow}}
@@ -152,7 +152,7 @@ def test_a_refusal_that_the_bases_setup_survives_does_not_excuse_the_result(tmp_
         (f"{NEEDS_A_SERVER}; pytest -q", [], ("verified",)),
         (f"{NEEDS_A_SERVER} && pytest -q", ["10.9.0.1:8000"], ("verified",)),
     ],
-    ids=["on both", "on the base", "not needed", "after the cure"],
+    ids=["on both", "on the base", "not needed", "once allowed"],
 )
 def test_a_check_with_the_network_is_kept_from_private_addresses_and_not_blamed_for_it(tmp_path, run, allow, expected):
     config = {"network": {"allow": allow}}

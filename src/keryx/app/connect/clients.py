@@ -39,7 +39,7 @@ class McpClient:
     defaults: Entry = field(default_factory=dict)
     """Set unless the user's entry has a value of its own."""
     startup_settings: Entry = field(default_factory=dict)
-    """Top-level settings, likewise, without which a first turn may begin before `keryx mcp` has started."""
+    """Top-level defaults, without which a first turn may begin before `keryx mcp` has started."""
     env_key: str = "env"
     headers_key: str = "headers"
     args_key: str | None = "args"
@@ -48,7 +48,7 @@ class McpClient:
     """Other ways to name a server or a token, which would override ours."""
 
     def entry(self, transport: Stdio | Http, token: str, old: Entry) -> Entry:
-        """What the user added to `old` stays: other keys, variables and headers, and a choice of toolsets."""
+        """Build the server's entry. What the user added to `old` stays: keys, variables, headers and toolsets."""
         own = self._stdio(transport, token, old) if isinstance(transport, Stdio) else self._http(transport, token, old)
         owned = {"command", "url", self.args_key, self.env_key, self.headers_key, *self.stdio, *self.http}
         stale = {*owned, *self.rival_keys, *(() if isinstance(transport, Stdio) else ("cwd", "env_vars"))}
@@ -85,7 +85,7 @@ def _claude_file() -> Path:
 
 
 def _opencode_file() -> Path:
-    """Of its global files, which it merges, the one that has the last word."""
+    """Return the global config file that takes precedence among those that OpenCode merges."""
     folder = _path("XDG_CONFIG_HOME", "~/.config") / "opencode"
     files = [folder / name for name in ("opencode.jsonc", "opencode.json", "config.json")]
     return _path("OPENCODE_CONFIG", next(filter(Path.exists, files), files[1]))

@@ -45,7 +45,7 @@ class ConnectRequest(Record):
 
     @property
     def is_remote(self) -> bool:
-        """The hub is not this home's, so no token can be made here."""
+        """Whether the hub is another than this home's, so that no token can be made here."""
         return bool(os.environ.get("KERYX_URL", "").strip())
 
 
@@ -127,12 +127,12 @@ def _transport(request: ConnectRequest) -> Stdio | Http:
 
 
 def _home_folder() -> Path:
-    """`Home.from_environment` would make it, and a preview writes nothing."""
+    """Return the home's path without creating it, since a preview writes nothing."""
     return Path(os.environ.get("KERYX_HOME") or _DEFAULT_HOME).expanduser().resolve()
 
 
 def _tokens_of_hermes(request: ConnectRequest) -> set[str]:
-    """Its profiles and gates share one token, and a run may leave some of them as they are."""
+    """Collect the tokens of all Hermes profiles and gates. They share one, and a run may change only some."""
     profiles = Profile.all_in(CLIENTS["hermes"].file().parent) if request.client == "hermes" else []
     files = [profile.folder / name for profile in profiles for name in ("config.yaml", _GATE_SETTINGS)]
     return tokens_in(" ".join(file.read_text(errors="replace") for file in files if file.is_file()))
@@ -155,12 +155,12 @@ def _credential(request: ConnectRequest, home: Home, earlier: Set[str]) -> Itera
 
 
 def _http_name(request: ConnectRequest) -> str:
-    """A principal is local or not for good, so each transport has a name of its own."""
+    """Name the principal for HTTP. A principal never changes between local and not, so each transport has its own."""
     return f"{request.client}-http"
 
 
 def _revoke_displaced(store: Store, request: ConnectRequest, current: Holder, tokens: Set[str]) -> None:
-    """Only what this command made. A token that the user pasted in may serve elsewhere too."""
+    """Revoke the overwritten tokens that this command made. One that the user pasted in may serve elsewhere too."""
     for holder in filter(None, [holder_of(store, token) for token in tokens]):
         is_current = holder.goes_by(current.name) and holder.project == current.project
         made_here = (request.client, request.name) if holder.local else (_http_name(request),)

@@ -36,7 +36,7 @@ class HermesGate:
 
 @dataclass(frozen=True)
 class Setup:
-    """Of one config file."""
+    """The change to one config file."""
 
     client: McpClient
     path: Path
@@ -48,19 +48,19 @@ class Setup:
         return ConfigFile(self.path, self.client.format)
 
     def tokens(self) -> set[str]:
-        """Those that saving will overwrite."""
+        """Return the tokens that saving will overwrite."""
         servers = self.file.read().get(self.client.section)
         entry = servers.get(_SERVER) if isinstance(servers, dict) else None
         return tokens_in(json.dumps(entry, default=str))
 
     def sample(self) -> str:
-        """What an empty file would become."""
+        """Return what an empty file would become."""
         document: Document = {}
         self._rehearse(document)
         return next(self.client.format.rewrites("", {}, document))
 
     def check(self) -> None:
-        """Meet every refusal that `save` could, before there is a token."""
+        """Raise any error that `save` could, before a token is made."""
         self.file.changed(self._rehearse)
         self.file.check_writable()
 
@@ -103,7 +103,7 @@ def tokens_in(text: str) -> set[str]:
 
 
 def remote_token(project: str | None) -> tuple[str, Principal]:
-    """$KERYX_TOKEN, if the hub at $KERYX_URL says that it is an agent's."""
+    """Return $KERYX_TOKEN and its holder, if the hub at $KERYX_URL says that it is an agent's."""
     client = Client("agent")
     holder = client.call(WHOAMI)
     if holder.role != "agent" or holder.task_id:
@@ -138,7 +138,7 @@ def _is_like(known: Principal | None, wanted: Principal) -> bool:
 
 @contextlib.contextmanager
 def new_token(store: Store, holder: Principal) -> Iterator[tuple[str, bool]]:
-    """A token, and whether it ends an earlier one. It is taken back if it cannot be saved."""
+    """Create a token, and yield it with whether it replaces an earlier one. It is revoked if the block fails."""
     with store.read() as reader:
         if (known := get_principal(reader, holder.project, holder.name)) and not _is_like(known, holder):
             raise Conflict(f"the name `{holder.name}` is taken by another kind of token; choose one with --name")

@@ -1,4 +1,4 @@
-"""A backup knows nothing of what was done after it. So nothing in it acts again without a person."""
+"""A hub's first start after a restore. The backup's work may have been done since, so none resumes without a person."""
 
 from keryx.actions.acting import set_timer
 from keryx.actions.queries import get_action, list_actions, record_action, save_action
@@ -16,7 +16,7 @@ _TAKEN_IN: EventKind = "home.reopened"
 
 
 def hold_what_may_have_happened(store: Store, workflows: Workflows) -> None:
-    """Before any workflow runs."""
+    """Put a restored home's open actions and tasks on hold for a person. Call it before any workflow runs."""
     with store.write() as transaction:
         void_revoked(transaction, None, "hub")  # by a restore, or before an upgrade
         restored, taken_in = last_event_of(transaction, RESTORED), last_event_of(transaction, _TAKEN_IN)

@@ -1,4 +1,4 @@
-"""A home as one file: the database at one instant, and then the files, which by then hold all that it refers to."""
+"""Backing up a home as one file: first the database at one instant, then the files that it refers to."""
 
 import contextlib
 import fcntl
@@ -40,7 +40,7 @@ class HomeBackup(Record):
 
 
 def back_up(home: Home, target: Path | None = None) -> HomeBackup:
-    """`target` is a new file, or a folder for one. It is there whole, or not at all."""
+    """Write a backup to `target`, a new file or a folder for one. It is written whole, or not at all."""
     store, taken_at = open_store(home), now()
     target = target or home.folder("backups")
     file = target / f"keryx-{taken_at:%Y%m%d-%H%M%S-%f}.tar.gz" if target.is_dir() else target
@@ -93,7 +93,7 @@ def _below(top: Path) -> Iterator[Path]:
 
 
 def _add(archive: tarfile.TarFile, path: Path, name: str) -> None:
-    """A link, such as a config.toml that is kept elsewhere, goes in as what it leads to."""
+    """Add a file or folder to the archive. A link, such as a config.toml kept elsewhere, goes in as its target."""
     with contextlib.ExitStack() as stack:
         try:  # the hub may replace or remove it meanwhile, so its size is that of the open file
             file = None if path.is_dir() else stack.enter_context(path.open("rb"))

@@ -1,4 +1,4 @@
-"""What a restored database takes over from the home that it replaces, so that nothing comes back or acts twice."""
+"""Carrying the replaced home's revocations and actions into a restored database, so none is undone or runs twice."""
 
 import contextlib
 import filecmp
@@ -44,29 +44,30 @@ from keryx.tasks.queries import get_task, has_task
 from keryx.tasks.revocation import end_principal, end_token, listed_tokens
 
 _BY = "hub"
+_PAGE = 500
 _OF_THE_HUB = {*LOCAL_NAMES.values(), BRIDGE_PRINCIPAL}
 
 
 class CarriedOver(Record):
     gap: str | None
-    """Why it is not known all that happened after the backup. Null if it is."""
+    """Why the history after the backup is not fully known. Null if it is."""
     actions: int = 0
     forgotten: tuple[str, ...] = ()
     """Who was given a credential after the backup, and needs a new one."""
 
 
 def carry_over(home: Home, staged: Home, store: Store, head: JournalHead) -> CarriedOver:
-    """Into `store`, the staged backup's, whose journal ended at `head`. No hub may be running in `home`."""
+    """Update the staged backup's `store`, whose journal ended at `head`, from `home`. No hub may be running there."""
     if not home.database.exists():
         return CarriedOver(gap=_no_database(home))
     try:
         with _copy_of(home, staged.root / "replaced") as replaced, store.write() as restored:
             gap = _gap(home, staged, replaced, restored, head)
             if gap:
-                repeat_revocations(restored, replaced)
-            forgotten = () if gap else narrow_credentials(restored, replaced)
+                _repeat_revocations(restored, replaced)
+            forgotten = () if gap else _narrow_credentials(restored, replaced)
             actions = _carry_actions(restored, replaced, is_newer=gap is None)
-            spend_keys_of_tasks_only_in(restored, replaced)
+            _spend_keys_of_tasks_only_in(restored, replaced)
             _carry_rejections(restored, replaced)
             if gap is None and untrusted_restore_date(replaced):
                 gap = "the replaced home was itself restored, and not yet trusted"
@@ -87,7 +88,7 @@ def _no_database(home: Home) -> str:
 
 
 def _not_the_one_in_use(home: Home) -> str | None:
-    """After `keryx db copy`, a home keeps a SQLite file that knows nothing of what came later."""
+    """Say why the home's SQLite file may be stale, as it is after `keryx db copy`, or return None."""
     try:
         return "the replaced home's database is on PostgreSQL" if read_config(home).database_url else None
     except KeryxError:
@@ -96,7 +97,7 @@ def _not_the_one_in_use(home: Home) -> str | None:
 
 @contextlib.contextmanager
 def _copy_of(home: Home, folder: Path) -> Iterator[Reader]:
-    """Opening a database may migrate it, and the original is to be kept as it is."""
+    """Open a copy of the home's database, since opening may migrate it and the original must stay as it is."""
     folder.mkdir(exist_ok=True)
     dump_sqlite(home.database, (copy := Home(folder)).database)
     with contextlib.closing(open_store(copy, "")) as store, store.read() as reader:
@@ -113,36 +114,42 @@ def _gap(home: Home, staged: Home, replaced: Reader, restored: Reader, head: Jou
     ):  # its journal is pruned past the backup; a home keeps its key and its actions
         keys = sorted(file.name for file in (home.root / "keys").glob("*"))
         same_keys = filecmp.cmpfiles(home.root / "keys", staged.root / "keys", keys, shallow=False)[0]
-        is_later = bool(same_keys) and action_statuses(restored).keys() <= action_statuses(replaced).keys()
+        is_later = bool(same_keys) and _action_statuses(restored).keys() <= _action_statuses(replaced).keys()
     else:
-        is_later = head.seq > 0 and has_entry(replaced, head)
+        is_later = head.seq > 0 and _has_entry(replaced, head)
     return None if is_later else "the replaced home did not go on from this backup"
 
 
 def _carry_actions(restored: Transaction, replaced: Reader, *, is_newer: bool) -> int:
-    """With their keys and outcomes. Where either side may be the later one, an action only moves on."""
-    known, count = action_statuses(restored), 0
-    for stored in stored_actions(replaced):
+    """Copy actions with their keys and outcomes, and count the changed.
+
+    If either side may be later, none moves back.
+    """
+    known, count = _action_statuses(restored), 0
+    for stored in _stored_actions(replaced):
         action, before = stored.action, known.get(stored.action.id)
         if before is None:
             if action.task_id and action.performed_by == "asker":
-                continue  # a yes to an agent's own call, which holds only within its attempt
+                continue  # an approval of an agent's own call, which holds only within its attempt
         elif is_newer:
             if before not in OPEN:  # it had ended; but its callback may have gone out since, or its key been freed
-                put_action(restored, stored._replace(action=get_action(restored, action.id)), unknown_to_task=False)
+                _put_action(restored, stored._replace(action=get_action(restored, action.id)), unknown_to_task=False)
                 continue
         elif before not in OPEN or action.status in UNCLAIMED:
             continue
         action = _without_lost_tasks(restored, replaced, action)
         is_news = action.task_id is not None and action.status not in REFUSED
-        put_action(restored, stored._replace(action=action), unknown_to_task=is_news)
+        _put_action(restored, stored._replace(action=action), unknown_to_task=is_news)
         record_action(restored, action, CARRIED_OVER, "hub")
         count += action.status != before
     return count
 
 
 def _without_lost_tasks(restored: Reader, replaced: Reader, action: Action) -> Action:
-    """Unlink it from tasks that the backup lacks. A lost step's action passes to its mission, if that is there."""
+    """Unlink an action from tasks that the backup lacks.
+
+    A lost step's action passes to its mission, if that is there.
+    """
     lost = {each for each in (action.task_id, action.snapshot_of) if each and not has_task(restored, each)}
     if lost and action.status in UNCLAIMED:
         action = action.moved_to("cancelled", f"A restore removed its task, {min(lost)}, before it ran.")
@@ -154,7 +161,7 @@ def _without_lost_tasks(restored: Reader, replaced: Reader, action: Action) -> A
 
 
 def _carry_rejections(restored: Transaction, replaced: Reader) -> None:
-    """Or the gate would take a result that a person rejected for a verified one."""
+    """Copy people's rejections of results, or the gate would take a rejected result for a verified one."""
     for decision in last_decisions(replaced):
         result = decision.data["result"]
         if (
@@ -164,8 +171,8 @@ def _carry_rejections(restored: Transaction, replaced: Reader) -> None:
             restored.record(STILL_REJECTED, decision.project, decision.principal, {"result": result})
 
 
-def repeat_revocations(restored: Transaction, replaced: Reader) -> None:
-    """Those that the journal of any other home records. They go by ids, so they cannot hit a namesake."""
+def _repeat_revocations(restored: Transaction, replaced: Reader) -> None:
+    """Repeat the revocations in the replaced home's journal. They go by ids, so they cannot hit a namesake."""
     entries = events_after(replaced, 0, None, kinds=["principal.ended", "token.revoked"])
     ids = {entry.data.get("id") or entry.data.get("token_id") for entry in entries}
     for token in listed_tokens(restored, None):
@@ -174,13 +181,13 @@ def repeat_revocations(restored: Transaction, replaced: Reader) -> None:
     _end_those_without_a_credential(restored, {each.id for each in list_principals(restored)} & ids)
 
 
-def narrow_credentials(restored: Transaction, newer: Reader) -> list[str]:
-    """To what a later state of the same home still allows. Returns who must be given a new credential."""
+def _narrow_credentials(restored: Transaction, newer: Reader) -> list[str]:
+    """Restrict credentials to what a later state of the same home allows. Returns who needs a new one."""
     now, held = {each.id: each for each in list_principals(newer)}, {each.id for each in list_tokens(newer, None)}
     for token in listed_tokens(restored, None):
         if token.id not in held:
             end_token(restored, token, _BY)
-    keep_grants_also_in(restored, newer)
+    _keep_grants_also_in(restored, newer)
     _end_those_without_a_credential(restored, {each.id for each in list_principals(restored)} - now.keys())
     for then in list_principals(restored):
         if then.name not in _OF_THE_HUB:
@@ -195,7 +202,7 @@ def narrow_credentials(restored: Transaction, newer: Reader) -> list[str]:
 
 
 def _end_those_without_a_credential(restored: Transaction, ended: set[str]) -> None:
-    """And those in `ended`, whatever they hold."""
+    """End the principals that have no credential left, and those in `ended`."""
     holders = {each.holder.id for each in list_tokens(restored, None)}
     holders |= {each.id for each in (*list_users(restored, None), *grant_holders(restored))}
     for each in list_principals(restored):
@@ -223,7 +230,7 @@ def _narrow(restored: Transaction, newer: Reader, then: Principal, now: Principa
 
 
 def trust_restore(store: Store) -> list[str] | None:
-    """Returns whose credentials work again, or None if no restore awaited this."""
+    """Trust a restore's credentials. Returns whose work again, or None if no restore awaited this."""
     with store.write() as transaction:
         if (taken_at := untrusted_restore_date(transaction)) is None:
             return None
@@ -233,34 +240,31 @@ def trust_restore(store: Store) -> list[str] | None:
         return holders
 
 
-_PAGE = 500
-
-
-class StoredAction(NamedTuple):
+class _StoredAction(NamedTuple):
     action: Action
     row: sa.RowMapping
-    """Its other columns. Those that say who may read it still name a task that is gone, so no more agents may."""
+    """The action's row. Its access columns keep naming a task that is gone, so that no more agents may read it."""
 
 
-def has_entry(reader: Reader, head: JournalHead) -> bool:
+def _has_entry(reader: Reader, head: JournalHead) -> bool:
     return last_pruned_entry(reader) == head or has_row(reader, events, seq=head.seq, hash=head.hash)
 
 
-def action_statuses(reader: Reader) -> dict[str, str]:
+def _action_statuses(reader: Reader) -> dict[str, str]:
     return dict(reader.connection.execute(sa.select(actions.c.id, actions.c.status)).all())
 
 
-def stored_actions(reader: Reader) -> Iterator[StoredAction]:
-    """Oldest first."""
+def _stored_actions(reader: Reader) -> Iterator[_StoredAction]:
+    """Yield every action with its row, oldest first."""
     query, after = sa.select(actions).order_by(actions.c.seq).limit(_PAGE), 0
     while page := reader.connection.execute(query.where(actions.c.seq > after)).all():
         for row in page:
-            yield StoredAction(Action.model_validate_json(row.action), row._mapping)
+            yield _StoredAction(Action.model_validate_json(row.action), row._mapping)
         after = page[-1].seq
 
 
-def keep_grants_also_in(transaction: Transaction, newer: Reader) -> None:
-    """Each gets the tokens that it has there, since a refresh replaces them."""
+def _keep_grants_also_in(transaction: Transaction, newer: Reader) -> None:
+    """Keep only the grants that `newer` has too, with their tokens from there, since a refresh replaces them."""
     granted = set(transaction.connection.scalars(sa.select(oauth_grants.c.code_sha256)))
     for table in (oauth_grants, oauth_tokens):
         transaction.connection.execute(table.delete())
@@ -269,8 +273,8 @@ def keep_grants_also_in(transaction: Transaction, newer: Reader) -> None:
                 transaction.connection.execute(table.insert(), dict(row))
 
 
-def put_action(transaction: Transaction, stored: StoredAction, *, unknown_to_task: bool) -> None:
-    """Adds or replaces it as it is. A key that another action has stays with that one."""
+def _put_action(transaction: Transaction, stored: _StoredAction, *, unknown_to_task: bool) -> None:
+    """Add or replace an action as it is. A key that another action has stays with that one."""
     action, key = stored.action, stored.row["replay_key"]
     row = {name: value for name, value in stored.row.items() if name not in ("seq", "unknown_to_task")}
     row |= {"status": action.status, "action": action.model_dump_json(), "replay_key": None}
@@ -281,8 +285,8 @@ def put_action(transaction: Transaction, stored: StoredAction, *, unknown_to_tas
         transaction.connection.execute(actions.update().filter_by(id=action.id), {"replay_key": key})
 
 
-def spend_keys_of_tasks_only_in(transaction: Transaction, newer: Reader) -> None:
-    """Those of tasks and missions that acted. One that did not act may simply run again."""
+def _spend_keys_of_tasks_only_in(transaction: Transaction, newer: Reader) -> None:
+    """Mark as spent the keys of lost tasks and missions that acted. One that did not act may simply run again."""
     whole = sa.func.coalesce(steps.c.mission_id, actions.c.task_id)
     acted = (
         sa.select(tasks.c.project, tasks.c.idempotency_key, tasks.c.id.label("task_id"))

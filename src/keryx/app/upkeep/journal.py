@@ -1,4 +1,4 @@
-"""Whether a home's journal is as it was written."""
+"""Checking that a home's journal is as it was written."""
 
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,10 @@ def signer_of(home: Home, store: "Store") -> Signer:
 def journal_problem(
     home: Home, store: "Store", known_head: JournalHead | None = None, key: bytes | None = None
 ) -> str | None:
-    """Its beginning may be missing only as far as this home's key, or `key`, has signed for."""
+    """Say what is wrong with the journal, or return None.
+
+    Pruning counts only if the home's key, or `key`, signed it.
+    """
     with store.read() as reader:
         if cut := last_event_of(reader, PRUNED):
             signed = open_start(str(cut.data.get("signed")).encode(), key or signer_of(home, store).public_key)

@@ -31,7 +31,10 @@ class Moved(Record):
 
 
 def move_to_postgres(home: Home) -> Moved:
-    """The rows commit at once, so it can be run again if it is cut short."""
+    """Copy a home's database and files to PostgreSQL.
+
+    The rows commit at once, so an interrupted run can be repeated.
+    """
     config = read_config(home)
     if config.database_url is None:
         raise InvalidInput(f"set `database_url` in {home.root / 'config.toml'} to the database to move to")

@@ -1,4 +1,4 @@
-"""Retention. Old tasks keep their record and their receipts, and lose their files, logs and events."""
+"""Pruning a home. Old tasks keep their record and their receipts, and lose their files, logs and events."""
 
 import base64
 import contextlib
@@ -72,7 +72,7 @@ class Pruned(Record):
 
 
 def prune(home: Home, days: float, *, apply: bool, discard: Sequence[str] = ()) -> Pruned:
-    """`discard` names the tasks that may go although their results were never applied."""
+    """Prune what is older than `days`. `discard` names tasks that may go although their results were never applied."""
     had_reserve = home.reserve.exists()
     try:
         return _prune(home, now() - timedelta(days=days), discard, apply=apply)
@@ -82,7 +82,7 @@ def prune(home: Home, days: float, *, apply: bool, discard: Sequence[str] = ()) 
 
 
 def _prune(home: Home, before: datetime, discard: Sequence[str], *, apply: bool) -> Pruned:
-    """The files go before the rows, since deleting rows takes room."""
+    """Remove the files and then the rows, in that order because deleting rows takes disk space."""
     store = _with_room(home, lambda: open_store(home))
     if problem := journal_problem(home, store):
         raise Conflict(f"nothing is pruned, since that would hide a break in the journal: {problem}")
@@ -118,7 +118,7 @@ def _prune(home: Home, before: datetime, discard: Sequence[str], *, apply: bool)
 
 
 def _with_room(home: Home, write: Callable[[], T]) -> T:
-    """On a full disk, give up the reserve and try again. Any sooner, and a running hub might take that room."""
+    """Run `write`, and on a full disk free the reserve and retry. Freed any sooner, a hub might take that room."""
     try:
         return write()
     except DatabaseLost:
@@ -139,7 +139,7 @@ def _survey_discarding(reader: Reader, before: datetime, discard: Sequence[str])
 
 
 def _remove_tasks(home: Home, store: Store, due: list[list[Task]], before: datetime, sizes: list[int]) -> bool:
-    """Mark them as pruned, and remove their files. False if the hub never let go of those. Adds to `sizes`."""
+    """Mark tasks as pruned, remove their files and add to `sizes`. Returns False if the hub kept the files locked."""
     while True:
         is_full = False
         try:
@@ -192,7 +192,7 @@ def _remove_rows(home: Home, store: Store, before: datetime) -> None:
 
 
 def _end_of_cut(home: Home, reader: Reader, survey: Survey, before: datetime) -> tuple[int, str | None]:
-    """The journal loses only its beginning, so that the chain of the rest stays whole."""
+    """Return the last journal entry to remove, and why not more. Only a prefix goes, so the chain stays whole."""
     needs: list[tuple[int | None, str]] = []
     if task := survey.oldest_live:
         needs.append((first_entry_of(reader, task.id), f"task {task.id} is {task.outcome} and is kept"))
@@ -267,7 +267,7 @@ def _size(path: Path) -> int:
 
 
 def clear_copies(home: Home) -> None:
-    """Does nothing while a hub runs. The agents' conversations and logins stay, for the next hub to put away."""
+    """Remove a stopped hub's unused working copies. Agents' conversations and logins stay for the next hub to save."""
     if (lock := take_lock(home.children_lock, 0.1)) is None:
         return
     try:
@@ -278,7 +278,7 @@ def clear_copies(home: Home) -> None:
 
 
 def unused_copies(home: Home) -> Iterator[Path]:
-    """Of a hub that has stopped: all but those from which an interrupted attempt will go on."""
+    """Yield a stopped hub's working copies, except those from which an interrupted attempt will resume."""
     if roots := list(home.folder("scratch").glob(f"{SCRATCH_PREFIX}*")):
         with open_store(home).read() as reader:
             running = {task.id for task in list_tasks(reader, None, ("running", "waiting")) if task.has_running_attempt}

@@ -42,7 +42,7 @@ class Restored(Record):
     forgotten: tuple[str, ...]
     """Who was given a credential after the backup, and needs a new one."""
     settings_changed: tuple[str, ...]
-    """Of config.toml and policy.cedar, those that differ from the replaced home's."""
+    """Which of config.toml and policy.cedar differ from the replaced home's."""
 
 
 def restore(home: Home, file: Path, *, replace: bool, resume: bool, database_url: str | None) -> Restored:
@@ -66,7 +66,7 @@ def restore(home: Home, file: Path, *, replace: bool, resume: bool, database_url
 
 @contextlib.contextmanager
 def _staging_folder(home: Home) -> Iterator[Home]:
-    """An empty folder in the home, for one restore at a time. What a killed one left there is removed."""
+    """Yield an empty folder in the home, for one restore at a time. What a killed restore left there is removed."""
     if (lock := take_lock(home.root / "restore.lock", 0.5)) is None:
         raise Conflict(f"another restore is under way in {home.root}")
     try:
@@ -78,7 +78,7 @@ def _staging_folder(home: Home) -> Iterator[Home]:
 
 
 def _mark_as_restored(store: Store, manifest: BackupManifest, *, resume: bool) -> JournalHead:
-    """It is untrusted until more is known. Returns where the backup's journal ends."""
+    """Record the restore and distrust its credentials until more is known. Returns the backup's journal head."""
     taken_at = _taken_at(manifest)
     with store.write() as transaction:
         head = transaction.head()
@@ -162,7 +162,7 @@ def _without_a_hub(home: Home) -> Iterator[None]:
 
 
 def _swap(home: Home, staged: Home) -> Path | None:
-    """The database leaves first and comes last, so that no cut leaves one among another's files."""
+    """Swap the staged files in. The database leaves first and arrives last, so it is never among another's files."""
     os.sync()
     old = [*sorted(home.root.glob(f"{home.database.name}*")), *(home.root / name for name in _REPLACED)]
     aside = home.root / f"replaced-{now():%Y%m%d-%H%M%S}"

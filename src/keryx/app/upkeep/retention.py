@@ -28,17 +28,18 @@ class Survey:
     unapplied: list[Task] = field(default_factory=list)
     """Old enough, and kept because Keryx has the only copy of their work."""
     gone: set[str] = field(default_factory=set)
-    """The ids of those that are due, and of those that were pruned before."""
+    """The ids of the tasks that are due, and of those that were pruned before."""
     names: set[str] = field(default_factory=set)
-    """Of the snapshots and blobs that are still needed."""
+    """The ids of the snapshots and blobs that are still needed."""
     oldest_kept: Task | None = None
     oldest_live: Task | None = None
-    """The oldest that is kept for being recent or open. An unapplied result needs none of its events."""
+    """The oldest task kept for being recent or open. An unapplied result needs none of its events."""
 
 
 def survey_tasks(reader: Reader, before: datetime, discard: Collection[str] = (), *, takes_any: bool = True) -> Survey:
-    """A mission and its steps go together. Nothing goes that a person, or an open action, has yet to deal with.
+    """Sort the tasks into those to prune and those to keep.
 
+    A mission and its steps go together. Nothing goes that a person, or an open action, has yet to deal with.
     Without `takes_any` none is due, and only those that are marked as pruned are gone.
     """
     wanted = {task_id for each in list_actions(reader, None, OPEN) for task_id in (each.task_id, each.snapshot_of)}
@@ -70,7 +71,10 @@ def survey_tasks(reader: Reader, before: datetime, discard: Collection[str] = ()
 
 
 def _has_unapplied_work(reader: Reader, head: Task, members: Sequence[Task]) -> bool:
-    """Whatever its verdict. Work that was done in place is in its folder, and a person has refused rejected work."""
+    """Whether only Keryx has this work, whatever its verdict.
+
+    Work that was done in place or rejected does not count.
+    """
     if head.in_place or _is_rejected(head):
         return False
     if result := _changed_tree(reader, head):
@@ -81,7 +85,7 @@ def _has_unapplied_work(reader: Reader, head: Task, members: Sequence[Task]) -> 
 
 
 def _changed_tree(reader: Reader, task: Task) -> str | None:
-    """What `keryx apply` would write, unless that is no change."""
+    """Return the tree that `keryx apply` would write, or None if that is no change."""
     state = get_state(reader, task.id)
     tree = state.tree if task.kind == "task" else task.result
     return None if tree == state.base.tree else tree
@@ -92,7 +96,7 @@ def _is_rejected(task: Task) -> bool:
 
 
 def every_task(reader: Reader) -> Iterator[tuple[Task, str]]:
-    """Oldest first, each with all the text of its row."""
+    """Yield every task, oldest first, with all the text of its row."""
     query, after = sa.select(tasks.c.seq, tasks.c.task, tasks.c.work).order_by(tasks.c.seq).limit(_PAGE), 0
     while page := reader.connection.execute(query.where(tasks.c.seq > after)).all():
         yield from ((Task.model_validate_json(task), task + state) for _, task, state in page)
@@ -100,7 +104,7 @@ def every_task(reader: Reader) -> Iterator[tuple[Task, str]]:
 
 
 def other_references(reader: Reader) -> Iterator[str]:
-    """The text of the other rows that may name a snapshot or a blob."""
+    """Yield the text of the other rows that may name a snapshot or a blob."""
     for column in (leases.c.lease, satellites.c.satellite, satellite_requests.c.request):
         yield from reader.connection.scalars(sa.select(column)).all()
     is_open = actions.c.status.in_(OPEN)
@@ -123,7 +127,7 @@ def head_at(reader: Reader, seq: int) -> JournalHead:
 
 
 def last_decisions(reader: Reader) -> list[Event]:
-    """On each result, in each project."""
+    """Return the latest decision by a person on each result, in each project."""
     decisions = events_after(reader, 0, None, kinds=WORDS_ON_A_RESULT)
     return list({(each.project, each.data["result"]): each for each in decisions}.values())
 
@@ -137,7 +141,7 @@ def projects_with_memory(reader: Reader) -> Sequence[str]:
 
 
 def mark_pruned(transaction: Transaction, task: Task) -> None:
-    """No event is written: it would outlast those that go with the task."""
+    """Mark a task as pruned. No event is written, since it would outlast those that go with the task."""
     row = {"task": task.changed(pruned=True).model_dump_json()}
     transaction.connection.execute(tasks.update().filter_by(id=task.id), row)
 

@@ -48,7 +48,7 @@ class UpdatePlan:
 
 
 def check_for_update() -> UpdatePlan:
-    """By the record that pip and uv keep of a direct install (PEP 610)."""
+    """Look for an update at the source that pip or uv recorded for this install (PEP 610)."""
     origin = json.loads(metadata.distribution("keryx").read_text("direct_url.json") or "{}")
     url = origin.get("url", "")
     local = Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
@@ -131,7 +131,7 @@ def _sources(folder: Path | zipfile.Path, prefix: str = "") -> Iterator[tuple[st
 
 
 def _extras() -> list[str]:
-    """Those whose packages are all installed."""
+    """List the extras whose packages are all installed."""
     needs = [each for each in map(Requirement, metadata.requires("keryx") or ()) if each.marker]
     return [
         extra
@@ -145,7 +145,7 @@ def _extras() -> list[str]:
 
 
 def _installer() -> list[list[str]]:
-    """The version's number may be the same, so it must be told to install again."""
+    """Return the commands that install Keryx. They force a reinstall, since the version number may be the same."""
     if importlib.util.find_spec("pip"):
         pip = [sys.executable, "-P", "-m", "pip", "install", "--quiet"]
         return [[*pip, "--force-reinstall", "--no-deps"], pip]

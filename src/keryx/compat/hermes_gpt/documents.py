@@ -32,7 +32,7 @@ class Part(Record):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, data: object) -> object:
-        """Null means absent, except for a switch, where hermes-gpt would read it as false."""
+        """Drop null fields as absent, except for booleans, where hermes-gpt would read null as false."""
         if not isinstance(data, dict):
             return data
         fields = {name for name, field in cls.model_fields.items() if field.annotation is not bool}
@@ -111,7 +111,7 @@ class WorkOrder(Part):
     @model_validator(mode="before")
     @classmethod
     def _with_authorization_on_top(cls, data: object) -> object:
-        """hermes-gpt also takes it among the criteria, and ignores that one if there is one on top."""
+        """Move `authorization` up from the criteria, where hermes-gpt also takes it. One at the top level wins."""
         if isinstance(data, dict) and isinstance(criteria := data.get("completion_criteria"), dict):
             rest = dict(criteria)
             if (nested := rest.pop("authorization", None)) is not None and data.get("authorization") is None:

@@ -65,7 +65,7 @@ class Roster:
     """The runner that the user chose for all the work."""
 
     def is_runner(self, name: str) -> bool:
-        """A profile or a person may be called `codex`, so a built-in agent counts only once config.toml names it."""
+        """Whether config.toml names this runner. Built-in ones do not count, as a person may be called `codex`."""
         return name in self.config.runners and self.config.runners[name].is_configured
 
     def worker(self, agent: str, profile: str, execution: Execution | None = None) -> Worker:
@@ -88,7 +88,7 @@ class WorkTerms:
     workspace: Path
     roster: Roster
     place: str = ""
-    """What the names of the order's fields begin with."""
+    """The prefix of the order's field names, for error messages."""
 
     @property
     def options(self) -> _Options:
@@ -134,7 +134,7 @@ class WorkTerms:
             )
 
     def _command(self, test: Test, key: str) -> CommandCheck:
-        """hermes-gpt runs a test with no shell, so each word is quoted for ours."""
+        """Turn a test into a command check. hermes-gpt uses no shell, so each word is quoted."""
         try:
             words = shlex.split(test.command)
         except ValueError as error:
@@ -182,7 +182,7 @@ def _commands_of(action: str) -> tuple[str, ...]:
 
 
 def goal_of(objective: str, facts: Iterable[Fact], criteria: Iterable[str] = ()) -> str:
-    """Each fact is one line under a heading of its own, so none can become an acceptance bullet or a check."""
+    """Compose a task's goal. Each fact is one line under its own heading, so none can become a criterion or a check."""
     fences = sum(line.lstrip().startswith(("```", "~~~")) for line in objective.splitlines())
     parts = [objective + "\n```" * (fences % 2)]  # an open fence would hide the criteria
     if lines := [f"- {name}: {_one_line(value)}" for name, value in facts if value]:

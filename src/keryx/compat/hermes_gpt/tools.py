@@ -89,7 +89,7 @@ async def _holder_of_key(call: Call, job: _Job) -> str | None:
 
 
 async def _task_of(call: Call, job: _Job) -> Task | None:
-    """Anyone may submit under the key, so the journal's digest of the request must be this contract's."""
+    """Find the task made from exactly this contract. Anyone may use its key, so the request's digest must match."""
     if (task_id := await _holder_of_key(call, job)) is None:
         return None
     page = ProgressPage.model_validate(await call(TASK_EVENTS, {"task_id": task_id}))
@@ -250,7 +250,7 @@ def contract_tools(read_config: ConfigReader) -> tuple[ForeignTool, ...]:
 
 
 def validation_of(contract: Contract, spec: TaskSpec, task: Task | None) -> Validation:
-    """`task` must have been made from `spec`."""
+    """Judge a contract by its task, which must have been made from `spec`."""
     checks = {kind: _gathered(kind, spec, task) for kind in _KINDS}
     if checks["authorization"].status == "PASS":
         checks["authorization"] = _authorization(contract, task)

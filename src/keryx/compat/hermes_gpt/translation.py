@@ -1,4 +1,4 @@
-"""Each of the four documents as a task or a mission."""
+"""Translating each of hermes-gpt's four documents into a task or a mission."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -48,7 +48,10 @@ _UNKNOWN = re.compile(r"(?:`[\w.]+`: )?((?:there is no runner|Hermes has no prof
 def translate(
     document: Mapping[str, Any], folder: Path, config: RunnerPoolSettings, runner: str | None = None
 ) -> TaskSpec:
-    """A relative workspace starts from `folder`. `runner` does all the work, whoever the document names."""
+    """Translate a document into a task.
+
+    A relative workspace starts from `folder`, and `runner` overrides all others.
+    """
     roster = Roster(config, runner)
     match document["schema"]:
         case "hermes.work-contract/v1":
@@ -205,7 +208,7 @@ def _files_of(mission: Mission) -> Iterator[ContextRef]:
 
 
 def _after_approval(step: StepSpec) -> list[StepSpec]:
-    """No id of hermes-gpt's has a dot, so this one is free."""
+    """Put an approval step before this one. Its id has a dot, which no id of hermes-gpt's has."""
     gate = _step(
         "objective",
         id=f"{step.id[:55]}.approval",
@@ -217,7 +220,7 @@ def _after_approval(step: StepSpec) -> list[StepSpec]:
 
 
 def _mission(groups: Sequence[Sequence[StepSpec]], **fields: Any) -> TaskSpec:
-    """Added approvals come last, so that each step has the position that it has in the document."""
+    """Build a mission. Added approvals come last, so that each step keeps its position in the document."""
     steps = [group[0] for group in groups] + [step for group in groups for step in group[1:]]
     # Without checks of its own a mission is unproven, and a later step could undo an earlier one unseen.
     checks = [check for step in steps for check in step.checks if isinstance(check, CommandCheck | FileCheck)]

@@ -1,4 +1,4 @@
-"""A transcript as Satellite's atomic claims. They are things to check; none is graded here."""
+"""Splitting a transcript into Hermes Satellite's atomic claims. None is graded here."""
 
 import hashlib
 import json
@@ -52,7 +52,7 @@ def claims_in(transcript: str, prompt: str) -> list[Claim]:
 
 
 def _messages(transcript: str) -> list[_Message]:
-    """From one session object, or from one message or session on each line."""
+    """Parse a transcript: one session object, or one message or session on each line."""
     text, decoder, position = transcript.removeprefix("\ufeff"), json.JSONDecoder(), 0
     messages: list[object] = []
     while start := _NOT_SPACE.search(text, position):
@@ -69,7 +69,7 @@ def _messages(transcript: str) -> list[_Message]:
 
 
 def _executions(messages: list[_Message]) -> list[Claim]:
-    """A result belongs to the call with its id. Only one that has no id is matched by the tool's name."""
+    """Make a claim of each tool call. A result is matched by its call's id, or by the tool's name if it has none."""
     claims: list[Claim] = []
     unanswered: dict[tuple[str, str], Claim] = {}
     for index, message in enumerate(messages):

@@ -111,13 +111,13 @@ def _read(database: sqlite3.Connection, path: Path) -> Contents:
 
 
 def _columns(database: sqlite3.Connection, table: str) -> set[str]:
-    """None for a view of that name, which could compute for ever."""
+    """Return a table's column names. A view counts as having none, since it could compute for ever."""
     query = "SELECT c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table' AND t.name = ?"
     return {name for (name,) in database.execute(query, [table])}
 
 
 def _rows(database: sqlite3.Connection, table: str, wanted: list[str], found: Contents) -> list[Row]:
-    """Without their empty values, so that those and absent columns both take the default."""
+    """Read a table's rows without their empty values, so that those and absent columns both take the default."""
     present = _columns(database, table)
     found.missing += [f"{table}.{name}" for name in wanted if name not in present] if present else [table]
     names = [name for name in wanted if name in present]
@@ -126,7 +126,7 @@ def _rows(database: sqlite3.Connection, table: str, wanted: list[str], found: Co
 
 
 def _with_snapshot(row: Row) -> Row:
-    """Satellite's clients were shown `snapshot_json`. The columns repeat it, and fill in for a damaged one."""
+    """Overlay a cost row with its `snapshot_json`, which clients were shown. The columns fill in for a damaged one."""
     snapshot, tools = json_in(row.get("snapshot_json")), json_in(row.get("expensive_tools_used"))
     shown = {to_snake(name): value for name, value in snapshot.items()} if isinstance(snapshot, dict) else {}
     shown = {name: value for name, value in shown.items() if name not in ("task_id", "captured_at")}

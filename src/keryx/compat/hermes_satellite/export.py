@@ -1,4 +1,4 @@
-"""What leaves the hub for a Satellite client as a document: a session's transcript, and the callback."""
+"""The documents sent to a Hermes Satellite client: a session's transcript, and the stop callback."""
 
 import contextlib
 import json
@@ -85,7 +85,7 @@ def send_stop_event(services: CompatServices, store: Store, request_id: str) -> 
 
 
 def _from_tool_logs(services: CompatServices, task: Task, conversation: list[Request]) -> Iterator[Step]:
-    """The hub's own record. Hermes's is a file that the agent can rewrite."""
+    """Build a transcript from the hub's tool logs, since the agent can rewrite Hermes's own record."""
     ends = [each.first_attempt for each in conversation[1:]] + [len(task.attempts) + 1]
     for request, end in zip(conversation, ends, strict=True):
         yield _said(services, "user", request.prompt)
@@ -103,7 +103,7 @@ def _from_tool_logs(services: CompatServices, task: Task, conversation: list[Req
 
 
 def _from_hermes(services: CompatServices, state: TaskState, session_id: str) -> Iterator[Step]:
-    """An imported session is where Satellite left it: in the profile's own state.db."""
+    """Build an imported session's transcript from the profile's state.db, where Hermes Satellite left it."""
     runner = services.config.runners[state.spec.runner]
     configured = runner.hermes_home if isinstance(runner, HermesRunnerConfig) else None
     home = configured or Path(state.toolchain.hermes_home or "~/.hermes").expanduser()

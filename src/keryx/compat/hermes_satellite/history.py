@@ -1,4 +1,4 @@
-"""Satellite's stored tasks as Keryx's. All have ended, so the hub runs none. None is verified."""
+"""Converting Hermes Satellite's stored tasks into Keryx's. All count as ended, and none as verified."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -151,7 +151,7 @@ def _work(row: BridgeTaskRow, request: Request, toolchain: Toolchain) -> TaskSta
 
 
 def _snapshot(row: CostRow) -> CostSnapshot:
-    """Satellite stored 0 for a model with no price, and for one that a subscription covers."""
+    """Convert a cost row. Hermes Satellite stored 0 both for an unpriced model and for a subscription."""
     is_priced = bool(row.estimated_usd) and not row.cost_unreconciled
     basis: Basis = (
         "estimated" if is_priced else "subscription" if "subscription" in (row.billing_mode or "") else "unknown"
@@ -167,7 +167,7 @@ def _snapshot(row: CostRow) -> CostSnapshot:
 
 
 def _own_cost(latest: CostSnapshot, before: CostSnapshot | None) -> Cost:
-    """A snapshot is the session's running total, and a Keryx task has only its own part of that."""
+    """Return one task's share of the cost, since a snapshot is the session's running total."""
     usd, tokens = latest.estimated_usd, latest.total_tokens
     if before and usd is not None:
         usd = max(0, round(usd - (before.estimated_usd or 0), 8))

@@ -19,7 +19,7 @@ def get_request(reader: Reader, request_id: str, scope: Scope) -> Request:
 def list_requests(
     reader: Reader, scope: Scope, limit: int, *, status: str = "", session_id: str = "", with_session: bool = False
 ) -> list[Request]:
-    """Newest first."""
+    """List the matching requests, newest first."""
     conditions = [in_reach(requests, scope)]
     if status:
         conditions.append(requests.c.status == status)
@@ -31,17 +31,17 @@ def list_requests(
 
 
 def requests_of_task(reader: Reader, task_id: str) -> list[Request]:
-    """Oldest first."""
+    """List a task's requests, oldest first."""
     return _newest_requests(reader, [requests.c.task_id == task_id], None)[::-1]
 
 
 def open_request_of(reader: Reader, task_id: str) -> Request | None:
-    """A task takes no reply while it runs, so it has at most one."""
+    """Return the task's open request. It has at most one, since a running task takes no reply."""
     return next(iter(_newest_requests(reader, [requests.c.task_id == task_id, requests.c.status.in_(OPEN)], 1)), None)
 
 
 def callback_url_of(reader: Reader, request_id: str) -> str | None:
-    """Kept apart from the request, which every reader in the project sees: an address may hold a secret."""
+    """Return a request's callback address. It may hold a secret, so it is stored apart from the readable request."""
     return reader.connection.scalars(sa.select(requests.c.callback_url).where(requests.c.id == request_id)).first()
 
 

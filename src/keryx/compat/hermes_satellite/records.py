@@ -16,7 +16,7 @@ from keryx.verify.records import Evidence, Verdict
 
 VARIABLE_PREFIX = "HERMES_ASYNC_BRIDGE_"
 BRIDGE_PRINCIPAL = "satellite:bridge"
-"""Holds the bridge's token. No name given to `keryx token create` has a colon."""
+"""The principal that holds the bridge's token. No name given to `keryx token create` has a colon."""
 RequestStatus = Literal["pending", "running", "completed", "failed", "cancelled"]
 OPEN: tuple[RequestStatus, ...] = ("pending", "running")
 Confidence = Literal["PERFECT", "VERIFIED", "PARTIAL", "FEEDBACK", "FAILED"]
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 def ends_that_fit(items: Sequence[T], first: int) -> list[T]:
-    """Up to `first` items, then as many of the last as fit in one answer. Each counts as JSON in JSON in JSON."""
+    """Keep up to `first` items, then as many of the last as fit in one answer. Sizes are of thrice-encoded JSON."""
     room = _MAX_ANSWER_BYTES
 
     def fits(item: object) -> bool:
@@ -84,7 +84,7 @@ class RequestSummary(Record):
 
 
 class Request(RequestSummary):
-    """Once it has ended it never changes, whatever becomes of the conversation."""
+    """A request with its result. Once ended it never changes, whatever becomes of the conversation."""
 
     first_attempt: int = 1
     result: str | None = None

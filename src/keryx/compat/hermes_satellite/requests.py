@@ -130,7 +130,7 @@ class RequestHandlers:
 
 
 class RequestLoop(TaskLoop):
-    """The loop of a task from such a client, which reads a question in the result and replies."""
+    """The task loop for a Hermes Satellite client, which reads an agent's question in the result and replies."""
 
     @classmethod
     def handles(cls, reader: Reader, task: Task, state: TaskState) -> bool:
@@ -149,7 +149,7 @@ def _waits_for(task: Task) -> str | None:
 
 
 def _follow_task(transaction: Transaction, event: Event) -> Request | None:
-    """Returns the request that this event ends, if there is one."""
+    """Update the task's open request from this event. Returns the request if that has now ended."""
     if event.kind not in _MOVES_A_REQUEST or not (request := open_request_of(transaction, event.task_id or "")):
         return None
     task = get_task(transaction, request.keryx_task_id)
@@ -180,7 +180,7 @@ def _ended(request: Request, task: Task, conversation: list[Request]) -> Request
 
 
 def _caveat(first: Request) -> Finding:
-    """A client takes this verdict to be about its follow-up."""
+    """Make the note that the verdict is about the first request's checks, and not about the follow-up."""
     message = f"The verdict is about the checks of {first.task_id}, and not about what else the follow-up asked for."
     return Finding(kind="follow_up", message=message, effect="notes")
 

@@ -33,7 +33,7 @@ class Bridge:
 
     @classmethod
     def from_environment(cls) -> "Bridge | None":
-        """None unless one of the three is set. The others then have Satellite's defaults."""
+        """Read the HOST, PORT and TOKEN variables, with Hermes Satellite's defaults. Returns None if none is set."""
         host, port, token = (os.environ.get(VARIABLE_PREFIX + name, "").strip() for name in ("HOST", "PORT", "TOKEN"))
         if not (host or port or token):
             return None
@@ -59,7 +59,7 @@ def _fault_of(token: str) -> str | None:
 
 
 def renew_bridge_token(store: Store, token: str | None, hub: str | None) -> None:
-    """Every hub calls this as it starts, so a token lasts no longer than the hub that was given it."""
+    """Replace this hub's bridge token, or remove it. Every hub calls this at start, so no token outlasts its hub."""
     with store.write() as transaction:
         remove_bearer_tokens(transaction, DEFAULT_PROJECT, BRIDGE_PRINCIPAL, hub)
         known = get_principal(transaction, DEFAULT_PROJECT, BRIDGE_PRINCIPAL)

@@ -1,4 +1,4 @@
-"""What an origin posts, as HITL_y's envelope and as a request to the gate."""
+"""Translating what a HITL_y origin posts into an envelope and a request to the gate."""
 
 from typing import Annotated, Any, Literal
 
@@ -22,7 +22,7 @@ _BOUNDS = {
 
 
 def without_nulls(value: object) -> object:
-    """Origins send null for what they do not have."""
+    """Drop the null values that origins send for absent fields."""
     return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
 
 
@@ -66,13 +66,13 @@ class Posted(_Origin):
 
 
 def opening_of(posted: Posted, project: str, key: str | None) -> dict[str, Any]:
-    """The arguments of `approval_open`."""
+    """Translate a posted body into the arguments of `approval_open`."""
     plugin = posted.plugin or posted.origin.plugin or "http"
     if plugin not in ("hermes", "http"):
         raise InvalidInput(f"the plugin {plugin[:40]!r} is not supported; `hermes` and `http` origins are")
     action, allowed = _hermes_card(posted) if plugin == "hermes" and not posted.action else _stated(posted)
     if plugin == "hermes":
-        allowed["edit"] = False  # that plugin would take an edit for a yes to the old arguments
+        allowed["edit"] = False  # that plugin would take an edit for an approval of the old arguments
     run_id = posted.run_id or posted.origin.run_id or posted.text("executionId") or posted.text("requestId")
     run_id = run_id or posted.text("taskId") or posted.text("sessionKey")
     if run_id is None:
@@ -87,7 +87,7 @@ def opening_of(posted: Posted, project: str, key: str | None) -> dict[str, Any]:
     envelope = {
         "action": {"name": action.name, "args": action.args},
         "allowedActions": {name: allowed.get(name, name in ("accept", "reject")) for name in _DECISIONS},
-        # The address stays out: whoever knows it can tell the origin yes.
+        # The address stays out: whoever knows it can send the origin an approval.
         "origin": without_nulls({**origin, "resumeHandle": {"metadata": metadata}}),
         "contextMarkdown": posted.context_markdown or None,
         "metadata": metadata or None,
@@ -129,7 +129,7 @@ def _hermes_card(posted: Posted) -> tuple[_Action, dict[Decision, bool]]:
 
 
 def _schema(name: str, field: Parameters) -> dict[str, Any]:
-    """A bound that is not understood is refused, since ignoring it would let an edit past it."""
+    """Translate an editable field into a JSON schema. An unknown bound is refused, or an edit could get past it."""
     kind = _TYPES.get(str(field.get("type")))
     unknown = field.keys() - _BOUNDS.keys() - {"type", "label", "description", "placeholder", "required"}
     if kind is None or unknown:

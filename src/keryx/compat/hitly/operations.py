@@ -67,12 +67,12 @@ APPROVAL_RESEND = Operation(
 
 
 def answer_for_origin(action: Action, envelope: Parameters) -> dict[str, JsonValue]:
-    """The answer in HITL_y's words, for a poll or a callback. Empty while there is none."""
+    """Return the decision in HITL_y's terms, for a poll or a callback. It is empty while there is none."""
     if (decision := action.answer_given) is None:
         return {}
     origin = envelope.get("origin")
     if decision == "respond" and isinstance(origin, dict) and origin["plugin"] == "hermes":
-        decision = "reject"  # that plugin reads `respond` as a yes
+        decision = "reject"  # that plugin reads `respond` as an approval
     words = " ".join(action.reasons) if action.status == "denied" else action.answers[-1].note if action.answers else ""
     answer: dict[str, JsonValue] = {"decision": decision, **({"response": words} if words else {})}
     return answer | ({"editedArgs": action.action.parameters} if decision == "edit" else {})

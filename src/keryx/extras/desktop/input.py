@@ -1,10 +1,4 @@
-"""The desktop's actuator: giving input in small steps, and stopping if the pointer is put in the corner.
-
-Keys for the characters that a keyboard lacks.
-
-X sends a window the number of a key, and the window looks up its meaning when it gets round to it. xdotool gives a key
-such a meaning for a few milliseconds only, so a busy window loses the character. Here a spare key keeps its meaning.
-"""
+"""The desktop's actuator, which gives input in small steps and stops if the pointer is put in the corner."""
 
 import math
 import random
@@ -42,7 +36,7 @@ _last_pressed: dict[tuple[str, int], float] = {}
 
 
 def give_input(config: DesktopConfig, effect: Effect) -> Outcome:
-    """Raises only before the first step."""
+    """Perform one approved input. Raises only before the first step."""
     screen, wanted = Screen(config.display or ""), validate(INPUTS[effect.operation], effect.parameters)
     if isinstance(wanted, MovePointer):
         width, height = screen.size()
@@ -69,23 +63,29 @@ def give_input(config: DesktopConfig, effect: Effect) -> Outcome:
 
 class InputStep(NamedTuple):
     pause: float
-    """Seconds before it."""
+    """Seconds to wait before the step."""
     words: tuple[str, ...]
-    """For xdotool."""
+    """The arguments for xdotool."""
 
     @property
     def foreign(self) -> str | None:
-        """The character beyond ASCII that it types. Each is a step of its own."""
+        """The non-ASCII character that this step types, if any. Each has a step of its own."""
         return None if self.words[-1].isascii() else self.words[-1]
 
 
 class Keyboard:
+    """Binds characters that the keyboard lacks to spare keys, and leaves them bound.
+
+    A window looks up a key's meaning only when it gets round to it. xdotool binds a key for a few milliseconds, so a
+    busy window would lose the character.
+    """
+
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
 
     @cached_property
     def _spare(self) -> dict[int, int | None]:
-        """Each key that is empty or was given a character earlier, with that character's keysym."""
+        """Map each key that is unused, or that was given a character earlier, to that character's keysym."""
         spare: dict[int, int | None] = {}
         for key, meanings in re.findall(r"^ *(\d+) *\t(.*)", self._screen.xmodmap("-pk"), re.MULTILINE):
             keysyms = [int(each, 16) for each in re.findall(r"0x(\w+) \(", meanings)]
@@ -147,7 +147,7 @@ def _steps(wanted: Input, start: Point, pacing: Pacing | None, chance: random.Ra
             path = _path(start, (x, y), pacing, chance) if pacing else []
             yield from (InputStep(1 / _POINTS_A_SECOND, ("mousemove", *map(str, point))) for point in path)
             yield InputStep(0, place := ("mousemove", str(x), str(y)))
-            if isinstance(wanted, Click):  # with the place again, in case a hand has moved the pointer
+            if isinstance(wanted, Click):  # with the place again, in case a person has moved the pointer
                 yield InputStep(beat(), (*place, "click", "--repeat", str(wanted.count), _BUTTONS[wanted.button]))
         case Scroll():
             yield from (InputStep(beat(), ("click", _WHEEL[wanted.direction])) for _ in range(wanted.notches))
@@ -176,7 +176,7 @@ def _neighbour(character: str, chance: random.Random) -> str | None:
 
 
 def _path(start: Point, end: Point, pacing: Pacing, chance: random.Random) -> list[Point]:
-    """A cubic Bezier curve, slow at both ends, that keeps out of the fail-safe corner."""
+    """Return points on a cubic Bezier curve that is slow at both ends and avoids the fail-safe corner."""
     origin, way = complex(*start), complex(*end) - complex(*start)
     first, second = (complex(along, chance.uniform(-1, 1) * pacing.curve) for along in (1 / 3, 2 / 3))
     count, points = int(abs(way) / pacing.pixels_per_second * _POINTS_A_SECOND), []

@@ -1,4 +1,4 @@
-"""One X display, through xdotool, xmodmap, Pillow and Tesseract."""
+"""Reading and driving one X display, through xdotool, xmodmap, Pillow and Tesseract."""
 
 import csv
 import importlib.util
@@ -22,12 +22,12 @@ _ENLARGED = 2  # Tesseract is made for print, which has more pixels to a letter
 
 class TextMatch(Record):
     line: str
-    """All of the line, as it was read."""
+    """The whole line, as it was read."""
     x: int
     y: int
     """The middle of the words that match."""
     confidence: int
-    """Tesseract's, from 0 to 100."""
+    """Tesseract's confidence, from 0 to 100."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Screen:
 
 
 def find_text(image: "Image", wanted: str) -> Iterator[TextMatch]:
-    """Within one line, whatever its case."""
+    """Find each occurrence of the text within one line, ignoring case."""
     image.convert("L").resize((image.width * _ENLARGED, image.height * _ENLARGED)).save(file := io.BytesIO(), "ppm")
     done = _run(["tesseract", "-", "-", "--psm", "11", "tsv"], file.getvalue(), {"OMP_THREAD_LIMIT": "1"})
     if done.returncode:

@@ -35,7 +35,7 @@ class TextMatches(Record):
 
 @_tool
 def desktop_screenshot(context: ToolContext) -> Picture:
-    """A picture of the screen."""
+    """Take a picture of the screen."""
     (image := _screen(context).image()).save(file := io.BytesIO(), "png")
     context.record("desktop.seen", {"by": "screenshot"})
     return Picture(Size(width=image.width, height=image.height), file.getvalue())
@@ -43,7 +43,7 @@ def desktop_screenshot(context: ToolContext) -> Picture:
 
 @_tool
 def desktop_find_text(context: ToolContext, text: Line) -> TextMatches:
-    """Where this text is on the screen, by OCR."""
+    """Find where this text is on the screen, by OCR."""
     found = tuple(find_text(_screen(context).image(), text))[:100]
     context.record("desktop.seen", {"by": "find_text", "matches": len(found)})
     return TextMatches(matches=found)
@@ -99,7 +99,7 @@ def _screen(context: ToolContext) -> Screen:
 
 
 def _propose_anew(context: ToolContext, operation: str, **given: object) -> _Proposed:
-    """Propose input that is often wanted several times in a row. It is a repeat only while the last is pending."""
+    """Propose input that is often repeated on purpose. It counts as a retry only while the last one is pending."""
     _screen(context)
     with context.services.store.read() as reader:
         last = last_action_like(reader, context.as_proposer().who, _effect(operation, given).digest(None))

@@ -1,4 +1,4 @@
-"""The loop of a single turn of Hermes. One that continues a user's session works on a copy, and only words go back."""
+"""The task loop for a single turn of Hermes. A turn in a user's session runs on a copy of that session."""
 
 from pathlib import Path
 

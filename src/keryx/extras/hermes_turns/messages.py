@@ -33,7 +33,7 @@ class PendingMessage:
     preview: PlannedChange
     dry_run: bool
     start: Callable[[str], Started]
-    """It takes the name of the tool that was called."""
+    """Starts the task, given the name of the tool that was called."""
 
 
 def _send(
@@ -59,7 +59,7 @@ def _send(
             context, prompt, profile, SingleTurn(session_id=session.id, sent_by=tool_name), timeout_seconds=timeout
         )
 
-    return PendingMessage(message_to(session.id, profile, prompt), dry_run, start)
+    return PendingMessage(_message_to(session.id, profile, prompt), dry_run, start)
 
 
 hermes_session_continue = tool("sessions", "cron", name="hermes_session_continue", acts=True)(_send)
@@ -74,7 +74,7 @@ def hermes_bot_chat_send(
     timeout: _Timeout = 900,
     dry_run: bool = False,
 ) -> PendingMessage:
-    """The same, to the profile's Bot Chat."""
+    """Send a message to the profile's Bot Chat, as hermes_session_send does to a session."""
     with sessions_of(context.profile(profile)) as sessions:
         session = sessions.bot_chat()
     return _send(context, session.id, prompt, timeout, profile, dry_run)
@@ -85,7 +85,7 @@ _SENDERS = {each.name: each for each in (hermes_session_continue, hermes_session
 
 @tool("sessions")
 def hermes_session_job_status(context: ToolContext, job_id: Line) -> TurnAnswer:
-    """How a message to a session stands, without the answer."""
+    """Get the status of a message to a session, without the answer."""
     return answer_of(context, find_job(context, job_id)).changed(answer=None, output=None)
 
 
@@ -116,14 +116,14 @@ def propose_turn(services: ExtrasServices, task: Task, tool_name: str) -> Action
     return propose_change(services, context.as_proposer().who, effect, call.model_dump(), lambda earlier: True)[0]
 
 
-def message_to(session_id: str, profile: str, prompt: str) -> PlannedChange:
-    """What a message would add before there is an answer, for a preview."""
+def _message_to(session_id: str, profile: str, prompt: str) -> PlannedChange:
+    """Describe what a message would add to a session, for a preview before there is an answer."""
     shown = unified(f"session {session_id}: user", None, prompt + "\n")
     return PlannedChange(f"Add a message and Hermes's answer to the session {session_id}", profile, shown=shown)
 
 
 def turn_of(context: ToolContext, job_id: str) -> PlannedChange:
-    """The change for a task in which Hermes has answered. Its diff holds every word that is written."""
+    """Build the change that adds a finished turn to its session. Its diff holds every word that is written."""
     with context.services.store.read() as reader:
         task, state = get_task(reader, job_id), get_state(reader, job_id)
     assert state.single_turn is not None and state.single_turn.session_id is not None
@@ -135,6 +135,6 @@ def turn_of(context: ToolContext, job_id: str) -> PlannedChange:
         add_turn(profile, session_id, job_id, state.spec.goal, state.report)
         return Outcome(status="succeeded", output="Done.")
 
-    asked = message_to(session_id, profile.name, state.spec.goal)
+    asked = _message_to(session_id, profile.name, state.spec.goal)
     shown = asked.shown + unified(f"session {session_id}: assistant", None, state.report + "\n")
     return PlannedChange(f"{asked.summary} (job {job_id})", profile.name, act=act, shown=shown, is_repeatable=True)

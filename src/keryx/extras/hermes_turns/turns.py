@@ -37,11 +37,11 @@ class TurnAnswer(Record):
     """A message to a session is `finished` only once it is in that session."""
     session_id: str | None = None
     action_id: str | None = None
-    """Of the action that adds the message and the answer to the session."""
+    """The id of the action that adds the message and the answer to the session."""
     answer: str | None = None
     """Hermes's own words. Nothing has checked them."""
     output: JsonValue = None
-    """What the tool that was asked for gave Hermes; for finance, the decision."""
+    """The output of the requested tool; for finance, the decision."""
     error: str | None = None
     cost: Cost
     repeated: bool = False
@@ -50,7 +50,7 @@ class TurnAnswer(Record):
 
 
 class _TurnRequest(Record):
-    """All that tells one request from another."""
+    """The fields that tell one request from another, for detecting repeats."""
 
     goal: str
     profile: str
@@ -68,7 +68,7 @@ class Started:
 def job_result(
     context: ToolContext, job_id: Line, max_chars: Annotated[int, Field(ge=100, le=100_000)] = 24_000
 ) -> Started:
-    """The answer to a message to a session, or to a web, vision or finance request. It waits up to 40 s for it."""
+    """Get the answer to a message to a session, or to a web, vision or finance request. It waits up to 40 s."""
 
     def then(task: Task) -> TurnAnswer:
         whole = answer_of(context, task)
@@ -105,7 +105,7 @@ def start_turn(
 
 
 def _refuse_second_message(context: ToolContext, reader: Reader, session_id: str, profile: str) -> None:
-    """Hermes would answer it without the earlier turn, which then lands before it."""
+    """Raise if the session has an earlier message in progress, since Hermes would answer without that turn."""
     answering = [each.id for each in list_tasks(reader, None, {*ACTIVE, "waiting"}) if each.kind == "task"]
     changes = [
         each
@@ -122,7 +122,7 @@ def _refuse_second_message(context: ToolContext, reader: Reader, session_id: str
 
 
 def action_of(context: ToolContext, task: Task) -> Action | None:
-    """The action that adds the task's turn to its session, if it has come that far."""
+    """Return the action that adds the task's turn to its session, if it has come that far."""
     with context.services.store.read() as reader:
         single_turn = get_state(reader, task.id).single_turn
         return get_action(reader, single_turn.action_id) if single_turn and single_turn.action_id else None
@@ -152,7 +152,7 @@ def answer_of(context: ToolContext, task: Task) -> TurnAnswer:
     if action := action_of(context, task):
         return _as_added(answer.changed(action_id=action.id), action)
     if single_turn.request_id:
-        decision = decision_in(task.report or "", single_turn.request_id)
+        decision = _decision_in(task.report or "", single_turn.request_id)
         return (
             answer.changed(answer=None, output=decision)
             if decision
@@ -167,7 +167,7 @@ def answer_of(context: ToolContext, task: Task) -> TurnAnswer:
 
 
 def _as_added(answer: TurnAnswer, action: Action) -> TurnAnswer:
-    """The answer to a message, with how far the action that adds it to its session has come."""
+    """Update a message's answer with the state of the action that adds it to its session."""
     again = "Call hermes_session_job_result with this job_id."
     if action.status == "succeeded":
         return answer
@@ -182,8 +182,8 @@ def _as_added(answer: TurnAnswer, action: Action) -> TurnAnswer:
     return answer.changed(status="failed", error=f"{error} {action.result.output if action.result else why}".strip())
 
 
-def decision_in(report: str, request_id: str) -> JsonValue:
-    """None unless the report is the decision, with at most a code fence round it."""
+def _decision_in(report: str, request_id: str) -> JsonValue:
+    """Parse the report as the finance decision for this request, or return None. A code fence is allowed."""
     try:
         decision = json.loads(re.sub(r"^```\w*|```$", "", report.strip()), parse_constant=str)
     except (ValueError, RecursionError):

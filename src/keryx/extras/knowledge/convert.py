@@ -1,4 +1,4 @@
-"""HTML, PDF and DOCX as text. The parsers run in a child, so a file that crashes one stops nothing."""
+"""Converting HTML, PDF and DOCX to text. The parsers run in a child process, so a crash stops nothing else."""
 
 import importlib.util
 import io

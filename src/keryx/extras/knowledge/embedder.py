@@ -1,4 +1,4 @@
-"""Real embeddings, by fastembed."""
+"""Computing embeddings with fastembed."""
 
 import importlib.util
 import os
@@ -23,7 +23,7 @@ def has_embeddings(config: KnowledgeConfig) -> bool:
 
 
 class Embedder:
-    """Gives unit vectors, as bytes of float32."""
+    """Embeds text as unit vectors, packed as float32 bytes. The model loads at first use."""
 
     def __init__(self, home: Home, name: str, folder: Path | None) -> None:
         self._home, self.name, self._folder = home, name, folder
@@ -32,7 +32,7 @@ class Embedder:
         self._lock = threading.Lock()
 
     def of_notes(self, notes: Sequence[Note]) -> list[bytes]:
-        """A batch is padded to its longest text, so those of like length go together."""
+        """Embed the notes, batched by length, since a batch is padded to its longest text."""
         order = sorted(range(len(notes)), key=lambda position: len(notes[position].text))
         vectors = self._loaded().passage_embed([notes[position].text for position in order], batch_size=_AT_ONCE)
         return [_packed(vector) for _, vector in sorted(zip(order, vectors, strict=True), key=lambda pair: pair[0])]

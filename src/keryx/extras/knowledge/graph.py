@@ -1,4 +1,4 @@
-"""Entities and their relations, with those that the declared rules give. An entity is a name, whatever its case."""
+"""The graph of entities and relations, with those that rules infer. Entity names ignore case."""
 
 import itertools
 from collections import defaultdict, deque
@@ -19,7 +19,7 @@ def _key(name: str) -> str:
 
 class KnowledgeGraph:
     def __init__(self, stated: Iterable[Relation], rules: Sequence[Rule]) -> None:
-        """Nothing inferred is stored, so it goes with the fact or the rule that it rests on."""
+        """Apply the rules to the stated relations. Nothing inferred is stored, so none outlives its facts."""
         self._around: dict[str, list[Relation]] = defaultdict(list)
         self._objects: dict[tuple[str, str], list[Relation]] = defaultdict(list)
         self._subjects: dict[tuple[str, str], list[Relation]] = defaultdict(list)
@@ -37,7 +37,7 @@ class KnowledgeGraph:
                     raise TooLarge(f"the rules give more than {MAX_INFERRED:,} relations, or in {_MAX_TRIES:,} ways")
 
     def neighbours(self, entity: str, depth: int) -> list[Relation]:
-        """In either direction, nearest first."""
+        """Return the relations within `depth` steps of the entity, in either direction, nearest first."""
         found: dict[int, Relation] = {}
         seen = rim = {_key(entity)}
         for _ in range(depth):
@@ -47,7 +47,7 @@ class KnowledgeGraph:
         return list(found.values())
 
     def path(self, start: str, end: str) -> list[Relation]:
-        """A shortest one, along relations in either direction. Empty if there is none."""
+        """Return a shortest chain of relations, in either direction, or an empty list if there is none."""
         ways: dict[str, list[Relation]] = {_key(start): []}
         pending = deque(ways)
         while pending and _key(end) not in ways:
@@ -65,7 +65,7 @@ class KnowledgeGraph:
             self._around[name].append(relation)
 
     def _chains(self, rule: Rule, relation: Relation) -> Iterator[tuple[Relation, ...]]:
-        """That meet the rule, and of which this relation is a part."""
+        """Yield the chains of relations that include this one and match the rule."""
         if rule.when == (relation.relation,):
             yield (relation,)
         if len(rule.when) == 2 and relation.relation == rule.when[0]:

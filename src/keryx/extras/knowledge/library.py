@@ -27,12 +27,12 @@ if TYPE_CHECKING:
 _CANDIDATES = 50
 _FUSION = 60  # the constant of reciprocal rank fusion, as its authors chose it
 _RELATED, _SIMILAR = 0.2, 0.5
-"""Cosines: below the first a note is no hit, and below the second no neighbour."""
+"""Cosine thresholds: a search hit needs the first, and a similar note the second."""
 _BATCH = 64
 
 
 class Library:
-    """It keeps the model and the vectors loaded, so make one for a process."""
+    """Searches a home's knowledge. It keeps the model and the vectors loaded, so make one for each process."""
 
     def __init__(self, home: Home, store: Store) -> None:
         self.home, self.store = home, store
@@ -62,7 +62,7 @@ class Library:
         return Hits(hits=hits, mode="hybrid" if len(rankings) > 1 else "full_text", note=why_not)
 
     def similar(self, config: KnowledgeConfig, project: str, source: str, limit: int) -> list[Relation]:
-        """Links from a document, a fact or a task to those that are most like it."""
+        """Return links from a document, a fact or a task to those that are most like it."""
         if not has_embeddings(config):
             return []
         from keryx.extras.knowledge.vectors import centre_of
@@ -88,13 +88,13 @@ class Library:
     def embed(
         self, config: KnowledgeConfig, project: str, collection: Collection, most: int | None = None
     ) -> Iterator[tuple[int, int]]:
-        """What has no vector yet. It yields how many are done, and of how many; what is done is stored."""
+        """Embed and store the notes that have no vector yet. Yields how many are done, and the total."""
         with self.store.read() as reader:
             head = knowledge_head(reader, project, collection)
         if head is None:
             return
         if head.model not in (None, config.model):
-            self._embedder(config).of_query("only a model that loads may take the place of the last")
+            self._embedder(config).of_query("test")  # keep the old vectors unless the new model loads
             with self.store.write() as transaction:
                 save_vectors(transaction, project, collection, config.model, {})
         with self.store.read() as reader:
@@ -110,7 +110,7 @@ class Library:
     def _vector_of(
         self, config: KnowledgeConfig, project: str, collection: Collection, query: str
     ) -> tuple[bytes | None, str | None]:
-        """Or why there is none, if there should be."""
+        """Return the query's vector, or else the reason why embeddings are on but cannot be used."""
         if not has_embeddings(config):
             return None, None
         if collection == "memory" and (problem := self._embed_new_memories(config, project)):

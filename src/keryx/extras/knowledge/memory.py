@@ -32,7 +32,7 @@ class Memory:
     project: str
 
     def remember(self, who: Principal, text: str, cites: str | None, *triples: tuple[str, str, str]) -> Note:
-        """The same statement by the same principal is the same fact."""
+        """Store a fact. The same statement by the same principal is stored only once."""
         text, cites = self.redactor.text(text), cites and self.redactor.text(cites)
         source = f"fact:{hashlib.sha256(repr((who.id, text, cites, triples)).encode()).hexdigest()[:12]}"
         note = Note(kind="fact", source=source, text=text, by=who.name, by_id=who.id, at=now(), cites=cites)
@@ -72,7 +72,7 @@ class Memory:
             return sources_beyond(reader, self.project, who.reach)
 
     def take_in_tasks(self) -> None:
-        """From the journal, when memory is read: so a task costs nothing more where it never is."""
+        """Add finished tasks to memory from the journal. This runs when memory is read, so tasks pay nothing."""
         while True:
             with self.store.read() as reader:
                 head, end = knowledge_head(reader, self.project, "memory"), reader.head().seq
@@ -91,7 +91,7 @@ class Memory:
                 )
 
     def _lessons(self, task: Task) -> tuple[list[Note], list[Relation]]:
-        """Only what Keryx or a person found. The agent's report is a claim, and hidden checks stay hidden."""
+        """Turn a task's outcome into notes and relations, leaving out the agent's report and hidden checks."""
         goal, source = shorten(task.goal, 700), f"task:{task.id}"
         is_good = False
         if task.acceptance and task.acceptance.decision == "rejected":

@@ -1,4 +1,4 @@
-"""From a document's lines to passages, and to its links."""
+"""Splitting a document into passages, and extracting its links."""
 
 import os
 import re
@@ -15,7 +15,10 @@ _MAX_LINKS = 500
 
 
 def passages_of(source: str, lines: Sequence[str], *, converted: bool) -> Iterator[Note]:
-    """Each ends before a heading or a definition if it can, else at a blank line. A form feed begins a page."""
+    """Split lines into passages, before a heading or a definition if possible, else at a blank line.
+
+    A form feed begins a page.
+    """
     paged = converted and any("\f" in line for line in lines)
     held: list[tuple[int, str]] = []
     size = paragraph = 0
@@ -43,7 +46,7 @@ def passages_of(source: str, lines: Sequence[str], *, converted: bool) -> Iterat
 
 
 def _pieces(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
-    """A long line is cut between words."""
+    """Yield each line with its number, splitting long lines between words."""
     for number, line in enumerate(lines, 1):
         if len(line) <= MAX_CHARACTERS:
             yield number, line
@@ -53,7 +56,7 @@ def _pieces(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
 
 
 def links_of(file: Path, text: str) -> list[Relation]:
-    """Markdown's links to other files, and its `[[wiki links]]` to entities."""
+    """Extract Markdown's links to other files, and its `[[wiki links]]` to entities."""
     from markdown_it import MarkdownIt
 
     found: dict[tuple[str, str], None] = {}

@@ -1,4 +1,4 @@
-"""A project's documents, notes, vectors and relations."""
+"""The queries on a project's documents, notes, vectors and relations."""
 
 import math
 import re
@@ -57,7 +57,7 @@ def notes_from(reader: Reader, project: str, source: str) -> list[Note]:
 
 
 def sources_beyond(reader: Reader, project: str, reach: Reach) -> set[str]:
-    """The sources of what is remembered of tasks that are beyond this reach."""
+    """Return the sources of the remembered tasks that are outside this reach."""
     if reach.limits is None:
         return set()
     query = sa.select(notes.c.source).where(notes.c.project == project, notes.c.source.startswith("task:"))
@@ -71,7 +71,7 @@ def without_vectors(reader: Reader, head: CollectionHead, limit: int | None) -> 
 
 
 def vectors_after(reader: Reader, head: CollectionHead, vector_id: int) -> Iterator[Sequence[sa.Row[int, bytes]]]:
-    """With their notes' ids, some at a time."""
+    """Yield the vectors newer than `vector_id`, with their notes' ids, in batches."""
     query = sa.select(notes.c.id, notes.c.vector).where(notes.c.vector_id.between(vector_id + 1, head.last_id))
     yield from reader.connection.execute(query).partitions(5_000)
 
@@ -112,7 +112,7 @@ def replace_source(
     new: Sequence[Note] = (),
     links: Sequence[Relation] = (),
 ) -> None:
-    """All that it said before goes."""
+    """Replace all notes and relations of a source."""
     head, place = open_collection(transaction, project, collection), {"project": project, "source": source}
     removed = transaction.connection.execute(notes.delete().filter_by(**place)).rowcount
     transaction.connection.execute(relations.delete().filter_by(**place))
@@ -140,7 +140,7 @@ def remove_document(transaction: Transaction, project: str, path: str) -> None:
 def save_vectors(
     transaction: Transaction, project: str, collection: Collection, model: str, vectors: Mapping[int, bytes]
 ) -> None:
-    """Those of another model go, since the two cannot be compared."""
+    """Store vectors, first dropping those of another model, since the two cannot be compared."""
     head = open_collection(transaction, project, collection)
     if head.model not in (None, model):
         transaction.connection.execute(notes.update().where(_within(head)), {"vector": None, "vector_id": None})
@@ -153,7 +153,7 @@ def save_vectors(
 
 
 def _terms(text: str) -> list[str]:
-    """Both databases get the same words, with `parseConfig` also as `parse` and `config`."""
+    """Split text into search terms, alike for both databases. `parseConfig` also gives `parse` and `config`."""
     words = _WORD.findall(unicodedata.normalize("NFKC", text))
     parts = [
         part for word in words if not word[1:].islower() and len(humps := _HUMP.findall(word)) > 1 for part in humps
@@ -166,7 +166,7 @@ def words_of(note: Note) -> str:
 
 
 def matching_notes(reader: Reader, head: CollectionHead, query: str, limit: int) -> list[int]:
-    """The ids of the notes that best match any of the query's words."""
+    """Return the ids of the notes that best match any of the query's words."""
     terms = list(dict.fromkeys(_terms(query)))
     terms = ([term for term in terms if not _TOO_COMMON.fullmatch(term)] or terms)[:MAX_TERMS]
     counts = dict(sorted(((term, _count_matches(reader, head, term)) for term in terms), key=lambda pair: pair[1]))

@@ -1,4 +1,4 @@
-"""Finding what a project's knowledge has on a task's goal."""
+"""Recalling what a project knows about a task's goal, and what knowledge needs of the hub."""
 
 from typing import Protocol
 
@@ -19,7 +19,7 @@ class KnowledgeServices(ExtrasServices, Protocol):
 
 
 def recalled(services: KnowledgeServices, who: Principal, goal: str, criteria: Criteria) -> tuple[Pin, ...]:
-    """Never from the files that are hidden from the agent, nor from a task that `who` does not reach."""
+    """Pin the passages and memories that match a goal, except hidden files and tasks that `who` cannot reach."""
     hidden = services.snapshots.entries(criteria.hidden_tree) if criteria.hidden_tree else {}
     endings = tuple(f"/{path}" for path in hidden)  # in any copy of the workspace
     beyond = Memory(services.store, services.redactor, who.project).sources_beyond(who)

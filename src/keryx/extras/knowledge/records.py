@@ -15,7 +15,7 @@ Entity = Annotated[Line, Field(max_length=500), AfterValidator(str.strip)]
 
 class Note(Record):
     kind: NoteKind
-    """A `fact` is only somebody's word. A `task` was verified. A `warning` is work that was refuted or rejected."""
+    """A `fact` is an unchecked statement. A `task` was verified. A `warning` is work that was refuted or rejected."""
     source: str
     """A file's path, `fact:ID` or `task:ID`."""
     text: str
@@ -46,7 +46,7 @@ class Note(Record):
 
 class Hit(Note):
     score: float
-    """By rank, so it compares only within one answer."""
+    """Based on rank, so it is comparable only within one answer."""
 
 
 class Hits(Record):
@@ -63,7 +63,7 @@ class Relation(Record):
     source: str
     """The file, `fact:ID` or `task:ID` that states it, or the rule or similarity that gives it."""
     because: tuple[str, ...] = ()
-    """For one that a rule gives: the sources of what it rests on."""
+    """For an inferred relation: the sources of the relations that imply it."""
 
 
 class Relations(Record):
@@ -74,14 +74,14 @@ class Relations(Record):
 class Document(Record):
     path: str
     stamp: str
-    """Of its size and times."""
+    """The file's size and times, to detect changes."""
     sha256: str = ""
     passages: int = 0
     problem: str | None = None
 
 
 class CollectionHead(Record):
-    """The state of one collection of one project. Its notes' numbers lie above `first_id`, in a range of their own."""
+    """The state of one collection of one project. Its notes' ids lie above `first_id`, in a range of their own."""
 
     project: str
     collection: Collection
@@ -101,7 +101,7 @@ class ScanReport(Record):
     unchanged: int = 0
     removed: int = 0
     passages: int = 0
-    """New ones."""
+    """The number of new passages."""
     embedded: int = 0
     secret: int = 0
     """Paths that were skipped as secret."""

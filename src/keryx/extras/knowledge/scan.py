@@ -1,4 +1,4 @@
-"""Bringing a project's documents into line with a folder: list, parse, cut, link, store, embed."""
+"""Syncing a project's documents with a folder: list, parse, split, link, store, embed."""
 
 import contextlib
 import hashlib
@@ -43,7 +43,7 @@ _Rules = tuple[tuple[int, GitIgnoreSpec], ...]
 class _Read(NamedTuple):
     document: Document
     notes: Sequence[Note] | None = ()
-    """None if its content is as it was."""
+    """None if the content is unchanged."""
     links: Sequence[Relation] = ()
 
 
@@ -57,7 +57,7 @@ class Scan:
     is_secret: Callable[[Path], bool]
 
     def add(self, root: Path, progress: Progress = lambda stage, done, total: None) -> ScanReport:
-        """It can be cut off at any point: the next one goes on from there."""
+        """Index the folder's new and changed files, and drop those that are gone. An interrupted scan resumes."""
         listing, known = list_files(root, self.is_secret), self._known(root)
         # What could not be listed is not known to be gone.
         unlisted = tuple(f"{folder}/" for folder in listing.problems)
@@ -147,7 +147,7 @@ class Scan:
 
 
 def _content_of(path: str, suffix: str) -> bytes:
-    """Empty for a binary file of a kind that is not read, such as a picture."""
+    """Read a file to index. A binary file of an unsupported kind, such as a picture, reads as empty."""
     limit = MAX_CONVERTED_BYTES if suffix in CONVERTED else MAX_TEXT_BYTES
     content = read_untrusted(Path("/"), path[1:], limit)
     if content is None and suffix in (*CONVERTED, *_PROSE):

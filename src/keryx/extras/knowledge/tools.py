@@ -32,7 +32,7 @@ def knowledge_search(context: _Context, query: Line, limit: _Limit = 10) -> Hits
 
 @_reads
 def knowledge_recall(context: _Context, query: Line, limit: _Limit = 10) -> Hits:
-    """Search the project's memory. A `fact` is somebody's word, a `task` was verified, and a `warning` went wrong."""
+    """Search the project's memory. A `fact` is unchecked, a `task` was verified, and a `warning` went wrong."""
     beyond, config = _memory(context).sources_beyond(context.who), context.services.config.knowledge
     return context.services.library.search(
         config, context.project, "memory", query, limit, lambda note: note.source not in beyond
@@ -67,7 +67,7 @@ def knowledge_forget(context: _Context, source: Line) -> Note:
 
 @_reads
 def knowledge_neighbours(context: _Context, entity: Entity, depth: Annotated[int, Field(ge=1, le=4)] = 1) -> Relations:
-    """The relations around an entity, a file or a `source`: stated, inferred or by similarity, with their sources."""
+    """List the relations around an entity, a file or a `source`: stated, inferred or similar, with sources."""
     beyond = _memory(context).sources_beyond(context.who)
     found = _graph(context, beyond).neighbours(entity, depth)
     similar = context.services.library.similar(context.services.config.knowledge, context.project, entity, 5)
@@ -77,7 +77,7 @@ def knowledge_neighbours(context: _Context, entity: Entity, depth: Annotated[int
 
 @_reads
 def knowledge_path(context: _Context, start: Entity, end: Entity) -> Relations:
-    """A shortest chain of relations between two entities. Empty if there is none."""
+    """Find a shortest chain of relations between two entities. Empty if there is none."""
     return Relations(relations=tuple(_graph(context, _memory(context).sources_beyond(context.who)).path(start, end)))
 
 

@@ -1,4 +1,4 @@
-"""The vectors of one collection, in memory. The database has them all, so this is only ever a copy."""
+"""An in-memory index of one collection's vectors. It is only a cache of the database."""
 
 import threading
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ class _Exact:
 
 
 def _compressed(width: int) -> Any:
-    """A byte to a dimension: a quarter of the memory, and of the time that it takes to read it."""
+    """Build a Faiss index with one byte for each dimension, which takes a quarter of the memory and time."""
     import faiss
 
     index = faiss.IndexScalarQuantizer(width, faiss.ScalarQuantizer.QT_8bit_uniform, faiss.METRIC_INNER_PRODUCT)
@@ -59,7 +59,7 @@ class VectorIndex:
         self._read_to = 0
 
     def nearest(self, reader: Reader, head: CollectionHead, kind: str, query: bytes, count: int) -> dict[int, float]:
-        """Notes' ids with their cosines, best first. Some of the notes may have been removed since."""
+        """Return the nearest notes' ids with their cosines, best first. Some may have been removed since."""
         with self._lock:
             built = self._built
             if built is None or self._is_stale(*built, head, kind):

@@ -1,1 +1,1 @@
-"""Reading and changing a Hermes install and its workspaces: tools over a guarded path, a command and a change."""
+"""The tools that read and change a Hermes install and its workspaces."""

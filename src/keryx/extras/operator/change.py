@@ -1,4 +1,4 @@
-"""The previewed change: worked out without doing anything, shown as a diff, and made only if it still holds."""
+"""Planning a change without side effects, showing it as a diff, and applying it if the files still match."""
 
 import contextlib
 import difflib
@@ -34,11 +34,11 @@ class JobStep(Record):
 
 
 RecordUndoStep = Callable[[JobStep], None]
-"""Stores a step that would take back what was just done."""
+"""Records a step that would undo what was just done."""
 
 
 class Write(Record):
-    """One file, from one content to another. None is no file."""
+    """A change to one file's content. None means that the file does not exist."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -46,13 +46,13 @@ class Write(Record):
     before: bytes | None
     after: bytes | None
     mode: int = 0o644
-    """For a new file. One that exists keeps its own."""
+    """The mode of a new file. An existing file keeps its own."""
     shown: tuple[str, str] | None = None
-    """The two as people may see them, if the file holds secrets."""
+    """The old and new text with secrets masked, if the file holds any."""
     lock: Path | None = None
-    """Hermes's own, for that file."""
+    """The lock that Hermes uses for the file."""
     top: Path | None = None
-    """Folders below this go when the file's removal leaves them empty."""
+    """Folders below this one are removed when deleting the file leaves them empty."""
 
     def private(self) -> "Write":
         return self.changed(mode=0o600) if self.before is None else self
@@ -67,19 +67,19 @@ class PlannedChange:
     profile: str | None = None
     writes: Sequence[Write] = ()
     act: Callable[[RecordUndoStep], Outcome] | None = None
-    """For what Hermes or a command does. It raises KeryxError only while nothing has happened that it has not noted."""
+    """Runs Hermes or a command. It raises KeryxError only if all that it did so far has an undo step."""
     shown: str = ""
-    """The diff of that."""
+    """The diff of what `act` does."""
     command: str | None = None
     path: Path | None = None
     level: Level | None = None
-    """If it takes more than its tool's."""
+    """The level that it needs, if that is above its tool's."""
     rehearse: Callable[[], None] = lambda: None
-    """Raises if Hermes would not take it. It is slow, so it is left out when the change is made."""
+    """Raises if Hermes would reject the change. It is slow, so it is skipped when the change is made."""
     is_repeatable: bool = False
-    """Nothing in the install's state tells whether it was just done."""
+    """True if the install's state does not show whether the change was just made."""
     moves_files: bool = False
-    """No text of the caller's is in it, so a diff that is too long may name the files alone."""
+    """True if it holds no text from the caller, so a diff that is too long may list only the files."""
 
     @property
     def is_idle(self) -> bool:
@@ -92,7 +92,10 @@ class PlannedChange:
         return max(least, self.level or least, key=LEVELS.index)
 
     def parameters(self, install: Install, level: Level) -> Parameters:
-        """What the policy and a person decide on. `state` ties their answer to every byte, and to this machine."""
+        """Return what the policy and a person decide on.
+
+        `state` binds their decision to every byte, and to this machine.
+        """
         files = [(str(each.path), _sha256(each.before), _sha256(each.after)) for each in self.writes]
         # Or the hash would let a caller try out guesses at a file's secret.
         salts = [each.path.stat().st_mtime_ns for each in self.writes if each.shown and each.before]
@@ -112,7 +115,7 @@ class PlannedChange:
 
 
 def edit_of(path: Path, after: bytes | None, limit: int = MAX_EDITED_BYTES, read: str | None = None) -> Write:
-    """From what the file holds now. `read` is the text that `after` was made from."""
+    """Plan a write, starting from the file's current content. `read` is the text that `after` was made from."""
     top = next(each for each in path.parents if each.exists())
     before = content_of(path, limit)
     if read is not None and read.encode() != (before or b""):
@@ -122,7 +125,7 @@ def edit_of(path: Path, after: bytes | None, limit: int = MAX_EDITED_BYTES, read
 
 
 def patched(text: str, old: str, new: str, *, everywhere: bool, searched: str | None = None) -> str:
-    """`searched` is `text` with its secrets hidden, so that no guess at one is ever confirmed."""
+    """Replace `old` with `new`. `searched` is `text` with secrets hidden, so that no guess at one is confirmed."""
     if "\r\n" in text and "\r" not in old + new and text.count("\r\n") == text.count("\n"):
         old, new = (each.replace("\n", "\r\n") for each in (old, new))
     pieces = (text if searched is None else searched).split(old)
@@ -156,7 +159,7 @@ def locked(*files: Path) -> Iterator[None]:
 
 
 def make(change: PlannedChange, install: Install, level: Level, action_id: str) -> Outcome:
-    """The backup is on disk before the first file is touched."""
+    """Apply a change. Its backup is on disk before the first file is touched."""
     backup = ChangeBackup(project=install.who.project, level=level, summary=change.summary, profile=change.profile)
 
     def note(step: JobStep) -> None:
@@ -173,8 +176,8 @@ def make(change: PlannedChange, install: Install, level: Level, action_id: str) 
                 (backup := backup.changed(writes=tuple(change.writes))).save(install.home, action_id)
                 _write_all(change.writes)
         outcome = change.act(note) if change.act else Outcome(status="succeeded", output="Done.")
-    except OutcomeUnknown as cut:
-        return Outcome(status="unknown", output=str(cut))
+    except OutcomeUnknown as unknown:
+        return Outcome(status="unknown", output=str(unknown))
     except (KeryxError, OSError) as error:
         done = f"Only a part was done: {error}. {undo}" if backup.steps_back else f"Nothing was done: {error}"
         return Outcome(status="failed", output=done)

@@ -1,4 +1,4 @@
-"""Running a workspace's tests in a copy, and the owner's commands on the host."""
+"""The tools that run a workspace's tests in a copy, run the owner's commands on the host, and read git."""
 
 import contextlib
 import itertools
@@ -68,8 +68,8 @@ def hermes_workspace_run_test(
             )
             try:
                 return _outcome(install.run(launch, timeout))
-            except OutcomeUnknown as cut:  # it changed only a copy
-                return Outcome(status="failed", output=str(cut))
+            except OutcomeUnknown as unknown:  # it changed only a copy
+                return Outcome(status="failed", output=str(unknown))
 
     return PlannedChange(
         f"Run tests in a copy of {folder}, for up to {timeout} s",
@@ -112,7 +112,7 @@ def hermes_owner_run_command(
 def hermes_run_command(
     install: Install, command: Line, timeout: Seconds = 30, workdir: PathArgument | None = None
 ) -> PlannedChange:
-    """The same as hermes_owner_run_command."""
+    """Run a shell command on the hub's machine. An alias of hermes_owner_run_command."""
     change: PlannedChange = hermes_owner_run_command.function(install, command, timeout, workdir)
     return change
 
@@ -124,14 +124,14 @@ def _outcome(ran: CommandResult) -> Outcome:
 class GitAnswer(Record):
     output: str
     files: int
-    """Only the first 1,000 are shown."""
+    """The number of changed files. Only the first 1,000 are shown."""
     secret_files: int
-    """These differ too, and are left out."""
+    """The number of changed secret files, which are left out."""
 
 
 @tool("operator")
 def hermes_git_status(install: Install, workdir: PathArgument) -> GitAnswer:
-    """`git status --short --branch` of a folder. Submodules are not looked into."""
+    """Show `git status --short --branch` of a folder. Submodules are not looked into."""
     folder = install.guard.folder(workdir)
     top = _top(folder)
     words = ("status", "--porcelain", "-z", "--branch", "--no-renames", "--ignore-submodules=all", "--", ".")
@@ -145,7 +145,7 @@ def hermes_git_status(install: Install, workdir: PathArgument) -> GitAnswer:
 def hermes_git_diff(
     install: Install, workdir: PathArgument, pathspec: Line | None = None, stat: bool = False
 ) -> GitAnswer:
-    """`git diff` of a folder: the changes that are not staged. `pathspec` is one file or folder in it."""
+    """Show `git diff` of a folder: the changes that are not staged. `pathspec` is one file or folder in it."""
     folder = install.guard.folder(workdir)
     top = _top(folder)
     changed = split_paths(_git(folder, top, *_INERT_DIFF, "--relative", "--name-only", "-z", "--", pathspec or "."))
@@ -158,14 +158,14 @@ def hermes_git_diff(
 
 
 def _top(folder: Path) -> Path:
-    """Found here, since a repository's config could name any folder as its work tree."""
+    """Find the repository's root without git, since its config could name any folder as the work tree."""
     if (top := next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)) is None:
         raise InvalidInput(f"{folder} is not in a git repository")
     return top
 
 
 def _git(folder: Path, top: Path, *words: str) -> bytes:
-    """Both commands would run the repository's clean filters, so each is set to nothing."""
+    """Run git with the repository's filters disabled, since `status` and `diff` would run them."""
     place, keys = (f"--git-dir={top / '.git'}", f"--work-tree={top}"), []
     with contextlib.suppress(GitError):  # it has none
         keys = split_paths(ask_repository(folder, *place, "config", "-z", "--name-only", "--get-regexp", r"^filter\."))

@@ -1,4 +1,4 @@
-"""A profile's config.yaml, all but its secrets."""
+"""The tools that read and change a profile's config.yaml, except its secrets."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -26,7 +26,10 @@ _OWNERS_KEYS = re.compile(
     r"|.*(url|endpoint|host|proxy|command|_env|_file|_path|_dirs?|allow\w*|auto_approve|inline_shell|_policy))(\..*)?",
     re.DOTALL,
 )
-"""These run programs, lift a safeguard, or say where keys are sent. The gateway makes a variable of one in capitals."""
+"""Keys that run programs, lift a safeguard or say where keys go.
+
+The gateway exports a key in capitals as a variable.
+"""
 _KeyPath = Annotated[Line, Field(max_length=500, description="With dots, such as `agent.max_turns`.")]
 _KINDS = {bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "keys and values"}
 Place = tuple[Any, ...]
@@ -47,7 +50,7 @@ class Setting(Record):
 def hermes_config_get(
     install: Install, profile: ProfileArgument = "default", key_path: _KeyPath | None = None
 ) -> Setting:
-    """The profile's config.yaml, or one value of it, with secrets masked. Hermes's defaults are not filled in."""
+    """Get the profile's config.yaml, or one value of it, with secrets masked. Hermes's defaults are not filled in."""
     value: Any = install.profile(profile).config()
     for place in secrets_in(value):
         reduce(getitem, place[:-1], value)[place[-1]] = MASK
@@ -130,7 +133,7 @@ def _text(file: ConfigFile) -> str:
 
 
 def _like(old: Any, new: JsonValue, key_path: str) -> JsonValue:
-    """A client may send any value as text. As in `hermes config set`, a number or a truth is read as one."""
+    """Convert text to a number or a boolean as `hermes config set` does, and refuse a change of type."""
     if (
         isinstance(new, str)
         and not isinstance(old, str)
@@ -157,7 +160,7 @@ def secrets_in(document: Any) -> dict[Place, Any]:
 
 
 def hidden(text: str, redactor: Redactor) -> tuple[str, list[str]]:
-    """`text` with HIDDEN for each character of a secret, and those secrets. It must be YAML of a bounded size."""
+    """Return YAML `text` with HIDDEN for each character of a secret, and those secrets. Its size must be bounded."""
     scalars = list(_scalars(yaml.compose(text, yaml.SafeLoader), ()))
     places = set(_secret_places((place, node.value) for place, node in scalars))
     spans = {(node.start_mark.index, node.end_mark.index) for place, node in scalars if place in places}

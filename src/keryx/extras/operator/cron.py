@@ -1,4 +1,4 @@
-"""The cron tools."""
+"""The tools that list, create, run, pause, copy and move a profile's cron jobs."""
 
 import json
 from dataclasses import replace
@@ -49,12 +49,12 @@ class CronStatus(Record):
     failed_last_time: int
     next_run_at: str | None
     gateway_running: bool
-    """Jobs run only while it does."""
+    """Jobs run only while the gateway does."""
 
 
 @tool("operator")
 def hermes_cron_list(install: Install, profile: ProfileArgument = "default", include_disabled: bool = False) -> Jobs:
-    """The profile's cron jobs, with schedule, prompt and last result."""
+    """List the profile's cron jobs, with schedule, prompt and last result."""
     jobs = [job for job in jobs_of(install.profile(profile)) if job.enabled or include_disabled]
     return Jobs(
         jobs=tuple(
@@ -65,7 +65,7 @@ def hermes_cron_list(install: Install, profile: ProfileArgument = "default", inc
 
 @tool("operator")
 def hermes_cron_status(install: Install, profile: ProfileArgument = "default") -> CronStatus:
-    """How many jobs there are, when the next is due, and whether the gateway that runs them is up."""
+    """Report how many jobs there are, when the next is due, and whether the gateway that runs them is up."""
     jobs = jobs_of(chosen := install.profile(profile))
     return CronStatus(
         jobs=len(jobs),
@@ -201,7 +201,7 @@ def hermes_cron_move(
 def _creating(
     install: Install, profile: Profile, terms: JobTerms, when: str, times: int | None, summary: str
 ) -> PlannedChange:
-    """Hermes would store a job that names what is missing, and fail only when it runs."""
+    """Plan a new job. What it refers to is checked now, since Hermes would fail only when the job runs."""
     skills = {name for each in skills_of(profile) for name in (each.name, each.folder, each.folder.rpartition("/")[2])}
     missing = [f"skill `{name}`" for name in terms.skills if name not in skills]
     missing += [f"cron job `{name}`" for name in terms.context_from if name not in {job.id for job in jobs_of(profile)}]

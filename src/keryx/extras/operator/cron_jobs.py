@@ -1,4 +1,4 @@
-"""A profile's cron jobs. Hermes's own commands write them, and the file tells whether they did."""
+"""Reading and writing a profile's cron jobs. Hermes's commands write them, and its job file confirms that."""
 
 import json
 import re
@@ -31,7 +31,7 @@ class Schedule(_Lenient):
 
     @property
     def words(self) -> str:
-        """As `hermes cron create` takes it."""
+        """The schedule as `hermes cron create` takes it."""
         return f"every {self.minutes}m" if self.kind == "interval" else self.expr or self.run_at or ""
 
 
@@ -100,7 +100,7 @@ def find_job(profile: Profile, reference: str) -> Job:
 
 
 def creation(terms: JobTerms, when: str, times: int | None) -> list[str]:
-    """The words of the command."""
+    """Return the arguments of `hermes cron create` for a job."""
     flags = {
         "name": terms.name,
         "deliver": ",".join(terms.deliver),

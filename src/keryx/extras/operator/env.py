@@ -1,4 +1,4 @@
-"""A profile's .env, all but its secrets."""
+"""The tools that read and change a profile's .env, except its secrets."""
 
 import io
 import re
@@ -22,7 +22,7 @@ _OWNERS = re.compile(
     r"|^(ENV|HOME|SHELL|BROWSER|EDITOR|VISUAL|PAGER)$|PATH|URL|ENDPOINT|HOST|PROXY|ALLOW|COMMAND|BUNDLE|POLICY"
     r"|_(BIN|DIR|FILE|BASE|HOME|OPTIONS)$"
 )
-"""These choose a program or an address, or lift a safeguard."""
+"""Variables that choose a program or an address, or lift a safeguard."""
 _ASSIGNMENT = re.compile(
     r"""(?s)(\s*(?:export\s+)?)[^=\s]+(?:[ \t]*=[ \t]*(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|.*?(?=\s+#|\s*$)))?"""
 )
@@ -46,7 +46,7 @@ def hermes_env_status(
     profile: ProfileArgument = "default",
     keys: Annotated[list[_Name], Field(max_length=200)] | None = None,
 ) -> Variables:
-    """Which variables the profile's .env sets. No value is shown."""
+    """List which variables the profile's .env sets. No value is shown."""
     values = install.profile(profile).variables()
     rows = [
         Variable(key=key, is_set=key in values, is_secret=_is_secret(install, key, values.get(key)))

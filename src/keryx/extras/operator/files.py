@@ -125,7 +125,7 @@ def _fits(file: Path, start: Path, glob: str) -> bool:
 
 
 def _matcher(pattern: str) -> Callable[[str], bool]:
-    """Rust's engine, which takes linear time whatever the pattern."""
+    """Compile a pattern with Rust's regex engine, which takes linear time whatever the pattern."""
     try:
         return SchemaValidator(core_schema.str_schema(pattern=f"(?m){pattern}")).isinstance_python
     except SchemaError as error:
@@ -190,7 +190,7 @@ def hermes_patch(
     mode: Literal["replace"] = "replace",
     replace_all: bool = False,
 ) -> PlannedChange:
-    """The same as hermes_workspace_patch."""
+    """Replace exact text in a file in an allowed folder. An alias of hermes_workspace_patch."""
     return _patch(install, path, old_string, new_string, replace_all)
 
 

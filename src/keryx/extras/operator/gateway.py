@@ -24,7 +24,7 @@ class Gateway(Record):
     running: bool = False
     pid: int | None = None
     state: str | None = None
-    """Its own last word, which a crash leaves standing."""
+    """The last state that it wrote, which a crash leaves in place."""
     active_agents: int | None = None
     platforms: dict[str, str | None] = {}
 
@@ -66,7 +66,7 @@ def gateway_of(profile: Profile) -> Gateway:
 
 @tool("operator")
 def hermes_gateway_status(install: Install, profile: ProfileArgument = "default") -> Gateway:
-    """Whether the profile's gateway is running, and the state of each platform."""
+    """Report whether the profile's gateway is running, and the state of each platform."""
     return gateway_of(install.profile(profile))
 
 

@@ -1,4 +1,4 @@
-"""Hermes's two memory files."""
+"""The tools that search and edit Hermes's two memory files."""
 
 import contextlib
 import re
@@ -14,7 +14,7 @@ from keryx.runners.hermes.profile import Profile
 
 Target = Literal["memory", "user"]
 MEMORY_FILES: dict[Target, tuple[str, int]] = {"memory": ("MEMORY.md", 2_200), "user": ("USER.md", 1_375)}
-"""Each with Hermes's default limit, in characters."""
+"""Each file's name, with Hermes's default limit in characters."""
 _BETWEEN = "\n§\n"
 
 
@@ -39,7 +39,7 @@ def search_memory(
     old_text: str | None = None,
     profile: ProfileArgument = "default",
 ) -> Entries:
-    """The entries of Hermes's memory, or of its notes on the user, that have every word of `content`."""
+    """Find the entries of Hermes's memory, or of its notes on the user, that have every word of `content`."""
     entries = [install.redactor.text(each) for each in entries_of(install.profile(profile), target)]
     words = (content or old_text or "").casefold().split()
     return Entries(

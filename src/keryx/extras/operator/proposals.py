@@ -14,7 +14,7 @@ from keryx.extras.tools.declare import Tool
 
 
 class StoredCall(Record):
-    """Kept beside the action."""
+    """The tool call behind a change, which is stored with its action."""
 
     name: str
     arguments: Parameters
@@ -60,10 +60,15 @@ class ChangeAnswer(Record):
 def preview_or_propose(
     context: ToolContext, tool: Tool, arguments: dict[str, Any], change: PlannedChange, *, dry_run: bool
 ) -> ChangeAnswer | tuple[Action, bool]:
-    """A preview; or the action, with whether it is a repeat."""
+    """Return a preview for a dry run.
+
+    Otherwise propose the change, and return its action and whether it is a repeat.
+    """
     services, who = context.services, context.who
     if (change := change.without_idle_writes()).is_idle:
-        return ChangeAnswer(dry_run=dry_run, done=not dry_run, next="It is so already, and nothing needs to change.")
+        return ChangeAnswer(
+            dry_run=dry_run, done=not dry_run, next="Nothing needs to change, since it is already as asked."
+        )
     effect = effect_of(context, tool, change)
     if not dry_run:
         require_real_changes(context)
@@ -73,7 +78,7 @@ def preview_or_propose(
     call = validate(StoredCall, {"name": tool.name, "arguments": arguments, "by": who.name})
 
     def still_holds(earlier: Action) -> bool:
-        """Where the files' state calls for the change again, the earlier one is no longer in effect."""
+        """Whether an earlier action is still in effect. It is not if the files' state calls for the change again."""
         return change.is_repeatable and not is_undone(services.home, earlier.id)
 
     return propose_change(services, context.as_proposer().who, effect, call.model_dump(), still_holds)

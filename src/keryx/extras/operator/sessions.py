@@ -57,7 +57,7 @@ def hermes_session_search(
     offset: _Offset = 0,
     profile: ProfileArgument = "default",
 ) -> MessageMatches:
-    """The newest messages of the user and of Hermes that have every word. "A phrase" and a prefix* work too."""
+    """Find the newest messages of the user and of Hermes that have every word. "A phrase" and a prefix* work too."""
     with sessions_of(install.profile(profile)) as sessions:
         found = sessions.search(query, limit + 1, offset)
     first, matches = re.compile(re.escape(search_terms(query)[0]), re.IGNORECASE), []
@@ -85,7 +85,7 @@ def hermes_session_list(
     include_archived: bool = False,
     profile: ProfileArgument = "default",
 ) -> SessionPage:
-    """The profile's sessions, newest first."""
+    """List the profile's sessions, newest first."""
     if not ((chosen := install.profile(profile)).folder / "state.db").exists():
         return SessionPage(sessions=(), next_offset=None)
     with sessions_of(chosen) as sessions:
@@ -104,7 +104,7 @@ def hermes_session_read(
     include_tool_messages: bool = False,
     profile: ProfileArgument = "default",
 ) -> SessionMessages:
-    """A session's messages, oldest first: the user's and Hermes's, and others only if the hub grants them."""
+    """Read a session's messages, oldest first: the user's and Hermes's, and others only if the hub grants them."""
     more = ["system"] * include_system_messages + ["tool"] * include_tool_messages
     return _conversation(install, profile, session_id, more, limit, offset, include_inactive, with_lineage=False)
 
@@ -122,7 +122,7 @@ def hermes_session_export(
     include_lineage: bool = False,
     profile: ProfileArgument = "default",
 ) -> SessionMessages | Markdown:
-    """The same as a document. `include_lineage` begins with the sessions that were compressed into this one."""
+    """Export a session's messages as a document. `include_lineage` begins with the sessions compressed into it."""
     more = ["system"] * include_system_messages + ["tool"] * include_tool_messages
     page = _conversation(
         install, profile, session_id, more, limit, offset, include_inactive, with_lineage=include_lineage
@@ -140,7 +140,7 @@ def hermes_session_export(
 
 @tool("sessions")
 def hermes_bot_chat_get(install: Install, profile: ProfileArgument = "default") -> Session:
-    """The session in which the profile's Bot Chat goes on, if this Hermes has one."""
+    """Get the session in which the profile's Bot Chat goes on, if this Hermes has one."""
     with sessions_of(install.profile(profile)) as sessions:
         return sessions.bot_chat()
 

@@ -1,4 +1,4 @@
-"""A profile's skills, held to the rules by which Hermes loads them."""
+"""The tools that read and change a profile's skills, by the rules with which Hermes loads them."""
 
 import contextlib
 import os
@@ -29,7 +29,7 @@ class InstalledSkill(Record):
     name: str
     description: str
     folder: str
-    """Below the profile's `skills`."""
+    """Relative to the profile's `skills` folder."""
 
 
 class Skills(Record):
@@ -63,7 +63,7 @@ def skills_of(profile: Profile) -> list[InstalledSkill]:
 
 @tool("hermes")
 def hermes_skill_list(install: Install, profile: ProfileArgument = "default") -> Skills:
-    """The profile's skills, with their descriptions."""
+    """List the profile's skills, with their descriptions."""
     return Skills(skills=tuple(skills_of(install.profile(profile))))
 
 
@@ -71,7 +71,7 @@ def hermes_skill_list(install: Install, profile: ProfileArgument = "default") ->
 def hermes_skill_view(
     install: Install, name: Line, profile: ProfileArgument = "default", file_path: RelativePath = _MAIN
 ) -> SkillText:
-    """A skill's SKILL.md, or another of its files, and the names of them all."""
+    """Read a skill's SKILL.md, or another of its files, and the names of them all."""
     folder = _find(install, profile, name)
     files = [
         printable(str(file.relative_to(folder))) for file, is_denied in install.guard.walk(folder) if not is_denied
@@ -90,7 +90,7 @@ def hermes_skill_diff(
     new_string: Content | None = None,
     file_path: RelativePath = _MAIN,
 ) -> SkillDiff:
-    """What `proposed_content`, or replacing `old_string` by `new_string`, would change in a skill."""
+    """Show what `proposed_content`, or replacing `old_string` by `new_string`, would change in a skill."""
     file = _inside(install, _find(install, profile, name), file_path)
     if proposed_content is None:
         if old_string is None or new_string is None:
@@ -240,7 +240,7 @@ def _writing(install: Install, summary: str, profile: str, folder: Path, file_pa
 
 
 def _removals(install: Install, folder: Path) -> list[Write]:
-    """SKILL.md comes first, and so last in a copy: Hermes never finds a part of a skill."""
+    """Plan the removal of a skill's files, SKILL.md first. A copy writes it last, so Hermes never sees half a skill."""
     files = [file for file, is_denied in install.guard.walk(folder) if not is_denied and not file.is_symlink()]
     if others := [
         file
@@ -257,7 +257,7 @@ def _removals(install: Install, folder: Path) -> list[Write]:
 
 
 def _front_matter(content: str) -> tuple[str, str]:
-    """The name and the description."""
+    """Validate a SKILL.md, and return its name and description."""
     parts = re.fullmatch(r"\ufeff?---\s*?\n(.*?)\n---[ \t\r]*\n(.*)", content, re.DOTALL)
     if parts is None or not parts[2].strip():
         raise InvalidInput("SKILL.md needs front matter between two lines of ---, and instructions after it")

@@ -1,4 +1,4 @@
-"""Taking a change back, which is a change like any other."""
+"""The tool that undoes a change. An undo passes the gate like any other change."""
 
 from typing import Annotated
 

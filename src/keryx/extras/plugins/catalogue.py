@@ -56,7 +56,7 @@ class Catalogue:
         self._entries = sorted(validate(_Listed, document, place).plugins, key=lambda each: Version(each.version))
 
     def search(self, words: str) -> list[CatalogueEntry]:
-        """The newest of each that has all the words."""
+        """Return the newest version of each plugin that matches all the words."""
         newest = sorted({each.name: each for each in self._entries}.items())
         wanted = words.casefold().split()
         return [
@@ -64,7 +64,7 @@ class Catalogue:
         ]
 
     def find(self, wanted: str) -> CatalogueEntry:
-        """`NAME`, for the newest, or `NAME==VERSION`."""
+        """Find the entry for `NAME` (its newest version) or `NAME==VERSION`."""
         name, _, version = wanted.partition("==")
         found = [each for each in self._entries if each.name == name and version in ("", each.version)]
         if not found:
@@ -72,7 +72,7 @@ class Catalogue:
         return found[-1]
 
     def unpack(self, entry: CatalogueEntry, scratch: Path) -> PluginSource:
-        """Into a folder under `scratch`, once every wheel has matched its hash."""
+        """Download a plugin's wheels, check all their hashes, and unpack them under `scratch`."""
         site = scratch / "site"
         for wheel in [self._download(each, scratch) for each in (entry, *entry.dependencies)]:
             _unpack(wheel, site)

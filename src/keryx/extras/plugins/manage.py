@@ -48,7 +48,7 @@ class Plugins:
         return Store(self.home, self.read_config(""))
 
     def source(self, given: str) -> PluginSource:
-        """`given` is a plugin's name, or a project's folder."""
+        """Find a plugin's code, given its name or a project's folder."""
         if given in self.home.plugin_names():
             stored = stored_plugin(self.home, given)
             if stored.origin != "environment":
@@ -62,7 +62,10 @@ class Plugins:
         raise NotFound(f"{given[:200]!r} is no plugin, folder or upstream; see `keryx plugin list`")
 
     def enable(self, source: PluginSource, offers: Sequence[PluginOffer] | None = None) -> Plugin:
-        """Runs its module, in a child, to learn what it offers. If that fails, what it offered before stays."""
+        """Enable a plugin, running its module in a child to learn what it offers.
+
+        On failure its earlier offers stay.
+        """
         before = self._stored(source.name)
         if before and before.origin != source.origin:
             raise Conflict(f"there is another plugin `{source.name}`, from a {before.origin}; remove that first")
@@ -81,7 +84,10 @@ class Plugins:
         return self._save(stored_plugin(self.home, self._known(name)).changed(enabled=False))
 
     def install(self, catalogue: Catalogue, wanted: str) -> Plugin:
-        """An enabled plugin stays enabled, unless the new version does not load: then the old one stays."""
+        """Install or upgrade a plugin.
+
+        An enabled one stays enabled, at its old version if the new one does not load.
+        """
         entry = catalogue.find(wanted)
         if (before := self._stored(entry.name)) and before.origin != "catalogue":
             raise Conflict(f"there is another plugin `{entry.name}`, from a {before.origin}; remove that first")
@@ -101,7 +107,7 @@ class Plugins:
         return plugin
 
     def remove(self, name: str) -> None:
-        """What Keryx holds of it. A project's folder, and what pip installed, stay."""
+        """Delete what Keryx stores of a plugin. A project's folder, and what pip installed, stay."""
         (file := self.home.plugin_file(self._known(name))).unlink()
         remove_tree(file.parent)
         with self.store.write() as transaction:
@@ -145,7 +151,7 @@ class Plugins:
         return [validate(PluginOffer, each) for each in answer.result]
 
     def _subscribe(self, plugin: Plugin) -> None:
-        """A new handler begins at the journal's end. One that was off goes on from where it was."""
+        """Start each new handler at the journal's end. One that was disabled resumes where it was."""
         if handlers := {f"{plugin.name}.{each.name}" for each in plugin.of_kind("on_event")}:
             with self.store.write() as transaction:
                 for handler in handlers - list_subscriptions(transaction).keys():

@@ -29,7 +29,7 @@ _AT_ONCE = 200
 
 
 class Subscription(Record):
-    """How far through the journal one handler is."""
+    """One handler's position in the journal."""
 
     handler: str
     cursor: int
@@ -40,7 +40,7 @@ class Subscription(Record):
 class FailedDelivery(Record):
     handler: str
     seq: int
-    """Of the event."""
+    """The event's sequence number."""
     project: str
     kind: str
     error: str
@@ -54,7 +54,7 @@ def list_subscriptions(reader: Reader) -> dict[str, Subscription]:
 
 
 def list_failed_deliveries(reader: Reader, prefix: str = "", *, only_due: bool = False) -> list[FailedDelivery]:
-    """Of the handlers whose names begin so, oldest first."""
+    """List the failed deliveries of the handlers whose names begin with `prefix`, oldest first."""
     query = sa.select(failed_deliveries).where(_begins(failed_deliveries, prefix))
     query = query.where(failed_deliveries.c.is_due) if only_due else query
     rows = reader.connection.execute(query.order_by(failed_deliveries.c.seq)).mappings()
@@ -96,7 +96,7 @@ class PluginSubscriptions:
                 self.workflows.enqueue(transaction, "feed", handler, in_turn=True)
 
     def catch_up(self) -> None:
-        """Events are also written while no hub runs, or while a plugin is off."""
+        """Queue a delivery for every handler, since events are also written while no hub runs or a plugin is off."""
         for handler in self.reloader.current.config.offers("on_event"):
             with self.store.write() as transaction:
                 self.workflows.enqueue(transaction, "feed", handler, in_turn=True)
@@ -108,7 +108,7 @@ class PluginSubscriptions:
         return EnabledPlugins(plugins=tuple(config.enabled_plugins))
 
     def feed(self, handler: str) -> None:
-        """A workflow step."""
+        """Deliver a handler's pending events, with retries. It runs as a workflow step."""
         tries: dict[int, int] = {}
         while (offered := self.reloader.latest_usable().config.offers("on_event").get(handler)) and (
             events := self._due(handler, *offered)
@@ -143,7 +143,7 @@ class PluginSubscriptions:
     def _hand_over(
         self, handler: str, plugin: Plugin, offer: PluginOffer, events: Sequence[Event]
     ) -> tuple[list[Event], PluginAnswer]:
-        """With the events that it did not handle."""
+        """Call the handler with these events. Returns those that it did not handle, and its answer."""
         services, left, began, last = self.reloader.current, list(events), time.monotonic(), time.monotonic()
 
         def handled(_: str, seq: Any) -> None:
@@ -186,7 +186,7 @@ class PluginSubscriptions:
 
 
 def _hears(plugin: Plugin, offer: PluginOffer, event: Event) -> bool:
-    """Never of deliveries: a handler that fails on its own failures would not come to an end."""
+    """Whether the handler gets this event. Delivery events never count, or a failing handler would loop."""
     projects = plugin.settings.projects
     if event.kind.startswith("delivery.") or (projects is not None and event.project not in projects):
         return False

@@ -1,4 +1,4 @@
-"""For a plugin's author: a new plugin's files, and what is wrong with one as far as its text shows."""
+"""Tools for a plugin's author: creating a new plugin's files, and checking its source without running it."""
 
 import ast
 import re
@@ -89,7 +89,7 @@ def _problems(
 
 
 def create(folder: Path, built_in: Collection[str]) -> str:
-    """Returns its name, which is the folder's."""
+    """Write a new plugin's files into `folder`. Returns the plugin's name, which is the folder's."""
     name = folder.resolve().name
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,31}", name) or name in built_in:
         raise InvalidInput(f"{name!r} cannot name a plugin: use at most 32 of a-z, 0-9, - and _, and no built-in name")

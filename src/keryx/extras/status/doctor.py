@@ -1,4 +1,4 @@
-"""Whether a Hermes profile's files can be used. A finding names a cause, and quotes nothing."""
+"""Checking that a Hermes profile's files are usable. A finding names a cause, and quotes no content."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -26,7 +26,7 @@ def health_report(checks: list[HealthCheck]) -> HealthReport:
 
 
 def without_paths(error: Exception) -> str:
-    """A path often holds a person's name."""
+    """Return an error's message without folders, since a path often holds a person's name."""
     text = error.strerror or "" if isinstance(error, OSError) else str(error)
     return re.sub(r"(?<![\w.])/[^\s:;]*/", ".../", text)[:300]
 

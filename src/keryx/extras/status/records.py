@@ -16,7 +16,7 @@ Counts = dict[str, int]
 class Fingerprint(Record):
     characters: int
     sha256: str
-    """Its first 16 digits."""
+    """The first 16 digits of the digest."""
 
     @classmethod
     def of(cls, text: str | None) -> Self | None:
@@ -109,7 +109,7 @@ class UsageView(StatusView):
 class Overview(Record):
     health: str | None
     counts: dict[str, Counts]
-    """Of each view that may be seen."""
+    """The counts of each view that may be seen."""
     warnings: tuple[str, ...]
 
 
@@ -124,10 +124,10 @@ class Authority(Record):
     dry_run_only: bool
     profiles: tuple[str, ...]
     folders: int
-    """How many the file tools reach."""
+    """The number of folders that the file tools reach."""
     views: tuple[str, ...]
     ignored_variables: tuple[str, ...]
-    """hermes-gpt's gates that are set, and mean nothing here."""
+    """hermes-gpt's variables that are set, and have no effect here."""
 
 
 class CapabilityRow(Record):

@@ -69,7 +69,7 @@ def _shows(view: ViewName) -> Callable[[Callable[..., Any]], Tool]:
 
 @_shows("overview")
 def hermes_mission_overview(context: ToolContext, force_refresh: _Refresh = False) -> Overview:
-    """The health, and the counts of each other view. No view shows a message, a memory, a secret or a person's name."""
+    """Get the health, and the counts of each other view. No view shows a message, memory, secret or person's name."""
     seen = {view: look(context) for view, look in _SUMMED.items() if may_see_view(context, view)}
     return Overview(
         health=hermes_mission_health.function(context).status if may_see_view(context, "health") else None,
@@ -80,7 +80,7 @@ def hermes_mission_overview(context: ToolContext, force_refresh: _Refresh = Fals
 
 @_shows("health")
 def hermes_mission_health(context: ToolContext, force_refresh: _Refresh = False) -> HealthReport:
-    """What is amiss in any profile, and whether the project's work needs a person."""
+    """Report the problems of every profile, and whether the project's work needs a person."""
     state = context.ask(HEALTH)
     status: Any = {"green": "ok", "yellow": "warning", "red": "problem"}[state.health]
     checks = [HealthCheck(name="work", status=status, detail=f"{len(state.reasons)} things wait or have stopped")]
@@ -93,7 +93,7 @@ def hermes_mission_health(context: ToolContext, force_refresh: _Refresh = False)
 
 @_shows("profiles")
 def hermes_mission_profiles(context: ToolContext, force_refresh: _Refresh = False) -> StatusView:
-    """Each profile's model and gateway, and how many sessions, skills and cron jobs it has."""
+    """List each profile's model and gateway, and how many sessions, skills and cron jobs it has."""
     warnings: list[str] = []
     rows = [_profile_row(each, warnings) for each in context.profiles]
     counts = {"profiles": len(rows), "gateways_running": sum(row.gateway.running for row in rows)}
@@ -102,7 +102,7 @@ def hermes_mission_profiles(context: ToolContext, force_refresh: _Refresh = Fals
 
 @_shows("fleet")
 def hermes_mission_fleet(context: ToolContext, force_refresh: _Refresh = False) -> StatusView:
-    """The hub's runners and peers, and the project's satellites."""
+    """List the hub's runners and peers, and the project's satellites."""
     rows = [MachineRow(name=each.name, kind=each.kind, health=each.health) for each in context.ask(RUNNERS).runners]
     for each in context.ask(FLEET_LIST).satellites:
         rows.append(MachineRow(name=each.name, kind="satellite", health=each.health, running=each.running))
@@ -111,7 +111,7 @@ def hermes_mission_fleet(context: ToolContext, force_refresh: _Refresh = False) 
 
 @_shows("cron")
 def hermes_mission_cron(context: ToolContext, force_refresh: _Refresh = False) -> StatusView:
-    """The cron jobs of every profile, with schedule and last result."""
+    """List the cron jobs of every profile, with schedule and last result."""
     rows, warnings = _of_each(context, _job_rows)
     counts = {"jobs": len(rows), "enabled": sum(row.enabled for row in rows), "failed_last_time": len(_failed(rows))}
     return StatusView(counts=counts, rows=tuple(rows[:500]), warnings=warnings)
@@ -119,7 +119,7 @@ def hermes_mission_cron(context: ToolContext, force_refresh: _Refresh = False) -
 
 @_shows("delegations")
 def hermes_mission_delegations(context: ToolContext, force_refresh: _Refresh = False) -> StatusView:
-    """The project's tasks by outcome, those under way, and Hermes's own background subagents by state."""
+    """List the project's tasks by outcome, those under way, and Hermes's own background subagents by state."""
 
     def subagents(profile: Profile) -> Iterable[tuple[str, int]]:
         with sessions_of(profile) as sessions:
@@ -135,7 +135,7 @@ def hermes_mission_delegations(context: ToolContext, force_refresh: _Refresh = F
 
 @_shows("failures")
 def hermes_mission_failures(context: ToolContext, force_refresh: _Refresh = False) -> StatusView:
-    """The cron jobs whose last run failed, and the project's latest failed tasks and actions."""
+    """List the cron jobs whose last run failed, and the project's latest failed tasks and actions."""
     jobs, warnings = _of_each(context, _job_rows)
     with context.services.store.read() as reader:
         reach = _of_every_level(context).who.reach
@@ -147,7 +147,7 @@ def hermes_mission_failures(context: ToolContext, force_refresh: _Refresh = Fals
 
 @_shows("approvals")
 def hermes_mission_approvals(context: ToolContext, force_refresh: _Refresh = False) -> StatusView:
-    """The actions that wait for a person, and how much is in the inbox in all."""
+    """List the actions that wait for a person, and how much is in the inbox in all."""
     context = _of_every_level(context)
     with context.services.store.read() as reader:
         actions = list_actions(reader, context.who.reach, NEEDS_A_PERSON, limit=_LISTED)
@@ -166,7 +166,7 @@ def hermes_mission_approvals(context: ToolContext, force_refresh: _Refresh = Fal
 
 @_shows("vault")
 def hermes_mission_vault(context: ToolContext, force_refresh: _Refresh = False) -> StatusView:
-    """Counts of the Hermes Vault's credentials, leases and open requests, and of the profiles' variables and logins."""
+    """Count the Hermes Vault's credentials, leases and open requests, and the profiles' variables and logins."""
     sizes, warnings = _of_each(context, lambda profile: [len(profile.variables())])
     counts = {
         "variables": sum(sizes),
@@ -186,7 +186,7 @@ def hermes_mission_vault(context: ToolContext, force_refresh: _Refresh = False) 
 
 @_shows("usage")
 def hermes_mission_usage(context: ToolContext, force_refresh: _Refresh = False) -> UsageView:
-    """Tokens and known cost of the Hermes sessions that began in the last 24 hours, and of the project's tasks."""
+    """Sum the tokens and known cost of Hermes sessions begun in the last 24 hours, and of the project's tasks."""
 
     def usage(profile: Profile) -> list[UsageRow]:
         with sessions_of(profile) as sessions:
@@ -205,14 +205,14 @@ _SUMMED["usage"] = hermes_mission_usage.function
 
 @_shows("audit")
 def hermes_mission_audit(context: ToolContext, force_refresh: _Refresh = False) -> StatusView:
-    """The latest 50 events of the project's actions, which every change is one of."""
+    """List the latest 50 events of the project's actions, which include every change."""
     view: StatusView = hermes_operator_audit_tail.function(context, _LISTED)
     return view
 
 
 @_shows("audit")
 def hermes_operator_audit_tail(context: ToolContext, limit: Annotated[int, Field(ge=1, le=500)] = 20) -> StatusView:
-    """The same, with a limit."""
+    """List the latest events of the project's actions, up to `limit`."""
     rows = [
         EventRow(
             **each.model_dump(include={"seq", "at", "kind", "task_id", "action_id"}),
@@ -232,7 +232,7 @@ def hermes_operator_doctor(context: ToolContext, profile: ProfileArgument = "def
 
 @_shows("snapshot")
 def hermes_operator_snapshot(context: ToolContext, profile: ProfileArgument = "default") -> Snapshot:
-    """One profile's figures, cron jobs and doctor at once."""
+    """Get one profile's figures, cron jobs and doctor at once."""
     chosen, jobs = context.profile(profile), list[JobRow]()
     with _noting([]):  # the doctor has the cause
         jobs = _job_rows(chosen) if may_see_view(context, "cron") else []
@@ -248,7 +248,7 @@ def hermes_capability_manifest(
     include_cache: _Refresh = True,
     limit: Annotated[int, Field(ge=1, le=500)] = 100,
 ) -> CapabilityManifest:
-    """What can take work: profiles, runners, satellites, and the actions that may be asked for."""
+    """List what can take work: profiles, runners, satellites, and the actions that may be asked for."""
     found = [
         CapabilityRow(source="profile", name=each.name, available=True, skills=len(skills_of(each)))
         for each in context.profiles
@@ -266,7 +266,7 @@ def hermes_capability_manifest(
 
 @tool("status")
 def hermes_operator_policy(context: ToolContext) -> Authority:
-    """This token's level, and what the hub's settings put within its reach."""
+    """Get this token's level, and what the hub's settings put within its reach."""
     return Authority(
         level=context.level,
         dry_run_only=context.settings.dry_run_only,
@@ -278,7 +278,7 @@ def hermes_operator_policy(context: ToolContext) -> Authority:
 
 
 def _of_every_level(context: ToolContext) -> ToolContext:
-    """For a view of changes to Hermes. It gives only names and hashes, so the level `read_only` sees them all."""
+    """Return a context that sees actions of every level, for views that show only names and hashes."""
     return replace(context, who=context.who.changed(limits=context.who.limits.changed(level="owner")))
 
 
@@ -293,7 +293,7 @@ def _noting(warnings: list[str]) -> Iterator[None]:
 
 
 def _of_each(context: ToolContext, read: Callable[[Profile], Iterable[T]]) -> tuple[list[T], tuple[str, ...]]:
-    """With warnings for the profiles that could not be read."""
+    """Collect `read` from every profile, with warnings for those that could not be read."""
     found, warnings = list[T](), list[str]()
     for profile in context.profiles:
         with _noting(warnings):
@@ -317,7 +317,7 @@ def _profile_row(profile: Profile, warnings: list[str]) -> ProfileRow:
 
 
 def _job_rows(profile: Profile) -> list[JobRow]:
-    """Without names, which Hermes makes from the prompt."""
+    """List a profile's cron jobs without their names, which Hermes derives from the prompt."""
     return [
         JobRow(
             **job.model_dump(include={"id", "enabled", "next_run_at", "last_run_at", "last_status"}),

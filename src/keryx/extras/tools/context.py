@@ -1,4 +1,4 @@
-"""What a tool is handed: the Hermes install as its caller may see it, and the hub around that."""
+"""The context that a tool runs in, and the rules for which tools a caller may use."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -37,7 +37,10 @@ class ContextWith(Install, Generic[Services_co]):
     over_mcp: bool = False
 
     def as_proposer(self) -> Self:
-        """Nobody approves their own proposal, so the home's owner asks as their own agent."""
+        """Return the context to propose in.
+
+        Nobody approves their own proposal, so the owner proposes as their agent.
+        """
         return replace(self, who=local_principal("agent")) if self.who.scope is None else self
 
     @property
@@ -49,7 +52,7 @@ class ContextWith(Install, Generic[Services_co]):
             transaction.record(kind, self.project, self.who.name, data)
 
     def ask(self, operation: Operation[Out], *more: object, **arguments: Any) -> Out:
-        """One of the hub's own operations that answers without waiting."""
+        """Call one of the hub's synchronous operations as the caller."""
         operation.require(self.who)
         answer: Out = self.handlers[operation](self.caller, validate(operation.input, arguments), *more)
         return answer

@@ -1,4 +1,4 @@
-"""A tool that is a plain function. Its signature is its schema, and its docstring its description."""
+"""Declaring a plain function as a tool. Its signature is its schema, and its docstring its description."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -36,10 +36,10 @@ class Tool:
     name: str
     toolset: str
     level: Level | None
-    """None for one that does not touch Hermes, and so takes none."""
+    """The level that a caller needs. None for a tool that does not touch Hermes."""
     permission: Permission
     changes: bool
-    """It returns a change, which a dry run shows and the gate lets through."""
+    """True if it returns a change, which a dry run shows and the gate decides on."""
 
     view: ViewName | None = None
     """The status view that it shows, which `[operator] views` can hide."""
@@ -74,7 +74,7 @@ def tool(
     changes: bool = False,
     acts: bool = False,
 ) -> Callable[[Function], Tool]:
-    """`acts` is for one that does more than read, such as running an agent, and has no dry run."""
+    """Declare a function as a tool. Set `acts` if it does more than read, such as run an agent, and has no dry run."""
     permission: Permission = "submit" if changes or acts else "read"
     return lambda function: Tool(function, name or function.__name__, toolset, level, permission, changes)
 

@@ -33,7 +33,7 @@ _FOR_SERVICES = ("XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
 
 
 class OutcomeUnknown(Exception):
-    """A command was cut off, so nobody knows what it did."""
+    """A command was interrupted, so its effect is unknown."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Install:
     settings: OperatorConfig
     hermes_home: Path
     program: Callable[[], Path]
-    """Raises if Hermes is not installed."""
+    """Finds Hermes's program, or raises if it is not installed."""
     home: Home
     sandbox: Sandbox
     snapshots: SnapshotStore
@@ -118,7 +118,7 @@ class Install:
         return CommandResult(ended.code, output.text())
 
     def hermes(self, profile: Profile, *words: str, timeout: float = 180) -> CommandResult:
-        """On the host, as the user would run it. Hermes often exits 0 after a failure, so look at what it did."""
+        """Run Hermes on the host, as the user would. It often exits 0 after a failure, so check what it did."""
         with self.scratch() as scratch:
             argv, env = self.hermes_command(profile, words)
             return self.run(Launch(argv, profile.folder, env["PATH"], scratch, False, True, env), timeout)
@@ -129,7 +129,7 @@ class Install:
         return [str(self.program()), "-p", profile.name, *words], env
 
     def rehearse(self, files: Mapping[str, bytes], *words: str) -> CommandResult:
-        """In a throwaway home with these files, and in the sandbox without network where there is one."""
+        """Try a Hermes command in a throwaway home with these files, sandboxed and offline where possible."""
         with self.scratch() as scratch:
             (home := scratch / "hermes").mkdir()
             for name, content in files.items():
@@ -146,8 +146,8 @@ class Install:
                 return self.run(
                     Launch([str(program), *words], seen_at, path, scratch, isolated, False, env, mounts), 120
                 )
-            except OutcomeUnknown as cut:
-                raise KeryxError(f"Hermes did not finish a trial of this: {cut}") from None
+            except OutcomeUnknown as error:
+                raise KeryxError(f"Hermes did not finish a trial of this: {error}") from None
 
     @cached_property
     def _all_profiles(self) -> list[Profile]:
@@ -158,7 +158,7 @@ class Install:
 
 
 def content_of(path: Path, limit: int) -> bytes | None:
-    """Of a resolved path, or None if there is no such file. A link that has appeared on its way is not followed."""
+    """Read a resolved path, or return None if there is no such file. A link on the way is not followed."""
     try:
         status = path.lstat()
     except FileNotFoundError:
@@ -173,7 +173,7 @@ def content_of(path: Path, limit: int) -> bytes | None:
 
 
 def text_of(path: Path, limit: int) -> str:
-    """Exactly, since it may be written back."""
+    """Read a UTF-8 file with no normalisation, since it may be written back."""
     if (content := content_of(path, limit)) is None:
         raise NotFound(f"there is no file {path}")
     if b"\0" in content:

@@ -37,7 +37,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def own_subnets() -> list[Subnet]:
-    """This machine's addresses. An IPv6 one stands for its /64, since the local network has public addresses too."""
+    """List this machine's addresses. An IPv6 one stands for its /64, since the local network is public too."""
     prefixes = {socket.AF_INET: 32, socket.AF_INET6: 64}
     return [
         ip_network((each.address.partition("%")[0], prefixes[each.family]), strict=False)
@@ -48,7 +48,7 @@ def own_subnets() -> list[Subnet]:
 
 
 def listening() -> set[tuple[Address, int]]:
-    """Where the host's TCP servers listen. psutil would read the descriptors of every process for this."""
+    """Return where the host's TCP servers listen. psutil would read every process's descriptors for this."""
     found = set()
     for _, local, _, state, *_ in (*_rows("/proc/thread-self/net/tcp")[1:], *_rows("/proc/thread-self/net/tcp6")[1:]):
         if state == _LISTENING:
@@ -86,7 +86,7 @@ def _rows(path: str) -> list[list[str]]:
 
 
 def configured_destinations(urls: Iterable[str], env: Mapping[str, str]) -> set[Destination]:
-    """`urls`, and the proxies and indexes in `env`, in this process's environment and in the user's files.
+    """Collect `urls`, and the proxies and indexes named in `env`, this process's environment and the user's files.
 
     What does not parse is left out: the program that is given it will say what is wrong.
     """
@@ -107,7 +107,7 @@ def configured_destinations(urls: Iterable[str], env: Mapping[str, str]) -> set[
 
 
 def _urls_in(settings: str) -> list[str]:
-    """These settings belong to package managers alone, so each URL in them is an index or a proxy."""
+    """Find the URLs in a package manager's settings. Each is an index or a proxy."""
     return [*_URL.findall(settings), *(f"http://{proxy}" for proxy in _BARE_PROXY.findall(settings))]
 
 

@@ -40,11 +40,11 @@ class Names:
             del self._answers[next(iter(self._answers))]
 
     def of(self, address: Address) -> list[str]:
-        """The likeliest to have been meant comes first."""
+        """List the names that resolved to an address, likeliest first."""
         return [name for name, each in self._pairs() if each == address]
 
     def alternatives(self, address: Address) -> list[Address]:
-        """`address`, and then the others of its name."""
+        """List `address`, and then the other addresses of its name."""
         name = self.of(address)[:1]
         return list(dict.fromkeys([address, *(each for other, each in self._pairs() if other in name)]))
 
@@ -56,7 +56,7 @@ class Names:
 
 
 def addresses_in(answer: bytes) -> tuple[str, list[Address]]:
-    """The name that a DNS answer is about, and its addresses, whatever aliases lead to them (RFC 1035, 4.1)."""
+    """Parse a DNS answer into the name asked for and its addresses, through any aliases (RFC 1035, 4.1)."""
     (records,) = struct.unpack_from("!H", answer, 6)
     labels, position = _read_name(answer, _HEADER_BYTES)
     if not all(map(_LABEL.fullmatch, labels)):
@@ -72,7 +72,7 @@ def addresses_in(answer: bytes) -> tuple[str, list[Address]]:
 
 
 def _read_name(message: bytes, position: int) -> tuple[list[bytes], int]:
-    """The labels up to the name's end or to a pointer, and where the next field starts."""
+    """Read a name's labels up to its end or a pointer. Also returns where the next field starts."""
     labels = []
     while 0 < (length := message[position]) < 64:
         labels.append(message[position + 1 : position + 1 + length])
@@ -81,7 +81,7 @@ def _read_name(message: bytes, position: int) -> tuple[list[bytes], int]:
 
 
 async def look_up(query: bytes, kind: socket.SocketKind) -> bytes | None:
-    """The first answer from the host's name servers. Only a plain query is passed on, never an update."""
+    """Return the first answer from the host's name servers. Only a plain query is passed on, never an update."""
     if len(query) <= _HEADER_BYTES or query[2] & 0xF8 or query[4:6] != b"\0\1":
         return None
     loop, answer = asyncio.get_running_loop(), None

@@ -1,6 +1,6 @@
 """A sandbox's network namespace: sockets in it, and the rules that send its traffic to the relay.
 
-The kernel's part: a default route in the namespace, and rules that send what would leave it to the relay's port.
+The namespace gets a default route, and rules that redirect what would leave it to the relay's port.
 
 For IPv4 it is what these commands would do. It speaks netlink itself, so that neither program has to be installed.
 
@@ -86,7 +86,7 @@ class Namespace:
             raise OSError(errno.EINVAL, "the process shares the host's network")
 
     def sockets(self, *kinds: Kind) -> list[socket.socket]:
-        """New sockets, which do not block."""
+        """Open non-blocking sockets inside the namespace."""
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with ours:
             with theirs:
@@ -116,7 +116,7 @@ class Family:
     own: Address
     """The sandbox's address. Resolvers ignore a family of which the machine has none."""
     destination_offset: int
-    """In the IP header."""
+    """The destination address's offset in the IP header."""
     route_type: int
     """Unicast for IPv4. IPv6 rejects whatever is routed to `lo` unless the route is local."""
 
@@ -163,7 +163,7 @@ def add_route(routing: socket.socket, family: Family) -> None:
 
 
 def original_destination(connection: socket.socket) -> tuple[Address, int]:
-    """Where an accepted connection was going before it was redirected."""
+    """Return where an accepted connection was going before it was redirected."""
     if connection.family == socket.AF_INET:
         port, address = struct.unpack("!2xH4s8x", connection.getsockopt(socket.IPPROTO_IP, _SO_ORIGINAL_DST, 16))
     else:
@@ -188,7 +188,7 @@ def _expression(name: str, *attributes: bytes) -> bytes:
 
 
 def _numbers(*values: int) -> bytes:
-    """As the attributes 1, 2 and so on."""
+    """Encode numbers as the netlink attributes 1, 2 and so on."""
     return b"".join(_attribute(kind, struct.pack("!I", value)) for kind, value in enumerate(values, 1))
 
 
@@ -205,7 +205,7 @@ def _message(kind: int, flags: int, body: bytes) -> bytes:
 
 
 def _request(netlink: socket.socket, messages: Sequence[bytes], before: bytes = b"", after: bytes = b"") -> None:
-    """The kernel has answered each message by the time that `sendto` returns."""
+    """Send netlink messages, and raise the first error. The kernel has answered them all when `sendto` returns."""
     netlink.sendto(b"".join([before, *messages, after]), (0, 0))
     for _ in messages:
         if number := -struct.unpack_from("=i", netlink.recv(4_096), 16)[0]:

@@ -19,7 +19,7 @@ _TCP_OFFSET = {socket.AF_INET: 20, socket.AF_INET6: 0}  # only IPv4's raw socket
 
 
 class Refusals:
-    """The relay reports its own. A connection to the loopback never comes to it, so those are read off the wire."""
+    """Collects refused connections: those that the relay reports, and loopback ones, seen on a raw socket."""
 
     def __init__(self) -> None:
         self._refused: dict[tuple[str, int], RefusedConnection] = {}
@@ -62,7 +62,7 @@ class Refusals:
                     self._closed_ports[ip_address(source), port] = None
 
     def settle(self) -> None:
-        """A closed port of the sandbox's loopback counts as refused if the host has a server there."""
+        """Record as refused each closed port of the sandbox's loopback at which the host has a server."""
         for tap in self._taps:
             self.read(tap)
         servers = listening() if self._closed_ports else set()

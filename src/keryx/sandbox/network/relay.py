@@ -48,7 +48,7 @@ _CHUNK_BYTES = 1 << 18
 
 
 class NetworkRelay:
-    """Its methods may be called from any thread, whether the sandbox runs, is paused or has ended."""
+    """Relays one sandbox's traffic. Call it from any thread, whether the sandbox runs, is paused or has ended."""
 
     _all_work: ClassVar[set[asyncio.Task[None]]] = set()
 
@@ -95,7 +95,7 @@ class NetworkRelay:
         self._call(add)
 
     def expose(self, port: int) -> int:
-        """A port of the host's 127.0.0.1 that leads to `port` of the sandbox's, until that ends."""
+        """Open and return a port of the host's 127.0.0.1 that leads to the sandbox's `port`, until the sandbox ends."""
 
         def listen() -> int:
             listener = self._resources.enter_context(socket.create_server((str(IPV4.loopback), 0)))
@@ -107,12 +107,12 @@ class NetworkRelay:
         return exposed
 
     def take_refused(self) -> list[RefusedConnection]:
-        """The first 50 destinations that were refused since the last call, each once."""
+        """Return the first 50 destinations that were refused since the last call, each once."""
         self._call(self._refusals.settle)
         return self._refusals.take() if self._is_closed else self._call(self._refusals.take) or []
 
     def close(self) -> None:
-        """Call it once the sandbox's processes are dead."""
+        """Stop relaying. Call it once the sandbox's processes are dead."""
         with self._lock:
             if not self._is_closed:
                 asyncio.run_coroutine_threadsafe(self._finish(), self._loop).result()
@@ -124,7 +124,7 @@ class NetworkRelay:
         self._resources.close()  # here, since closing a netfilter socket waits for the kernel
 
     def _call(self, function: Callable[[], T]) -> T | None:
-        """Run it on the relay's thread, which alone touches the state. None if the relay is closed."""
+        """Run `function` on the relay's thread, which alone touches the state. Returns None if the relay is closed."""
         outcome = Future[T]()
 
         def run() -> None:
@@ -289,7 +289,7 @@ class NetworkRelay:
 
 
 def _raise_descriptor_limit() -> int:
-    """The usual limit of 1,024 is too low for a few package installs at once. Returns the limit."""
+    """Raise and return the limit on open files. The usual 1,024 is too low for a few package installs at once."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     limit = max(soft, min(hard, _WANTED_DESCRIPTORS))
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
@@ -297,7 +297,7 @@ def _raise_descriptor_limit() -> int:
 
 
 async def connect_to_first(addresses: Sequence[Address], port: int) -> socket.socket:
-    """Each address gets a head start on the next (RFC 8305).
+    """Connect to whichever address answers first, giving each a head start on the next (RFC 8305).
 
     The client cannot do this itself: to it, the first address that it tries seems to answer.
     """
@@ -361,5 +361,5 @@ async def _copy(source: socket.socket, target: socket.socket) -> None:
 
 
 def abort(connection: socket.socket) -> None:
-    """Make its closing a reset."""
+    """Make closing the connection send a reset."""
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

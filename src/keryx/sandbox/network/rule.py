@@ -1,4 +1,4 @@
-"""Which addresses a sandbox may connect to, and the record of those that it was refused."""
+"""The rule for which addresses a sandbox may connect to."""
 
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
@@ -15,7 +15,7 @@ _NOT_INTERNET = (
 
 
 def unwrapped(address: Address) -> Address:
-    """The IPv4 address that an IPv6 address stands for, if it stands for one."""
+    """Return the IPv4 address that an IPv6 address stands for, or else the address itself."""
     if isinstance(address, IPv4Address):
         return address
     if address in _NAT64:
@@ -34,7 +34,7 @@ def is_internet(address: Address, own: Iterable[Subnet] = ()) -> bool:
 def may_reach(
     address: Address, port: int, names: set[str], allowed: Iterable[Destination], own: Iterable[Subnet] = ()
 ) -> bool:
-    """`names` are those that have resolved to the address."""
+    """Whether a sandbox may connect there. `names` are those that have resolved to the address."""
     if isinstance(address, IPv6Address):
         address = address.ipv4_mapped or address
     if address.is_unspecified:  # the kernel would take it for the loopback

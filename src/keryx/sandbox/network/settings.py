@@ -1,4 +1,4 @@
-"""What agents and setup commands may reach beside the internet."""
+"""The sandbox's network settings, the destinations that they allow, and the record of a refused one."""
 
 import contextlib
 import re
@@ -33,7 +33,7 @@ class Destination:
 
     @classmethod
     def parse(cls, text: str) -> "Destination":
-        """Raises ValueError, whose message leaves out the password that a URL may hold."""
+        """Parse a host, range or URL. Raises ValueError, whose message leaves out any password in a URL."""
         text, port = text.strip(), None
         if "://" in text:
             url = urlsplit(text)
@@ -54,7 +54,7 @@ class Destination:
         return self.host == LOCALHOST if isinstance(self.host, str) else self.host.is_loopback
 
     def covers(self, address: Address, names: set[str]) -> bool:
-        """Whether it is this host, given the names that have resolved to `address`."""
+        """Whether `address` is this destination's host, given the names that have resolved to it."""
         if not isinstance(self.host, str):
             # A wide range, such as 0.0.0.0/0, does not bring the loopback with it.
             return address in self.host and address.is_loopback == self.is_loopback
@@ -91,12 +91,12 @@ class RefusedConnection(Record):
 
     @property
     def destination(self) -> str:
-        """As `allow` takes it."""
+        """The host and port, as `allow` takes them."""
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     @property
     def sentence(self) -> str:
-        """What happened, and the cure. It is for a person."""
+        """A message for a person: what was refused, and how to allow it."""
         address = ip_address(self.address)
         named = self.destination + ("" if self.host in (LOCALHOST, self.address) else f" ({address})")
         kind = "this machine's loopback" if address.is_loopback else "local and private addresses"

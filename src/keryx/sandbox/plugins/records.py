@@ -64,7 +64,7 @@ class PluginSource(Record):
 
 
 class Plugin(PluginSource):
-    """`plugins/NAME/plugin.json` in the home."""
+    """An installed or enabled plugin, as stored in the home's `plugins/NAME/plugin.json`."""
 
     enabled: bool = False
     offers: tuple[PluginOffer, ...] = ()

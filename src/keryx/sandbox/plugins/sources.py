@@ -12,7 +12,7 @@ from keryx.sandbox.plugins.records import ENTRY_POINT_GROUP, PluginSource
 
 
 def in_folder(folder: Path) -> PluginSource:
-    """A project that is being worked on, with its package at the top or under src/."""
+    """Find the plugin in a project's folder, with its package at the top or under src/."""
     folder = folder.expanduser().resolve()
     project = _table(read_document(file := folder / "pyproject.toml"), "project")
     entries = _table(_table(project, "entry-points"), ENTRY_POINT_GROUP)
@@ -31,7 +31,7 @@ def in_folder(folder: Path) -> PluginSource:
 
 
 def in_environment() -> dict[str, PluginSource]:
-    """Those that pip or uv has installed beside Keryx."""
+    """Find the plugins that pip or uv has installed beside Keryx."""
     found = {}
     for entry in metadata.entry_points(group=ENTRY_POINT_GROUP):
         spec = find_spec(entry.module.partition(".")[0])  # of a top-level name, so nothing is imported
