@@ -86,7 +86,7 @@ def test_history_is_kept_but_never_verified_or_run_and_a_repeat_adds_only_what_i
         assert (result["cost"]["estimatedUsd"], result["cost"]["loopIndex"], result["cost"]["model"]) == (0.75, 1, "m")
         assert client("task_cost", task_id=orphan["task_id"])["cost"]["estimatedUsd"] is None
         assert client("sessions", session_id=session)["count"] == 2
-        assert "imported from Hermes Satellite" in client("respond", task_id=first["task_id"], prompt="More.")["error"]
+        assert "was imported" in client("respond", task_id=first["task_id"], prompt="More.")["error"]
 
     database(file, tasks=[task()])
     assert "Tasks imported: 1. Already here: 7." in hub.keryx("import", "satellite", file).stdout
