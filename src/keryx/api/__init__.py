@@ -1,1 +1,1 @@
-"""The HTTP door: `/v1`, with OpenAPI."""
+"""The HTTP interface: the REST API under `/v1`, event streams, metrics and OAuth."""

@@ -1,1 +1,1 @@
-"""The MCP door, over Streamable HTTP in the hub and over stdio in front of one."""
+"""The MCP interface, over Streamable HTTP in the hub and over stdio in front of one."""
