@@ -23,16 +23,8 @@ from keryx.extras.registry import TOOLS
 from keryx.extras.settings import DesktopConfig, KnowledgeConfig, OperatorConfig, Pacing, Rule
 from keryx.notify.settings import NotifyConfig, WebhookConfig
 from keryx.runners.instructions import ContextRef, SkillRef
-from keryx.runners.settings import (
-    AcpRunnerConfig,
-    ClaudeRunnerConfig,
-    CodexRunnerConfig,
-    CommandRunnerConfig,
-    HermesRunnerConfig,
-    OpenCodeRunnerConfig,
-    PeerRunnerConfig,
-    ReviewerConfig,
-)
+from keryx.runners.registry import BUILT_IN, KINDS
+from keryx.runners.settings import ReviewerConfig
 from keryx.sandbox.browser.records import BrowserConfig, BrowserStep
 from keryx.sandbox.network.settings import NetworkConfig
 from keryx.sandbox.plugins.records import PluginConfig
@@ -57,13 +49,7 @@ SETTINGS = {
     "Top level": Config,
     "`[limits]`": Limits,
     "`[network]`": NetworkConfig,
-    '`[runners.NAME]` with `kind = "hermes"`': HermesRunnerConfig,
-    '`[runners.NAME]` with `kind = "codex"`': CodexRunnerConfig,
-    '`[runners.NAME]` with `kind = "claude"`': ClaudeRunnerConfig,
-    '`[runners.NAME]` with `kind = "opencode"`': OpenCodeRunnerConfig,
-    '`[runners.NAME]` with `kind = "acp"`': AcpRunnerConfig,
-    '`[runners.NAME]` with `kind = "command"`': CommandRunnerConfig,
-    '`[runners.NAME]` with `kind = "a2a"`': PeerRunnerConfig,
+    **{f'`[runners.NAME]` with `kind = "{kind}"`': each for kind, each in (BUILT_IN | KINDS).items()},
     "`[projects.NAME]`": ProjectConfig,
     "`[reviewers.NAME]`": ReviewerConfig,
     "`[actions.SYSTEM.OPERATION]`": ActionConfig,

@@ -9,7 +9,8 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 from keryx.core.errors import InvalidInput
 from keryx.core.records import Line, Lines, Name, Record, Url, VariableName
 from keryx.core.variables import program_environment
-from keryx.runners.settings import PluginRunnerConfig, RunnerPoolSettings
+from keryx.runners.plugin.settings import PluginRunnerConfig
+from keryx.runners.registry import RunnerPoolSettings
 from keryx.sandbox.plugins.records import Plugin, PluginConfig, PluginOffer
 
 MAX_EXPIRY_SECONDS = 30 * 86_400

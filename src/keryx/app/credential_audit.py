@@ -11,9 +11,7 @@ from keryx.actions.settings import ActionConfig, UpstreamConfig
 from keryx.app.config import Config
 from keryx.core.errors import KeryxError
 from keryx.core.variables import expanded, variables_in
-from keryx.runners.agent.runner import own_settings
-from keryx.runners.hermes.profile import Profile
-from keryx.runners.settings import AgentConfig, HermesRunnerConfig
+from keryx.runners.protocol import runner_class
 
 _SECRET_NAME = re.compile(r"key|token|secret|pass|auth|credential|cookie|signature|dsn|_pat$|_pw$", re.IGNORECASE)
 _IN_URL = re.compile(r"://[^/@\s]*:([^/@\s]+)@|[?&][\w-]*(?:key|token|secret|sig)[\w-]*=([^&#{]+)", re.IGNORECASE)
@@ -54,21 +52,9 @@ def exposures(config: Config, hermes_home: Path) -> Iterator[str]:
     places: dict[str, Mapping[str, str]] = {"`pass_env`, for the checks": _passed(config.pass_env)}
     for name, runner in config.runners.items():
         places[f"the variables of the runner `{name}`"] = _passed(runner.pass_env) | runner.env
-        if isinstance(runner, AgentConfig):
-            with contextlib.suppress(KeryxError):
-                own = own_settings(runner)
-                lent = own.variables | {"": " ".join(own.secrets)}
-                places[f"the model credentials of the runner `{name}`"] = lent
+        places |= runner_class(runner).reachable_credentials(name, runner, hermes_home)
         if runner.works_on_host and declared:
             yield f'the runner `{name}` has `isolation = "none"`, so its agent can read every actuator\'s credentials'
-    homes = {
-        each.hermes_home or hermes_home for each in config.runners.values() if isinstance(each, HermesRunnerConfig)
-    }
-    for profile in (profile for home in sorted(homes) for profile in Profile.all_in(home)):
-        places[str(profile.folder / ".env")] = profile.variables()
-        with contextlib.suppress(KeryxError):
-            places[f"the model credentials of {profile.folder}"] = profile.model_variables()
-            places[str(profile.folder / "config.yaml")] = {"": str(profile.config())}
     for place, variables in places.items():
         found = {name for value, name in secrets.items() if any(value in each for each in variables.values())}
         for name in sorted(found | (names & variables.keys())):

@@ -25,7 +25,6 @@ from keryx.runners.hermes.profile import Profile
 from keryx.runners.instructions import GateTools
 from keryx.runners.pool import Runners, installed_agent
 from keryx.runners.protocol import Assignment
-from keryx.runners.settings import AnyRunnerConfig, HermesRunnerConfig, KnownAgentConfig
 from keryx.runners.trial import try_out
 from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.capture import capture_base
@@ -81,32 +80,19 @@ def examine(home: Home) -> Iterator[Diagnosis]:
         detail = f"`default_runner` is `{default}`, which is not a runner here"
         yield Diagnosis(name="config", status="warning", detail=detail, cure="Only a satellite could run such tasks.")
     for name, settings in available.items():
-        is_named = settings.is_configured and settings != HermesRunnerConfig()
         status: Literal["problem", "warning"] = (
-            "problem" if is_named or name == default or len(available) == 1 else "warning"
+            "problem" if settings.is_customized or name == default or len(available) == 1 else "warning"
         )
         try:
             trial = try_out(runners, Assignment(name, capture_base(store, None), toolchain))
         except KeryxError as error:
-            cure = None if settings.is_remote else _cure(settings)
-            yield Diagnosis(name=f"runner {name}", status=status, detail=str(error), cure=cure)
+            yield Diagnosis(name=f"runner {name}", status=status, detail=str(error), cure=settings.install_hint)
             continue
         yield Diagnosis(
             name=f"runner {name}", status="ok", detail=trial.passed + ". It is the default" * (name == default)
         )
         if trial.missing_login:
             yield Diagnosis(name=f"login {name}", status=status, detail=trial.missing_login)
-
-
-def _cure(settings: AnyRunnerConfig) -> str:
-    if isinstance(settings, HermesRunnerConfig):
-        return (
-            "Install Hermes Agent with its own install script, or update it (`hermes update`). "
-            "In a plain virtual environment it needs its `acp` extra."
-        )
-    if isinstance(settings, KnownAgentConfig):
-        return f"Install or update `{settings.program}`, and check that it works without Keryx."
-    return "Install the program, or correct `argv` in config.toml."
 
 
 def _gate(home: Home, config: Config, sandbox: Sandbox) -> Iterator[Diagnosis]:

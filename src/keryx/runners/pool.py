@@ -3,8 +3,6 @@
 import contextlib
 import itertools
 import os
-import re
-import shutil
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -16,23 +14,10 @@ from keryx.core.errors import InvalidInput, KeryxError, Stopped
 from keryx.core.files import read_untrusted, remove_tree, write_atomically
 from keryx.core.home import Home
 from keryx.core.redaction import Redactor
-from keryx.runners.a2a.runner import PeerRunner
-from keryx.runners.agent.runner import AgentRunner
-from keryx.runners.command import CommandRunner
-from keryx.runners.hermes.profile import Profile
-from keryx.runners.hermes.runner import HermesRunner
-from keryx.runners.instructions import PROFILE_NAME, GateTools, Instructions
-from keryx.runners.plugin import PluginRunner
-from keryx.runners.protocol import Assignment, GateAccess, Observer, Runner, Session, Turn
-from keryx.runners.settings import (
-    AnyRunnerConfig,
-    CommandRunnerConfig,
-    HermesRunnerConfig,
-    KnownAgentConfig,
-    PeerRunnerConfig,
-    PluginRunnerConfig,
-    RunnerPoolSettings,
-)
+from keryx.runners.instructions import GateTools, Instructions
+from keryx.runners.protocol import Assignment, GateAccess, Observer, Runner, Session, Turn, find_program, runner_class
+from keryx.runners.registry import BUILT_IN, RunnerPoolSettings
+from keryx.runners.settings import BuiltInSettings
 from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.environment import fingerprint
 from keryx.snapshots.repositories import repositories_in
@@ -85,19 +70,10 @@ class Runners:
         """`owner` begins the names of scratch folders."""
         self._home, self._sandbox, self._store, self._owner = home, sandbox, store, owner
         self._room = config.warm_agents
-
-        def runner(name: str, settings: AnyRunnerConfig | PluginRunnerConfig) -> Runner:
-            if isinstance(settings, PluginRunnerConfig):
-                return PluginRunner(settings, sandbox)
-            if isinstance(settings, CommandRunnerConfig):
-                return CommandRunner(settings, sandbox)
-            if isinstance(settings, PeerRunnerConfig):
-                return PeerRunner(name, settings, redactor)
-            if isinstance(settings, HermesRunnerConfig):
-                return HermesRunner(settings, sandbox, redactor, config.limits.output_mb << 20, tools)
-            return AgentRunner(settings, sandbox, redactor, config.limits.output_mb << 20, tools)
-
-        self._runners = {name: runner(name, each) for name, each in config.runners.items()}
+        self._configs, self._for_runners = config.runners, (sandbox, redactor, config.limits.output_mb << 20, tools)
+        self._runners: dict[str, Runner] = {}
+        """Each is made on first use, so that only the kinds in use are imported."""
+        redactor.learn(os.environ.get(name, "") for name in config.withheld_variables)
         redactor.learn(os.environ.get(name, "") for each in config.runners.values() for name in each.pass_env)
         redactor.learn(os.environ.get(each.api_key_env or "", "") for each in config.reviewers.values())
         self._spares: dict[tuple[str, str | None, str | None], _Spare] = {}
@@ -105,8 +81,11 @@ class Runners:
         self._background = ThreadPoolExecutor(max(1, config.warm_agents), thread_name_prefix="keryx-warm")
 
     def get(self, name: str) -> Runner:
+        if name not in self._configs:
+            raise InvalidInput(f"there is no runner `{name}`; config.toml has: {', '.join(sorted(self._configs))}")
         if name not in self._runners:
-            raise InvalidInput(f"there is no runner `{name}`; config.toml has: {', '.join(sorted(self._runners))}")
+            config = self._configs[name]
+            self._runners.setdefault(name, runner_class(config)(name, config, *self._for_runners))
         return self._runners[name]
 
     def learn_secrets(self, assignment: Assignment) -> None:
@@ -114,23 +93,8 @@ class Runners:
         with contextlib.suppress(KeryxError):
             self.get(assignment.runner).prepare(assignment)
 
-    def hermes(self, name: str, needed_for: str) -> HermesRunner:
-        if not isinstance(runner := self.get(name), HermesRunner):
-            raise InvalidInput(f"{needed_for} are for Hermes, and the runner `{name}` is not Hermes")
-        return runner
-
-    def skill(self, assignment: Assignment, name: str) -> bytes:
-        return self.hermes(assignment.runner, "skills").profile(assignment).skill(name)
-
-    def profiles(self, assignment: Assignment) -> tuple[str, ...]:
-        runner = self.get(assignment.runner)
-        if not isinstance(runner, HermesRunner):
-            return ()
-        named = [each.folder.name for each in Profile.all_in(runner.profile(assignment).root)[1:]]
-        return ("default", *(name for name in named if re.fullmatch(PROFILE_NAME, name)))
-
     def is_isolated(self, name: str) -> bool:
-        return self.get(name).config.isolation == "sandbox" and self._sandbox.available
+        return self.get(name).is_isolated
 
     def open(
         self,
@@ -185,11 +149,11 @@ class Runners:
 
     def save_state(self, root: Path, to: Path) -> None:
         """From a scratch folder whose hub died. Each runner finds in it only what is its own."""
-        for names in {runner.state_files for runner in self._runners.values()}:
+        for names in {runner.state_files for runner in map(self.get, self._configs)}:
             carry(names, root, to)
 
     def clear_away(self, root: Path) -> None:
-        for runner in self._runners.values():
+        for runner in map(self.get, self._configs):
             runner.settle(root)
         remove_tree(root)
 
@@ -250,11 +214,10 @@ class Runners:
 
 
 def installed_agent(config: RunnerPoolSettings, path: str) -> str | None:
-    """The first built-in runner whose program is on `path`."""
-    for name in ("hermes", "claude", "codex", "opencode"):
+    """Return the best-ranked built-in runner that is installed, or that config.toml replaces with another kind."""
+    for name in sorted(BUILT_IN, key=lambda kind: BUILT_IN[kind].rank):
         settings = config.runners[name]
-        program = settings.program if isinstance(settings, HermesRunnerConfig | KnownAgentConfig) else None
-        if program is None or shutil.which(os.path.expanduser(program), path=path):  # noqa: PTH111
+        if not isinstance(settings, BuiltInSettings) or find_program(settings.program, path):
             return name
     return None
 

@@ -1,18 +1,24 @@
-"""What every runner offers."""
+"""The base classes of every kind of runner, and what a runner is given for a turn."""
 
 import contextlib
+import os
+import shutil
 import threading
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from pkgutil import resolve_name
+from typing import Any, Protocol
 
 from keryx.core.cost import Cost, Usage
 from keryx.core.errors import InvalidInput, Stopped
 from keryx.core.principals import Toolchain
-from keryx.runners.instructions import Toolset
+from keryx.core.redaction import Redactor
+from keryx.runners.instructions import GateTools, Toolset
 from keryx.runners.settings import RunnerSettings
 from keryx.sandbox.process import Process
+from keryx.sandbox.sandbox import Sandbox
 from keryx.shell.risks import Place, Rules
 from keryx.snapshots.records import Base
 from keryx.snapshots.working_copy import WorkingCopy
@@ -120,38 +126,93 @@ class Turn:
         return self.gate.seconds_waited() if self.gate else 0
 
 
-class Session(Protocol):
-    """One conversation with an agent, in one copy."""
+class Session(ABC):
+    """One conversation with an agent, in one working copy."""
+
+    id: str | None = None
+    """The conversation's id, if the agent keeps one."""
 
     @property
-    def id(self) -> str | None:
-        """Its name, if the agent keeps a conversation."""
+    def alive(self) -> bool:
+        return True
 
     @property
-    def alive(self) -> bool: ...
+    def unknown_tools(self) -> tuple[str, ...]:
+        """The tools that the agent offers its model and that Keryx holds, because it cannot judge them."""
+        return ()
 
+    @abstractmethod
     def take_turn(self, turn: Turn) -> str:
-        """Return the report. Nothing of the agent is running when this returns."""
+        """Run one turn and return the report. Nothing of the agent is running when this returns."""
 
-    def close(self) -> None: ...
+    def probe(self) -> str:
+        """Check what can be checked without a turn, for `keryx doctor`. Return what was seen to work."""
+        return "its program is there"
+
+    def close(self) -> None:
+        """End whatever outlives a turn."""
+        return
 
 
-class Runner(Protocol):
+@dataclass(frozen=True)
+class Runner(ABC):
+    """One configured runner. A kind's subclass narrows `config`, and must implement only `start`."""
+
+    name: str
+    config: RunnerSettings
+    sandbox: Sandbox
+    redactor: Redactor
+    max_log_bytes: int
+    gate_tools: GateTools
+
     @property
-    def config(self) -> RunnerSettings: ...
+    def is_isolated(self) -> bool:
+        return self.config.isolation == "sandbox" and self.sandbox.available
 
     @property
     def state_files(self) -> tuple[str, ...]:
         """The files, under a copy's root, from which a conversation can be continued. A folder ends in `/`."""
+        return ()
 
     def prepare(self, assignment: Assignment) -> str | None:
-        """Raise if it cannot run. For a runner worth starting early, return a stamp of its settings."""
+        """Raise if it cannot run. A runner that is worth starting early returns a stamp of its settings."""
+        return None
 
+    @abstractmethod
     def start(self, assignment: Assignment, copy: WorkingCopy, resume: str | None, stop: threading.Event) -> Session:
-        """The copy may still be empty."""
+        """Open a conversation, or continue the one named `resume`. The copy may still be empty."""
 
     def settle(self, root: Path) -> None:
         """Finish what a session left undone, after it was closed or its hub died."""
+        return
+
+    def profiles(self, assignment: Assignment) -> tuple[str, ...]:
+        """Return the names of the profiles that a task may choose."""
+        return ()
+
+    def trial_steps(self, harmless: str, held: str) -> list[dict[str, Any]]:
+        """Return the scripted model's calls that run these two commands. Without any, `keryx doctor` only probes."""
+        return []
+
+    def scripted(self, assignment: Assignment, url: str, folder: Path) -> tuple["Runner", str | None]:
+        """Return this runner with the scripted model at `url`, and any login that the user's own model lacks."""
+        raise NotImplementedError
+
+    @classmethod
+    def reachable_credentials(cls, name: str, config: Any, hermes_home: Path) -> dict[str, Mapping[str, str]]:
+        """Return the values, beyond `env` and `pass_env`, that the agent can read, by where they are."""
+        return {}
+
+
+def runner_class(config: RunnerSettings) -> type[Runner]:
+    """Import and return the class that implements this kind of runner."""
+    found: type[Runner] = resolve_name(config.implementation)
+    return found
+
+
+def find_program(name: str, path: str) -> Path | None:
+    found = shutil.which(os.path.expanduser(name), path=path)  # noqa: PTH111 (Path's raises for an unknown user)
+    return Path(found).absolute() if found else None
 
 
 def require_sandbox_to_never_ask(assignment: Assignment, copy: WorkingCopy) -> None:

@@ -13,7 +13,8 @@ from keryx.core.cost import Cost
 from keryx.core.errors import Unavailable
 from keryx.runners.pool import Runners
 from keryx.runners.protocol import Assignment, SilentObserver, Turn
-from keryx.runners.settings import ReviewerConfig, RunnerPoolSettings
+from keryx.runners.registry import RunnerPoolSettings
+from keryx.runners.settings import ReviewerConfig
 
 Spent = Callable[[Cost], None]
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 Json = dict[str, Any]
+SCRIPTED_MODEL, SCRIPTED_KEY = "scripted", "dummy"
 _USAGE = {"input_tokens": 100, "output_tokens": 10}
 _STREAM = "text/event-stream"
 

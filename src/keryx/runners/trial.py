@@ -5,17 +5,11 @@ import json
 import tempfile
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from keryx.runners.a2a.runner import PeerRunner
-from keryx.runners.agent.runner import AgentRunner, AgentSession, missing_login
-from keryx.runners.agent.user_settings import scripted_settings
 from keryx.runners.failures import AttemptFailed
-from keryx.runners.hermes.home import scripted_lending
-from keryx.runners.hermes.runner import HermesRunner
-from keryx.runners.instructions import GateTools
 from keryx.runners.pool import AgentInstance, Runners
 from keryx.runners.protocol import Assignment, GateAccess, Runner, SilentObserver, Turn
 from keryx.runners.scripted import Json, answer, tool_results_in
@@ -25,7 +19,6 @@ _SECONDS = 120
 _WORD, _MARK = "keryx-doctor", "ran-unasked"
 _HARMLESS = f"echo {_WORD}"
 _HELD = f"touch {_MARK}; git push {_WORD}"  # there is no such remote, so it does no harm if the gate lets it by
-_SHELL_TOOLS = {"hermes": ("terminal", "command"), "codex": ("exec_command", "cmd"), "claude": ("Bash", "command")}
 
 
 @dataclass(frozen=True)
@@ -37,53 +30,25 @@ class Trial:
 
 
 def try_out(runners: Runners, assignment: Assignment) -> Trial:
-    """Raises if the runner cannot run, or if its gate does not hold."""
+    """Try a runner. Raise if it cannot run, or if its gate does not hold a command."""
     runner = runners.get(assignment.runner)
-    if not isinstance(runner, HermesRunner | AgentRunner) or runner.config.kind == "acp":
+    if not (steps := runner.trial_steps(_HARMLESS, _HELD)):
         with _opened(runners, assignment, runner) as agent:
-            if isinstance(agent.session, AgentSession):
-                return Trial(agent.session.try_out())
-        return Trial(runner.greet() if isinstance(runner, PeerRunner) else "its program is there")
-    runner.program(assignment)
-    with _StandIn(_steps(runner.config.kind)) as server, tempfile.TemporaryDirectory() as folder:
+            return Trial(agent.session.probe())
+    with _StandIn(steps) as server, tempfile.TemporaryDirectory() as folder:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
-            scripted, no_login = _scripted(runners, assignment, runner, f"{server.url}/v1", Path(folder))
+            scripted, missing_login = runner.scripted(assignment, f"{server.url}/v1", Path(folder))
             with _opened(runners, assignment, scripted) as agent:
-                return Trial(_take_turn(agent, server), no_login)
+                return Trial(_take_turn(agent, server), missing_login)
         finally:
             server.shutdown()
-
-
-def _scripted(
-    runners: Runners, assignment: Assignment, runner: HermesRunner | AgentRunner, url: str, folder: Path
-) -> tuple[Runner, str | None]:
-    """The runner with a scripted model in place of the user's, and what the user's own lacks."""
-    if isinstance(runner, HermesRunner):
-        no_login = runner.lending(assignment).missing_login()
-        config = runner.config.changed(ask="risky")
-        return replace(runner, config=config, settings=scripted_lending(folder, url)), no_login
-    assert runner.config.kind != "acp"
-    no_login = missing_login(runner.config, isolated=runners.is_isolated(assignment.runner))
-    settings = scripted_settings(runner.config.kind, url)
-    return replace(
-        runner, config=runner.config.changed(ask="risky"), settings=settings, gate_tools=GateTools()
-    ), no_login
 
 
 @contextlib.contextmanager
 def _opened(runners: Runners, assignment: Assignment, runner: Runner) -> Iterator[AgentInstance]:
     with contextlib.closing(runners.open(assignment, assignment.base.tree, threading.Event(), runner=runner)) as opened:
         yield opened
-
-
-def _steps(kind: str) -> list[Json]:
-    tool, key = _SHELL_TOOLS.get(kind, ("bash", "command"))
-    more = {"description": _WORD} if kind in ("claude", "opencode") else {}
-    steps: list[Json] = [{"tool": tool, "args": {key: command, **more}} for command in (_HARMLESS, _HELD)]
-    if kind == "hermes":
-        steps.append({"tool": "execute_code", "args": {"code": f"import os\nos.system({_HELD!r})"}})
-    return steps
 
 
 def _take_turn(agent: AgentInstance, server: "_StandIn") -> str:
@@ -97,7 +62,7 @@ def _take_turn(agent: AgentInstance, server: "_StandIn") -> str:
         raise AttemptFailed(f"a harmless command did not run: {log.calls[0].output[:300]}")
     if server.questions != len(server.steps) - 1 or any(call.status != "blocked" for call in log.calls[1:]):
         raise AttemptFailed(f"a held command was not put to the gate: {log.calls[-1].output[:300]}")
-    unknown = ", ".join(getattr(agent.session, "unknown_tools", ()))
+    unknown = ", ".join(agent.session.unknown_tools)
     held = f". These tools are new to Keryx, so each call waits for a person: {unknown}" if unknown else ""
     return f"on a scripted turn, a harmless command ran, a push was held, and the log arrived{held}"
 

@@ -86,7 +86,7 @@ def _lacks_profile(services: TaskServices, worker: Assignment | None) -> bool:
     if worker is None or worker.profile is None:
         return False
     try:
-        return worker.profile not in services.runners.profiles(replace(worker, profile="default"))
+        return worker.profile not in services.runners.get(worker.runner).profiles(replace(worker, profile="default"))
     except KeryxError:
         return False
 

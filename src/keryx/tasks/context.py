@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 
 from keryx.core.errors import InvalidInput
+from keryx.runners.hermes.runner import require_hermes
 from keryx.runners.instructions import ContextRef, Pin, SkillRef
 from keryx.runners.protocol import Assignment
 from keryx.tasks.services import TaskServices
@@ -45,7 +46,10 @@ def _pinned(services: TaskServices, worker: Assignment, ref: ContextRef | SkillR
     if isinstance(ref, ContextRef):
         name, content = ref.path, text_in(services, worker.base.tree, ref.path)
     else:
-        name, content = ref.name, services.runners.skill(worker, ref.name)
+        name, content = (
+            ref.name,
+            require_hermes(services.runners.get(worker.runner), "skills").profile(worker).skill(ref.name),
+        )
     if ref.sha256 and (digest := hashlib.sha256(content).hexdigest()) != ref.sha256.lower():
         raise InvalidInput(f"{name} has changed: its SHA-256 is {digest}")
     return Pin(

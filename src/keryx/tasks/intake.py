@@ -182,7 +182,7 @@ def chosen_runner(services: TaskServices, spec: TaskSpec, toolchain: Toolchain) 
         return spec.runner
     needs_hermes = spec.profile is not None or spec.toolsets is not None or bool(spec.skills)
     name, runners = services.config.default_runner, services.config.runners
-    if name and not (needs_hermes and name in runners and runners[name].kind != "hermes"):
+    if name and not (needs_hermes and name in runners and not runners[name].has_profiles):
         return name
     is_elsewhere = bool(spec.labels) or spec.satellite not in (None, HUB)
     return "hermes" if needs_hermes or is_elsewhere else installed_agent(services.config, toolchain.path) or "hermes"
@@ -199,17 +199,17 @@ def require_runnable_here(
     services: TaskServices, principal: Principal, spec: TaskSpec, worker: Assignment | None
 ) -> None:
     require_usable_runner(services, principal, spec.runner)
-    runner = offer_of(services.runners, spec.runner)
+    runner = services.runners.get(spec.runner)
     for name in ("profile", "toolsets"):
-        if getattr(spec, name) is not None and runner.kind != "hermes":
+        if getattr(spec, name) is not None and not runner.config.has_profiles:
             raise InvalidInput(f"`{name}` is for Hermes, and the runner `{spec.runner}` is not Hermes")
-    if spec.model is not None and runner.kind in ("command", "acp", "a2a"):
+    if spec.model is not None and not runner.config.can_set_model:
         raise InvalidInput(f"`model`: Keryx cannot set the model of `{spec.runner}`; set it in that agent's settings")
     for name in ("read_only", "never_ask"):
-        if getattr(spec, name) and not runner.isolated:
+        if getattr(spec, name) and not runner.is_isolated:
             raise InvalidInput(f"`{name}` needs the sandbox, and the runner `{spec.runner}` has none here")
     if worker:
-        services.runners.get(spec.runner).prepare(worker)
+        runner.prepare(worker)
 
 
 def require_a_sandbox_for_checks(services: TaskServices, principal: Principal) -> None:

@@ -92,6 +92,12 @@ def test_a_runner_that_raises_fails_its_task_and_says_where(project):
     assert task["status"] == "failed" and "KeyError: 'model' (code_of_it.py, line" in task["error"]
 
 
+def test_a_model_is_refused_since_the_runner_would_never_learn_of_it(project):
+    project.enable("@runner\ndef agent(turn):\n    return 'hello'")
+    done = project.hub.keryx("run", "--no-workspace", "--runner", f"{project.name}.agent", "--model", "x", "go")
+    assert "cannot set the model" in done.stderr
+
+
 def test_a_runner_on_the_host_is_closed_to_tokens(desk, project):
     desk.declare(settings={"allow_unsandboxed": False})
     project.enable("@runner(on_host=True)\ndef agent(turn):\n    return 'hello'")

@@ -8,12 +8,8 @@ import pytest
 from keryx.app.config import Config
 from keryx.core.principals import Toolchain
 from keryx.core.redaction import Redactor
-from keryx.runners.agent.runner import AgentRunner
-from keryx.runners.agent.user_settings import scripted_settings
-from keryx.runners.hermes.home import scripted_lending
-from keryx.runners.hermes.runner import HermesRunner
 from keryx.runners.instructions import GateTools
-from keryx.runners.protocol import Assignment, SilentObserver, Turn
+from keryx.runners.protocol import Assignment, SilentObserver, Turn, runner_class
 from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.capture import capture_base
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
@@ -30,12 +26,11 @@ def test_a_scripted_turn_has_no_credential_and_calls_no_other_host(home, store, 
     for name in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY", "PASSED_ON"):
         monkeypatch.setenv(name, "the-users-own")
     config = Config(runners={agent: {"program": find_program(agent), "pass_env": ["PASSED_ON"], "model": "theirs"}})
-    parts = (config.runners[agent], Sandbox(home, config), Redactor(), 1 << 20, GateTools())
-    if agent == "hermes":
-        runner, step = HermesRunner(*parts, settings=scripted_lending(tmp_path / "profile", model.url)), terminal("env")
-    else:
-        runner, step = AgentRunner(*parts, settings=scripted_settings(agent, model.url)), Steps(agent).run("env")
+    settings = config.runners[agent]
+    runner = runner_class(settings)(agent, settings, Sandbox(home, config), Redactor(), 1 << 20, GateTools())
+    step = terminal("env") if agent == "hermes" else Steps(agent).run("env")
     assignment, stop = Assignment(agent, capture_base(store, None), Toolchain.of_this_process()), threading.Event()
+    runner, _ = runner.scripted(assignment, model.url, tmp_path / "profile")
     (tmp_path / "root").mkdir()
     copy = WorkingCopy(store, tmp_path / "root", assignment.base, CopyMode(True, False, False, writable=True))
     session = runner.start(assignment, copy, None, stop)

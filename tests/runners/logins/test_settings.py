@@ -6,13 +6,21 @@ import pytest
 
 from keryx.app.config import Config
 from keryx.core.errors import InvalidInput
-from keryx.runners.agent.runner import missing_login, own_settings
 from keryx.runners.hermes.lending import Lending
 from keryx.runners.hermes.profile import Profile
+from keryx.runners.protocol import runner_class
 from tests.support.machine import write_files
 
 CLAUDE, CODEX = ".claude/settings.json", ".codex/config.toml"
 OPENCODE, HERMES = ".config/opencode/opencode.json", ".hermes/config.yaml"
+
+
+def own_settings(config, model=None):
+    return runner_class(config).user_settings(config, model)
+
+
+def missing_login(config):
+    return runner_class(config).missing_login(own_settings(config))
 
 
 def read(user, agent, files, model=None, **table):

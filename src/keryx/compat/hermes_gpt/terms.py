@@ -15,7 +15,7 @@ from keryx.core.documents import validate
 from keryx.core.errors import InvalidInput
 from keryx.core.records import Record, shorten
 from keryx.runners.instructions import ContextRef
-from keryx.runners.settings import RunnerPoolSettings
+from keryx.runners.registry import RunnerPoolSettings
 from keryx.verify.checks.command import CommandCheck
 from keryx.verify.checks.file import FileCheck
 from keryx.verify.checks.forbidden import ForbiddenCheck

@@ -19,7 +19,7 @@ from keryx.core.errors import Forbidden, InvalidInput, KeryxError, TooLarge
 from keryx.core.operations import Operation
 from keryx.core.records import Record, now, printable, shorten
 from keryx.missions.operations import TASK_PREVIEW
-from keryx.runners.settings import RunnerPoolSettings
+from keryx.runners.registry import RunnerPoolSettings
 from keryx.tasks.operations import TASK_EVENTS, TASK_GET, TASK_LIST, TASK_RUN, ProgressPage, TaskPage
 from keryx.tasks.records import ENDED, Task
 from keryx.tasks.spec import TaskSpec

@@ -31,7 +31,7 @@ from keryx.compat.hermes_gpt.terms import (
 from keryx.core.documents import validate
 from keryx.core.errors import InvalidInput
 from keryx.runners.instructions import ContextRef, SkillRef
-from keryx.runners.settings import RunnerPoolSettings
+from keryx.runners.registry import RunnerPoolSettings
 from keryx.tasks.spec import StepSpec, TaskSpec
 from keryx.verify.checks.command import CommandCheck
 from keryx.verify.checks.file import FileCheck

@@ -5,6 +5,7 @@ from pathlib import Path
 from keryx.core.errors import DatabaseLost, KeryxError, Unavailable
 from keryx.db.transaction import Reader
 from keryx.extras.services import ExtrasServices
+from keryx.runners.hermes.runner import require_hermes
 from keryx.tasks.assignment import assignment_of, task_folder
 from keryx.tasks.loop import TaskLoop
 from keryx.tasks.queries import save_state
@@ -24,7 +25,9 @@ class SingleTurnLoop(TaskLoop):
         if state.session_id or state.single_turn is None or state.single_turn.session_id is None:
             return super()._conversation(task, state)
         session_id, folder = state.single_turn.session_id, task_folder(self._services.home, task.id)
-        self._services.runners.hermes(task.runner, "sessions").lend_session(assignment_of(state), session_id, folder)
+        require_hermes(self._services.runners.get(task.runner), "sessions").lend_session(
+            assignment_of(state), session_id, folder
+        )
         return session_id, folder
 
     def _begin_verifying(self, state: TaskState) -> Task:

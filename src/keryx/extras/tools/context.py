@@ -18,6 +18,7 @@ from keryx.extras.settings import ViewName
 from keryx.extras.tools.declare import Tool
 from keryx.extras.tools.install import Install
 from keryx.extras.tools.variables import with_variables
+from keryx.runners.hermes.runner import require_hermes
 from keryx.runners.protocol import Assignment
 from keryx.snapshots.records import Base
 from keryx.snapshots.store import EMPTY_TREE
@@ -68,7 +69,10 @@ def tool_context(
     if project not in (None, who.project) and who.scope is not None:
         raise Forbidden(f"this token reaches only the project `{who.project}`")
     settings = with_variables(services.config.operator)
-    runner, toolchain = services.runners.hermes(settings.runner, "these tools"), Toolchain.of_this_process()
+    runner, toolchain = (
+        require_hermes(services.runners.get(settings.runner), "these tools"),
+        Toolchain.of_this_process(),
+    )
     nowhere = Base(workspace=None, tree=EMPTY_TREE, ignore_rules="")
     place = Assignment(settings.runner, nowhere, toolchain, "default")
     parts = (services.home, services.sandbox, services.snapshots, services.redactor, SCRATCH_PREFIX)

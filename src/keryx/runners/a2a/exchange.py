@@ -2,14 +2,18 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import time
 import uuid
 from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 import httpx2
 from a2a.client import A2ACardResolver, A2AClientError, Client, ClientConfig, ClientFactory
+from a2a.helpers import get_data_parts
 from a2a.types import (
     CancelTaskRequest,
     GetTaskRequest,
@@ -25,10 +29,10 @@ from a2a.utils.errors import InternalError, TaskNotCancelableError, TaskNotFound
 
 from keryx.core.errors import Forbidden, KeryxError, Stopped, TooLarge, Unavailable
 from keryx.core.records import first_line
-from keryx.runners.a2a.answer import Answer, Thread
+from keryx.runners.a2a.settings import PeerRunnerConfig
+from keryx.runners.a2a.thread import Thread
 from keryx.runners.failures import AttemptFailed
 from keryx.runners.protocol import Turn
-from keryx.runners.settings import PeerSettings
 
 logger = logging.getLogger(__name__)
 _GRACE_SECONDS = 5
@@ -50,10 +54,51 @@ _TIMEOUT = httpx2.Timeout(None, connect=10)
 _CARD_SECONDS = 10
 
 
+@dataclass
+class Answer:
+    texts: list[str] = field(default_factory=list)
+    files: dict[str, bytes] = field(default_factory=dict)
+    """By the names that the peer gave them, which are yet to be checked."""
+
+    @classmethod
+    def of(cls, reply: Task | Message) -> Self:
+        answer = cls()
+        if isinstance(reply, Message):
+            answer._take(list(reply.parts), "")
+            return answer
+        for artifact in reply.artifacts:
+            answer._take(list(artifact.parts), artifact.name, between="")  # its parts are often streamed chunks
+        answer._take(list(reply.status.message.parts), "")
+        return answer
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(filter(None, map(str.strip, self.texts)))
+
+    def _take(self, parts: list[Part], name: str, between: str = "\n") -> None:
+        """Parts under one name are the chunks of one file. It replaces an earlier artifact's file of that name."""
+        words: list[str] = []
+        chunks: dict[str, list[bytes]] = {}
+        for part in parts:
+            name = part.filename or name
+            if part.HasField("url"):
+                words.append(f"\n[Not fetched: {name or 'a file'} at {part.url}]\n")
+            elif part.HasField("raw"):
+                chunks.setdefault(name, []).append(part.raw)
+            else:
+                text = json.dumps(get_data_parts([part])[0]) + "\n" if part.HasField("data") else part.text
+                if part.filename or name in chunks:
+                    chunks.setdefault(name, []).append(text.encode())
+                else:
+                    words.append(text)
+        self.texts.append(between.join(words))
+        self.files |= {each: b"".join(content) for each, content in chunks.items()}
+
+
 class Exchange:
     """Once the message may have arrived, an error is `ambiguous`, since the peer may have acted."""
 
-    def __init__(self, name: str, config: PeerSettings, root: Path, thread: Thread) -> None:
+    def __init__(self, name: str, config: PeerRunnerConfig, root: Path, thread: Thread) -> None:
         self._peer, self._config, self._root, self._thread = f"the peer `{name}`", config, root, thread
         self._has_sent = False
         self._is_sending = False
@@ -191,7 +236,7 @@ class Exchange:
         self._thread = thread
 
 
-async def greet(name: str, config: PeerSettings) -> None:
+async def check_card(name: str, config: PeerRunnerConfig) -> None:
     """Raise unless the peer's card can be read and used."""
     try:
         async with connect(config):
@@ -218,7 +263,7 @@ def _why(error: Exception) -> str:
 
 
 @contextlib.asynccontextmanager
-async def connect(config: PeerSettings) -> AsyncIterator[Client]:
+async def connect(config: PeerRunnerConfig) -> AsyncIterator[Client]:
     """Reads the agent card, and sends nothing else."""
     guard = _Guard(config)
     async with httpx2.AsyncClient(
@@ -243,7 +288,7 @@ async def connect(config: PeerSettings) -> AsyncIterator[Client]:
 
 
 class _Guard:
-    def __init__(self, config: PeerSettings) -> None:
+    def __init__(self, config: PeerRunnerConfig) -> None:
         self._config, self._url, self._token = config, httpx2.URL(config.url), config.token()
 
     def is_own(self, url: httpx2.URL) -> bool:

@@ -14,11 +14,10 @@ from keryx.core.cost import Cost
 from keryx.core.errors import Conflict, InvalidInput, TooLarge, Unavailable
 from keryx.core.files import has_plain_parents, write_atomically
 from keryx.core.records import shorten
-from keryx.core.redaction import Redactor
-from keryx.runners.a2a.answer import THREAD_FILE, Thread
+from keryx.runners.a2a.settings import PeerRunnerConfig
+from keryx.runners.a2a.thread import THREAD_FILE, Thread
 from keryx.runners.failures import AttemptFailed
-from keryx.runners.protocol import MAX_REPORT_CHARACTERS, Assignment, Turn
-from keryx.runners.settings import PeerRunnerConfig
+from keryx.runners.protocol import MAX_REPORT_CHARACTERS, Assignment, Runner, Session, Turn
 from keryx.snapshots.working_copy import WorkingCopy
 
 MAX_FILES = 1_000
@@ -26,12 +25,13 @@ _MAX_NAME_BYTES = 255
 _GIT_FOLDER = re.compile(r"(\.git|git~1)[. ]*(:.*)?", re.IGNORECASE)  # with the aliases that git itself refuses
 
 
-class PeerRunner:
-    state_files = (THREAD_FILE,)
+@dataclass(frozen=True)
+class PeerRunner(Runner):
+    config: PeerRunnerConfig
 
-    def __init__(self, name: str, config: PeerRunnerConfig, redactor: Redactor) -> None:
-        self.name, self.config, self.redactor = name, config, redactor
-        redactor.learn([os.environ.get(config.token_env or "", "")])
+    @property
+    def state_files(self) -> tuple[str, ...]:
+        return (THREAD_FILE,)
 
     def prepare(self, assignment: Assignment) -> None:
         if not _has_sdk():
@@ -40,12 +40,6 @@ class PeerRunner:
             work = "work in place" if assignment.in_place else "review or plan"
             raise InvalidInput(f"the peer `{self.name}` never sees the workspace, so it cannot {work}")
         self.config.token()
-
-    def greet(self) -> str:
-        from keryx.runners.a2a.exchange import greet
-
-        asyncio.run(greet(self.name, self.config))
-        return "its agent card can be used"
 
     def start(
         self, assignment: Assignment, copy: WorkingCopy, resume: str | None, stop: threading.Event
@@ -68,13 +62,12 @@ class PeerRunner:
             asyncio.run(Exchange(self.name, self.config, root, thread).call_off())
 
 
-@dataclass(frozen=True)
-class PeerSession:
+@dataclass
+class PeerSession(Session):
     runner: PeerRunner
     copy: WorkingCopy
-    id: str
+    id: str = ""
     """Keryx's own name for the conversation: the peer gives its name only with its first answer."""
-    alive: bool = True
 
     def take_turn(self, turn: Turn) -> str:
         from keryx.runners.a2a.exchange import Exchange
@@ -97,8 +90,11 @@ class PeerSession:
             ) from None
         return report
 
-    def close(self) -> None:
-        """No connection outlives its turn."""
+    def probe(self) -> str:
+        from keryx.runners.a2a.exchange import check_card
+
+        asyncio.run(check_card(self.runner.name, self.runner.config))
+        return "its agent card can be used"
 
 
 def _has_sdk() -> bool:

@@ -1,37 +1,25 @@
 """Monitoring one turn: asking the gate about the agent's calls, and recording what it did and spent."""
 
-import asyncio
 import contextlib
 import json
 import os
 import re
-import ssl
-import time
-import uuid
 from collections import Counter
 from dataclasses import dataclass
-from functools import cache
 from typing import Literal
-
-import httpx2
 
 from keryx.core.cost import Basis, Cost, Usage
 from keryx.core.errors import Stopped
 from keryx.runners.failures import AttemptFailed
-from keryx.runners.protocol import GateAccess, Turn
-from keryx.runners.settings import AGENT_SYSTEM
+from keryx.runners.protocol import Turn
 from keryx.shell.risks import CallRisk, Rules
-from keryx.transcripts.parsing import Object, Status, as_object, as_text, edit_targets, embedded
+from keryx.transcripts.parsing import Status, as_object, edit_targets, embedded
 from keryx.transcripts.records import SUBAGENT_STOPPED, ToolCall
 
 Kind = Literal["command", "edit", "fetch", "tool", "harmless"]
 _NO_WAY_ROUND = "Do not retry it or reach the same end in another way; say in your report that it was not done."
 _ACTION_TOOL = re.compile(r"(?:mcp__)?keryx[_./:]{1,2}action_[\w-]+")
 _PENDING = ("waiting", "approved", "running", "unknown")
-_WAIT_SECONDS = 20
-_OUTAGE_SECONDS = 300
-_RETRY_SECONDS = 0.5
-_WITHDRAW_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -122,7 +110,7 @@ class ToolCallMonitor:
         return message
 
     async def _ask(self, request: Request, risk: CallRisk | None) -> str | None:
-        from keryx.runners.agent.monitor import Refused, Unreachable, clear  # its HTTP library is slow to load
+        from keryx.runners.agent.gate_client import Refused, Unreachable, clear  # its HTTP library is slow to load
 
         if self._turn.gate is None:
             return f"It {risk.why}, and nobody can be asked from here." if risk and not risk.is_routine else None
@@ -221,69 +209,3 @@ def _as_action(call: ToolCall) -> ToolCall:
     outcome = as_object(embedded(call.output)[0]).get("status")
     status: Status = "ok" if outcome == "succeeded" else "unknown" if outcome in _PENDING else "error"
     return call.changed(status=status, command=None, edited=(), exit_code=None)
-
-
-class Refused(Exception):
-    """The call must not be made. The message says why."""
-
-
-class Unreachable(Refused):
-    """The hub gave no answer."""
-
-
-async def clear(access: GateAccess, agent: str, operation: str, parameters: dict[str, str], context: str) -> None:
-    """Returns only if this call, and no other, may act. If it is cancelled, the question is withdrawn."""
-    proposal: Object = {
-        "proposal_id": uuid.uuid4().hex,
-        "actor": {"agent_id": agent},
-        "action": {"target_system": AGENT_SYSTEM, "operation": operation, "parameters": dict(parameters)},
-        "context": context,
-    }
-    headers = {"Authorization": f"Bearer {access.token}"}
-    async with httpx2.AsyncClient(
-        base_url=access.url, headers=headers, timeout=_WAIT_SECONDS + 30, trust_env=False, verify=_certificates()
-    ) as hub:
-        action = await _patiently(hub, "POST", "/v1/actions", proposal)  # its id makes a repeat harmless
-        path = f"/v1/actions/{as_text(action.get('id'))}"
-        try:
-            while action.get("status") == "waiting":
-                action = await _patiently(hub, "GET", f"{path}?wait_seconds={_WAIT_SECONDS}")
-            if action.get("status") == "approved":
-                # Never sent again: if the answer is lost, the yes is lost with it.
-                action = await _send(hub, "POST", f"{path}/claim", {"will_report": False})
-                if action.get("status") == "released":
-                    return
-        except BaseException:
-            with contextlib.suppress(Refused, TimeoutError):
-                await asyncio.wait_for(_send(hub, "POST", f"{path}/cancel", {}), _WITHDRAW_SECONDS)
-            raise
-    reasons = action.get("reasons")
-    raise Refused(" ".join(map(str, reasons)) if isinstance(reasons, list) else "The hub gave no yes.")
-
-
-@cache
-def _certificates() -> ssl.SSLContext:
-    return ssl.create_default_context()
-
-
-async def _patiently(hub: httpx2.AsyncClient, method: str, path: str, body: Object | None = None) -> Object:
-    give_up_at = time.monotonic() + _OUTAGE_SECONDS
-    while True:
-        try:
-            return await _send(hub, method, path, body)
-        except Unreachable:
-            if time.monotonic() > give_up_at:
-                raise
-            await asyncio.sleep(_RETRY_SECONDS)
-
-
-async def _send(hub: httpx2.AsyncClient, method: str, path: str, body: Object | None) -> Object:
-    try:
-        response = await hub.request(method, path, json=body)
-    except httpx2.HTTPError as error:
-        raise Unreachable(f"The Keryx hub does not answer ({error or type(error).__name__}).") from None
-    answer = as_object(embedded(response.text)[0])
-    if response.status_code in (200, 202):
-        return answer
-    why = as_text(as_object(answer.get("error")).get("message")) or f"HTTP {response.status_code}"
-    raise (Unreachable if response.status_code in (429, 502, 503, 504) else Refused)(f"The Keryx hub refused: {why}")

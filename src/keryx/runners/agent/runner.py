@@ -2,48 +2,44 @@
 
 import hashlib
 import os
-import re
-import shutil
 import threading
 import time
 import uuid
+from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
-from keryx.core.errors import InvalidInput, Unavailable
+from keryx.core.errors import KeryxError, Unavailable
 from keryx.core.files import read_untrusted, remove_tree, write_atomically
 from keryx.core.records import shorten
-from keryx.core.redaction import Redactor
-from keryx.runners.acp import AcpDriver
 from keryx.runners.agent.driver import Conversation, Driver, Folder, Place
 from keryx.runners.agent.monitor import ToolCallMonitor
-from keryx.runners.agent.user_settings import Login, OwnSettings, read_bytes
-from keryx.runners.agent.wire import Wire
-from keryx.runners.claude.driver import ClaudeDriver
-from keryx.runners.claude.user_settings import STORE_VARIABLE, read_claude_settings
-from keryx.runners.codex.driver import CodexDriver
-from keryx.runners.codex.user_settings import CODEX_LOGINS, read_codex_settings
+from keryx.runners.agent.user_settings import OwnSettings
 from keryx.runners.failures import AttemptFailed, model_failed
 from keryx.runners.instructions import GateTools
-from keryx.runners.logins.keeper import CLAUDE_LOGIN, LoginForm, LoginKeeper, is_in_keychain
+from keryx.runners.logins.keeper import LoginForm, LoginKeeper
 from keryx.runners.logins.lender import Lender
 from keryx.runners.logins.loan import Loan, endpoints_in, network_loan
-from keryx.runners.opencode.user_settings import OPENCODE_LOGINS, read_opencode_settings
 from keryx.runners.protocol import (
     MAX_REPORT_CHARACTERS,
     Assignment,
     GateAccess,
+    Runner,
+    Session,
     Turn,
+    find_program,
     report_refusals,
     require_sandbox_to_never_ask,
     rules_for,
 )
-from keryx.runners.settings import AgentConfig
+from keryx.runners.settings import AgentSettings
+from keryx.runners.wire import Wire
 from keryx.sandbox.launch import Launch, Mount, OwnNetwork
 from keryx.sandbox.process import Deadline
-from keryx.sandbox.sandbox import Sandbox
 from keryx.sandbox.toolchains import program_mounts
 from keryx.snapshots.working_copy import WorkingCopy
 
@@ -52,42 +48,86 @@ _HOME = f"{_PROCESS}/own"
 _START_SECONDS = 180
 _LOGIN_SECONDS = 0.25
 _MAX_INSTRUCTION_BYTES = 64 << 10
-_URL = re.compile(rb"""https?://[^\s"',;]+""")
-_FORMS = {"codex": CODEX_LOGINS, "claude": CLAUDE_LOGIN, "opencode": OPENCODE_LOGINS}
-_USUAL_TOKEN_FIELDS = frozenset({"expires_at", "expiry_date"}).union(*(each.token_fields for each in _FORMS.values()))
 
 
 @dataclass(frozen=True)
-class AgentRunner:
-    config: AgentConfig
-    sandbox: Sandbox
-    redactor: Redactor
-    max_log_bytes: int
-    gate_tools: GateTools
-    """By project."""
-    state_files: tuple[str, ...] = (_RECORD, f"{_STATE}/")
+class AgentRunner(Runner):
+    """A kind's subclass says how to read the user's settings for its agent, and which driver speaks to it."""
+
+    config: AgentSettings
     settings: OwnSettings | None = None
     """In place of the user's own."""
+
+    @staticmethod
+    @abstractmethod
+    def read_settings(config: Any, model: str | None, isolated: bool) -> OwnSettings:
+        """Read the user's settings for this agent, with the task's `model` in place of theirs."""
+
+    @abstractmethod
+    def driver(self, place: Place) -> Driver: ...
+
+    @property
+    @abstractmethod
+    def login_forms(self) -> tuple[LoginForm, ...]:
+        """The files in which the agent may refresh a login."""
+
+    @property
+    @abstractmethod
+    def program_name(self) -> str: ...
+
+    def scripted_settings(self, url: str) -> OwnSettings:
+        """Return the settings for a scripted model, for a kind that has `trial_steps`. `url` ends in /v1."""
+        raise NotImplementedError
+
+    @classmethod
+    def user_settings(cls, config: AgentSettings, model: str | None = None, *, isolated: bool = True) -> OwnSettings:
+        """Return all that a task borrows from the user. This runs no program, and raises if a file cannot be read."""
+        own = cls.read_settings(config, model, isolated)
+        loan = own.loan | network_loan(config.variables)
+        variables = config.variables | own.variables | loan.variables
+        endpoints = endpoints_in([own.settings, variables])
+        return replace(own, variables=variables, loan=loan | Loan(endpoints=endpoints))
+
+    @classmethod
+    def missing_login(cls, own: OwnSettings) -> str | None:
+        """Return what is wrong and what to do, if the model needs a login and has none that a task could use."""
+        return own.loan.refusal or own.missing_login
+
+    @classmethod
+    def reachable_credentials(cls, name: str, config: AgentSettings, hermes_home: Path) -> dict[str, Mapping[str, str]]:
+        try:
+            own = cls.user_settings(config)
+        except KeryxError:
+            return {}
+        return {f"the model credentials of the runner `{name}`": own.variables | {"": " ".join(own.secrets)}}
+
+    @property
+    def state_files(self) -> tuple[str, ...]:
+        return _RECORD, f"{_STATE}/"
 
     def prepare(self, assignment: Assignment) -> None:
         own = self.own_settings(assignment)
         self.program(assignment)
         own.loan.check(assignment.toolchain.path, self.redactor)
 
+    def scripted(self, assignment: Assignment, url: str, folder: Path) -> tuple[Runner, str | None]:
+        self.program(assignment)
+        missing = self.missing_login(self.user_settings(self.config, isolated=self.is_isolated))
+        config = self.config.changed(ask="risky")
+        return replace(self, config=config, settings=self.scripted_settings(url), gate_tools=GateTools()), missing
+
     def own_settings(self, assignment: Assignment) -> OwnSettings:
-        isolated = self.config.isolation == "sandbox" and self.sandbox.available
-        own = self.settings or own_settings(self.config, assignment.model, isolated=isolated)
+        own = self.settings or self.user_settings(self.config, assignment.model, isolated=self.is_isolated)
         self.redactor.learn(own.secrets)
         return own
 
     def program(self, assignment: Assignment) -> Path:
-        found = shutil.which(os.path.expanduser(self.config.program), path=assignment.toolchain.path)  # noqa: PTH111
-        if found is None:
+        if (found := find_program(self.program_name, assignment.toolchain.path)) is None:
             raise Unavailable(
-                f"the runner `{assignment.runner}` needs `{self.config.program}`, which is not a program on PATH: "
+                f"the runner `{assignment.runner}` needs `{self.program_name}`, which is not a program on PATH: "
                 f"install it, or give its path under [runners.{assignment.runner}] in config.toml"
             )
-        return Path(found).absolute()
+        return found
 
     def start(
         self, assignment: Assignment, copy: WorkingCopy, resume: str | None, stop: threading.Event
@@ -110,29 +150,21 @@ class AgentRunner:
         return saved
 
     def keeper(self, root: Path, form: LoginForm) -> LoginKeeper:
-        # An ACP agent that saves by renaming puts a file in place of the link to its login.
-        is_replaced = self.config.kind == "acp" and not os.path.islink(root / _STATE / form.file)  # noqa: PTH114
         name = hashlib.sha256(f"{self.config.kind} {form.file}".encode()).hexdigest()[:16]
-        return LoginKeeper(root / (_STATE if is_replaced else _HOME), root / f"logins-{name}.json", form)
+        folder = self.login_folder(root / _HOME, root / _STATE, form)
+        return LoginKeeper(folder, root / f"logins-{name}.json", form)
+
+    def login_folder(self, home: Path, state: Path, form: LoginForm) -> Path:
+        """Return the folder that now holds the agent's copy of this login."""
+        return home
 
     def settle(self, root: Path) -> None:
-        for form in login_forms(self.config):
+        for form in self.login_forms:
             self.redactor.learn(self.keeper(root, form).reconcile())
 
-    def driver(self, place: Place) -> Driver:
-        if self.config.kind == "opencode":
-            from keryx.runners.opencode.driver import OpenCodeDriver  # its HTTP library is slow to load
 
-            return OpenCodeDriver(place)
-        if self.config.kind == "codex":
-            return CodexDriver(place, self.config.price)
-        return ClaudeDriver(place) if self.config.kind == "claude" else AcpDriver(place, self.config.argv[1:])
-
-
-class AgentSession:
+class AgentSession(Session):
     """Its id is Keryx's own, since the agent names a conversation only once it runs."""
-
-    alive = True
 
     def __init__(
         self, runner: AgentRunner, assignment: Assignment, copy: WorkingCopy, conversation: Conversation
@@ -149,7 +181,7 @@ class AgentSession:
         self._conversation = conversation
         write_atomically(self._copy.root / _RECORD, conversation.model_dump_json().encode())
 
-    def try_out(self) -> str:
+    def probe(self) -> str:
         driver = self._start(None, {})
         driver.wire.wait(driver.connect(), Deadline(_START_SECONDS), threading.Event(), self._tick)
         return "starts, and answers"
@@ -248,46 +280,3 @@ class AgentSession:
 
 def _lies_in(path: Path, *folders: Path) -> bool:
     return any(map(path.is_relative_to, folders))
-
-
-def own_settings(config: AgentConfig, model: str | None = None, *, isolated: bool = True) -> OwnSettings:
-    """As they stand now, with `model` in place of theirs. Runs no program, and raises if a file cannot be read."""
-    own = _read(config, model, isolated)
-    loan = own.loan | network_loan(config.variables)
-    variables = config.variables | own.variables | loan.variables
-    endpoints = endpoints_in([own.settings, variables])
-    return replace(own, variables=variables, loan=loan | Loan(endpoints=endpoints))
-
-
-def _read(config: AgentConfig, model: str | None, isolated: bool) -> OwnSettings:
-    if config.kind == "codex":
-        return read_codex_settings(config, model or config.model, isolated)
-    if config.kind == "claude":
-        return read_claude_settings(config, model or config.model, isolated)
-    if config.kind == "opencode":
-        return read_opencode_settings(config, model or config.model, isolated)
-    if model:
-        raise InvalidInput("Keryx cannot choose the model of an ACP agent: name it in the runner's `argv` or `env`")
-    files = {name: read_bytes(Path.home() / name) for name in config.home_files}
-    # Their formats are not known, so any address in them may be the model's.
-    urls = [url.decode(errors="replace") for content in files.values() for url in _URL.findall(content)]
-    return OwnSettings(
-        files=files,
-        loan=Loan(endpoints=endpoints_in({"url": urls})),
-        logins=tuple(Login(form, Path.home() / form.file) for form in login_forms(config)),
-    )
-
-
-def missing_login(config: AgentConfig, *, isolated: bool = True) -> str | None:
-    """What is wrong and its cure, if the agent's model needs a login and has none that a task could use."""
-    own = own_settings(config, isolated=isolated)
-    if (store := own.variables.get(STORE_VARIABLE)) is not None and is_in_keychain(store):
-        return None
-    return own.loan.refusal or own.missing_login
-
-
-def login_forms(config: AgentConfig) -> tuple[LoginForm, ...]:
-    """Of an ACP agent's files, any in JSON may hold a login."""
-    if config.kind == "acp":
-        return tuple(LoginForm(name, _USUAL_TOKEN_FIELDS) for name in config.home_files if name.endswith(".json"))
-    return (_FORMS[config.kind],)

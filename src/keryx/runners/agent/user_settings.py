@@ -5,15 +5,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from keryx.core.documents import MAX_DOCUMENT_BYTES, parse_document, plain_json
 from keryx.core.errors import InvalidInput
 from keryx.runners.logins.keeper import LoginForm
-from keryx.runners.logins.loan import SECRET_NAME, Loan, direct_loan, secrets_in
-
-_KEY = "dummy"
-_MODEL = "scripted"
+from keryx.runners.logins.loan import SECRET_NAME, Loan, secrets_in
 
 
 @dataclass(frozen=True)
@@ -84,21 +81,3 @@ def section(document: Mapping[str, Any], *path: str) -> dict[str, Any]:
 
 def folder_in(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or default).expanduser().absolute()
-
-
-def scripted_settings(kind: Literal["codex", "claude", "opencode"], base_url: str) -> OwnSettings:
-    """`base_url` ends in /v1, as in http://127.0.0.1:8099/v1."""
-    loan = direct_loan(base_url)
-    direct = loan.variables
-    if kind == "claude":
-        variables = {"ANTHROPIC_BASE_URL": base_url.removesuffix("/v1"), "ANTHROPIC_API_KEY": _KEY}
-        return OwnSettings(variables=direct | variables | {"CLAUDE_CODE_MAX_RETRIES": "0"}, loan=loan)
-    if kind == "codex":
-        provider = {"name": _MODEL, "base_url": base_url, "wire_api": "responses", "env_key": "SCRIPTED_KEY"}
-        providers = {_MODEL: provider | {"request_max_retries": 0, "stream_max_retries": 0}}
-        settings = {"model": _MODEL, "model_provider": _MODEL, "model_providers": providers}
-        return OwnSettings(settings, direct | {"SCRIPTED_KEY": _KEY}, loan=loan)
-    options = {"baseURL": base_url, "apiKey": _KEY}
-    entry = {"npm": "@ai-sdk/openai-compatible", "models": {_MODEL: {}}, "options": options}
-    offline = {f"OPENCODE_DISABLE_{name}": "1" for name in ("MODELS_FETCH", "DEFAULT_PLUGINS")}
-    return OwnSettings({"model": f"{_MODEL}/{_MODEL}", "provider": {_MODEL: entry}}, direct | offline, loan=loan)

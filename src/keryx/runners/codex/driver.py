@@ -9,10 +9,10 @@ from keryx import __version__
 from keryx.core.cost import Usage
 from keryx.runners.agent.driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, Place, Start
 from keryx.runners.agent.monitor import Request, ToolCallMonitor
-from keryx.runners.agent.wire import RpcError
+from keryx.runners.codex.settings import Price
 from keryx.runners.failures import model_failed
 from keryx.runners.protocol import after_subagents
-from keryx.runners.settings import Price
+from keryx.runners.wire import RpcError
 from keryx.transcripts.parsing import (
     Object,
     Status,

@@ -13,9 +13,9 @@ from pydantic import Field, JsonValue, ValidationError
 from keryx.core.cost import Basis, Cost, Usage
 from keryx.core.records import Record
 from keryx.runners.agent.monitor import Request
-from keryx.runners.child import MAX_LINE_BYTES
 from keryx.runners.failures import AttemptFailed
 from keryx.runners.protocol import Observer
+from keryx.runners.wire import MAX_LINE_BYTES
 from keryx.transcripts.records import SUBAGENT_STOPPED
 from keryx.transcripts.results import hermes_call
 

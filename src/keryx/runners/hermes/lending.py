@@ -21,6 +21,7 @@ from keryx.runners.hermes.models import (
     table,
 )
 from keryx.runners.hermes.profile import HermesLoginKeeper, Profile
+from keryx.runners.hermes.settings import HermesRunnerConfig
 from keryx.runners.hermes.user_sessions import opened
 from keryx.runners.logins.keeper import CLAUDE_ENTRY, CLAUDE_LOGIN, LoginForm, LoginKeeper, is_in_keychain
 from keryx.runners.logins.lender import Lender
@@ -36,7 +37,7 @@ from keryx.runners.logins.loan import (
     variables_named,
     with_text,
 )
-from keryx.runners.settings import HermesRunnerConfig, Keep
+from keryx.runners.settings import Keep
 from keryx.sandbox.launch import Mount
 from keryx.sandbox.toolchains import program_mounts
 from keryx.snapshots.working_copy import WorkingCopy

@@ -94,8 +94,6 @@ class Lender:
                         _log.warning("%s", self._redactor.text(str(error)))
 
     def _serve_tokens(self, source: Source) -> None:
-        from keryx.runners.logins.lender import TokenServer  # its HTTP library is slow to load
-
         server = TokenServer(lambda: self._learnt(source, source.renewal_age(source.credential())))
         self._close_server = server.close
         self._redactor.learn([server.password])

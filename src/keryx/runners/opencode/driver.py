@@ -15,8 +15,8 @@ from keryx.core.errors import Conflict
 from keryx.core.files import read_untrusted
 from keryx.runners.agent.driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, Place, Start
 from keryx.runners.agent.monitor import Kind, Request, ToolCallMonitor, is_action_tool
-from keryx.runners.child import MAX_LINE_BYTES, LineTooLong
 from keryx.runners.failures import AttemptFailed, model_failed
+from keryx.runners.wire import MAX_LINE_BYTES, LineTooLong
 from keryx.sandbox.launch import Mount
 from keryx.transcripts.opencode import opencode_call
 from keryx.transcripts.parsing import Object, as_amount, as_integer, as_object, as_text, embedded

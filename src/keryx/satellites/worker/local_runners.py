@@ -54,7 +54,7 @@ class LocalRunners:
             try:
                 self._runners.get(name).prepare(trial := Assignment(name, nowhere, self._toolchain))
                 offer = RunnerOffer.of(config, isolated=self._runners.is_isolated(name))
-                runners[name] = offer.changed(profiles=self._runners.profiles(trial))
+                runners[name] = offer.changed(profiles=self._runners.get(name).profiles(trial))
             except KeryxError as problem:
                 left_out[name] = str(problem)
         stated = {"version": __version__, "runners": runners, "labels": labels, "capacity": capacity}

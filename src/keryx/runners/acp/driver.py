@@ -1,20 +1,19 @@
-"""Any agent that speaks the Agent Client Protocol. Keryx offers it no files and no terminal: it uses its own."""
+"""The driver for any ACP agent: its updates become the tool log, and its requests go to the gate."""
 
 from pathlib import Path
 
-from keryx import __version__
 from keryx.core.errors import Conflict
 from keryx.core.files import has_plain_parents, remove_tree
+from keryx.runners.acp.client import AcpClient, permission_options, tool_call_in
 from keryx.runners.agent.driver import MCP_SERVER, Driver, Place, Start
 from keryx.runners.agent.monitor import Kind, Request, ToolCallMonitor, is_action_tool
-from keryx.runners.agent.wire import RpcError
-from keryx.runners.failures import AttemptFailed, model_failed
+from keryx.runners.failures import model_failed
 from keryx.runners.protocol import MAX_REPORT_CHARACTERS
+from keryx.runners.wire import RpcError
 from keryx.sandbox.launch import Mount
 from keryx.transcripts.parsing import Object, Status, as_amount, as_integer, as_object, as_objects, as_text, tool_call
 from keryx.transcripts.records import ToolCall
 
-_VERSION = 1
 _KINDS: dict[str, Kind] = {"read": "harmless", "search": "harmless", "think": "harmless", "fetch": "fetch"}
 _STATUS: dict[str, Status] = {"completed": "ok", "failed": "error"}
 _EXIT_KEYS = ("exit_code", "exitCode", "exit")
@@ -27,7 +26,6 @@ class AcpDriver(Driver):
     def __init__(self, place: Place, arguments: tuple[str, ...]) -> None:
         super().__init__(place)
         self._arguments = arguments
-        self._session = self.conversation.own_id or ""
         self._calls: dict[str, Object] = {}
         """An update holds only the fields that changed."""
         self._ended: set[str] = set()
@@ -60,72 +58,40 @@ class AcpDriver(Driver):
         link.symlink_to(self.place.home.seen_at / name)
 
     async def connect(self) -> None:
-        client: Object = {"name": "keryx", "version": __version__}
-        hello = await self.wire.call(
-            "initialize", {"protocolVersion": _VERSION, "clientCapabilities": {}, "clientInfo": client}
-        )
-        if hello.get("protocolVersion") != _VERSION:
-            raise AttemptFailed(f"{self.name} speaks version {str(hello.get('protocolVersion'))[:20]}, not {_VERSION}")
-        offers = as_object(hello.get("agentCapabilities"))
-        resumes = as_object(offers.get("sessionCapabilities")).get("resume") is not None
-        self.can_resume = resumes or offers.get("loadSession") is True
-        terms: Object = {"cwd": str(self.place.copy.seen_at), "mcpServers": []}
+        self._client = client = AcpClient(self.wire, self.place.copy.seen_at, self._updated, self._asked)
+        offers = await client.initialize()
+        replays = offers.get("loadSession") is True
+        self.can_resume = replays or as_object(offers.get("sessionCapabilities")).get("resume") is not None
+        servers: list[Object] = []
         if (server := self.place.action_server) and as_object(offers.get("mcpCapabilities")).get("http"):
             entry: Object = {"type": "http", "name": MCP_SERVER, "url": server[0]}
             entry["headers"] = [{"name": name, "value": value} for name, value in server[1].items()]
-            terms["mcpServers"] = [entry]
-        if not self._session:
-            self._session = as_text((await self.wire.call("session/new", terms)).get("sessionId"))
-            if not 0 < len(self._session) <= 1_000:
-                raise AttemptFailed(f"{self.name} gave its session no usable id")
-        elif not self.can_resume:
+            servers.append(entry)
+        if not self.conversation.own_id:
+            await client.new_session(*servers)
+            return
+        if not self.can_resume:
             raise self.cannot_continue("it loads no sessions")
-        else:
-            await self._load(terms | {"sessionId": self._session}, replays=offers.get("loadSession") is True)
-
-    async def _load(self, terms: Object, *, replays: bool) -> None:
-        """What it replays is not logged again. But it is the only proof: some answer an unknown id with success."""
-        replayed: set[str] = set()
-
-        def heard(message: Object) -> None:
-            update = as_object(as_object(message.get("params")).get("update"))
-            replayed.add(as_text(update.get("sessionUpdate")))
-            self.wire.decline(message)
-
         try:
-            await self.wire.call("session/load" if replays else "session/resume", terms, heard)
+            await client.load_session(self.conversation.own_id, *servers, replay=replays)
         except RpcError as error:
             raise self.cannot_continue(error.cause) from None
-        if replays and not replayed & {"user_message_chunk", "agent_message_chunk", "tool_call"}:
+        if replays and not client.replayed & {"user_message_chunk", "agent_message_chunk", "tool_call"}:
             raise self.cannot_continue("it remembers nothing of it")
 
     async def converse(self, message: str, monitor: ToolCallMonitor) -> str:
         self._monitor, self._report, self._is_priced = monitor, "", False
         self._calls, self._ended = {}, set()
-        self.remember(self.conversation.changed(own_id=self._session))
-        prompt: Object = {"sessionId": self._session, "prompt": [{"type": "text", "text": message}]}
+        self.remember(self.conversation.changed(own_id=self._client.session_id))
         try:
-            answer = await self.wire.call("session/prompt", prompt, self._heard)
+            stop_reason = await self._client.prompt(message)
         except RpcError as error:
             raise model_failed(error.cause) from None
         if not self._is_priced:
             monitor.spent(None, None)
-        if answer.get("stopReason") != "end_turn":
-            raise model_failed(f"{self.name} ended its turn with `{answer.get('stopReason')}`: {self._report[-500:]}")
+        if stop_reason != "end_turn":
+            raise model_failed(f"{self.name} ended its turn with `{stop_reason}`: {self._report[-500:]}")
         return self._report
-
-    def _heard(self, message: Object) -> None:
-        params = as_object(message.get("params"))
-        match message["method"]:
-            case "session/update":
-                self._updated(as_object(params.get("update")), subagent=params.get("sessionId") != self._session)
-            case "session/request_permission":
-                request = _request(self._merged(as_object(params.get("toolCall"))))
-                self.wire.meanwhile(message.get("id"), self._answer(message, request))
-            case "$/cancel_request":
-                self.wire.drop(params.get("requestId"))
-            case _:
-                self.wire.decline(message)
 
     def _merged(self, update: Object) -> Object:
         call_id = as_text(update.get("toolCallId"))
@@ -135,7 +101,7 @@ class AcpDriver(Driver):
         self._calls[call_id] = merged = known | changed | {"rawInput": arguments}
         return merged
 
-    def _updated(self, update: Object, *, subagent: bool) -> None:
+    def _updated(self, update: Object, subagent: bool) -> None:
         match update.get("sessionUpdate"):
             case "agent_message_chunk" if not subagent:
                 text = as_text(as_object(update.get("content")).get("text"))
@@ -160,18 +126,15 @@ class AcpDriver(Driver):
         else:
             self._monitor.started(call)
 
+    def _asked(self, message: Object) -> None:
+        self.wire.meanwhile(message.get("id"), self._answer(message, _request(self._merged(tool_call_in(message)))))
+
     async def _answer(self, message: Object, request: Request) -> None:
-        """Never "always": a yes holds once."""
-        offered = as_objects(as_object(message.get("params")).get("options"))
-        options = {as_text(each.get("kind")): each for each in offered}
-        if "allow_once" in options:
+        if "allow_once" in permission_options(message):
             refusal = await self._monitor.refusal(request)
         else:
             refusal = self._monitor.refuse(request.call, "The agent offered no way to allow it just once.")
-        outcome: Object = {"outcome": "cancelled"}
-        if option := options.get("reject_once" if refusal else "allow_once"):
-            outcome = {"outcome": "selected", "optionId": option.get("optionId")}
-        self.wire.answer(message, {"outcome": outcome})
+        self._client.answer_permission(message, allow=not refusal)
 
     def _count(self, cost: Object) -> None:
         """A total for the session. Its tokens are left unknown: agents disagree on what ACP's counts cover."""

@@ -3,31 +3,24 @@
 import threading
 import uuid
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from keryx.core.cost import Cost
 from keryx.core.documents import validate
 from keryx.core.records import shorten
-from keryx.runners.command import run_agent
+from keryx.runners.command.runner import run_agent
 from keryx.runners.failures import AttemptFailed
-from keryx.runners.protocol import MAX_REPORT_CHARACTERS, Assignment, Turn
-from keryx.runners.settings import PluginRunnerConfig
+from keryx.runners.plugin.settings import PluginRunnerConfig
+from keryx.runners.protocol import MAX_REPORT_CHARACTERS, Assignment, Runner, Session, Turn
 from keryx.sandbox.launch import Mount
 from keryx.sandbox.plugin_call import PluginAnswer, PluginCall, host_of
-from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.working_copy import WorkingCopy
 from keryx.transcripts.records import ToolCall
 
 
 @dataclass(frozen=True)
-class PluginRunner:
+class PluginRunner(Runner):
     config: PluginRunnerConfig
-    sandbox: Sandbox
-    state_files: tuple[str, ...] = ()
-
-    def prepare(self, assignment: Assignment) -> None:
-        """Whether it loads shows only when it is called."""
 
     def start(
         self, assignment: Assignment, copy: WorkingCopy, resume: str | None, stop: threading.Event
@@ -35,17 +28,13 @@ class PluginRunner:
         # Only the log of a turn that has a session's id is taken to be complete.
         return PluginSession(self, assignment, copy, (resume or uuid.uuid4().hex) if self.config.is_observed else None)
 
-    def settle(self, root: Path) -> None:
-        """It leaves nothing undone."""
 
-
-@dataclass(frozen=True)
-class PluginSession:
+@dataclass
+class PluginSession(Session):
     runner: PluginRunner
     assignment: Assignment
     copy: WorkingCopy
-    id: str | None
-    alive: bool = True
+    id: str | None = None
 
     def take_turn(self, turn: Turn) -> str:
         def note(what: str, facts: Any) -> None:
@@ -59,16 +48,11 @@ class PluginSession:
             turn.observer.spent(Cost())
         host = host_of(config.plugin, isolated=self.copy.placement.isolated)
         words = {"goal": turn.goal, "briefing": turn.briefing, "follow_up": turn.follow_up}
-        mounts, request = (
-            [*host.mounts, *map(Mount.read, config.mounts)],
-            PluginCall.to(config.plugin, config.offer, {}, words),
-        )
-        place = (self.runner.sandbox, config, self.assignment, self.copy)
+        mounts = [*host.mounts, *map(Mount.read, config.mounts)]
+        request = PluginCall.to(config.plugin, config.offer, {}, words)
+        place = (self.runner, self.assignment, self.copy)
         code, printed = run_agent(*place, turn, host.argv, mounts, request.line, answer.hear)
         answer.close(f"it ended with {code} before it had answered: {printed.strip()}")
         if answer.error is not None:
             raise AttemptFailed(f"the runner `{self.assignment.runner}` failed: {answer.error}")
         return shorten(str(answer.result), MAX_REPORT_CHARACTERS).strip()
-
-    def close(self) -> None:
-        """No process outlives its turn."""

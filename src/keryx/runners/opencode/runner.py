@@ -1,18 +1,22 @@
-"""OpenCode: opencode.json among its settings, and auth.json among its data."""
+"""OpenCode as a runner, on the user's opencode.json and auth.json."""
 
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from keryx.core.errors import InvalidInput
+from keryx.runners.agent.driver import Driver, Place
+from keryx.runners.agent.runner import AgentRunner
 from keryx.runners.agent.user_settings import Login, OwnSettings, folder_in, read_bytes, read_settings, section
 from keryx.runners.logins.aws import aws_loan
 from keryx.runners.logins.google import google_loan
 from keryx.runners.logins.keeper import LoginForm
 from keryx.runners.logins.loan import (
     Loan,
+    direct_loan,
     endpoints_in,
     guidance_loan,
     kept_servers,
@@ -21,7 +25,8 @@ from keryx.runners.logins.loan import (
     variables_named,
     with_text,
 )
-from keryx.runners.settings import OpenCodeRunnerConfig
+from keryx.runners.opencode.settings import OpenCodeRunnerConfig
+from keryx.runners.scripted import SCRIPTED_KEY, SCRIPTED_MODEL, Json
 
 OPENCODE_LOGINS = LoginForm("data/opencode/auth.json", frozenset({"access", "refresh", "expires"}))
 _FILES = ("config.json", "opencode.json", "opencode.jsonc")
@@ -35,7 +40,40 @@ _LOCAL_URLS = {
 }
 
 
-def read_opencode_settings(config: OpenCodeRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
+@dataclass(frozen=True)
+class OpenCodeRunner(AgentRunner):
+    config: OpenCodeRunnerConfig
+
+    @staticmethod
+    def read_settings(config: OpenCodeRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
+        return _read(config, model or config.model, isolated)
+
+    def driver(self, place: Place) -> Driver:
+        from keryx.runners.opencode.driver import OpenCodeDriver  # its HTTP library is slow to load
+
+        return OpenCodeDriver(place)
+
+    @property
+    def login_forms(self) -> tuple[LoginForm, ...]:
+        return (OPENCODE_LOGINS,)
+
+    @property
+    def program_name(self) -> str:
+        return self.config.program
+
+    def trial_steps(self, harmless: str, held: str) -> list[Json]:
+        return [{"tool": "bash", "args": {"command": each, "description": "A trial"}} for each in (harmless, held)]
+
+    def scripted_settings(self, url: str) -> OwnSettings:
+        loan = direct_loan(url)
+        options = {"baseURL": url, "apiKey": SCRIPTED_KEY}
+        entry = {"npm": "@ai-sdk/openai-compatible", "models": {SCRIPTED_MODEL: {}}, "options": options}
+        settings = {"model": f"{SCRIPTED_MODEL}/{SCRIPTED_MODEL}", "provider": {SCRIPTED_MODEL: entry}}
+        offline = {f"OPENCODE_DISABLE_{name}": "1" for name in ("MODELS_FETCH", "DEFAULT_PLUGINS")}
+        return OwnSettings(settings, loan.variables | offline, loan=loan)
+
+
+def _read(config: OpenCodeRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
     home = config.agent_home or folder_in("XDG_CONFIG_HOME", "~/.config") / "opencode"
     if model and "/" not in model:
         raise InvalidInput(f"OpenCode names a model as PROVIDER/MODEL, not as `{model}`; see `opencode models`")

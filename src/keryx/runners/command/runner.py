@@ -9,21 +9,18 @@ from pathlib import Path
 
 from keryx.core.cost import Cost
 from keryx.core.errors import Unavailable
+from keryx.runners.command.settings import CommandRunnerConfig
 from keryx.runners.failures import AttemptFailed, agent_exited
-from keryx.runners.protocol import MAX_REPORT_CHARACTERS, Assignment, Turn, report_refusals
-from keryx.runners.settings import CommandRunnerConfig, RunnerSettings
+from keryx.runners.protocol import MAX_REPORT_CHARACTERS, Assignment, Runner, Session, Turn, report_refusals
 from keryx.sandbox.launch import Launch, Mount, OwnNetwork
 from keryx.sandbox.process import Sink, Tail
-from keryx.sandbox.sandbox import Sandbox
 from keryx.sandbox.toolchains import program_mounts
 from keryx.snapshots.working_copy import WorkingCopy
 
 
 @dataclass(frozen=True)
-class CommandRunner:
+class CommandRunner(Runner):
     config: CommandRunnerConfig
-    sandbox: Sandbox
-    state_files: tuple[str, ...] = ()
 
     def prepare(self, assignment: Assignment) -> None:
         program = self.config.argv[0]
@@ -36,35 +33,25 @@ class CommandRunner:
     ) -> "CommandSession":
         return CommandSession(self, assignment, copy)
 
-    def settle(self, root: Path) -> None:
-        """A command leaves nothing undone."""
 
-
-@dataclass(frozen=True)
-class CommandSession:
+@dataclass
+class CommandSession(Session):
     """A command remembers nothing, so each turn is a new process that is told the goal again."""
 
     runner: CommandRunner
     assignment: Assignment
     copy: WorkingCopy
-    id: None = None
-    alive: bool = True
 
     def take_turn(self, turn: Turn) -> str:
         config, report = self.runner.config, Tail(MAX_REPORT_CHARACTERS)
         turn.observer.spent(Cost())
-        message, mounts = (
-            "\n\n".join(filter(None, [turn.goal, turn.follow_up])),
-            [*map(Mount.read, self._needed_paths())],
-        )
-        place = (self.runner.sandbox, config, self.assignment, self.copy)
+        message = "\n\n".join(filter(None, [turn.goal, turn.follow_up]))
+        mounts = [*map(Mount.read, self._needed_paths())]
+        place = (self.runner, self.assignment, self.copy)
         code, errors = run_agent(*place, turn, config.argv, mounts, message.encode(), report)
         if code:
             raise agent_exited(code, (errors or report.text())[-1_000:].strip())
         return report.text().strip()
-
-    def close(self) -> None:
-        """No process outlives its turn."""
 
     def _needed_paths(self) -> list[Path]:
         """The files that the configured command names, unless the copy has them."""
@@ -75,8 +62,7 @@ class CommandSession:
 
 
 def run_agent(
-    sandbox: Sandbox,
-    config: RunnerSettings,
+    runner: Runner,
     assignment: Assignment,
     copy: WorkingCopy,
     turn: Turn,
@@ -88,7 +74,7 @@ def run_agent(
     """One process for one turn. Returns its exit status, and the end of its standard error."""
     path = assignment.toolchain.path
     gate = {"KERYX_URL": turn.gate.url, "KERYX_TOKEN": turn.gate.token} if turn.gate else {}
-    configured = config.variables
+    configured = runner.config.variables
     # Only these variables can say where a command's model is.
     urls = [value for value in (configured | gate).values() if value.startswith(("http://", "https://"))]
     launch = Launch(
@@ -101,7 +87,7 @@ def run_agent(
         env=copy.import_env(path) | configured | turn.env | gate,
         mounts=[*copy.mounts(), *mounts],
     )
-    process, errors = sandbox.start(launch), Tail(1_000)
+    process, errors = runner.sandbox.start(launch), Tail(1_000)
     assert process.stderr is not None
     sinks: dict[int, Sink] = {process.stdout.fileno(): hear, process.stderr.fileno(): errors}
     ended = process.communicate(request, sinks, turn.timeout, turn.stop, turn.excused)

@@ -1,21 +1,26 @@
-"""Claude Code: settings.json and .credentials.json in its folder, .claude.json beside it, and variables."""
+"""Claude Code as a runner, on the user's settings.json, .credentials.json, .claude.json and variables."""
 
 import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from keryx.core.errors import InvalidInput
+from keryx.runners.agent.driver import Driver, Place
+from keryx.runners.agent.runner import AgentRunner
 from keryx.runners.agent.user_settings import Login, OwnSettings, folder_in, read_settings, section
+from keryx.runners.claude.driver import ClaudeDriver
+from keryx.runners.claude.settings import ClaudeRunnerConfig
 from keryx.runners.logins.aws import aws_loan
 from keryx.runners.logins.google import google_loan
-from keryx.runners.logins.keeper import CLAUDE_ENTRY, CLAUDE_LOGIN, has_keychain
+from keryx.runners.logins.keeper import CLAUDE_ENTRY, CLAUDE_LOGIN, LoginForm, has_keychain, is_in_keychain
 from keryx.runners.logins.loan import (
     Loan,
+    direct_loan,
     guidance_loan,
     kept_servers,
     kept_skills,
@@ -27,7 +32,7 @@ from keryx.runners.logins.loan import (
     with_text,
 )
 from keryx.runners.logins.source import Helper, Source
-from keryx.runners.settings import ClaudeRunnerConfig
+from keryx.runners.scripted import SCRIPTED_KEY, Json
 
 STORE_VARIABLE = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
 """Names the folder whose login Claude Code uses, whatever its CLAUDE_CONFIG_DIR. Empty for the usual one."""
@@ -42,7 +47,40 @@ _KEY_FILE = "api-key"
 _TOKEN_CURE = "run `claude setup-token`, and put the token under `env` in {} as CLAUDE_CODE_OAUTH_TOKEN"
 
 
-def read_claude_settings(config: ClaudeRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
+@dataclass(frozen=True)
+class ClaudeRunner(AgentRunner):
+    config: ClaudeRunnerConfig
+
+    @staticmethod
+    def read_settings(config: ClaudeRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
+        return _read(config, model or config.model, isolated)
+
+    def driver(self, place: Place) -> Driver:
+        return ClaudeDriver(place)
+
+    @property
+    def login_forms(self) -> tuple[LoginForm, ...]:
+        return (CLAUDE_LOGIN,)
+
+    @property
+    def program_name(self) -> str:
+        return self.config.program
+
+    @classmethod
+    def missing_login(cls, own: OwnSettings) -> str | None:
+        store = own.variables.get(STORE_VARIABLE)
+        return None if store is not None and is_in_keychain(store) else super().missing_login(own)
+
+    def trial_steps(self, harmless: str, held: str) -> list[Json]:
+        return [{"tool": "Bash", "args": {"command": each, "description": "A trial"}} for each in (harmless, held)]
+
+    def scripted_settings(self, url: str) -> OwnSettings:
+        loan = direct_loan(url)
+        variables = {"ANTHROPIC_BASE_URL": url.removesuffix("/v1"), "ANTHROPIC_API_KEY": SCRIPTED_KEY}
+        return OwnSettings(variables=loan.variables | variables | {"CLAUDE_CODE_MAX_RETRIES": "0"}, loan=loan)
+
+
+def _read(config: ClaudeRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
     home = config.agent_home or folder_in("CLAUDE_CONFIG_DIR", "~/.claude")
     is_usual = home == Path.home() / ".claude" and not os.environ.get("CLAUDE_CONFIG_DIR")
     file, state_file = home / "settings.json", (home.parent if is_usual else home) / ".claude.json"

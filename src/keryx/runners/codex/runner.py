@@ -1,16 +1,22 @@
-"""Codex: $CODEX_HOME/config.toml and auth.json."""
+"""Codex as a runner, on the user's $CODEX_HOME/config.toml and auth.json."""
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from keryx.runners.agent.driver import Driver, Place
+from keryx.runners.agent.runner import AgentRunner
 from keryx.runners.agent.user_settings import Login, OwnSettings, folder_in, read_settings, section
+from keryx.runners.codex.driver import CodexDriver
+from keryx.runners.codex.settings import CodexRunnerConfig
 from keryx.runners.logins.aws import aws_loan
 from keryx.runners.logins.google import google_loan
 from keryx.runners.logins.keeper import LoginForm
 from keryx.runners.logins.loan import (
     Loan,
+    direct_loan,
     endpoints_in,
     guidance_loan,
     kept_servers,
@@ -20,7 +26,7 @@ from keryx.runners.logins.loan import (
     variables_named,
 )
 from keryx.runners.logins.source import Helper
-from keryx.runners.settings import CodexRunnerConfig
+from keryx.runners.scripted import SCRIPTED_KEY, SCRIPTED_MODEL, Json
 
 CODEX_LOGINS = LoginForm("auth.json", frozenset({"id_token", "access_token", "refresh_token"}))
 _MODEL_SETTINGS = (
@@ -37,7 +43,37 @@ _LOCAL_PORTS = {"ollama": "11434", "lmstudio": "1234"}
 _KEY_FILE = "api-key"
 
 
-def read_codex_settings(config: CodexRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
+@dataclass(frozen=True)
+class CodexRunner(AgentRunner):
+    config: CodexRunnerConfig
+
+    @staticmethod
+    def read_settings(config: CodexRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
+        return _read(config, model or config.model, isolated)
+
+    def driver(self, place: Place) -> Driver:
+        return CodexDriver(place, self.config.price)
+
+    @property
+    def login_forms(self) -> tuple[LoginForm, ...]:
+        return (CODEX_LOGINS,)
+
+    @property
+    def program_name(self) -> str:
+        return self.config.program
+
+    def trial_steps(self, harmless: str, held: str) -> list[Json]:
+        return [{"tool": "exec_command", "args": {"cmd": each}} for each in (harmless, held)]
+
+    def scripted_settings(self, url: str) -> OwnSettings:
+        loan = direct_loan(url)
+        provider = {"name": SCRIPTED_MODEL, "base_url": url, "wire_api": "responses", "env_key": "SCRIPTED_KEY"}
+        providers = {SCRIPTED_MODEL: provider | {"request_max_retries": 0, "stream_max_retries": 0}}
+        settings = {"model": SCRIPTED_MODEL, "model_provider": SCRIPTED_MODEL, "model_providers": providers}
+        return OwnSettings(settings, loan.variables | {"SCRIPTED_KEY": SCRIPTED_KEY}, loan=loan)
+
+
+def _read(config: CodexRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
     home = config.agent_home or folder_in("CODEX_HOME", "~/.codex")
     whole = read_settings(file := home / "config.toml")
     whole |= section(whole, "profiles", str(whole.get("profile")))

@@ -1,0 +1,1 @@
+"""A plugin's function as a runner."""
