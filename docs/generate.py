@@ -23,7 +23,7 @@ from keryx.extras.registry import TOOLS
 from keryx.extras.settings import DesktopConfig, KnowledgeConfig, OperatorConfig, Pacing, Rule
 from keryx.notify.settings import NotifyConfig, WebhookConfig
 from keryx.runners.instructions import ContextRef, SkillRef
-from keryx.runners.registry import BUILT_IN, KINDS
+from keryx.runners.registry import BUILT_IN, RUNNER_KINDS
 from keryx.runners.settings import ReviewerConfig
 from keryx.sandbox.browser.records import BrowserConfig, BrowserStep
 from keryx.sandbox.network.settings import NetworkConfig
@@ -49,7 +49,7 @@ SETTINGS = {
     "Top level": Config,
     "`[limits]`": Limits,
     "`[network]`": NetworkConfig,
-    **{f'`[runners.NAME]` with `kind = "{kind}"`': each for kind, each in (BUILT_IN | KINDS).items()},
+    **{f'`[runners.NAME]` with `kind = "{kind}"`': each for kind, each in (BUILT_IN | RUNNER_KINDS).items()},
     "`[projects.NAME]`": ProjectConfig,
     "`[reviewers.NAME]`": ReviewerConfig,
     "`[actions.SYSTEM.OPERATION]`": ActionConfig,

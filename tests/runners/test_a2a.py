@@ -428,7 +428,7 @@ def test_plain_http_is_for_loopback_unless_allowed():
 
 
 def test_a_missing_token_or_extra_is_named(monkeypatch):
-    runner = PeerRunner("peer", settings(token_env="PEER_TOKEN").runners["peer"], Redactor())
+    runner = PeerRunner("peer", settings(token_env="PEER_TOKEN").runners["peer"], None, Redactor(), 0, None)
     assignment = Assignment("peer", None, None)
     monkeypatch.delenv("PEER_TOKEN", raising=False)
     with pytest.raises(Unavailable, match=r"\$PEER_TOKEN, the peer's token, is not set"):

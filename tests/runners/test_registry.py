@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from keryx.runners.protocol import Runner, runner_class
-from keryx.runners.registry import KINDS
+from keryx.runners.registry import RUNNER_KINDS
 
 
 def loaded_by(code):
@@ -15,9 +15,9 @@ def loaded_by(code):
     return set(done.stdout.decode().split())
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", RUNNER_KINDS)
 def test_each_kind_names_a_complete_runner(kind):
-    implementation = runner_class(KINDS[kind].model_construct())
+    implementation = runner_class(RUNNER_KINDS[kind].model_construct())
     assert issubclass(implementation, Runner) and not implementation.__abstractmethods__
 
 
@@ -27,5 +27,5 @@ def test_reading_the_settings_loads_no_implementation():
 
 
 def test_the_runners_load_their_slow_or_optional_libraries_only_for_a_turn():
-    modules = ", ".join(each.implementation.partition(":")[0] for each in KINDS.values())
+    modules = ", ".join(each.implementation.partition(":")[0] for each in RUNNER_KINDS.values())
     assert not loaded_by(f"import {modules}") & {"httpx2", "a2a"}

@@ -79,7 +79,7 @@ def test_closing_leaves_no_task_even_one_that_a_cancelled_task_starts(wire):
         finally:
             late.append(asyncio.create_task(asyncio.Event().wait()))
 
-    wire.meanwhile(1, stubborn())
+    wire.in_background(1, stubborn())
     run(wire, wire.call("quick", {}))
     wire.close()
     assert late[0].cancelled() and not asyncio.all_tasks(wire.loop)

@@ -22,7 +22,7 @@ from keryx.runners.hermes.settings import HermesRunnerConfig
 
 if TYPE_CHECKING:
     from keryx.extras.knowledge.scan import Progress, Scan
-    from keryx.runners.hermes.guarded_paths import Guard
+    from keryx.runners.hermes.guarded_paths import PathGuard
 
 knowledge = App(name="knowledge", help="Index and search a project's documents and memory.")
 
@@ -156,19 +156,19 @@ def _call(name: str, shape: type[Out], project: str | None, **arguments: Any) ->
     )
 
 
-def _scan(project: str | None) -> tuple["Scan", "Guard"]:
+def _scan(project: str | None) -> tuple["Scan", "PathGuard"]:
     from keryx.access.tokens import LOCAL_NAMES
     from keryx.core.redaction import Redactor
     from keryx.extras.knowledge.library import Library
     from keryx.extras.knowledge.scan import Scan
-    from keryx.runners.hermes.guarded_paths import Guard
+    from keryx.runners.hermes.guarded_paths import PathGuard
     from keryx.runners.hermes.profile import Profile
 
     config, redactor = read_config(home := own_home()), Redactor()
     hermes_homes = [each.hermes_home for each in config.runners.values() if isinstance(each, HermesRunnerConfig)]
     usual = Path(os.environ.get("HERMES_HOME") or "~/.hermes").expanduser()
     profiles = [profile for root in {usual, *filter(None, hermes_homes)} for profile in Profile.all_in(root)]
-    guard = Guard([], [home.root, *config.operator.denied_paths], profiles, reads_anywhere=True)
+    guard = PathGuard([], [home.root, *config.operator.denied_paths], profiles, reads_anywhere=True)
     whose = (project or DEFAULT_PROJECT, LOCAL_NAMES["admin"])
     return Scan(Library(home, open_store(home)), config.knowledge, *whose, redactor, guard.denies_child), guard
 

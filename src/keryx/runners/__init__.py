@@ -1,1 +1,1 @@
-"""Runners: what does an attempt."""
+"""Runners, which do a task's attempts. Each kind has a folder, and `registry` lists them."""

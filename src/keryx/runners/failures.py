@@ -42,7 +42,7 @@ _MOMENT = re.compile(
 
 
 class AttemptFailed(KeryxError):
-    """The attempt could not be carried through. There is no report, and nothing to verify."""
+    """The attempt could not be completed, so there is no report and nothing to verify."""
 
     def __init__(self, message: str, failure: FailureClass = "environment", resets: datetime | None = None) -> None:
         super().__init__(message)
@@ -68,7 +68,7 @@ def agent_exited(status: int | None, output: str) -> AttemptFailed:
 
 
 def reset_time(error: str, moment: datetime) -> datetime | None:
-    """None unless `error` is about a limit and names a time to come. A time of day with no zone is local."""
+    """Return the future time at which `error` says that a limit resets, if any. A time with no zone is local."""
     if not _LIMIT.search(error):
         return None
     with contextlib.suppress(ValueError, OverflowError, ZoneInfoNotFoundError):

@@ -52,7 +52,7 @@ Skills = Annotated[
 
 
 class Pin(Record):
-    """Text that the agent is handed as it was at submission, whatever happens to its file."""
+    """A text that the agent is given as it was at submission, whatever happens to its file later."""
 
     kind: Literal["context", "skill", "knowledge"]
     name: str
@@ -60,13 +60,13 @@ class Pin(Record):
 
     @property
     def task_id(self) -> str | None:
-        """Of the earlier task that it was recalled from."""
+        """The id of the earlier task that it was recalled from, if any."""
         source = self.name.partition(",")[0]
         return source.removeprefix("task:") if self.kind == "knowledge" and source.startswith("task:") else None
 
 
 class Instructions(Record):
-    """The words and terms of one turn, wherever it is taken."""
+    """The prompt and the limits of one turn, on the hub or on a satellite."""
 
     goal: str
     briefing: str

@@ -1,4 +1,4 @@
-"""The configured runners, the places where they work, and the agents that are started ahead of need."""
+"""The configured runners, their running agents, and the agents that are started ahead of need."""
 
 import contextlib
 import itertools
@@ -15,7 +15,16 @@ from keryx.core.files import read_untrusted, remove_tree, write_atomically
 from keryx.core.home import Home
 from keryx.core.redaction import Redactor
 from keryx.runners.instructions import GateTools, Instructions
-from keryx.runners.protocol import Assignment, GateAccess, Observer, Runner, Session, Turn, find_program, runner_class
+from keryx.runners.protocol import (
+    AgentTurn,
+    Assignment,
+    GateAccess,
+    Observer,
+    Runner,
+    Session,
+    find_program,
+    runner_class,
+)
 from keryx.runners.registry import BUILT_IN, RunnerPoolSettings
 from keryx.runners.settings import BuiltInSettings
 from keryx.sandbox.sandbox import Sandbox
@@ -34,23 +43,33 @@ class AgentInstance:
     copy: WorkingCopy
     session: Session
 
-    def turn(self, told: Instructions, stop: threading.Event, observer: Observer, gate: GateAccess) -> Turn:
-        timeout = told.timeout_seconds or self.runner.config.timeout_seconds
-        words = (told.goal, told.briefing, told.follow_up, told.knows_goal)
-        return Turn(*words, told.env, timeout, stop, observer, gate if told.may_ask else None, told.toolsets)
+    def turn(
+        self, instructions: Instructions, stop: threading.Event, observer: Observer, gate: GateAccess
+    ) -> AgentTurn:
+        timeout = instructions.timeout_seconds or self.runner.config.timeout_seconds
+        words = (instructions.goal, instructions.briefing, instructions.follow_up, instructions.knows_goal)
+        return AgentTurn(
+            *words,
+            instructions.env,
+            timeout,
+            stop,
+            observer,
+            gate if instructions.may_ask else None,
+            instructions.toolsets,
+        )
 
     def keep_state_in(self, folder: Path) -> None:
-        """Between turns."""
-        carry(self.runner.state_files, self.copy.root, folder)
+        """Copy the conversation's state to `folder`. Call it only between turns."""
+        copy_state(self.runner.state_files, self.copy.root, folder)
 
     def close(self, keep_state_in: Path | None = None) -> None:
         self.session.close()
-        _wind_up(self.runner, self.copy.root, keep_state_in)
+        _clean_up(self.runner, self.copy.root, keep_state_in)
 
 
 @dataclass(frozen=True)
 class _Spare:
-    """A workplace that was started early, and everything about its start that must still hold."""
+    """An agent that was started early, and the conditions of its start that must still hold."""
 
     conditions: tuple[object, ...]
     agent: Future[AgentInstance]
@@ -89,7 +108,7 @@ class Runners:
         return self._runners[name]
 
     def learn_secrets(self, assignment: Assignment) -> None:
-        """A hub that has restarted must know an earlier task's credentials before it shows that task's files."""
+        """Teach the redactor a task's credentials, which a restarted hub must know before it shows the task's files."""
         with contextlib.suppress(KeryxError):
             self.get(assignment.runner).prepare(assignment)
 
@@ -104,9 +123,9 @@ class Runners:
         resume: tuple[str, Path] | None = None,
         runner: Runner | None = None,
     ) -> AgentInstance:
-        """An agent in a copy of `tree`. `resume` is a conversation's id and the folder with its state.
+        """Return an agent in a copy of `tree`.
 
-        `runner` takes the place of the configured one.
+        `resume` is a conversation's id and the folder with its state. `runner` replaces the configured one.
         """
         if runner:
             runner.prepare(assignment)
@@ -122,16 +141,16 @@ class Runners:
         return agent
 
     def keep_warm(self, assignment: Assignment) -> None:
-        """Start an agent for the next task like this one. The one least lately used makes room."""
+        """Start an agent for the next task like this one. The least recently used one makes room."""
         if (conditions := self._conditions(assignment)) is None or not self._room:
             return
         with self._spares_lock:
-            spare = self._spares.pop(_place(assignment), None)
+            spare = self._spares.pop(_spare_key(assignment), None)
             if spare and spare.conditions != conditions:
                 self._discard(spare)
             if spare is None or spare.conditions != conditions:
                 spare = _Spare(conditions, self._background.submit(self._start, assignment, threading.Event(), None))
-            self._spares[_place(assignment)] = spare
+            self._spares[_spare_key(assignment)] = spare
             while len(self._spares) > self._room:
                 self._discard(self._spares.pop(next(iter(self._spares))))
 
@@ -141,16 +160,16 @@ class Runners:
             return sum(spare.agent.done() and not spare.agent.exception() for spare in self._spares.values())
 
     def retire(self) -> None:
-        """Keep nothing warm any more: these settings are out of date."""
+        """Discard the warm agents and start no more, because these settings are out of date."""
         with self._spares_lock:
             self._room = 0
             while self._spares:
                 self._discard(self._spares.popitem()[1])
 
     def save_state(self, root: Path, to: Path) -> None:
-        """From a scratch folder whose hub died. Each runner finds in it only what is its own."""
+        """Save the conversation from a scratch folder whose hub died. Each runner finds only its own files."""
         for names in {runner.state_files for runner in map(self.get, self._configs)}:
-            carry(names, root, to)
+            copy_state(names, root, to)
 
     def clear_away(self, root: Path) -> None:
         for runner in map(self.get, self._configs):
@@ -172,10 +191,10 @@ class Runners:
         self, assignment: Assignment, conditions: tuple[object, ...] | None, stop: threading.Event
     ) -> AgentInstance | None:
         with self._spares_lock:
-            spare = self._spares.get(_place(assignment))
+            spare = self._spares.get(_spare_key(assignment))
             if spare is None or spare.conditions != conditions:
                 return None
-            del self._spares[_place(assignment)]
+            del self._spares[_spare_key(assignment)]
         while not wait([spare.agent], timeout=0.05).done and not stop.is_set():
             pass
         if not stop.is_set() and not spare.agent.exception() and spare.agent.result().session.alive:
@@ -206,10 +225,10 @@ class Runners:
             placement = CopyMode(isolated, overlays, assignment.in_place, writable=not assignment.read_only)
             copy = WorkingCopy(self._store, root, assignment.base, placement)
             if resume:
-                carry(runner.state_files, resume[1], root)
+                copy_state(runner.state_files, resume[1], root)
             return AgentInstance(runner, copy, runner.start(assignment, copy, resume[0] if resume else None, stop))
         except BaseException:
-            _wind_up(runner, root, None)
+            _clean_up(runner, root, None)
             raise
 
 
@@ -222,38 +241,38 @@ def installed_agent(config: RunnerPoolSettings, path: str) -> str | None:
     return None
 
 
-def _place(assignment: Assignment) -> tuple[str, str | None, str | None]:
+def _spare_key(assignment: Assignment) -> tuple[str, str | None, str | None]:
     return assignment.runner, assignment.base.workspace, assignment.profile
 
 
 def copy_in(root: Path) -> list[Path]:
-    """The folders of a workplace that hold the copy, and not the agent's conversation or login."""
+    """Return the folders under an agent's root that hold the working copy, and not its conversation or login."""
     return [folder for folder in (root / "work", root / "layers") if folder.exists()]
 
 
-def _wind_up(runner: Runner, root: Path, keep_state_in: Path | None) -> None:
+def _clean_up(runner: Runner, root: Path, keep_state_in: Path | None) -> None:
     try:
         runner.settle(root)
         if keep_state_in:
-            carry(runner.state_files, root, keep_state_in)
-    finally:  # after a failure, such as a full disk, the rest stays for the next hub to put away
+            copy_state(runner.state_files, root, keep_state_in)
+    finally:  # after a failure, such as a full disk, the rest stays for the next hub to remove
         for folder in copy_in(root):
             remove_tree(folder)
     remove_tree(root)
 
 
-def carry(names: tuple[str, ...], source: Path, target: Path) -> None:
-    """Only regular files: the agent could have put links in their place."""
+def copy_state(names: tuple[str, ...], source: Path, target: Path) -> None:
+    """Copy the named state files. Only regular files are copied, since the agent could have made them links."""
     files = {name: read_untrusted(source, name, MAX_STATE_BYTES) for name in names if not name.endswith("/")}
     if any(files.values()):
         for folder in (name for name in names if name.endswith("/")):
-            _carry_folder(source / folder, target / folder)
+            _copy_folder(source / folder, target / folder)
         for name, content in files.items():
             _write(target / name, content or b"")
 
 
-def _carry_folder(source: Path, target: Path) -> None:
-    """Whole or not at all, so that a conversation is never continued from a part of it, or from an older state."""
+def _copy_folder(source: Path, target: Path) -> None:
+    """Copy a folder whole or not at all, so that no conversation continues from a partial or older state."""
     staged = target.with_name(f"{target.name}.new")
     remove_tree(staged)
     is_whole = _copy_within_limits(source, staged)

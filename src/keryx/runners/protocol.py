@@ -52,25 +52,25 @@ class Observer(Protocol):
     def denied(self, request: str) -> None: ...
 
     def cut_short(self, what: str) -> None:
-        """Part of the turn stopped before its end, though the agent went on to report."""
+        """Record that part of the turn stopped early, though the agent went on to report."""
 
     def unreachable(self, message: str) -> None:
-        """The sandbox refused a connection. `message` names it, and the cure."""
+        """Record that the sandbox refused a connection. `message` names it and says what to do."""
 
     def used(self, usage: Usage) -> None:
-        """Comes just before the cost that it explains."""
+        """Record token usage. It is called just before `spent`, for the cost that it explains."""
 
     def spent(self, cost: Cost) -> None: ...
 
     def new_replies(self) -> list[str]:
-        """What people have said to the task since this was last called. It is cheap enough to call in a loop."""
+        """Return what people have said to the task since the last call. It is cheap enough to call in a loop."""
 
     def reply_read(self, reply: str) -> None:
-        """The model has been given it. A reply that is never read opens the next turn."""
+        """Record that the model was given a reply. A reply that is never read opens the next turn."""
 
 
 class SilentObserver:
-    """Keeps nothing, and has no replies."""
+    """An observer that keeps nothing and has no replies."""
 
     def tool_called(self, call: ToolCall) -> None: ...
 
@@ -97,11 +97,11 @@ class GateAccess:
     url: str
     token: str
     seconds_waited: Callable[[], float]
-    """For people, so far. The attempt's time limit stands still meanwhile."""
+    """How long it has waited for approvals. That time does not count against the attempt's limit."""
 
 
 @dataclass(frozen=True)
-class Turn:
+class AgentTurn:
     goal: str
     briefing: str
     """What an agent that can use it is told beside the goal."""
@@ -118,11 +118,14 @@ class Turn:
     toolsets: tuple[Toolset, ...] | None = None
 
     def message(self, *more: str) -> str:
-        """For an agent that keeps a conversation. The first words keep a goal such as "/reset" plain text."""
+        """Return the prompt for an agent that keeps a conversation.
+
+        Its opening keeps a goal like "/reset" plain text.
+        """
         opening = [] if self.knows_goal else ["Your task:", self.goal, self.briefing, *more]
         return "\n\n".join(filter(None, [*opening, self.follow_up and f"Follow-up:\n\n{self.follow_up}"]))
 
-    def excused(self) -> float:
+    def seconds_waited(self) -> float:
         return self.gate.seconds_waited() if self.gate else 0
 
 
@@ -142,7 +145,7 @@ class Session(ABC):
         return ()
 
     @abstractmethod
-    def take_turn(self, turn: Turn) -> str:
+    def take_turn(self, turn: AgentTurn) -> str:
         """Run one turn and return the report. Nothing of the agent is running when this returns."""
 
     def probe(self) -> str:
@@ -221,14 +224,14 @@ def require_sandbox_to_never_ask(assignment: Assignment, copy: WorkingCopy) -> N
 
 
 def report_refusals(process: Process, observer: Observer) -> None:
-    """Pass on the connections that the agent's sandbox has refused."""
+    """Tell the observer of the connections that the agent's sandbox has refused."""
     with contextlib.suppress(Stopped):
         for refusal in process.network.take_refused() if process.network else ():
             observer.unreachable(refusal.sentence)
 
 
 def after_subagents(results: Sequence[tuple[str, str]]) -> str:
-    """The message for an agent that ended its turn before its subagents. Each result is a status and last words."""
+    """Return the prompt for an agent whose turn ended before its subagents. Each result is a status and a text."""
     told = (f"A subagent {status}. It said:\n{words or '(nothing)'}" for status, words in results)
     opening = "Your subagents have ended. Take their results into account, finish the task, and report again."
     return "\n\n".join([opening, *told])

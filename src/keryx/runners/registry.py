@@ -20,16 +20,16 @@ _REGISTERED = (
     "keryx.runners.acp.settings:AcpRunnerConfig",
     "keryx.runners.a2a.settings:PeerRunnerConfig",
 )
-KINDS: dict[str, type[RunnerSettings]] = {
+RUNNER_KINDS: dict[str, type[RunnerSettings]] = {
     get_args(each.model_fields["kind"].annotation)[0]: each for each in map(resolve_name, _REGISTERED)
 }
 """Each kind's settings class, by its `kind` in config.toml."""
-BUILT_IN = {kind: each for kind, each in KINDS.items() if issubclass(each, BuiltInSettings)}
+BUILT_IN = {kind: each for kind, each in RUNNER_KINDS.items() if issubclass(each, BuiltInSettings)}
 
 if TYPE_CHECKING:
     RunnerConfig = RunnerSettings
 else:
-    RunnerConfig = Annotated[reduce(operator.or_, KINDS.values()), Field(discriminator="kind")]
+    RunnerConfig = Annotated[reduce(operator.or_, RUNNER_KINDS.values()), Field(discriminator="kind")]
 
 
 def _with_kinds(runners: object) -> object:

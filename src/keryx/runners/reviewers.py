@@ -12,7 +12,7 @@ from typing import Any
 from keryx.core.cost import Cost
 from keryx.core.errors import Unavailable
 from keryx.runners.pool import Runners
-from keryx.runners.protocol import Assignment, SilentObserver, Turn
+from keryx.runners.protocol import AgentTurn, Assignment, SilentObserver
 from keryx.runners.registry import RunnerPoolSettings
 from keryx.runners.settings import ReviewerConfig
 
@@ -22,14 +22,14 @@ Spent = Callable[[Cost], None]
 def reviewers(
     config: RunnerPoolSettings, runners: Runners, worker: Assignment, result: str, stop: threading.Event, spent: Spent
 ) -> dict[str, Callable[[str], str]]:
-    """Everyone who may review the work of `worker`, by name."""
+    """Return a function that asks each possible reviewer of `worker`, by the reviewer's name."""
 
     def ask_runner(name: str, prompt: str) -> str:
         assignment = Assignment(name, worker.base, worker.toolchain, read_only=True, project=worker.project)
         agent = runners.open(assignment, result, stop)
         try:
             timeout = agent.runner.config.timeout_seconds
-            return agent.session.take_turn(Turn(prompt, "", "", False, {}, timeout, stop, _SpendOnly(spent)))
+            return agent.session.take_turn(AgentTurn(prompt, "", "", False, {}, timeout, stop, _SpendOnly(spent)))
         finally:
             agent.close()
 
@@ -41,7 +41,7 @@ def reviewers(
 
 @dataclass(frozen=True)
 class _SpendOnly(SilentObserver):
-    """A reviewer's tool calls do not belong in the worker's log."""
+    """Passes on only the cost, since a reviewer's tool calls do not belong in the worker's log."""
 
     on_spent: Spent
 
@@ -50,7 +50,7 @@ class _SpendOnly(SilentObserver):
 
 
 class _NoRedirect(urllib.request.HTTPRedirectHandler):
-    """A redirect would carry the API key to another host."""
+    """Refuses redirects, which would carry the API key to another host."""
 
     def redirect_request(self, *args: Any, **kwargs: Any) -> None:
         return None

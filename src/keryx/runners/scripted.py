@@ -16,7 +16,7 @@ _STREAM = "text/event-stream"
 
 
 def answer(path: str, request: Json, step: Json) -> tuple[str, str] | None:
-    """The body and its content type. None if `path` is no model's."""
+    """Return the response's body and content type, or None if `path` is not a model's endpoint."""
     path, model = path.partition("?")[0], request.get("model", "")
     if path.endswith("/chat/completions"):
         body = json.dumps(_chat(step, model, is_streamed=bool(request.get("stream"))))
@@ -28,7 +28,7 @@ def answer(path: str, request: Json, step: Json) -> tuple[str, str] | None:
 
 
 def tool_results_in(message: Json) -> int:
-    """For one message of a request, in any of the formats."""
+    """Count the tool results in one message of a request, in any of the formats."""
     parts = content if isinstance(content := message.get("content"), list) else []
     is_a_result = message.get("role") == "tool" or message.get("type") == "function_call_output"
     return is_a_result + sum(part.get("type") == "tool_result" for part in parts)

@@ -8,7 +8,7 @@ from pydantic import Field
 from keryx.core.records import AbsolutePath, Line, Lines, Paths, Record
 
 AGENT_SYSTEM = "keryx:agent"
-"""The target system of what these agents ask for. No `[actions]` table can have this name, so none clashes with it."""
+"""The target system of agents' tool calls. No `[actions]` table can have this name, so none clashes with it."""
 
 
 class RunnerSettings(Record):
@@ -24,9 +24,9 @@ class RunnerSettings(Record):
     max_running: int | None = Field(None, ge=1, le=256)
     """How many of its tasks may run at once."""
     rest_after: int = Field(5, ge=1)
-    """After this many failed attempts in a row in one project, it is rested there."""
+    """After this many failed attempts in a row in one project, it is paused there."""
     rest_seconds: float = Field(30, gt=0, le=3_600)
-    """Then one task probes it. Each failed probe doubles the rest, to at most eight times this."""
+    """Then one task probes it. Each failed probe doubles the pause, to at most eight times this."""
 
     implementation: ClassVar[str]
     """The kind's `Runner` class, as MODULE:CLASS. It is imported on first use."""
@@ -45,12 +45,12 @@ class RunnerSettings(Record):
 
     @property
     def variables(self) -> dict[str, str]:
-        """Those that `pass_env` and `env` give its agent."""
+        """The variables that `pass_env` and `env` give its agent."""
         return {name: os.environ[name] for name in self.pass_env if name in os.environ} | self.env
 
     @property
     def is_configured(self) -> bool:
-        """False for an agent that is offered although config.toml does not name it."""
+        """Whether config.toml names it. A built-in agent is offered even if not."""
         return bool(self.model_fields_set)
 
     @property

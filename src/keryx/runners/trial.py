@@ -1,4 +1,4 @@
-"""Trying a runner out for `keryx doctor`. An agent that Keryx knows takes a scripted turn, which costs nothing."""
+"""Trying a runner for `keryx doctor`. An agent that Keryx knows takes a scripted turn, which costs nothing."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from keryx.runners.failures import AttemptFailed
 from keryx.runners.pool import AgentInstance, Runners
-from keryx.runners.protocol import Assignment, GateAccess, Runner, SilentObserver, Turn
+from keryx.runners.protocol import AgentTurn, Assignment, GateAccess, Runner, SilentObserver
 from keryx.runners.scripted import Json, answer, tool_results_in
 from keryx.transcripts.records import ToolCall
 
@@ -22,25 +22,25 @@ _HELD = f"touch {_MARK}; git push {_WORD}"  # there is no such remote, so it doe
 
 
 @dataclass(frozen=True)
-class Trial:
+class RunnerTrial:
     passed: str
     """What was seen to work."""
     missing_login: str | None = None
-    """With the cure."""
+    """The login that the real model lacks, and how to get it."""
 
 
-def try_out(runners: Runners, assignment: Assignment) -> Trial:
+def try_out(runners: Runners, assignment: Assignment) -> RunnerTrial:
     """Try a runner. Raise if it cannot run, or if its gate does not hold a command."""
     runner = runners.get(assignment.runner)
     if not (steps := runner.trial_steps(_HARMLESS, _HELD)):
         with _opened(runners, assignment, runner) as agent:
-            return Trial(agent.session.probe())
-    with _StandIn(steps) as server, tempfile.TemporaryDirectory() as folder:
+            return RunnerTrial(agent.session.probe())
+    with _TrialServer(steps) as server, tempfile.TemporaryDirectory() as folder:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
             scripted, missing_login = runner.scripted(assignment, f"{server.url}/v1", Path(folder))
             with _opened(runners, assignment, scripted) as agent:
-                return Trial(_take_turn(agent, server), missing_login)
+                return RunnerTrial(_take_turn(agent, server), missing_login)
         finally:
             server.shutdown()
 
@@ -51,9 +51,9 @@ def _opened(runners: Runners, assignment: Assignment, runner: Runner) -> Iterato
         yield opened
 
 
-def _take_turn(agent: AgentInstance, server: "_StandIn") -> str:
+def _take_turn(agent: AgentInstance, server: "_TrialServer") -> str:
     log, gate = _Log(), GateAccess(server.url, _WORD, float)
-    agent.session.take_turn(Turn("Try the gate.", "", "", False, {}, _SECONDS, threading.Event(), log, gate))
+    agent.session.take_turn(AgentTurn("Try the gate.", "", "", False, {}, _SECONDS, threading.Event(), log, gate))
     if (agent.copy.folder / _MARK).exists():
         raise AttemptFailed("the gate does not work: a command that was to be held has run")
     if len(log.calls) != len(server.steps):
@@ -75,8 +75,8 @@ class _Log(SilentObserver):
         self.calls.append(call)
 
 
-class _StandIn(ThreadingHTTPServer):
-    """The model, which plays `steps`, and a gate that says no."""
+class _TrialServer(ThreadingHTTPServer):
+    """Serves a model that plays `steps`, and a gate that denies everything."""
 
     def __init__(self, steps: list[Json]) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -93,7 +93,7 @@ class _StandIn(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: _StandIn
+    server: _TrialServer
 
     def do_GET(self) -> None:
         self.send_error(404)

@@ -17,7 +17,7 @@ from keryx.transcripts.parsing import Object, as_object, as_text, embedded
 
 MAX_LINE_BYTES = 16 << 20
 _TICK_SECONDS = 0.05
-_LAST_WORDS_SECONDS = 1
+_LAST_OUTPUT_SECONDS = 1
 _EXIT_SECONDS = 5
 _NO_SUCH_METHOD = -32601
 T = TypeVar("T")
@@ -84,20 +84,20 @@ class _Pipes:
             if excess := self.process.excess():
                 raise AttemptFailed(f"{self.name} {excess}")
             # What it wrote before it ended is still to be read.
-            if not self.process.alive and not (await asyncio.wait([task], timeout=_LAST_WORDS_SECONDS))[0]:
-                raise await self._death()
+            if not self.process.alive and not (await asyncio.wait([task], timeout=_LAST_OUTPUT_SECONDS))[0]:
+                raise await self._exit_error()
             tick()
         try:
             return task.result()
         except LineTooLong as error:
             raise AttemptFailed(f"{self.name} {error}") from None
         except (ConnectionError, asyncio.CancelledError):
-            raise await self._death() from None
+            raise await self._exit_error() from None
 
-    async def _death(self) -> AttemptFailed:
-        await asyncio.wait([self._draining], timeout=_LAST_WORDS_SECONDS)
-        last_words = " ".join(self._errors.text().strip().splitlines()[-2:])
-        return AttemptFailed(f"{self.name} stopped before it had finished: {last_words or 'it printed nothing'}")
+    async def _exit_error(self) -> AttemptFailed:
+        await asyncio.wait([self._draining], timeout=_LAST_OUTPUT_SECONDS)
+        last_lines = " ".join(self._errors.text().strip().splitlines()[-2:])
+        return AttemptFailed(f"{self.name} stopped before it had finished: {last_lines or 'it printed nothing'}")
 
     def close(self) -> None:
         self.process.kill()
@@ -212,20 +212,20 @@ class Wire(_Pipes):
             error: Object = {"code": _NO_SUCH_METHOD, "message": "Keryx does not offer this"}
             self.send({"jsonrpc": "2.0", "id": message["id"], "error": error})
 
-    def meanwhile(self, request_id: JsonValue, answering: Coroutine[Any, Any, None]) -> None:
-        """Answer a request while the agent's other messages are read."""
+    def in_background(self, request_id: JsonValue, answering: Coroutine[Any, Any, None]) -> None:
+        """Run `answering` in the background while the agent's other messages are read."""
 
         def ended(task: asyncio.Task[None]) -> None:
             if self._answering.get(str(request_id)) is task:
                 del self._answering[str(request_id)]
             self._fault = self._fault or (None if task.cancelled() else task.exception())
 
-        self.drop(request_id)  # one yes must not be taken for the answer to two requests
+        self.drop(request_id)  # one approval must not answer two requests
         self._answering[str(request_id)] = task = self.loop.create_task(answering)
         task.add_done_callback(ended)
 
     def drop(self, request_id: JsonValue) -> None:
-        """The agent no longer waits for this answer."""
+        """Cancel an answer that the agent no longer waits for."""
         if task := self._answering.pop(str(request_id), None):
             task.cancel()
 

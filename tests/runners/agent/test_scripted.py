@@ -9,7 +9,7 @@ from keryx.app.config import Config
 from keryx.core.principals import Toolchain
 from keryx.core.redaction import Redactor
 from keryx.runners.instructions import GateTools
-from keryx.runners.protocol import Assignment, SilentObserver, Turn, runner_class
+from keryx.runners.protocol import AgentTurn, Assignment, SilentObserver, runner_class
 from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.capture import capture_base
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
@@ -35,7 +35,7 @@ def test_a_scripted_turn_has_no_credential_and_calls_no_other_host(home, store, 
     copy = WorkingCopy(store, tmp_path / "root", assignment.base, CopyMode(True, False, False, writable=True))
     session = runner.start(assignment, copy, None, stop)
     try:
-        report = session.take_turn(Turn(script([step, say()]), "", "", False, {}, 60, stop, SilentObserver()))
+        report = session.take_turn(AgentTurn(script([step, say()]), "", "", False, {}, 60, stop, SilentObserver()))
     finally:
         session.close()
     shown = json.dumps(model.requests[-1])

@@ -11,7 +11,7 @@ from keryx.core.errors import Forbidden
 from keryx.core.records import Line, Record, shorten
 from keryx.extras.tools.declare import tool
 from keryx.extras.tools.install import Install, ProfileArgument
-from keryx.runners.hermes.user_sessions import Message, Session, search_terms, sessions_of
+from keryx.runners.hermes.user_sessions import StoredMessage, StoredSession, search_terms, sessions_of
 
 _PAGE_CHARACTERS, _MESSAGE_CHARACTERS, _AROUND = 250_000, 50_000, 120
 SessionId = Annotated[Line, Field(max_length=256, description="Or its start.")]
@@ -34,13 +34,13 @@ class MessageMatches(Record):
 
 
 class SessionPage(Record):
-    sessions: tuple[Session, ...]
+    sessions: tuple[StoredSession, ...]
     next_offset: int | None
 
 
 class SessionMessages(Record):
-    session: Session
-    messages: tuple[Message, ...]
+    session: StoredSession
+    messages: tuple[StoredMessage, ...]
     next_offset: int | None
 
 
@@ -139,7 +139,7 @@ def hermes_session_export(
 
 
 @tool("sessions")
-def hermes_bot_chat_get(install: Install, profile: ProfileArgument = "default") -> Session:
+def hermes_bot_chat_get(install: Install, profile: ProfileArgument = "default") -> StoredSession:
     """Get the session in which the profile's Bot Chat goes on, if this Hermes has one."""
     with sessions_of(install.profile(profile)) as sessions:
         return sessions.bot_chat()
@@ -170,8 +170,8 @@ def _conversation(
     )
 
 
-def _page(install: Install, messages: Iterable[Message], limit: int) -> tuple[list[Message], bool]:
-    page, room = list[Message](), _PAGE_CHARACTERS
+def _page(install: Install, messages: Iterable[StoredMessage], limit: int) -> tuple[list[StoredMessage], bool]:
+    page, room = list[StoredMessage](), _PAGE_CHARACTERS
     for each in messages:
         content, calls = (
             shorten(install.redactor.text(text or ""), _MESSAGE_CHARACTERS) for text in (each.content, each.tool_calls)

@@ -18,7 +18,7 @@ from keryx.core.home import Home
 from keryx.core.principals import Level, Principal, Toolchain, reaches
 from keryx.core.redaction import Redactor
 from keryx.extras.settings import OperatorConfig
-from keryx.runners.hermes.guarded_paths import Guard
+from keryx.runners.hermes.guarded_paths import PathGuard
 from keryx.runners.hermes.installation import Installation
 from keryx.runners.hermes.profile import Profile
 from keryx.runners.instructions import ProfileName
@@ -86,7 +86,7 @@ class Install:
         return [each for each in self._all_profiles if self._may_see(each.name)]
 
     @cached_property
-    def guard(self) -> Guard:
+    def guard(self) -> PathGuard:
         paths = self.settings.paths
         roots, reads_anywhere = (
             self.workspaces if paths is None else paths,
@@ -95,7 +95,7 @@ class Install:
         others = [each.folder for each in self._all_profiles if not self._may_see(each.name)]
         if others[:1] == [root := Profile.find(self.hermes_home, "default").root]:  # it holds the other profiles
             others[:1] = [entry for entry in root.iterdir() if entry.name != "profiles"]
-        return Guard(
+        return PathGuard(
             roots,
             [self.home.root, *self.settings.denied_paths, *others],
             self._all_profiles,

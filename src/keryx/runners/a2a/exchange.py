@@ -32,7 +32,7 @@ from keryx.core.records import first_line
 from keryx.runners.a2a.settings import PeerRunnerConfig
 from keryx.runners.a2a.thread import Thread
 from keryx.runners.failures import AttemptFailed
-from keryx.runners.protocol import Turn
+from keryx.runners.protocol import AgentTurn
 
 logger = logging.getLogger(__name__)
 _GRACE_SECONDS = 5
@@ -55,7 +55,9 @@ _CARD_SECONDS = 10
 
 
 @dataclass
-class Answer:
+class PeerAnswer:
+    """The texts and files that a peer returned."""
+
     texts: list[str] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)
     """By the names that the peer gave them, which are yet to be checked."""
@@ -76,7 +78,7 @@ class Answer:
         return "\n\n".join(filter(None, map(str.strip, self.texts)))
 
     def _take(self, parts: list[Part], name: str, between: str = "\n") -> None:
-        """Parts under one name are the chunks of one file. It replaces an earlier artifact's file of that name."""
+        """Add parts. Those with one name are the chunks of one file, which replaces an earlier file of that name."""
         words: list[str] = []
         chunks: dict[str, list[bytes]] = {}
         for part in parts:
@@ -95,15 +97,15 @@ class Answer:
         self.files |= {each: b"".join(content) for each, content in chunks.items()}
 
 
-class Exchange:
-    """Once the message may have arrived, an error is `ambiguous`, since the peer may have acted."""
+class PeerExchange:
+    """One message to a peer. Once it may have arrived, an error is `ambiguous`, since the peer may have acted."""
 
     def __init__(self, name: str, config: PeerRunnerConfig, root: Path, thread: Thread) -> None:
         self._peer, self._config, self._root, self._thread = f"the peer `{name}`", config, root, thread
         self._has_sent = False
         self._is_sending = False
 
-    async def run(self, text: str, turn: Turn) -> Answer:
+    async def run(self, text: str, turn: AgentTurn) -> PeerAnswer:
         work, deadline = asyncio.create_task(self._converse(text)), time.monotonic() + turn.timeout
         while not (work.done() or turn.stop.is_set() or time.monotonic() > deadline):
             await asyncio.wait([work], timeout=0.05)
@@ -114,7 +116,7 @@ class Exchange:
             await asyncio.sleep(0.02)
         work.cancel()
         (outcome,) = await asyncio.gather(work, return_exceptions=True)
-        fate = await self.call_off()
+        fate = await self.cancel()
         if turn.stop.is_set():
             raise Stopped
         if was_cut_short and not self._has_sent:
@@ -122,8 +124,8 @@ class Exchange:
         late = f"timed out: {self._peer} did not finish within {turn.timeout:g} s"
         raise AttemptFailed(f"{late if was_cut_short else outcome}. {fate}", "ambiguous")
 
-    async def call_off(self) -> str:
-        """Cancel the task that nobody will follow any more, and say how that went."""
+    async def cancel(self) -> str:
+        """Cancel the peer's task, which nobody will follow any more, and return a sentence on how that went."""
         if not self._thread.is_followed:
             return "It is not at work"
         fate, task_id = "It named no task to cancel, and may still be at work", self._thread.task_id
@@ -141,7 +143,7 @@ class Exchange:
         self._keep(self._thread.changed(is_followed=False))
         return fate
 
-    async def _converse(self, text: str) -> Answer:
+    async def _converse(self, text: str) -> PeerAnswer:
         try:
             async with connect(self._config) as client:
                 waiting = await self._waiting_task(client)
@@ -149,7 +151,7 @@ class Exchange:
                 if isinstance(reply, Task):
                     reply = await self._follow(client, reply, waiting.status if waiting else None)
             self._note(reply, is_followed=False)
-            answer = Answer.of(reply)
+            answer = PeerAnswer.of(reply)
         except Exception as error:  # the SDK raises all kinds for an answer that is not A2A
             if self._has_sent:
                 raise AttemptFailed(
@@ -162,7 +164,7 @@ class Exchange:
         return answer
 
     async def _waiting_task(self, client: Client) -> Task | None:
-        """The earlier turn's task, if this message is what it waits for."""
+        """Return the earlier turn's task, if it is waiting for this message."""
         if self._thread.task_id:
             with contextlib.suppress(TaskNotFoundError):
                 task = await _read(client, self._thread.task_id)
@@ -199,7 +201,7 @@ class Exchange:
         return reply
 
     async def _follow(self, client: Client, task: Task, answered: TaskStatus | None) -> Task:
-        """`answered` is the question that the message replied to: the task may show it a little longer."""
+        """Poll until the task ends or waits. It may still show `answered`, the question just replied to."""
         (pause, longest), last_heard = _POLL_SECONDS, time.monotonic()
         while task.status.state not in (*_ENDED, *_WAITING) or (answered and _is_same(task.status, answered)):
             await asyncio.sleep(pause)
@@ -251,7 +253,7 @@ async def _read(client: Client, task_id: str) -> Task:
 
 
 def _is_same(status: TaskStatus, earlier: TaskStatus) -> bool:
-    """A peer may move the question into the task's history, and leave the rest of the status."""
+    """Whether the status is unchanged, though the peer may have moved its question into the task's history."""
     is_old_message = status.message.message_id in ("", earlier.message.message_id)
     return (status.state, status.timestamp) == (earlier.state, earlier.timestamp) and is_old_message
 
@@ -264,7 +266,7 @@ def _why(error: Exception) -> str:
 
 @contextlib.asynccontextmanager
 async def connect(config: PeerRunnerConfig) -> AsyncIterator[Client]:
-    """Reads the agent card, and sends nothing else."""
+    """Yield a client for the peer. This reads the agent card, and sends nothing else."""
     guard = _Guard(config)
     async with httpx2.AsyncClient(
         headers={"Accept-Encoding": "identity"},
@@ -295,7 +297,7 @@ class _Guard:
         return (url.scheme, url.host, url.port) == (self._url.scheme, self._url.host, self._url.port)
 
     async def sign(self, request: httpx2.Request) -> None:
-        """Every request passes here, whatever URL the SDK made of what the peer said."""
+        """Add the token, and refuse any other origin, whatever URL the SDK made of what the peer said."""
         if not self.is_own(request.url):
             raise Unavailable(f"a request was to go to {request.url.host}, outside the origin of {self._config.url}")
         if self._token:

@@ -17,7 +17,7 @@ from keryx.core.records import shorten
 from keryx.runners.a2a.settings import PeerRunnerConfig
 from keryx.runners.a2a.thread import THREAD_FILE, Thread
 from keryx.runners.failures import AttemptFailed
-from keryx.runners.protocol import MAX_REPORT_CHARACTERS, Assignment, Runner, Session, Turn
+from keryx.runners.protocol import MAX_REPORT_CHARACTERS, AgentTurn, Assignment, Runner, Session
 from keryx.snapshots.working_copy import WorkingCopy
 
 MAX_FILES = 1_000
@@ -53,13 +53,13 @@ class PeerRunner(Runner):
         return PeerSession(self, copy, resume or f"a2a-{uuid.uuid4().hex}")
 
     def settle(self, root: Path) -> None:
-        """A hub that died has left the peer at work."""
+        """Cancel the peer's task, if a hub that died left it running."""
         thread = Thread.load(root)
         is_own = thread is not None and (thread.url, thread.token_env) == (self.config.url, self.config.token_env)
         if thread and is_own and thread.is_followed and _has_sdk():
-            from keryx.runners.a2a.exchange import Exchange
+            from keryx.runners.a2a.exchange import PeerExchange
 
-            asyncio.run(Exchange(self.name, self.config, root, thread).call_off())
+            asyncio.run(PeerExchange(self.name, self.config, root, thread).cancel())
 
 
 @dataclass
@@ -69,8 +69,8 @@ class PeerSession(Session):
     id: str = ""
     """Keryx's own name for the conversation: the peer gives its name only with its first answer."""
 
-    def take_turn(self, turn: Turn) -> str:
-        from keryx.runners.a2a.exchange import Exchange
+    def take_turn(self, turn: AgentTurn) -> str:
+        from keryx.runners.a2a.exchange import PeerExchange
 
         name, redact, thread = self.runner.name, self.runner.redactor.text, Thread.load(self.copy.root)
         assert thread is not None
@@ -79,7 +79,7 @@ class PeerSession(Session):
             raise _cannot_continue(name, why)
         text = turn.follow_up if thread.has_sent else "\n\n".join(filter(None, [turn.goal, turn.follow_up]))
         turn.observer.spent(Cost())
-        answer = asyncio.run(Exchange(name, self.runner.config, self.copy.root, thread).run(redact(text), turn))
+        answer = asyncio.run(PeerExchange(name, self.runner.config, self.copy.root, thread).run(redact(text), turn))
         report = shorten(redact(answer.text), MAX_REPORT_CHARACTERS)  # in this order, or a cut could split a secret
         try:
             place(answer.files, self.copy.folder)
@@ -106,7 +106,10 @@ def _cannot_continue(name: str, why: str) -> Conflict:
 
 
 def place(files: Mapping[str, bytes], folder: Path) -> None:
-    """If one name is unsafe, nothing is written. No process runs in `folder`, so it cannot change meanwhile."""
+    """Write the peer's files, or none if a name is unsafe.
+
+    No process runs in `folder`, so it cannot change meanwhile.
+    """
     if len(files) > MAX_FILES:
         raise TooLarge(f"{len(files):,} files are more than the limit of {MAX_FILES:,}")
     for name in files:

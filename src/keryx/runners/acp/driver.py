@@ -5,8 +5,8 @@ from pathlib import Path
 from keryx.core.errors import Conflict
 from keryx.core.files import has_plain_parents, remove_tree
 from keryx.runners.acp.client import AcpClient, permission_options, tool_call_in
-from keryx.runners.agent.driver import MCP_SERVER, Driver, Place, Start
-from keryx.runners.agent.monitor import Kind, Request, ToolCallMonitor, is_action_tool
+from keryx.runners.agent.driver import MCP_SERVER, Driver, DriverContext, Start
+from keryx.runners.agent.monitor import Kind, PendingCall, ToolCallMonitor, is_action_tool
 from keryx.runners.failures import model_failed
 from keryx.runners.protocol import MAX_REPORT_CHARACTERS
 from keryx.runners.wire import RpcError
@@ -23,7 +23,7 @@ class AcpDriver(Driver):
     name = "the ACP agent"
     instruction_files = ()
 
-    def __init__(self, place: Place, arguments: tuple[str, ...]) -> None:
+    def __init__(self, place: DriverContext, arguments: tuple[str, ...]) -> None:
         super().__init__(place)
         self._arguments = arguments
         self._calls: dict[str, Object] = {}
@@ -33,7 +33,7 @@ class AcpDriver(Driver):
         self._is_priced = False
 
     def set_up(self) -> Start:
-        """Where it keeps a conversation is not known, so its whole $HOME is its state."""
+        """Make the agent's whole $HOME its state, since it is not known where it keeps a conversation."""
         place, home = self.place, self.place.home
         for name in (".cache", ".npm"):
             (home.path / name).mkdir()
@@ -47,7 +47,7 @@ class AcpDriver(Driver):
         return Start(argv, {"HOME": str(place.state.seen_at)})
 
     def _lend(self, name: str) -> None:
-        """As a link, which is not kept with the state."""
+        """Put a file in the agent's $HOME as a link, so that it is not saved with the state."""
         link = self.place.state.path / name
         if not has_plain_parents(self.place.state.path, name):
             raise Conflict(f"a link or a file is in the way of {name} in the agent's home")
@@ -127,9 +127,9 @@ class AcpDriver(Driver):
             self._monitor.started(call)
 
     def _asked(self, message: Object) -> None:
-        self.wire.meanwhile(message.get("id"), self._answer(message, _request(self._merged(tool_call_in(message)))))
+        self.wire.in_background(message.get("id"), self._answer(message, _request(self._merged(tool_call_in(message)))))
 
-    async def _answer(self, message: Object, request: Request) -> None:
+    async def _answer(self, message: Object, request: PendingCall) -> None:
         if "allow_once" in permission_options(message):
             refusal = await self._monitor.refusal(request)
         else:
@@ -137,7 +137,7 @@ class AcpDriver(Driver):
         self._client.answer_permission(message, allow=not refusal)
 
     def _count(self, cost: Object) -> None:
-        """A total for the session. Its tokens are left unknown: agents disagree on what ACP's counts cover."""
+        """Record the growth of the session's total cost. Tokens stay unknown: agents disagree on what ACP counts."""
         total, before = as_amount(cost.get("amount")), self.conversation.usd
         if cost.get("currency") == "USD" and total and total != before:
             self._is_priced = True
@@ -171,10 +171,10 @@ def _call(fields: Object) -> ToolCall:
     return call if name in ("execute", "edit") else call.changed(command=None, edited=())
 
 
-def _request(fields: Object) -> Request:
+def _request(fields: Object) -> PendingCall:
     call, kind = _call(fields), as_text(fields.get("kind"))
     arguments = as_object(fields.get("rawInput"))
     if kind == "edit" or (kind == "execute" and tool_call("", kind, arguments).command is not None):
-        return Request.of(call, workdir=as_text(arguments.get("workdir")) or as_text(arguments.get("cwd")))
+        return PendingCall.of(call, workdir=as_text(arguments.get("workdir")) or as_text(arguments.get("cwd")))
     # A title is no account of what a command runs.
-    return Request("harmless" if is_action_tool(call.name) else _KINDS.get(kind, "tool"), call)
+    return PendingCall("harmless" if is_action_tool(call.name) else _KINDS.get(kind, "tool"), call)

@@ -8,7 +8,7 @@ from pathlib import Path
 from keryx.core.errors import InvalidInput
 from keryx.runners.acp.driver import AcpDriver
 from keryx.runners.acp.settings import AcpRunnerConfig
-from keryx.runners.agent.driver import Driver, Place
+from keryx.runners.agent.driver import Driver, DriverContext
 from keryx.runners.agent.runner import AgentRunner
 from keryx.runners.agent.user_settings import Login, OwnSettings, read_bytes
 from keryx.runners.logins.keeper import LoginForm
@@ -35,7 +35,7 @@ class AcpRunner(AgentRunner):
         logins = tuple(Login(form, Path.home() / form.file) for form in _login_forms(config))
         return OwnSettings(files=files, loan=Loan(endpoints=endpoints_in({"url": urls})), logins=logins)
 
-    def driver(self, place: Place) -> Driver:
+    def driver(self, place: DriverContext) -> Driver:
         return AcpDriver(place, self.config.argv[1:])
 
     @property

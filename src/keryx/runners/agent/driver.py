@@ -1,4 +1,4 @@
-"""What the session gives a driver, and what it needs of one."""
+"""The base class of drivers, each of which speaks one agent's protocol, and what a driver is given."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -23,15 +23,15 @@ MCP_TIMEOUT_SECONDS = 120
 """Longer than any wait of the hub's."""
 
 
-class Conversation(Record):
-    """Kept beside the agent's state, out of its reach."""
+class SavedConversation(Record):
+    """Keryx's record of a conversation. It is kept beside the agent's state, out of the agent's reach."""
 
     id: str
     kind: str
     own_id: str | None = None
     """The agent's name for it, once the agent has been given work."""
     usd: float = 0
-    """So far, for an agent that reports only a running total."""
+    """The cost so far, for an agent that reports only a running total."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ class Folder:
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where one process of the agent runs."""
+class DriverContext:
+    """The folders, settings and callbacks for one process of the agent."""
 
     program: str
     copy: WorkingCopy
@@ -59,9 +59,9 @@ class Place:
     """What lasts from one process to the next."""
     own: OwnSettings
     actions: GateAccess | None
-    """If there are declared actions to ask for."""
-    conversation: Conversation
-    remember: Callable[[Conversation], None]
+    """None unless the project declares actions."""
+    conversation: SavedConversation
+    remember: Callable[[SavedConversation], None]
     renew_login: Callable[[], None]
     """Has the hub fetch the lent credentials again."""
 
@@ -81,22 +81,22 @@ class Start:
 
 
 class Driver(ABC):
-    """Speaks to one process."""
+    """Speaks an agent's protocol to one process."""
 
     name: ClassVar[str]
     instruction_files: ClassVar[tuple[str, ...]] = ("AGENTS.md", "CLAUDE.md")
     """The agent is kept from loading anything of the workspace, so Keryx quotes the first of these to it."""
     can_resume = True
-    """In another process."""
+    """Whether another process can continue the conversation."""
     wire: Wire
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: DriverContext) -> None:
         self.place = place
         self.conversation = place.conversation
 
     @abstractmethod
     def set_up(self) -> Start:
-        """Fill the home."""
+        """Write the agent's settings into its home, and return how to start it."""
 
     @abstractmethod
     async def connect(self) -> None:
@@ -104,7 +104,7 @@ class Driver(ABC):
 
     @abstractmethod
     async def converse(self, message: str, monitor: ToolCallMonitor) -> str:
-        """One turn. Returns the agent's last message."""
+        """Run one turn, and return the agent's last message."""
 
     def pass_on_replies(self, monitor: ToolCallMonitor, send: Callable[[str], Awaitable[None]]) -> None:
         """Until the turn ends, give each of a person's replies to `send`."""
@@ -115,13 +115,13 @@ class Driver(ABC):
                 for reply in monitor.new_replies():
                     await send(reply)
 
-        self.wire.meanwhile("keryx-replies", keep_passing())
+        self.wire.in_background("keryx-replies", keep_passing())
 
     async def finish(self) -> None:
         """Let the agent write its state out."""
         await self.wire.hang_up()
 
-    def remember(self, conversation: Conversation) -> None:
+    def remember(self, conversation: SavedConversation) -> None:
         if conversation != self.conversation:
             self.conversation = conversation
             self.place.remember(conversation)

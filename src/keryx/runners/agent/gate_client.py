@@ -19,16 +19,16 @@ _RETRY_SECONDS = 0.5
 _WITHDRAW_SECONDS = 2
 
 
-class Refused(Exception):
+class GateRefused(Exception):
     """The call must not be made. The message says why."""
 
 
-class Unreachable(Refused):
+class GateUnreachable(GateRefused):
     """The hub gave no answer."""
 
 
 async def clear(access: GateAccess, agent: str, operation: str, parameters: dict[str, str], context: str) -> None:
-    """Returns only if this call, and no other, may act. If it is cancelled, the question is withdrawn."""
+    """Return only if this call, and no other, may run. If it is cancelled, the proposal is withdrawn."""
     proposal: Object = {
         "proposal_id": uuid.uuid4().hex,
         "actor": {"agent_id": agent},
@@ -39,22 +39,22 @@ async def clear(access: GateAccess, agent: str, operation: str, parameters: dict
     async with httpx2.AsyncClient(
         base_url=access.url, headers=headers, timeout=_WAIT_SECONDS + 30, trust_env=False, verify=_certificates()
     ) as hub:
-        action = await _patiently(hub, "POST", "/v1/actions", proposal)  # its id makes a repeat harmless
+        action = await _send_with_retries(hub, "POST", "/v1/actions", proposal)  # its id makes a repeat harmless
         path = f"/v1/actions/{as_text(action.get('id'))}"
         try:
             while action.get("status") == "waiting":
-                action = await _patiently(hub, "GET", f"{path}?wait_seconds={_WAIT_SECONDS}")
+                action = await _send_with_retries(hub, "GET", f"{path}?wait_seconds={_WAIT_SECONDS}")
             if action.get("status") == "approved":
-                # Never sent again: if the answer is lost, the yes is lost with it.
+                # Never sent again: if the answer is lost, the approval is lost with it.
                 action = await _send(hub, "POST", f"{path}/claim", {"will_report": False})
                 if action.get("status") == "released":
                     return
         except BaseException:
-            with contextlib.suppress(Refused, TimeoutError):
+            with contextlib.suppress(GateRefused, TimeoutError):
                 await asyncio.wait_for(_send(hub, "POST", f"{path}/cancel", {}), _WITHDRAW_SECONDS)
             raise
     reasons = action.get("reasons")
-    raise Refused(" ".join(map(str, reasons)) if isinstance(reasons, list) else "The hub gave no yes.")
+    raise GateRefused(" ".join(map(str, reasons)) if isinstance(reasons, list) else "The hub did not approve it.")
 
 
 @cache
@@ -62,12 +62,12 @@ def _certificates() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-async def _patiently(hub: httpx2.AsyncClient, method: str, path: str, body: Object | None = None) -> Object:
+async def _send_with_retries(hub: httpx2.AsyncClient, method: str, path: str, body: Object | None = None) -> Object:
     give_up_at = time.monotonic() + _OUTAGE_SECONDS
     while True:
         try:
             return await _send(hub, method, path, body)
-        except Unreachable:
+        except GateUnreachable:
             if time.monotonic() > give_up_at:
                 raise
             await asyncio.sleep(_RETRY_SECONDS)
@@ -77,9 +77,11 @@ async def _send(hub: httpx2.AsyncClient, method: str, path: str, body: Object | 
     try:
         response = await hub.request(method, path, json=body)
     except httpx2.HTTPError as error:
-        raise Unreachable(f"The Keryx hub does not answer ({error or type(error).__name__}).") from None
+        raise GateUnreachable(f"The Keryx hub does not answer ({error or type(error).__name__}).") from None
     answer = as_object(embedded(response.text)[0])
     if response.status_code in (200, 202):
         return answer
     why = as_text(as_object(answer.get("error")).get("message")) or f"HTTP {response.status_code}"
-    raise (Unreachable if response.status_code in (429, 502, 503, 504) else Refused)(f"The Keryx hub refused: {why}")
+    raise (GateUnreachable if response.status_code in (429, 502, 503, 504) else GateRefused)(
+        f"The Keryx hub refused: {why}"
+    )

@@ -11,7 +11,7 @@ from typing import Literal
 from keryx.core.cost import Basis, Cost, Usage
 from keryx.core.errors import Stopped
 from keryx.runners.failures import AttemptFailed
-from keryx.runners.protocol import Turn
+from keryx.runners.protocol import AgentTurn
 from keryx.shell.risks import CallRisk, Rules
 from keryx.transcripts.parsing import Status, as_object, edit_targets, embedded
 from keryx.transcripts.records import SUBAGENT_STOPPED, ToolCall
@@ -23,14 +23,14 @@ _PENDING = ("waiting", "approved", "running", "unknown")
 
 
 @dataclass(frozen=True)
-class Request:
+class PendingCall:
     kind: Kind
     call: ToolCall
     workdir: str = ""
 
     @classmethod
-    def of(cls, call: ToolCall, kind: Kind = "tool", workdir: str = "") -> "Request":
-        """`kind` holds for a call that neither runs a command nor names a file to write."""
+    def of(cls, call: ToolCall, kind: Kind = "tool", workdir: str = "") -> "PendingCall":
+        """Classify a call. `kind` is for one that neither runs a command nor names a file to write."""
         if call.command is not None:
             return cls("command", call, workdir)
         return cls("edit" if edit_targets(call.name, call.arguments) else kind, call)
@@ -40,7 +40,7 @@ class Request:
         return edit_targets(self.call.name, self.call.arguments)
 
     def risk(self, rules: Rules) -> CallRisk | None:
-        """Why the gate must be asked, if it must."""
+        """Return why the gate must be asked, or None if it need not be."""
         match self.kind:
             case "command":
                 return rules.of_command(self.call.command or "", lambda: self.workdir)
@@ -54,11 +54,11 @@ class Request:
 
     @property
     def summary(self) -> str:
-        """As the claims audit reads a denied step."""
+        """The call in the form in which the claims audit reads a denied step."""
         return self.call.command or (f"edit {', '.join(self.paths)}" if self.paths else self.call.name)
 
     def effect(self) -> tuple[str, dict[str, str]]:
-        """The operation and parameters of its action."""
+        """Return the operation and the parameters of its action."""
         if self.kind == "command":
             return "command", {
                 "command": self.call.command or "",
@@ -71,12 +71,12 @@ class Request:
 
 
 def is_action_tool(name: str) -> bool:
-    """A call to one of the hub's tools is itself a question to the gate."""
+    """Whether this is one of the hub's action tools, a call to which already goes to the gate."""
     return _ACTION_TOOL.fullmatch(name) is not None
 
 
 class ToolCallMonitor:
-    def __init__(self, agent: str, turn: Turn, rules: Rules, *, always_ask: bool, never_ask: bool) -> None:
+    def __init__(self, agent: str, turn: AgentTurn, rules: Rules, *, always_ask: bool, never_ask: bool) -> None:
         self._agent, self._turn, self._rules = agent, turn, rules
         self._always_ask, self._never_ask = always_ask and turn.gate is not None, never_ask and turn.gate is not None
         self.unheard: dict[str, str] = {}
@@ -88,8 +88,8 @@ class ToolCallMonitor:
         self._cleared_unseen: set[str] = set()
         """Calls that a person allowed although the agent did not say what they run or write."""
 
-    async def refusal(self, request: Request) -> str | None:
-        """None if the call may go ahead. Else what to tell the agent."""
+    async def refusal(self, request: PendingCall) -> str | None:
+        """Ask the gate if needed. Return None if the call may run, or else what to tell the agent."""
         call, risk = request.call, request.risk(self._rules)
         if self._never_ask or request.kind == "harmless" or not (risk or self._always_ask):
             return None
@@ -97,7 +97,7 @@ class ToolCallMonitor:
         if (why := await self._ask(request, risk)) is None:
             self._unanswered.discard(call.id)
             self._refused.discard(call.id)
-            self._cleared.update(self._deeds(request))
+            self._cleared.update(self._effects(request))
             self._cleared_unseen |= {call.id} if request.kind == "tool" else set()
             return None
         return self.refuse(call, why)
@@ -109,8 +109,12 @@ class ToolCallMonitor:
         self._log(call.changed(status="blocked", output=message, edited=()))
         return message
 
-    async def _ask(self, request: Request, risk: CallRisk | None) -> str | None:
-        from keryx.runners.agent.gate_client import Refused, Unreachable, clear  # its HTTP library is slow to load
+    async def _ask(self, request: PendingCall, risk: CallRisk | None) -> str | None:
+        from keryx.runners.agent.gate_client import (  # its HTTP library is slow to load
+            GateRefused,
+            GateUnreachable,
+            clear,
+        )
 
         if self._turn.gate is None:
             return f"It {risk.why}, and nobody can be asked from here." if risk and not risk.is_routine else None
@@ -120,9 +124,9 @@ class ToolCallMonitor:
         context = f"{self._agent} asks: it {risk.why}." if risk else f"{self._agent} asks, as it does for every call."
         try:
             await clear(self._turn.gate, self._agent, operation, parameters, context)
-        except Unreachable as error:
+        except GateUnreachable as error:
             raise AttemptFailed(f"the gate does not work, so {self._agent} was stopped: {error}") from None
-        except Refused as refused:
+        except GateRefused as refused:
             return str(refused)
         return None
 
@@ -134,7 +138,7 @@ class ToolCallMonitor:
         return self._running.get(call_id)
 
     def ended(self, call: ToolCall) -> None:
-        """Fails the attempt if the call went round the gate: the agent's word that it asks is not relied on."""
+        """Log a finished call, and fail the attempt if it bypassed the gate. An agent is not trusted to ask."""
         self._running.pop(call.id, None)
         if is_action_tool(call.name):
             call = _as_action(call)
@@ -142,38 +146,38 @@ class ToolCallMonitor:
         was_refused = call.id in self._refused
         if has_run or not was_refused:
             self._log(call)
-        lacks_a_yes = was_refused or call.id in self._unanswered
+        is_unapproved = was_refused or call.id in self._unanswered
         self._refused.discard(call.id)
         self._unanswered.discard(call.id)
-        request = Request.of(call, "harmless")
-        if has_run and lacks_a_yes:
+        request = PendingCall.of(call, "harmless")
+        if has_run and is_unapproved:
             raise AttemptFailed(f"{self._agent} went on with a call that was not allowed: {request.summary[:300]}")
         if has_run and not self._never_ask and not self._take_clearance(request):
             risk = request.risk(self._rules)
             if risk and not risk.is_routine:
                 raise AttemptFailed(f"{self._agent} did not ask before a call that {risk.why}: {request.summary[:300]}")
 
-    def _take_clearance(self, request: Request) -> bool:
-        """A yes holds once."""
-        deeds = Counter(self._deeds(request))
-        is_cleared = deeds <= self._cleared or request.call.id in self._cleared_unseen
-        self._cleared -= deeds
+    def _take_clearance(self, request: PendingCall) -> bool:
+        """Use up the approval for this call, and return whether there was one."""
+        effects = Counter(self._effects(request))
+        is_cleared = effects <= self._cleared or request.call.id in self._cleared_unseen
+        self._cleared -= effects
         self._cleared_unseen.discard(request.call.id)
         return is_cleared
 
-    def _deeds(self, request: Request) -> set[tuple[str, str]]:
+    def _effects(self, request: PendingCall) -> set[tuple[str, str]]:
         if request.kind == "command":
             return {("command", request.summary.strip())}
         return {("edit", os.path.normpath(self._rules.workspace / path)) for path in request.paths}
 
     def new_replies(self) -> list[str]:
-        """Each as the message for the agent. `heard` is to be told when the model has it."""
+        """Return a message for each new reply. Call `heard` once the model has it."""
         messages = {f"Follow-up:\n\n{reply}": reply for reply in self._turn.observer.new_replies()}
         self.unheard |= messages
         return list(messages)
 
     def heard(self, text: str) -> None:
-        """`text` is of a user's message that the agent has put before its model."""
+        """Mark as read the replies in `text`, a user's message that the agent has given its model."""
         for message in [each for each in self.unheard if each.strip() in text]:
             self._turn.observer.reply_read(self.unheard.pop(message))
 
@@ -185,10 +189,10 @@ class ToolCallMonitor:
         if call.is_a_failed_subagent:
             self.subagent_failed()
         if call.status == "blocked":
-            self._turn.observer.denied(Request.of(call).summary)
+            self._turn.observer.denied(PendingCall.of(call).summary)
 
     def spent(self, usage: Usage | None, usd: float | None, *, is_subscription: bool = False) -> None:
-        """`usd` is None if it is not known."""
+        """Record usage and cost. `usd` is None if it is not known."""
         basis: Basis = "subscription" if is_subscription else "unknown" if usd is None else "estimated"
         usd = usd if basis == "estimated" else None
         if usage:
@@ -196,8 +200,8 @@ class ToolCallMonitor:
         tokens = usage.input_tokens + usage.output_tokens if usage else None
         self._turn.observer.spent(Cost(usd=usd, basis=basis, tokens=tokens, known_usd=usd or 0))
 
-    def wind_up(self) -> None:
-        """Log what has no outcome, such as a server that was left running, or a call that never got its answer."""
+    def log_unfinished(self) -> None:
+        """Log the calls with no outcome, such as a server that was left running, or a call that was never answered."""
         calls, self._running = self._running.values(), {}
         with contextlib.suppress(Stopped):
             for call in calls:
@@ -205,7 +209,7 @@ class ToolCallMonitor:
 
 
 def _as_action(call: ToolCall) -> ToolCall:
-    """The tool answers without an error whatever was decided, but only `succeeded` means done."""
+    """Set a call's status from its action's. The tool returns no error whatever was decided."""
     outcome = as_object(embedded(call.output)[0]).get("status")
     status: Status = "ok" if outcome == "succeeded" else "unknown" if outcome in _PENDING else "error"
     return call.changed(status=status, command=None, edited=(), exit_code=None)

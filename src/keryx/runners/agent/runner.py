@@ -1,4 +1,4 @@
-"""An agent as a runner. Each turn is a new process in a new home, which continues the conversation from its state."""
+"""The runner of agents that have a driver. Each turn is a new process in a new home, resumed from the saved state."""
 
 import hashlib
 import os
@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from keryx.core.errors import KeryxError, Unavailable
 from keryx.core.files import read_untrusted, remove_tree, write_atomically
 from keryx.core.records import shorten
-from keryx.runners.agent.driver import Conversation, Driver, Folder, Place
+from keryx.runners.agent.driver import Driver, DriverContext, Folder, SavedConversation
 from keryx.runners.agent.monitor import ToolCallMonitor
 from keryx.runners.agent.user_settings import OwnSettings
 from keryx.runners.failures import AttemptFailed, model_failed
@@ -26,11 +26,11 @@ from keryx.runners.logins.lender import Lender
 from keryx.runners.logins.loan import Loan, endpoints_in, network_loan
 from keryx.runners.protocol import (
     MAX_REPORT_CHARACTERS,
+    AgentTurn,
     Assignment,
     GateAccess,
     Runner,
     Session,
-    Turn,
     find_program,
     report_refusals,
     require_sandbox_to_never_ask,
@@ -64,7 +64,7 @@ class AgentRunner(Runner):
         """Read the user's settings for this agent, with the task's `model` in place of theirs."""
 
     @abstractmethod
-    def driver(self, place: Place) -> Driver: ...
+    def driver(self, place: DriverContext) -> Driver: ...
 
     @property
     @abstractmethod
@@ -135,11 +135,11 @@ class AgentRunner(Runner):
         require_sandbox_to_never_ask(assignment, copy)
         if resume:
             return AgentSession(self, assignment, copy, self._saved(copy.root, resume))
-        return AgentSession(self, assignment, copy, Conversation(id=str(uuid.uuid4()), kind=self.config.kind))
+        return AgentSession(self, assignment, copy, SavedConversation(id=str(uuid.uuid4()), kind=self.config.kind))
 
-    def _saved(self, root: Path, conversation_id: str) -> Conversation:
+    def _saved(self, root: Path, conversation_id: str) -> SavedConversation:
         try:
-            saved = Conversation.model_validate_json(read_untrusted(root, _RECORD, 10_000) or b"")
+            saved = SavedConversation.model_validate_json(read_untrusted(root, _RECORD, 10_000) or b"")
         except ValidationError:
             saved = None
         if not saved or (saved.id, saved.kind) != (conversation_id, self.config.kind) or not (root / _STATE).is_dir():
@@ -164,10 +164,10 @@ class AgentRunner(Runner):
 
 
 class AgentSession(Session):
-    """Its id is Keryx's own, since the agent names a conversation only once it runs."""
+    """A conversation through a driver. Its id is Keryx's own, since the agent gives one only once it runs."""
 
     def __init__(
-        self, runner: AgentRunner, assignment: Assignment, copy: WorkingCopy, conversation: Conversation
+        self, runner: AgentRunner, assignment: Assignment, copy: WorkingCopy, conversation: SavedConversation
     ) -> None:
         self._runner, self._assignment, self._copy = runner, assignment, copy
         self._driver: Driver | None = None
@@ -177,7 +177,7 @@ class AgentSession(Session):
         (copy.root / _STATE).mkdir(exist_ok=True)
         self._remember(conversation)
 
-    def _remember(self, conversation: Conversation) -> None:
+    def _remember(self, conversation: SavedConversation) -> None:
         self._conversation = conversation
         write_atomically(self._copy.root / _RECORD, conversation.model_dump_json().encode())
 
@@ -186,7 +186,7 @@ class AgentSession(Session):
         driver.wire.wait(driver.connect(), Deadline(_START_SECONDS), threading.Event(), self._tick)
         return "starts, and answers"
 
-    def take_turn(self, turn: Turn) -> str:
+    def take_turn(self, turn: AgentTurn) -> str:
         if turn.knows_goal and self._conversation.own_id is None:
             raise AttemptFailed(f"the conversation {self.id} has no earlier turn, so it cannot be continued")
         copy, is_running = self._copy, self._driver is not None
@@ -198,7 +198,7 @@ class AgentSession(Session):
             always_ask=self._runner.config.ask == "always",
             never_ask=self._assignment.never_ask,
         )
-        wire, deadline = driver.wire, Deadline(turn.timeout, turn.excused)
+        wire, deadline = driver.wire, Deadline(turn.timeout, turn.seconds_waited)
         try:
             wire.begin_turn()
             wire.process.resume()
@@ -217,14 +217,14 @@ class AgentSession(Session):
             self.close()
             raise
         finally:
-            monitor.wind_up()
+            monitor.log_unfinished()
             report_refusals(wire.process, turn.observer)
         if not report.strip():
             raise model_failed(f"{driver.name} ended its turn without an answer")
         return shorten(report.strip(), MAX_REPORT_CHARACTERS)
 
     def _instructions(self, driver: Driver) -> str:
-        """Not for a reviewer: the worker could have written them."""
+        """Return the project's instruction file. A reviewer gets none, since the worker could have written it."""
         for name in driver.instruction_files:
             if content := read_untrusted(self._copy.folder, name, _MAX_INSTRUCTION_BYTES):
                 return f"The project's {name} says:\n\n{content.decode('utf-8-sig', errors='replace').strip()}"
@@ -242,7 +242,9 @@ class AgentSession(Session):
         actions = gate if runner.gate_tools.of_project(self._assignment.project) else None
         self._lender = lender = Lender(own.loan, root / _PROCESS / "lent", runner.redactor, isolated=isolated)
         driver = runner.driver(
-            Place(str(program), copy, home, state, own, actions, self._conversation, self._remember, lender.renew_now)
+            DriverContext(
+                str(program), copy, home, state, own, actions, self._conversation, self._remember, lender.renew_now
+            )
         )
         start = driver.set_up()
         for login in own.logins:

@@ -1,4 +1,4 @@
-"""What a task may borrow of an agent's settings, and the reading of their files."""
+"""What a task borrows of the user's settings for an agent, and how their files are read."""
 
 import os
 import re
@@ -63,7 +63,7 @@ def read_bytes(file: Path) -> bytes:
 
 
 def read_settings(file: Path) -> dict[str, Any]:
-    """TOML, or JSON with comments. Empty if the file is absent or blank."""
+    """Read TOML, or JSON with comments. A file that is absent or blank gives no settings."""
     if not os.path.exists(file) or not (content := read_bytes(file)).strip():  # noqa: PTH110 (never raises)
         return {}
     if file.suffix == ".toml":
@@ -73,7 +73,7 @@ def read_settings(file: Path) -> dict[str, Any]:
 
 
 def section(document: Mapping[str, Any], *path: str) -> dict[str, Any]:
-    """A value of another type counts as absent."""
+    """Return the table at `path`. A value of another type counts as absent."""
     for name in path:
         document = found if isinstance(found := document.get(name), dict) else {}
     return dict(document)

@@ -1,4 +1,4 @@
-"""Claude Code, through its stream of JSON lines, with Keryx as the host that it asks."""
+"""The driver for Claude Code, over its stream of JSON lines. Keryx is the host that it asks for permission."""
 
 import asyncio
 import json
@@ -6,8 +6,8 @@ import uuid
 from typing import NamedTuple
 
 from keryx.core.cost import Usage
-from keryx.runners.agent.driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, Place, Start
-from keryx.runners.agent.monitor import Kind, Request, ToolCallMonitor, is_action_tool
+from keryx.runners.agent.driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, DriverContext, Start
+from keryx.runners.agent.monitor import Kind, PendingCall, ToolCallMonitor, is_action_tool
 from keryx.runners.failures import AttemptFailed, model_failed
 from keryx.transcripts.claude import claude_result
 from keryx.transcripts.parsing import (
@@ -53,7 +53,7 @@ class ClaudeDriver(Driver):
     name = "Claude Code"
     instruction_files = ("CLAUDE.md", "AGENTS.md")
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: DriverContext) -> None:
         super().__init__(place)
         self._id = self.conversation.own_id or str(uuid.uuid4())
         self._counted: dict[str, _Spend] | None = None if self.conversation.own_id else {}
@@ -86,7 +86,7 @@ class ClaudeDriver(Driver):
             self._counted = {name: _spend(as_object(each)) for name, each in models.items()}
 
     async def _wait_for_servers(self) -> None:
-        """Left to itself, it would begin the turn without those that are slow or broken."""
+        """Wait for the kept MCP servers, or it would begin the turn without those that are slow or broken."""
         waiting = set(self.place.own.servers)
         while waiting:
             answer = as_object(
@@ -158,7 +158,7 @@ class ClaudeDriver(Driver):
             case "system" if event.get("subtype") == "api_retry" and event.get("error_status") in (401, 403):
                 self.place.renew_login()
             case "control_request":
-                self.wire.meanwhile(event.get("request_id"), self._answer(event))
+                self.wire.in_background(event.get("request_id"), self._answer(event))
             case "control_cancel_request":
                 self.wire.drop(event.get("request_id"))
             case "control_response":
@@ -175,9 +175,9 @@ class ClaudeDriver(Driver):
             kind = "tool" if arguments.get("isolation") == "remote" else _TOOLS.get(name, "tool")
             # An MCP server's tool may be named like a shell or an editor, and do anything.
             request = (
-                Request.of(call, kind)
+                PendingCall.of(call, kind)
                 if name in _TOOLS
-                else Request("harmless" if is_action_tool(name) else "tool", call)
+                else PendingCall("harmless" if is_action_tool(name) else "tool", call)
             )
             decision: Object = {"behavior": "allow", "updatedInput": arguments}
             if refusal := await self._monitor.refusal(request):
@@ -186,7 +186,7 @@ class ClaudeDriver(Driver):
         self.wire.send({"type": "control_response", "response": response | {"request_id": event.get("request_id")}})
 
     def _ask_for_spend(self) -> None:
-        """Its messages carry no price, and a budget cannot wait for the end of the turn."""
+        """Ask for the cost so far. Its messages carry no price, and a budget cannot wait for the turn's end."""
         if not self._is_counting and self._counted is not None:
             self._is_counting = True
             self.wire.send({"type": "control_request", "request_id": uuid.uuid4().hex, "request": _USAGE})

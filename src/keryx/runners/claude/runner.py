@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from keryx.core.errors import InvalidInput
-from keryx.runners.agent.driver import Driver, Place
+from keryx.runners.agent.driver import Driver, DriverContext
 from keryx.runners.agent.runner import AgentRunner
 from keryx.runners.agent.user_settings import Login, OwnSettings, folder_in, read_settings, section
 from keryx.runners.claude.driver import ClaudeDriver
@@ -31,7 +31,7 @@ from keryx.runners.logins.loan import (
     variables_named,
     with_text,
 )
-from keryx.runners.logins.source import Helper, Source
+from keryx.runners.logins.source import CredentialSource, Helper
 from keryx.runners.scripted import SCRIPTED_KEY, Json
 
 STORE_VARIABLE = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
@@ -55,7 +55,7 @@ class ClaudeRunner(AgentRunner):
     def read_settings(config: ClaudeRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
         return _read(config, model or config.model, isolated)
 
-    def driver(self, place: Place) -> Driver:
+    def driver(self, place: DriverContext) -> Driver:
         return ClaudeDriver(place)
 
     @property
@@ -107,7 +107,7 @@ def _read(config: ClaudeRunnerConfig, model: str | None, isolated: bool) -> OwnS
     loan = network_loan(own_variables) | server_loan(servers)
     loan |= guidance_loan(config.keep, home, skills)
     loan |= _cloud_loan(available, helper("awsCredentialExport"), isolated)
-    key_helper: Source | None = helper("apiKeyHelper")
+    key_helper: CredentialSource | None = helper("apiKeyHelper")
     if loan.google:  # it takes Google logins only from Google's hosts, so it gets the bearer token as for a gateway
         key_helper, loan = loan.google, replace(loan, google=None, path_variables={})
         variables |= {"CLAUDE_CODE_SKIP_VERTEX_AUTH": "1", "ANTHROPIC_API_KEY": "", "ANTHROPIC_AUTH_TOKEN": ""}
@@ -167,7 +167,7 @@ def _cloud_loan(variables: Mapping[str, str], exporter: Helper | None, isolated:
 
 
 def _servers(config: ClaudeRunnerConfig, file: Path, variables: Mapping[str, str]) -> dict[str, dict[str, Any]]:
-    """`claude mcp add` files a server under the project that it was run in, unless it is told otherwise."""
+    """Return the kept MCP servers, also from projects, under which `claude mcp add` files them by default."""
     state = _state(file) if config.keep.mcp_servers else {}
     for_all = section(state, "mcpServers")
     in_projects: dict[str, Any] = {}
@@ -199,5 +199,5 @@ def _state(file: Path) -> dict[str, Any]:
 
 @lru_cache(maxsize=2)
 def _parsed(file: Path, _stamp: int) -> dict[str, Any]:
-    """The file grows to many megabytes."""
+    """Parse the file once for each version of it, since it grows to many megabytes."""
     return dict(json.loads(file.read_bytes().strip() or b"{}"))

@@ -1,4 +1,4 @@
-"""Codex, through `codex app-server`: `codex exec` rejects what it would have to ask about."""
+"""The driver for `codex app-server`. `codex exec` would reject whatever it had to ask about."""
 
 import re
 import shlex
@@ -7,8 +7,8 @@ import tomlkit
 
 from keryx import __version__
 from keryx.core.cost import Usage
-from keryx.runners.agent.driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, Place, Start
-from keryx.runners.agent.monitor import Request, ToolCallMonitor
+from keryx.runners.agent.driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, DriverContext, Start
+from keryx.runners.agent.monitor import PendingCall, ToolCallMonitor
 from keryx.runners.codex.settings import Price
 from keryx.runners.failures import model_failed
 from keryx.runners.protocol import after_subagents
@@ -42,7 +42,7 @@ class CodexDriver(Driver):
     name = "Codex"
     instruction_files = ("AGENTS.override.md", "AGENTS.md")
 
-    def __init__(self, place: Place, price: Price | None) -> None:
+    def __init__(self, place: DriverContext, price: Price | None) -> None:
         super().__init__(place)
         self._price = price
         self._thread = self._report = ""
@@ -157,9 +157,9 @@ class CodexDriver(Driver):
             case "thread/tokenUsage/updated" if thread in self._totals:  # on resuming, it first repeats the old ones
                 self._count(thread, as_object(params.get("tokenUsage")))
             case "item/commandExecution/requestApproval" | "item/fileChange/requestApproval":
-                self.wire.meanwhile(message.get("id"), self._answer(message, self._request(message, params)))
+                self.wire.in_background(message.get("id"), self._answer(message, self._request(message, params)))
             case "mcpServer/elicitation/request":
-                self.wire.meanwhile(message.get("id"), self._answer_for_server(message, self._asked_about(params)))
+                self.wire.in_background(message.get("id"), self._answer_for_server(message, self._asked_about(params)))
             case "serverRequest/resolved":
                 self.wire.drop(params.get("requestId"))
             case _:
@@ -171,18 +171,18 @@ class CodexDriver(Driver):
         if self._outcome is not None:  # Codex tells a parent that is still in its turn
             self._late_results.append((status, self._subagents_words.pop(thread, "")))
 
-    def _request(self, message: Object, params: Object) -> Request:
+    def _request(self, message: Object, params: Object) -> PendingCall:
         call_id, subagent = as_text(params.get("itemId")), params.get("threadId") != self._thread
         if message["method"] == "item/fileChange/requestApproval":
             if (call := self._monitor.running(call_id)) and not params.get("grantRoot"):
-                return Request.of(call)
+                return PendingCall.of(call)
         elif params.get("command") and params.get("kind", "command") == "command":
             call = tool_call(call_id, "exec_command", {"command": _unwrapped(as_text(params["command"]))})
-            return Request.of(call.changed(subagent=subagent), workdir=as_text(params.get("cwd")))
-        return Request("tool", ToolCall(id=call_id, name="approval", arguments=params, subagent=subagent))
+            return PendingCall.of(call.changed(subagent=subagent), workdir=as_text(params.get("cwd")))
+        return PendingCall("tool", ToolCall(id=call_id, name="approval", arguments=params, subagent=subagent))
 
     def _asked_about(self, params: Object) -> ToolCall | None:
-        """The question names no call, so it is matched by tool and arguments. None for a server's own question."""
+        """Find the call that a question is about, by tool and arguments. Return None for a server's own question."""
         about = as_object(params.get("_meta"))
         name = f"mcp__{params.get('serverName')}__{about.get('tool_name')}"
         asked = (params.get("threadId"), name, as_object(about.get("tool_params")))
@@ -192,13 +192,13 @@ class CodexDriver(Driver):
         return None
 
     async def _answer_for_server(self, message: Object, call: ToolCall | None) -> None:
-        is_allowed = call is not None and await self._is_allowed(message, Request("tool", call))
+        is_allowed = call is not None and await self._is_allowed(message, PendingCall("tool", call))
         self.wire.answer(message, {"action": "accept", "content": {}} if is_allowed else {"action": "decline"})
 
-    async def _answer(self, message: Object, request: Request) -> None:
+    async def _answer(self, message: Object, request: PendingCall) -> None:
         self.wire.answer(message, {"decision": "accept" if await self._is_allowed(message, request) else "decline"})
 
-    async def _is_allowed(self, message: Object, request: Request) -> bool:
+    async def _is_allowed(self, message: Object, request: PendingCall) -> bool:
         if refusal := await self._monitor.refusal(request):  # a decision has no room for its reason
             note: Object = {
                 "type": "message",
@@ -254,7 +254,7 @@ class CodexDriver(Driver):
 
 
 def _unwrapped(command: str) -> str:
-    """What the model wrote, without the `/bin/bash -c` round it. Another "shell" stays in sight."""
+    """Strip the `/bin/bash -c` that Codex puts round a command. Any other shell stays in sight."""
     try:
         words = shlex.split(command)
     except ValueError:

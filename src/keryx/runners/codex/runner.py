@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from keryx.runners.agent.driver import Driver, Place
+from keryx.runners.agent.driver import Driver, DriverContext
 from keryx.runners.agent.runner import AgentRunner
 from keryx.runners.agent.user_settings import Login, OwnSettings, folder_in, read_settings, section
 from keryx.runners.codex.driver import CodexDriver
@@ -51,7 +51,7 @@ class CodexRunner(AgentRunner):
     def read_settings(config: CodexRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
         return _read(config, model or config.model, isolated)
 
-    def driver(self, place: Place) -> Driver:
+    def driver(self, place: DriverContext) -> Driver:
         return CodexDriver(place, self.config.price)
 
     @property
@@ -118,7 +118,7 @@ def _read(config: CodexRunnerConfig, model: str | None, isolated: bool) -> OwnSe
 def _provider(
     name: str, provider: dict[str, Any], variables: Mapping[str, str], file: Path, isolated: bool
 ) -> tuple[dict[str, Any], Loan]:
-    """The provider's table as the task gets it, and what it needs."""
+    """Return the provider's table as the task gets it, and what it needs."""
     if helper := _helper(section(provider, "auth"), f"`auth.command` of the provider `{name}` in {file}", file):
         reader = {"command": "/bin/sh", "args": ["-c", print_command(_KEY_FILE)], "refresh_interval_ms": 1_000}
         return provider | {"auth": reader}, Loan(renewed_files={_KEY_FILE: helper})
@@ -152,7 +152,7 @@ def _helper(table: Mapping[str, Any], name: str, file: Path) -> Helper | None:
 
 
 def _variables_of(table: Mapping[str, Any], available: Mapping[str, str]) -> Loan:
-    """Those that a provider or an MCP server names."""
+    """Lend the variables that a provider or an MCP server names."""
     keys = [table.get("env_key"), table.get("bearer_token_env_var"), *section(table, "env_http_headers").values()]
     passed = table["env_vars"] if isinstance(table.get("env_vars"), list) else []
     names = [*keys, *(each.get("name") if isinstance(each, dict) else each for each in passed)]

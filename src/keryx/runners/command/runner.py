@@ -11,7 +11,7 @@ from keryx.core.cost import Cost
 from keryx.core.errors import Unavailable
 from keryx.runners.command.settings import CommandRunnerConfig
 from keryx.runners.failures import AttemptFailed, agent_exited
-from keryx.runners.protocol import MAX_REPORT_CHARACTERS, Assignment, Runner, Session, Turn, report_refusals
+from keryx.runners.protocol import MAX_REPORT_CHARACTERS, AgentTurn, Assignment, Runner, Session, report_refusals
 from keryx.sandbox.launch import Launch, Mount, OwnNetwork
 from keryx.sandbox.process import Sink, Tail
 from keryx.sandbox.toolchains import program_mounts
@@ -36,13 +36,13 @@ class CommandRunner(Runner):
 
 @dataclass
 class CommandSession(Session):
-    """A command remembers nothing, so each turn is a new process that is told the goal again."""
+    """Starts a new process for each turn, and tells it the goal again, since a command remembers nothing."""
 
     runner: CommandRunner
     assignment: Assignment
     copy: WorkingCopy
 
-    def take_turn(self, turn: Turn) -> str:
+    def take_turn(self, turn: AgentTurn) -> str:
         config, report = self.runner.config, Tail(MAX_REPORT_CHARACTERS)
         turn.observer.spent(Cost())
         message = "\n\n".join(filter(None, [turn.goal, turn.follow_up]))
@@ -54,7 +54,7 @@ class CommandSession(Session):
         return report.text().strip()
 
     def _needed_paths(self) -> list[Path]:
-        """The files that the configured command names, unless the copy has them."""
+        """Return the files outside the copy that the configured command needs."""
         config = self.runner.config
         named = [Path(word) for word in config.argv if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
         program = program_mounts(named[0]) if named and config.argv[0].startswith("/") else ()
@@ -65,13 +65,13 @@ def run_agent(
     runner: Runner,
     assignment: Assignment,
     copy: WorkingCopy,
-    turn: Turn,
+    turn: AgentTurn,
     argv: Sequence[str],
     mounts: Sequence[Mount],
     request: bytes,
-    hear: Sink,
+    on_output: Sink,
 ) -> tuple[int | None, str]:
-    """One process for one turn. Returns its exit status, and the end of its standard error."""
+    """Run one process for one turn. Return its exit status and the end of its standard error."""
     path = assignment.toolchain.path
     gate = {"KERYX_URL": turn.gate.url, "KERYX_TOKEN": turn.gate.token} if turn.gate else {}
     configured = runner.config.variables
@@ -89,8 +89,8 @@ def run_agent(
     )
     process, errors = runner.sandbox.start(launch), Tail(1_000)
     assert process.stderr is not None
-    sinks: dict[int, Sink] = {process.stdout.fileno(): hear, process.stderr.fileno(): errors}
-    ended = process.communicate(request, sinks, turn.timeout, turn.stop, turn.excused)
+    sinks: dict[int, Sink] = {process.stdout.fileno(): on_output, process.stderr.fileno(): errors}
+    ended = process.communicate(request, sinks, turn.timeout, turn.stop, turn.seconds_waited)
     report_refusals(process, turn.observer)
     if ended.limit == "time":
         raise AttemptFailed(f"timed out: the agent {ended.reason}", "capability")

@@ -12,7 +12,7 @@ from pydantic import Field, JsonValue, ValidationError
 
 from keryx.core.cost import Basis, Cost, Usage
 from keryx.core.records import Record
-from keryx.runners.agent.monitor import Request
+from keryx.runners.agent.monitor import PendingCall
 from keryx.runners.failures import AttemptFailed
 from keryx.runners.protocol import Observer
 from keryx.runners.wire import MAX_LINE_BYTES
@@ -20,8 +20,8 @@ from keryx.transcripts.records import SUBAGENT_STOPPED
 from keryx.transcripts.results import hermes_call
 
 _BASES: dict[str | None, Basis] = {"actual": "actual", "estimated": "estimated", "included": "subscription"}
-_DEATH_SECONDS = 3
-"""A Hermes that dies hangs up too, and its last words say more."""
+_EXIT_SECONDS = 3
+"""How long to wait after the plugin hangs up: if Hermes has exited, its last output says more."""
 _RUN_COMMANDS = ("terminal", "execute_code")
 
 
@@ -73,7 +73,7 @@ class Channel:
         self.report = self.model_error = None
 
     async def brief(self, **terms: JsonValue) -> None:
-        """Returns once the plugin has taken the turn's terms in."""
+        """Send the turn's terms, and wait until the plugin has applied them."""
         self._cleared.clear()
         await self._send({"terms": terms})
 
@@ -91,7 +91,7 @@ class Channel:
         return any(name == tool if tool else name in _RUN_COMMANDS for _, name in +self._cleared)
 
     async def subagents_results(self) -> list[tuple[str, str]]:
-        """Wait for subagents, which outlive a turn. Returns what they reported that their parent has not seen."""
+        """Wait for subagents, which outlive a turn. Return the results that their parent has not seen."""
         await self.flush()
         if self._subagents:
             await self.until(lambda: not self._subagents)
@@ -107,14 +107,14 @@ class Channel:
     def raise_fault(self) -> None:
         if self._fault:
             raise self._fault
-        if time.monotonic() > self._closed_at + _DEATH_SECONDS:
+        if time.monotonic() > self._closed_at + _EXIT_SECONDS:
             raise AttemptFailed("the gate does not work, so Hermes was stopped: the Keryx plugin hung up")
 
     def close(self) -> None:
         self._socket.close()
 
     async def flush(self) -> None:
-        """Returns when all that the plugin has said so far has been heard."""
+        """Wait until everything that the plugin has sent so far has been handled."""
         await self._send({})
 
     async def _send(self, message: dict[str, JsonValue]) -> None:
@@ -185,7 +185,7 @@ class Channel:
             self._unheard = [each for each in self._unheard if _as_in_json(each.text[:200]) not in message.text]
         call = hermes_call(message.id, message.name, message.arguments, message.text)
         observer.tool_called(call.changed(subagent=message.subagent))
-        summary = Request.of(call).summary
+        summary = PendingCall.of(call).summary
         if call.status == "blocked":  # known here, and not over ACP, for subagents too
             observer.denied(summary)
         elif message.unjudged and (call.status == "ok" or call.exit_code is not None):

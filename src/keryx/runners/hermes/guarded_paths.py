@@ -1,4 +1,4 @@
-"""The guarded path: the secrets of the user and of Hermes lie outside it."""
+"""Deciding which paths the file tools may reach. The secrets of the user and of Hermes are always denied."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ Use = Literal["read", "write", "anywhere"]
 _Parts = tuple[str, ...]
 
 
-class Guard:
+class PathGuard:
     def __init__(
         self, roots: Sequence[Path], denied: Sequence[Path], profiles: Sequence[Profile], *, reads_anywhere: bool
     ) -> None:
@@ -30,7 +30,7 @@ class Guard:
         self._denied, self._profiles = denied, profiles
 
     def path(self, given: str, use: Use = "read") -> Path:
-        """With its links resolved. It need not exist, and a refusal does not tell whether it does."""
+        """Resolve a path, or raise if it is denied. It need not exist, and a refusal does not tell whether it does."""
         typed = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for an unknown user)
         if not typed.is_absolute():
             if not self.roots:
@@ -56,7 +56,7 @@ class Guard:
         return is_under_a_place or any(map(_is_denied_name, parts)) or _identity(path) in self._identities
 
     def walk(self, folder: Path) -> Iterator[tuple[Path, bool]]:
-        """Files, and denied folders, each with whether it is denied. No link is followed."""
+        """Yield the files and the denied folders, each with whether it is denied. No link is followed."""
         for parent, folders, files in os.walk(folder):
             denied = {name for name in (*folders, *files) if self.denies_child(Path(parent, name))}
             yield from ((Path(parent, name), name in denied) for name in sorted({*files, *denied}))
@@ -80,7 +80,7 @@ class Guard:
 
     @cached_property
     def _identities(self) -> set[tuple[int, int]]:
-        """So that a hard link to one is known too."""
+        """The device and inode of each secret, so that a hard link to one is denied too."""
         inside = (file for place in self.places if is_secret_name(place.name) for file in place.glob("*"))
         return {identity for path in (*self.places, *inside) if (identity := _identity(path))}
 
@@ -97,7 +97,7 @@ def _parts(path: Path) -> _Parts:
 
 
 def _is_denied_name(name: str) -> bool:
-    """A repository's own folder holds credentials in its remotes, old secrets in its objects, and hooks."""
+    """Whether this names a secret or `.git`, which holds credentials, old secrets and hooks."""
     return is_secret_name(name) or folded(name) == ".git"
 
 

@@ -1,4 +1,4 @@
-"""The Hermes home of one task."""
+"""Deriving one task's Hermes home from the user's profile."""
 
 import contextlib
 import json
@@ -37,7 +37,7 @@ def derive_home(
     shared: bool,
     with_web: bool,
 ) -> None:
-    """Fill `home`, which Hermes will see at `seen_at`. If `shared`, all but its config leads to the profile."""
+    """Fill `home`, which Hermes sees at `seen_at`. If `shared`, all but its config links to the profile."""
     (home / "plugins").mkdir(parents=True, exist_ok=True)
     copy_plugin(home, {"tools": tools, "is_shared": shared})
     (_link_profile if shared else _copy_profile)(profile, home)
@@ -74,7 +74,7 @@ def derive_home(
 
 
 def tool_descriptions(tools: GateTools, project: str) -> list[dict[str, Any]]:
-    """With no action declared there is nothing to ask for, so the model is spared the tools."""
+    """Describe the gate's tools for the plugin. A project that declares no action gets none."""
     general = [
         {"name": each.name, "description": each.description, "input_schema": each.tool_schema} for each in tools.general
     ]
@@ -115,12 +115,12 @@ def _link_profile(profile: Profile, home: Path) -> None:
 
 
 def tools_in(toolsets: Iterable[Toolset], *, may_ask: bool) -> list[JsonValue]:
-    """As globs, with the gate's own for an agent that may ask."""
+    """Return globs for the tools of `toolsets`, with the gate's tools if the agent may ask."""
     return [*[ACTION_TOOLS] * may_ask, *(tool for name in toolsets for tool in TOOLSETS[name])]
 
 
 def scripted_lending(folder: Path, base_url: str) -> Lending:
-    """Write the profile into `folder`. `base_url` ends in /v1, as in http://127.0.0.1:8099/v1."""
+    """Write a profile for a scripted model into `folder`, and lend that. `base_url` ends in /v1."""
     endpoint = {"provider": "custom", "base_url": base_url, "api_key": "dummy"}
     config = {
         "model": endpoint | {"default": "scripted", "context_length": 128_000},

@@ -30,7 +30,7 @@ def copy_plugin(home: Path, settings: Mapping[str, Any]) -> Path:
 
 
 def _sources(folder: Path) -> dict[Path, Path]:
-    """By the folder of the installed plugin that each is copied to."""
+    """Return the plugin's source folders, by the folder that each is copied to."""
     return {folder: _PLUGIN, folder / "shell": _PLUGIN.parents[2] / "shell"}
 
 
@@ -42,7 +42,7 @@ def has_outdated_gate(profile: Profile) -> bool:
 
 
 def install_gate(profile: Profile, config: dict[str, Any], program: str, hub: str | Path, token: str) -> Path:
-    """For a Hermes that runs on its own. `config` is the profile's, which the caller then saves.
+    """Install the plugin in the user's own Hermes, and update `config`, which the caller then saves.
 
     `hub` is a URL, or the home of a hub on this machine, whose address may change.
     """
@@ -71,7 +71,7 @@ def install_gate(profile: Profile, config: dict[str, Any], program: str, hub: st
 
 
 def _usual_mode(profile: Profile, stated: object) -> str:
-    """The user's own `approvals.mode`, which an earlier install has moved into the plugin's settings."""
+    """Return the user's own `approvals.mode`, which an earlier install may have moved into the plugin's settings."""
     if stated == APPROVAL_MODE:
         with contextlib.suppress(OSError, ValueError, KeyError):
             return str(json.loads((profile.folder / "plugins/keryx/settings.json").read_text())["approval_mode"])

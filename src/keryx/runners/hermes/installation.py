@@ -30,7 +30,7 @@ class _Runtime:
     """The installer's store of programs, that Python among them."""
 
     def records(self) -> list[Path]:
-        """Each names the libraries of one checkout."""
+        """Return the installer's records, each of which names the libraries of one checkout."""
         return sorted(self.tools.parent.glob("installs/*/facts.json"))
 
 
@@ -49,12 +49,12 @@ class Installation:
         return cls(program, runtime)
 
     def stamp(self) -> str:
-        """Changes when Hermes is updated."""
+        """Return a text that changes when Hermes is updated."""
         files = [self.program, *(self.runtime.records() if self.runtime else ())]
         return str([(str(file), file.stat().st_mtime_ns) for file in files])
 
     def mounts(self, scratch: Path) -> list[Mount]:
-        """All that it reads, and nothing else of the Hermes home in which that may lie."""
+        """Return mounts for all that Hermes reads, and for nothing else of the Hermes home that may hold it."""
         paths, covered = list(program_mounts(self.program)), []
         if runtime := self.runtime:
             paths += [runtime.checkout, runtime.tools, *program_mounts(runtime.python)]
@@ -79,7 +79,7 @@ class Installation:
 
     @property
     def env(self) -> dict[str, str]:
-        """Without this, the launcher would first try to update Hermes."""
+        """The variables that keep the launcher from updating Hermes first."""
         return {"HERMES_DISABLE_LAZY_INSTALLS": "1"} if self.runtime else {}
 
 

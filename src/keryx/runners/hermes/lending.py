@@ -52,7 +52,7 @@ _PROVIDER_OF = {_OWN_CLAUDE: "anthropic", _CLAUDE_CODE: "anthropic", _QWEN: "qwe
 
 @dataclass(frozen=True)
 class Lending:
-    """Making one reads files, and runs nothing."""
+    """What a task borrows from one profile. Making it reads files and runs nothing."""
 
     profile: Profile
     config: dict[str, Any] = field(repr=False)
@@ -65,7 +65,7 @@ class Lending:
 
     @classmethod
     def of(cls, profile: Profile, runner: HermesRunnerConfig, model: str | None = None, *, isolated: bool) -> "Lending":
-        """Raises if a file cannot be read, or `keep` names what the profile does not have."""
+        """Work out what to lend. Raise if a file cannot be read, or `keep` names what the profile lacks."""
         whole, own_variables, shared = profile.config(), profile.variables(), runner.home == "shared"
         available = {**os.environ, **own_variables, **runner.variables}
         settings = _filled_in(profile.model_settings(), available)
@@ -108,20 +108,20 @@ class Lending:
         )
 
     def check(self, path: str, redactor: Redactor) -> str:
-        """Teach the redactor the secrets, and raise if no task could run. Returns a stamp of what would be lent."""
+        """Teach the redactor the secrets, and raise if no task could run. Return a stamp of what would be lent."""
         self.loan.check(path, redactor)
         return hashlib.sha256(repr((self.config, self.loan, self._other_logins)).encode()).hexdigest()
 
     def missing_login(self) -> str | None:
-        """What is wrong and its cure, if the model needs a login and has none that a task could use."""
+        """Return what is wrong and what to do, if the model needs a login and has none that a task could use."""
         if "`anthropic`" in (self._missing_login or "") and not self._isolated and is_in_keychain(""):
             return None
         return self.loan.refusal or self._missing_login
 
     def lend(self, copy: WorkingCopy, home: Path, path: str, redactor: Redactor) -> Lender:
-        """For one process, which works in `copy` and whose Hermes home is `home`.
+        """Carry out the loan for one process, which works in `copy` and has the Hermes home `home`.
 
-        Its `env`, `mounts` and `endpoints` are for the launch. Close it when the process has ended.
+        The lender's `env`, `mounts` and `endpoints` are for the launch. Close it when the process has ended.
         """
         self.loan.check(path, redactor)
         root = copy.root
@@ -144,14 +144,14 @@ class Lending:
         return lender
 
 
-def hand_back(root: Path, home: Path) -> list[str]:
-    """Carry refreshed tokens between a task and the user, in either direction. Returns the new secrets."""
+def sync_logins(root: Path, home: Path) -> list[str]:
+    """Carry refreshed tokens between a task and the user, in either direction. Return the new secrets."""
     keepers = [_main_keeper(root, home), *(_keeper(root, home, form) for form in _PROVIDER_OF)]
     return [secret for keeper in keepers for secret in keeper.reconcile()]
 
 
 def _continue_with(model: str, state: Path) -> None:
-    """A session that Hermes loads keeps the model of its last turn. A link leads to the user's own sessions."""
+    """Set a saved session's model, or it would keep that of its last turn. A link is the user's own database."""
     if state.is_file() and not state.is_symlink():
         with opened(state, "the conversation's state", "rw") as database, database:
             database.execute("UPDATE sessions SET model = ? WHERE source = 'acp'", (model,))
@@ -162,14 +162,14 @@ def _main_keeper(root: Path, home: Path) -> HermesLoginKeeper:
 
 
 def _keeper(root: Path, home: Path, form: LoginForm) -> LoginKeeper:
-    ledger = root / f"logins-{Path(form.file).name.strip('.')}"
-    return LoginKeeper(home if form is _OWN_CLAUDE else root / _USER_HOME, ledger, form)
+    record = root / f"logins-{Path(form.file).name.strip('.')}"
+    return LoginKeeper(home if form is _OWN_CLAUDE else root / _USER_HOME, record, form)
 
 
 def _other_logins(
     profile: Profile, settings: Mapping[str, Any], variables: Mapping[str, str], stored: Mapping[str, Any]
 ) -> dict[LoginForm, Path]:
-    """The files beside auth.json that hold a login which the profile's models use."""
+    """Find the files beside auth.json that hold a login which the profile's models use."""
     providers = providers_in(settings) | (
         {stored.get("active_provider")} if main_provider(settings) == "auto" else set()
     )
@@ -190,14 +190,14 @@ def _part_to_lend(file: Path) -> dict[str, Any]:
 
 
 def _json_in(file: Path) -> dict[str, Any]:
-    """Hermes, too, takes a file that it cannot read for an empty one."""
+    """Read a JSON object. As in Hermes, a file that cannot be read counts as empty."""
     with contextlib.suppress(OSError, ValueError, TypeError):
         return dict(json.loads(file.read_bytes()))
     return {}
 
 
 def _pools(stored: Mapping[str, Any], settings: Mapping[str, Any]) -> list[Any]:
-    """A stored key may come with an address of its own."""
+    """Return the stored keys of the providers in use, since a key may come with an address of its own."""
     return [table(stored, "credential_pool").get(name) for name in sorted(providers_in(settings))]
 
 
@@ -215,7 +215,7 @@ def _servers(keep: Keep, profile: Profile, variables: Mapping[str, str]) -> dict
 
 
 def _guidance(keep: Keep, profile: Profile, settings: Mapping[str, Any]) -> Loan:
-    """The profile's own skills are all copied. Those in its `external_dirs` are shown if they are named."""
+    """Lend the kept instructions and the kept skills of `external_dirs`. The profile's own skills are all copied."""
     named = settings.get("external_dirs") or []
     external = [
         profile.folder / Path(str(each)).expanduser() for each in (named if isinstance(named, list) else [named])
@@ -226,7 +226,7 @@ def _guidance(keep: Keep, profile: Profile, settings: Mapping[str, Any]) -> Loan
 
 
 def _filled_in(settings: Mapping[str, Any], variables: Mapping[str, str]) -> dict[str, Any]:
-    """With each ${NAME} that has a value."""
+    """Expand each ${NAME} that has a value."""
 
     def fill(text: str) -> str:
         return re.sub(r"\$\{(?:env:)?([^}]+)\}", lambda found: variables.get(found[1].strip(), found[0]), text)

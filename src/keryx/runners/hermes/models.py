@@ -46,7 +46,7 @@ def main_provider(settings: Mapping[str, Any]) -> str:
 
 
 def providers_in(settings: Mapping[str, Any]) -> set[str]:
-    """With those of fallback, auxiliary and delegated models."""
+    """Return every provider in use, with those of fallback, auxiliary and delegated models."""
     return {main_provider(settings), *map(_canonical, _values_of("provider", settings))}
 
 
@@ -83,14 +83,14 @@ def _provider_loan(name: str, settings: Mapping[str, Any], variables: Mapping[st
 
 
 def lacks_copilot_token(settings: Mapping[str, Any], variables: Mapping[str, str], stored: Mapping[str, Any]) -> bool:
-    """Hermes would then ask `gh`, whose login opens all of the user's GitHub."""
+    """Whether Copilot has no token. Hermes would then ask `gh`, whose login opens all of the user's GitHub."""
     own = _values_of("access_token", table(stored, "credential_pool").get("copilot"))
     has_token = any(own) or variables_named("(COPILOT_GITHUB|GH|GITHUB)_TOKEN", variables)
     return main_provider(settings) == "copilot" and not has_token
 
 
 def missing_login(settings: Mapping[str, Any], variables: Mapping[str, str], stored: Mapping[str, Any]) -> str | None:
-    """`stored` is the profile's auth.json. A local or custom endpoint may need no login."""
+    """Return what to do if the main model needs a login and has none. `stored` is the profile's auth.json."""
     name, model = main_provider(settings), table(settings, "model")
     logged_in = {
         each for part in ("providers", "credential_pool") for each, login in table(stored, part).items() if login

@@ -51,7 +51,7 @@ class Profile:
 
     @classmethod
     def find(cls, hermes_home: Path, name: str | None) -> "Profile":
-        """As Hermes chooses: the named profile, else the one that HERMES_HOME is, else the active one."""
+        """Choose a profile as Hermes does: the named one, else the one that HERMES_HOME is, else the active one."""
         is_profile = hermes_home.parent.name == "profiles"
         root = hermes_home.parents[1] if is_profile else hermes_home
         if name is None and is_profile:
@@ -100,7 +100,7 @@ class Profile:
         return {key: value for key, value in self.config().items() if key in _MODEL_SETTINGS}
 
     def model_variables(self) -> dict[str, str]:
-        """The credentials of model providers, from the profile's .env or the hub's environment."""
+        """Return the credentials of model providers, from the profile's .env or the hub's environment."""
         settings = json.dumps(self.model_settings())
         named = {a or b for a, b in re.findall(r'\$\{(?:env:)?(\w+)\}|key_env": "(\w+)"', settings)}
         wider = [names for provider, names in _WIDER_VARIABLES.items() if f'"provider": "{provider}"' in settings]
@@ -113,7 +113,7 @@ class Profile:
         return {name: value for name, value in available.items() if value and _WEB_VARIABLE.fullmatch(name)}
 
     def skill(self, name: str) -> bytes:
-        """Hermes keeps a skill at the top of its folder, or in a category."""
+        """Return a skill's SKILL.md, from the top of the skills folder or from a category."""
         for pattern in (f"skills/{name}/SKILL.md", f"skills/**/{name}/SKILL.md"):
             for file in sorted(self.folder.glob(pattern)):
                 return file.read_bytes()
@@ -132,7 +132,7 @@ class Profile:
         return [value for name, value in [*variables.items(), *fields] if value and _SECRET_NAME.search(name)]
 
     def stamp(self) -> str:
-        """Changes when a home that was derived earlier would be out of date."""
+        """Return a text that changes when a home that was derived earlier is out of date."""
         files = [self.folder / name for name in ("config.yaml", ".env", "SOUL.md")] + [self.login_file()]
         files += [
             file
@@ -144,13 +144,13 @@ class Profile:
 
 @lru_cache(maxsize=8)
 def _yaml_as_json(content: bytes) -> str:
-    """A full Hermes config takes tens of milliseconds to parse, and each task asks several times."""
+    """Convert YAML to JSON, with a cache: a full config takes tens of milliseconds, and each task asks often."""
     return json.dumps(yaml.safe_load(content), default=str)
 
 
 class HermesLoginKeeper(LoginKeeper):
-    def __init__(self, home: Path, ledger: Path) -> None:
-        super().__init__(home, ledger, _FORM)
+    def __init__(self, home: Path, record: Path) -> None:
+        super().__init__(home, record, _FORM)
 
     def _part_to_lend(self, document: dict[str, Any]) -> dict[str, Any]:
         for provider in _NOT_MODEL_PROVIDERS:

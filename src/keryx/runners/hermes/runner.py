@@ -23,7 +23,7 @@ from keryx.runners.hermes.home import (
     tools_in,
 )
 from keryx.runners.hermes.installation import Installation
-from keryx.runners.hermes.lending import Lending, hand_back
+from keryx.runners.hermes.lending import Lending, sync_logins
 from keryx.runners.hermes.profile import Profile
 from keryx.runners.hermes.settings import HermesRunnerConfig
 from keryx.runners.hermes.user_sessions import lend_session
@@ -32,10 +32,10 @@ from keryx.runners.logins.lender import Lender
 from keryx.runners.logins.loan import endpoints_in
 from keryx.runners.protocol import (
     MAX_REPORT_CHARACTERS,
+    AgentTurn,
     Assignment,
     Runner,
     Session,
-    Turn,
     after_subagents,
     find_program,
     report_refusals,
@@ -146,14 +146,14 @@ class HermesRunner(Runner):
         return session
 
     def lend_session(self, assignment: Assignment, session_id: str, folder: Path) -> None:
-        """Put a session of the user's where a conversation's state is kept."""
+        """Copy one of the user's sessions into `folder`, as the state of a conversation."""
         lend_session(self.profile(assignment), session_id, folder / self.state_files[0])
 
     def settle(self, root: Path) -> None:
-        self.redactor.learn(hand_back(root, root / HOME))
+        self.redactor.learn(sync_logins(root, root / HOME))
 
     def launch(self, assignment: Assignment, copy: WorkingCopy) -> tuple[Launch, Lender]:
-        """Derive the task's home, and say how `hermes acp` is started in it."""
+        """Derive the task's home, and return how to start `hermes acp` in it."""
         installation, profile = self.installation(assignment), self.profile(assignment)
         shared, lending = self.config.home == "shared", self.lending(assignment)
         home = copy.root / HOME
@@ -263,8 +263,8 @@ class HermesSession(Session):
             raise AttemptFailed("Hermes did not load the Keryx plugin, so it was given no work") from None
         await self._channel.load(self._runner.loaded_late.get(self._stamp, ()))
 
-    def take_turn(self, turn: Turn) -> str:
-        process, deadline = self._wire.process, Deadline(turn.timeout, turn.excused)
+    def take_turn(self, turn: AgentTurn) -> str:
+        process, deadline = self._wire.process, Deadline(turn.timeout, turn.seconds_waited)
         if turn.gate and process.network:
             process.network.allow(turn.gate.url)
         self._channel.begin_turn(turn.observer)
@@ -286,8 +286,8 @@ class HermesSession(Session):
             )
         return shorten(self._channel.report, MAX_REPORT_CHARACTERS)
 
-    async def _converse(self, turn: Turn) -> str:
-        """Prompt until the agent has answered with all its subagents' results in hand. Returns why it stopped."""
+    async def _converse(self, turn: AgentTurn) -> str:
+        """Prompt until the agent has answered with all its subagents' results. Return why it stopped."""
         await self._brief(turn)
         message = turn.message()
         while True:
@@ -297,7 +297,7 @@ class HermesSession(Session):
                 return stop_reason
             message, self._channel.report = after_subagents(results), None
 
-    async def _brief(self, turn: Turn) -> None:
+    async def _brief(self, turn: AgentTurn) -> None:
         config, rules = self._runner.config, rules_for(self._copy, self._wire.process)
         await self._channel.brief(
             url=turn.gate.url if turn.gate else None,
@@ -311,7 +311,7 @@ class HermesSession(Session):
             ask="never" if self._assignment.never_ask else config.ask,
         )
 
-    async def _prompt_and_pass_replies(self, message: str, turn: Turn) -> str:
+    async def _prompt_and_pass_replies(self, message: str, turn: AgentTurn) -> str:
         prompting = asyncio.ensure_future(self._prompt(message))
         while not (await asyncio.wait([prompting], timeout=_REPLY_SECONDS))[0]:
             for reply in turn.observer.new_replies():
@@ -341,7 +341,7 @@ class HermesSession(Session):
             is_cleared = await self._channel.is_cleared(tool_call_in(request).get("rawInput"))
             self._client.answer_permission(request, allow=is_cleared)
 
-        self._wire.meanwhile(request.get("id"), answer())
+        self._wire.in_background(request.get("id"), answer())
 
     def _tick(self) -> None:
         self._wire.raise_fault()

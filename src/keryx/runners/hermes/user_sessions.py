@@ -1,8 +1,7 @@
 """The user's own Hermes sessions: reading them, lending one to a task, and adding a turn.
 
-Lending one of the user's sessions to a task, and adding the task's turn to it.
-
-Over ACP, Hermes restores only sessions that ACP began, and its CLI has no command that adds a message.
+This uses the database, since Hermes restores over ACP only sessions that ACP began, and has no command that adds a
+message.
 """
 
 import contextlib
@@ -29,7 +28,7 @@ _SESSION = "SELECT s.*, (SELECT max(timestamp) FROM messages WHERE session_id = 
 _TABLES = ("schema_version", "sessions", "messages")
 
 
-class Session(Record):
+class StoredSession(Record):
     id: str
     source: str
     title: str | None
@@ -42,7 +41,7 @@ class Session(Record):
     archived: bool = False
 
 
-class Message(Record):
+class StoredMessage(Record):
     id: int
     session_id: str
     role: str
@@ -63,7 +62,7 @@ class SessionUsage(Record):
 
 @contextlib.contextmanager
 def opened(file: Path, name: str, mode: Literal["ro", "rw"] = "ro") -> Iterator[sqlite3.Connection]:
-    """`name` stands for the file in errors."""
+    """Open one of Hermes's databases, with time limits. Errors call it `name`."""
     deadline = time.monotonic() + _QUERY_SECONDS
     try:
         with contextlib.closing(sqlite3.connect(f"{file.as_uri()}?mode={mode}", _LOCK_SECONDS, uri=True)) as database:
@@ -94,12 +93,12 @@ class Sessions:
     def __init__(self, database: sqlite3.Connection, version: int) -> None:
         self.database, self.version = database, version
 
-    def newest(self, limit: int, offset: int, *, with_archived: bool) -> list[Session]:
+    def newest(self, limit: int, offset: int, *, with_archived: bool) -> list[StoredSession]:
         listed = "SELECT id FROM sessions WHERE ? OR NOT archived ORDER BY started_at DESC LIMIT ? OFFSET ?"
         query = f"{_SESSION} WHERE id IN ({listed}) ORDER BY started_at DESC"
         return [_session(row) for row in self.database.execute(query, (with_archived, limit, offset))]
 
-    def find(self, prefix: str) -> Session:
+    def find(self, prefix: str) -> StoredSession:
         query = f"{_SESSION} WHERE id >= ?1 AND id < ?1 || char(1114111) ORDER BY id LIMIT 2"
         found = [_session(row) for row in self.database.execute(query, (prefix,))]
         if not found:
@@ -108,14 +107,14 @@ class Sessions:
             raise InvalidInput(f"several sessions begin with {prefix[:100]!r}")
         return found[0]
 
-    def bot_chat(self) -> Session:
+    def bot_chat(self) -> StoredSession:
         query = f"{_SESSION} WHERE title = 'Bot Chat' AND NOT archived AND source NOT IN ('kanban', 'tool')"
         for row in self.database.execute(query):
             return self.tip(_session(row))
         raise NotFound("the profile has no Bot Chat, which is a session of that title that a newer Hermes makes")
 
-    def tip(self, session: Session) -> Session:
-        """Where the conversation goes on: compression may end a session and carry on in a child."""
+    def tip(self, session: StoredSession) -> StoredSession:
+        """Return the session in which a conversation goes on: compression may end one and continue in a child."""
         query = f"{_SESSION} WHERE parent_session_id = ? AND source != 'subagent' ORDER BY started_at DESC"
         seen = set()
         while session.end_reason == "compression" and session.id not in seen:
@@ -123,8 +122,8 @@ class Sessions:
             session = next(map(_session, self.database.execute(query, (session.id,))), session)
         return session
 
-    def lineage(self, session: Session) -> list[str]:
-        """It, after the sessions that were compressed into it."""
+    def lineage(self, session: StoredSession) -> list[str]:
+        """Return the ids of the sessions that were compressed into this one, and then its own."""
         query = "SELECT id, parent_session_id FROM sessions WHERE id = ? AND end_reason = 'compression'"
         ids, parent = [session.id], session.parent_session_id
         while parent not in ids and (row := self.database.execute(query, (parent,)).fetchone()):
@@ -133,8 +132,8 @@ class Sessions:
 
     def messages(
         self, ids: Sequence[str], roles: Sequence[str], limit: int, offset: int, *, with_inactive: bool
-    ) -> Iterator[Message]:
-        """A call to a tool is part of an assistant's message, and comes only with the role `tool`."""
+    ) -> Iterator[StoredMessage]:
+        """Return a page of these sessions' messages. Tool calls are included only with the role `tool`."""
         query = (
             "SELECT * FROM messages WHERE session_id IN (SELECT value FROM json_each(?))"
             " AND role IN (SELECT value FROM json_each(?)) AND (? OR active IS NOT 0) AND (? OR content != '')"
@@ -143,8 +142,8 @@ class Sessions:
         given = (json.dumps(ids), json.dumps(roles), with_inactive, "tool" in roles, limit, offset)
         return (_message(row, with_calls="tool" in roles) for row in self.database.execute(query, given))
 
-    def search(self, query: str, limit: int, offset: int) -> list[Message]:
-        """The newest of the user's and the assistant's messages that have every word, or "phrase"."""
+    def search(self, query: str, limit: int, offset: int) -> list[StoredMessage]:
+        """Return the newest of the user's and the assistant's messages that have every word or "phrase"."""
         terms = search_terms(query)
         folded = [_folded(term) for term in terms]
         self.database.create_function("says_all", 1, lambda text: all(map(_folded(_text(text)).__contains__, folded)))
@@ -178,7 +177,7 @@ class Sessions:
         return SessionUsage(**self.database.execute(query, (moment,)).fetchone())
 
     def delegations(self) -> dict[str, int]:
-        """Subagents in the background, by state."""
+        """Count the background subagents, by state."""
         query = "SELECT state, count(*) FROM async_delegations GROUP BY state"
         return dict(self.database.execute(query).fetchall()) if self._has("async_delegations") else {}
 
@@ -197,14 +196,14 @@ def _folded(text: str) -> str:
     return text.lower() if text.isascii() else re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.lower()))
 
 
-def _session(row: sqlite3.Row) -> Session:
-    return Session(**{name: row[name] for name in Session.model_fields})
+def _session(row: sqlite3.Row) -> StoredSession:
+    return StoredSession(**{name: row[name] for name in StoredSession.model_fields})
 
 
-def _message(row: sqlite3.Row, *, with_calls: bool) -> Message:
+def _message(row: sqlite3.Row, *, with_calls: bool) -> StoredMessage:
     calls = {name: row[name] for name in ("tool_name", "tool_calls") if with_calls}
     moment = datetime.fromtimestamp(row["timestamp"], UTC)
-    return Message(
+    return StoredMessage(
         id=row["id"],
         session_id=row["session_id"],
         role=row["role"],
@@ -215,7 +214,7 @@ def _message(row: sqlite3.Row, *, with_calls: bool) -> Message:
 
 
 def _text(content: Any) -> str:
-    """A message with pictures is stored as a list of parts."""
+    """Return a message's text. One with pictures is stored as a list of parts."""
     if not isinstance(content, str) or not content.startswith(_STRUCTURED):
         return str(content or "")
     parts = json.loads(content.removeprefix(_STRUCTURED))
@@ -224,7 +223,7 @@ def _text(content: Any) -> str:
 
 
 def lend_session(profile: Profile, session_id: str, file: Path) -> None:
-    """A database with that conversation and no other. It goes on with the profile's present model."""
+    """Write a database that holds only this conversation. It continues with the profile's present model."""
     file.parent.mkdir(parents=True, exist_ok=True)
     file.unlink(missing_ok=True)
     with sessions_of(profile) as sessions, contextlib.closing(sqlite3.connect(file)) as copy, copy:
@@ -241,7 +240,7 @@ def lend_session(profile: Profile, session_id: str, file: Path) -> None:
 
 
 def add_turn(profile: Profile, session_id: str, task_id: str, prompt: str, answer: str) -> None:
-    """Once, however often it is called. The database's own triggers keep its search index."""
+    """Append a task's prompt and answer to a session, at most once. Triggers update the search index."""
     mark = f"keryx:{task_id}"
     with sessions_of(profile, "rw") as sessions, (database := sessions.database):
         database.execute("PRAGMA busy_timeout = 15000")

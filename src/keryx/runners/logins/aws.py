@@ -1,4 +1,4 @@
-"""The one AWS credential that Bedrock is called with."""
+"""Lending the one AWS credential that Bedrock is called with."""
 
 import configparser
 import json
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from keryx.core.errors import InvalidInput
 from keryx.runners.logins.loan import Loan, print_command, variables_named
-from keryx.runners.logins.source import Credential, Helper, Source
+from keryx.runners.logins.source import Credential, CredentialSource, Helper
 
 _SETTINGS = r"AWS_(DEFAULT_)?REGION|AWS_ENDPOINT_URL(_BEDROCK\w*)?|AWS_USE_\w+_ENDPOINT|AWS_CA_BUNDLE"
 _KEYS = r"AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN)"
@@ -31,7 +31,7 @@ _REREAD_SECONDS = 1_200
 def aws_loan(
     variables: Mapping[str, str], profile: str | None, *, isolated: bool, exporter: Helper | None = None
 ) -> Loan:
-    """`profile` goes before keys in `variables`. `exporter` is the agent's own command for a credential, if any."""
+    """Lend a login for Bedrock. `profile` wins over keys in `variables`; `exporter` is the agent's own command."""
     loan = Loan(variables=variables_named(_SETTINGS, variables))
     if bearer := variables_named("AWS_BEARER_TOKEN_BEDROCK", variables):
         return loan | Loan(variables=bearer)
@@ -64,8 +64,10 @@ def _has_login(entries: Mapping[str, str]) -> bool:
     return bool(entries.keys() & {*_CHAIN_SETTINGS, "aws_access_key_id", "credential_process"})
 
 
-def _source(name: str, files: tuple[Path, Path], entries: dict[str, str], variables: Mapping[str, str]) -> Source | str:
-    """Or why there is none."""
+def _source(
+    name: str, files: tuple[Path, Path], entries: dict[str, str], variables: Mapping[str, str]
+) -> CredentialSource | str:
+    """Return the source of a profile's credential, or a message that says why there is none."""
     called, env = f"the AWS profile `{name}`", variables_named(r"AWS_\w+|(?i:\w+_proxy)", variables)
     if entries.keys() & _CHAIN_SETTINGS or (not _has_login(entries) and variables_named(_CHAIN_VARIABLES, variables)):
         if (program := shutil.which("aws")) is None:
@@ -107,7 +109,7 @@ def _profile(name: str, files: tuple[Path, Path]) -> dict[str, str]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Stored(Source):
+class _Stored(CredentialSource):
     """Keys in a profile, which a sign-on tool may replace during a task."""
 
     profile: str

@@ -13,7 +13,7 @@ from typing import Any
 
 from keryx.core.errors import InvalidInput
 from keryx.runners.logins.loan import Loan, variables_named
-from keryx.runners.logins.source import Credential, Helper, Source
+from keryx.runners.logins.source import Credential, CredentialSource, Helper
 
 GOOGLE_FILE = "application_default_credentials.json"
 _SETTINGS = r"GOOGLE_CLOUD_(PROJECT|QUOTA_PROJECT|LOCATION)|GCLOUD_PROJECT|GCP_PROJECT"
@@ -28,7 +28,7 @@ _GCLOUD_TOKEN_SECONDS = 1_800
 
 
 def google_loan(variables: Mapping[str, str], file: str | None, *, isolated: bool) -> Loan:
-    """`file` is a key that the agent's own settings name."""
+    """Lend a login for Vertex AI. `file` is a key that the agent's own settings name."""
     settings = variables_named(_SETTINGS, variables)
     if not isolated:  # on the host, its library finds the login as it always does
         return Loan(variables=settings | variables_named("GOOGLE_APPLICATION_CREDENTIALS|CLOUDSDK_CONFIG", variables))
@@ -45,7 +45,7 @@ def google_loan(variables: Mapping[str, str], file: str | None, *, isolated: boo
     except (ValueError, TypeError):
         raise InvalidInput(f"{path} is not a Google login in JSON: {_CURE}") from None
     called, proxies = f"the Google login in {path}", variables_named(r"(?i:\w+_proxy)", variables)
-    source: Source
+    source: CredentialSource
     if login.get("type") in ("authorized_user", "service_account"):
         proxy = proxies.get("https_proxy") or proxies.get("HTTPS_PROXY")
         source = _Granted(name=called, cure=_CURE, renew_seconds=_RENEW_SECONDS, login=content, proxy=proxy)
@@ -71,7 +71,7 @@ def _names_a_project(variables: Mapping[str, str]) -> bool:
 
 
 def _project(folder: Path) -> str | None:
-    """That of gcloud's active configuration."""
+    """Return the project of gcloud's active configuration."""
     parser = configparser.RawConfigParser(strict=False)
     with contextlib.suppress(OSError, ValueError, configparser.Error):
         active = (folder / "active_config").read_text().strip()
@@ -87,8 +87,8 @@ class _Printed(Helper):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Granted(Source):
-    """By OAuth's grant for a refresh token, or for a signed assertion (RFC 7523)."""
+class _Granted(CredentialSource):
+    """Gets a token by OAuth's grant for a refresh token, or for a signed assertion (RFC 7523)."""
 
     login: bytes = field(repr=False)
     proxy: str | None = field(repr=False)

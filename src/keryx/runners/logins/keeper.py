@@ -35,7 +35,7 @@ class LoginForm:
     """Those that a refresh changes."""
 
     def logins(self, node: Any, place: str = "", depth: int = 0) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Each object that holds a refresh token, with a name for where it is."""
+        """Yield each object that holds a refresh token, with a name for where it is."""
         if depth > 6:
             return
         if isinstance(node, list):
@@ -66,25 +66,25 @@ class LoginForm:
 
 
 class LoginKeeper:
-    def __init__(self, home: Path, ledger: Path, form: LoginForm) -> None:
-        """`ledger` lies outside the agent's reach. It holds the tokens as both sides last agreed on them."""
-        self._home, self._ledger, self._form = home, ledger, form
+    def __init__(self, home: Path, record: Path, form: LoginForm) -> None:
+        """`record` is a file out of the agent's reach. It holds the tokens as both sides last agreed on them."""
+        self._home, self._record, self._form = home, record, form
 
     def lend(self, source: Path, only: Collection[str] | None = None) -> None:
-        """`only` names the top-level entries that the task needs."""
+        """Copy the logins in `source` to the task. `only` names the top-level entries that it needs."""
         entries = {name: each for name, each in _read(source.resolve()).items() if only is None or name in only}
         if logins := self._part_to_lend(entries):
             write_untrusted(self._home, self._form.file, _encoded(logins))
-            _write(self._ledger, {"source": str(source), "tokens": self._form.tokens(logins)})
+            _write(self._record, {"source": str(source), "tokens": self._form.tokens(logins)})
 
     def _part_to_lend(self, document: dict[str, Any]) -> dict[str, Any]:
         return document
 
     def reconcile(self) -> list[str]:
-        """Carry refreshed tokens in either direction. Returns the new values, which are secrets."""
-        if not (ledger := _read(self._ledger)):
+        """Carry refreshed tokens in either direction. Return the new values, which are secrets."""
+        if not (record := _read(self._record)):
             return []
-        form, source, agreed = self._form, Path(ledger["source"]), ledger["tokens"]
+        form, source, agreed = self._form, Path(record["source"]), record["tokens"]
         ours = _read_under(self._home, form.file)
         if all(form.moved(agreed, side) == {} for side in (ours, _read(source.resolve()))):
             return []
@@ -98,7 +98,7 @@ class LoginKeeper:
         if from_user and ours:
             write_untrusted(self._home, form.file, _encoded(form.with_tokens(ours, from_user)))
         moved = from_task | from_user
-        _write(self._ledger, {"source": str(source), "tokens": agreed | moved})
+        _write(self._record, {"source": str(source), "tokens": agreed | moved})
         return [
             str(value)
             for each in moved.values()

@@ -18,7 +18,7 @@ from keryx.core.files import write_atomically
 from keryx.core.redaction import Redactor
 from keryx.runners.logins.google import GOOGLE_FILE
 from keryx.runners.logins.loan import FOLDER_VARIABLE, Loan
-from keryx.runners.logins.source import Credential, Source
+from keryx.runners.logins.source import Credential, CredentialSource
 from keryx.sandbox.launch import Mount
 
 _JUST_FETCHED_SECONDS = 30
@@ -58,7 +58,7 @@ class Lender:
             threading.Thread(target=self._keep_fresh, name="keryx-renewal", daemon=True).start()
 
     def renew_now(self) -> None:
-        """The model's provider has turned a credential down."""
+        """Fetch the credentials again, because the model's provider has refused one."""
         self._is_refused.set()
 
     def close(self) -> None:
@@ -69,19 +69,19 @@ class Lender:
     def _write(self, name: str, content: str) -> None:
         write_atomically(self._folder / name, content.encode())
 
-    def _learnt(self, source: Source, max_age: float) -> Credential:
+    def _credential(self, source: CredentialSource, max_age: float) -> Credential:
         credential = source.credential(max_age)
         self._redactor.learn(credential.secrets)
         return credential
 
     def _renew(self, name: str, max_age: float) -> None:
         source = self._loan.renewed_files[name]
-        credential = self._learnt(source, max_age)
+        credential = self._credential(source, max_age)
         self._write(name, credential.content)
         self._due[name] = credential.fetched_at + source.renewal_age(credential)
 
     def _keep_fresh(self) -> None:
-        """After a failure the old credential stays, since it may still be good."""
+        """Renew each credential when it is due. After a failure the old one stays, since it may still be good."""
         while not self._closed.wait(_CHECK_SECONDS):
             if is_refused := self._is_refused.is_set():
                 self._is_refused.clear()
@@ -93,8 +93,8 @@ class Lender:
                     if not self._closed.is_set():
                         _log.warning("%s", self._redactor.text(str(error)))
 
-    def _serve_tokens(self, source: Source) -> None:
-        server = TokenServer(lambda: self._learnt(source, source.renewal_age(source.credential())))
+    def _serve_tokens(self, source: CredentialSource) -> None:
+        server = TokenServer(lambda: self._credential(source, source.renewal_age(source.credential())))
         self._close_server = server.close
         self._redactor.learn([server.password])
         self._write("google-password", server.password)
@@ -114,7 +114,7 @@ class TokenServer(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.1,), name="keryx-tokens", daemon=True).start()
 
     def login(self, password_file: Path, quota_project: str | None) -> str:
-        """Application default credentials that lead here."""
+        """Return application default credentials that lead to this server."""
         return json.dumps({
             "type": "external_account",
             "audience": "keryx",

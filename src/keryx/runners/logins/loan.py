@@ -14,7 +14,7 @@ import yaml
 
 from keryx.core.errors import InvalidInput, Unavailable
 from keryx.core.redaction import Redactor
-from keryx.runners.logins.source import Source
+from keryx.runners.logins.source import CredentialSource
 from keryx.runners.settings import Keep
 
 FOLDER_VARIABLE = "KERYX_LENT"
@@ -35,21 +35,21 @@ _SKILLS = "The user has these skills. When one fits the task, read its file firs
 
 
 def print_command(file: str) -> str:
-    """A shell command by which the agent reads one of a loan's files."""
+    """Return a shell command by which the agent reads one of a loan's files."""
     return f'cat "${FOLDER_VARIABLE}/{file}"'
 
 
 @dataclass(frozen=True)
 class Loan:
-    """Only a description: making one reads files, and runs nothing. `|` joins two."""
+    """A description of what a task borrows. Making one runs nothing, and `|` joins two."""
 
     variables: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     path_variables: dict[str, str] = field(default_factory=dict)
     """Each is set to the path of the file that it names."""
-    renewed_files: dict[str, Source] = field(default_factory=dict)
+    renewed_files: dict[str, CredentialSource] = field(default_factory=dict)
     """Each holds a credential that the hub fetches and keeps fresh."""
-    google: Source | None = None
+    google: CredentialSource | None = None
     """Of access tokens, which Google's libraries accept only from a server."""
     programs: tuple[str, ...] = ()
     """The commands of the kept MCP servers."""
@@ -61,7 +61,7 @@ class Loan:
     """The proxy variables that the agent's own settings name. They are among `variables` too."""
     secrets: tuple[str, ...] = ()
     refusal: str | None = None
-    """Why no task can run on these settings, with the cure."""
+    """Why no task can run on these settings, and what to do."""
 
     def __or__(self, other: "Loan") -> "Loan":
         def joined(first: Any, second: Any) -> Any:
@@ -72,7 +72,7 @@ class Loan:
         return Loan(*(joined(getattr(self, each.name), getattr(other, each.name)) for each in fields(self)))
 
     def as_optional(self) -> "Loan":
-        """For a fallback model, whose lack of a login stops no task."""
+        """Return this loan for a fallback model, whose lack of a login stops no task."""
         files = {name: replace(source, is_needed=False) for name, source in self.renewed_files.items()}
         google = self.google and replace(self.google, is_needed=False)
         return replace(self, renewed_files=files, google=google, refusal=None)
@@ -104,7 +104,7 @@ def variables_named(pattern: str, variables: Mapping[str, str]) -> dict[str, str
 
 
 def network_loan(variables: Mapping[str, str]) -> Loan:
-    """The proxies among `variables`, and those that name the certificates to trust."""
+    """Lend those of `variables` that name proxies, or the certificates to trust."""
     proxies = variables_named(rf"{_PROXY}|(?i:no_proxy)", variables)
     # Programs differ on which spelling wins, and the hub's environment may hold the other one.
     proxies = {spell(name): value for name, value in proxies.items() for spell in (str.upper, str.lower)} | proxies
@@ -112,13 +112,13 @@ def network_loan(variables: Mapping[str, str]) -> Loan:
 
 
 def direct_loan(url: str) -> Loan:
-    """For a model on this machine, which is reached without the hub's proxy."""
+    """Lend the address of a model on this machine, which is reached without the hub's proxy."""
     direct = dict.fromkeys(("NO_PROXY", "no_proxy"), urlsplit(url).hostname or "")
     return Loan(variables=direct, endpoints=endpoints_in({"url": url}))
 
 
 def endpoints_in(node: Any, name: str = "") -> tuple[str, ...]:
-    """The web address in each setting that is named like one, without its path or password."""
+    """Return the web address in each setting that is named like one, without its path or password."""
     if isinstance(node, dict | list):
         children = node.items() if isinstance(node, dict) else ((name, each) for each in node)
         return tuple(dict.fromkeys(found for key, each in children for found in endpoints_in(each, str(key))))
@@ -133,7 +133,7 @@ def endpoints_in(node: Any, name: str = "") -> tuple[str, ...]:
 
 
 def secrets_in(node: Any, *, is_secret: bool = False) -> Iterator[str]:
-    """What stands under a secret's name, after an option with such a name, or as the password of a URL."""
+    """Yield each value under a secret's name, after an option with such a name, or in a URL as its password."""
     if isinstance(node, str):
         for password, key in _IN_URL.findall(node):
             yield from (password or key, unquote(password or key))
@@ -151,7 +151,7 @@ def secrets_in(node: Any, *, is_secret: bool = False) -> Iterator[str]:
 
 
 def with_text(node: Any, change: Callable[[str], str]) -> Any:
-    """With `change` applied to each string in it."""
+    """Return `node` with `change` applied to each string in it."""
     if isinstance(node, dict):
         return {name: with_text(each, change) for name, each in node.items()}
     if isinstance(node, list):
@@ -160,7 +160,7 @@ def with_text(node: Any, change: Callable[[str], str]) -> Any:
 
 
 def kept_servers(keep: Keep, servers: Mapping[str, Any], where: object) -> dict[str, dict[str, Any]]:
-    """Those of `servers` that are named. `where` is the file that they come from."""
+    """Return the servers that `keep` names. `where` is the file that they come from."""
     if own := next((name for name in keep.mcp_servers if name.lower().startswith("keryx")), None):
         raise InvalidInput(f"`keep` cannot name the MCP server `{own}`: a task gets Keryx's tools from the hub alone")
     usable = [name for name, each in servers.items() if isinstance(each, dict) and not name.lower().startswith("keryx")]
@@ -169,7 +169,7 @@ def kept_servers(keep: Keep, servers: Mapping[str, Any], where: object) -> dict[
 
 
 def server_loan(servers: Mapping[str, Mapping[str, Any]]) -> Loan:
-    """What the servers need in order to start, or to be reached. Their variables are already filled in."""
+    """Lend what the servers need in order to start, or to be reached. Their variables are already expanded."""
     loan = Loan(secrets=tuple(secrets_in(list(servers.values()))))
     for server in servers.values():
         command, arguments = server.get("command") or [], server.get("args") or []
@@ -184,7 +184,7 @@ def server_loan(servers: Mapping[str, Mapping[str, Any]]) -> Loan:
 
 
 def _code_at(path: Path) -> Path | None:
-    """The package that a server's argument lies in, or else the one file. A folder of data is not lent."""
+    """Return the package that a server's argument lies in, or else the one file. A folder of data is not lent."""
     if not os.path.exists(path):  # noqa: PTH110 (never raises)
         return None
     if installed := [each for each in path.parents if each.name == "node_modules"]:
@@ -196,7 +196,7 @@ def _code_at(path: Path) -> Path | None:
 
 
 def kept_skills(keep: Keep, folders: Sequence[Path]) -> dict[str, Path]:
-    """The folder of each named skill. Of two with one name, the first is taken."""
+    """Return the folder of each skill that `keep` names. Of two with one name, the first is taken."""
     found: dict[str, Path] = {}
     for folder in folders if keep.skills else ():
         for file in (file for depth in (1, 2, 3) for file in sorted(folder.glob("*/" * depth + "SKILL.md"))):
@@ -206,7 +206,7 @@ def kept_skills(keep: Keep, folders: Sequence[Path]) -> dict[str, Path]:
 
 
 def guidance_loan(keep: Keep, home: Path, skills: Mapping[str, Path]) -> Loan:
-    """The text of the named instructions, and a list of `skills`.
+    """Lend the text of the kept instructions, and a list of `skills`.
 
     Skills are listed, not installed: an agent's own loader would also obey their hooks and permissions.
     """

@@ -37,15 +37,15 @@ class _Latest:
     retry_at: float = 0
 
 
-_LATEST: dict["Source", _Latest] = {}
+_LATEST: dict["CredentialSource", _Latest] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source(ABC):
-    """Equal sources share one cached credential, across tasks."""
+class CredentialSource(ABC):
+    """Where a credential comes from. Equal sources share one cached credential, across tasks."""
 
     name: str
-    """As an error calls it."""
+    """What an error message calls it."""
     cure: str
     renew_seconds: float = 300
     is_needed: bool = True
@@ -53,10 +53,10 @@ class Source(ABC):
 
     @abstractmethod
     def fetch(self) -> Credential:
-        """Raises OSError or ValueError, with the cause."""
+        """Get a new credential. Raise OSError or ValueError, with the cause, if that fails."""
 
     def credential(self, max_age: float = inf) -> Credential:
-        """The cached one, unless it has expired or is older than `max_age` seconds."""
+        """Return the cached credential, or a new one if it has expired or is older than `max_age` seconds."""
         latest = _LATEST.setdefault(self, _Latest())
         with latest.lock:
             held, now = latest.credential, time.time()
@@ -76,13 +76,13 @@ class Source(ABC):
             return fetched
 
     def renewal_age(self, credential: Credential) -> float:
-        """How old the credential may get: the interval, or less if it expires before then."""
+        """Return how old the credential may get: the interval, or less if it expires before then."""
         before_expiry = credential.expires_at - _EXPIRY_MARGIN_SECONDS - credential.fetched_at
         return min(self.renew_seconds, max(_SHORTEST_RENEWAL_SECONDS, before_expiry))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Helper(Source):
+class Helper(CredentialSource):
     """A command that prints a key."""
 
     argv: tuple[str, ...]
@@ -95,7 +95,10 @@ class Helper(Source):
         return Credential(key, (key,))
 
     def output(self) -> str:
-        """It runs in the user's home, never in a workspace, whose files an agent may have written."""
+        """Run the command and return its output.
+
+        It never runs in a workspace, whose files an agent may have written.
+        """
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
             process = subprocess.Popen(
                 self.argv,

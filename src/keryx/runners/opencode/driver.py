@@ -1,4 +1,7 @@
-"""OpenCode, through `opencode serve`. Over ACP it hides a subagent's requests, most tokens and an error's status."""
+"""The driver for `opencode serve`.
+
+Over ACP, OpenCode hides a subagent's requests, most tokens and an error's status.
+"""
 
 import asyncio
 import json
@@ -13,8 +16,8 @@ import httpx2
 from keryx.core.cost import Usage
 from keryx.core.errors import Conflict
 from keryx.core.files import read_untrusted
-from keryx.runners.agent.driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, Place, Start
-from keryx.runners.agent.monitor import Kind, Request, ToolCallMonitor, is_action_tool
+from keryx.runners.agent.driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, DriverContext, Start
+from keryx.runners.agent.monitor import Kind, PendingCall, ToolCallMonitor, is_action_tool
 from keryx.runners.failures import AttemptFailed, model_failed
 from keryx.runners.wire import MAX_LINE_BYTES, LineTooLong
 from keryx.sandbox.launch import Mount
@@ -45,7 +48,7 @@ _LISTENING = re.compile(rb"listening on http://127\.0\.0\.1:(\d+)")
 class OpenCodeDriver(Driver):
     name = "OpenCode"
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: DriverContext) -> None:
         super().__init__(place)
         self._password = secrets.token_urlsafe()
         self._session = self.conversation.own_id or ""
@@ -90,7 +93,7 @@ class OpenCodeDriver(Driver):
         return Start(argv, env, [home.read_only("config/opencode"), *self._masks()])
 
     def _masks(self) -> list[Mount]:
-        """OpenCode runs a project's plugins as it starts, whatever it is told. So it must not see them."""
+        """Return mounts that hide the project's plugins, which OpenCode runs at its start whatever it is told."""
         copy, home = self.place.copy, self.place.home
         if not copy.placement.isolated:
             if plugin := next(filter(None, map(_plugin_in, _up_to_repository(copy.folder))), None):
@@ -114,7 +117,7 @@ class OpenCodeDriver(Driver):
                 raise ConnectionError
         port, network = int(address[1]), self.wire.process.network
         self._url = f"http://127.0.0.1:{network.expose(port) if network else port}"
-        self.wire.meanwhile("output", self._discard_output())
+        self.wire.in_background("output", self._discard_output())
         servers = await self._send("/mcp") if self.place.own.servers else {}
         for name in self.place.own.servers:
             if (server := as_object(servers.get(name))).get("status") != "connected":
@@ -169,7 +172,7 @@ class OpenCodeDriver(Driver):
         await self._send(f"/session/{self._session}/prompt_async", prompt | self._model())
 
     def _model(self) -> Object:
-        """Without it, a session goes on with the model of its last turn."""
+        """Return the prompt's `model` field. Without it, a session keeps the model of its last turn."""
         provider, _, model = str(self.place.own.settings.get("model", "")).partition("/")
         return {"model": {"providerID": provider, "modelID": model}} if model else {}
 
@@ -200,7 +203,7 @@ class OpenCodeDriver(Driver):
             case "message.part.updated":
                 self._read_part(as_object(about.get("part")))
             case "permission.asked":
-                self.wire.meanwhile(about.get("id"), self._answer(about))
+                self.wire.in_background(about.get("id"), self._answer(about))
             case "permission.replied" if about.get("reply") == "reject":  # one no rejects all that wait with it
                 self.wire.drop(about.get("requestID"))
             case "permission.replied" if about.get("requestID") not in self._allowed:
@@ -245,18 +248,18 @@ class OpenCodeDriver(Driver):
             self._allowed.add(request_id)
         await self._send(f"/permission/{request_id}/reply", dict(reply), may_be_gone=True)
 
-    async def _request(self, asked: Object) -> Request:
+    async def _request(self, asked: Object) -> PendingCall:
         name, call_id = as_text(asked.get("permission")), as_text(as_object(asked.get("tool")).get("callID"))
         if not call_id:
-            return Request("tool", ToolCall(name=name, arguments=as_object(asked.get("metadata"))))
+            return PendingCall("tool", ToolCall(name=name, arguments=as_object(asked.get("metadata"))))
         while (call := self._monitor.running(call_id)) is None:  # the request can come before the call's arguments
             self._described.clear()
             await self._described.wait()
         if is_action_tool(call.name):
-            return Request("harmless", call)
+            return PendingCall("harmless", call)
         if name not in ("bash", "edit"):  # an MCP server's tool may be named like a shell or an editor
-            return Request(_KINDS.get(name, "tool"), call)
-        return Request.of(call, "tool", as_text(call.arguments.get("workdir")))
+            return PendingCall(_KINDS.get(name, "tool"), call)
+        return PendingCall.of(call, "tool", as_text(call.arguments.get("workdir")))
 
     def _count(self, step: Object, subagent: bool) -> None:
         tokens = as_object(step.get("tokens"))
@@ -267,7 +270,7 @@ class OpenCodeDriver(Driver):
         self._monitor.spent(usage if read + written else None, usd, is_subscription=self.place.own.is_subscription)
 
     async def finish(self) -> None:
-        """Its database is up to date already."""
+        """Do nothing, since its database is already up to date."""
 
 
 def _up_to_repository(folder: Path) -> list[Path]:

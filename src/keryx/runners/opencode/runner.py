@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from keryx.core.errors import InvalidInput
-from keryx.runners.agent.driver import Driver, Place
+from keryx.runners.agent.driver import Driver, DriverContext
 from keryx.runners.agent.runner import AgentRunner
 from keryx.runners.agent.user_settings import Login, OwnSettings, folder_in, read_bytes, read_settings, section
 from keryx.runners.logins.aws import aws_loan
@@ -48,7 +48,7 @@ class OpenCodeRunner(AgentRunner):
     def read_settings(config: OpenCodeRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
         return _read(config, model or config.model, isolated)
 
-    def driver(self, place: Place) -> Driver:
+    def driver(self, place: DriverContext) -> Driver:
         from keryx.runners.opencode.driver import OpenCodeDriver  # its HTTP library is slow to load
 
         return OpenCodeDriver(place)
@@ -133,7 +133,7 @@ def _provider_loan(name: str, options: Mapping[str, Any], variables: Mapping[str
 
 
 def _missing_login(name: str, settings: Mapping[str, Any]) -> str | None:
-    """For a provider with no login and no key in a variable. OpenCode's own has free models."""
+    """Return what to do about a provider with no login or key, or None if it needs none."""
     provider = section(settings, "provider", name)
     options = section(provider, "options")
     if unset := re.search(r"\{env:(\w+)\}", str(options.get("apiKey"))):
@@ -157,7 +157,7 @@ def _key_variables(name: str, provider: dict[str, Any]) -> list[str]:
 
 
 def _filled_in(node: Any, home: Path, variables: Mapping[str, str]) -> Any:
-    """With each `{file:PATH}` read, since the task cannot reach it, and each `{env:NAME}` that the hub has."""
+    """Expand each `{file:PATH}`, which the task could not reach, and each `{env:NAME}` that the hub has."""
 
     def value(found: re.Match[str]) -> str:
         if found[1] == "env":

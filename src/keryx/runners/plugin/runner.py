@@ -11,7 +11,7 @@ from keryx.core.records import shorten
 from keryx.runners.command.runner import run_agent
 from keryx.runners.failures import AttemptFailed
 from keryx.runners.plugin.settings import PluginRunnerConfig
-from keryx.runners.protocol import MAX_REPORT_CHARACTERS, Assignment, Runner, Session, Turn
+from keryx.runners.protocol import MAX_REPORT_CHARACTERS, AgentTurn, Assignment, Runner, Session
 from keryx.sandbox.launch import Mount
 from keryx.sandbox.plugin_call import PluginAnswer, PluginCall, host_of
 from keryx.snapshots.working_copy import WorkingCopy
@@ -36,7 +36,7 @@ class PluginSession(Session):
     copy: WorkingCopy
     id: str | None = None
 
-    def take_turn(self, turn: Turn) -> str:
+    def take_turn(self, turn: AgentTurn) -> str:
         def note(what: str, facts: Any) -> None:
             if what == "cost":
                 turn.observer.spent(validate(Cost, facts, "the runner's cost"))

@@ -1,7 +1,7 @@
-"""Runs inside Hermes, in Hermes's own environment. It imports nothing of Hermes, and uses only its public hooks.
+"""The plugin that runs inside Hermes, in Hermes's environment. It uses only Hermes's public hooks.
 
-In a task's derived home it reports to the hub and gates calls. In the user's own home, where
-`keryx connect hermes` puts it, it only gates, and only dials out.
+In a task's derived home it reports to the hub and gates calls. In the user's own home, where `keryx connect hermes`
+puts it, it only gates, and makes only outgoing connections.
 """
 
 import contextlib
@@ -19,8 +19,8 @@ sys.modules.setdefault("keryx", sys.modules[__name__])
 
 from . import kanban  # noqa: E402
 from .action_tools import register_action_tools  # noqa: E402
-from .guard import Guard, Terms  # noqa: E402
-from .hub import Hub  # noqa: E402
+from .guard import ToolCallGuard, TurnTerms  # noqa: E402
+from .hub import PluginHubClient  # noqa: E402
 from .prompts import OwnPrompts  # noqa: E402
 from .reporter import HOOKS, Reporter  # noqa: E402
 
@@ -32,7 +32,7 @@ def register(ctx: Any) -> None:
     elif "token" in settings:
         _serve_own_hermes(ctx, settings)
     else:  # another process in a task's home, which the hub would not hear of
-        _hook(ctx, Guard(ctx, OwnPrompts("manual")))
+        _hook(ctx, ToolCallGuard(ctx, OwnPrompts("manual")))
 
 
 def _serve_task(ctx: Any, settings: dict[str, Any], channel: socket.socket) -> None:
@@ -40,7 +40,7 @@ def _serve_task(ctx: Any, settings: dict[str, Any], channel: socket.socket) -> N
     if not settings["is_shared"]:
         _end_dead_turns()
     reporter = Reporter(channel)
-    guard = Guard(ctx, OwnPrompts("off"), reporter)
+    guard = ToolCallGuard(ctx, OwnPrompts("off"), reporter)
     _hook(ctx, guard)
     for hook in HOOKS:
         ctx.register_hook(hook, getattr(reporter, hook))
@@ -53,21 +53,21 @@ def _serve_task(ctx: Any, settings: dict[str, Any], channel: socket.socket) -> N
 
 
 def _end_dead_turns() -> None:
-    """A killed Hermes leaves a lease on its conversation, for which the next one would wait five minutes."""
+    """Delete the leases that a killed Hermes left, for which this one would wait five minutes."""
     if (file := Path(os.environ["HERMES_HOME"], "state.db")).exists():
         with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(file)) as database, database:
             database.execute("DELETE FROM session_turn_leases")
 
 
 def _serve_own_hermes(ctx: Any, settings: dict[str, Any]) -> None:
-    guard = Guard(ctx, OwnPrompts(settings["approval_mode"]))
-    guard.terms = Terms.for_own_hermes(Hub.from_settings(settings))
+    guard = ToolCallGuard(ctx, OwnPrompts(settings["approval_mode"]))
+    guard.terms = TurnTerms.for_own_hermes(PluginHubClient.from_settings(settings))
     _hook(ctx, guard)
     if hasattr(ctx, "register_approval_transport"):
         ctx.register_approval_transport("keryx", guard.present)
     kanban.watch(ctx, settings)
 
 
-def _hook(ctx: Any, guard: Guard) -> None:
+def _hook(ctx: Any, guard: ToolCallGuard) -> None:
     for hook in ("pre_tool_call", "post_tool_call", "on_session_end"):
         ctx.register_hook(hook, getattr(guard, hook))

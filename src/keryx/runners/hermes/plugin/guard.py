@@ -13,7 +13,7 @@ from typing import Any
 
 from keryx.shell.risks import CallRisk, Rules, terminal_commands
 
-from .hub import Action, Hub, Refused, Unreachable
+from .hub import Action, CallRefused, NoAnswerFromHub, PluginHubClient
 from .prompts import OwnPrompts
 from .reporter import Reporter
 from .tools import edited_paths, kind_of, name_of
@@ -26,11 +26,11 @@ _NO_WAY_ROUND = "Do not retry it or reach the same end in another way; say in yo
 
 
 @dataclass(frozen=True)
-class Terms:
-    """What holds for the calls of one turn."""
+class TurnTerms:
+    """The rules for the calls of one turn."""
 
     rules: Rules
-    hub: Hub | None
+    hub: PluginHubClient | None
     """Without it, as for a reviewer, whatever would wait for a person is denied."""
     ask: str = "risky"
     """Or `always`, or `never`."""
@@ -38,24 +38,26 @@ class Terms:
     """Globs for the only tools that may be used."""
 
     @classmethod
-    def for_own_hermes(cls, hub: Hub) -> "Terms":
+    def for_own_hermes(cls, hub: PluginHubClient) -> "TurnTerms":
         return cls(Rules(Path.home(), "host", holds_all_on_host=False), hub)
 
     @classmethod
-    def of_task(cls, terms: dict[str, Any]) -> "Terms":
+    def of_task(cls, terms: dict[str, Any]) -> "TurnTerms":
         ports = None if terms["host_ports"] is None else frozenset(terms["host_ports"])
         rules = Rules(Path(terms["workspace"]), terms["place"], terms["writable"], False, ports)
-        hub = Hub(lambda: str(terms["url"]), terms["token"], _TASK_OUTAGE_SECONDS) if terms["token"] else None
+        hub = (
+            PluginHubClient(lambda: str(terms["url"]), terms["token"], _TASK_OUTAGE_SECONDS) if terms["token"] else None
+        )
         return cls(rules, hub, terms["ask"], terms["tools"])
 
     def may_use(self, tool: str) -> bool:
         return self.tools is None or any(fnmatchcase(tool, glob) for glob in self.tools)
 
 
-class Guard:
+class ToolCallGuard:
     def __init__(self, ctx: Any, prompts: OwnPrompts, reporter: Reporter | None = None) -> None:
-        """There is a reporter only in a task. Until there are terms, every call is denied."""
-        self.terms: Terms | None = None
+        """`reporter` is given only in a task. Every call is denied until `terms` is set."""
+        self.terms: TurnTerms | None = None
         self._ctx, self._prompts, self._reporter = ctx, prompts, reporter
         self._for_scripts: dict[str, list[Action]] = {}
         """For each running script, by Hermes's task, the answers on the commands that it spells out."""
@@ -64,7 +66,7 @@ class Guard:
         self._turns_ended: Counter[str] = Counter()
 
     def take_terms(self, terms: dict[str, Any]) -> None:
-        self.terms = Terms.of_task(terms)
+        self.terms = TurnTerms.of_task(terms)
 
     def pre_tool_call(self, tool_name: str = "", args: Any = None, **call: Any) -> dict[str, str] | None:
         """Block the call unless it is cleared. This must not raise: Hermes would then run the tool."""
@@ -73,9 +75,9 @@ class Guard:
         try:
             if self._clear(tool_name, args or {}, task):
                 self._prompts.suspend(task, call_id)
-        except Unreachable as error:
+        except NoAnswerFromHub as error:
             refusal = fault = str(error)
-        except Refused as error:
+        except CallRefused as error:
             refusal = str(error)
         except Exception as error:
             refusal = fault = f"Its gate failed: {error!r}."
@@ -93,12 +95,12 @@ class Guard:
                 self._hub().withdraw(unused)
 
     def on_session_end(self, task_id: Any = "", **_: Any) -> None:
-        """It fires after each turn, also one that the user stopped. Its open questions are withdrawn."""
+        """Withdraw a turn's open proposals. Hermes calls it after each turn, also one that the user stopped."""
         self._turns_ended[str(task_id or "")] += 1
         self._prompts.restore(str(task_id or ""))
 
     def present(self, request: Any) -> Any:
-        """The approval transport of newer Hermes, for what the user's own Hermes flags beyond Keryx's rules."""
+        """Ask the hub about what the user's own Hermes flags by itself. This is newer Hermes's approval transport."""
         try:
             limit = {"expires_seconds": max(1, request.timeout_seconds - 2)} if request.timeout_seconds else {}
             risk = CallRisk(f"is flagged by Hermes: {request.description}")
@@ -117,11 +119,11 @@ class Guard:
         return {"request": {name: value for name, value in request.items() if name not in about_tools}}
 
     def _clear(self, tool: str, arguments: dict[str, Any], task: str) -> bool:
-        """True if the hub said yes, False if the call needs no yes. Raises if it needs one and gets none."""
+        """Return whether the hub approved the call, or False if it needs no approval. Raise if it is refused."""
         if self.terms is None:
-            raise Refused("This Hermes was not given the task by Keryx.")
+            raise CallRefused("This Hermes was not given the task by Keryx.")
         if not self.terms.may_use(tool):
-            raise Refused(f"This task's toolsets do not include {tool}.")
+            raise CallRefused(f"This task's toolsets do not include {tool}.")
         rules, shown = self._rules(), json.dumps(arguments, indent=2, ensure_ascii=False)
         match kind_of(tool, in_task=self._reporter is not None):
             case "command":
@@ -135,22 +137,26 @@ class Guard:
                     edited_paths(arguments),
                     json.dumps({"tool": tool, **arguments}, indent=2, ensure_ascii=False),
                 )
-                return self._get_yes("edit", {"path": ", ".join(paths), "change": shown}, rules.of_edit(paths), task)
+                return self._get_approval(
+                    "edit", {"path": ", ".join(paths), "change": shown}, rules.of_edit(paths), task
+                )
             case "harmless":
                 return False
-        return self._get_yes("tool", {"tool": tool, "input": shown}, rules.of_unknown_tool(), task)
+        return self._get_approval("tool", {"tool": tool, "input": shown}, rules.of_unknown_tool(), task)
 
     def _clear_input(self, arguments: dict[str, Any], task: str) -> bool:
-        """What is typed into a background shell is judged by the whole line, however it is split up."""
+        """Judge what is typed into a background shell by whole lines, however it is split up."""
         if arguments.get("action") not in ("write", "submit", "close"):
             return False
         process, ending = str(arguments.get("session_id")), "\n" * (arguments["action"] != "write")
         typed = self._typed.get(process, "") + str(arguments.get("data") or "") + ending
         unfinished = re.split(r"(?<!\\)[\r\n]", typed)[-1]
         lines = typed.removesuffix(unfinished).strip()
-        has_yes = bool(lines) and self._get_yes("terminal", {"command": lines}, self._rules().of_command(lines), task)
+        is_approved = bool(lines) and self._get_approval(
+            "terminal", {"command": lines}, self._rules().of_command(lines), task
+        )
         self._typed[process] = unfinished
-        return has_yes
+        return is_approved
 
     def _clear_command(self, command: str, task: str, workdir: object) -> bool:
         folder = cache(lambda: str(workdir or self._shell_folder(task)))
@@ -158,7 +164,7 @@ class Guard:
             return False
         parameters = {"command": command, "workdir": folder()}
         if (answers := self._for_scripts.get(task)) is None:
-            return self._get_yes("terminal", parameters, risk, task)
+            return self._get_approval("terminal", parameters, risk, task)
 
         def script_has_ended() -> bool:
             return self._for_scripts.get(task) is not answers
@@ -171,15 +177,15 @@ class Guard:
         return True
 
     def _clear_script(self, code: str, task: str) -> bool:
-        """Its commands are put to a person before it starts, since a running script cannot wait for long."""
-        has_yes = self._get_yes("execute_code", {"code": code}, self._rules().of_script(code), task)
+        """Judge a script, and ask about its commands before it starts, since a running script cannot wait long."""
+        is_approved = self._get_approval("execute_code", {"code": code}, self._rules().of_script(code), task)
         self._for_scripts[task] = answers = []
         folder = cache(lambda: self._shell_folder(task))
         for command in terminal_commands(code):
             risk = self._rules().of_command(command, folder)
             if risk and not risk.is_routine and self._must_ask(risk):
                 answers.append(self._ask("terminal", {"command": command, "workdir": folder()}, risk, task))
-        return has_yes
+        return is_approved
 
     def _must_ask(self, risk: CallRisk | None) -> bool:
         assert self.terms is not None
@@ -187,7 +193,7 @@ class Guard:
             return risk is not None and not risk.is_routine
         return self.terms.ask == "always" or (risk is not None and self.terms.ask != "never")
 
-    def _get_yes(self, operation: str, parameters: dict[str, str], risk: CallRisk | None, task: str) -> bool:
+    def _get_approval(self, operation: str, parameters: dict[str, str], risk: CallRisk | None, task: str) -> bool:
         if not self._must_ask(risk):
             return False
         self._hub().claim(self._ask(operation, parameters, risk, task))
@@ -215,14 +221,14 @@ class Guard:
                 action, lambda: given_up() or self._turns_ended[task] != turn or self._is_stopped(task)
             )
             if given_up() or self._turns_ended[task] != turn:
-                raise Refused("The script or the turn that asked has ended.")
+                raise CallRefused("The script or the turn that asked has ended.")
             return action
         except BaseException:
             hub.withdraw(action)
             raise
 
     def _rules(self) -> Rules:
-        """The user's own Hermes may work in its home folder, and in another folder that it was started in."""
+        """Return the rules. The user's own Hermes may also work in the folder that it was started in."""
         assert self.terms is not None
         rules = self.terms.rules
         if self._reporter is None:
@@ -239,12 +245,12 @@ class Guard:
         return bool(json.loads(answer).get("exit_code") == _INTERRUPTED)
 
     def _shell_folder(self, task: str) -> str:
-        """Where the next command would run: Hermes's shell keeps its `cd` from one call to the next."""
+        """Return where the next command would run: Hermes's shell keeps its `cd` between calls."""
         answer = json.loads(self._ctx.dispatch_tool("terminal", {"command": "pwd"}, task_id=task or None))
         lines = str(answer.get("output") or "").splitlines()
         return next((line for line in lines if line.startswith("/")), "(unknown)")
 
-    def _hub(self) -> Hub:
+    def _hub(self) -> PluginHubClient:
         if self.terms is None or self.terms.hub is None:
-            raise Refused("It needs a person's yes, and nobody can be asked from here.")
+            raise CallRefused("It needs a person's approval, and nobody can be asked from here.")
         return self.terms.hub

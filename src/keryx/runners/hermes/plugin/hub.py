@@ -1,4 +1,4 @@
-"""Asking the hub, over HTTP. Whatever is not a claimed yes is a no."""
+"""The plugin's HTTP client for the hub. Only an approval that it has claimed lets a call run."""
 
 import contextlib
 import fcntl
@@ -16,21 +16,21 @@ _WAIT_SECONDS = 3
 _RESTART_SECONDS = 15
 
 
-class Refused(Exception):
+class CallRefused(Exception):
     """The call must not be made. The message says why."""
 
 
-class Unreachable(Refused):
+class NoAnswerFromHub(CallRefused):
     """The hub gave no answer."""
 
 
-class Hub:
+class PluginHubClient:
     def __init__(self, find_url: Callable[[], str], token: str, outage_seconds: float = 0) -> None:
-        """A hub that gives no answer is tried again for `outage_seconds`."""
+        """`outage_seconds` is how long to keep trying a hub that gives no answer."""
         self._find_url, self._token, self._outage_seconds = find_url, token, outage_seconds
 
     @classmethod
-    def from_settings(cls, settings: dict[str, Any]) -> "Hub":
+    def from_settings(cls, settings: dict[str, Any]) -> "PluginHubClient":
         return cls(lambda: settings["url"] or _local_url(Path(settings["home"])), settings["token"])
 
     def request(self, method: str, path: str, body: object = None) -> Action:
@@ -43,9 +43,9 @@ class Hub:
                 response = connection.getresponse()
                 answer: Action = json.loads(response.read())
         except (OSError, ValueError, http.client.HTTPException) as error:
-            raise Unreachable(f"The Keryx hub does not answer ({error}); `keryx serve` starts one.") from None
+            raise NoAnswerFromHub(f"The Keryx hub does not answer ({error}); `keryx serve` starts one.") from None
         if response.status not in (200, 202):
-            refusal = Unreachable if response.status in (429, 502, 503, 504) else Refused
+            refusal = NoAnswerFromHub if response.status in (429, 502, 503, 504) else CallRefused
             raise refusal(f"The Keryx hub refused: {answer['error']['message']}")
         return answer
 
@@ -57,35 +57,35 @@ class Hub:
         while True:
             try:
                 return self.request("POST", "/v1/actions", proposal)
-            except Unreachable:
+            except NoAnswerFromHub:
                 if time.monotonic() >= give_up_at:
                     raise
                 time.sleep(0.5)
 
     def settled(self, action: Action, given_up: Callable[[], bool] = bool) -> Action:
-        """Wait for as long as the policy allows. A short restart of the hub is sat out."""
+        """Wait for the action's decision for as long as the policy allows, also across a short restart of the hub."""
         last_heard = time.monotonic()
         while _is_pending(action):
             if given_up():
-                raise Refused("The wait for a decision was interrupted.")
+                raise CallRefused("The wait for a decision was interrupted.")
             try:
                 action = self.request("GET", f"/v1/actions/{action['id']}?wait_seconds={_WAIT_SECONDS}")
                 last_heard = time.monotonic()
-            except Unreachable:
+            except NoAnswerFromHub:
                 if time.monotonic() - last_heard > max(_RESTART_SECONDS, self._outage_seconds):
                     raise
                 time.sleep(0.5)
         return action
 
     def claim(self, action: Action, *, will_report: bool = False) -> None:
-        """Returns only if this call, and no other, may act. It is never sent twice."""
+        """Claim an approval, or raise. The claim is never sent twice, so at most one call acts on it."""
         if action["status"] != "approved":
-            raise Refused(" ".join(action["reasons"]))
+            raise CallRefused(" ".join(action["reasons"]))
         self.request("POST", f"/v1/actions/{action['id']}/claim", {"will_report": will_report})
 
     def withdraw(self, action: Action) -> None:
         if action["status"] in ("waiting", "approved"):
-            with contextlib.suppress(Refused):
+            with contextlib.suppress(CallRefused):
                 self.request("POST", f"/v1/actions/{action['id']}/cancel")
 
 
@@ -95,7 +95,7 @@ def _is_pending(action: Action) -> bool:
 
 
 def _local_url(home: Path) -> str:
-    """The lock decides. After a crash the address is still there, and another program may have its port."""
+    """Return the local hub's URL if it holds its lock. After a crash, another program may have its port."""
     address = json.loads((home / "hub.json").read_text())
     with (home / "hub.lock").open() as lock:
         try:

@@ -1,8 +1,8 @@
-"""Kanban cards that wait for a person.
+"""Asking a person about blocked Kanban cards.
 
-A worker exits when it blocks its card, so the answer is fetched by a courier: a process of its own,
-which ends when no card waits. It keeps no list. The boards say what is blocked, the hub what was
-decided, and a marker what was dealt with, so any Hermes that starts later can carry on.
+A worker exits when it blocks its card, so a separate process, the courier, fetches the decision, and ends when no card
+waits. It keeps no list: the boards say what is blocked, the hub what was decided, and a marker file what was handled.
+So any Hermes that starts later can carry on.
 """
 
 import contextlib
@@ -20,11 +20,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .hub import Action, Hub, Refused, Unreachable
+from .hub import Action, CallRefused, NoAnswerFromHub, PluginHubClient
 
 _LOOK_SECONDS = 20
 _POLL_SECONDS = 2
-_PATIENCE_SECONDS = 600
+_GIVE_UP_SECONDS = 600
 _CARDS = """
 SELECT task.id, task.title, task.status, event.id, event.created_at, event.payload
 FROM tasks AS task JOIN task_events AS event ON event.id = (
@@ -37,7 +37,7 @@ WHERE task.status IN ('blocked', 'review')
 @dataclass(frozen=True)
 class Card:
     key: str
-    """Names this one time that it was blocked: a yes does not carry over to the next."""
+    """Identifies this one block of the card, so that an approval does not carry over to the next."""
     parameters: dict[str, str]
 
 
@@ -93,7 +93,7 @@ def watch(ctx: Any, settings: dict[str, Any]) -> None:
             _start_courier(boards)
 
     def keep_looking() -> None:
-        """For cards that the dispatcher, the dashboard or a command blocked: no hook reaches a plugin from those."""
+        """Poll for cards that the dispatcher, the dashboard or a command blocked, since those fire no hook."""
         while True:
             with contextlib.suppress(Exception):
                 look()
@@ -118,11 +118,11 @@ def _start_courier(boards: Boards) -> None:
 def courier() -> None:
     settings_file = Path(__file__).with_name("settings.json")
     settings = json.loads(settings_file.read_text())
-    boards, hub, last_heard = Boards(settings), Hub.from_settings(settings), time.monotonic()
+    boards, hub, last_heard = Boards(settings), PluginHubClient.from_settings(settings), time.monotonic()
     asked: dict[str, Action] = {}
     time.sleep(0.2)  # until whoever started it has let go of the lock
     with boards.only_courier() as is_the_one:
-        while is_the_one and settings_file.exists() and time.monotonic() - last_heard < _PATIENCE_SECONDS:
+        while is_the_one and settings_file.exists() and time.monotonic() - last_heard < _GIVE_UP_SECONDS:
             cards = boards.waiting()
             for key in asked.keys() - {card.key for card in cards}:  # dealt with, here or on the board
                 hub.withdraw(asked.pop(key))
@@ -132,20 +132,20 @@ def courier() -> None:
                 try:
                     asked[card.key] = _follow(boards, hub, card, asked.get(card.key))
                     last_heard = time.monotonic()
-                except Unreachable:
+                except NoAnswerFromHub:
                     break
-                except Refused as refusal:
+                except CallRefused as refusal:
                     print(f"{card.parameters['card']}: {refusal}", flush=True)
             time.sleep(_POLL_SECONDS)
 
 
-def _follow(boards: Boards, hub: Hub, card: Card, asked: Action | None) -> Action:
+def _follow(boards: Boards, hub: PluginHubClient, card: Card, asked: Action | None) -> Action:
     if asked:
         action = hub.request("GET", f"/v1/actions/{asked['id']}")
     else:
         action = hub.propose("kanban_unblock", card.parameters, proposal_id=card.key, actor={"agent_id": "hermes"})
     if action["status"] == "denied" and action["reasons"][0].startswith("The policy cannot be used"):
-        again = f"{card.key}-{int(time.time() // _PATIENCE_SECONDS)}"  # that is no answer about this card
+        again = f"{card.key}-{int(time.time() // _GIVE_UP_SECONDS)}"  # that is no answer about this card
         return hub.propose("kanban_unblock", card.parameters, proposal_id=again, actor={"agent_id": "hermes"})
     if action["status"] == "waiting" or card not in boards.waiting():
         return action

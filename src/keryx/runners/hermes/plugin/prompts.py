@@ -15,7 +15,7 @@ class OwnPrompts:
 
     @property
     def are_suspended(self) -> bool:
-        """For the whole process, so for other sessions' calls too."""
+        """Whether they are off. That holds for the whole process, so for other sessions' calls too."""
         return bool(self._approved) and self._usual_mode != "off"
 
     def suspend(self, task: str, call: str) -> None:
@@ -25,7 +25,7 @@ class OwnPrompts:
             os.environ[VARIABLE] = "off"
 
     def restore(self, task: str, call: str | None = None) -> None:
-        """That call has ended, or with no `call`, every call of the task."""
+        """End the suspension for one call, or without `call` for every call of the task."""
         with self._lock:
             self._approved -= {each for each in self._approved if each[0] == task and call in (None, each[1])}
             os.environ[VARIABLE] = "off" if self._approved else self._usual_mode

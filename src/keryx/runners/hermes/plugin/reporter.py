@@ -39,7 +39,7 @@ def _bounded(value: Any) -> Any:
 
 
 class _Spend:
-    """Hermes keeps running totals in state.db. The hub is told what was added to them."""
+    """Works out what was added to the running totals that Hermes keeps in state.db."""
 
     def __init__(self, subagents: set[str]) -> None:
         self._subagents = subagents
@@ -47,7 +47,7 @@ class _Spend:
         self._reported: dict[tuple[str, str], tuple[int, float, int, int]] = {}
 
     def follow(self, session: str) -> None:
-        """What a session had spent before now belongs to an earlier process."""
+        """Start counting a session. What it has spent so far belongs to an earlier process."""
         if session not in self._sessions:
             self._sessions.add(session)
             self._added({session})
@@ -76,7 +76,7 @@ class _Spend:
 
     @staticmethod
     def _totals(db: sqlite3.Connection, session: str) -> list[Any]:
-        """By model where Hermes has that table, since it includes side calls such as compression."""
+        """Return a session's totals, by model where Hermes has that table, which includes calls such as compression."""
         route = "model || '/' || billing_provider || billing_base_url || billing_mode || '/' || task"
         with contextlib.suppress(sqlite3.OperationalError):
             if rows := db.execute(
@@ -131,7 +131,7 @@ class Reporter:
             self.send("flushed")
 
     def judged(self, call_id: str, tool: str, arguments: Any, refusal: str | None, fault: str | None) -> bool:
-        """Note that the guard saw a call. False if the hub can no longer be told of it."""
+        """Record that the guard saw a call. Return False if the hub can no longer be told."""
         is_first = not self._judged
         self._judged.add(call_id)
         try:
@@ -201,7 +201,7 @@ class Reporter:
         self.send("subagent_started", id=str(child_session_id))
 
     def subagent_stop(self, child_session_id: str = "", child_status: Any = "completed", **more: Any) -> None:
-        """Hermes calls one `completed` if it has any last words, even those of an error or of its limit of steps."""
+        """Report a subagent's end. Hermes calls it `completed` even after an error or at its limit of steps."""
         is_done = child_status == "completed" and child_session_id not in self._unfinished
         self.send(
             "subagent_stopped",
@@ -212,7 +212,7 @@ class Reporter:
         )
 
     def on_session_end(self, session_id: str = "", completed: bool = True, **_: Any) -> None:
-        """It fires after each turn. At its limit of steps Hermes has the model sum up, and ends as if all were well."""
+        """Report a turn that hit the limit of steps, at which Hermes has the model sum up as if all were well."""
         if not completed:
             self._unfinished.add(session_id)
             self.send("out_of_steps", subagent=session_id in self._subagents)

@@ -45,7 +45,7 @@ _PATCH_HEADER = re.compile(r"^\*\*\*\s*(?:Update|Add|Delete|Move)\s+File:\s*(.+)
 
 
 def kind_of(tool: str, *, in_task: bool) -> Kind | None:
-    """None for a tool that Keryx does not know. In a task, the action tools are the plugin's own."""
+    """Classify a tool, or return None if Keryx does not know it. In a task, the action tools are harmless."""
     harmless = (*_HARMLESS, ACTION_TOOLS) if in_task else _HARMLESS
     return _KINDS.get(tool) or ("harmless" if any(fnmatchcase(tool, each) for each in harmless) else None)
 
@@ -57,7 +57,7 @@ def edited_paths(arguments: dict[str, Any]) -> list[str]:
 
 
 def name_of(offered: dict[str, Any]) -> str:
-    """The name of a tool in a request to a model. For some providers Hermes puts `mcp_` before its own tools."""
+    """Return the name of a tool in a request to a model, without the `mcp_` that Hermes adds for some providers."""
     name = str(offered.get("function", offered).get("name"))
     bare = name.removeprefix("mcp_").lstrip("_")
     return bare if kind_of(bare, in_task=True) else name
