@@ -20,8 +20,8 @@ import numpy as np
 
 from keryx.core.home import Home
 from keryx.extras.knowledge.library import Library
-from keryx.extras.knowledge.passages import passages_of
 from keryx.extras.knowledge.queries import knowledge_head, save_vectors, without_vectors
+from keryx.extras.knowledge.scan import passages_of
 from keryx.extras.settings import KnowledgeConfig
 from tests.support.machine import Machine
 

@@ -139,8 +139,8 @@ def page() -> Iterator[str]:
     yield "## Operations\n"
     for operation in OPERATIONS:
         roles = ", ".join(role for role in GRANTS if operation.permits(role))
-        doors = f"`{operation.method} {operation.path}`" + (", and an MCP tool" if operation.toolset else "")
-        yield f"### {operation.name}\n\n{doors}. Roles: {roles}.\n\n{operation.description}\n"
+        reached = f"`{operation.method} {operation.path}`" + (", and an MCP tool" if operation.toolset else "")
+        yield f"### {operation.name}\n\n{reached}. Roles: {roles}.\n\n{operation.description}\n"
         inherited = tuple(TaskSpec.model_fields) if issubclass(operation.input, TaskSpec) else ()
         yield from ["It takes the fields of a task file, and:\n"] if inherited else []
         yield from fields(operation.input, inherited) if operation.input.model_fields else []

@@ -13,7 +13,7 @@ from keryx.db.workflows import Workflows
 from keryx.satellites.registry import revoke_lapsed
 from keryx.tasks.queries import get_state, get_task
 from keryx.tasks.recovery import take_over
-from keryx.tasks.running import RunningTasks
+from keryx.tasks.rounds import RunningTasks
 
 logger = logging.getLogger(__name__)
 

@@ -3,7 +3,8 @@
 import asyncio
 import inspect
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -19,14 +20,10 @@ from keryx.access.tokens import authenticate, renew_local_token
 from keryx.access.workspaces import with_limits
 from keryx.actions.acting import Acting, follow_action_event
 from keryx.actions.decisions import Decisions
-from keryx.actions.operations import (
-    OUTCOME_WAIT_SECONDS,
-    ActionPropose,
-)
+from keryx.actions.operations import OUTCOME_WAIT_SECONDS, ActionPropose
 from keryx.actions.proposals import Proposals
 from keryx.actions.reading import ActionReading
 from keryx.app.config import Config, open_store
-from keryx.app.event_handlers import EventHandlers, Handler
 from keryx.app.heartbeat import Heartbeat
 from keryx.app.operations import HUB_STATUS, WHOAMI, HubStatus
 from keryx.app.people import Accounts
@@ -36,11 +33,13 @@ from keryx.compat.hermes_satellite.requests import RequestHandlers
 from keryx.compat.hermes_satellite.variables import renew_bridge_token
 from keryx.compat.hitly.approvals import ApprovalHandlers
 from keryx.core.documents import refuse_crowded, validate
+from keryx.core.events import Event
 from keryx.core.home import Home, keep_reserve, naming_a_full_disk
 from keryx.core.operations import MAX_WAIT_SECONDS, Operation, handlers_of, handles
 from keryx.core.principals import Caller, Level, Principal, Role
 from keryx.core.rate_limit import RateLimit
 from keryx.core.records import Nothing, Record
+from keryx.db.transaction import Transaction
 from keryx.db.waiters import Waiters
 from keryx.db.workflows import Workflows, WorkflowStep
 from keryx.extras.operations import TOOL_CALL, TOOL_LIST, ToolAnswer, ToolList, ToolQuery, ToolRequest
@@ -51,13 +50,7 @@ from keryx.missions.scheduler import MissionScheduler
 from keryx.notify.outbox import Outbox
 from keryx.satellites.dispatch import follow_lease_event
 from keryx.satellites.leases import Leases, Transfers
-from keryx.satellites.operations import (
-    LEASE_END,
-    LEASE_START,
-    Poll,
-    ResultQuery,
-    SnapshotQuery,
-)
+from keryx.satellites.operations import LEASE_END, LEASE_START, Poll, ResultQuery, SnapshotQuery
 from keryx.satellites.registry import SatelliteRegistry
 from keryx.tasks.agent_tokens import agent_of_attempt
 from keryx.tasks.applying import Applying
@@ -66,20 +59,12 @@ from keryx.tasks.controls import TaskControls
 from keryx.tasks.event_handlers import follow_task_event
 from keryx.tasks.evidence import exact_patch
 from keryx.tasks.holds import watch_renewals
-from keryx.tasks.operations import (
-    TASK_APPLY,
-    TASK_EVIDENCE,
-    TaskGet,
-    TaskPatch,
-    TaskReply,
-    TaskRun,
-)
+from keryx.tasks.operations import TASK_APPLY, TASK_EVIDENCE, TaskGet, TaskPatch, TaskReply, TaskRun
 from keryx.tasks.reading import TaskReading
 from keryx.tasks.records import Task
 from keryx.tasks.recovery import recover
 from keryx.tasks.revocation import void_revoked
-from keryx.tasks.rounds import Rounds
-from keryx.tasks.running import RunningTasks
+from keryx.tasks.rounds import Rounds, RunningTasks
 from keryx.tasks.views.events import EventReading
 from keryx.tasks.views.inbox import InboxQueries
 from keryx.tasks.views.task import TaskViews
@@ -91,9 +76,11 @@ from keryx.tasks.visibility import withheld_from
 if TYPE_CHECKING:
     from keryx.extras.calls import ToolCalls
 
+
 _EXACT_ARGUMENTS = frozenset({"parameters", "proposed", "envelope", "input_schema"})
 _STALL_SECONDS = 60
 _STEPS_AT_ONCE = 16
+Handler = Callable[[Transaction, Event], None]
 
 
 class Hub:
@@ -308,3 +295,21 @@ class Hub:
         self._guesses.take()
         check_passphrase(self._home, caller.passphrase.get_secret_value())
         return self._guesses.give_back()
+
+
+@dataclass(frozen=True)
+class EventHandlers:
+    handlers: Sequence[Handler]
+    scheduler: MissionScheduler
+
+    def run(self, transaction: Transaction) -> None:
+        """Handle every event, the handlers' own too. A mission moves on once all that came before is handled."""
+        position, unsettled = 0, set[str | None]()
+        while position < len(transaction.events) or unsettled:
+            if position < len(transaction.events):
+                event, position = transaction.events[position], position + 1
+                for handler in self.handlers:
+                    handler(transaction, event)
+                unsettled.add(self.scheduler.follow(transaction, event))
+            elif mission_id := unsettled.pop():
+                self.scheduler.settle(transaction, mission_id)

@@ -33,7 +33,7 @@ from keryx.missions.step_loops import ActionStepLoop, AgentStepLoop, ApprovalSte
 from keryx.runners.instructions import Pin
 from keryx.runners.pool import Runners
 from keryx.sandbox.sandbox import Sandbox
-from keryx.satellites.placer import SatellitePlacer
+from keryx.satellites.dispatch import SatellitePlacer
 from keryx.satellites.queries import is_guest
 from keryx.snapshots.exchange import SnapshotExchange
 from keryx.tasks.gate_facts import TaskJudge

@@ -10,7 +10,7 @@ from keryx.core.events import Event
 from keryx.missions.operations import Preview
 from keryx.satellites.operations import Fleet, SatelliteRow
 from keryx.tasks.operations import Health
-from keryx.tasks.placement import Placement
+from keryx.tasks.state import Placement
 from keryx.tasks.timeline import describe_event
 
 

@@ -9,9 +9,9 @@ from keryx.core.events import EventData
 from keryx.db.transaction import Reader, Transaction
 from keryx.missions.action_calls import effect_of, input_texts
 from keryx.missions.services import MissionServices
+from keryx.tasks.holds import record_shadow
 from keryx.tasks.queries import get_state
 from keryx.tasks.records import Failure, Task
-from keryx.tasks.runner_health import record_shadow
 from keryx.tasks.state import Compensation, Ending, TaskState
 from keryx.tasks.step_queries import steps_standing, take_steps_out_of_inbox
 from keryx.tasks.transitions import end_after_actions, hold_mission, run_mission

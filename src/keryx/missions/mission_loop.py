@@ -11,10 +11,10 @@ from keryx.missions.merging import OUTSIDE_THE_CONFLICT, add_merge_step, is_merg
 from keryx.missions.planner import replanning, take_plan, why_no_replan
 from keryx.missions.services import MissionServices
 from keryx.tasks.gate_facts import acted_after_the_backup
+from keryx.tasks.holds import record_shadow
 from keryx.tasks.loop import TaskLoop
 from keryx.tasks.queries import get_state
 from keryx.tasks.records import Failure, Task
-from keryx.tasks.runner_health import record_shadow
 from keryx.tasks.state import TaskState
 from keryx.tasks.step_queries import count_steps, last_steps, list_steps, steps_standing
 from keryx.tasks.transitions import requeue, run_mission

@@ -12,8 +12,7 @@ from keryx.db.transaction import Transaction
 from keryx.missions.action_calls import declared_call
 from keryx.missions.services import MissionServices
 from keryx.snapshots.merge import version_of
-from keryx.tasks.assignment import assignment_of
-from keryx.tasks.context import pin
+from keryx.tasks.assignment import assignment_of, pin
 from keryx.tasks.intake import GOAL_SHOWN, prepare_task, require_usable_checks
 from keryx.tasks.kinds import Prepared
 from keryx.tasks.queries import add_task

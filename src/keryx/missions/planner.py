@@ -20,7 +20,7 @@ from keryx.missions.plan import Steps, add_steps, as_mission, stated_plan
 from keryx.missions.scheduler import back_to_pending
 from keryx.missions.services import MissionServices
 from keryx.runners.failures import AttemptFailed
-from keryx.tasks.context import quoted
+from keryx.tasks.assignment import quoted
 from keryx.tasks.intake import prepare_task
 from keryx.tasks.kinds import Prepared
 from keryx.tasks.queries import get_state, get_task, save_task, submitter_of

@@ -13,9 +13,8 @@ from keryx.tasks.budget_records import Budget
 from keryx.tasks.budgets import project_budget
 from keryx.tasks.intake import offer_of
 from keryx.tasks.kinds import Prepared
-from keryx.tasks.placement import HUB, Placement
 from keryx.tasks.records import Task
-from keryx.tasks.state import TaskState
+from keryx.tasks.state import HUB, Placement, TaskState
 from keryx.verify.requirements import Criteria
 
 _RULINGS = {"allow": "the policy allows it", "deny": "the policy denies it", "needs_approval": "a person must approve"}

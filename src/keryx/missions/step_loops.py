@@ -19,7 +19,7 @@ from keryx.missions.merging import (
 from keryx.missions.mission_loop import request_for_the_whole
 from keryx.missions.services import MissionServices
 from keryx.runners.failures import AttemptFailed
-from keryx.tasks.context import quoted
+from keryx.tasks.assignment import quoted
 from keryx.tasks.loop import TaskLoop
 from keryx.tasks.queries import get_state, save_task
 from keryx.tasks.records import Task

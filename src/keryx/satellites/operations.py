@@ -12,7 +12,7 @@ from keryx.core.records import Excerpt, Line, Nothing, Record, Sha256
 from keryx.runners.instructions import ActionTool, Instructions
 from keryx.satellites.records import MAX_CAPACITY, Authority, Instance, SatelliteOffer
 from keryx.snapshots.records import Base
-from keryx.tasks.placement import Placement
+from keryx.tasks.state import Placement
 
 MAX_NOTES_AT_ONCE = 200
 Tree = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]

@@ -7,12 +7,11 @@ from keryx.core.records import now
 from keryx.db.transaction import Reader
 from keryx.satellites.queries import SatelliteStatus, has_satellites, list_satellites
 from keryx.satellites.records import Demand
+from keryx.tasks.holds import failing_runners, health_key
 from keryx.tasks.intake import offer_of
-from keryx.tasks.placement import HUB, PassedOver, Placement, RunnerOffer
 from keryx.tasks.records import Task
-from keryx.tasks.runner_health import failing_runners, health_key
 from keryx.tasks.services import TaskServices
-from keryx.tasks.state import TaskState
+from keryx.tasks.state import HUB, PassedOver, Placement, RunnerOffer, TaskState
 
 _LISTED = 20
 

@@ -8,10 +8,9 @@ from pydantic import Field
 from keryx.core.cost import Cost
 from keryx.core.records import Record
 from keryx.runners.instructions import Labels
-from keryx.tasks.placement import HUB, RunnerOffer, ShortName
 from keryx.tasks.records import Hold, Task
 from keryx.tasks.spec import TaskSpec
-from keryx.tasks.state import TaskState
+from keryx.tasks.state import HUB, RunnerOffer, ShortName, TaskState
 
 MAX_CAPACITY = 1_024
 Authority = Literal["guest", "member", "host"]

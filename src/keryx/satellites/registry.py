@@ -39,10 +39,10 @@ from keryx.satellites.queries import (
 )
 from keryx.satellites.records import Lease, Satellite
 from keryx.tasks.budgets import overrun
-from keryx.tasks.placement import HUB
 from keryx.tasks.queries import find_task, get_state, get_task
 from keryx.tasks.retries import lose_attempt
 from keryx.tasks.services import TaskServices
+from keryx.tasks.state import HUB
 
 
 @dataclass(frozen=True)

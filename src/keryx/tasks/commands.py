@@ -37,7 +37,7 @@ from keryx.tasks.queries import (
 )
 from keryx.tasks.records import ENDED, Acceptance, Kind, Task
 from keryx.tasks.repeats import McpCall
-from keryx.tasks.running import RunningTasks
+from keryx.tasks.rounds import RunningTasks
 from keryx.tasks.services import TaskServices
 from keryx.tasks.spec import TaskSpec
 from keryx.tasks.state import NextTurn, TaskState

@@ -12,7 +12,7 @@ from keryx.core.errors import NotFound
 from keryx.core.events import Event
 from keryx.core.principals import Principal
 from keryx.db.transaction import Reader
-from keryx.tasks.context import pinned_text
+from keryx.tasks.assignment import pinned_text
 from keryx.tasks.operations import VIEW_NOTICE, Part
 from keryx.tasks.queries import get_state, get_tool_call, list_tool_calls
 from keryx.tasks.records import Attempt, Task

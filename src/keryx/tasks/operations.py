@@ -9,9 +9,9 @@ from keryx.core.events import Event
 from keryx.core.operations import MAX_WAIT_SECONDS, Operation
 from keryx.core.records import Excerpt, Line, Nothing, Prose, Record
 from keryx.tasks.budget_records import Budget, RenewingBudget
-from keryx.tasks.placement import Placement
 from keryx.tasks.records import Acceptance, Status, Task, TaskSummary
 from keryx.tasks.spec import TaskSpec
+from keryx.tasks.state import Placement
 from keryx.verify.records import Verdict
 
 Wait = Annotated[

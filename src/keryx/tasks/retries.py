@@ -7,9 +7,9 @@ from keryx.actions.queries import list_actions
 from keryx.actions.records import UNRELEASED
 from keryx.core.records import now
 from keryx.db.transaction import Reader, Transaction
+from keryx.tasks.holds import record_shadow
 from keryx.tasks.queries import get_state, get_task
 from keryx.tasks.records import Failure, Hold, Task
-from keryx.tasks.runner_health import record_shadow
 from keryx.tasks.settings import TaskSettings
 from keryx.tasks.state import NextTurn, TaskState
 from keryx.tasks.transitions import give_up, interrupt_attempt, put_on_hold, requeue

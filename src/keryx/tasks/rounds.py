@@ -1,9 +1,11 @@
-"""Starting the rounds that admission lets in, and running each in its workflow."""
+"""Starting the rounds that admission lets in, running each in its workflow, and stopping them."""
 
 import logging
 import socket
 import threading
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -12,19 +14,10 @@ from keryx.core.operations import Reloader
 from keryx.db.hubs import live_machines
 from keryx.db.transaction import Reader, Transaction
 from keryx.db.workflows import Workflows
-from keryx.tasks.admission import (
-    LineEntry,
-    admit,
-    entry_of,
-    first_due,
-    is_away,
-    next_to_admit,
-    release,
-)
+from keryx.tasks.admission import LineEntry, admit, entry_of, first_due, is_away, next_to_admit, release
 from keryx.tasks.queries import get_state, get_task, save_state
 from keryx.tasks.records import Failure, Hold, Task
 from keryx.tasks.retries import lose_attempt
-from keryx.tasks.running import RunningTasks
 from keryx.tasks.services import TaskServices
 from keryx.tasks.state import TaskState
 from keryx.tasks.transitions import give_up, wait_for_a_machine
@@ -32,6 +25,42 @@ from keryx.tasks.writer import TaskWriter
 
 logger = logging.getLogger(__name__)
 _LOOK_SECONDS, _SHARED_LOOK_SECONDS = 2, 1  # for an edit of the config, and for what other hubs have no room for
+
+
+class RunningTasks:
+    def __init__(self, has_lapsed: Callable[[], bool]) -> None:
+        """`has_lapsed` says whether this hub has been out of touch for so long that its work must stop."""
+        self.has_lapsed = has_lapsed
+        self._live: dict[str, _Live] = {}
+
+    def run(self, task_id: str, round_: int, work: Callable[[threading.Event], None]) -> bool:
+        """Call `work` with the round's stop signal, and return whether that was set."""
+        while self.has_lapsed():
+            time.sleep(0.2)
+        mine = _Live(round_, _Stop(self.has_lapsed))
+        while (other := self._live.setdefault(task_id, mine)) is not mine:
+            other.done.wait()  # the round before is still putting its agent away
+        try:
+            work(mine.stop)
+        finally:
+            del self._live[task_id]
+            mine.done.set()
+        return mine.stop.is_set()
+
+    def stop(self, *task_ids: str) -> None:
+        """Stop these tasks, and return when their processes are gone."""
+        running = [live for task_id in task_ids if (live := self._live.get(task_id))]
+        for live in running:
+            live.stop.set()
+        for live in running:
+            live.done.wait(20)
+
+    def tell_to_stop(self, task_id: str, round_: int) -> None:
+        if (live := self._live.get(task_id)) and live.round == round_:
+            live.stop.set()
+
+    def rounds(self) -> list[tuple[str, int]]:
+        return [(task_id, live.round) for task_id, live in self._live.copy().items()]
 
 
 class Rounds:
@@ -152,3 +181,21 @@ def _belongs_elsewhere(services: TaskServices, state: TaskState) -> bool:
         Path(state.base.workspace or "/", each).exists() for each in state.base.environment[:50]
     )
     return state.spec.in_place or on_host or lacks_environment
+
+
+class _Stop(threading.Event):
+    def __init__(self, has_lapsed: Callable[[], bool]) -> None:
+        super().__init__()
+        self._has_lapsed = has_lapsed
+
+    def is_set(self) -> bool:
+        if self._has_lapsed():
+            self.set()
+        return super().is_set()
+
+
+@dataclass
+class _Live:
+    round: int
+    stop: threading.Event
+    done: threading.Event = field(default_factory=threading.Event)

@@ -14,11 +14,10 @@ from keryx.runners.pool import Runners
 from keryx.runners.protocol import Assignment
 from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.store import SnapshotStore
-from keryx.tasks.placement import Placement, RunnerOffer
 from keryx.tasks.records import Kind, Task
 from keryx.tasks.settings import TaskSettings
 from keryx.tasks.spec import TaskSpec
-from keryx.tasks.state import TaskState
+from keryx.tasks.state import Placement, RunnerOffer, TaskState
 from keryx.verify.receipts import Signer
 from keryx.verify.requirements import Criteria
 from keryx.verify.verifier import Verifier

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from keryx.extras.knowledge.passages import MAX_CHARACTERS, links_of, passages_of
+from keryx.extras.knowledge.scan import MAX_CHARACTERS, links_of, passages_of
 from tests.support import ROOT
 
 

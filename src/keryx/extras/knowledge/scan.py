@@ -5,10 +5,11 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from pathspec import GitIgnoreSpec
 
@@ -19,7 +20,6 @@ from keryx.core.redaction import Redactor
 from keryx.extras.knowledge.convert import CONVERTED, Converter
 from keryx.extras.knowledge.embedder import has_embeddings
 from keryx.extras.knowledge.library import Library
-from keryx.extras.knowledge.passages import links_of, passages_of
 from keryx.extras.knowledge.queries import list_documents, remove_document, replace_source, save_document
 from keryx.extras.knowledge.records import Document, Note, Relation, ScanReport
 from keryx.extras.settings import KnowledgeConfig
@@ -38,6 +38,10 @@ _MADE_BY_PROGRAMS = re.compile(
     r"|package-lock\.json|pnpm-lock\.yaml|go\.sum|~\$.*"
 )
 _Rules = tuple[tuple[int, GitIgnoreSpec], ...]
+MAX_CHARACTERS = 1_000
+_SHORTEST = 200
+_OPENING = re.compile(r"#{1,6} |\s{0,4}(@|(export |pub |async )*(def|class|function|func|fn|impl|interface) )")
+_MAX_LINKS = 500
 
 
 class _Read(NamedTuple):
@@ -216,3 +220,62 @@ def _is_ignored(entry: os.DirEntry[str], rules: _Rules) -> bool:
         if (verdict := spec.check_file(entry.path[start:] + "/" * entry.is_dir()).include) is not None:
             return verdict
     return False
+
+
+def passages_of(source: str, lines: Sequence[str], *, converted: bool) -> Iterator[Note]:
+    """Split lines into passages, before a heading or a definition if possible, else at a blank line.
+
+    A form feed begins a page.
+    """
+    paged = converted and any("\f" in line for line in lines)
+    held: list[tuple[int, str]] = []
+    size = paragraph = 0
+    page = 1
+
+    def note(part: list[tuple[int, str]]) -> Iterator[Note]:
+        if filled := [number for number, text in part if text.strip()]:
+            text = "\n".join(text for _, text in part).strip("\n").rstrip()
+            place = {"line": filled[0], "last_line": filled[-1], "page": page if paged else None}
+            yield Note(kind="passage", source=source, text=text, converted=converted, **place)
+
+    for number, line in _pieces(lines):
+        follows_a_gap = bool(held) and not held[-1][1].strip()
+        paragraph = len(held) if follows_a_gap and size >= _SHORTEST else paragraph
+        if (paged and "\f" in line) or (follows_a_gap and size >= _SHORTEST and _OPENING.match(line)):
+            yield from note(held)
+            held, size, paragraph, page = [], 0, 0, page + line.count("\f")
+        while held and size + len(line) > MAX_CHARACTERS:
+            yield from note(held[: paragraph or None])
+            held, paragraph = held[paragraph:] if paragraph else [], 0
+            size = sum(len(text) + 1 for _, text in held)
+        held.append((number, line.replace("\f", "")))
+        size += len(line) + 1
+    yield from note(held)
+
+
+def _pieces(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """Yield each line with its number, splitting long lines between words."""
+    for number, line in enumerate(lines, 1):
+        if len(line) <= MAX_CHARACTERS:
+            yield number, line
+        else:
+            pieces = re.findall(rf".{{1,{MAX_CHARACTERS - 1}}}(?:\s|$)|.{{{MAX_CHARACTERS}}}", line)
+            yield from ((number, piece) for piece in pieces)
+
+
+def links_of(file: Path, text: str) -> list[Relation]:
+    """Extract Markdown's links to other files, and its `[[wiki links]]` to entities."""
+    from markdown_it import MarkdownIt
+
+    found: dict[tuple[str, str], None] = {}
+    for token in (each for block in MarkdownIt().parse(text) for each in block.children or ()):
+        target = unquote(re.split("[#?]", str(token.attrs.get("href", "")))[0])
+        if target and not re.match(r"[a-zA-Z][\w+.-]*:|/", target):
+            found["links_to", os.path.normpath(file.parent / target)] = None
+        for name in re.findall(r"\[\[([^][|#]{1,200})[^][]{0,200}\]\]", token.content) if token.type == "text" else ():
+            found["mentions", name.strip()] = None
+    named = [(relation, name) for relation, name in found if name and name.isprintable() and name != str(file)]
+    return [
+        Relation(subject=str(file), relation=relation, object=name, source=str(file))
+        for relation, name in named[:_MAX_LINKS]
+    ]

@@ -110,11 +110,7 @@ class ToolCallMonitor:
         return message
 
     async def _ask(self, request: PendingCall, risk: CallRisk | None) -> str | None:
-        from keryx.runners.agent.gate_client import (  # its HTTP library is slow to load
-            GateRefused,
-            GateUnreachable,
-            clear,
-        )
+        from keryx.runners.agent.gate_client import GateRefused, GateUnreachable, clear
 
         if self._turn.gate is None:
             return f"It {risk.why}, and nobody can be asked from here." if risk and not risk.is_routine else None

@@ -23,8 +23,8 @@ from keryx.snapshots.capture import capture_base
 from keryx.snapshots.lending import with_environment
 from keryx.snapshots.records import Base
 from keryx.snapshots.store import SnapshotStore
-from keryx.tasks.placement import RunnerOffer
 from keryx.tasks.settings import TaskSettings
+from keryx.tasks.state import RunnerOffer
 
 _SCRATCH_PREFIX = "satellite-"
 

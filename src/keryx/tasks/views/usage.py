@@ -15,11 +15,11 @@ from keryx.db.store import Store
 from keryx.db.transaction import Reader
 from keryx.runners.protocol import Assignment
 from keryx.snapshots.capture import capture_base
+from keryx.tasks.holds import failing_runners
 from keryx.tasks.intake import offer_of
 from keryx.tasks.listing import count_outcomes, lately_ended
 from keryx.tasks.queries import list_tasks
 from keryx.tasks.records import ACTIVE, RunnerHealth
-from keryx.tasks.runner_health import failing_runners
 from keryx.tasks.services import TaskServices
 from keryx.tasks.tallies import Tally, tallies_by_hour, tallies_by_worker
 from keryx.tasks.views.operations import (

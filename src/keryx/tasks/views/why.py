@@ -13,10 +13,10 @@ from keryx.db.store import Store
 from keryx.db.transaction import Reader
 from keryx.tasks.admission import idle_tasks
 from keryx.tasks.budgets import project_overrun
+from keryx.tasks.holds import failing_runners
 from keryx.tasks.operations import HEALTH, TASK_WHY, Colour, Health, Reason, TaskRef, Why
 from keryx.tasks.queries import agents_waiting, ended_tasks_in_inbox, find_task, get_state, list_tasks
 from keryx.tasks.records import ENDED, Task
-from keryx.tasks.runner_health import failing_runners
 from keryx.tasks.services import TaskServices
 from keryx.tasks.settings import TaskSettings
 from keryx.tasks.step_queries import needed_by, steps_standing
