@@ -11,6 +11,7 @@ from keryx.core.records import now
 from keryx.tasks import transitions
 from keryx.tasks.queries import get_task, save_task
 from keryx.tasks.records import Attempt, Failure, Status
+from keryx.tasks.transitions import cancel, give_up
 from tests.support import ROOT
 from tests.support.rows import Rows
 
@@ -54,8 +55,8 @@ def test_a_move_starts_only_from_its_own_statuses(rows, name):
 
 
 def test_what_has_ended_can_neither_fail_nor_be_cancelled(rows):
-    failed = outcomes(rows, "fail", lambda transaction, task, _: transitions.give_up(transaction, task, FAILURE))
-    cancelled = outcomes(rows, "cancel", lambda transaction, task, _: transitions.cancel(transaction, task, "a"))
+    failed = outcomes(rows, "fail", lambda transaction, task, _: give_up(transaction, task, FAILURE))
+    cancelled = outcomes(rows, "cancel", lambda transaction, task, _: cancel(transaction, task, "a"))
     assert (set(failed), set(cancelled)) == (UNDER_WAY, {"draft", *UNDER_WAY})
 
 

@@ -11,8 +11,8 @@ from keryx.db.hubs import record_heartbeat, silent_hubs
 from keryx.db.store import Store
 from keryx.db.workflows import Workflows
 from keryx.satellites.registry import revoke_lapsed
+from keryx.tasks.crash_recovery import take_over
 from keryx.tasks.queries import get_state, get_task
-from keryx.tasks.recovery import take_over
 from keryx.tasks.rounds import RunningTasks
 
 logger = logging.getLogger(__name__)

@@ -56,13 +56,13 @@ from keryx.tasks.agent_tokens import agent_of_attempt
 from keryx.tasks.applying import Applying
 from keryx.tasks.commands import TaskCommands
 from keryx.tasks.controls import TaskControls
+from keryx.tasks.crash_recovery import recover
 from keryx.tasks.event_handlers import follow_task_event
 from keryx.tasks.evidence import exact_patch
 from keryx.tasks.holds import watch_renewals
 from keryx.tasks.operations import TASK_APPLY, TASK_EVIDENCE, TaskGet, TaskPatch, TaskReply, TaskRun
 from keryx.tasks.reading import TaskReading
 from keryx.tasks.records import Task
-from keryx.tasks.recovery import recover
 from keryx.tasks.revocation import void_revoked
 from keryx.tasks.rounds import Rounds, RunningTasks
 from keryx.tasks.views.events import EventReading

@@ -48,9 +48,9 @@ from keryx.extras.services import ExtrasServices
 from keryx.extras.tools.context import Handlers, ToolContext, level_of, tool_context
 from keryx.extras.tools.declare import Picture, Tool
 from keryx.sandbox.browser.records import PageState
+from keryx.tasks.duplicate_calls import digest_of
 from keryx.tasks.reading import TaskReading
 from keryx.tasks.records import Task
-from keryx.tasks.repeats import digest_of
 
 _WAIT_SECONDS = 40
 _DRY_RUN_HINT = " It only shows the change, unless dry_run is false; then the policy or a person decides."

@@ -13,8 +13,8 @@ from keryx.core.documents import validate
 from keryx.core.errors import InvalidInput
 from keryx.db.transaction import Reader
 from keryx.missions.services import MissionServices
-from keryx.tasks.assignment import as_text, text_in
 from keryx.tasks.queries import get_state
+from keryx.tasks.runner_input import as_text, text_in
 from keryx.tasks.spec import ActionCall, Inputs, StepSpec
 from keryx.tasks.step_queries import step_named
 

@@ -23,12 +23,12 @@ from keryx.missions.preview import preview
 from keryx.missions.scheduler import reopen
 from keryx.missions.services import MissionServices
 from keryx.tasks.commands import TaskCommands
+from keryx.tasks.duplicate_calls import McpCall
 from keryx.tasks.intake import authorise_again
 from keryx.tasks.kinds import Prepared
 from keryx.tasks.operations import TaskRef, TaskRun
 from keryx.tasks.queries import find_task, get_state, get_task, note_steering
 from keryx.tasks.records import Task
-from keryx.tasks.repeats import McpCall
 from keryx.tasks.spec import TaskSpec
 from keryx.tasks.transitions import requeue, start_draft
 

@@ -14,7 +14,7 @@ from keryx.tasks.queries import get_state
 from keryx.tasks.records import Failure, Task
 from keryx.tasks.state import Compensation, Ending, TaskState
 from keryx.tasks.step_queries import steps_standing, take_steps_out_of_inbox
-from keryx.tasks.transitions import end_after_actions, hold_mission, run_mission
+from keryx.tasks.transitions import end_after_actions, hold_mission, mark_mission_running
 from keryx.verify.findings import Finding
 
 
@@ -66,7 +66,7 @@ def undo_next(services: MissionServices, transaction: Transaction, mission: Task
     else:
         return _end(transaction, mission, ending, f"action {action.id} is {action.status}")
     state = state.changed(mission=state.as_mission.changed(ending=ending))
-    run_mission(transaction, mission.changed(waiting_for=()), "mission.undoing", {"step": first.step}, state)
+    mark_mission_running(transaction, mission.changed(waiting_for=()), "mission.undoing", {"step": first.step}, state)
     return None
 
 
@@ -75,7 +75,7 @@ def _wait_for(transaction: Transaction, mission: Task, action: Action) -> None:
     if held and held != mission.waiting_for:
         hold_mission(transaction, mission, None, held)
     elif held != mission.waiting_for:
-        run_mission(transaction, mission.changed(waiting_for=()), "mission.running", {})
+        mark_mission_running(transaction, mission.changed(waiting_for=()), "mission.running", {})
 
 
 def _end(transaction: Transaction, mission: Task, ending: Ending, hindrance: str | None = None) -> None:

@@ -17,7 +17,7 @@ from keryx.tasks.queries import get_state
 from keryx.tasks.records import Failure, Task
 from keryx.tasks.state import TaskState
 from keryx.tasks.step_queries import count_steps, last_steps, list_steps, steps_standing
-from keryx.tasks.transitions import requeue, run_mission
+from keryx.tasks.transitions import mark_mission_running, requeue
 from keryx.tasks.verification import receipt_for, transcript_of, verify_request_of
 from keryx.tasks.writer import judged
 from keryx.transcripts.records import Transcript
@@ -136,12 +136,12 @@ class MissionLoop(TaskLoop):
                     return
                 record_shadow(transaction, task, "replan", {})
             state = state.changed(mission=state.as_mission.changed(stage="undo", ending=ending)).in_next_round()
-            run_mission(transaction, task, "mission.ending", {"class": failure.kind}, state)
+            mark_mission_running(transaction, task, "mission.ending", {"class": failure.kind}, state)
 
 
 def _on_to_the_steps(transaction: Transaction, task: Task, state: TaskState) -> None:
     state = state.at_stage("steps").in_next_round()
-    run_mission(transaction, task, "mission.continued", {}, state)
+    mark_mission_running(transaction, task, "mission.continued", {}, state)
 
 
 def _failure_of(step: Task) -> Failure:

@@ -12,11 +12,11 @@ from keryx.db.transaction import Transaction
 from keryx.missions.action_calls import declared_call
 from keryx.missions.services import MissionServices
 from keryx.snapshots.merge import version_of
-from keryx.tasks.assignment import assignment_of, pin
 from keryx.tasks.intake import GOAL_SHOWN, prepare_task, require_usable_checks
 from keryx.tasks.kinds import Prepared
 from keryx.tasks.queries import add_task
 from keryx.tasks.records import Task
+from keryx.tasks.runner_input import assignment_of, pin
 from keryx.tasks.services import NotHere
 from keryx.tasks.spec import INHERITED_FIELDS, StepSpec, TaskSpec, waves
 from keryx.tasks.state import MissionState, NextTurn, StepState, TaskState

@@ -20,15 +20,15 @@ from keryx.missions.plan import Steps, add_steps, as_mission, stated_plan
 from keryx.missions.scheduler import back_to_pending
 from keryx.missions.services import MissionServices
 from keryx.runners.failures import AttemptFailed
-from keryx.tasks.assignment import quoted
 from keryx.tasks.intake import prepare_task
 from keryx.tasks.kinds import Prepared
 from keryx.tasks.queries import get_state, get_task, save_task, submitter_of
 from keryx.tasks.records import Task
+from keryx.tasks.runner_input import quoted
 from keryx.tasks.spec import StepId, StepSpec, TaskSpec
 from keryx.tasks.state import NextTurn, TaskState
 from keryx.tasks.step_queries import add_needs, count_steps, last_steps, step_named, steps_standing
-from keryx.tasks.transitions import keep_as_draft, run_mission
+from keryx.tasks.transitions import keep_as_draft, mark_mission_running
 from keryx.tasks.writer import TaskWriter
 from keryx.verify.checks.registry import Check
 
@@ -199,4 +199,4 @@ def _add(
             back_to_pending(transaction, failed.changed(needs=failed.needs + names), own)
         state = state.at_stage("steps").in_next_round().changed(extra_context="")
         mission = mission.without_judgement().changed(report=None)
-        run_mission(transaction, mission, "mission.continued", {"added": len(added)}, state)
+        mark_mission_running(transaction, mission, "mission.continued", {"added": len(added)}, state)

@@ -15,15 +15,15 @@ from keryx.tasks.records import ENDED, Failure, Hold, Standing, Task
 from keryx.tasks.state import NextTurn, TaskState
 from keryx.tasks.step_queries import dependents_of, has_step, ready_steps, set_standing, step_place, steps_standing
 from keryx.tasks.transitions import (
-    await_actions,
     end_after_actions,
     give_up,
     hold_mission,
+    mark_mission_running,
     put_step_back,
     release_step,
     reopen_mission,
     requeue,
-    run_mission,
+    set_awaited_actions,
 )
 from keryx.verify.findings import Finding
 from keryx.verify.records import Verdict
@@ -100,7 +100,7 @@ class MissionScheduler:
         if hold:
             hold_mission(transaction, mission, hold, actions)
         else:
-            run_mission(transaction, mission.changed(waiting_for=()), "mission.running", {})
+            mark_mission_running(transaction, mission.changed(waiting_for=()), "mission.running", {})
 
 
 def _follow_step(transaction: Transaction, event: Event, step: Task, old: Standing) -> str | None:
@@ -194,7 +194,7 @@ def _follow_action(transaction: Transaction, task: Task, action: Action) -> str 
     elif action.is_pending or action.status == "unknown":
         held = (action.id,) if action.status in NEEDS_A_PERSON else ()
         if held != task.waiting_for:
-            await_actions(transaction, task, held)
+            set_awaited_actions(transaction, task, held)
     else:
         cause = f"{name} is {action.status}. {output[-1_000:] or ' '.join(action.reasons)}".strip()
         give_up(transaction, task, Failure.of(_CLASS_OF_REFUSAL.get(action.status, "authority"), cause))

@@ -19,13 +19,13 @@ from keryx.missions.merging import (
 from keryx.missions.mission_loop import request_for_the_whole
 from keryx.missions.services import MissionServices
 from keryx.runners.failures import AttemptFailed
-from keryx.tasks.assignment import quoted
 from keryx.tasks.loop import TaskLoop
 from keryx.tasks.queries import get_state, save_task
 from keryx.tasks.records import Task
+from keryx.tasks.runner_input import quoted
 from keryx.tasks.state import TaskState
 from keryx.tasks.step_queries import add_needs, needed_by
-from keryx.tasks.transitions import ask_for_action, put_step_back
+from keryx.tasks.transitions import begin_action_step, put_step_back
 from keryx.tasks.writer import judged
 from keryx.verify.records import Judgement, case_against
 from keryx.verify.request import VerifyRequest
@@ -102,7 +102,7 @@ class MergeStepLoop(AgentStepLoop):
 
 
 class ReviewStepLoop(StepLoop):
-    spends_when_judged = True
+    verifying_costs_money = True
 
     @classmethod
     def handles(cls, reader: Reader, task: Task, state: TaskState) -> bool:
@@ -115,7 +115,7 @@ class ReviewStepLoop(StepLoop):
 class ApprovalStepLoop(ReviewStepLoop):
     """A review by a person."""
 
-    spends_when_judged, refusal = False, "authority"
+    verifying_costs_money, refusal = False, "authority"
 
     @classmethod
     def handles(cls, reader: Reader, task: Task, state: TaskState) -> bool:
@@ -158,7 +158,7 @@ class ActionStepLoop(StepLoop):
         with self._writer.starting() as (transaction, task, _):
             context = f"The step `{task.step}` of mission {step.mission_id}: {step.mission_goal}\n{task.goal}"
             task = judged(task, state, judgement).changed(receipt=receipt) if judgement else task
-            task = ask_for_action(transaction, task, state)
+            task = begin_action_step(transaction, task, state)
             request = with_own_terms(ActionPropose(action=effect, receipt=receipt), context)
             action = propose_for(services, transaction, task.id, task.project, request)
             save_task(

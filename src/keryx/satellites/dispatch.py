@@ -35,7 +35,7 @@ from keryx.tasks.records import Hold, Task
 from keryx.tasks.services import NotHere, TaskServices
 from keryx.tasks.spec import TaskSpec
 from keryx.tasks.state import HUB, Placement, RunnerOffer, TaskState
-from keryx.tasks.transitions import put_on_hold, requeue, wait_for_a_place
+from keryx.tasks.transitions import put_on_hold, queue_for_a_satellite, requeue
 from keryx.tasks.writer import TaskWriter
 
 
@@ -107,7 +107,7 @@ class Dispatch:
             until = now() + timedelta(seconds=self.services.config.lease_seconds)
             put_on_hold(transaction, task, state, hold.changed(until=until))
         else:
-            wait_for_a_place(transaction, task, state, hold)
+            queue_for_a_satellite(transaction, task, state, hold)
         _list_as_unplaced(transaction, task, state)
 
 

@@ -40,11 +40,11 @@ from keryx.satellites.queries import get_lease, list_satellites, renew_leases, s
 from keryx.satellites.records import Lease
 from keryx.snapshots.store import EMPTY_TREE
 from keryx.snapshots.transfer import MAX_INCREMENT_BYTES, read_increment, write_increment
-from keryx.tasks.assignment import assignment_of, instructions_for
 from keryx.tasks.budgets import overrun
 from keryx.tasks.observer import AttemptObserver
 from keryx.tasks.queries import get_state, get_task, save_state
 from keryx.tasks.retries import lose_attempt
+from keryx.tasks.runner_input import assignment_of, instructions_for
 from keryx.tasks.services import TaskServices
 from keryx.tasks.state import TaskState
 from keryx.tasks.transitions import queue_for_verifying

@@ -14,7 +14,7 @@ from keryx.core.errors import InvalidInput
 from keryx.core.files import has_plain_parents, matcher, read_untrusted
 from keryx.core.records import printable
 from keryx.snapshots.git import GitError, ask_repository, join_paths, split_paths
-from keryx.snapshots.ignores import (
+from keryx.snapshots.ignore_rules import (
     DEFAULT_RULES,
     LAST_RULES,
     flatten,
@@ -23,7 +23,7 @@ from keryx.snapshots.ignores import (
     read_rule_files,
     repository_root,
 )
-from keryx.snapshots.lending import looks_secret, with_environment
+from keryx.snapshots.ignored_files import looks_secret, with_environment
 from keryx.snapshots.records import Base, Entry
 from keryx.snapshots.store import BIG_FILE_BYTES, EMPTY_TREE, SnapshotStore, folder_lock
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from keryx.core.files import has_plain_parents
 from keryx.sandbox.toolchains import installed_projects, site_folders
-from keryx.snapshots.ignores import CACHES
+from keryx.snapshots.ignore_rules import CACHES
 from keryx.snapshots.records import Base
 
 

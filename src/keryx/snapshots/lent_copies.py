@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from keryx.core.files import read_untrusted
 from keryx.snapshots.environment import present
-from keryx.snapshots.lending import files_below, holds_dependencies, secret_values
+from keryx.snapshots.ignored_files import files_below, holds_dependencies, secret_values
 from keryx.snapshots.records import Base, Change
 from keryx.snapshots.store import SnapshotStore, blob_id
 

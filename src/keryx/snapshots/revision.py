@@ -8,8 +8,8 @@ from pathlib import Path
 from keryx.core.errors import InvalidInput
 from keryx.snapshots.capture import save_rules, scan_result
 from keryx.snapshots.git import GitError, ask_repository, run_git
-from keryx.snapshots.ignores import flatten, is_rule_file, literal, outer_rules, repository_root
-from keryx.snapshots.lending import with_environment
+from keryx.snapshots.ignore_rules import flatten, is_rule_file, literal, outer_rules, repository_root
+from keryx.snapshots.ignored_files import with_environment
 from keryx.snapshots.records import Base, Change, Entry
 from keryx.snapshots.store import EMPTY_TREE, SnapshotStore, parse_listing
 

@@ -16,7 +16,7 @@ from keryx.core.records import printable
 from keryx.sandbox.launch import Mount
 from keryx.snapshots.capture import capture_result, scan_result
 from keryx.snapshots.environment import copy_folder, editable_roots, link_folder, present, python_prefixes
-from keryx.snapshots.lending import is_cache, is_installed
+from keryx.snapshots.ignored_files import is_cache, is_installed
 from keryx.snapshots.lent_copies import without_lent_files
 from keryx.snapshots.records import Base
 from keryx.snapshots.repositories import (

@@ -10,6 +10,7 @@ from keryx.core.principals import Caller
 from keryx.core.records import now
 from keryx.db.store import Store
 from keryx.db.transaction import Reader, Transaction
+from keryx.tasks.duplicate_calls import McpCall
 from keryx.tasks.intake import authorise_again, refuse_overlapping_writer
 from keryx.tasks.kinds import Prepared, with_fresh_attempts
 from keryx.tasks.operations import (
@@ -36,7 +37,6 @@ from keryx.tasks.queries import (
     task_by_key,
 )
 from keryx.tasks.records import ENDED, Acceptance, Kind, Task
-from keryx.tasks.repeats import McpCall
 from keryx.tasks.rounds import RunningTasks
 from keryx.tasks.services import TaskServices
 from keryx.tasks.spec import TaskSpec

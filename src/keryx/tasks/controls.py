@@ -12,6 +12,7 @@ from keryx.db.store import Store
 from keryx.db.transaction import Transaction
 from keryx.tasks.budget_records import Budget, RenewingBudget
 from keryx.tasks.budgets import WHOLE_PROJECT, account_of, get_account, project_budget, save_account
+from keryx.tasks.duplicate_calls import McpCall
 from keryx.tasks.holds import get_runner_health, save_runner_health
 from keryx.tasks.operations import (
     PROJECT_BUDGET,
@@ -26,7 +27,6 @@ from keryx.tasks.operations import (
 )
 from keryx.tasks.queries import find_task, get_state, get_task, list_tasks, note_steering, save_task
 from keryx.tasks.records import ENDED, Pause, Task
-from keryx.tasks.repeats import McpCall
 from keryx.tasks.services import TaskServices
 from keryx.tasks.state import NextTurn
 from keryx.tasks.step_queries import steps_standing

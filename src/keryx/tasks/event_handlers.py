@@ -10,7 +10,7 @@ from keryx.tasks.admission import leave_line, update_idle
 from keryx.tasks.budgets import charge_ended_attempt
 from keryx.tasks.queries import get_state, get_task
 from keryx.tasks.settings import TaskSettings
-from keryx.tasks.transitions import await_actions
+from keryx.tasks.transitions import set_awaited_actions
 
 ENDS_AN_ATTEMPT: tuple[EventKind, ...] = (
     "attempt.completed", "attempt.interrupted", "attempt.failed", "task.failed", "task.cancelled",
@@ -42,7 +42,7 @@ def hold_task(transaction: Transaction, action: Action) -> None:
     if held != task.waiting_for:
         state, moment = get_state(transaction, task.id), time.time()
         state = state.changed(waited_seconds=state.waited_by(moment), waiting_since=moment if held else None)
-        await_actions(transaction, task, held, state)
+        set_awaited_actions(transaction, task, held, state)
 
 
 def _withdraw_questions(transaction: Transaction, event: Event) -> None:

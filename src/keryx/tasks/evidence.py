@@ -12,10 +12,10 @@ from keryx.core.errors import NotFound
 from keryx.core.events import Event
 from keryx.core.principals import Principal
 from keryx.db.transaction import Reader
-from keryx.tasks.assignment import pinned_text
 from keryx.tasks.operations import VIEW_NOTICE, Part
 from keryx.tasks.queries import get_state, get_tool_call, list_tool_calls
 from keryx.tasks.records import Attempt, Task
+from keryx.tasks.runner_input import pinned_text
 from keryx.tasks.services import TaskServices
 from keryx.tasks.state import TaskState
 from keryx.tasks.timeline import describe_event

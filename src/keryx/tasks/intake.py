@@ -14,9 +14,9 @@ from keryx.runners.pool import Runners, installed_agent
 from keryx.runners.protocol import Assignment
 from keryx.snapshots.capture import capture_base, ignored_matching
 from keryx.snapshots.records import Base
-from keryx.tasks.assignment import pin
 from keryx.tasks.queries import list_tasks
 from keryx.tasks.records import ACTIVE, Task
+from keryx.tasks.runner_input import pin
 from keryx.tasks.services import NotHere, TaskServices
 from keryx.tasks.spec import DEFAULT_RUNNER, TaskSpec
 from keryx.tasks.state import HUB, NextTurn, RunnerOffer, TaskState

@@ -10,14 +10,14 @@ from keryx.runners.pool import AgentInstance
 from keryx.runners.protocol import GateAccess
 from keryx.snapshots.lent_copies import shared_secrets
 from keryx.tasks.agent_tokens import attempt_token
-from keryx.tasks.assignment import assignment_of, conversation_of, instructions_for, share_conversation, task_folder
 from keryx.tasks.budgets import BudgetWatcher
+from keryx.tasks.crash_recovery import record_owning_task
 from keryx.tasks.intake import capture_base_and_criteria
 from keryx.tasks.observer import AttemptObserver
 from keryx.tasks.queries import get_task
 from keryx.tasks.questions import question_in
 from keryx.tasks.records import Task
-from keryx.tasks.recovery import mark_as_the_tasks
+from keryx.tasks.runner_input import assignment_of, conversation_of, instructions_for, share_conversation, task_folder
 from keryx.tasks.services import TaskServices
 from keryx.tasks.state import NextTurn, TaskState
 from keryx.tasks.verification import receipt_for, sees_outside_state, verify_request_of
@@ -32,13 +32,13 @@ logger = logging.getLogger(__name__)
 class TaskLoop:
     """Runs one round of a task. It goes on from whatever is stored, so it is safe to start again after a crash."""
 
-    spends_when_judged = False
-    """Its verdict itself costs money, so a budget can hold it."""
+    verifying_costs_money = False
+    """True if a reviewer is paid for the verdict, so that a budget can hold it."""
 
     def __init__(
         self, services: TaskServices, writer: TaskWriter, stop: threading.Event, hub_url: str, *, has_room: bool
     ) -> None:
-        """Without room on this hub, the loop only chooses where the task will run."""
+        """`has_room` says that the round counts under this hub's cap. Without it, the loop only chooses a machine."""
         self._services, self._writer, self._stop = services, writer, stop
         self._hub_url, self._has_room = hub_url, has_room
         self._agent: AgentInstance | None = None
@@ -53,7 +53,7 @@ class TaskLoop:
                 task, state = self._writer.load()
                 self._advance(task, state)
         except Stopped:
-            pass  # the task has ended, waits for a person or a place, is away, or was cancelled
+            pass  # the round is over: the task has ended, is on hold, or was sent to a satellite
         except DatabaseLost:
             raise  # it says nothing of the task
         except KeryxError as error:
@@ -125,12 +125,12 @@ class TaskLoop:
     def _open_agent(self, task: Task, state: TaskState) -> AgentInstance:
         services, resume = self._services, self._conversation(task, state)
         self._agent = agent = services.runners.open(assignment_of(state), state.tree, self._stop, resume)
-        mark_as_the_tasks(agent, task.id)
+        record_owning_task(agent, task.id)
         self._writer.note_session(agent.session.id)
         return agent
 
     def _begin_verifying(self, state: TaskState) -> Task:
-        return self._writer.begin_verifying(state, spends=self.spends_when_judged)
+        return self._writer.begin_verifying(state, spends=self.verifying_costs_money)
 
     def _verify(self, state: TaskState) -> None:
         task = self._begin_verifying(state)
@@ -150,9 +150,9 @@ class TaskLoop:
 
     def _question(self, task: Task, state: TaskState, judgement: Judgement) -> str | None:
         """Return the agent's question, unless its work is verified, is a read-only answer, or has a false claim."""
-        is_wanting = judgement.verdict == "refuted" or _worth_another_attempt(task, judgement)
-        is_open = is_wanting or (judgement.verdict == "unproven" and not state.spec.read_only)
-        if not is_open or judgement.has_false_claim or not task.has_own_agent:
+        needs_rework = judgement.verdict == "refuted" or _worth_another_attempt(task, judgement)
+        may_ask = needs_rework or (judgement.verdict == "unproven" and not state.spec.read_only)
+        if not may_ask or judgement.has_false_claim or not task.has_own_agent:
             return None
         return question_in(state.report, may_be_done=bool(judgement.files_changed) or not judgement.checks)
 
@@ -167,10 +167,7 @@ class TaskLoop:
 
 
 def _worth_another_attempt(task: Task, judgement: Judgement) -> bool:
-    """Whether the findings should go back to the agent.
-
-    One that keeps an unproven result unchanged has given its answer.
-    """
+    """Whether the findings should go back to the agent. They do not if it resubmits the same unproven result."""
     stands_by_it = judgement.verdict == "unproven" and [each.result for each in task.attempts[-2:-1]] == [
         judgement.result
     ]

@@ -9,7 +9,6 @@ from keryx.core.records import now
 from keryx.db.journal import events_of
 from keryx.db.store import Store
 from keryx.db.waiters import Waiters
-from keryx.tasks.assignment import assignment_of
 from keryx.tasks.evidence import evidence_text, progress_line
 from keryx.tasks.kinds import as_shown
 from keryx.tasks.listing import TaskFilter, search_tasks
@@ -29,6 +28,7 @@ from keryx.tasks.operations import (
 )
 from keryx.tasks.queries import find_task, get_state, get_task, reaches_task, task_by_key
 from keryx.tasks.records import ACTIVE, Task, searched_text
+from keryx.tasks.runner_input import assignment_of
 from keryx.tasks.services import TaskServices
 from keryx.tasks.step_queries import steps_standing
 from keryx.tasks.views.titles import Titles

@@ -20,7 +20,7 @@ from keryx.tasks.records import Failure, Hold, Task
 from keryx.tasks.retries import lose_attempt
 from keryx.tasks.services import TaskServices
 from keryx.tasks.state import TaskState
-from keryx.tasks.transitions import give_up, wait_for_a_machine
+from keryx.tasks.transitions import give_up, queue_for_a_machine
 from keryx.tasks.writer import TaskWriter
 
 logger = logging.getLogger(__name__)
@@ -165,7 +165,7 @@ class Rounds:
         if state.machine and _belongs_elsewhere(services, state):
             is_up = state.machine in live_machines(transaction, services.config.lease_seconds)
             message = f"It needs the machine {state.machine}" + ("." if is_up else ", where no hub is running.")
-            wait_for_a_machine(transaction, task, state, state.machine, Hold(reason="place", message=message))
+            queue_for_a_machine(transaction, task, state, state.machine, Hold(reason="place", message=message))
             return False
         save_state(transaction, task.id, state.changed(hub=self._hub))
         return True

@@ -75,13 +75,13 @@ def requeue(
     return _queue(transaction, task, state, _UNDER_WAY, kind, data or {}, by)
 
 
-def wait_for_a_place(transaction: Transaction, task: Task, state: TaskState, hold: Hold) -> Task:
-    """Leave a task out of the line until a satellite calls for it."""
+def queue_for_a_satellite(transaction: Transaction, task: Task, state: TaskState, hold: Hold) -> Task:
+    """Mark a task as queued, without a place in the line. It gets one when a satellite has room for it."""
     move = StatusMove(_BETWEEN_ATTEMPTS, "queued")
     return save_task(transaction, task.changed(hold=hold), "task.unplaced", {}, state.in_next_round(), move=move)
 
 
-def wait_for_a_machine(transaction: Transaction, task: Task, state: TaskState, machine: str, hold: Hold) -> Task:
+def queue_for_a_machine(transaction: Transaction, task: Task, state: TaskState, machine: str, hold: Hold) -> Task:
     """Queue a task for the hubs of one machine."""
     data: EventData = {"reason": hold.reason, "seconds": 0}
     task = _queue(transaction, task, state, _BETWEEN_ATTEMPTS, "task.deferred", data, hold=hold)
@@ -164,10 +164,10 @@ def await_review(transaction: Transaction, task: Task, state: TaskState) -> Task
     return save_task(transaction, task, "task.waiting", data, state, move=StatusMove(["verifying"], "waiting"))
 
 
-def await_actions(
+def set_awaited_actions(
     transaction: Transaction, task: Task, actions: tuple[str, ...], state: TaskState | None = None
 ) -> Task:
-    """Wait for a person to decide on these actions. With none, go on."""
+    """Have a task wait for a person to decide on these actions, or set it running again if there are none."""
     kind: EventKind = "task.held" if actions else "task.resumed"
     move = StatusMove(_AT_WORK, "waiting" if actions else "running")
     return save_task(transaction, task.changed(waiting_for=actions), kind, {"actions": len(actions)}, state, move=move)
@@ -186,19 +186,20 @@ def put_step_back(transaction: Transaction, step: Task, state: TaskState, data: 
     return save_task(transaction, step, "task.put_back", data, state.in_next_round(), by, move)
 
 
-def ask_for_action(transaction: Transaction, step: Task, state: TaskState) -> Task:
+def begin_action_step(transaction: Transaction, step: Task, state: TaskState) -> Task:
+    """Mark an action's step as running, just before its action is proposed."""
     move = StatusMove(_BETWEEN_ATTEMPTS, "running")
     return save_task(transaction, step.changed(hold=None), "task.asking", {}, state, move=move)
 
 
-def run_mission(
+def mark_mission_running(
     transaction: Transaction,
     mission: Task,
     kind: Literal["mission.continued", "mission.running", "mission.ending", "mission.undoing"],
     data: EventData,
     state: TaskState | None = None,
 ) -> Task:
-    """Leave a mission to its steps, or to the actions that undo them."""
+    """Mark a mission as running, while its steps or the actions that undo them are under way."""
     return save_task(transaction, mission.changed(hold=None), kind, data, state, move=StatusMove(_UNDER_WAY, "running"))
 
 

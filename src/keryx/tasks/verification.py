@@ -13,9 +13,9 @@ from keryx.runners.pool import AgentInstance
 from keryx.runners.reviewers import reviewers
 from keryx.snapshots.environment import changed_since
 from keryx.snapshots.records import Isolation
-from keryx.tasks.assignment import assignment_of
 from keryx.tasks.queries import list_tool_calls
 from keryx.tasks.records import Attempt, Task
+from keryx.tasks.runner_input import assignment_of
 from keryx.tasks.services import TaskServices
 from keryx.tasks.state import TaskState
 from keryx.tasks.step_queries import list_steps

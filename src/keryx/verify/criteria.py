@@ -11,7 +11,7 @@ from keryx.core.files import matcher, read_untrusted
 from keryx.core.records import Lines
 from keryx.core.syntax_errors import ODD_SPACES, name_of
 from keryx.snapshots.capture import ignored_matching, with_files
-from keryx.snapshots.lending import with_shared
+from keryx.snapshots.ignored_files import with_shared
 from keryx.snapshots.records import Base
 from keryx.snapshots.store import EMPTY_TREE, SnapshotStore
 from keryx.verify.checks.base import ProcessCheck

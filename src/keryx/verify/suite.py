@@ -14,7 +14,7 @@ from keryx.core.files import has_plain_parents, read_untrusted, write_atomically
 from keryx.core.records import Record
 from keryx.sandbox.launch import Mount
 from keryx.sandbox.network.settings import RefusedConnection
-from keryx.snapshots.lending import has_secret_path
+from keryx.snapshots.ignored_files import has_secret_path
 from keryx.snapshots.records import Entry
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
 from keryx.verify.checks.artifact import MAX_ARTIFACT_BYTES

@@ -13,12 +13,12 @@ from keryx.verify.checks.registry import KINDS
 from keryx.verify.commands import CommandRuns, CommandsOutcome
 from keryx.verify.compare import Comparison
 from keryx.verify.criteria import has_acceptance_prose, has_stray_checks, no_check
+from keryx.verify.external_work import edited_after_install
 from keryx.verify.findings import Artifact, Finding, Review, some
 from keryx.verify.records import CheckResult, Evidence, Judgement, verdict_of
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.requirements import FixedCheck
 from keryx.verify.standard import Standard, examine
-from keryx.verify.uncontrolled import edited_after_install
 
 _WORST_FIRST = {"refutes": 0, "doubts": 1, "notes": 2}
 _MAX_CHECK_FILES = 500

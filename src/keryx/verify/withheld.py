@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
-from keryx.snapshots.lending import files_below, has_secret_path
+from keryx.snapshots.ignored_files import files_below, has_secret_path
 from keryx.snapshots.records import Base
 from keryx.verify.findings import Finding, some
 from keryx.verify.judge_run import CheckTrial

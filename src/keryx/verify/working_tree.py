@@ -11,11 +11,11 @@ from keryx.snapshots.revision import base_from_revision
 from keryx.transcripts.records import SUBAGENT_STOPPED, Transcript
 from keryx.verify.checks.registry import KINDS
 from keryx.verify.criteria import fix_criteria
+from keryx.verify.external_work import distrust_environment
 from keryx.verify.receipts import Signer
 from keryx.verify.records import Judgement, Receipt
 from keryx.verify.request import Consult, VerifierResources, VerifyRequest
 from keryx.verify.requirements import Criteria, Require, Requirements
-from keryx.verify.uncontrolled import distrust_environment
 from keryx.verify.verifier import Verifier
 
 _NOT_REPEATABLE = {name for name, kind in KINDS.items() if not kind.is_repeatable}

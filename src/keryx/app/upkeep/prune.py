@@ -42,9 +42,9 @@ from keryx.extras.knowledge.memory import Memory
 from keryx.extras.plugins.subscriptions import list_failed_deliveries, list_subscriptions
 from keryx.runners.pool import copy_in
 from keryx.snapshots.store import SnapshotStore, unused_files
+from keryx.tasks.crash_recovery import owner_of
 from keryx.tasks.queries import find_task, get_task, list_tasks
 from keryx.tasks.records import Task
-from keryx.tasks.recovery import owner_of
 
 T = TypeVar("T")
 _RECEIPT = b'{"payloadType": "application/vnd.in-toto+json"'

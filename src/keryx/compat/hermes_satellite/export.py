@@ -19,9 +19,9 @@ from keryx.db.store import Store
 from keryx.notify.senders import post_callback
 from keryx.runners.hermes.profile import Profile
 from keryx.runners.hermes.settings import HermesRunnerConfig
-from keryx.tasks.assignment import assignment_of, task_folder
 from keryx.tasks.queries import get_state, get_task, list_tool_calls
 from keryx.tasks.records import Task
+from keryx.tasks.runner_input import assignment_of, task_folder
 from keryx.tasks.state import TaskState
 from keryx.transcripts.read import read_transcript
 from keryx.transcripts.records import ToolCall

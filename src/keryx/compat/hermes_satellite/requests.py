@@ -38,11 +38,11 @@ from keryx.db.workflows import Workflows
 from keryx.notify.outbox import OutboundMessage, enqueue_message
 from keryx.notify.senders import check_callback
 from keryx.tasks.commands import TaskCommands
+from keryx.tasks.duplicate_calls import McpCall
 from keryx.tasks.loop import TaskLoop
 from keryx.tasks.operations import TaskRef, TaskReply, TaskRun
 from keryx.tasks.queries import get_state, get_task
 from keryx.tasks.records import Status, Task
-from keryx.tasks.repeats import McpCall
 from keryx.tasks.state import TaskState
 from keryx.tasks.visibility import seen_by
 from keryx.verify.findings import Finding

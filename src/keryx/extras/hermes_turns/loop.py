@@ -6,10 +6,10 @@ from keryx.core.errors import DatabaseLost, KeryxError, Unavailable
 from keryx.db.transaction import Reader
 from keryx.extras.services import ExtrasServices
 from keryx.runners.hermes.runner import require_hermes
-from keryx.tasks.assignment import assignment_of, task_folder
 from keryx.tasks.loop import TaskLoop
 from keryx.tasks.queries import save_state
 from keryx.tasks.records import Task
+from keryx.tasks.runner_input import assignment_of, task_folder
 from keryx.tasks.state import SingleTurn, TaskState
 from keryx.verify.records import Judgement
 

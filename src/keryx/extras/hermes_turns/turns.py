@@ -18,11 +18,11 @@ from keryx.db.transaction import Reader, Transaction
 from keryx.extras.tools.context import ToolContext
 from keryx.snapshots.records import Entry
 from keryx.snapshots.store import EMPTY_TREE
+from keryx.tasks.duplicate_calls import McpCall
 from keryx.tasks.listing import save_level
 from keryx.tasks.operations import TASK_RUN
 from keryx.tasks.queries import find_task, get_state, list_tasks, list_tool_calls, reaches_task, save_state
 from keryx.tasks.records import ACTIVE, ENDED, Status, Task
-from keryx.tasks.repeats import McpCall
 from keryx.tasks.state import HUB, SingleTurn
 from keryx.tasks.visibility import seen_by
 

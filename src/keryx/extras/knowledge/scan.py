@@ -23,7 +23,7 @@ from keryx.extras.knowledge.library import Library
 from keryx.extras.knowledge.queries import list_documents, remove_document, replace_source, save_document
 from keryx.extras.knowledge.records import Document, Note, Relation, ScanReport
 from keryx.extras.settings import KnowledgeConfig
-from keryx.snapshots.ignores import outer_rules
+from keryx.snapshots.ignore_rules import outer_rules
 
 MAX_TEXT_BYTES, MAX_CONVERTED_BYTES = 5 << 20, 50 << 20
 _MARKDOWN = (".md", ".markdown", ".mdx")

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from pydantic import JsonValue
 
-from keryx.runners.hermes.install import APPROVAL_MODE, NO_TIME_LIMITS, copy_plugin
+from keryx.runners.hermes.install_plugin import APPROVAL_MODE, NO_TIME_LIMITS, copy_plugin
 from keryx.runners.hermes.lending import Lending
 from keryx.runners.hermes.plugin.tools import ACTION_TOOLS, TOOLSETS
 from keryx.runners.hermes.profile import Profile

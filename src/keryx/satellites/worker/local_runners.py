@@ -20,7 +20,7 @@ from keryx.sandbox.toolchains import is_system
 from keryx.satellites.operations import Order
 from keryx.satellites.records import SatelliteOffer
 from keryx.snapshots.capture import capture_base
-from keryx.snapshots.lending import with_environment
+from keryx.snapshots.ignored_files import with_environment
 from keryx.snapshots.records import Base
 from keryx.snapshots.store import SnapshotStore
 from keryx.tasks.settings import TaskSettings

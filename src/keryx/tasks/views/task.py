@@ -12,11 +12,11 @@ from keryx.core.principals import Caller
 from keryx.core.records import printable
 from keryx.db.store import Store
 from keryx.snapshots.store import SnapshotStore
-from keryx.tasks.assignment import assignment_of
 from keryx.tasks.kinds import as_shown
 from keryx.tasks.operations import TaskRef
 from keryx.tasks.queries import count_tool_calls, find_task, get_state, tool_calls_from
 from keryx.tasks.records import Task
+from keryx.tasks.runner_input import assignment_of
 from keryx.tasks.services import TaskServices
 from keryx.tasks.views.operations import (
     TASK_LOG,

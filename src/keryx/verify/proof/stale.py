@@ -9,7 +9,7 @@ from pathlib import Path
 
 from keryx.core.files import read_untrusted
 from keryx.snapshots.environment import unreachable_installs
-from keryx.snapshots.lending import is_installed
+from keryx.snapshots.ignored_files import is_installed
 from keryx.snapshots.records import Entry
 from keryx.snapshots.store import SnapshotStore
 from keryx.verify.findings import Finding, some

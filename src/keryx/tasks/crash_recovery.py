@@ -15,10 +15,10 @@ from keryx.snapshots.capture import capture_result
 from keryx.snapshots.lent_copies import without_lent_files
 from keryx.snapshots.repositories import disable_new_repositories
 from keryx.tasks.admission import is_away, is_in_line, line_up, put_back_in_line
-from keryx.tasks.assignment import share_folder, task_folder
 from keryx.tasks.queries import get_state, get_task, list_tasks
 from keryx.tasks.records import Failure, Task
 from keryx.tasks.retries import MAX_INTERRUPTIONS, carried_on, lose_attempt
+from keryx.tasks.runner_input import share_folder, task_folder
 from keryx.tasks.services import TaskServices
 from keryx.tasks.transitions import give_up, interrupt_attempt, interrupt_verifying, requeue
 
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 _OWNER_FILE = "task"
 
 
-def mark_as_the_tasks(agent: AgentInstance, task_id: str) -> None:
+def record_owning_task(agent: AgentInstance, task_id: str) -> None:
     """Mark a filled copy as a task's, so that its work can be saved after a crash."""
     (agent.copy.root / _OWNER_FILE).write_text(task_id)
 

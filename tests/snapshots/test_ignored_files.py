@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from keryx.snapshots.capture import capture_base
-from keryx.snapshots.lending import with_shared
+from keryx.snapshots.ignored_files import with_shared
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
 from tests.support.machine import git, repository, write_files
 

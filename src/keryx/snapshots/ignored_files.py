@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from keryx.core.files import matcher, read_untrusted
 from keryx.core.records import printable
 from keryx.core.redaction import has_known_key, is_secret_name
-from keryx.snapshots.ignores import LAST_RULES
+from keryx.snapshots.ignore_rules import LAST_RULES
 from keryx.snapshots.records import Base
 
 _INSTALLED = ("node_modules", "site-packages")
