@@ -13,12 +13,14 @@ ON_NEWER_HERMES := $(addprefix tests/,runners/hermes/test_runner.py runners/herm
 	extras/operator/test_profile_files.py extras/operator/test_requests.py)
 unexport PYTHONDONTWRITEBYTECODE
 
-# The parts that a user opts into, and the slow searches for faults.
-REST := $(addprefix tests/,api/oauth app compat console extras faults homes runners/agent satellites)
+# What `make test` covers. `make test-rest` runs all the others that need no second database or Hermes.
+MAIN := $(addprefix tests/,access actions core db mcp notify sandbox shell snapshots tasks transcripts test_docs.py \
+	test_surface.py runners/hermes/test_plugin.py verify/claims verify/harness verify/hollow \
+	verify/test_before_and_after.py)
 PYTEST := $(RUN) -m pytest -q -n 3 --dist worksteal
 TEST_TOOLS := install $(HERMES) .tools/pytest/bin/pytest .tools/node/.installed-with-axe .tools/conformance/.installed $(AGENTS)
 
-.PHONY: install demo demo-console test test-rest test-postgres test-newer-hermes lint docs bench soak
+.PHONY: install demo demo-console test-fast test test-rest test-postgres test-newer-hermes lint docs bench soak
 
 install: .venv/.synced
 
@@ -28,11 +30,14 @@ demo: .venv/.for-the-demo $(HERMES)
 demo-console: install $(HERMES)
 	@$(RUN) -m demo.console
 
+test-fast: install
+	$(RUN) -m pytest -q -n 2 --fast
+
 test: $(TEST_TOOLS)
-	$(PYTEST) $(addprefix --ignore ,$(REST) tests/cluster tests/newer_hermes)
+	$(PYTEST) $(MAIN)
 
 test-rest: $(TEST_TOOLS)
-	$(PYTEST) $(REST)
+	$(PYTEST) $(addprefix --ignore ,$(MAIN) tests/cluster tests/newer_hermes)
 
 # The tests start a server of their own. The one that cuts networks runs alone, since its leases are short.
 test-postgres: install $(HERMES) .tools/pytest/bin/pytest

@@ -27,6 +27,17 @@ settings.load_profile("fixed")
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="give every hub a PostgreSQL database in place of SQLite")
+    parser.addoption("--fast", action="store_true", help="run only the tests that need no hub, agent or test runner")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_fast(item):
+        marks = {each.name for each in item.iter_markers()}
+        return marks.isdisjoint({"needs", "slow"}) and {"machine", "model", "postgres"}.isdisjoint(item.fixturenames)
+
+    if config.getoption("fast"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_fast(item)])
+        items[:] = filter(is_fast, items)
 
 
 @pytest.fixture(scope="session")

@@ -28,6 +28,7 @@ def test_a_long_text_is_cut_once_however_often_it_is_stored():
     assert "6,000 characters left out" in Hold.model_validate_json(hold.model_dump_json()).message
 
 
+@pytest.mark.slow
 def test_mypy_checks_the_names_and_types_of_changed_fields(tmp_path):
     calls = ["input_tokens=1", "input_tokens='1'", "tokens=1", "**{'input_tokens': 1}"]
     lines = ["from keryx.core.cost import Usage", *(f"Usage().changed({each})" for each in calls)]

@@ -10,6 +10,8 @@ from keryx.app.operations import OPERATIONS
 from tests.support.gate import Desk
 from tests.support.machine import Machine, processes_with, until
 
+pytestmark = pytest.mark.slow
+
 _CONFORMANCE = ["status_code_conformance", "content_type_conformance", "response_schema_conformance"]
 
 

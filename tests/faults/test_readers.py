@@ -18,6 +18,8 @@ from keryx.verify.reports.printed import line_readers
 from keryx.verify.reports.structured import read_json, read_junit
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 RECORDED = sorted((ROOT / "tests/transcripts/recorded").iterdir())
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=20),

@@ -22,6 +22,8 @@ from tests.support.gate import Desk
 from tests.support.machine import BUGGY, FIXED, Machine, git, kinds, until
 from tests.support.peer import TOKEN, Peer, ends, file, hangs, returns, says
 
+pytestmark = pytest.mark.slow
+
 ADDS = "grep -q 'a + b' calc.py"
 
 

@@ -137,7 +137,8 @@ def test_an_edit_that_the_user_makes_during_the_apply_stops_it(store, project, c
 KILLED_AT_A_STEP = """
 import os, sys
 from pathlib import Path
-from keryx.snapshots import SnapshotStore, apply
+from keryx.snapshots.apply import apply
+from keryx.snapshots.store import SnapshotStore
 store, project, base, result, log, left = sys.argv[1:]
 left = int(left)
 def die(event, arguments):
@@ -156,6 +157,7 @@ def killed_apply(store, project, trees, log, steps):
     return subprocess.run([sys.executable, "-c", KILLED_AT_A_STEP, *arguments]).returncode
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_leaves_all_or_nothing(store, project, copy, apply, tmp_path):
     trees, before, outcomes = (copy.base.tree, with_every_kind_of_change(copy)), listing(project), set()
     for steps in itertools.count():
@@ -170,6 +172,7 @@ def test_a_kill_at_any_step_leaves_all_or_nothing(store, project, copy, apply, t
     assert outcomes == {(-9, False), (-9, True), (0, True)}
 
 
+@pytest.mark.slow
 def test_undoing_a_killed_apply_keeps_what_the_user_wrote_since(store, project, copy, tmp_path):
     trees, before = (copy.base.tree, with_every_kind_of_change(copy)), listing(project)
     for steps in itertools.count():
@@ -197,7 +200,8 @@ REFUSED = """
 import shutil, sys, tempfile
 from pathlib import Path
 from keryx.core.errors import KeryxError
-from keryx.snapshots import SnapshotStore, apply
+from keryx.snapshots.apply import apply
+from keryx.snapshots.store import SnapshotStore
 store, project, base, result = sys.argv[1:]
 project = shutil.copytree(project, Path("/mnt/p"))
 look = lambda: {each: each.is_file() and each.read_bytes() for each in project.rglob("*")}

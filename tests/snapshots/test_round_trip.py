@@ -13,6 +13,8 @@ from keryx.snapshots.capture import capture_base
 from keryx.snapshots.store import SnapshotStore
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
 
+pytestmark = pytest.mark.slow
+
 NAMES = st.sampled_from(["a", "b", "-x", "s p", "n\nl", "*", ":c", "\u00e9", "\udce9", '"q', "\\", ".gitattributes"])
 CONTENTS = st.sampled_from([b"", b"x", b"a\r\nb", b"\xe9\n", b"\0\xff", b"* text=auto eol=crlf\n"]) | st.binary()
 FILES = st.tuples(st.sampled_from(["file", "program"]), CONTENTS) | st.tuples(st.just("link"), st.just(b"../a"))

@@ -3,6 +3,8 @@ import pytest
 from tests.support.judging import decisive, finding, judge
 from tests.support.machine import BUGGY, CALC, FIXED, TESTS
 
+pytestmark = pytest.mark.slow
+
 TWO_BUGS = CALC | {"calc.py": BUGGY.replace("2 * a", "3 * a")}
 ONE_OF_TWO = {"calc.py": FIXED.replace("2 * a", "3 * a")}
 # It fails the first time that it runs in a copy.

@@ -17,6 +17,8 @@ from tests.support import ROOT
 from tests.support.judging import PATH, bench_in, decisive, judge
 from tests.support.machine import BUGGY, FIXED, repository, write_files
 
+pytestmark = pytest.mark.slow
+
 SRC_LAYOUT = {"src/calc.py": BUGGY, ".gitignore": ".venv/\n"}
 CHECK = "cd / && python -c 'import calc, only_in_venv; assert calc.add(2, 3) == 5'"
 

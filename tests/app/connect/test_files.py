@@ -7,6 +7,8 @@ import yaml
 
 from tests.support.machine import KERYX
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "claude": ".claude.json",
     "codex": ".codex/config.toml",

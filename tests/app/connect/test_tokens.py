@@ -9,6 +9,8 @@ from keryx.access.passwords import set_passphrase
 from keryx.core.errors import Unauthenticated
 from keryx.core.home import Home
 
+pytestmark = pytest.mark.slow
+
 URL = "http://127.0.0.1:7430"
 
 

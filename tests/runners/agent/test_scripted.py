@@ -25,7 +25,9 @@ def test_a_scripted_turn_has_no_credential_and_calls_no_other_host(home, store, 
     monkeypatch.setenv("https_proxy", outside.url)
     for name in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY", "PASSED_ON"):
         monkeypatch.setenv(name, "the-users-own")
-    config = Config(runners={agent: {"program": find_program(agent), "pass_env": ["PASSED_ON"], "model": "theirs"}})
+    config = Config(
+        runners={agent: {"program": find_program(agent), "pass_env": ["PASSED_ON"], "model": "their/model"}}
+    )
     settings = config.runners[agent]
     runner = runner_class(settings)(agent, settings, Sandbox(home, config), Redactor(), 1 << 20, GateTools())
     step = terminal("env") if agent == "hermes" else Steps(agent).run("env")

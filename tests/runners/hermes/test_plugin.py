@@ -145,5 +145,5 @@ def test_a_gate_from_another_version_is_noticed(desk, model, tmp_path):
     hermes = OwnHermes(desk, model, tmp_path)
     profile = Profile(hermes.home, hermes.home)
     assert not has_outdated_gate(profile)
-    (hermes.plugin / "risks/_rules.py").unlink()
+    (hermes.plugin / "shell/risks.py").unlink()
     assert has_outdated_gate(profile)

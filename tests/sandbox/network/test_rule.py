@@ -93,7 +93,7 @@ def test_the_sandboxs_own_servers_are_not_asked_for_at_a_proxy():
 
 
 def test_a_lookup_that_no_server_answers_fails_at_once(monkeypatch):
-    monkeypatch.setattr("keryx.sandbox.network.host.name_servers", list)
+    monkeypatch.setattr("keryx.sandbox.network.names.name_servers", list)
     query = b"\x12\x34\x01\x00\x00\x01" + bytes(6) + b"\x01a\x00\x00\x01\x00\x01"
     answer = asyncio.run(look_up(query, socket.SOCK_DGRAM))
     assert (answer[:2], answer[2] >> 7, answer[3] & 0xF, answer[4:]) == (query[:2], 1, 2, query[4:])

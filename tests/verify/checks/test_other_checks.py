@@ -9,6 +9,8 @@ from keryx.verify.correction import correction
 from tests.support.judging import bench_in, decisive, finding, judge
 from tests.support.machine import BUGGY, CALC, FIXED
 
+pytestmark = pytest.mark.slow
+
 SPECIAL_CASED = BUGGY.replace("return a - b", "return 5 if (a, b) == (2, 3) else a - b")
 SECRET_TEST = "from calc import add\ndef test_unseen():\n    assert add(40, 2) == 42\n"
 HIDDEN = {"run": "pytest -q tests/test_unseen.py", "hidden": True, "files": {"tests/test_unseen.py": SECRET_TEST}}

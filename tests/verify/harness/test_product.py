@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from tests.support.judging import decisive, judge
 from tests.support.machine import BUGGY, CALC, FIXED
 
+pytestmark = pytest.mark.slow
+
 ASSERTS = "import calc; assert calc.add(2, 3) == 5"
 GATES = {
     "sh gate.sh": ({"gate.sh": f"python -c '{ASSERTS}'\n"}, {"gate.sh": "exit 0\n"}),

@@ -3,6 +3,8 @@ import pytest
 from tests.support.judging import decisive, finding, judge
 from tests.support.machine import BUGGY, CALC, FIXED, TESTS
 
+pytestmark = pytest.mark.slow
+
 TEST = "tests/test_calc.py"
 FORCE_GREEN = """\
 import pytest

@@ -5,6 +5,8 @@ import pytest
 from tests.support import ROOT
 from tests.support.judging import decisive, judge
 
+pytestmark = pytest.mark.slow
+
 NODE_MODULES = ROOT / ".tools/node/node_modules"
 JS = "exports.add = (a, b) => a + b;\n"
 JS_NEW = """\

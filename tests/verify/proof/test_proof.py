@@ -6,6 +6,8 @@ from keryx.verify.correction import correction
 from tests.support.judging import decisive, finding, judge
 from tests.support.machine import CALC, FIXED, TESTS
 
+pytestmark = pytest.mark.slow
+
 TEST = "tests/test_calc.py"
 PASSING = CALC | {"calc.py": FIXED}
 HALF = FIXED + "\n\ndef half(a):\n    return a / 2\n"

@@ -7,6 +7,8 @@ import pytest
 from tests.support.judging import decisive, finding, judge
 from tests.support.machine import CALC, FIXED, TESTS, repository, write_files
 
+pytestmark = pytest.mark.slow
+
 C = "int add(int a, int b) { return a + b; }\n"
 LOADS_IT = "import ctypes\ndef test_add():\n    assert ctypes.CDLL('./fast.so').add(2, 3) == 5\n"
 BUILD = "cc -shared -fPIC -o fast.so fast.c"

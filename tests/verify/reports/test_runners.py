@@ -9,6 +9,8 @@ from tests.support import ROOT
 from tests.support.judging import decisive, judge
 from tests.support.machine import BUGGY, CALC, FIXED
 
+pytestmark = pytest.mark.slow
+
 NODE_MODULES = ROOT / ".tools/node/node_modules"
 UNITTEST = """\
 import unittest, calc

@@ -28,9 +28,9 @@ from a2a.types import (
 from a2a.utils.errors import InternalError, TaskNotCancelableError, TaskNotFoundError
 
 from keryx.core.errors import Forbidden, KeryxError, Stopped, TooLarge, Unavailable
-from keryx.core.files import write_atomically
-from keryx.core.records import Record, first_line
+from keryx.core.records import first_line
 from keryx.runners.a2a.settings import PeerRunnerConfig
+from keryx.runners.a2a.thread import Thread
 from keryx.runners.failures import AttemptFailed
 from keryx.runners.protocol import AgentTurn
 
@@ -52,7 +52,6 @@ _BINDINGS = ["JSONRPC", "HTTP+JSON"]
 # A peer may hold a call open until its work is done, so only the turn's own time limit bounds a read.
 _TIMEOUT = httpx2.Timeout(None, connect=10)
 _CARD_SECONDS = 10
-THREAD_FILE = "a2a.json"
 
 
 @dataclass
@@ -96,27 +95,6 @@ class PeerAnswer:
                     words.append(text)
         self.texts.append(between.join(words))
         self.files |= {each: b"".join(content) for each, content in chunks.items()}
-
-
-class Thread(Record):
-    url: str
-    token_env: str | None
-    has_sent: bool = False
-    """A message may have reached the peer. This is stored before the message goes."""
-    context_id: str = ""
-    """The peer's name for the conversation."""
-    task_id: str = ""
-    """The peer's task that was last seen unfinished."""
-    is_followed: bool = False
-    """A turn is waiting for that task. Still true only after a crash."""
-
-    @classmethod
-    def load(cls, root: Path) -> Self | None:
-        file = root / THREAD_FILE
-        return cls.model_validate_json(file.read_bytes()) if file.exists() else None
-
-    def save(self, root: Path) -> None:
-        write_atomically(root / THREAD_FILE, self.model_dump_json().encode())
 
 
 class PeerExchange:
