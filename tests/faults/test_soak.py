@@ -1,3 +1,5 @@
+import pytest
+
 from benchmarks.soak import Size, Soak
 
 pytestmark = pytest.mark.slow

@@ -48,7 +48,7 @@ class Install:
 
 
 def release(upstream):
-    versions = upstream / "src/keryx/store/migrations/versions"
+    versions = upstream / "src/keryx/db/migrations/versions"
     write_files(versions, {"9000_newer.py": MIGRATION.format(max(versions.glob("0*.py")).name[:4])})
     git(upstream, "add", "-A")
     git(upstream, "commit", "-qm", "newer")
@@ -82,7 +82,7 @@ def test_a_checkout_is_only_fast_forwarded_and_only_when_it_is_clean(machine, up
     git(checkout, "reset", "-q", "--hard", "HEAD~")
     assert install.update("--apply")["applied"]
     assert git(checkout, "rev-parse", "HEAD") == git(upstream, "rev-parse", "HEAD")
-    assert list(install.venv.glob("lib/*/site-packages/keryx/store/migrations/versions/9000_*"))
+    assert list(install.venv.glob("lib/*/site-packages/keryx/db/migrations/versions/9000_*"))
 
     next(install.venv.glob("lib/*/site-packages/keryx-*/direct_url.json")).unlink()  # as after an install from an index
     assert "cannot update itself" in install.keryx("update", "--apply").stderr

@@ -7,7 +7,6 @@ from socketserver import BaseRequestHandler, UDPServer
 
 import pytest
 
-from keryx.sandbox.network import names
 from tests.support.network import Network
 
 _NAMES = {b"\3www\4test\0": "11.0.0.1", b"\3git\4corp\4test\0": "10.9.0.1", b"\5other\4test\0": "10.9.0.2"}
@@ -47,7 +46,7 @@ def world(_needed_programs, monkeypatch):
     """
     for name in ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(names, "name_servers", lambda: ["127.0.0.1"])
+    monkeypatch.setattr("keryx.sandbox.network.names.name_servers", lambda: ["127.0.0.1"])
     with Network():
         for subnet in ("11.0.0.0/24", "2a00::/64", "10.9.0.0/24", "fd09::/64"):
             subprocess.run(["ip", "route", "add", "local", subnet, "dev", "lo"], check=True)
