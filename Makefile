@@ -5,12 +5,15 @@ HERMES := .tools/hermes/bin/hermes
 NEWER_HERMES := .tools/hermes-current/bin/hermes
 AGENTS := .tools/agents/.installed-with-opencode
 RUN := .venv/bin/python
-ON_POSTGRES := $(addprefix tests/,cluster tasks missions actions notify api db extras/knowledge \
-	extras/plugins/test_events.py extras/operator/test_changes.py satellites/test_work.py satellites/test_distrust.py \
-	satellites/test_placement.py app/upkeep/test_backup.py)
+# The tests whose queries or locking differ by database.
+ON_POSTGRES := $(addprefix tests/,cluster db tasks/test_admission.py tasks/test_budgets.py tasks/test_faults.py \
+	tasks/test_retries.py tasks/test_tasks.py tasks/test_waiting.py actions/test_actions.py actions/test_receipts.py \
+	missions/test_actions.py missions/test_planner.py satellites/test_work.py satellites/test_placement.py \
+	api/test_events.py api/test_http.py api/oauth/test_tokens.py api/oauth/test_bad_input.py extras/knowledge \
+	extras/plugins/test_events.py app/upkeep/test_backup.py)
 ON_NEWER_HERMES := $(addprefix tests/,runners/hermes/test_runner.py runners/hermes/test_gate.py \
 	runners/hermes/test_plugin.py newer_hermes app/connect/test_real_clients.py extras/operator/test_cron.py \
-	extras/operator/test_profile_files.py extras/operator/test_requests.py)
+	extras/operator/test_profile_files.py extras/hermes_turns/test_requests.py)
 unexport PYTHONDONTWRITEBYTECODE
 
 # What `make test` covers. `make test-rest` runs all the others that need no second database or Hermes.
