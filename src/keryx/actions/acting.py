@@ -10,6 +10,7 @@ from typing import Literal
 
 from keryx.actions.actuators import Delivery, perform
 from keryx.actions.queries import (
+    action_moved_by,
     get_action,
     get_terms,
     record_action,
@@ -17,7 +18,7 @@ from keryx.actions.queries import (
     save_terms,
     without_revoked_approvals,
 )
-from keryx.actions.records import ACTION_MOVES, UNCLAIMED, Action, Outcome, event_of_status
+from keryx.actions.records import ACTION_MOVES, UNCLAIMED, Action, Outcome
 from keryx.actions.services import ActionServices, Judged
 from keryx.core.errors import KeryxError
 from keryx.core.events import Event
@@ -87,9 +88,7 @@ class Acting:
 
 def follow_action_event(workflows: Workflows, transaction: Transaction, event: Event) -> None:
     """Queue the actuator of an action that has been approved, or the timer of one that is on the clock."""
-    if event.action_id is None or event.kind != event_of_status(
-        (action := get_action(transaction, event.action_id)).status
-    ):
+    if (action := action_moved_by(transaction, event)) is None:
         return
     if action.status == "approved" and action.performed_by == "hub":
         workflows.enqueue(transaction, "act", action.id)

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from keryx.access.queries import unrevoked_principal
 from keryx.actions.records import ACTION_MOVES, UNCLAIMED, Action, ActionStatus, Answer, Terms, event_of_status
 from keryx.core.errors import Conflict
-from keryx.core.events import EventData, EventKind
+from keryx.core.events import Event, EventData, EventKind
 from keryx.core.principals import GRANTS, OPERATOR_SYSTEM, Principal
 from keryx.core.records import now
 from keryx.db.reach import Scope, in_reach, within_limits
@@ -137,6 +137,12 @@ def save_action(
     _update_action(transaction, action.id, status=action.status, action=action.model_dump_json())
     record_action(transaction, action, kind or event_of_status(action.status), by)
     return action
+
+
+def action_moved_by(reader: Reader, event: Event) -> Action | None:
+    """Return the event's action, if the event records its move to the status that it still has."""
+    action = get_action(reader, event.action_id) if event.action_id else None
+    return action if action and event.kind == event_of_status(action.status) else None
 
 
 def save_terms(transaction: Transaction, action_id: str, terms: Terms) -> None:

@@ -23,11 +23,10 @@ from keryx.satellites.queries import (
     oldest_unplaced,
     projects_with_satellites,
     remove_lease,
-    remove_unplaced,
     save_lease,
 )
 from keryx.satellites.records import Demand, Lease
-from keryx.tasks.admission import hub_load, send_away
+from keryx.tasks.admission import hub_load, remove_unplaced, send_away
 from keryx.tasks.event_handlers import ENDS_AN_ATTEMPT, MAY_CHANGE_WHO_WAITS
 from keryx.tasks.intake import may_leave_sandbox, offer_of, require_a_sandbox_for_checks, require_runnable_here
 from keryx.tasks.queries import get_state, get_task

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from keryx.db.schema import admissions, leases, satellites, unplaced
 from keryx.db.transaction import Reader, Transaction, fetch, within
 from keryx.satellites.records import Lease, Satellite
-from keryx.tasks.admission import release_away
+from keryx.tasks.admission import release_away, remove_unplaced
 
 _parsed = functools.lru_cache(maxsize=1_024)(Satellite.model_validate_json)  # each placement reads them all
 _LEASE_OF = sa.select(leases.c.lease).where(leases.c.task_id == sa.bindparam("task_id"))
@@ -20,7 +20,6 @@ _LOAD = (
     .where(leases.c.project == satellites.c.project, leases.c.satellite == satellites.c.name, ~_IS_IDLE)
     .scalar_subquery()
 )
-_ANY_SATELLITE = sa.select(sa.exists().where(satellites.c.project == sa.bindparam("project")))
 
 
 class SatelliteStatus(NamedTuple):
@@ -31,7 +30,7 @@ class SatelliteStatus(NamedTuple):
 
 
 def has_satellites(reader: Reader, project: str) -> bool:
-    return bool(fetch(reader.connection, _ANY_SATELLITE, project=project)[0][0])
+    return project in projects_with_satellites(reader)
 
 
 def list_satellites(reader: Reader, project: str | None, name: str | None = None) -> list[SatelliteStatus]:
@@ -115,10 +114,6 @@ def add_unplaced(transaction: Transaction, task_id: str, project: str, demand: s
     remove_unplaced(transaction, task_id)
     row = {"task_id": task_id, "project": project, "demand": demand, "since": since}
     transaction.connection.execute(unplaced.insert(), row)
-
-
-def remove_unplaced(transaction: Transaction, task_id: str) -> None:
-    transaction.connection.execute(unplaced.delete().filter_by(task_id=task_id))
 
 
 def is_guest(reader: Reader, project: str, satellite: str) -> bool:

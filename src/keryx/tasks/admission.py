@@ -129,6 +129,10 @@ def is_in_line(reader: Reader, task_id: str, round_: int) -> bool:
 def leave_line(transaction: Transaction, task_id: str) -> None:
     """Stop a task's waiting, for room or for a satellite. A round that is admitted keeps its room until it ends."""
     transaction.connection.execute(admissions.delete().filter_by(task_id=task_id, stage="waiting"))
+    remove_unplaced(transaction, task_id)
+
+
+def remove_unplaced(transaction: Transaction, task_id: str) -> None:
     transaction.connection.execute(unplaced.delete().filter_by(task_id=task_id))
 
 

@@ -2,8 +2,8 @@
 
 import time
 
-from keryx.actions.queries import get_action, list_actions, save_action
-from keryx.actions.records import UNCLAIMED, Action, event_of_status
+from keryx.actions.queries import action_moved_by, list_actions, save_action
+from keryx.actions.records import UNCLAIMED, Action
 from keryx.core.events import Event, EventKind
 from keryx.db.transaction import Transaction
 from keryx.tasks.admission import leave_line, update_idle
@@ -22,7 +22,7 @@ def follow_task_event(config: TaskSettings, transaction: Transaction, event: Eve
     if event.task_id is None:
         return
     if event.action_id:
-        if event.kind == event_of_status((action := get_action(transaction, event.action_id)).status):
+        if action := action_moved_by(transaction, event):
             hold_task(transaction, action)
         return
     if event.kind in ENDS_AN_ATTEMPT:

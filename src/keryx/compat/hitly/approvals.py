@@ -8,6 +8,7 @@ from keryx.actions.operations import ActionPropose, ActionRef, with_own_terms
 from keryx.actions.proposals import add_proposal, require_same_request
 from keryx.actions.queries import (
     action_by_key,
+    action_moved_by,
     find_action,
     free_key,
     get_action,
@@ -17,7 +18,7 @@ from keryx.actions.queries import (
     save_action,
     save_terms,
 )
-from keryx.actions.records import Action, Effect, Terms, event_of_status
+from keryx.actions.records import Action, Effect, Terms
 from keryx.compat.hitly.operations import (
     APPROVAL_GET,
     APPROVAL_LIST,
@@ -120,9 +121,7 @@ class ApprovalHandlers:
 
     def follow_event(self, transaction: Transaction, event: Event) -> None:
         """Release an approved request at once, since its origin makes no claim, and call the origin back."""
-        if event.action_id is None or event.kind != event_of_status(
-            (action := get_action(transaction, event.action_id)).status
-        ):
+        if (action := action_moved_by(transaction, event)) is None:
             return
         if action.status == "approved" and action.action.target_system == HITLY:
             save_action(transaction, action.moved_to("released"))
