@@ -17,7 +17,7 @@ from keryx.db.workflows import Workflows
 from keryx.tasks.admission import LineEntry, admit, entry_of, first_due, is_away, next_to_admit, release
 from keryx.tasks.queries import get_state, get_task, save_state
 from keryx.tasks.records import Failure, Hold, Task
-from keryx.tasks.retries import lose_attempt
+from keryx.tasks.retries import lose_attempt, may_have_had_effects
 from keryx.tasks.services import TaskServices
 from keryx.tasks.state import TaskState
 from keryx.tasks.transitions import give_up, queue_for_a_machine
@@ -97,18 +97,19 @@ class Rounds:
             raise
         except Exception as error:
             logger.exception("Exception encountered in background workflow of task %s", entry.task_id)
-            crash = Failure.of("environment", self._reloader.current.redactor.text(f"internal error: {error!r}"))
+            crash = self._reloader.current.redactor.text(f"internal error: {error!r}")
         while not self._end(ticket, entry, crash):
             time.sleep(_LOOK_SECONDS)
 
-    def _end(self, ticket: str, entry: LineEntry, crash: Failure | None) -> bool:
+    def _end(self, ticket: str, entry: LineEntry, crash: str | None) -> bool:
         """Free a round's room, and give up its task if the round crashed. Returns whether that could be stored."""
         try:
             with self._store.write() as transaction:
                 if crash and entry_of(transaction, ticket):
-                    task = get_task(transaction, entry.task_id)
-                    if task.is_under_way and get_state(transaction, task.id).round == entry.round:
-                        give_up(transaction, task, crash)
+                    task, state = get_task(transaction, entry.task_id), get_state(transaction, entry.task_id)
+                    if task.is_under_way and state.round == entry.round:
+                        is_unclear = may_have_had_effects(self._reloader.current.config, task, state)
+                        give_up(transaction, task, Failure.of("ambiguous" if is_unclear else "environment", crash))
                 release(transaction, ticket)
         except Exception as error:
             logger.warning("cannot end the round of task %s, and will try again: %r", entry.task_id, error)
