@@ -5,16 +5,16 @@ import itertools
 import os
 import shutil
 import stat
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 
 from keryx.core.files import has_plain_parents
 from keryx.core.records import printable
 from keryx.sandbox.launch import Mount
 from keryx.snapshots.capture import capture_result, scan_result
+from keryx.snapshots.copy_repository import CopyRepository
 from keryx.snapshots.environment import copy_folder, editable_roots, link_folder, present, python_prefixes
 from keryx.snapshots.ignored_files import is_cache, is_installed
 from keryx.snapshots.lent_copies import without_lent_files
@@ -25,21 +25,13 @@ from keryx.snapshots.repositories import (
     repositories_in,
     settings_without_credentials,
 )
-from keryx.snapshots.store import EMPTY_TREE, SnapshotStore, folder_lock, init_repository
+from keryx.snapshots.store import EMPTY_TREE, SnapshotStore, folder_lock
 
 _NO_WORKSPACE = Path("/workspace")
 _MAX_OVERLAYS = 64
 _MAX_LEFT_OUT = 200
 _FEW_FILES = 10
 _PROGRAM_FOLDERS = (".venv/bin", "venv/bin", "node_modules/.bin")
-_GIT_CONFIG = """\
-[core]
-repositoryformatversion = 0
-filemode = true
-[user]
-name = Keryx agent
-email = agent@localhost
-"""
 
 
 @dataclass(frozen=True)
@@ -65,6 +57,7 @@ class WorkingCopy:
         self._lent = present(base)
         self.folder = self._workspace if placement.in_place else root / "work"
         self.seen_at = self._workspace if placement.isolated else self.folder
+        self._repository = CopyRepository(store, root, self.folder, isolated=placement.isolated)
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def mounts(self) -> list[Mount]:
@@ -84,7 +77,7 @@ class WorkingCopy:
             if not self.placement.in_place:
                 (self.folder / path).mkdir(parents=True, exist_ok=True)
         overlaid = {each.source for each in mounts if each.mode == "overlay"}
-        return mounts + self._masks(overlaid)
+        return mounts + (self._masks(overlaid) if self.placement.in_place else self._repository.mounts())
 
     def _pinned(self) -> list[Path]:
         """List the folders above protected paths, for work in place. As mount points, they cannot be renamed."""
@@ -141,7 +134,7 @@ class WorkingCopy:
         return usable[:_MAX_OVERLAYS] if self.placement.overlays else []
 
     def fill(self, tree: str, head: str | None = None) -> None:
-        """Check out `tree`, with the environment and a .git of its own whose one commit is `head`."""
+        """Check out `tree`, with the environment and a .git of its own. An agent's copy has `head` committed."""
         if self.placement.in_place:
             with folder_lock(self._store, self.folder):  # an apply to it may be under way
                 return
@@ -151,7 +144,7 @@ class WorkingCopy:
         for path in self._lent:
             if path not in mounted and has_plain_parents(self.folder, path) and not os.path.lexists(self.folder / path):
                 self._borrow(path)
-        self._make_repository(head or tree, same_as_checkout=head in (None, tree))
+        self._repository.create(self.base, tree, head, self._index)
 
     def switch(self, tree: str) -> None:
         """Make the tracked files those of `tree`. Git replaces a link in the way; it never writes through one."""
@@ -240,21 +233,6 @@ class WorkingCopy:
             borrow = copy_folder if self.placement.isolated else link_folder
             borrow(source, target, {self._workspace / each for each in self.base.withheld})
 
-    def _make_repository(self, head: str, *, same_as_checkout: bool) -> None:
-        """Give the copy a .git with one commit, and nothing else of the store or of the user's repository."""
-        git_dir = self.folder / ".git"
-        init_repository(git_dir, _GIT_CONFIG)
-        if head == EMPTY_TREE:
-            for name, content in _empty_commit(self._store).items():
-                (git_dir / name).write_bytes(content)
-        else:
-            _commit(self._store, head, git_dir)
-        (git_dir / "info/exclude").write_bytes(self._store.ignore_rules(self.base.ignore_rules) + b"__pycache__\n")
-        if head != EMPTY_TREE and same_as_checkout:
-            shutil.copy2(self._index, git_dir / "index")
-        elif head != EMPTY_TREE:
-            self._store.git("read-tree", head, index=git_dir / "index")
-
 
 def _stamp(file: Path) -> tuple[int, int] | None:
     """Return a file's size and modification time, which a borrowed copy keeps."""
@@ -262,20 +240,3 @@ def _stamp(file: Path) -> tuple[int, int] | None:
         return (status := file.lstat()).st_size, status.st_mtime_ns
     except OSError:
         return None
-
-
-def _commit(store: SnapshotStore, tree: str, git_dir: Path) -> None:
-    commit = store.git("commit-tree", "-m", "Snapshot by Keryx", tree)
-    quickly = ("-c", "core.fsync=none", "pack-objects", "-q", "--window=0", "--compression=0")
-    store.git(*quickly, "--revs", str(git_dir / "objects/pack/pack"), stdin=commit)
-    (git_dir / "refs/heads/main").write_bytes(commit)
-
-
-@lru_cache(maxsize=1)
-def _empty_commit(store: SnapshotStore) -> dict[Path, bytes]:
-    """Return the git files of an empty commit, with which every task without a workspace begins."""
-    with tempfile.TemporaryDirectory(dir=store.folder) as name:
-        init_repository(git_dir := Path(name), "")
-        _commit(store, EMPTY_TREE, git_dir)
-        files = [*git_dir.glob("objects/pack/*"), git_dir / "refs/heads/main"]
-        return {file.relative_to(git_dir): file.read_bytes() for file in files}
