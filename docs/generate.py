@@ -27,7 +27,7 @@ from keryx.runners.registry import BUILT_IN, RUNNER_KINDS
 from keryx.runners.settings import ReviewerConfig
 from keryx.sandbox.browser.records import BrowserConfig, BrowserStep
 from keryx.sandbox.network.settings import NetworkConfig
-from keryx.sandbox.plugins.records import PluginConfig
+from keryx.sandbox.plugin_records import PluginConfig
 from keryx.sandbox.settings import Limits
 from keryx.tasks.budget_records import Budget
 from keryx.tasks.records import Task

@@ -9,9 +9,9 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 from keryx.core.errors import InvalidInput
 from keryx.core.records import Line, Lines, Name, Record, Url, VariableName
 from keryx.core.variables import program_environment
-from keryx.runners.plugin.settings import PluginRunnerConfig
+from keryx.runners.command import PluginRunnerConfig
 from keryx.runners.registry import RunnerPoolSettings
-from keryx.sandbox.plugins.records import Plugin, PluginConfig, PluginOffer
+from keryx.sandbox.plugin_records import Plugin, PluginConfig, PluginOffer
 
 MAX_EXPIRY_SECONDS = 30 * 86_400
 Argv = Annotated[tuple[str, ...], Field(min_length=1)]

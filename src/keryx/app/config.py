@@ -12,7 +12,7 @@ from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
 from keryx.core.records import Lines
 from keryx.extras.settings import ExtrasSettings
-from keryx.sandbox.plugins.records import stored_plugin
+from keryx.sandbox.plugin_records import stored_plugin
 
 if TYPE_CHECKING:
     from keryx.db.store import Store

@@ -20,7 +20,7 @@ from keryx.core.principals import Toolchain
 from keryx.core.records import Record
 from keryx.core.redaction import Redactor
 from keryx.extras.tools.variables import ignored_variables
-from keryx.runners.hermes.install_plugin import has_outdated_gate
+from keryx.runners.hermes.home import has_outdated_gate
 from keryx.runners.hermes.profile import Profile
 from keryx.runners.instructions import GateTools
 from keryx.runners.pool import Runners, installed_agent

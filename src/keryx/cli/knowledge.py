@@ -18,7 +18,7 @@ from keryx.core.principals import DEFAULT_PROJECT
 from keryx.core.records import Record
 from keryx.extras.knowledge.records import Hits, Note, Relations, ScanReport
 from keryx.extras.operations import TOOL_CALL
-from keryx.runners.hermes.settings import HermesRunnerConfig
+from keryx.runners.hermes import HermesRunnerConfig
 
 if TYPE_CHECKING:
     from keryx.extras.knowledge.scan import Progress, Scan

@@ -18,7 +18,7 @@ from keryx.core.documents import validate
 from keryx.core.errors import InvalidInput, KeryxError
 from keryx.core.home import Home
 from keryx.extras.operations import PLUGINS_RELOAD
-from keryx.sandbox.plugins.records import Plugin, PluginOffer
+from keryx.sandbox.plugin_records import Plugin, PluginOffer
 
 if TYPE_CHECKING:
     from keryx.extras.plugins.catalogue import Catalogue

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import ipaddress
 import json
 import sys
 from collections.abc import Callable
@@ -183,3 +184,10 @@ Parameters = Annotated[
 
 class Nothing(Record):
     pass
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

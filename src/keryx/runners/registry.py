@@ -12,13 +12,13 @@ from keryx.runners.settings import BuiltInSettings, ReviewerConfig, RunnerSettin
 from keryx.sandbox.settings import SandboxSettings
 
 _REGISTERED = (
-    "keryx.runners.command.settings:CommandRunnerConfig",
-    "keryx.runners.hermes.settings:HermesRunnerConfig",
-    "keryx.runners.codex.settings:CodexRunnerConfig",
-    "keryx.runners.claude.settings:ClaudeRunnerConfig",
-    "keryx.runners.opencode.settings:OpenCodeRunnerConfig",
-    "keryx.runners.acp.settings:AcpRunnerConfig",
-    "keryx.runners.a2a.settings:PeerRunnerConfig",
+    "keryx.runners.command:CommandRunnerConfig",
+    "keryx.runners.hermes:HermesRunnerConfig",
+    "keryx.runners.codex:CodexRunnerConfig",
+    "keryx.runners.claude:ClaudeRunnerConfig",
+    "keryx.runners.opencode:OpenCodeRunnerConfig",
+    "keryx.runners.acp:AcpRunnerConfig",
+    "keryx.runners.a2a:PeerRunnerConfig",
 )
 RUNNER_KINDS: dict[str, type[RunnerSettings]] = {
     get_args(each.model_fields["kind"].annotation)[0]: each for each in map(resolve_name, _REGISTERED)

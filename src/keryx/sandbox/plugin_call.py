@@ -13,7 +13,7 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 from keryx.core.principals import Toolchain
 from keryx.core.records import Record
 from keryx.sandbox.launch import Launch
-from keryx.sandbox.plugins.records import OfferKind, Plugin, PluginOffer, PluginSource
+from keryx.sandbox.plugin_records import OfferKind, Plugin, PluginOffer, PluginSource
 from keryx.sandbox.process import Sink, Tail
 from keryx.sandbox.sandbox import Sandbox
 from keryx.sandbox.toolchains import OwnPython, own_python

@@ -5,7 +5,7 @@ from pydantic import Field, PrivateAttr
 from keryx.core.records import Lines, Name, Paths, Record
 from keryx.sandbox.browser.records import BrowserConfig
 from keryx.sandbox.network.settings import NetworkConfig
-from keryx.sandbox.plugins.records import OfferKind, Plugin, PluginConfig, PluginOffer
+from keryx.sandbox.plugin_records import OfferKind, Plugin, PluginConfig, PluginOffer
 
 
 class Limits(Record):

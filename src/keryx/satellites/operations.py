@@ -18,6 +18,7 @@ MAX_NOTES_AT_ONCE = 200
 Tree = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 Fence = Annotated[int, Field(ge=1, lt=1 << 63)]
 Fences = Annotated[tuple[Fence, ...], Field(max_length=4 * MAX_CAPACITY)]
+NoteKind = Literal["session", "call", "denied", "cut_short", "unreachable", "reply_read", "spent"]
 SNAPSHOT_PATH = "/v1/leases/{fence}/snapshot"
 """GET for an increment towards the attempt's files, PUT for the one to its result."""
 
@@ -84,7 +85,7 @@ class Order(Record):
 class LeaseNote(Record):
     """One thing that a running agent did."""
 
-    kind: Literal["session", "call", "denied", "cut_short", "unreachable", "reply_read", "spent"]
+    kind: NoteKind
     text: str = Field("", max_length=1_000_000)
     """The conversation's id, a tool call as JSON, what was refused or cut short, or a reply."""
     sha256: Sha256

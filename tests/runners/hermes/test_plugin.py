@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from keryx.runners.hermes.install_plugin import has_outdated_gate, install_gate
+from keryx.runners.hermes.home import has_outdated_gate, install_gate
 from keryx.runners.hermes.profile import Profile
 from tests.support.machine import HERMES, processes_with, script, terminal, until, write_files
 

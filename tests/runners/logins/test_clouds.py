@@ -8,8 +8,7 @@ import pytest
 
 from keryx.core.errors import InvalidInput, Unavailable
 from keryx.core.redaction import Redactor
-from keryx.runners.logins.aws import aws_loan
-from keryx.runners.logins.google import google_loan
+from keryx.runners.logins.clouds import aws_loan, google_loan
 from keryx.runners.logins.lender import Lender
 from tests.support.gate import Receiver
 from tests.support.machine import write_files

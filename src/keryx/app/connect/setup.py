@@ -19,7 +19,7 @@ from keryx.core.config_formats import Document
 from keryx.core.errors import Conflict, Forbidden, InvalidInput, NotFound, Unauthenticated
 from keryx.core.principals import Principal
 from keryx.db.store import Store
-from keryx.runners.hermes.install_plugin import install_gate
+from keryx.runners.hermes.home import install_gate
 from keryx.runners.hermes.profile import Profile
 from keryx.tasks.revocation import revoke_tokens
 

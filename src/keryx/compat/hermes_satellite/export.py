@@ -17,8 +17,8 @@ from keryx.core.principals import Reach
 from keryx.core.records import shorten
 from keryx.db.store import Store
 from keryx.notify.senders import post_callback
+from keryx.runners.hermes import HermesRunnerConfig
 from keryx.runners.hermes.profile import Profile
-from keryx.runners.hermes.settings import HermesRunnerConfig
 from keryx.tasks.queries import get_state, get_task, list_tool_calls
 from keryx.tasks.records import Task
 from keryx.tasks.runner_input import assignment_of, task_folder

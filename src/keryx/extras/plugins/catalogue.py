@@ -22,7 +22,7 @@ from pydantic import AfterValidator, ConfigDict
 from keryx.core.documents import MAX_DOCUMENT_BYTES, parse_document, validate
 from keryx.core.errors import InvalidInput, NotFound, TooLarge, Unavailable
 from keryx.core.records import Line, Name, Record, Sha256
-from keryx.sandbox.plugins.records import ENTRY_POINT_GROUP, PluginSource
+from keryx.sandbox.plugin_records import ENTRY_POINT_GROUP, PluginSource
 
 MAX_WHEEL_BYTES = 200 << 20
 MAX_UNPACKED_BYTES = 1 << 30

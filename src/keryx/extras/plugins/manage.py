@@ -26,7 +26,7 @@ from keryx.extras.plugins.subscriptions import (
 )
 from keryx.extras.settings import ExtrasSettings
 from keryx.sandbox.plugin_call import PluginCall, call_on_host
-from keryx.sandbox.plugins.records import (
+from keryx.sandbox.plugin_records import (
     ENTRY_POINT_GROUP,
     Plugin,
     PluginConfig,

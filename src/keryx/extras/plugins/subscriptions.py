@@ -22,7 +22,7 @@ from keryx.db.workflows import Workflows
 from keryx.extras.operations import PLUGINS_RELOAD, EnabledPlugins
 from keryx.extras.services import ExtrasServices
 from keryx.sandbox.plugin_call import PluginAnswer, PluginCall, call_on_host
-from keryx.sandbox.plugins.records import Plugin, PluginOffer
+from keryx.sandbox.plugin_records import Plugin, PluginOffer
 
 RETRY_SECONDS = (1, 3)
 _AT_ONCE = 200

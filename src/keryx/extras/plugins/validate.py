@@ -11,7 +11,7 @@ from typing import get_args
 from keryx.actions.settings import tool_name
 from keryx.core.errors import Conflict, InvalidInput
 from keryx.sandbox.plugin_call import source_files
-from keryx.sandbox.plugins.records import OfferKind, PluginSource
+from keryx.sandbox.plugin_records import OfferKind, PluginSource
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _HANDED = {"actuator": "Delivery", "check": "Path", "runner": "Turn", "on_event": "Event"}

@@ -29,7 +29,7 @@ from a2a.utils.errors import InternalError, TaskNotCancelableError, TaskNotFound
 
 from keryx.core.errors import Forbidden, KeryxError, Stopped, TooLarge, Unavailable
 from keryx.core.records import first_line
-from keryx.runners.a2a.settings import PeerRunnerConfig
+from keryx.runners.a2a import PeerRunnerConfig
 from keryx.runners.a2a.thread import Thread
 from keryx.runners.failures import AttemptFailed
 from keryx.runners.protocol import AgentTurn

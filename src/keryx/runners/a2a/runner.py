@@ -14,7 +14,7 @@ from keryx.core.cost import Cost
 from keryx.core.errors import Conflict, InvalidInput, TooLarge, Unavailable
 from keryx.core.files import has_plain_parents, write_atomically
 from keryx.core.records import shorten
-from keryx.runners.a2a.settings import PeerRunnerConfig
+from keryx.runners.a2a import PeerRunnerConfig
 from keryx.runners.a2a.thread import THREAD_FILE, Thread
 from keryx.runners.failures import AttemptFailed
 from keryx.runners.protocol import MAX_REPORT_CHARACTERS, AgentTurn, Assignment, Runner, Session

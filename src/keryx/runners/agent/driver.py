@@ -10,8 +10,8 @@ from typing import ClassVar
 from keryx.core.files import write_atomically
 from keryx.core.records import Record
 from keryx.runners.agent.monitor import ToolCallMonitor
-from keryx.runners.agent.user_settings import OwnSettings
 from keryx.runners.failures import AttemptFailed
+from keryx.runners.logins.loan import OwnSettings
 from keryx.runners.protocol import GateAccess
 from keryx.runners.wire import Wire
 from keryx.sandbox.launch import Mount

@@ -18,12 +18,11 @@ from keryx.core.files import read_untrusted, remove_tree, write_atomically
 from keryx.core.records import shorten
 from keryx.runners.agent.driver import Driver, DriverContext, Folder, SavedConversation
 from keryx.runners.agent.monitor import ToolCallMonitor
-from keryx.runners.agent.user_settings import OwnSettings
 from keryx.runners.failures import AttemptFailed, model_failed
 from keryx.runners.instructions import GateTools
 from keryx.runners.logins.keeper import LoginForm, LoginKeeper
 from keryx.runners.logins.lender import Lender
-from keryx.runners.logins.loan import Loan, endpoints_in, network_loan
+from keryx.runners.logins.loan import Loan, OwnSettings, endpoints_in, network_loan
 from keryx.runners.protocol import (
     MAX_REPORT_CHARACTERS,
     AgentTurn,
@@ -36,7 +35,7 @@ from keryx.runners.protocol import (
     require_sandbox_to_never_ask,
     rules_for,
 )
-from keryx.runners.settings import AgentSettings
+from keryx.runners.settings import AgentSettings, BuiltInSettings
 from keryx.runners.wire import Wire
 from keryx.sandbox.launch import Launch, Mount, OwnNetwork
 from keryx.sandbox.process import Deadline
@@ -72,8 +71,9 @@ class AgentRunner(Runner):
         """The files in which the agent may refresh a login."""
 
     @property
-    @abstractmethod
-    def program_name(self) -> str: ...
+    def program_name(self) -> str:
+        assert isinstance(self.config, BuiltInSettings), "a kind with no `program` setting overrides this"
+        return self.config.program
 
     def scripted_settings(self, url: str) -> OwnSettings:
         """Return the settings for a scripted model, for a kind that has `trial_steps`. `url` ends in /v1."""

@@ -12,27 +12,30 @@ from typing import Any
 from keryx.core.errors import InvalidInput
 from keryx.runners.agent.driver import Driver, DriverContext
 from keryx.runners.agent.runner import AgentRunner
-from keryx.runners.agent.user_settings import Login, OwnSettings, folder_in, read_settings, section
+from keryx.runners.claude import ClaudeRunnerConfig
 from keryx.runners.claude.driver import ClaudeDriver
-from keryx.runners.claude.settings import ClaudeRunnerConfig
-from keryx.runners.logins.aws import aws_loan
-from keryx.runners.logins.google import google_loan
-from keryx.runners.logins.keeper import CLAUDE_ENTRY, CLAUDE_LOGIN, LoginForm, has_keychain, is_in_keychain
+from keryx.runners.logins.clouds import aws_loan, google_loan
+from keryx.runners.logins.keeper import CLAUDE_ENTRY, CLAUDE_LOGIN, has_keychain, is_in_keychain
 from keryx.runners.logins.loan import (
     Loan,
+    Login,
+    OwnSettings,
     direct_loan,
+    folder_in,
     guidance_loan,
     kept_servers,
     kept_skills,
     network_loan,
     print_command,
+    read_settings,
     secrets_in,
+    section,
     server_loan,
     variables_named,
     with_text,
 )
 from keryx.runners.logins.source import CredentialSource, Helper
-from keryx.runners.scripted import SCRIPTED_KEY, Json
+from keryx.runners.trial import SCRIPTED_KEY, Json
 
 STORE_VARIABLE = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
 """Names the folder whose login Claude Code uses, whatever its CLAUDE_CONFIG_DIR. Empty for the usual one."""
@@ -50,6 +53,7 @@ _TOKEN_CURE = "run `claude setup-token`, and put the token under `env` in {} as 
 @dataclass(frozen=True)
 class ClaudeRunner(AgentRunner):
     config: ClaudeRunnerConfig
+    login_forms = (CLAUDE_LOGIN,)
 
     @staticmethod
     def read_settings(config: ClaudeRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
@@ -57,14 +61,6 @@ class ClaudeRunner(AgentRunner):
 
     def driver(self, place: DriverContext) -> Driver:
         return ClaudeDriver(place)
-
-    @property
-    def login_forms(self) -> tuple[LoginForm, ...]:
-        return (CLAUDE_LOGIN,)
-
-    @property
-    def program_name(self) -> str:
-        return self.config.program
 
     @classmethod
     def missing_login(cls, own: OwnSettings) -> str | None:

@@ -9,7 +9,7 @@ from keryx import __version__
 from keryx.core.cost import Usage
 from keryx.runners.agent.driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, DriverContext, Start
 from keryx.runners.agent.monitor import PendingCall, ToolCallMonitor
-from keryx.runners.codex.settings import Price
+from keryx.runners.codex import Price
 from keryx.runners.failures import model_failed
 from keryx.runners.protocol import after_subagents
 from keryx.runners.wire import RpcError

@@ -8,25 +8,28 @@ from typing import Any
 
 from keryx.runners.agent.driver import Driver, DriverContext
 from keryx.runners.agent.runner import AgentRunner
-from keryx.runners.agent.user_settings import Login, OwnSettings, folder_in, read_settings, section
+from keryx.runners.codex import CodexRunnerConfig
 from keryx.runners.codex.driver import CodexDriver
-from keryx.runners.codex.settings import CodexRunnerConfig
-from keryx.runners.logins.aws import aws_loan
-from keryx.runners.logins.google import google_loan
+from keryx.runners.logins.clouds import aws_loan, google_loan
 from keryx.runners.logins.keeper import LoginForm
 from keryx.runners.logins.loan import (
     Loan,
+    Login,
+    OwnSettings,
     direct_loan,
     endpoints_in,
+    folder_in,
     guidance_loan,
     kept_servers,
     kept_skills,
     print_command,
+    read_settings,
+    section,
     server_loan,
     variables_named,
 )
 from keryx.runners.logins.source import Helper
-from keryx.runners.scripted import SCRIPTED_KEY, SCRIPTED_MODEL, Json
+from keryx.runners.trial import SCRIPTED_KEY, SCRIPTED_MODEL, Json
 
 CODEX_LOGINS = LoginForm("auth.json", frozenset({"id_token", "access_token", "refresh_token"}))
 _MODEL_SETTINGS = (
@@ -46,6 +49,7 @@ _KEY_FILE = "api-key"
 @dataclass(frozen=True)
 class CodexRunner(AgentRunner):
     config: CodexRunnerConfig
+    login_forms = (CODEX_LOGINS,)
 
     @staticmethod
     def read_settings(config: CodexRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
@@ -53,14 +57,6 @@ class CodexRunner(AgentRunner):
 
     def driver(self, place: DriverContext) -> Driver:
         return CodexDriver(place, self.config.price)
-
-    @property
-    def login_forms(self) -> tuple[LoginForm, ...]:
-        return (CODEX_LOGINS,)
-
-    @property
-    def program_name(self) -> str:
-        return self.config.program
 
     def trial_steps(self, harmless: str, held: str) -> list[Json]:
         return [{"tool": "exec_command", "args": {"cmd": each}} for each in (harmless, held)]

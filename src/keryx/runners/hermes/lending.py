@@ -1,28 +1,21 @@
-"""All that a task's Hermes is lent: variables, logins, and what the runner keeps of the profile."""
+"""All that a task's Hermes is lent: what its model providers need, logins, and what the runner keeps of the profile."""
 
 import contextlib
 import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from keryx.core.errors import InvalidInput
 from keryx.core.redaction import Redactor
-from keryx.runners.hermes.models import (
-    lacks_copilot_token,
-    main_provider,
-    missing_login,
-    providers_in,
-    providers_loan,
-    table,
-)
+from keryx.runners.hermes import HermesRunnerConfig
 from keryx.runners.hermes.profile import HermesLoginKeeper, Profile
-from keryx.runners.hermes.settings import HermesRunnerConfig
 from keryx.runners.hermes.user_sessions import opened
+from keryx.runners.logins.clouds import aws_loan, google_loan
 from keryx.runners.logins.keeper import CLAUDE_ENTRY, CLAUDE_LOGIN, LoginForm, LoginKeeper, is_in_keychain
 from keryx.runners.logins.lender import Lender
 from keryx.runners.logins.loan import (
@@ -33,6 +26,7 @@ from keryx.runners.logins.loan import (
     kept_skills,
     network_loan,
     secrets_in,
+    section,
     server_loan,
     variables_named,
     with_text,
@@ -47,7 +41,34 @@ _USER_HOME = "home"
 _OWN_CLAUDE = LoginForm(".anthropic_oauth.json", CLAUDE_LOGIN.token_fields)
 _CLAUDE_CODE = LoginForm(f".claude/{CLAUDE_LOGIN.file}", CLAUDE_LOGIN.token_fields)
 _QWEN = LoginForm(".qwen/oauth_creds.json", frozenset({"access_token", "refresh_token", "expiry_date"}))
-_PROVIDER_OF = {_OWN_CLAUDE: "anthropic", _CLAUDE_CODE: "anthropic", _QWEN: "qwen-oauth"}
+_PROVIDER_OF_LOGIN = {_OWN_CLAUDE: "anthropic", _CLAUDE_CODE: "anthropic", _QWEN: "qwen-oauth"}
+_ALIASES = {
+    "anthropic": "claude claude-code",
+    "bedrock": "aws aws-bedrock amazon-bedrock amazon",
+    "vertex": "google-vertex vertex-ai gcp-vertex vertexai",
+    "lmstudio": "lm-studio lm_studio",
+    "custom": "ollama vllm llamacpp llama.cpp llama-cpp local",
+    "gemini": "google google-gemini google-ai-studio",
+    "qwen-oauth": "qwen-portal qwen-cli",
+}
+_PROVIDER_OF = {alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()}
+_LM_STUDIO = "http://127.0.0.1:1234"
+# The variables that hold a key. Of a provider that is not here, Keryx cannot tell whether it needs one.
+_KEYS = {
+    **{name: f"{name.upper()}_API_KEY" for name in ("deepseek", "xai", "nvidia", "minimax")},
+    "openrouter": "OPEN(ROUTER|AI)_API_KEY",
+    "openai-api": "OPENAI_API_KEY",
+    "anthropic": "ANTHROPIC_(API_KEY|TOKEN)|CLAUDE_CODE_OAUTH_TOKEN",
+    "gemini": "(GOOGLE|GEMINI)_API_KEY",
+    "zai": "(GLM|ZAI|Z_AI)_API_KEY",
+    "kimi-coding": r"KIMI_\w*API_KEY",
+    "alibaba": "DASHSCOPE_API_KEY",
+    "huggingface": "HF_TOKEN",
+    "ollama-cloud": "OLLAMA_API_KEY",
+    "nous": "NOUS_API_KEY",
+    **dict.fromkeys(("openai-codex", "xai-oauth", "minimax-oauth", "qwen-oauth"), "(?!)"),
+    "auto": r"\w+_(API_KEY|BASE_URL|TOKEN)|AWS_(ACCESS_KEY_ID|PROFILE)",
+}
 
 
 @dataclass(frozen=True)
@@ -74,7 +95,7 @@ class Lending:
         servers = _servers(runner.keep, profile, available)
         loan = Loan(variables=variables) | providers_loan(settings, available, isolated) | server_loan(servers)
         loan |= network_loan(own_variables | runner.variables)
-        loan |= _guidance(runner.keep, profile, table(_filled_in(whole, available), "skills"))
+        loan |= _guidance(runner.keep, profile, section(_filled_in(whole, available), "skills"))
         stored = _json_in(profile.login_file())
         others = _other_logins(profile, settings, available, stored)
         if not isolated:  # Hermes then reads and refreshes other programs' logins where they are
@@ -84,11 +105,11 @@ class Lending:
         config: dict[str, Any] = {"model": {"default": model}} if (model := model or runner.model) else {}
         config |= {"mcp_servers": servers} if servers else {}
         if loan.instructions:
-            hint = table(whole, "agent").get("environment_hint")
+            hint = section(whole, "agent").get("environment_hint")
             config["agent"] = {"environment_hint": "\n\n".join(filter(None, [str(hint or ""), loan.instructions]))}
-        has_other = any(_PROVIDER_OF[form] == main_provider(settings) for form in others)
+        has_other = any(_PROVIDER_OF_LOGIN[form] == main_provider(settings) for form in others)
         missing = None if has_other else missing_login(settings, loan.variables, stored)
-        vaults = [name for name in table(whole, "secrets") if table(whole["secrets"], name).get("enabled")]
+        vaults = [name for name in section(whole, "secrets") if section(whole, "secrets", name).get("enabled")]
         if missing and vaults and shared:  # Hermes then asks the secret manager itself
             missing = None
         elif missing and vaults:
@@ -125,7 +146,7 @@ class Lending:
         """
         self.loan.check(path, redactor)
         root = copy.root
-        if model := table(self.config, "model").get("default"):
+        if model := section(self.config, "model").get("default"):
             _continue_with(model, home / "state.db")
         if self._login_file:
             _main_keeper(root, home).lend(self._login_file)
@@ -146,7 +167,7 @@ class Lending:
 
 def sync_logins(root: Path, home: Path) -> list[str]:
     """Carry refreshed tokens between a task and the user, in either direction. Return the new secrets."""
-    keepers = [_main_keeper(root, home), *(_keeper(root, home, form) for form in _PROVIDER_OF)]
+    keepers = [_main_keeper(root, home), *(_keeper(root, home, form) for form in _PROVIDER_OF_LOGIN)]
     return [secret for keeper in keepers for secret in keeper.reconcile()]
 
 
@@ -177,8 +198,8 @@ def _other_logins(
     has_token = variables_named("ANTHROPIC_TOKEN|CLAUDE_CODE_OAUTH_TOKEN", variables)
     if "anthropic" in providers and (has_token or not variables.get("ANTHROPIC_API_KEY")):
         places[_OWN_CLAUDE] = [folder / _OWN_CLAUDE.file for folder in (profile.folder, profile.root)]
-        is_removed = "claude_code" in str(table(stored, "suppressed_sources").get("anthropic"))
-        if table(settings, "auth").get("adopt_external_logins", True) and not is_removed:
+        is_removed = "claude_code" in str(section(stored, "suppressed_sources").get("anthropic"))
+        if section(settings, "auth").get("adopt_external_logins", True) and not is_removed:
             folders = filter(None, (variables.get("CLAUDE_CONFIG_DIR"), "~/.claude"))
             places[_CLAUDE_CODE] = [Path(folder).expanduser() / CLAUDE_LOGIN.file for folder in folders]
     return {form: file for form, files in places.items() if (file := next(filter(_part_to_lend, files), None))}
@@ -198,12 +219,12 @@ def _json_in(file: Path) -> dict[str, Any]:
 
 def _pools(stored: Mapping[str, Any], settings: Mapping[str, Any]) -> list[Any]:
     """Return the stored keys of the providers in use, since a key may come with an address of its own."""
-    return [table(stored, "credential_pool").get(name) for name in sorted(providers_in(settings))]
+    return [section(stored, "credential_pool").get(name) for name in sorted(providers_in(settings))]
 
 
 def _servers(keep: Keep, profile: Profile, variables: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     file = profile.folder / "config.yaml"
-    servers = _filled_in(kept_servers(keep, table(profile.config(), "mcp_servers"), file), variables)
+    servers = _filled_in(kept_servers(keep, section(profile.config(), "mcp_servers"), file), variables)
     for name, server in servers.items():
         if server.get("auth") == "oauth":
             raise InvalidInput(
@@ -232,3 +253,66 @@ def _filled_in(settings: Mapping[str, Any], variables: Mapping[str, str]) -> dic
         return re.sub(r"\$\{(?:env:)?([^}]+)\}", lambda found: variables.get(found[1].strip(), found[0]), text)
 
     return dict(with_text(settings, fill))
+
+
+def main_provider(settings: Mapping[str, Any]) -> str:
+    return _canonical(section(settings, "model").get("provider"))
+
+
+def providers_in(settings: Mapping[str, Any]) -> set[str]:
+    """Return every provider in use, with those of fallback, auxiliary and delegated models."""
+    return {main_provider(settings), *map(_canonical, _values_of("provider", settings))}
+
+
+def _canonical(provider: object) -> str:
+    name = str(provider or "auto").strip().lower()
+    return _PROVIDER_OF.get(name, name)
+
+
+def _values_of(name: str, node: object) -> Iterator[object]:
+    for key, each in node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ():
+        yield from [each] if key == name else _values_of(name, each)
+
+
+def providers_loan(settings: Mapping[str, Any], variables: Mapping[str, str], isolated: bool) -> Loan:
+    loan = Loan()
+    for name in sorted(providers_in(settings)):
+        needs = _provider_loan(name, settings, variables, isolated)
+        loan |= needs if name == main_provider(settings) else needs.as_optional()
+    return loan
+
+
+def _provider_loan(name: str, settings: Mapping[str, Any], variables: Mapping[str, str], isolated: bool) -> Loan:
+    if name == "bedrock":
+        return Loan(variables=variables_named(r"BEDROCK_\w+", variables)) | aws_loan(variables, None, isolated=isolated)
+    if name == "vertex":
+        loan = google_loan(variables, variables.get("VERTEX_CREDENTIALS_PATH"), isolated=isolated)
+        own = variables_named("VERTEX_(PROJECT_ID|REGION)" if isolated else r"VERTEX_\w+", variables)
+        # Hermes takes the file in GOOGLE_APPLICATION_CREDENTIALS for a service account's key, whatever it holds.
+        return replace(loan, path_variables={"CLOUDSDK_CONFIG": "."} if loan.google else {}) | Loan(variables=own)
+    is_moved = variables.get("LM_BASE_URL") or (
+        name == main_provider(settings) and section(settings, "model").get("base_url")
+    )
+    return Loan(endpoints=endpoints_in({"url": _LM_STUDIO}) if name == "lmstudio" and not is_moved else ())
+
+
+def lacks_copilot_token(settings: Mapping[str, Any], variables: Mapping[str, str], stored: Mapping[str, Any]) -> bool:
+    """Whether Copilot has no token. Hermes would then ask `gh`, whose login opens all of the user's GitHub."""
+    own = _values_of("access_token", section(stored, "credential_pool").get("copilot"))
+    has_token = any(own) or variables_named("(COPILOT_GITHUB|GH|GITHUB)_TOKEN", variables)
+    return main_provider(settings) == "copilot" and not has_token
+
+
+def missing_login(settings: Mapping[str, Any], variables: Mapping[str, str], stored: Mapping[str, Any]) -> str | None:
+    """Return what to do if the main model needs a login and has none. `stored` is the profile's auth.json."""
+    name, model = main_provider(settings), section(settings, "model")
+    logged_in = {
+        each for part in ("providers", "credential_pool") for each, login in section(stored, part).items() if login
+    }
+    if name == "auto" and (logged_in - {"spotify"} or model.get("base_url")):
+        return None
+    if name not in _KEYS or name in logged_in or variables_named(_KEYS[name], variables):
+        return None
+    if model.get("api_key") or any(variables.get(str(model.get(each))) for each in ("key_env", "api_key_env")):
+        return None
+    return f"Hermes has no login for {'any model' if name == 'auto' else f'`{name}`'}: run `hermes model`"

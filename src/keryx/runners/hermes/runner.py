@@ -13,6 +13,7 @@ from keryx.core.errors import InvalidInput, KeryxError, Unavailable
 from keryx.core.records import shorten
 from keryx.runners.acp.client import AcpClient, tool_call_in
 from keryx.runners.failures import AttemptFailed, model_failed
+from keryx.runners.hermes import HermesRunnerConfig
 from keryx.runners.hermes.channel import Channel
 from keryx.runners.hermes.home import (
     GATEWAY_MARK,
@@ -25,7 +26,6 @@ from keryx.runners.hermes.home import (
 from keryx.runners.hermes.installation import Installation
 from keryx.runners.hermes.lending import Lending, sync_logins
 from keryx.runners.hermes.profile import Profile
-from keryx.runners.hermes.settings import HermesRunnerConfig
 from keryx.runners.hermes.user_sessions import lend_session
 from keryx.runners.instructions import PROFILE_NAME
 from keryx.runners.logins.lender import Lender
@@ -42,7 +42,7 @@ from keryx.runners.protocol import (
     require_sandbox_to_never_ask,
     rules_for,
 )
-from keryx.runners.scripted import Json
+from keryx.runners.trial import Json
 from keryx.runners.wire import RpcError, Wire
 from keryx.sandbox.launch import Launch, Mount, OwnNetwork
 from keryx.sandbox.process import Deadline

@@ -16,7 +16,7 @@ from urllib.parse import parse_qs
 from keryx.core.errors import KeryxError
 from keryx.core.files import write_atomically
 from keryx.core.redaction import Redactor
-from keryx.runners.logins.google import GOOGLE_FILE
+from keryx.runners.logins.clouds import GOOGLE_FILE
 from keryx.runners.logins.loan import FOLDER_VARIABLE, Loan
 from keryx.runners.logins.source import Credential, CredentialSource
 from keryx.sandbox.launch import Mount

@@ -10,23 +10,27 @@ from typing import Any
 from keryx.core.errors import InvalidInput
 from keryx.runners.agent.driver import Driver, DriverContext
 from keryx.runners.agent.runner import AgentRunner
-from keryx.runners.agent.user_settings import Login, OwnSettings, folder_in, read_bytes, read_settings, section
-from keryx.runners.logins.aws import aws_loan
-from keryx.runners.logins.google import google_loan
+from keryx.runners.logins.clouds import aws_loan, google_loan
 from keryx.runners.logins.keeper import LoginForm
 from keryx.runners.logins.loan import (
     Loan,
+    Login,
+    OwnSettings,
     direct_loan,
     endpoints_in,
+    folder_in,
     guidance_loan,
     kept_servers,
     kept_skills,
+    read_bytes,
+    read_settings,
+    section,
     server_loan,
     variables_named,
     with_text,
 )
-from keryx.runners.opencode.settings import OpenCodeRunnerConfig
-from keryx.runners.scripted import SCRIPTED_KEY, SCRIPTED_MODEL, Json
+from keryx.runners.opencode import OpenCodeRunnerConfig
+from keryx.runners.trial import SCRIPTED_KEY, SCRIPTED_MODEL, Json
 
 OPENCODE_LOGINS = LoginForm("data/opencode/auth.json", frozenset({"access", "refresh", "expires"}))
 _FILES = ("config.json", "opencode.json", "opencode.jsonc")
@@ -43,6 +47,7 @@ _LOCAL_URLS = {
 @dataclass(frozen=True)
 class OpenCodeRunner(AgentRunner):
     config: OpenCodeRunnerConfig
+    login_forms = (OPENCODE_LOGINS,)
 
     @staticmethod
     def read_settings(config: OpenCodeRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
@@ -52,14 +57,6 @@ class OpenCodeRunner(AgentRunner):
         from keryx.runners.opencode.driver import OpenCodeDriver  # its HTTP library is slow to load
 
         return OpenCodeDriver(place)
-
-    @property
-    def login_forms(self) -> tuple[LoginForm, ...]:
-        return (OPENCODE_LOGINS,)
-
-    @property
-    def program_name(self) -> str:
-        return self.config.program
 
     def trial_steps(self, harmless: str, held: str) -> list[Json]:
         return [{"tool": "bash", "args": {"command": each, "description": "A trial"}} for each in (harmless, held)]

@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from pydantic import JsonValue
 
@@ -31,6 +31,7 @@ from keryx.satellites.operations import (
     LeaseNote,
     LeaseNotes,
     LeaseStart,
+    NoteKind,
     Order,
     ResultQuery,
     SnapshotQuery,
@@ -296,13 +297,7 @@ class Notes:
             del self._unsent[:count]
             self.sent += count
 
-    def _add(
-        self,
-        kind: Literal["session", "call", "denied", "cut_short", "unreachable", "reply_read", "spent"],
-        text: str,
-        cost: Cost | None = None,
-        usage: Usage | None = None,
-    ) -> None:
+    def _add(self, kind: NoteKind, text: str, cost: Cost | None = None, usage: Usage | None = None) -> None:
         note = LeaseNote(kind=kind, text=text, sha256=hashlib.sha256(text.encode()).hexdigest(), cost=cost, usage=usage)
         with self._lock:
             self._unsent.append(note)

@@ -2,7 +2,6 @@
 
 import contextlib
 import http.client
-import ipaddress
 import json
 import re
 import shutil
@@ -18,7 +17,7 @@ from urllib.parse import urlencode, urlsplit
 
 from keryx.core.errors import HubLost, InvalidInput, KeryxError, error_from
 from keryx.core.operations import MAX_REQUEST_BYTES, MAX_WAIT_SECONDS, Operation
-from keryx.core.records import Record
+from keryx.core.records import Record, is_loopback
 from keryx.satellites.operations import SNAPSHOT_PATH, ResultQuery, SnapshotQuery
 
 Out = TypeVar("Out", bound=Record)
@@ -145,19 +144,12 @@ def _checked(url: str, private_network: bool) -> str:
         host = None
     if not (host and _URL.fullmatch(url)):
         raise InvalidInput(f"--hub must be a URL like https://hub.example:7430, not {url[:200]!r}")
-    if url.startswith("http:") and not private_network and not _is_loopback(host):
+    if url.startswith("http:") and not private_network and not is_loopback(host):
         raise InvalidInput(
             f"{url} would carry the token and your code in the clear; use https, or add --private-network if "
             "nobody else can read that network"
         )
     return url
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class GateRelay(ThreadingHTTPServer):

@@ -18,10 +18,8 @@ from typing import Any
 sys.modules.setdefault("keryx", sys.modules[__name__])
 
 from . import kanban  # noqa: E402
-from .action_tools import register_action_tools  # noqa: E402
-from .guard import ToolCallGuard, TurnTerms  # noqa: E402
-from .hub import PluginHubClient  # noqa: E402
-from .prompts import OwnPrompts  # noqa: E402
+from .guard import OwnPrompts, ToolCallGuard, TurnTerms  # noqa: E402
+from .hub import PluginHubClient, register_action_tools  # noqa: E402
 from .reporter import HOOKS, Reporter  # noqa: E402
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,7 +15,6 @@ from typing import Any
 from keryx.shell.risks import CallRisk, Rules, terminal_commands
 
 from .hub import Action, CallRefused, NoAnswerFromHub, PluginHubClient
-from .prompts import OwnPrompts
 from .reporter import Reporter
 from .tools import edited_paths, kind_of, name_of
 
@@ -23,6 +23,8 @@ _SCRIPT_WAIT_SECONDS = 240
 _TASK_OUTAGE_SECONDS = 300
 _INTERRUPTED = 130
 _NO_WAY_ROUND = "Do not retry it or reach the same end in another way; say in your report that it was not done."
+VARIABLE = "KERYX_HERMES_APPROVALS"
+"""`approvals.mode` in config.yaml refers to it. Without the plugin it is unset, and Hermes then asks by itself."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,32 @@ class TurnTerms:
 
     def may_use(self, tool: str) -> bool:
         return self.tools is None or any(fnmatchcase(tool, glob) for glob in self.tools)
+
+
+class OwnPrompts:
+    """Switches Hermes's own approval prompts off, so that nobody is asked twice."""
+
+    def __init__(self, usual_mode: str) -> None:
+        self._usual_mode, self._lock = usual_mode, threading.Lock()
+        self._approved: set[tuple[str, str]] = set()
+        os.environ[VARIABLE] = usual_mode
+
+    @property
+    def are_suspended(self) -> bool:
+        """Whether they are off. That holds for the whole process, so for other sessions' calls too."""
+        return bool(self._approved) and self._usual_mode != "off"
+
+    def suspend(self, task: str, call: str) -> None:
+        """Turn them off while a call that the hub approved is running."""
+        with self._lock:
+            self._approved.add((task, call))
+            os.environ[VARIABLE] = "off"
+
+    def restore(self, task: str, call: str | None = None) -> None:
+        """End the suspension for one call, or without `call` for every call of the task."""
+        with self._lock:
+            self._approved -= {each for each in self._approved if each[0] == task and call in (None, each[1])}
+            os.environ[VARIABLE] = "off" if self._approved else self._usual_mode
 
 
 class ToolCallGuard:

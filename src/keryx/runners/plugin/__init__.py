@@ -1,1 +1,0 @@
-"""A plugin's function as a runner."""

@@ -1,1 +1,0 @@
-"""What the hub knows of plugins without running their code."""
