@@ -23,6 +23,7 @@ from keryx.runners.registry import RunnerPoolSettings
 from keryx.tasks.operations import TASK_EVENTS, TASK_GET, TASK_LIST, TASK_RUN, ProgressPage, TaskPage
 from keryx.tasks.records import ENDED, Task
 from keryx.tasks.spec import TaskSpec
+from keryx.verify.checks.file import FileCheck
 
 _TOOLSET = "hermes-gpt"
 ConfigReader = Callable[[], RunnerPoolSettings]
@@ -138,9 +139,8 @@ async def _validate(call: Call, job: _Job, _: _Given) -> Answer:
     task = await _task_of(call, job)
     files = [each for each in (task.checks if task else ()) if each.kind == "file" and each.outcome == "passed"]
     present = {each.label for each in files}
-    artifacts = [
-        {"basename": Path(each.path).name} for each in job.spec.checks if each.kind == "file" and each.label in present
-    ]
+    expected = [each for each in job.spec.checks if isinstance(each, FileCheck)]
+    artifacts = [{"basename": Path(each.path).name} for each in expected if each.label in present]
     evidence = {"run": _runs(job, task), "artifacts": artifacts, "keryx_receipt": task and task.receipt}
     return _verdict(validation_of(job.contract, job.spec, task)) | {"evidence": evidence} | _ours(task)
 

@@ -25,6 +25,11 @@ class BaseCheck(Record):
     """It can be judged again from the files alone, as for a receipt or a merge."""
     needs_tool_log: ClassVar[bool] = False
 
+    if TYPE_CHECKING:  # each kind declares the field itself, since its place in the JSON goes into stored digests
+
+        @property
+        def kind(self) -> str: ...
+
     @property
     @abstractmethod
     def label(self) -> str:

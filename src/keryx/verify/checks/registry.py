@@ -1,34 +1,32 @@
 """The list of the kinds of check. Parsing, the schemas and the reference all follow from it."""
 
-from typing import Annotated, get_args
+import operator
+from functools import reduce
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Annotated, get_args
 
 from pydantic import BeforeValidator, Field
 
-from keryx.verify.checks.artifact import ArtifactCheck
 from keryx.verify.checks.base import BaseCheck
-from keryx.verify.checks.browser import BrowserCheck
-from keryx.verify.checks.command import CommandCheck
-from keryx.verify.checks.file import FileCheck
-from keryx.verify.checks.forbidden import ForbiddenCheck
-from keryx.verify.checks.http import HttpCheck
-from keryx.verify.checks.paths import PathsCheck
-from keryx.verify.checks.plugin import PluginCheck
-from keryx.verify.checks.review import ReviewCheck
 
-AnyCheck = (
-    CommandCheck
-    | HttpCheck
-    | BrowserCheck
-    | PluginCheck
-    | FileCheck
-    | ArtifactCheck
-    | PathsCheck
-    | ForbiddenCheck
-    | ReviewCheck
+_REGISTERED = (
+    "keryx.verify.checks.command:CommandCheck",
+    "keryx.verify.checks.http:HttpCheck",
+    "keryx.verify.checks.browser:BrowserCheck",
+    "keryx.verify.checks.plugin:PluginCheck",
+    "keryx.verify.checks.file:FileCheck",
+    "keryx.verify.checks.artifact:ArtifactCheck",
+    "keryx.verify.checks.paths:PathsCheck",
+    "keryx.verify.checks.forbidden:ForbiddenCheck",
+    "keryx.verify.checks.review:ReviewCheck",
 )
 KINDS: dict[str, type[BaseCheck]] = {
-    get_args(each.model_fields["kind"].annotation)[0]: each for each in get_args(AnyCheck)
+    get_args(each.model_fields["kind"].annotation)[0]: each for each in map(resolve_name, _REGISTERED)
 }
+if TYPE_CHECKING:
+    AnyCheck = BaseCheck
+else:
+    AnyCheck = reduce(operator.or_, KINDS.values())
 _TaggedCheck = Annotated[AnyCheck, Field(discriminator="kind")]
 
 
