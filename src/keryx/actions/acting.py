@@ -68,11 +68,8 @@ class Acting:
         with self.store.write() as transaction:
             action = get_action(transaction, action_id)
             if outcome.status in ACTION_MOVES.get(action.status, ()):
-                _end(
-                    transaction,
-                    action.changed(reasons=tuple(each for each in action.reasons if each != _NEVER_AGAIN)),
-                    outcome,
-                )
+                reasons = tuple(each for each in action.reasons if each != _NEVER_AGAIN)
+                _end(transaction, action.changed(reasons=reasons), outcome)
 
     def keep_time(self, action_id: str) -> None:
         with self.store.write() as transaction:
@@ -144,17 +141,7 @@ def _perform_action(services: ActionServices, action: Action, judged: Judged) ->
             assert declaration.config is not None
             scratch = Path(tempfile.mkdtemp(dir=services.home.folder("scratch"), prefix=SCRATCH_PREFIX))
             base = judged.receipt.judgement.base if judged.receipt else None
-            outcome = perform(
-                Delivery(
-                    action,
-                    declaration.config,
-                    base,
-                    scratch,
-                    services.sandbox,
-                    services.snapshots,
-                    services.config.upstreams,
-                )
-            )
+            outcome = perform(Delivery(action, declaration.config, base, scratch, services))
     except Exception as error:
         logger.error("action %s: %s", action.id, services.redactor.text(repr(error)))
         outcome = Outcome(status="unknown", output=f"internal error: {error!r}")

@@ -5,7 +5,7 @@ import re
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,8 @@ from typing import Any
 from urllib.parse import quote
 
 from keryx.actions.records import Action, Outcome
-from keryx.actions.settings import ActionConfig, HttpRequestConfig, PluginAction, UpstreamConfig
+from keryx.actions.services import ActionServices
+from keryx.actions.settings import ActionConfig, HttpRequestConfig, PluginAction
 from keryx.actions.upstream import call_upstream
 from keryx.core.errors import InvalidInput, KeryxError
 from keryx.core.principals import Toolchain
@@ -21,8 +22,6 @@ from keryx.core.variables import expanded
 from keryx.sandbox.launch import Launch
 from keryx.sandbox.plugin_call import PluginCall, call_on_host
 from keryx.sandbox.process import Tail
-from keryx.sandbox.sandbox import Sandbox
-from keryx.snapshots.store import SnapshotStore
 
 MAX_OUTPUT_BYTES = 64 << 10
 _KILLED_BY_A_SIGNAL = {*range(-64, 0), *range(129, 193)}
@@ -38,9 +37,7 @@ class Delivery:
     base: str | None
     """The tree that the receipt's result was made from."""
     scratch: Path
-    sandbox: Sandbox
-    snapshots: SnapshotStore
-    upstreams: Mapping[str, UpstreamConfig]
+    services: ActionServices
 
     @cached_property
     def facts(self) -> dict[str, str]:
@@ -53,16 +50,16 @@ class Delivery:
             return self.facts
         (folder := self.scratch / "snapshot").mkdir()
         index = self.scratch / "index"
-        self.snapshots.git("read-tree", "--reset", "-u", self.action.snapshot, work=folder, index=index)
+        self.services.snapshots.git("read-tree", "--reset", "-u", self.action.snapshot, work=folder, index=index)
         return {**self.facts, "snapshot": str(folder)}
 
 
-Actuator = Callable[[Delivery], Outcome]
-"""Raises KeryxError only before it could have had an effect."""
-
-
 def perform(delivery: Delivery) -> Outcome:
-    return failed_if_refused(lambda: _actuator_of(delivery.config)(delivery))
+    """Run the action's actuator. Each raises KeryxError only before it could have had an effect."""
+    if isinstance(config := delivery.config, PluginAction):
+        return failed_if_refused(lambda: _call_plugin(delivery, config))
+    actuator = _run_command if config.command else _send_request if config.http else _call_tool
+    return failed_if_refused(lambda: actuator(delivery))
 
 
 def failed_if_refused(act: Callable[[], Outcome]) -> Outcome:
@@ -70,12 +67,6 @@ def failed_if_refused(act: Callable[[], Outcome]) -> Outcome:
         return act()
     except KeryxError as error:
         return Outcome(status="failed", output=f"Nothing was done: {error}")
-
-
-def _actuator_of(config: ActionConfig) -> Actuator:
-    if isinstance(config, PluginAction):
-        return _call_plugin
-    return _run_command if config.command else _send_request if config.http else _call_tool
 
 
 def _run_command(delivery: Delivery) -> Outcome:
@@ -86,7 +77,7 @@ def _run_command(delivery: Delivery) -> Outcome:
     (folder := delivery.scratch / "empty").mkdir()
     path = Toolchain.of_this_process().path
     launch = Launch(config.command, folder, path, delivery.scratch, isolated=False, network=True, env=env)
-    process, output = delivery.sandbox.start(launch, merge_output=True), Tail(MAX_OUTPUT_BYTES)
+    process, output = delivery.services.sandbox.start(launch, merge_output=True), Tail(MAX_OUTPUT_BYTES)
     parameters = json.dumps(delivery.action.action.parameters).encode() + b"\n"
     ended = process.communicate(
         parameters, {process.stdout.fileno(): output}, config.timeout_seconds, threading.Event()
@@ -111,7 +102,7 @@ def _send_request(delivery: Delivery) -> Outcome:
         if config.body == "snapshot":
             if delivery.action.snapshot is None:
                 raise InvalidInput("this action sends a snapshot, and the proposal names no receipt")
-            delivery.snapshots.git("archive", "--format=tar", delivery.action.snapshot, stdout=archive)
+            delivery.services.snapshots.git("archive", "--format=tar", delivery.action.snapshot, stdout=archive)
             archive.seek(0)
             body, headers = {"content": archive}, {"Content-Type": "application/x-tar", **headers}
         text, deadline = "", time.monotonic() + delivery.config.timeout_seconds
@@ -158,15 +149,13 @@ def _call_tool(delivery: Delivery) -> Outcome:
     config, effect = delivery.config, delivery.action.action
     assert config.upstream is not None
     meta = {f"keryx/{name}": value for name, value in delivery.checkout().items()}
-    upstream = delivery.upstreams[config.upstream]
+    upstream = delivery.services.config.upstreams[config.upstream]
     return call_upstream(upstream, config.tool or effect.operation, effect.parameters, meta, config.timeout_seconds)
 
 
-def _call_plugin(delivery: Delivery) -> Outcome:
-    config = delivery.config
-    assert isinstance(config, PluginAction)
+def _call_plugin(delivery: Delivery, config: PluginAction) -> Outcome:
     call = PluginCall.to(config.plugin, config.offer, delivery.action.action.parameters, delivery.checkout())
-    answer = call_on_host(delivery.sandbox, delivery.scratch, config.plugin, call)
+    answer = call_on_host(delivery.services.sandbox, delivery.scratch, config.plugin, call)
     if answer.error is None:
         return Outcome(status="succeeded", output=_as_text(answer.result))
     if answer.may_have_acted:

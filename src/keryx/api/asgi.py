@@ -27,7 +27,7 @@ class HubApplication:
         if bridge:
             app.router.routes.insert(0, bridge.health_route)
         app.include_router(hitly_routes(hub, guard))
-        app.include_router(console_routes(hub, hub.accounts, hub.connectors, guard))
+        app.include_router(console_routes(hub, guard))
         self._mcp: asyncio.Future[ASGIApp] = asyncio.get_running_loop().create_future()
         self._mcp_task: asyncio.Task[None] | None = None
 

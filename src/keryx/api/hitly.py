@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from keryx.actions.operations import ACTION_CANCEL, ACTION_DECIDE
-from keryx.app.operations import Service
+from keryx.app.hub import Hub
 from keryx.app.web import HttpGuard, json_body
 from keryx.compat.hitly.envelope import Camel, Decision, Posted, opening_of, without_nulls
 from keryx.compat.hitly.operations import (
@@ -38,7 +38,7 @@ class _Decided(Camel):
     digest: str | None = None
 
 
-def hitly_routes(service: Service, guard: HttpGuard) -> APIRouter:
+def hitly_routes(hub: Hub, guard: HttpGuard) -> APIRouter:
     router = APIRouter(prefix="/api/v1", include_in_schema=False)
 
     def route(method: str, path: str) -> Callable[[Handler], None]:
@@ -56,7 +56,7 @@ def hitly_routes(service: Service, guard: HttpGuard) -> APIRouter:
         return add
 
     async def call(operation: Operation[Approval], caller: Caller, **arguments: Any) -> Approval:
-        return Approval.model_validate(await service.call(operation, caller, arguments))
+        return Approval.model_validate(await hub.call(operation, caller, arguments))
 
     async def named(request: Request, caller: Caller, *, after_callback: bool = False) -> Approval:
         action_id = request.path_params["id"]
@@ -88,7 +88,7 @@ def hitly_routes(service: Service, guard: HttpGuard) -> APIRouter:
         if not (isinstance(allowed, dict) and allowed[decided.decision]):
             raise InvalidInput(f"the decision `{decided.decision}` is not allowed for this approval")
         if decided.decision in ("ignore", "cancel"):
-            await service.call(ACTION_CANCEL, caller, {"action_id": approval.action.id})
+            await hub.call(ACTION_CANCEL, caller, {"action_id": approval.action.id})
         else:
             answer = {
                 "decision": decided.decision,
@@ -96,13 +96,13 @@ def hitly_routes(service: Service, guard: HttpGuard) -> APIRouter:
                 "parameters": decided.edited_args if decided.decision == "edit" else None,
                 "digest": decided.digest,
             }
-            await service.call(ACTION_DECIDE, caller, {"action_id": approval.action.id, **answer})
+            await hub.call(ACTION_DECIDE, caller, {"action_id": approval.action.id, **answer})
         return _resumed(await named(request, caller, after_callback=True), decided.decision)
 
     @route("POST", "/approvals/{id}/cancel")
     async def cancel(request: Request, caller: Caller) -> dict[str, Any]:
         _require_approver(caller)
-        await service.call(ACTION_CANCEL, caller, {"action_id": (await named(request, caller)).action.id})
+        await hub.call(ACTION_CANCEL, caller, {"action_id": (await named(request, caller)).action.id})
         return _state(await named(request, caller))
 
     @route("POST", "/approvals/{id}/retry-resume")
@@ -116,7 +116,7 @@ def hitly_routes(service: Service, guard: HttpGuard) -> APIRouter:
         scopes = {"all": None, "open": True, "closed": False}
         if (scope := request.query_params.get("scope", "all")) not in scopes:
             raise InvalidInput("`scope` is all, open or closed")
-        found = Approvals.model_validate(await service.call(APPROVAL_LIST, caller, {"open": scopes[scope]}))
+        found = Approvals.model_validate(await hub.call(APPROVAL_LIST, caller, {"open": scopes[scope]}))
         return {"items": [_detail(each) for each in found.approvals]}
 
     return router

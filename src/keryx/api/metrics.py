@@ -9,7 +9,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from keryx.app.operations import Service
+from keryx.app.hub import Hub
 from keryx.core.principals import Caller
 from keryx.satellites.operations import FLEET_LIST, Fleet
 from keryx.tasks.records import Status
@@ -27,9 +27,9 @@ _BY_WORKER = {
 }
 
 
-async def metrics_for(service: Service, caller: Caller) -> bytes:
-    totals = Totals.model_validate(await service.call(TOTALS, caller, {}))
-    return generate_latest(_ProjectCollector(totals, Fleet.model_validate(await service.call(FLEET_LIST, caller, {}))))
+async def metrics_for(hub: Hub, caller: Caller) -> bytes:
+    totals = Totals.model_validate(await hub.call(TOTALS, caller, {}))
+    return generate_latest(_ProjectCollector(totals, Fleet.model_validate(await hub.call(FLEET_LIST, caller, {}))))
 
 
 @dataclass(frozen=True)

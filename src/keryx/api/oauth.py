@@ -34,8 +34,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import Message
 
+from keryx.access.oauth import Connectors
 from keryx.access.oauth_records import SCOPES, AuthorizationRequest, Issuer, OAuthClient, OAuthError, Tokens
-from keryx.app.web import CONSENT_PATH, OAuthServer, address_of, request_body
+from keryx.app.web import CONSENT_PATH, address_of, request_body
 from keryx.core.documents import parse_document, validate
 from keryx.core.errors import Forbidden, InvalidInput, KeryxError, NotFound, TooLarge, TooMany
 from keryx.core.rate_limit import RateLimit
@@ -47,13 +48,13 @@ AUTHORIZATIONS_A_MINUTE = 60
 TOKEN_REQUESTS_A_MINUTE = 120
 DISCOVERIES_A_MINUTE = 600
 _ADDRESSES_AT_FULL_RATE = 5
-Endpoint = Callable[[OAuthServer, Issuer, Request], Awaitable[Response]]
+Endpoint = Callable[[Connectors, Issuer, Request], Awaitable[Response]]
 Limit = Callable[[str], None]
 _FORM = "application/x-www-form-urlencoded"
 _NAME_CHARACTERS = 100
 
 
-def oauth_routes(server: OAuthServer) -> APIRouter:
+def oauth_routes(server: Connectors) -> APIRouter:
     router = APIRouter(include_in_schema=False)
 
     def add(method: str, path: str, endpoint: Endpoint, limit: Limit) -> None:
@@ -94,7 +95,7 @@ def _write_limit(what: str, most: int) -> Limit:
 
 
 def _document(metadata: Callable[[Issuer], dict[str, Any]]) -> Endpoint:
-    async def endpoint(_server: OAuthServer, issuer: Issuer, request: Request) -> Response:
+    async def endpoint(_server: Connectors, issuer: Issuer, request: Request) -> Response:
         below = urlsplit(issuer.url).path
         if request.path_params["suffix"].removesuffix("/") not in ("", "/mcp", below, f"{below}/mcp"):
             raise NotFound(f"this hub's only protected resource is {issuer.resource}")
@@ -121,7 +122,7 @@ def _refusal(error: KeryxError) -> Response:
     return JSONResponse({"error": error.code, "error_description": printable(str(error))}, error.http_status, headers)
 
 
-async def register(server: OAuthServer, issuer: Issuer, request: Request) -> Response:
+async def register(server: Connectors, issuer: Issuer, request: Request) -> Response:
     if not issuer.config.registration:
         raise Forbidden("this hub lets no client register itself; add one to [oauth.clients] in its config.toml")
     try:
@@ -132,7 +133,7 @@ async def register(server: OAuthServer, issuer: Issuer, request: Request) -> Res
     return await RegistrationHandler(provider, ClientRegistrationOptions(enabled=True)).handle(request)
 
 
-async def authorize(server: OAuthServer, issuer: Issuer, request: Request) -> Response:
+async def authorize(server: Connectors, issuer: Issuer, request: Request) -> Response:
     sent = _without_repeats(request.query_params)
     try:
         client = await asyncio.to_thread(server.client, sent.get("client_id", ""))
@@ -150,13 +151,13 @@ async def authorize(server: OAuthServer, issuer: Issuer, request: Request) -> Re
     return RedirectResponse(issuer.answer_at(redirect_uri, **error, state=sent.get("state")), 302)
 
 
-async def token(server: OAuthServer, issuer: Issuer, request: Request) -> Response:
+async def token(server: Connectors, issuer: Issuer, request: Request) -> Response:
     provider = await _authenticated_provider(server, issuer, request)
     response: Response = await TokenHandler(provider, _Authenticated(provider)).handle(request)
     return response
 
 
-async def revoke(server: OAuthServer, issuer: Issuer, request: Request) -> Response:
+async def revoke(server: Connectors, issuer: Issuer, request: Request) -> Response:
     provider = await _authenticated_provider(server, issuer, request)
     return await RevocationHandler(provider, _Authenticated(provider)).handle(request)
 
@@ -169,7 +170,7 @@ class _Authenticated(ClientAuthenticator):
         return await self.provider.get_client(self.provider.client.id)
 
 
-async def _authenticated_provider(server: OAuthServer, issuer: Issuer, request: Request) -> "Provider":
+async def _authenticated_provider(server: Connectors, issuer: Issuer, request: Request) -> "Provider":
     if request.headers.get("Content-Type", "").partition(";")[0].strip().lower() != _FORM:
         raise OAuthError("invalid_request", f"the body must be {_FORM}")
     sent = _without_repeats(await request.form())
@@ -238,7 +239,7 @@ class CheckedClient(OAuthClientInformationFull):
 class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken, AccessToken]):
     """What the SDK's handlers call. Each request has its own, since they alter parameters that must be exact."""
 
-    server: OAuthServer
+    server: Connectors
     issuer: Issuer
     sent: ImmutableMultiDict[str, Any]
     """The request's parameters, as they came."""

@@ -1,8 +1,6 @@
 """A route for each declared operation, and the journal as a stream over SSE and a WebSocket.
 
-Streams the journal over SSE and a WebSocket.
-
-Each reader pulls its next page only when it has taken the last, so a slow one holds no more than a
+Each reader of a stream pulls its next page only when it has taken the last, so a slow one holds no more than a
 page and stalls nobody. Its token is checked for every page.
 """
 
@@ -20,7 +18,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
 
 from keryx import __version__
-from keryx.app.operations import OPERATIONS, Service
+from keryx.app.hub import Hub
+from keryx.app.operations import OPERATIONS
 from keryx.app.web import ErrorBody, HttpGuard, json_body, streamed
 from keryx.core.documents import parse_document, validate
 from keryx.core.errors import InvalidInput, KeryxError
@@ -34,7 +33,7 @@ _QUIET_SECONDS = 15
 _POLICY_VIOLATION = 1008
 
 
-def create_app(service: Service, guard: HttpGuard) -> FastAPI:
+def create_app(hub: Hub, guard: HttpGuard) -> FastAPI:
     app = FastAPI(title="Keryx", version=__version__, openapi_url=None, redirect_slashes=False)
 
     def caller_of(request: Request) -> Caller:
@@ -43,7 +42,9 @@ def create_app(service: Service, guard: HttpGuard) -> FastAPI:
             return caller
         brought, passphrase = request.headers.get(TOOLCHAIN_HEADER), request.headers.get(PASSPHRASE_HEADER)
         return caller.changed(
-            toolchain=validate(Toolchain, _parse(brought.encode())) if brought else None,
+            toolchain=validate(Toolchain, parse_document(brought.encode(), "the request", ".json"))
+            if brought
+            else None,
             passphrase=None if passphrase is None else SecretStr(unquote(passphrase)),
         )
 
@@ -51,7 +52,7 @@ def create_app(service: Service, guard: HttpGuard) -> FastAPI:
         async def handle(request: Request) -> Response:
             caller = caller_of(request)
             given = dict(request.query_params) if operation.method == "GET" else await json_body(request)
-            answer = await service.call(operation, caller, {**given, **request.path_params})
+            answer = await hub.call(operation, caller, {**given, **request.path_params})
             is_held = operation.holds and isinstance(answer, dict) and answer["status"] == "waiting"
             return JSONResponse(answer, 202 if is_held else 200)
 
@@ -82,8 +83,8 @@ def create_app(service: Service, guard: HttpGuard) -> FastAPI:
     )
     async def artifact(request: Request, task_id: str, name: str) -> Response:
         """Download a named artifact, byte for byte."""
-        await service.take_in_edits()
-        file = service.artifact(caller_of(request), task_id, name)
+        await hub.take_in_edits()
+        file = hub.artifact(caller_of(request), task_id, name)
         return FileResponse(
             file, filename=name, media_type="application/octet-stream", headers={"X-Content-Type-Options": "nosniff"}
         )
@@ -93,7 +94,7 @@ def create_app(service: Service, guard: HttpGuard) -> FastAPI:
     )
     async def patch(request: Request, task_id: str) -> Response:
         """Download the exact patch of the latest result, or of `attempt`. It takes the permission to apply."""
-        return streamed(await service.patch(caller_of(request), {**request.query_params, "task_id": task_id}))
+        return streamed(await hub.patch(caller_of(request), {**request.query_params, "task_id": task_id}))
 
     @app.get("/healthz", operation_id="health")
     async def health() -> dict[str, str]:
@@ -106,7 +107,7 @@ def create_app(service: Service, guard: HttpGuard) -> FastAPI:
         caller = caller_of(request)
         from keryx.api.metrics import metrics_for  # only a hub that is scraped loads its library
 
-        return Response(await metrics_for(service, caller), media_type="text/plain; version=0.0.4")
+        return Response(await metrics_for(hub, caller), media_type="text/plain; version=0.0.4")
 
     @app.get("/openapi.json", include_in_schema=False)
     @app.get("/v1/openapi.json", include_in_schema=False)
@@ -116,15 +117,11 @@ def create_app(service: Service, guard: HttpGuard) -> FastAPI:
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         return JSONResponse(document)
 
-    _add_snapshot_routes(app, service, guard)
-    add_event_streams(app, service, guard, _SECURED)
+    _add_snapshot_routes(app, hub, guard)
+    _add_event_streams(app, hub, guard)
     for kind in (KeryxError, HTTPException, Exception):
         app.add_exception_handler(kind, guard.refuse)
     return app
-
-
-def _parse(body: bytes) -> dict[str, Any]:
-    return parse_document(body or b"{}", "the request", ".json")
 
 
 def _inputs(operation: Operation[Any]) -> dict[str, Any]:
@@ -139,28 +136,28 @@ def _inputs(operation: Operation[Any]) -> dict[str, Any]:
     return {**_SECURED, "parameters": parameters, "requestBody": {"content": {"application/json": {"schema": body}}}}
 
 
-def _add_snapshot_routes(app: FastAPI, service: Service, guard: HttpGuard) -> None:
+def _add_snapshot_routes(app: FastAPI, hub: Hub, guard: HttpGuard) -> None:
     @app.get(SNAPSHOT_PATH, operation_id="lease_snapshot", response_class=StreamingResponse, openapi_extra=_SECURED)
     async def download(request: Request, fence: str) -> Response:
         """Download the increment from the snapshot `old` to `new`, for an attempt that the satellite holds."""
         caller = Caller(principal=guard.authenticate(request))
-        return streamed(await service.increment(caller, {**request.query_params, "fence": fence}))
+        return streamed(await hub.increment(caller, {**request.query_params, "fence": fence}))
 
     @app.put(SNAPSHOT_PATH, operation_id="lease_result", openapi_extra=_SECURED)
     async def upload(request: Request, fence: str) -> Response:
         """Upload the increment to a satellite's result `tree`, with the body's `sha256` and `size`."""
         caller = Caller(principal=guard.authenticate(request))
         try:
-            await service.take_result(caller, {**request.query_params, "fence": fence}, request.stream())
+            await hub.take_result(caller, {**request.query_params, "fence": fence}, request.stream())
         except (ClientDisconnect, TimeoutError):
             raise InvalidInput("the request's body did not arrive whole") from None
         return JSONResponse({})
 
 
-def add_event_streams(app: FastAPI, service: Service, guard: HttpGuard, openapi: dict[str, Any]) -> None:
+def _add_event_streams(app: FastAPI, hub: Hub, guard: HttpGuard) -> None:
     async def page(connection: HTTPConnection, after: object, wait: float) -> Any:
         asked = {**connection.query_params, "wait_seconds": wait} | ({} if after is None else {"after": after})
-        found = await service.call(EVENTS_READ, Caller(principal=guard.authenticate(connection)), asked)
+        found = await hub.call(EVENTS_READ, Caller(principal=guard.authenticate(connection)), asked)
         guard.authenticate(connection)  # it may have been revoked during the wait
         return found
 
@@ -183,7 +180,9 @@ def add_event_streams(app: FastAPI, service: Service, guard: HttpGuard, openapi:
         with guard.stream_of(guard.authenticate(connection)):
             yield
 
-    @app.get("/v1/events/stream", operation_id="events_stream", response_class=StreamingResponse, openapi_extra=openapi)
+    @app.get(
+        "/v1/events/stream", operation_id="events_stream", response_class=StreamingResponse, openapi_extra=_SECURED
+    )
     async def server_sent(request: Request, _: Annotated[None, Depends(counted_stream)]) -> Response:
         """The events of `GET /v1/events`, with its filters, as server-sent events. It honours Last-Event-ID."""
         first = await page(request, request.headers.get("Last-Event-ID") or None, 0)

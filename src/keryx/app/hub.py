@@ -1,10 +1,10 @@
 """The hub: every package's handlers, behind the one call that every interface makes."""
 
 import asyncio
+import contextlib
 import inspect
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -26,7 +26,6 @@ from keryx.actions.reading import ActionReading
 from keryx.app.config import Config, open_store
 from keryx.app.heartbeat import Heartbeat
 from keryx.app.operations import HUB_STATUS, WHOAMI, HubStatus
-from keryx.app.people import Accounts
 from keryx.app.services import ConfigReloader
 from keryx.app.upkeep.after_restore import hold_what_may_have_happened
 from keryx.compat.hermes_satellite.requests import RequestHandlers
@@ -36,7 +35,7 @@ from keryx.core.documents import refuse_crowded, validate
 from keryx.core.events import Event
 from keryx.core.home import Home, keep_reserve, naming_a_full_disk
 from keryx.core.operations import MAX_WAIT_SECONDS, Operation, handlers_of, handles
-from keryx.core.principals import Caller, Level, Principal, Role
+from keryx.core.principals import Caller, Principal, Role
 from keryx.core.rate_limit import RateLimit
 from keryx.core.records import Nothing, Record
 from keryx.db.transaction import Transaction
@@ -49,7 +48,7 @@ from keryx.missions.commands import MissionCommands
 from keryx.missions.scheduler import MissionScheduler
 from keryx.notify.outbox import Outbox
 from keryx.satellites.dispatch import follow_lease_event
-from keryx.satellites.leases import Leases, Transfers
+from keryx.satellites.leases import Leases
 from keryx.satellites.operations import LEASE_END, LEASE_START, Poll, ResultQuery, SnapshotQuery
 from keryx.satellites.registry import SatelliteRegistry
 from keryx.tasks.agent_tokens import agent_of_attempt
@@ -88,14 +87,14 @@ class Hub:
 
     def __init__(self, home: Home, children_lock: int, own_url: str) -> None:
         self._home = home
-        self._store = store = open_store(home)
+        self.store = store = open_store(home)
         self._id = home.hub_id() if store.postgres else None
         self._reloader = reloader = ConfigReloader(home, store, children_lock)
         self._workflows = workflows = Workflows(store, self._id)
         self._waiters = waiters = Waiters()
         self._limits = CallerLimits()
         self._guesses = RateLimit("wrong passphrases", 5, cure="`keryx open` still lets you decide in the console")
-        self.connectors, self.accounts = Connectors(store, self._issuer, void_revoked), Accounts(store)
+        self.connectors = Connectors(store, self._issuer, void_revoked)
 
         running = RunningTasks(lambda: self._heartbeat.has_lapsed())
         self._heartbeat: Heartbeat = Heartbeat(store, reloader, workflows, running, self._id)
@@ -103,7 +102,7 @@ class Hub:
         commands, titles = TaskCommands(store, reloader, running), Titles(reloader)
         self._tasks, self._applying = TaskReading(store, reloader, waiters, titles), Applying(store, reloader)
         self._actions = ActionReading(store, reloader, waiters)
-        self._satellites, self._transfers = SatelliteRegistry(store, reloader, waiters), Transfers(store, reloader)
+        self._satellites, self._leases = SatelliteRegistry(store, reloader, waiters), Leases(store, reloader)
         self._subscriptions = PluginSubscriptions(store, reloader, workflows)
         approvals = ApprovalHandlers(store, reloader, waiters, workflows)
         requests = RequestHandlers(store, reloader, commands, workflows)
@@ -115,7 +114,7 @@ class Hub:
             TaskViews(store, reloader, titles), InboxQueries(store, reloader, titles), EventReading(store, waiters),
             UsageReports(store, reloader, titles), Explanations(store, reloader),
             self._actions, Proposals(store, reloader), Decisions(store, reloader),
-            MissionCommands(store, reloader, commands), self._satellites, Leases(store, reloader),
+            MissionCommands(store, reloader, commands), self._satellites, self._leases,
             self._subscriptions, approvals, requests,
         )  # fmt: skip
         handlers: list[Handler] = [
@@ -126,30 +125,30 @@ class Hub:
             requests.follow_event,
             self._outbox.announce,
         ]
-        on_events = EventHandlers(handlers, MissionScheduler(reloader)).run
+        on_events = partial(_handle_events, handlers, MissionScheduler(reloader))
         store.hooks.before_commit.extend([on_events, self._rounds.admit_waiting, self._subscriptions.announce])
         store.hooks.on_event.append(waiters.notify)
 
     def start(self) -> None:
         """Put right what the last hub left, and begin to work."""
-        if self._store.postgres:
-            self._store.postgres.patience = self.config.lease_seconds / 2
-        hold_what_may_have_happened(self._store, self._workflows)
-        self._store.follow_other_hubs(self._waiters.notify_all)
+        if self.store.postgres:
+            self.store.postgres.patience = self.config.lease_seconds / 2
+        hold_what_may_have_happened(self.store, self._workflows)
+        self.store.follow_other_hubs(self._waiters.notify_all)
         self._heartbeat.start()
         self._applying.recover()
-        recover(self._reloader.current, self._store, self._id)
-        acting = Acting(self._store, self._reloader, self._workflows)
+        recover(self._reloader.current, self.store, self._id)
+        acting = Acting(self.store, self._reloader, self._workflows)
         self._workflows.start({
             "round": WorkflowStep(self._rounds.run),
             "act": WorkflowStep(acting.act, _STEPS_AT_ONCE),
             "keep_time": WorkflowStep(acting.keep_time, _STEPS_AT_ONCE),
             "deliver": WorkflowStep(self._outbox.deliver, _STEPS_AT_ONCE),
-            "feed": WorkflowStep(self._subscriptions.feed, one_for_each_argument=True),
+            "feed": WorkflowStep(self._subscriptions.feed),
         })  # fmt: skip
         self._rounds.open()
         self._subscriptions.catch_up()
-        watch_renewals(self._store, self._reloader)
+        watch_renewals(self.store, self._reloader)
         keep_reserve(self._home)
 
     @property
@@ -161,27 +160,29 @@ class Hub:
         return self._outbox.public_url
 
     async def take_in_edits(self) -> None:
+        """Bring `config` and `public_url` up to date with config.toml, unless it is broken."""
         await self._reloader.take_in_edits()
 
     def local_token(self, role: Role) -> str:
-        return renew_local_token(self._store, role, self._id)
+        return renew_local_token(self.store, role, self._id)
 
     def take_bridge_token(self, token: str | None) -> None:
         self._reloader.current.redactor.learn([token or ""])
-        renew_bridge_token(self._store, token, self._id)
+        renew_bridge_token(self.store, token, self._id)
 
     def authenticate(self, authorization: str | None, *, for_mcp: bool = False) -> Principal:
-        if for_mcp and (agent := connector_of(self._store, authorization, self.public_url, self.config.oauth)):
+        """Find whose token this is. A connector's access token is taken only `for_mcp`."""
+        if for_mcp and (agent := connector_of(self.store, authorization, self.public_url, self.config.oauth)):
             return agent
-        return authenticate(self._store, authorization, partial(agent_of_attempt, self._reloader.current.placer))
+        return authenticate(self.store, authorization, partial(agent_of_attempt, self._reloader.current.placer))
 
     async def call(self, operation: Operation[Any], caller: Caller, arguments: object) -> JsonValue:
+        """Check the permission and the arguments, do it, and redact the answer."""
         if caller.principal.is_limited:
             await self.take_in_edits()  # a folder that is taken away counts at once, in an open stream too
         began, caller = time.monotonic(), self._limited(caller)
         who = caller.principal
-        with self._limits.admit(who, operation), naming_a_full_disk(self._reloader.current.home):
-            operation.require(who)
+        with self._admitted(who, operation):
             if operation.permission in ("decide", "manage") and who.local and not caller.signed_in:
                 await self._limits.in_thread(who, self._check_passphrase, caller)
             refuse_crowded(arguments)
@@ -189,13 +190,12 @@ class Hub:
             if inspect.iscoroutinefunction(handler):
                 answer = await handler(caller, request)
             else:
-                answer = await self._settled(
-                    who, request, await self._limits.in_thread(who, handler, caller, request), began
-                )
+                answer = await self._limits.in_thread(who, handler, caller, request)
+                answer = await self._settled(who, request, answer, began)
         answer = self._tasks.shown(answer) if isinstance(answer, Task) else answer
         if isinstance(answer, ToolAnswer):  # it has masked all but an attachment, which a mask would spoil
             return answer.model_dump(mode="json")
-        answer = withheld_from(who, self._store, answer) if who.role == "agent" else answer
+        answer = withheld_from(who, self.store, answer) if who.role == "agent" else answer
         return self._reloader.current.redactor.json(answer.model_dump(mode="json"), _EXACT_ARGUMENTS)
 
     def artifact(self, caller: Caller, task_id: str, name: str) -> Path:
@@ -203,6 +203,7 @@ class Hub:
         return self._tasks.artifact(self._limited(caller), task_id, name)
 
     async def patch(self, caller: Caller, arguments: object) -> IO[bytes]:
+        """Return a task's exact patch, for whoever may apply it. The file is at its end, and the caller closes it."""
         with self._limits.admit(who := caller.principal, TASK_APPLY):
             TASK_APPLY.require(who)
             request = validate(TaskPatch, arguments)
@@ -210,25 +211,24 @@ class Hub:
             return await self._limits.in_thread(who, exact_patch, self._reloader.current, task, request.attempt)
 
     async def increment(self, caller: Caller, arguments: object) -> IO[bytes]:
-        with (
-            self._limits.admit(who := caller.principal, LEASE_START),
-            naming_a_full_disk(self._reloader.current.home),
-        ):
-            LEASE_START.require(who)
+        """Return the snapshot data that a satellite asks for. The file is at its end, and the caller closes it."""
+        with self._admitted(who := caller.principal, LEASE_START):
             query = validate(SnapshotQuery, arguments)
-            return await self._limits.in_thread(who, self._transfers.increment, caller, query)
+            return await self._limits.in_thread(who, self._leases.increment, caller, query)
 
     async def take_result(self, caller: Caller, arguments: object, body: AsyncIterator[bytes]) -> None:
-        with (
-            self._limits.admit(who := caller.principal, LEASE_END),
-            naming_a_full_disk(self._reloader.current.home),
-        ):
-            LEASE_END.require(who)
+        with self._admitted(who := caller.principal, LEASE_END):
             query = validate(ResultQuery, arguments)
-            with self._transfers.room_for(caller, query) as file:
+            with self._leases.room_for(caller, query) as file:
                 while file.tell() <= query.size and (chunk := await asyncio.wait_for(anext(body, b""), _STALL_SECONDS)):
                     file.write(chunk)
-                await self._limits.in_thread(who, self._transfers.take_result, caller, query, file)
+                await self._limits.in_thread(who, self._leases.take_result, caller, query, file)
+
+    @contextlib.contextmanager
+    def _admitted(self, who: Principal, operation: Operation[Any]) -> Iterator[None]:
+        with self._limits.admit(who, operation), naming_a_full_disk(self._home):
+            operation.require(who)
+            yield
 
     @cached_property
     def _tools(self) -> "ToolCalls":
@@ -253,16 +253,11 @@ class Hub:
     async def _call_tool(self, caller: Caller, request: ToolRequest) -> ToolAnswer:
         return await self._tools.call(caller, request)
 
-    def _max_level(self, who: Principal) -> Level:
-        return with_variables(self.config.operator).max_level if who.level else "owner"
-
     def _limited(self, caller: Caller) -> Caller:
-        who = caller.principal
-        return (
-            caller.changed(principal=with_limits(who, self.config.workspaces, self._max_level(who)))
-            if who.is_limited
-            else caller
-        )
+        if not (who := caller.principal).is_limited:
+            return caller
+        max_level = with_variables(self.config.operator).max_level if who.level else "owner"
+        return caller.changed(principal=with_limits(who, self.config.workspaces, max_level))
 
     async def _settled(self, who: Principal, request: Record, answer: Any, began: float) -> Any:
         """Wait for the work that a call has started, for as long as the call asks."""
@@ -297,19 +292,14 @@ class Hub:
         return self._guesses.give_back()
 
 
-@dataclass(frozen=True)
-class EventHandlers:
-    handlers: Sequence[Handler]
-    scheduler: MissionScheduler
-
-    def run(self, transaction: Transaction) -> None:
-        """Handle every event, the handlers' own too. A mission moves on once all that came before is handled."""
-        position, unsettled = 0, set[str | None]()
-        while position < len(transaction.events) or unsettled:
-            if position < len(transaction.events):
-                event, position = transaction.events[position], position + 1
-                for handler in self.handlers:
-                    handler(transaction, event)
-                unsettled.add(self.scheduler.follow(transaction, event))
-            elif mission_id := unsettled.pop():
-                self.scheduler.settle(transaction, mission_id)
+def _handle_events(handlers: Sequence[Handler], scheduler: MissionScheduler, transaction: Transaction) -> None:
+    """Handle every event, the handlers' own too. A mission moves on once all that came before is handled."""
+    position, unsettled = 0, set[str | None]()
+    while position < len(transaction.events) or unsettled:
+        if position < len(transaction.events):
+            event, position = transaction.events[position], position + 1
+            for handler in handlers:
+                handler(transaction, event)
+            unsettled.add(scheduler.follow(transaction, event))
+        elif mission_id := unsettled.pop():
+            scheduler.settle(transaction, mission_id)

@@ -4,18 +4,8 @@ from dataclasses import dataclass
 from typing import get_args
 
 from keryx.access.oauth_queries import end_grants, list_connections
-from keryx.access.passwords import (
-    browser_mark,
-    change_own_password,
-    has_password,
-    hash_password,
-    replace_password,
-    sign_in,
-    sign_in_as,
-    user_of_browser,
-)
+from keryx.access.passwords import hash_password, replace_password
 from keryx.access.queries import get_principal, list_users, password_of, remove_tokens, save_password, set_principal
-from keryx.access.sessions import end_session, follow_link, session_holder, start_session
 from keryx.access.tokens import check_names, create_token
 from keryx.core.errors import Conflict, Forbidden, InvalidInput, NotFound
 from keryx.core.principals import GRANTS, ConnectedClient, Principal, Role, Token, UserRole
@@ -126,43 +116,3 @@ def _user_role(role: str) -> UserRole:
     if role not in known:
         raise InvalidInput(f"a user's role must be one of {', '.join(known)}")
     return known[role]
-
-
-@dataclass(frozen=True)
-class Accounts:
-    """Signing in and out, for the console. Each way of signing in returns a session."""
-
-    _store: Store
-
-    def sign_in(self, name: str, password: str, project: str | None) -> str:
-        return sign_in(self._store, name, password, project)
-
-    def sign_in_as(self, user: Principal, password: str) -> str:
-        return sign_in_as(self._store, user, password)
-
-    def browser_mark(self, session: str) -> str | None:
-        return browser_mark(self._store, session)
-
-    def user_of_browser(self, mark: str) -> Principal | None:
-        return user_of_browser(self._store, mark)
-
-    def sign_in_by_token(self, token: str) -> str:
-        return start_session(self._store, token)
-
-    def sign_in_by_link(self, code: str, ports: tuple[int, int]) -> str:
-        return follow_link(self._store, code, ports)
-
-    def change_password(self, user: Principal, old: str, new: str) -> str:
-        return change_own_password(self._store, user, old, new)
-
-    def has_password(self, person: Principal) -> bool:
-        return has_password(self._store, person)
-
-    def holder_of(self, session: str) -> Principal | None:
-        return session_holder(self._store, session)
-
-    def sign_out(self, session: str) -> None:
-        end_session(self._store, session)
-
-    def managed_by(self, admin: Principal) -> People:
-        return People(self._store, admin)

@@ -27,7 +27,7 @@ from keryx.extras.browser.sessions import Browsers
 from keryx.extras.desktop.input import give_input
 from keryx.extras.desktop.records import DESKTOP_SYSTEM
 from keryx.extras.hermes_turns.loop import SingleTurnLoop
-from keryx.missions.kinds import ActionStepKind, MissionKind, ReviewStepKind
+from keryx.missions.kinds import ActionStepKind, MissionKind, StepKind
 from keryx.missions.mission_loop import MissionLoop
 from keryx.missions.step_loops import ActionStepLoop, AgentStepLoop, ApprovalStepLoop, MergeStepLoop, ReviewStepLoop
 from keryx.runners.instructions import Pin
@@ -77,8 +77,8 @@ class Services:
         self.kinds: Mapping[Kind, TaskKind] = {
             "task": TaskKind(self),
             "mission": MissionKind(self),
-            "review": ReviewStepKind(self),
-            "approval": ReviewStepKind(self),
+            "review": StepKind(self),
+            "approval": StepKind(self),
             "action": ActionStepKind(self),
         }
         redactor.learn(actuator_secrets(config))

@@ -6,15 +6,14 @@ import functools
 import ipaddress
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import IO, Any, Protocol
+from typing import IO, Any
 from urllib.parse import parse_qsl, urlsplit
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from keryx.access.oauth_records import AuthorizationRequest, Grant, Issuer, OAuthClient, Tokens
-from keryx.app.operations import Service
+from keryx.app.hub import Hub
 from keryx.core.documents import parse_document, refuse_crowded
 from keryx.core.errors import Forbidden, InvalidInput, KeryxError, Misdirected, TooLarge, TooMany, Unauthenticated
 from keryx.core.operations import MAX_REQUEST_BYTES
@@ -39,9 +38,9 @@ class ErrorBody(Record):
 
 
 class HttpGuard:
-    def __init__(self, service: Service, own_hosts: Sequence[str], *, any_host: bool) -> None:
+    def __init__(self, hub: Hub, own_hosts: Sequence[str], *, any_host: bool) -> None:
         """`own_hosts` are the hub's names beside those in its config. With `any_host` only an Origin is checked."""
-        self._service, self._own_hosts, self._any_host = service, own_hosts, any_host
+        self._hub, self._own_hosts, self._any_host = hub, own_hosts, any_host
         self._failures = RateLimit("requests without a valid token", 200, seconds=10)
         self._streams: Counter[str] = Counter()
 
@@ -51,15 +50,15 @@ class HttpGuard:
         Only failures count against an address, since behind a tunnel everyone has the same one.
         """
         try:
-            return self._service.authenticate(connection.headers.get("Authorization"), for_mcp=for_mcp)
+            return self._hub.authenticate(connection.headers.get("Authorization"), for_mcp=for_mcp)
         except Unauthenticated:
             self._failures.take(address_of(connection))
             raise
 
     async def check_address(self, connection: HTTPConnection) -> None:
         """Refuse a foreign Host or Origin, as from a web page that has pointed a name of its own at this machine."""
-        await self._service.take_in_edits()
-        config, origin = self._service.config, connection.headers.get("Origin")
+        await self._hub.take_in_edits()
+        config, origin = self._hub.config, connection.headers.get("Origin")
         names = {*self._own_hosts, _host_of(config.public_url or ""), *map(str.lower, config.allowed_hosts)} - {None}
         if not self._any_host and _host_of(f"//{connection.headers.get('Host', '')}") not in names:
             raise Misdirected("this hub does not go by that Host; see `public_url` and `allowed_hosts` in config.toml")
@@ -69,7 +68,7 @@ class HttpGuard:
     async def refuse(self, connection: HTTPConnection, error: Exception) -> Response:
         response = _error_response(error)
         if isinstance(error, Unauthenticated):
-            response.headers["WWW-Authenticate"] = _challenge(connection, self._service.public_url)
+            response.headers["WWW-Authenticate"] = _challenge(connection, self._hub.public_url)
         return response
 
     @contextlib.contextmanager
@@ -172,27 +171,3 @@ def streamed(file: IO[bytes], headers: Mapping[str, str] | None = None) -> Respo
 
     sent = {**(headers or {}), "Content-Length": str(file.tell())}
     return StreamingResponse(chunks(), headers=sent, media_type="application/octet-stream")
-
-
-class OAuthServer(Protocol):
-    def issuer(self) -> Issuer: ...
-
-    def register(self, client: OAuthClient, secret: str | None) -> None: ...
-
-    def client(self, client_id: str) -> OAuthClient: ...
-
-    def authenticated_client(self, client_id: str, secret: str | None) -> OAuthClient: ...
-
-    def ask(self, ask: AuthorizationRequest) -> str: ...
-
-    def waiting(self, ask_id: str) -> tuple[AuthorizationRequest, OAuthClient]: ...
-
-    def answer(self, ask_id: str, person: Principal, *, allow: bool) -> str: ...
-
-    def grant_of(self, client_id: str, code: str) -> Grant: ...
-
-    def redeem(self, client_id: str, code: str) -> Tokens: ...
-
-    def refresh(self, client_id: str, token: str) -> Tokens: ...
-
-    def revoke(self, client_id: str, token: str) -> None: ...

@@ -9,6 +9,7 @@ from cyclopts import App
 from keryx.cli.output import EXIT_OF_VERDICT, AsJson, note, print_json, print_text
 from keryx.cli.verify import local_resources
 from keryx.core.display import inert
+from keryx.core.documents import read_start
 from keryx.core.errors import InvalidInput
 from keryx.core.principals import Toolchain
 from keryx.verify.receipts import MAX_RECEIPT_BYTES, Signer, markdown_summary, open_receipt
@@ -40,7 +41,9 @@ def verify(
         base: The base commit in that checkout.
     """
     resources = local_resources(shared=rerun or not (key and file.exists()))
-    opened = open_receipt(_content(resources, file), read_file(key) if key else Signer(resources).public_key)
+    opened = open_receipt(
+        _content(resources, file), read_start(key, MAX_RECEIPT_BYTES) if key else Signer(resources).public_key
+    )
     if opened is None:
         problem = f"not valid: it was altered, or not signed with {key or 'the key of this home (use --key)'}"
         if as_json:
@@ -75,7 +78,7 @@ def show(file: Path, /, *, key: Path | None = None) -> None:
     """
     resources = local_resources(shared=True)
     content = _content(resources, file)
-    opened = open_receipt(content, read_file(key) if key else Signer(resources).public_key)
+    opened = open_receipt(content, read_start(key, MAX_RECEIPT_BYTES) if key else Signer(resources).public_key)
     if opened is None:
         raise InvalidInput("the receipt was altered, or signed with another key (use --key)")
     print_text(markdown_summary(opened, hashlib.sha256(content).hexdigest()))
@@ -88,12 +91,8 @@ def key() -> None:
 
 
 def _content(resources: VerifierResources, file: Path) -> bytes:
-    return resources.blobs.get(str(file)) if re.fullmatch(r"[0-9a-f]{64}", str(file)) else read_file(file)
-
-
-def read_file(file: Path) -> bytes:
-    try:
-        with file.open("rb") as opened:
-            return opened.read(MAX_RECEIPT_BYTES)
-    except OSError as error:
-        raise InvalidInput(f"{file}: {error.strerror}") from None
+    return (
+        resources.blobs.get(str(file))
+        if re.fullmatch(r"[0-9a-f]{64}", str(file))
+        else read_start(file, MAX_RECEIPT_BYTES)
+    )

@@ -7,12 +7,12 @@ from cyclopts import App
 
 from keryx.app.config import open_store
 from keryx.cli.output import AsJson, ask_passphrase, own_home, print_json
-from keryx.cli.receipts import read_file
 from keryx.core.display import inert
+from keryx.core.documents import read_start
 from keryx.core.errors import Conflict, InvalidInput
 from keryx.core.home import Home
 from keryx.core.records import Record
-from keryx.verify.receipts import open_head
+from keryx.verify.receipts import MAX_RECEIPT_BYTES, open_head
 
 _LISTED = 20
 _NAMES_SHOWN = 50
@@ -183,8 +183,8 @@ def verify(*, head: Path | None = None, key: Path | None = None, as_json: AsJson
     from keryx.db.journal import last_pruned_entry
 
     store = open_store(home := Home.from_environment())
-    public_key = read_file(key) if key else signer_of(home, store).public_key
-    signed_head = open_head(read_file(head), public_key) if head else None
+    public_key = read_start(key, MAX_RECEIPT_BYTES) if key else signer_of(home, store).public_key
+    signed_head = open_head(read_start(head, MAX_RECEIPT_BYTES), public_key) if head else None
     problem = "the head was altered, or signed with another key" if head and not signed_head else None
     problem = problem or journal_problem(home, store, signed_head, public_key)
     with store.read() as reader:

@@ -6,7 +6,6 @@ from typing import get_args
 from fastapi import Response
 
 from keryx.app.people import People
-from keryx.app.web import OAuthServer
 from keryx.console.pages import FORM_ACTION_SELF, PageContext, redirect
 from keryx.core.errors import InvalidInput, KeryxError, NotFound
 from keryx.core.principals import Role, UserRole
@@ -23,24 +22,23 @@ _POLICY = "Content-Security-Policy"
 
 
 async def show(context: PageContext, problem: KeryxError | None = None, token: str | None = None) -> Response:
-    people, section = context.site.accounts.managed_by(context.person), context.path_parameter("section")
+    people, section = People(context.site.hub.store, context.person), context.path_parameter("section")
     listers = {"users": people.users, "tokens": people.tokens, "clients": people.connections}
     if section not in listers:
         raise NotFound("there is no such page")
     return context.page(
         f"admin_{section}.html",
-        problem.http_status if problem else 200,
         problem=problem,
         notice=_NOTICES.get(context.request.query_params.get("done", "")),
         rows=await asyncio.to_thread(listers[section]),
         roles=get_args(UserRole if section == "users" else Role),
         token=token,
-        mcp_url=f"{context.site.service.public_url}/mcp",
+        mcp_url=f"{context.site.hub.public_url}/mcp",
     )
 
 
 async def change(context: PageContext) -> Response:
-    people = context.site.accounts.managed_by(context.person)
+    people = People(context.site.hub.store, context.person)
     try:
         token = await asyncio.to_thread(_apply_form, people, context.form)
     except KeryxError as error:
@@ -79,11 +77,12 @@ def _days(text: str) -> float | None:
         raise InvalidInput("the days must be a number") from None
 
 
-async def consent(oauth: OAuthServer, context: PageContext) -> Response:
+async def consent(context: PageContext) -> Response:
+    oauth = context.site.hub.connectors
     ask_id, decision = context.path_parameter("ask_id"), context.form.get("decision")
     if context.request.method == "GET":
         ask, client = await asyncio.to_thread(oauth.waiting, ask_id)
-        page = context.page("consent.html", ask=ask, client=client, workspaces=context.site.service.config.workspaces)
+        page = context.page("consent.html", ask=ask, client=client, workspaces=context.site.hub.config.workspaces)
         page.headers[_POLICY] = page.headers[_POLICY].removesuffix(FORM_ACTION_SELF)  # its answer leads to the client
         return page
     if decision not in ("allow", "deny"):

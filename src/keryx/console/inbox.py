@@ -30,7 +30,7 @@ async def action(context: PageContext, problem: KeryxError | None = None) -> Res
     question = await context.call(INBOX_ACTION, action_id=context.path_parameter("action_id"))
     if question.action.status == "waiting" and context.is_stale(question.action.digest):
         return context.stale_notice()
-    return context.page("action.html", problem.http_status if problem else 200, question=question, problem=problem)
+    return context.page("action.html", question=question, problem=problem)
 
 
 async def decide(context: PageContext) -> Response:

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 
+from keryx.access.sessions import session_holder
 from keryx.app.operations import HUB_STATUS
 from keryx.app.web import HttpGuard
 from keryx.console.pages import HEADERS, PageContext, download, redirect
@@ -40,15 +41,10 @@ def _filters(context: PageContext) -> dict[str, str]:
 
 
 async def tasks(context: PageContext) -> Response:
-    page, query = (
-        await context.call(TASK_LIST, limit=_TASKS_A_PAGE, **_filters(context)),
-        context.query("search", "runner", "state"),
-    )
-    runners = {
-        *context.site.service.config.runners,
-        *(each.runner for each in page.tasks),
-        *context.query("runner").values(),
-    }
+    page = await context.call(TASK_LIST, limit=_TASKS_A_PAGE, **_filters(context))
+    query = context.query("search", "runner", "state")
+    runners = {*context.site.hub.config.runners, *context.query("runner").values()}
+    runners |= {each.runner for each in page.tasks}
     return context.page("tasks.html", page=page, query=query, states=_STATES, runners=sorted(runners))
 
 
@@ -92,7 +88,7 @@ async def live_updates(guard: HttpGuard, context: PageContext) -> Response:
         with contextlib.suppress(KeryxError), guard.stream_of(context.person):
             cursor = context.inbox_count.cursor
             yield "retry: 1000\n\n" + _UPDATE * (asked.get("after") != str(cursor))
-            while await asyncio.to_thread(context.site.accounts.holder_of, context.session):
+            while await asyncio.to_thread(session_holder, context.site.hub.store, context.session):
                 page = await context.call(EVENTS_READ, after=cursor, kind=kinds, limit=1, wait_seconds=_QUIET_SECONDS)
                 cursor = (await context.call(EVENTS_READ, after=FROM_NOW) if page.events else page).cursor
                 yield _UPDATE if page.events else ": ping\n\n"

@@ -11,8 +11,8 @@ from urllib.parse import urlencode, urlsplit
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from keryx.app.operations import Service
-from keryx.app.people import Accounts
+from keryx.access.sessions import session_holder
+from keryx.app.hub import Hub
 from keryx.app.web import form_body
 from keryx.core.errors import Forbidden, KeryxError
 from keryx.core.operations import Operation
@@ -66,11 +66,11 @@ class PageContext:
         return "HX-Request" in self.request.headers and self.query("seen").get("seen", seen) != seen
 
     async def call(self, operation: Operation[Out], **arguments: Any) -> Out:
-        return operation.output.model_validate(await self.site.service.call(operation, self.caller, arguments))
+        return operation.output.model_validate(await self.site.hub.call(operation, self.caller, arguments))
 
-    def page(self, template: str, status: int = 200, **values: Any) -> Response:
+    def page(self, template: str, **values: Any) -> Response:
         shared = {"person": self.person, "may": GRANTS[self.person.role], "csrf": self.csrf, "needs": self.inbox_count}
-        return render(template, status, request=self.request, typed=self.form, **shared, **values)
+        return render(template, request=self.request, typed=self.form, **shared, **values)
 
     def stale_notice(self) -> Response:
         """Return a notice in place of a refresh, so that a form never changes while a person decides."""
@@ -84,13 +84,12 @@ Page = Callable[[PageContext], Awaitable[Response]]
 
 @dataclass(frozen=True)
 class Site:
-    service: Service
-    accounts: Accounts
+    hub: Hub
 
     def require_sign_in(self, page: Page) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
             session = request.cookies.get(COOKIE, "")
-            if (person := await asyncio.to_thread(self.accounts.holder_of, session)) is None:
+            if (person := await asyncio.to_thread(session_holder, self.hub.store, session)) is None:
                 return _to_sign_in(request)
             context = PageContext(self, request, person, session)
             try:
@@ -102,13 +101,13 @@ class Site:
                         raise Forbidden("this form is from another session; open the page again")
                 return await page(context)
             except KeryxError as error:
-                return context.page("problem.html", error.http_status, problem=str(error))
+                return context.page("problem.html", problem=error)
 
         return endpoint
 
     async def same_site_form(self, request: Request) -> dict[str, str]:
         origin = request.headers.get("Origin")
-        own = (request.headers.get("Host"), urlsplit(self.service.public_url).netloc)
+        own = (request.headers.get("Host"), urlsplit(self.hub.public_url).netloc)
         if origin is not None and origin.partition("://")[2] not in own:
             raise Forbidden("this form was sent from another site")
         return await form_body(request)
@@ -131,7 +130,9 @@ def download(text: str, name: str, media_type: str = "text/plain") -> Response:
     return Response(text, headers=headers, media_type=media_type)
 
 
-def render(template: str, status: int = 200, **values: Any) -> Response:
+def render(template: str, **values: Any) -> Response:
+    """Render a page. One that shows a `problem` has that error's status."""
     from keryx.console.rendering import templates  # a hub that shows no page never loads Jinja
 
+    status = problem.http_status if (problem := values.get("problem")) else 200
     return HTMLResponse(templates.get_template(template).render(values), status, HEADERS)

@@ -6,9 +6,8 @@ from pathlib import Path
 from fastapi import APIRouter, Response
 from fastapi.responses import FileResponse
 
-from keryx.app.operations import Service
-from keryx.app.people import Accounts
-from keryx.app.web import CONSENT_PATH, HttpGuard, OAuthServer
+from keryx.app.hub import Hub
+from keryx.app.web import CONSENT_PATH, HttpGuard
 from keryx.console.admin import change, consent, show
 from keryx.console.inbox import action, decide, inbox
 from keryx.console.lists import costs, costs_as_csv, journal, live_updates, machines, set_authority, tasks, tasks_as_csv
@@ -20,8 +19,8 @@ from keryx.core.errors import NotFound
 _STATIC = Path(__file__).with_name("static")
 
 
-def console_routes(service: Service, accounts: Accounts, oauth: OAuthServer, guard: HttpGuard) -> APIRouter:
-    router, site = APIRouter(include_in_schema=False), Site(service, accounts)
+def console_routes(hub: Hub, guard: HttpGuard) -> APIRouter:
+    router, site = APIRouter(include_in_schema=False), Site(hub)
     sign_in = SignIn(site)
     pages: dict[str, tuple[Page | None, Page | None]] = {  # for GET, and for POST
         "/inbox": (inbox, None),
@@ -42,7 +41,7 @@ def console_routes(service: Service, accounts: Accounts, oauth: OAuthServer, gua
         "/account": (sign_in.account, sign_in.change_password),
         "/sign-out": (None, sign_in.sign_out),
         "/live": (partial(live_updates, guard), None),
-        CONSENT_PATH: (partial(consent, oauth),) * 2,
+        CONSENT_PATH: (consent, consent),
     }
     for path, handlers in pages.items():
         for method, page in zip(("GET", "POST"), handlers, strict=True):

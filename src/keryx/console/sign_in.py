@@ -8,6 +8,8 @@ from functools import partial
 
 from fastapi import Request, Response
 
+from keryx.access.passwords import browser_mark, change_own_password, has_password, sign_in, sign_in_as, user_of_browser
+from keryx.access.sessions import end_session, follow_link, start_session
 from keryx.app.web import address_of
 from keryx.console.pages import COOKIE, PageContext, Site, redirect, render
 from keryx.core.errors import InvalidInput, KeryxError, TooMany, Unauthenticated
@@ -21,7 +23,7 @@ _CHECKS_AT_ONCE, _MAX_WAITING = 2, 64
 
 class SignIn:
     def __init__(self, site: Site) -> None:
-        self._site, self._accounts = site, site.accounts
+        self._site, self._store = site, site.hub.store
         self._sessions = RateLimit("sign-ins", SIGN_INS_A_MINUTE)
         self._bad_tokens = RateLimit("failed sign-ins", SIGN_INS_A_MINUTE)
         self._attempts = PasswordAttempts()
@@ -34,9 +36,8 @@ class SignIn:
         try:
             given = await self._site.same_site_form(request)
             if "token" in given:
-                return _with_session(
-                    request, _own_path(given.get("next")), await self._by_token(request, given["token"])
-                )
+                session = await self._by_token(request, given["token"])
+                return _with_session(request, _own_path(given.get("next")), session)
             session = await self._by_password(request, given)
         except KeryxError as error:
             return _form(request, given, error)
@@ -46,16 +47,14 @@ class SignIn:
         """Sign in by a one-time link, which only the home's owner can make. No other GET changes anything."""
         try:
             ports = (request.client.port if request.client else 0, request.scope["server"][1])
-            session = await asyncio.to_thread(self._accounts.sign_in_by_link, code, ports)
+            session = await asyncio.to_thread(follow_link, self._store, code, ports)
         except KeryxError as error:
             return _form(request, {}, error)
         return _with_session(request, _own_path(request.query_params.get("next")), session)
 
     async def account(self, context: PageContext, problem: KeryxError | None = None) -> Response:
-        has_password = await asyncio.to_thread(self._accounts.has_password, context.person)
-        return context.page(
-            "account.html", problem.http_status if problem else 200, problem=problem, has_password=has_password
-        )
+        is_user = await asyncio.to_thread(has_password, self._store, context.person)
+        return context.page("account.html", problem=problem, has_password=is_user)
 
     async def change_password(self, context: PageContext) -> Response:
         old, new, again = (context.form.get(name, "") for name in ("old", "new", "again"))
@@ -63,52 +62,49 @@ class SignIn:
             if new != again:
                 raise InvalidInput("the two new passwords differ")
             session = await self._attempts.from_known_browser(
-                context.person, lambda: self._accounts.change_password(context.person, old, new)
+                context.person, lambda: change_own_password(self._store, context.person, old, new)
             )
         except KeryxError as error:
             return await self.account(context, error)
         return await self._with_session_and_mark(context.request, "/account?changed=1", session)
 
     async def sign_out(self, context: PageContext) -> Response:
-        await asyncio.to_thread(self._accounts.sign_out, context.session)
+        await asyncio.to_thread(end_session, self._store, context.session)
         response = redirect("/sign-in")
         response.delete_cookie(COOKIE)
         return response
 
     async def _by_token(self, request: Request, token: str) -> str:
         try:
-            person = self._site.service.authenticate(f"Bearer {token}")
+            person = self._site.hub.authenticate(f"Bearer {token}")
         except Unauthenticated:  # only failures count: behind a tunnel, everyone has the same address
             self._bad_tokens.take(address_of(request))
             raise
         self._sessions.take(person.key)
-        return await asyncio.to_thread(self._accounts.sign_in_by_token, token)
+        return await asyncio.to_thread(start_session, self._store, token)
 
     async def _by_password(self, request: Request, given: dict[str, str]) -> str:
         name, project = given.get("name", "").strip()[:100], given.get("project", "").strip()[:100]
         password = given.get("password", "")
         try:
             return await self._attempts.from_unknown_browser(
-                address_of(request), name, lambda: self._accounts.sign_in(name, password, project or None)
+                address_of(request), name, lambda: sign_in(self._store, name, password, project or None)
             )
         except TooMany:
-            user = await asyncio.to_thread(self._accounts.user_of_browser, request.cookies.get(_BROWSER_COOKIE, ""))
+            user = await asyncio.to_thread(user_of_browser, self._store, request.cookies.get(_BROWSER_COOKIE, ""))
             if user is None or not user.goes_by(name) or project not in ("", user.project):
                 raise
-            return await self._attempts.from_known_browser(user, partial(self._accounts.sign_in_as, user, password))
+            return await self._attempts.from_known_browser(user, partial(sign_in_as, self._store, user, password))
 
     async def _with_session_and_mark(self, request: Request, path: str, session: str) -> Response:
         response = _with_session(request, path, session)
-        if mark := await asyncio.to_thread(self._accounts.browser_mark, session):
+        if mark := await asyncio.to_thread(browser_mark, self._store, session):
             _set_cookie(request, response, _BROWSER_COOKIE, mark, _BROWSER_SECONDS)
         return response
 
 
 def _form(request: Request, given: dict[str, str], problem: KeryxError | None = None) -> Response:
-    status = problem.http_status if problem else 200
-    return render(
-        "sign_in.html", status, request=request, next=_own_path(given.get("next")), typed=given, problem=problem
-    )
+    return render("sign_in.html", request=request, next=_own_path(given.get("next")), typed=given, problem=problem)
 
 
 def _with_session(request: Request, path: str, session: str) -> Response:

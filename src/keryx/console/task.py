@@ -51,7 +51,6 @@ async def task(context: PageContext, problem: KeryxError | None = None) -> Respo
     steps = await context.call(TASK_STEPS, task_id=task.id, **asked) if (asked := context.query("offset")) else None
     return context.page(
         "task.html",
-        problem.http_status if problem else 200,
         problem=problem,
         view=view,
         seen=seen,
@@ -127,13 +126,13 @@ async def evidence(context: PageContext) -> Response:
 
 async def patch(context: PageContext) -> Response:
     task = await context.call(TASK_GET, task_id=context.path_parameter("task_id"))
-    file = await context.site.service.patch(context.caller, {"task_id": task.id})
+    file = await context.site.hub.patch(context.caller, {"task_id": task.id})
     return streamed(file, HEADERS | {"Content-Disposition": f'attachment; filename="{task.id}.patch"'})
 
 
 async def artifact(context: PageContext) -> Response:
     name = context.path_parameter("name")
-    file = context.site.service.artifact(context.caller, context.path_parameter("task_id"), name)
+    file = context.site.hub.artifact(context.caller, context.path_parameter("task_id"), name)
     return FileResponse(file, filename=name, media_type="application/octet-stream", headers=HEADERS)
 
 
@@ -142,11 +141,10 @@ async def form(context: PageContext, problem: KeryxError | None = None) -> Respo
     here = [each.name for each in (await context.call(RUNNERS)).runners if each.health != "unavailable"]
     offers = [each.offer for each in (await context.call(FLEET_LIST)).satellites if each.offer]
     recent = (await context.call(TASK_LIST)).tasks
-    config = context.site.service.config
+    config = context.site.hub.config
     folders = [*(each.workspace for each in recent if each.workspace), *map(str, config.workspaces)]
     return context.page(
         "new_task.html",
-        problem.http_status if problem else 200,
         problem=problem,
         runners=sorted({*here, *(name for offer in offers for name in offer.runners)}),
         usual_runner=config.default_runner or (recent[0].runner if recent else next(iter(here), "hermes")),

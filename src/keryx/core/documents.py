@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
@@ -37,11 +38,11 @@ _TRAILING_COMMA = re.compile(rf"{_STRING}|[{{\[]\s*+,|(,)(?=\s*+[}}\]])", re.DOT
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    return parse_document(_content_of(path), str(path))
+    return parse_document(read_start(path), str(path))
 
 
 def read_record(shape: type[R], path: Path) -> R:
-    return parse_record(shape, _content_of(path), str(path))
+    return parse_record(shape, read_start(path), str(path))
 
 
 def parse_record(shape: type[R], content: bytes, name: str) -> R:
@@ -60,10 +61,11 @@ def line_named_in(message: str, content: bytes, name: str) -> int | None:
     return line_of(content, Path(name).suffix, key[1].split(".")) if key else None
 
 
-def _content_of(path: Path) -> bytes:
+def read_start(path: Path, size: int = MAX_DOCUMENT_BYTES + 1) -> bytes:
+    """Read a file's first bytes. The default is one more than a document may have."""
     try:
         with path.open("rb") as file:
-            return file.read(MAX_DOCUMENT_BYTES + 1)
+            return file.read(size)
     except OSError as error:
         raise InvalidInput(f"{path}: {error.strerror}") from None
 
@@ -117,7 +119,6 @@ def _toml(text: str) -> Any:
 
 
 def _yaml(text: str) -> Any:
-    import yaml  # slow to load, and most commands read no YAML
 
     class Loader(yaml.BaseLoader):
         """Leaves scalars as text, so `no` and `1.10` stay as written; each field converts its own."""
@@ -220,3 +221,19 @@ def plain_json(text: str, *, comments: bool = True, trailing_commas: bool = True
 
 def _blank(found: re.Match[str]) -> str:
     return re.sub(r"[^\n]", " ", found[0]) if found[1] else found[0]
+
+
+def with_text(node: Any, change: Callable[[str], str]) -> Any:
+    """Return `node` with `change` applied to each string in it."""
+    if isinstance(node, dict):
+        return {name: with_text(each, change) for name, each in node.items()}
+    if isinstance(node, list):
+        return [with_text(each, change) for each in node]
+    return change(node) if isinstance(node, str) else node
+
+
+def section(document: Mapping[str, Any], *path: str) -> dict[str, Any]:
+    """Return the table at `path`. A value of another type counts as absent."""
+    for name in path:
+        document = found if isinstance(found := document.get(name), dict) else {}
+    return dict(document)

@@ -181,3 +181,8 @@ def keep_reserve(home: Home) -> None:
     with contextlib.suppress(OSError), home.reserve.open("ab", buffering=0) as file:
         while file.tell() < RESERVE_BYTES:
             file.write(os.urandom(1 << 20))
+
+
+def path_in(variable: str, default: str | Path) -> Path:
+    """Return the path that an environment variable names, such as another program's home."""
+    return Path(os.environ.get(variable) or default).expanduser().absolute()

@@ -5,9 +5,12 @@ import re
 import threading
 import unicodedata
 from collections.abc import Collection, Iterable
+from typing import cast
 from urllib.parse import quote
 
 from pydantic import JsonValue
+
+from keryx.core.documents import with_text
 
 MASK = "[redacted]"
 _SHORTEST_SECRET = 8  # shorter values, such as a dummy key, would mask ordinary words
@@ -95,11 +98,7 @@ class Redactor:
         return [self.json(item, exact) for item in value] if isinstance(value, list) else value
 
     def exact(self, value: JsonValue) -> JsonValue:
-        if isinstance(value, dict):
-            return {key: self.exact(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.exact(item) for item in value]
-        return self.sparingly(value) if isinstance(value, str) else value
+        return cast(JsonValue, with_text(value, self.sparingly))
 
 
 def folded(name: str) -> str:

@@ -81,7 +81,7 @@ class Store:
     def write(self) -> Iterator[Transaction]:
         """Give a transaction. What is read in it cannot change before it commits."""
         _call(self.hooks.before_write)
-        with self._turn() as connection, connection.begin():
+        with self._write_lock, self._connection() as connection, connection.begin():
             self.postgres.begin(connection) if self.postgres else connection.exec_driver_sql("BEGIN IMMEDIATE")
             transaction = Transaction(connection)
             yield transaction
@@ -122,11 +122,6 @@ class Store:
         if self.postgres:
             return self.postgres.connection(self._engine, may_wait=not _is_main_thread())
         return self._engine.connect()
-
-    @contextlib.contextmanager
-    def _turn(self) -> Iterator[sa.Connection]:
-        with self._write_lock, self._connection() as connection:
-            yield connection
 
     def _migrate(self, home: Home, name: str, *, left_behind: bool = False) -> None:
         *earlier, newest = revisions()

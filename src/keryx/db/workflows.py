@@ -23,6 +23,8 @@ from keryx.db.transaction import Transaction
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 WorkflowName = Literal["round", "act", "keep_time", "deliver", "feed"]
+_IN_TURN: tuple[WorkflowName, ...] = ("feed",)
+"""Of each of these, those with the same argument take turns, among all hubs."""
 _APPLICATION = "keryx"
 _VERSION = "1"  # by default it follows the source, and an upgrade would strand unfinished workflows
 _NOT_STARTED, _UNFINISHED = ["DELAYED", "ENQUEUED"], ["DELAYED", "ENQUEUED", "PENDING"]
@@ -37,8 +39,6 @@ class WorkflowStep(NamedTuple):
     """It runs at least once, so a second run must find nothing to do."""
     at_once: int | None = None
     """The most that one hub runs at a time."""
-    one_for_each_argument: bool = False
-    """Those with the same argument take turns, among all hubs."""
 
 
 class Workflows:
@@ -70,7 +70,7 @@ class Workflows:
             DBOS.register_queue(
                 _queue_of(name, self._hub),
                 worker_concurrency=step.at_once,
-                partition_concurrency=1 if step.one_for_each_argument else None,
+                partition_concurrency=1 if name in _IN_TURN else None,
                 polling_interval_sec=_IDLE_POLL_SECONDS,
                 on_conflict="always_update",
             )
@@ -79,19 +79,14 @@ class Workflows:
         if self._store.postgres is None:
             self._resume_after_a_full_disk()
 
-    def enqueue(
-        self, transaction: Transaction, name: WorkflowName, argument: str, delay: float = 0, *, in_turn: bool = False
-    ) -> None:
-        """Queue a workflow, which commits with the change that calls for it. A round runs on this hub.
-
-        `in_turn` is for a step that has `one_for_each_argument`.
-        """
+    def enqueue(self, transaction: Transaction, name: WorkflowName, argument: str, delay: float = 0) -> None:
+        """Queue a workflow, which commits with the change that calls for it. A round runs on this hub."""
         queue, workflow_id = _queue_of(name, self._hub), uuid.uuid4().hex
         options: EnqueueOptions = {"workflow_name": name, "queue_name": queue, "workflow_id": workflow_id}
         options["app_version"] = _VERSION
         if delay > 0:
             options["delay_seconds"] = delay
-        if in_turn:
+        if name in _IN_TURN:
             options["queue_partition_key"] = argument
         self._client.enqueue_in_transaction(transaction.connection, options, argument)
         transaction.after_commit.append(partial(self._waker.watch, queue, workflow_id, time.time() + delay))

@@ -66,7 +66,6 @@ TOOL_CALL = Operation(
     "Call one of them. Each has a role and a level of its own.",
     idempotent=False,
 )  # fmt: skip
-TOOL_OPERATIONS: tuple[Operation[Any], ...] = (TOOL_LIST, TOOL_CALL)
 
 
 class EnabledPlugins(Record):

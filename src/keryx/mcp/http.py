@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message, Receive, Scope, Send
 
 from keryx.actions.operations import ACTION_TOOLS, ActionTools
-from keryx.app.operations import Service
+from keryx.app.hub import Hub
 from keryx.app.web import MCP_PATHS, HttpGuard, request_body
 from keryx.compat.hermes_satellite.tools import TOOLSET
 from keryx.core.errors import KeryxError, TooMany
@@ -35,8 +35,8 @@ _STALLED_SECONDS = 1
 class McpEndpoint:
     """An ASGI application. It keeps no session, so a client's connection outlives a restart of the hub."""
 
-    def __init__(self, service: Service, guard: HttpGuard, default_toolsets: str | None = None) -> None:
-        self._service, self._guard, self._default_toolsets = service, guard, default_toolsets
+    def __init__(self, hub: Hub, guard: HttpGuard, default_toolsets: str | None = None) -> None:
+        self._hub, self._guard, self._default_toolsets = hub, guard, default_toolsets
         server = create_server(_caller_of)
         # A stream costs twice the CPU of a plain answer, so only what may take a while gets one.
         self._plain = StreamableHTTPSessionManager(server, stateless=True, json_response=True)
@@ -116,7 +116,7 @@ class McpEndpoint:
 
     def _mcp_caller(self, caller: Caller, toolsets: Sequence[str] | None) -> McpCaller:
         async def call(operation: Operation[Any], arguments: Mapping[str, Any]) -> Any:
-            return await self._service.call(operation, caller, arguments)
+            return await self._hub.call(operation, caller, arguments)
 
         async def action_tools() -> Sequence[ActionTool]:
             return ActionTools.model_validate(await call(ACTION_TOOLS, {})).tools

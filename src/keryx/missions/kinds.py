@@ -84,22 +84,19 @@ class MissionKind(TaskKind):
         return None
 
 
-class ReviewStepKind(TaskKind):
-    """A step in which a reviewer or a person judges the steps before it."""
+class StepKind(TaskKind):
+    """A step with no agent of its own, such as one in which a reviewer or a person judges the steps before it."""
 
     def retry(self, transaction: Transaction, task: Task, state: TaskState, who: Principal) -> None:
         back_to_pending(transaction, task, state, who.name)
 
 
-class ActionStepKind(TaskKind):
+class ActionStepKind(StepKind):
     def is_acting(self, reader: Reader, task: Task) -> bool:
         return bool(list_actions(reader, None, ["running", "unknown"], task.id))
 
     def require_a_result_to_accept(self, task: Task) -> None:
         raise Conflict(f"task {task.id} is an action's step; decide on the action")
-
-    def retry(self, transaction: Transaction, task: Task, state: TaskState, who: Principal) -> None:
-        back_to_pending(transaction, task, state, who.name)
 
 
 def steps_of(
@@ -130,6 +127,4 @@ def _drafted(services: MissionServices, step: StepSpec, usual_runner: str) -> St
 
 
 def _short(services: MissionServices, goal: str) -> str:
-    return first_line(
-        services.redactor.text(goal), _GOAL_SHOWN
-    )  # redacted before the cut, which could fall in a secret
+    return first_line(services.redactor.text(goal), _GOAL_SHOWN)  # redacted first: the cut could fall in a secret

@@ -1,24 +1,11 @@
 """The operations on missions, with their inputs and outputs."""
 
-from typing import Any
-
 from pydantic import Field
 
 from keryx.core.operations import Operation
 from keryx.core.records import Record
 from keryx.tasks.budget_records import Budget, RenewingBudget
-from keryx.tasks.operations import (
-    HEALTH,
-    MISSIONS_TOOLSET,
-    PROJECT_BUDGET,
-    TASK_BUDGET,
-    TASK_PAUSE,
-    TASK_RESUME,
-    TASK_RETRY,
-    TASK_WHY,
-    TaskRef,
-    TaskRun,
-)
+from keryx.tasks.operations import MISSIONS_TOOLSET, TaskRef, TaskRun
 from keryx.tasks.records import Kind, Step, Task
 from keryx.tasks.spec import TaskSpec
 
@@ -92,8 +79,4 @@ TASK_STEPS = Operation(
     "task_steps", "GET", "/v1/tasks/{task_id}/steps", TaskSteps, StepPage, "read",
     "A mission's steps, a page at a time.",
     toolset=MISSIONS_TOOLSET,
-)  # fmt: skip
-MISSION_OPERATIONS: tuple[Operation[Any], ...] = (
-    TASK_PREVIEW, TASK_PLAN, TASK_START, TASK_STEPS, TASK_PAUSE, TASK_RESUME, TASK_RETRY, TASK_REPLAN, TASK_WHY, HEALTH,
-    TASK_BUDGET, PROJECT_BUDGET,
 )  # fmt: skip

@@ -21,7 +21,7 @@ from keryx.missions.services import MissionServices
 from keryx.runners.failures import AttemptFailed
 from keryx.tasks.loop import TaskLoop
 from keryx.tasks.queries import get_state, save_task
-from keryx.tasks.records import Task
+from keryx.tasks.records import Kind, Task
 from keryx.tasks.runner_input import quoted
 from keryx.tasks.state import TaskState
 from keryx.tasks.step_queries import add_needs, needed_by
@@ -35,6 +35,11 @@ class StepLoop(TaskLoop):
     _services: MissionServices
     refusal: FailureClass = "semantic"
     """The class of failure that a refuted result is."""
+    kind: Kind
+
+    @classmethod
+    def handles(cls, reader: Reader, task: Task, state: TaskState) -> bool:
+        return state.step is not None and task.kind == cls.kind
 
     def _advance(self, task: Task, state: TaskState) -> None:
         if state.as_step.start is None:  # stored with whatever comes next
@@ -74,9 +79,7 @@ class StepLoop(TaskLoop):
 
 
 class AgentStepLoop(StepLoop):
-    @classmethod
-    def handles(cls, reader: Reader, task: Task, state: TaskState) -> bool:
-        return state.step is not None and task.has_own_agent
+    kind = "task"
 
     def _with_inputs(self, reader: Reader, state: TaskState, joined: Joined) -> TaskState:
         step = state.as_step
@@ -102,11 +105,8 @@ class MergeStepLoop(AgentStepLoop):
 
 
 class ReviewStepLoop(StepLoop):
+    kind: Kind = "review"
     verifying_costs_money = True
-
-    @classmethod
-    def handles(cls, reader: Reader, task: Task, state: TaskState) -> bool:
-        return task.kind == "review"
 
     def _request(self, task: Task, state: TaskState) -> VerifyRequest:
         return replace(super()._request(task, state), transcript=None)
@@ -115,19 +115,14 @@ class ReviewStepLoop(StepLoop):
 class ApprovalStepLoop(ReviewStepLoop):
     """A review by a person."""
 
+    kind = "approval"
     verifying_costs_money, refusal = False, "authority"
-
-    @classmethod
-    def handles(cls, reader: Reader, task: Task, state: TaskState) -> bool:
-        return task.kind == "approval"
 
 
 class ActionStepLoop(StepLoop):
     """Asks for an action. One that ships the result has the mission's checks run first."""
 
-    @classmethod
-    def handles(cls, reader: Reader, task: Task, state: TaskState) -> bool:
-        return task.kind == "action"
+    kind = "action"
 
     def _go_on(self, task: Task, state: TaskState) -> None:
         if state.as_step.ships:
@@ -161,11 +156,6 @@ class ActionStepLoop(StepLoop):
             task = begin_action_step(transaction, task, state)
             request = with_own_terms(ActionPropose(action=effect, receipt=receipt), context)
             action = propose_for(services, transaction, task.id, task.project, request)
-            save_task(
-                transaction,
-                task,
-                "task.asked",
-                {"action": action.id},
-                state.changed(step=state.as_step.changed(action_id=action.id)).in_next_round(),
-            )
+            state = state.changed(step=state.as_step.changed(action_id=action.id)).in_next_round()
+            save_task(transaction, task, "task.asked", {"action": action.id}, state)
         raise Stopped

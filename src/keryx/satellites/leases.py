@@ -134,6 +134,58 @@ class Leases:
                 lose_attempt(writer.config, transaction, lease.task_id, cause, kept_files=bool(result))
         return Nothing()
 
+    def increment(self, caller: Caller, query: SnapshotQuery) -> IO[bytes]:
+        """Return the difference between two of the attempt's snapshots, in a file that the caller closes."""
+        services, (lease, state) = self.reloader.current, self._held(caller, query)
+        own = (state.base.tree, state.tree)
+        if query.new not in own or query.old not in (*own, EMPTY_TREE, lease.sent_before):
+            raise Forbidden("that snapshot is not of this attempt")
+        with contextlib.ExitStack() as unless_sent:
+            file = unless_sent.enter_context(tempfile.TemporaryFile(dir=services.snapshots.folder))
+            write_increment(services.snapshots, query.old, query.new, file)
+            unless_sent.pop_all()
+        return file
+
+    def room_for(self, caller: Caller, query: ResultQuery) -> IO[bytes]:
+        """Check a result's stated size before its body is read, and return a file for it, which the caller closes."""
+        self._held(caller, query)
+        if query.size > MAX_INCREMENT_BYTES:
+            raise TooLarge(f"the result is larger than the limit of {MAX_INCREMENT_BYTES >> 30} GB")
+        return tempfile.TemporaryFile(dir=self.reloader.current.snapshots.folder)
+
+    def take_result(self, caller: Caller, query: ResultQuery, body: IO[bytes]) -> None:
+        """Check and store a satellite's result. One that is refused ends its attempt."""
+        with self.reloader.current.home.files_in_use():
+            self._take_result(caller, query, body)
+
+    def _take_result(self, caller: Caller, query: ResultQuery, body: IO[bytes]) -> None:
+        services, (lease, state) = self.reloader.current, self._held(caller, query)
+        size = body.tell()
+        try:
+            body.seek(0)
+            if (size, hashlib.file_digest(cast(BufferedIOBase, body), "sha256").hexdigest()) != (
+                query.size,
+                query.sha256.lower(),
+            ):
+                raise InvalidInput("the snapshot is corrupt (it does not match its hash and size)")
+            if assignment_of(state).read_only and query.tree != state.tree and state.mission is None:
+                raise InvalidInput("the task is read-only, and the snapshot changes it")
+            body.seek(0)
+            read_increment(services.snapshots, state.tree, query.tree, body, result_of=state.base)
+        except (InvalidInput, TooLarge) as refusal:
+            cause = f"the result from the satellite {lease.satellite} was refused: {refusal}"
+            writer_of(services, lease).fail(KeryxError(cause))
+            raise
+        with self.store.write() as transaction:
+            save_lease(transaction, own_lease(transaction, caller.principal, query.fence).changed(result=query.tree))
+            data: EventData = {"fence": lease.fence, "result": query.tree, "bytes": size, "sha256": query.sha256}
+            transaction.record("lease.delivered", lease.project, lease.satellite, data, lease.task_id)
+
+    def _held(self, caller: Caller, query: LeaseRef) -> tuple[Lease, TaskState]:
+        with self.store.read() as reader:
+            lease = own_lease(reader, caller.principal, query.fence)
+            return lease, get_state(reader, lease.task_id)
+
     def _cancelled(self, caller: Caller, request: LeaseRef) -> bool:
         """Whether the lease's task was cancelled.
 
@@ -208,61 +260,3 @@ def _fault_in(request: LeaseEnd, lease: Lease, start: str) -> str | None:
     if request.outcome == "completed" and request.notes != lease.notes:
         return f"made {request.notes:,} notes of its tool log, of which {lease.notes:,} arrived"
     return None
-
-
-@dataclass(frozen=True)
-class Transfers:
-    store: Store
-    reloader: Reloader[TaskServices]
-
-    def increment(self, caller: Caller, query: SnapshotQuery) -> IO[bytes]:
-        """Return the difference between two of the attempt's snapshots, in a file that the caller closes."""
-        services, (lease, state) = self.reloader.current, self._held(caller, query)
-        own = (state.base.tree, state.tree)
-        if query.new not in own or query.old not in (*own, EMPTY_TREE, lease.sent_before):
-            raise Forbidden("that snapshot is not of this attempt")
-        with contextlib.ExitStack() as unless_sent:
-            file = unless_sent.enter_context(tempfile.TemporaryFile(dir=services.snapshots.folder))
-            write_increment(services.snapshots, query.old, query.new, file)
-            unless_sent.pop_all()
-        return file
-
-    def room_for(self, caller: Caller, query: ResultQuery) -> IO[bytes]:
-        """Check a result's stated size before its body is read, and return a file for it, which the caller closes."""
-        self._held(caller, query)
-        if query.size > MAX_INCREMENT_BYTES:
-            raise TooLarge(f"the result is larger than the limit of {MAX_INCREMENT_BYTES >> 30} GB")
-        return tempfile.TemporaryFile(dir=self.reloader.current.snapshots.folder)
-
-    def take_result(self, caller: Caller, query: ResultQuery, body: IO[bytes]) -> None:
-        """Check and store a satellite's result. One that is refused ends its attempt."""
-        with self.reloader.current.home.files_in_use():
-            self._take_result(caller, query, body)
-
-    def _take_result(self, caller: Caller, query: ResultQuery, body: IO[bytes]) -> None:
-        services, (lease, state) = self.reloader.current, self._held(caller, query)
-        size = body.tell()
-        try:
-            body.seek(0)
-            if (size, hashlib.file_digest(cast(BufferedIOBase, body), "sha256").hexdigest()) != (
-                query.size,
-                query.sha256.lower(),
-            ):
-                raise InvalidInput("the snapshot is corrupt (it does not match its hash and size)")
-            if assignment_of(state).read_only and query.tree != state.tree and state.mission is None:
-                raise InvalidInput("the task is read-only, and the snapshot changes it")
-            body.seek(0)
-            read_increment(services.snapshots, state.tree, query.tree, body, result_of=state.base)
-        except (InvalidInput, TooLarge) as refusal:
-            cause = f"the result from the satellite {lease.satellite} was refused: {refusal}"
-            writer_of(services, lease).fail(KeryxError(cause))
-            raise
-        with self.store.write() as transaction:
-            save_lease(transaction, own_lease(transaction, caller.principal, query.fence).changed(result=query.tree))
-            data: EventData = {"fence": lease.fence, "result": query.tree, "bytes": size, "sha256": query.sha256}
-            transaction.record("lease.delivered", lease.project, lease.satellite, data, lease.task_id)
-
-    def _held(self, caller: Caller, query: LeaseRef) -> tuple[Lease, TaskState]:
-        with self.store.read() as reader:
-            lease = own_lease(reader, caller.principal, query.fence)
-            return lease, get_state(reader, lease.task_id)

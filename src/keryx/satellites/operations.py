@@ -1,7 +1,7 @@
 """The operations on satellites, and those that a satellite calls."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field
 
@@ -190,7 +190,4 @@ LEASE_NOTES = Operation(
 LEASE_END = Operation(
     "lease_end", "POST", "/v1/leases/{fence}/end", LeaseEnd, Nothing, "work",
     "A satellite ends its attempt, once the result has arrived.",
-)  # fmt: skip
-FLEET_OPERATIONS: tuple[Operation[Any], ...] = (
-    FLEET_LIST, FLEET_AUTHORITY, FLEET_POLL, LEASE_START, LEASE_NOTES, LEASE_END,
 )  # fmt: skip

@@ -1,12 +1,12 @@
 """Where each MCP client keeps its servers, and how it spells one."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from keryx.core.config_formats import Format, Json, Toml, Yaml
+from keryx.core.home import path_in
 
 ClientName = Literal["claude", "codex", "cursor", "opencode", "gemini", "hermes"]
 Entry = dict[str, Any]
@@ -75,20 +75,16 @@ def _of_type(kind: type, value: object) -> Any:
     return value if isinstance(value, kind) else kind()
 
 
-def _path(variable: str, default: str | Path) -> Path:
-    return Path(os.environ.get(variable) or default).expanduser().absolute()
-
-
 def _claude_file() -> Path:
-    older = _path("CLAUDE_CONFIG_DIR", "~/.claude") / ".config.json"
-    return older if older.exists() else _path("CLAUDE_CONFIG_DIR", "~") / ".claude.json"
+    older = path_in("CLAUDE_CONFIG_DIR", "~/.claude") / ".config.json"
+    return older if older.exists() else path_in("CLAUDE_CONFIG_DIR", "~") / ".claude.json"
 
 
 def _opencode_file() -> Path:
     """Return the global config file that takes precedence among those that OpenCode merges."""
-    folder = _path("XDG_CONFIG_HOME", "~/.config") / "opencode"
+    folder = path_in("XDG_CONFIG_HOME", "~/.config") / "opencode"
     files = [folder / name for name in ("opencode.jsonc", "opencode.json", "config.json")]
-    return _path("OPENCODE_CONFIG", next(filter(Path.exists, files), files[1]))
+    return path_in("OPENCODE_CONFIG", next(filter(Path.exists, files), files[1]))
 
 
 CLIENTS: dict[ClientName, McpClient] = {
@@ -97,7 +93,7 @@ CLIENTS: dict[ClientName, McpClient] = {
         stdio={"type": "stdio"}, http={"type": "http"}, defaults={"timeout": _CALL_SECONDS * 1_000},
     ),
     "codex": McpClient(
-        "Codex", lambda: _path("CODEX_HOME", "~/.codex") / "config.toml", Toml(), "mcp_servers",
+        "Codex", lambda: path_in("CODEX_HOME", "~/.codex") / "config.toml", Toml(), "mcp_servers",
         defaults={
             "startup_timeout_sec": _START_SECONDS,
             "tool_timeout_sec": _CALL_SECONDS,
@@ -117,12 +113,12 @@ CLIENTS: dict[ClientName, McpClient] = {
         env_key="environment", args_key=None,
     ),
     "gemini": McpClient(
-        "Gemini CLI", lambda: _path("GEMINI_CLI_HOME", "~") / ".gemini/settings.json", Json(comments=True),
+        "Gemini CLI", lambda: path_in("GEMINI_CLI_HOME", "~") / ".gemini/settings.json", Json(comments=True),
         "mcpServers", http={"type": "http"}, rival_keys=("httpUrl",),
         defaults={"timeout": _CALL_SECONDS * 1_000},  # without one, `gemini mcp list` allows 5 s to start
     ),
     "hermes": McpClient(
-        "Hermes", lambda: _path("HERMES_HOME", "~/.hermes") / "config.yaml", Yaml(), "mcp_servers",
+        "Hermes", lambda: path_in("HERMES_HOME", "~/.hermes") / "config.yaml", Yaml(), "mcp_servers",
         rival_keys=("transport", "auth"),
     ),
 }  # fmt: skip

@@ -98,16 +98,9 @@ def _setups(request: ConnectRequest) -> list[Setup]:
     profiles = Profile.all_in(folder) if request.profile is None else [Profile.find(folder, request.profile)]
     if not profiles or not profiles[0].folder.is_dir():
         raise InvalidInput(f"Hermes has no home at {folder}; run `hermes setup`, or set HERMES_HOME")
-    hub = transport.hub if isinstance(transport, Http) else _home_folder()
-    return [
-        Setup(
-            client,
-            each.folder / "config.yaml",
-            transport,
-            HermesGate(each, hermes_program(), hub) if request.gate else None,
-        )
-        for each in profiles
-    ]
+    hub = transport.hub if isinstance(transport, Http) else Home.root_from_environment()
+    gates = {each: HermesGate(each, hermes_program(), hub) for each in profiles if request.gate}
+    return [Setup(client, each.folder / "config.yaml", transport, gates.get(each)) for each in profiles]
 
 
 def _transport(request: ConnectRequest) -> Stdio | Http:
@@ -120,15 +113,11 @@ def _transport(request: ConnectRequest) -> Stdio | Http:
     script = Path(sys.argv[0]).absolute()  # not resolved: a link such as ~/.local/bin/keryx outlasts an upgrade
     program = (str(script),) if script.name == "keryx" else (sys.executable, "-P", "-m", "keryx")
     # Codex and Hermes hand a server almost none of their own environment.
-    variables = {"KERYX_HOME": str(_home_folder()), "HERMES_HOME": Toolchain.of_this_process().hermes_home}
-    if _home_folder() == Path(_DEFAULT_HOME).expanduser().resolve():
+    home = Home.root_from_environment()  # which creates nothing, since a preview writes nothing
+    variables = {"KERYX_HOME": str(home), "HERMES_HOME": Toolchain.of_this_process().hermes_home}
+    if home == Path(_DEFAULT_HOME).expanduser().resolve():
         del variables["KERYX_HOME"]
     return Stdio(program, {name: value for name, value in variables.items() if value})
-
-
-def _home_folder() -> Path:
-    """Return the home's path without creating it, since a preview writes nothing."""
-    return Path(os.environ.get("KERYX_HOME") or _DEFAULT_HOME).expanduser().resolve()
 
 
 def _tokens_of_hermes(request: ConnectRequest) -> set[str]:

@@ -1,7 +1,5 @@
 """The operations behind the `hermes-satellite` toolset, with their inputs and outputs."""
 
-from typing import Any
-
 from pydantic import Field
 
 from keryx.compat.hermes_satellite.records import Request, RequestSummary, Tier
@@ -62,7 +60,4 @@ SATELLITE_LIST = Operation(
 SATELLITE_TRANSCRIPT = Operation(
     "satellite_transcript", "GET", "/v1/compat/satellite/transcript", SessionRef, SessionExport, "read",
     "The Hermes session of such a request, in the form of `hermes sessions export`.",
-)  # fmt: skip
-SATELLITE_OPERATIONS: tuple[Operation[Any], ...] = (
-    SATELLITE_SUBMIT, SATELLITE_GET, SATELLITE_LIST, SATELLITE_TRANSCRIPT,
 )  # fmt: skip

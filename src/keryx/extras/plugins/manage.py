@@ -8,9 +8,8 @@ from functools import cached_property
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-from keryx.core.documents import read_document, validate
+from keryx.core.documents import read_document, section, validate
 from keryx.core.errors import Conflict, InvalidInput, KeryxError, NotFound
 from keryx.core.files import remove_tree, write_atomically
 from keryx.core.home import Home
@@ -184,8 +183,8 @@ class Plugins:
 def in_folder(folder: Path) -> PluginSource:
     """Find the plugin in a project's folder, with its package at the top or under src/."""
     folder = folder.expanduser().resolve()
-    project = _table(read_document(file := folder / "pyproject.toml"), "project")
-    entries = _table(_table(project, "entry-points"), ENTRY_POINT_GROUP)
+    project = section(read_document(file := folder / "pyproject.toml"), "project")
+    entries = section(project, "entry-points", ENTRY_POINT_GROUP)
     if len(entries) != 1:
         raise InvalidInput(
             f'{file}: it needs one line `NAME = "MODULE"` in [project.entry-points."{ENTRY_POINT_GROUP}"]'
@@ -216,7 +215,3 @@ def in_environment() -> dict[str, PluginSource]:
 def module_file(root: Path, module: str) -> Path | None:
     stem = root.joinpath(*module.split("."))
     return next((each for each in (stem / "__init__.py", stem.with_suffix(".py")) if each.is_file()), None)
-
-
-def _table(document: dict[str, Any], key: str) -> dict[str, Any]:
-    return value if isinstance(value := document.get(key), dict) else {}

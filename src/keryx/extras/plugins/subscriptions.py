@@ -93,13 +93,13 @@ class PluginSubscriptions:
     def announce(self, transaction: Transaction) -> None:
         for handler, offered in self.reloader.current.config.offers("on_event").items():
             if any(_hears(*offered, event) for event in transaction.events):
-                self.workflows.enqueue(transaction, "feed", handler, in_turn=True)
+                self.workflows.enqueue(transaction, "feed", handler)
 
     def catch_up(self) -> None:
         """Queue a delivery for every handler, since events are also written while no hub runs or a plugin is off."""
         for handler in self.reloader.current.config.offers("on_event"):
             with self.store.write() as transaction:
-                self.workflows.enqueue(transaction, "feed", handler, in_turn=True)
+                self.workflows.enqueue(transaction, "feed", handler)
 
     @handles(PLUGINS_RELOAD)
     def reload(self, caller: Caller, request: object) -> EnabledPlugins:

@@ -9,7 +9,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from keryx.core.documents import section, with_text
 from keryx.core.errors import InvalidInput
+from keryx.core.home import path_in
 from keryx.runners.agent.driver import Driver, DriverContext
 from keryx.runners.agent.runner import AgentRunner
 from keryx.runners.claude import ClaudeRunnerConfig
@@ -21,7 +23,6 @@ from keryx.runners.logins.loan import (
     Login,
     OwnSettings,
     direct_loan,
-    folder_in,
     guidance_loan,
     kept_servers,
     kept_skills,
@@ -29,10 +30,8 @@ from keryx.runners.logins.loan import (
     print_command,
     read_settings,
     secrets_in,
-    section,
     server_loan,
     variables_named,
-    with_text,
 )
 from keryx.runners.logins.source import CredentialSource, Helper
 from keryx.runners.trial import SCRIPTED_KEY, Json
@@ -77,7 +76,7 @@ class ClaudeRunner(AgentRunner):
 
 
 def _read(config: ClaudeRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
-    home = config.agent_home or folder_in("CLAUDE_CONFIG_DIR", "~/.claude")
+    home = config.agent_home or path_in("CLAUDE_CONFIG_DIR", "~/.claude")
     is_usual = home == Path.home() / ".claude" and not os.environ.get("CLAUDE_CONFIG_DIR")
     file, state_file = home / "settings.json", (home.parent if is_usual else home) / ".claude.json"
     whole = read_settings(file)

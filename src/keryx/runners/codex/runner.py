@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from keryx.core.documents import section
+from keryx.core.home import path_in
 from keryx.runners.agent.driver import Driver, DriverContext
 from keryx.runners.agent.runner import AgentRunner
 from keryx.runners.codex import CodexRunnerConfig
@@ -18,13 +20,11 @@ from keryx.runners.logins.loan import (
     OwnSettings,
     direct_loan,
     endpoints_in,
-    folder_in,
     guidance_loan,
     kept_servers,
     kept_skills,
     print_command,
     read_settings,
-    section,
     server_loan,
     variables_named,
 )
@@ -70,7 +70,7 @@ class CodexRunner(AgentRunner):
 
 
 def _read(config: CodexRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
-    home = config.agent_home or folder_in("CODEX_HOME", "~/.codex")
+    home = config.agent_home or path_in("CODEX_HOME", "~/.codex")
     whole = read_settings(file := home / "config.toml")
     whole |= section(whole, "profiles", str(whole.get("profile")))
     available = {**os.environ, **config.variables}

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from keryx.core.documents import section, with_text
 from keryx.core.errors import InvalidInput
 from keryx.core.redaction import Redactor
 from keryx.runners.hermes import HermesRunnerConfig
@@ -26,10 +27,8 @@ from keryx.runners.logins.loan import (
     kept_skills,
     network_loan,
     secrets_in,
-    section,
     server_loan,
     variables_named,
-    with_text,
 )
 from keryx.runners.settings import Keep
 from keryx.sandbox.launch import Mount

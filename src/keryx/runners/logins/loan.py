@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
 from pathlib import Path
@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 import yaml
 
-from keryx.core.documents import MAX_DOCUMENT_BYTES, parse_document, plain_json
+from keryx.core.documents import MAX_DOCUMENT_BYTES, parse_document, plain_json, read_start
 from keryx.core.errors import InvalidInput, Unavailable
 from keryx.core.redaction import Redactor
 from keryx.runners.logins.keeper import LoginForm
@@ -152,15 +152,6 @@ def secrets_in(node: Any, *, is_secret: bool = False) -> Iterator[str]:
             yield from secrets_in(each, is_secret=is_header or bool(SECRET_NAME.search(name)))
 
 
-def with_text(node: Any, change: Callable[[str], str]) -> Any:
-    """Return `node` with `change` applied to each string in it."""
-    if isinstance(node, dict):
-        return {name: with_text(each, change) for name, each in node.items()}
-    if isinstance(node, list):
-        return [with_text(each, change) for each in node]
-    return change(node) if isinstance(node, str) else node
-
-
 def kept_servers(keep: Keep, servers: Mapping[str, Any], where: object) -> dict[str, dict[str, Any]]:
     """Return the servers that `keep` names. `where` is the file that they come from."""
     if own := next((name for name in keep.mcp_servers if name.lower().startswith("keryx")), None):
@@ -290,12 +281,7 @@ class OwnSettings:
 
 
 def read_bytes(file: Path) -> bytes:
-    try:
-        with file.open("rb") as stream:
-            content = stream.read(MAX_DOCUMENT_BYTES + 1)
-    except OSError as error:
-        raise InvalidInput(f"{file}: {error.strerror}") from None
-    if len(content) > MAX_DOCUMENT_BYTES:
+    if len(content := read_start(file)) > MAX_DOCUMENT_BYTES:
         raise InvalidInput(f"{file}: larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB")
     return content
 
@@ -308,14 +294,3 @@ def read_settings(file: Path) -> dict[str, Any]:
         return parse_document(content, str(file))
     plain = plain_json(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     return parse_document(plain, str(file), ".json")
-
-
-def section(document: Mapping[str, Any], *path: str) -> dict[str, Any]:
-    """Return the table at `path`. A value of another type counts as absent."""
-    for name in path:
-        document = found if isinstance(found := document.get(name), dict) else {}
-    return dict(document)
-
-
-def folder_in(variable: str, default: str) -> Path:
-    return Path(os.environ.get(variable) or default).expanduser().absolute()

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from keryx.core.documents import section, with_text
 from keryx.core.errors import InvalidInput
+from keryx.core.home import path_in
 from keryx.runners.agent.driver import Driver, DriverContext
 from keryx.runners.agent.runner import AgentRunner
 from keryx.runners.logins.clouds import aws_loan, google_loan
@@ -18,16 +20,13 @@ from keryx.runners.logins.loan import (
     OwnSettings,
     direct_loan,
     endpoints_in,
-    folder_in,
     guidance_loan,
     kept_servers,
     kept_skills,
     read_bytes,
     read_settings,
-    section,
     server_loan,
     variables_named,
-    with_text,
 )
 from keryx.runners.opencode import OpenCodeRunnerConfig
 from keryx.runners.trial import SCRIPTED_KEY, SCRIPTED_MODEL, Json
@@ -71,7 +70,7 @@ class OpenCodeRunner(AgentRunner):
 
 
 def _read(config: OpenCodeRunnerConfig, model: str | None, isolated: bool) -> OwnSettings:
-    home = config.agent_home or folder_in("XDG_CONFIG_HOME", "~/.config") / "opencode"
+    home = config.agent_home or path_in("XDG_CONFIG_HOME", "~/.config") / "opencode"
     if model and "/" not in model:
         raise InvalidInput(f"OpenCode names a model as PROVIDER/MODEL, not as `{model}`; see `opencode models`")
     available = {**os.environ, **config.variables}
@@ -81,7 +80,7 @@ def _read(config: OpenCodeRunnerConfig, model: str | None, isolated: bool) -> Ow
     settings = _filled_in({name: whole[name] for name in _MODEL_SETTINGS if name in whole}, home, available)
     if model := model or settings.get("model") or _last_model():
         settings["model"] = model
-    login_file = folder_in("XDG_DATA_HOME", "~/.local/share") / "opencode/auth.json"
+    login_file = path_in("XDG_DATA_HOME", "~/.local/share") / "opencode/auth.json"
     # A `wellknown` login fetches more settings, such as permissions.
     logins = {
         name: each
@@ -95,7 +94,7 @@ def _read(config: OpenCodeRunnerConfig, model: str | None, isolated: bool) -> Ow
     settings["provider"] = _filled_in(providers, home, available)
     named = {variable for name in used for variable in _key_variables(name, section(settings, "provider", name))}
     named |= {name for name in os.environ if name.startswith("OPENCODE_DISABLE_")}
-    catalogue = folder_in("XDG_CACHE_HOME", "~/.cache") / "opencode/models.json"
+    catalogue = path_in("XDG_CACHE_HOME", "~/.cache") / "opencode/models.json"
     loan = Loan()
     has_login = provider in logins or any(
         map(available.get, _key_variables(provider, section(settings, "provider", provider)))
@@ -142,7 +141,7 @@ def _missing_login(name: str, settings: Mapping[str, Any]) -> str | None:
 
 
 def _last_model() -> str | None:
-    recent = read_settings(folder_in("XDG_STATE_HOME", "~/.local/state") / "opencode/model.json").get("recent")
+    recent = read_settings(path_in("XDG_STATE_HOME", "~/.local/state") / "opencode/model.json").get("recent")
     if isinstance(recent, list) and recent and isinstance(recent[0], dict):
         return f"{recent[0].get('providerID')}/{recent[0].get('modelID')}"
     return None

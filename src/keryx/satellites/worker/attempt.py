@@ -16,6 +16,7 @@ from typing import TypeVar
 from pydantic import JsonValue
 
 from keryx.core.cost import Cost, Usage
+from keryx.core.documents import with_text
 from keryx.core.errors import HubLost, KeryxError, NotFound, Stopped, Unauthenticated
 from keryx.core.records import printable, shorten
 from keryx.core.redaction import Redactor
@@ -304,9 +305,5 @@ class Notes:
         self.news.set()
 
 
-def _cut(value: JsonValue, limit: int) -> JsonValue:
-    if isinstance(value, dict):
-        return {key: _cut(item, limit) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_cut(item, limit) for item in value]
-    return shorten(printable(value), limit) if isinstance(value, str) else value
+def _cut(value: JsonValue, limit: int) -> object:
+    return with_text(value, lambda text: shorten(printable(text), limit))

@@ -1,7 +1,7 @@
 """The operations of the views. Those without a path serve the console alone."""
 
 from datetime import date, datetime
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -242,7 +242,6 @@ LAST_DAY = Operation("lately", "GET", None, Nothing, LastDay, "read", "What the 
 INBOX_PAGE = Operation("questions", "GET", None, InboxPageQuery, InboxPage, "read", "The inbox, ready for deciding.")
 INBOX_ACTION = Operation("question", "GET", None, ActionRef, InboxAction, "read", "One action, ready for deciding.")
 TASK_VIEW = Operation("task_view", "GET", None, TaskRef, TaskView, "read", "A task with its evidence.")
-VIEW_OPERATIONS: tuple[Operation[Any], ...] = (TASK_LOG, JOURNAL, COSTS)
 EVENTS_READ = Operation(
     "events_read", "GET", "/v1/events", EventsRead, EventPage, "read",
     "The project's journal after a cursor, oldest first. Can wait for the next event.",
