@@ -21,7 +21,7 @@ from pathlib import Path
 import psutil
 
 from keryx.actions.queries import list_actions
-from keryx.app.local_hub import running_hub
+from keryx.app.client import running_hub
 from keryx.core.home import Home
 from keryx.db.journal import break_in_chain
 from keryx.tasks.queries import list_tasks

@@ -18,8 +18,8 @@ from keryx.cli.main import build_app
 from keryx.cli.task_file import task_file_schema
 from keryx.compat.settings import HermesSatelliteConfig
 from keryx.core.principals import GRANTS
+from keryx.extras.calls import TOOLS
 from keryx.extras.operations import TOOLSETS
-from keryx.extras.registry import TOOLS
 from keryx.extras.settings import DesktopConfig, KnowledgeConfig, OperatorConfig, Pacing, Rule
 from keryx.notify.settings import NotifyConfig, WebhookConfig
 from keryx.runners.instructions import ContextRef, SkillRef

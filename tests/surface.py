@@ -9,7 +9,7 @@ from keryx import plugins
 from keryx.app.config import Config
 from keryx.app.operations import OPERATIONS
 from keryx.cli.main import build_app
-from keryx.extras.registry import TOOLS
+from keryx.extras.calls import TOOLS
 from keryx.mcp.caller import FOREIGN_TOOLS
 from keryx.plugins import __all__
 

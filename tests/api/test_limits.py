@@ -5,7 +5,7 @@ import time
 import httpx2
 import pytest
 
-from keryx.access.caller_limits import CALLS_AT_ONCE, CHANGES_A_MINUTE, CallerLimits
+from keryx.access.limits import CALLS_AT_ONCE, CHANGES_A_MINUTE, CallerLimits
 from keryx.access.tokens import create_token
 from keryx.core.errors import TooMany
 from keryx.core.principals import Principal

@@ -3,12 +3,12 @@ import uuid
 
 import pytest
 
+from keryx.access.limits import MAX_KEYS
 from keryx.access.tokens import local_principal
 from keryx.app.people import People
-from keryx.console.sign_in import PasswordAttempts
+from keryx.console.people import PasswordAttempts
 from keryx.core.errors import TooMany, Unauthenticated
 from keryx.core.operations import PASSPHRASE_HEADER
-from keryx.core.rate_limit import MAX_KEYS
 from tests.support.connector import stranger
 from tests.support.forms import PASSWORD
 from tests.support.gate import Desk

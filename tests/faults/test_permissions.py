@@ -8,7 +8,7 @@ import re
 import pytest
 
 from keryx.app.operations import OPERATIONS
-from keryx.extras.registry import TOOLS
+from keryx.extras.calls import TOOLS
 from tests.support.machine import processes_with, until
 from tests.support.mcp_wire import Wire
 

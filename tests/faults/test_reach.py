@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import pytest
 
 from keryx.access.tokens import create_token
-from keryx.extras.registry import TOOLS
+from keryx.extras.calls import TOOLS
 from tests.faults.test_permissions import VALUES
 from tests.support.gate import PROPOSE
 from tests.support.machine import repository, until, write_files

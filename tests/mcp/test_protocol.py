@@ -9,8 +9,8 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, SUPPORTED_PROTOCOL_VE
 
 from keryx.core.errors import NotFound
 from keryx.core.principals import Principal
-from keryx.mcp import streams as _streams
-from keryx.mcp.streams import Streams
+from keryx.mcp import http
+from keryx.mcp.http import Streams
 from tests.support.gate import VERSION
 from tests.support.machine import HERMES, KERYX, until
 from tests.support.mcp_wire import LATEST, TASKS, Wire, events_of
@@ -74,7 +74,7 @@ def test_old_streams_are_evicted(monkeypatch, limit, value):
     async def two_calls():
         old = await one_call()
         assert streams.resume(old, who).status_code == 200
-        monkeypatch.setattr(_streams, limit, value)
+        monkeypatch.setattr(http, limit, value)
         await one_call()
         with pytest.raises(NotFound):
             streams.resume(old, who)

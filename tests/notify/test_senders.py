@@ -1,7 +1,7 @@
 import pytest
 
 from keryx.core.errors import InvalidInput
-from keryx.notify.senders import check_callback
+from keryx.notify.outbox import check_callback
 
 ALLOWED = ["http://127.0.0.1:*/hitly-callback", "https://flows.example/wait/"]
 

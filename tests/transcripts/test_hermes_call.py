@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from keryx.transcripts.results import hermes_call
+from keryx.transcripts.parsing import hermes_call
 
 
 def call(name, arguments, **result):

@@ -1,18 +1,32 @@
-"""Storing a proposal once, however often it is sent."""
+"""Storing a proposal once, however often it is sent, and reading it back or waiting for its decision."""
 
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
-from keryx.actions.operations import ACTION_PROPOSE, ActionPropose
+from keryx.actions.operations import (
+    ACTION_GET,
+    ACTION_LIST,
+    ACTION_PROPOSE,
+    ACTION_TOOLS,
+    ActionGet,
+    ActionList,
+    ActionPage,
+    ActionPropose,
+    ActionTools,
+    action_tools,
+)
 from keryx.actions.queries import (
     action_by_key,
     actions_unknown_to,
     add_action,
     count_actions,
+    find_action,
+    get_action,
     get_terms,
     last_action_like,
+    list_actions,
     make_known_to_task,
     record_action,
 )
@@ -21,9 +35,10 @@ from keryx.actions.services import ActionServices, Judge
 from keryx.core.errors import Conflict, InvalidInput, TooMany, Unauthenticated
 from keryx.core.operations import Reloader, handles
 from keryx.core.principals import Caller, Principal
-from keryx.core.records import Parameters, now
+from keryx.core.records import Nothing, Parameters, now
 from keryx.db.store import Store
 from keryx.db.transaction import Reader, Transaction
+from keryx.db.waiters import Waiters
 
 MAX_WAITING_IN_PROJECT = 10_000
 MAX_WAITING_IN_TASK = 50
@@ -178,3 +193,42 @@ def _check_room(reader: Reader, asker: Principal) -> None:
         raise TooMany(
             f"{limit:,} actions of this {'task' if asker.task_id else 'project'} wait already, which is the limit"
         )
+
+
+@dataclass(frozen=True)
+class ActionReading:
+    store: Store
+    reloader: Reloader[ActionServices]
+    waiters: Waiters
+
+    @handles(ACTION_GET)
+    async def get(self, caller: Caller, request: ActionGet) -> Action:
+        with self.store.read() as reader:
+            action = find_action(reader, request.action_id, caller.principal)
+        return await self.until_settled(action, request.wait_seconds)
+
+    async def until_settled(self, action: Action, seconds: float) -> Action:
+        """Wait until the action is decided and, if the hub carries it out, has an outcome."""
+        if seconds <= 0 or not action.is_pending:
+            return action
+
+        def look() -> Action:
+            with self.store.read() as reader:
+                return get_action(reader, action.id)
+
+        return await self.waiters.until(action.id, seconds, look, lambda latest: not latest.is_pending)
+
+    @handles(ACTION_LIST)
+    def list(self, caller: Caller, request: ActionList) -> ActionPage:
+        reach, statuses = caller.principal.reach, [request.status] if request.status else []
+        with self.store.read() as reader:
+            task_id = (
+                self.reloader.current.judge.task_named(reader, request.task_id, reach) if request.task_id else None
+            )
+            found = list_actions(reader, reach, statuses, task_id, request.before, request.limit + 1)
+        page = tuple(found[: request.limit])
+        return ActionPage(actions=page, next=page[-1].id if len(found) > request.limit else None)
+
+    @handles(ACTION_TOOLS)
+    def tools(self, caller: Caller, request: Nothing) -> ActionTools:
+        return ActionTools(tools=action_tools(self.reloader.latest_usable().config, caller.principal.project))

@@ -9,15 +9,19 @@ from fastapi.responses import JSONResponse
 from keryx.actions.operations import ACTION_CANCEL, ACTION_DECIDE
 from keryx.app.hub import Hub
 from keryx.app.web import HttpGuard, json_body
-from keryx.compat.hitly.envelope import Camel, Decision, Posted, opening_of, without_nulls
-from keryx.compat.hitly.operations import (
+from keryx.compat.hitly import (
     APPROVAL_GET,
     APPROVAL_LIST,
     APPROVAL_OPEN,
     APPROVAL_RESEND,
     Approval,
     Approvals,
+    Camel,
+    Decision,
+    Posted,
     answer_for_origin,
+    opening_of,
+    without_nulls,
 )
 from keryx.core.documents import validate
 from keryx.core.errors import Forbidden, InvalidInput, KeryxError, Unauthenticated

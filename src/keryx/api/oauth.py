@@ -34,12 +34,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import Message
 
+from keryx.access.limits import RateLimit
 from keryx.access.oauth import Connectors
 from keryx.access.oauth_records import SCOPES, AuthorizationRequest, Issuer, OAuthClient, OAuthError, Tokens
 from keryx.app.web import CONSENT_PATH, address_of, request_body
 from keryx.core.documents import parse_document, validate
 from keryx.core.errors import Forbidden, InvalidInput, KeryxError, NotFound, TooLarge, TooMany
-from keryx.core.rate_limit import RateLimit
 from keryx.core.records import printable
 
 MAX_BYTES = 16 << 10

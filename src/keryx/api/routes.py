@@ -1,11 +1,13 @@
-"""A route for each declared operation, and the journal as a stream over SSE and a WebSocket.
+"""The hub's ASGI application: a route for each declared operation, the journal's streams, the console, MCP and OAuth.
 
-Each reader of a stream pulls its next page only when it has taken the last, so a slow one holds no more than a
-page and stalls nobody. Its token is checked for every page.
+Each reader of a stream pulls its next page only when it has taken the last, so a slow one holds no more than a page and
+stalls nobody. Its token is checked for every page.
 """
 
 import asyncio
 import contextlib
+import gc
+import importlib
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated, Any
@@ -16,11 +18,16 @@ from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse, Str
 from pydantic import SecretStr
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from keryx import __version__
+from keryx.api.hitly import hitly_routes
 from keryx.app.hub import Hub
 from keryx.app.operations import OPERATIONS
-from keryx.app.web import ErrorBody, HttpGuard, json_body, streamed
+from keryx.app.web import MCP_PATHS, ErrorBody, HttpGuard, json_body, streamed
+from keryx.compat.hermes_satellite.tools import TOOLSET
+from keryx.compat.hermes_satellite.variables import Bridge
+from keryx.console.routes import console_routes
 from keryx.core.documents import parse_document, validate
 from keryx.core.errors import InvalidInput, KeryxError
 from keryx.core.operations import MCP_HEADER, PASSPHRASE_HEADER, TOOLCHAIN_HEADER, Operation
@@ -28,9 +35,44 @@ from keryx.core.principals import Caller, Toolchain
 from keryx.satellites.operations import SNAPSHOT_PATH
 from keryx.tasks.views.operations import EVENTS_READ
 
+_OAUTH_PATHS = ("/.well-known/", "/authorize", "/token", "/register", "/revoke")
 _SECURED: dict[str, Any] = {"security": [{"token": []}]}
 _QUIET_SECONDS = 15
 _POLICY_VIOLATION = 1008
+
+
+class HubApplication:
+    """Routes requests. MCP and OAuth load at their first request: their library takes 25 MB and half a second."""
+
+    def __init__(self, hub: Hub, guard: HttpGuard, bridge: Bridge | None) -> None:
+        self._hub, self._guard, self._bridge = hub, guard, bridge
+        self._app = app = create_app(hub, guard)
+        if bridge:
+            app.router.routes.insert(0, bridge.health_route)
+        app.include_router(hitly_routes(hub, guard))
+        app.include_router(console_routes(hub, guard))
+        self._mcp: asyncio.Future[ASGIApp] = asyncio.get_running_loop().create_future()
+        self._mcp_task: asyncio.Task[None] | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_mcp = scope["type"] == "http" and scope["path"] in MCP_PATHS
+        if (is_mcp or scope["path"].startswith(_OAUTH_PATHS)) and not self._mcp.done():
+            self._mcp_task = self._mcp_task or asyncio.create_task(self._run_mcp())
+            either: list[asyncio.Future[Any]] = [self._mcp, self._mcp_task]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        # MCP gets the most requests, and needs nothing of FastAPI's.
+        await (self._mcp.result() if is_mcp else self._app)(scope, receive, send)
+
+    async def _run_mcp(self) -> None:
+        await asyncio.to_thread(importlib.import_module, "keryx.mcp.http")
+        from keryx.api.oauth import oauth_routes
+        from keryx.mcp.http import McpEndpoint
+
+        self._app.include_router(oauth_routes(self._hub.connectors))
+        async with (endpoint := McpEndpoint(self._hub, self._guard, TOOLSET if self._bridge else None)).running():
+            gc.freeze()
+            self._mcp.set_result(endpoint)
+            await asyncio.Event().wait()
 
 
 def create_app(hub: Hub, guard: HttpGuard) -> FastAPI:

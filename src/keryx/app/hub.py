@@ -12,17 +12,16 @@ from typing import IO, TYPE_CHECKING, Any
 from pydantic import JsonValue
 
 from keryx import __version__
-from keryx.access.caller_limits import CallerLimits
+from keryx.access.limits import CallerLimits, RateLimit
 from keryx.access.oauth import Connectors, connector_of
 from keryx.access.oauth_records import Issuer
-from keryx.access.passwords import check_passphrase
+from keryx.access.sign_in import check_passphrase
 from keryx.access.tokens import authenticate, renew_local_token
 from keryx.access.workspaces import with_limits
 from keryx.actions.acting import Acting, follow_action_event
 from keryx.actions.decisions import Decisions
 from keryx.actions.operations import OUTCOME_WAIT_SECONDS, ActionPropose
-from keryx.actions.proposals import Proposals
-from keryx.actions.reading import ActionReading
+from keryx.actions.proposals import ActionReading, Proposals
 from keryx.app.config import Config, open_store
 from keryx.app.heartbeat import Heartbeat
 from keryx.app.operations import HUB_STATUS, WHOAMI, HubStatus
@@ -30,13 +29,12 @@ from keryx.app.services import ConfigReloader
 from keryx.app.upkeep.after_restore import hold_what_may_have_happened
 from keryx.compat.hermes_satellite.requests import RequestHandlers
 from keryx.compat.hermes_satellite.variables import renew_bridge_token
-from keryx.compat.hitly.approvals import ApprovalHandlers
+from keryx.compat.hitly import ApprovalHandlers
 from keryx.core.documents import refuse_crowded, validate
 from keryx.core.events import Event
 from keryx.core.home import Home, keep_reserve, naming_a_full_disk
 from keryx.core.operations import MAX_WAIT_SECONDS, Operation, handlers_of, handles
 from keryx.core.principals import Caller, Principal, Role
-from keryx.core.rate_limit import RateLimit
 from keryx.core.records import Nothing, Record
 from keryx.db.transaction import Transaction
 from keryx.db.waiters import Waiters
@@ -65,11 +63,9 @@ from keryx.tasks.records import Task
 from keryx.tasks.revocation import void_revoked
 from keryx.tasks.rounds import Rounds, RunningTasks
 from keryx.tasks.views.events import EventReading
-from keryx.tasks.views.inbox import InboxQueries
-from keryx.tasks.views.task import TaskViews
-from keryx.tasks.views.titles import Titles
+from keryx.tasks.views.inbox import Explanations, InboxQueries
+from keryx.tasks.views.task import TaskViews, Titles
 from keryx.tasks.views.usage import UsageReports
-from keryx.tasks.views.why import Explanations
 from keryx.tasks.visibility import withheld_from
 
 if TYPE_CHECKING:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import get_args
 
-from keryx.access.oauth_queries import end_grants, list_connections
-from keryx.access.passwords import hash_password, replace_password
+from keryx.access.oauth import end_grants, list_connections
 from keryx.access.queries import get_principal, list_users, password_of, remove_tokens, save_password, set_principal
+from keryx.access.sign_in import hash_password, replace_password
 from keryx.access.tokens import check_names, create_token
 from keryx.core.errors import Conflict, Forbidden, InvalidInput, NotFound
 from keryx.core.principals import GRANTS, ConnectedClient, Principal, Role, Token, UserRole

@@ -19,8 +19,8 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from keryx.app.client import Address
 from keryx.app.hub import Hub
-from keryx.app.local_hub import Address
 from keryx.app.web import HttpGuard
 from keryx.compat.hermes_satellite.variables import Bridge
 from keryx.core.errors import Conflict, InvalidInput, Unavailable

@@ -14,8 +14,7 @@ from keryx.actions.operations import action_tools, gate_tools
 from keryx.actions.records import Action, Outcome
 from keryx.actions.services import Judge
 from keryx.app.config import Config, read_config
-from keryx.app.credential_audit import actuator_secrets
-from keryx.app.gate import build_gate
+from keryx.app.gate import actuator_secrets, build_gate
 from keryx.compat.hermes_satellite.requests import RequestLoop
 from keryx.core.errors import InvalidInput
 from keryx.core.files import last_save
@@ -24,12 +23,18 @@ from keryx.core.principals import OPERATOR_SYSTEM, Principal
 from keryx.core.redaction import Redactor
 from keryx.db.store import Store
 from keryx.extras.browser.sessions import Browsers
-from keryx.extras.desktop.input import give_input
 from keryx.extras.desktop.records import DESKTOP_SYSTEM
+from keryx.extras.desktop.screen import give_input
 from keryx.extras.hermes_turns.loop import SingleTurnLoop
-from keryx.missions.kinds import ActionStepKind, MissionKind, StepKind
-from keryx.missions.mission_loop import MissionLoop
-from keryx.missions.step_loops import ActionStepLoop, AgentStepLoop, ApprovalStepLoop, MergeStepLoop, ReviewStepLoop
+from keryx.missions.commands import ActionStepKind, MissionKind, StepKind
+from keryx.missions.loops import (
+    ActionStepLoop,
+    AgentStepLoop,
+    ApprovalStepLoop,
+    MergeStepLoop,
+    MissionLoop,
+    ReviewStepLoop,
+)
 from keryx.runners.instructions import Pin
 from keryx.runners.pool import Runners
 from keryx.sandbox.sandbox import Sandbox

@@ -13,12 +13,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
+from keryx.access.limits import RateLimit
 from keryx.app.hub import Hub
 from keryx.core.documents import parse_document, refuse_crowded
 from keryx.core.errors import Forbidden, InvalidInput, KeryxError, Misdirected, TooLarge, TooMany, Unauthenticated
 from keryx.core.operations import MAX_REQUEST_BYTES
 from keryx.core.principals import Principal
-from keryx.core.rate_limit import RateLimit
 from keryx.core.records import Record, printable
 
 STREAMS_AT_ONCE = 256

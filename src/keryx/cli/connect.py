@@ -35,7 +35,7 @@ def connect(
         no_gate: Leave out the plugin that holds Hermes's dangerous commands for approval.
         only_print: Show what would be added. Nothing is written, and no token is made.
     """
-    from keryx.access.passwords import check_passphrase
+    from keryx.access.sign_in import check_passphrase
     from keryx.app.connect.connect import ConnectRequest, connect, preview
 
     request = ConnectRequest(client=client, url=url, name=name, project=project, profile=profile, gate=not no_gate)

@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 from cyclopts import App, Parameter
 
+from keryx.app.client import ensure_hub
 from keryx.app.config import open_store
-from keryx.app.local_hub import ensure_hub
 from keryx.cli.output import AsJson, ask_passphrase, client, note, print_json, read_secret
 from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
@@ -30,7 +30,7 @@ def open_(
     as_json: AsJson = False,
 ) -> None:
     """Open the console, signed in by a link that works once."""
-    from keryx.access.sessions import LINK_SECONDS, link_code
+    from keryx.access.sign_in import LINK_SECONDS, link_code
 
     hub = client()
     path = f"/tasks/{hub.call(TASK_GET, task_id=task_id).id}" if task_id else "/inbox"
@@ -101,7 +101,7 @@ def remove(name: str, /, *, project: Project = DEFAULT_PROJECT, as_json: AsJson 
 
 
 def _unlocked_home() -> Home:
-    from keryx.access.passwords import check_passphrase
+    from keryx.access.sign_in import check_passphrase
 
     home = Home.from_environment()
     check_passphrase(home, ask_passphrase(home))

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Literal
 
 from keryx.access.queries import untrusted_restore_date
+from keryx.app.client import running_hub
 from keryx.app.config import Config, open_store, read_config
-from keryx.app.credential_audit import exposures, lacks
-from keryx.app.gate import build_gate
-from keryx.app.local_hub import running_hub
+from keryx.app.gate import build_gate, exposures, lacks
 from keryx.core.errors import KeryxError
 from keryx.core.home import Home
 from keryx.core.principals import Toolchain

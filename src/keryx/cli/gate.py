@@ -95,7 +95,7 @@ def upstream(name: str, /, *, as_json: AsJson = False) -> int:
     """
     import tomlkit
 
-    from keryx.actions.upstream import upstream_actions
+    from keryx.actions.actuators import upstream_actions
 
     upstreams = read_config(Home.from_environment()).upstreams
     if name not in upstreams:
@@ -108,8 +108,7 @@ def upstream(name: str, /, *, as_json: AsJson = False) -> int:
 @passphrase.command(name="set")
 def set_it() -> None:
     """Set or change the passphrase. It is read from the terminal, or as lines of standard input."""
-    from keryx.access.passwords import check_passphrase, set_passphrase
-    from keryx.access.sessions import end_owners_sessions
+    from keryx.access.sign_in import check_passphrase, end_owners_sessions, set_passphrase
 
     home = Home.from_environment()
     check_passphrase(home, ask_passphrase(home))
@@ -124,7 +123,7 @@ def set_it() -> None:
 @passphrase.command
 def clear() -> None:
     """Remove the passphrase."""
-    from keryx.access.passwords import check_passphrase
+    from keryx.access.sign_in import check_passphrase
 
     home = Home.from_environment()
     check_passphrase(home, ask_passphrase(home))

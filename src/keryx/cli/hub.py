@@ -5,8 +5,8 @@ import os
 
 import pydantic
 
+from keryx.app.client import stop_hub
 from keryx.app.config import open_store, read_config
-from keryx.app.local_hub import stop_hub
 from keryx.cli.output import AsJson, note, print_json
 from keryx.core.errors import KeryxError
 from keryx.core.home import Home
@@ -25,7 +25,7 @@ def serve(*, host: str | None = None, port: int | None = None, allow_wildcard: b
     _migrate_in_a_child(home)
     # The MCP and ACP libraries declare hundreds of models, and a hub uses a few: building them all takes 15 MB.
     pydantic.BaseModel.model_config["defer_build"] = True
-    from keryx.api.asgi import HubApplication
+    from keryx.api.routes import HubApplication
     from keryx.app.serve import serve
     from keryx.compat.hermes_satellite.variables import Bridge
 

@@ -22,7 +22,7 @@ from keryx.runners.hermes import HermesRunnerConfig
 
 if TYPE_CHECKING:
     from keryx.extras.knowledge.scan import Progress, Scan
-    from keryx.runners.hermes.guarded_paths import PathGuard
+    from keryx.extras.tools.install import PathGuard
 
 knowledge = App(name="knowledge", help="Index and search a project's documents and memory.")
 
@@ -161,7 +161,7 @@ def _scan(project: str | None) -> tuple["Scan", "PathGuard"]:
     from keryx.core.redaction import Redactor
     from keryx.extras.knowledge.library import Library
     from keryx.extras.knowledge.scan import Scan
-    from keryx.runners.hermes.guarded_paths import PathGuard
+    from keryx.extras.tools.install import PathGuard
     from keryx.runners.hermes.profile import Profile
 
     config, redactor = read_config(home := own_home()), Redactor()

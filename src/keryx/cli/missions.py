@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from keryx.app.local_hub import ensure_hub
+from keryx.app.client import ensure_hub
 from keryx.app.operations import HUB_STATUS
 from keryx.cli.output import AsJson, client, deciding_client, note, print_json
 from keryx.cli.task_file import task_file_schema

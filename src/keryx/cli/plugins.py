@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import App, Parameter
 
 from keryx.actions.settings import tool_name
-from keryx.app.client import Client
+from keryx.app.client import Client, running_hub
 from keryx.app.config import Config, read_config
-from keryx.app.local_hub import running_hub
 from keryx.cli.output import AsJson, note, own_home, print_json, print_text
 from keryx.core.display import inert
 from keryx.core.documents import validate
@@ -21,8 +20,7 @@ from keryx.extras.operations import PLUGINS_RELOAD
 from keryx.sandbox.plugin_records import Plugin, PluginOffer
 
 if TYPE_CHECKING:
-    from keryx.extras.plugins.catalogue import Catalogue
-    from keryx.extras.plugins.manage import Plugins
+    from keryx.extras.plugins.manage import Catalogue, Plugins
 
 plugin = App(name="plugin", help="Write, install and enable plugins. A plugin is trusted code: it runs as you.")
 
@@ -155,7 +153,7 @@ def _plugins() -> "Plugins":
 
 
 def _catalogue(place: str | None) -> "Catalogue":
-    from keryx.extras.plugins.catalogue import Catalogue
+    from keryx.extras.plugins.manage import Catalogue
 
     if (place := place or read_config(Home.from_environment()).plugin_catalogue) is None:
         raise InvalidInput("name a catalogue with --catalogue, or as `plugin_catalogue` in config.toml")
@@ -163,7 +161,7 @@ def _catalogue(place: str | None) -> "Catalogue":
 
 
 def _enable(plugins: "Plugins", given: str) -> Plugin:
-    from keryx.actions.upstream import upstream_actions
+    from keryx.actions.actuators import upstream_actions
 
     source, offers = plugins.source(given), None
     if source.origin == "upstream":

@@ -36,8 +36,8 @@ def create(
         level: What it may do to your Hermes install. The default is nothing.
         user: The name is a console user's, and the token acts as that person.
     """
-    from keryx.access.passwords import check_passphrase
     from keryx.access.queries import get_principal, list_tokens
+    from keryx.access.sign_in import check_passphrase
     from keryx.access.tokens import create_token, id_of_token
 
     home = Home.from_environment()
@@ -68,7 +68,7 @@ def level(
         to: The level.
         project: The principal's project.
     """
-    from keryx.access.passwords import check_passphrase
+    from keryx.access.sign_in import check_passphrase
     from keryx.access.tokens import set_level
 
     home = Home.from_environment()
@@ -83,7 +83,7 @@ def level(
 @token.command(name="list")
 def show_tokens(*, as_json: AsJson = False) -> None:
     """List each token with its id, and the connectors."""
-    from keryx.access.oauth_queries import grant_holders
+    from keryx.access.oauth import grant_holders
     from keryx.tasks.revocation import listed_tokens
 
     with open_store(Home.from_environment()).read() as reader:

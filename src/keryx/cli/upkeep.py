@@ -50,7 +50,7 @@ def restore(
         resume: Let unfinished tasks continue. Use it only if no hub has run since the backup.
         database_url: For a backup of PostgreSQL: the empty database to fill. The default is the one that it names.
     """
-    from keryx.app.upkeep.restore import restore
+    from keryx.app.upkeep.backup import restore
 
     done = restore(own_home(), file, replace=replace, resume=resume, database_url=database_url)
     if as_json:
@@ -81,7 +81,7 @@ def trust_restore(*, as_json: AsJson = False) -> None:
 
     First revoke what was revoked since the backup. A `proposal_id` that was used since then can act again.
     """
-    from keryx.access.passwords import check_passphrase
+    from keryx.access.sign_in import check_passphrase
     from keryx.app.upkeep.carry_over import trust_restore
 
     home = own_home()

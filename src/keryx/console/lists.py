@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 
-from keryx.access.sessions import session_holder
+from keryx.access.sign_in import session_holder
 from keryx.app.operations import HUB_STATUS
 from keryx.app.web import HttpGuard
 from keryx.console.pages import HEADERS, PageContext, download, redirect

@@ -11,7 +11,7 @@ from urllib.parse import urlencode, urlsplit
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from keryx.access.sessions import session_holder
+from keryx.access.sign_in import session_holder
 from keryx.app.hub import Hub
 from keryx.app.web import form_body
 from keryx.core.errors import Forbidden, KeryxError

@@ -1,28 +1,32 @@
-"""Listing and calling the tools, waiting for the change or task that one starts, and making approved changes."""
+"""The list of tools, calling one, waiting for the change or task that it starts, and making approved changes."""
 
 import asyncio
 import base64
 import hashlib
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 from urllib.parse import quote
 
-from keryx.access.caller_limits import CallerLimits
+from keryx.access.limits import CallerLimits
 from keryx.access.queries import get_principal
+from keryx.actions.proposals import ActionReading
 from keryx.actions.queries import get_terms
-from keryx.actions.reading import ActionReading
 from keryx.actions.records import Action, Outcome
-from keryx.core.errors import Conflict, InvalidInput, KeryxError, Unavailable
+from keryx.core.errors import Conflict, InvalidInput, KeryxError, NotFound, Unavailable
 from keryx.core.operations import Reloader
-from keryx.core.principals import Caller
+from keryx.core.principals import Caller, reaches
 from keryx.core.records import Parameters, Record, printable
+from keryx.extras.browser import tools as browser
 from keryx.extras.browser.sessions import BrowserServices
 from keryx.extras.declarations import CHANGES
+from keryx.extras.desktop import tools as desktop
+from keryx.extras.hermes_turns import messages, requests
 from keryx.extras.hermes_turns.messages import PendingMessage, send, turn_of
 from keryx.extras.hermes_turns.turns import Started, TurnAnswer, action_of
+from keryx.extras.knowledge import tools as knowledge
 from keryx.extras.knowledge.recall import KnowledgeServices
 from keryx.extras.operations import (
     PICTURE_URI,
@@ -34,6 +38,7 @@ from keryx.extras.operations import (
     ToolQuery,
     ToolRequest,
 )
+from keryx.extras.operator import commands, config, cron, files, gateway, memory, sessions, skills, undo
 from keryx.extras.operator.change import PlannedChange, make
 from keryx.extras.operator.files import Export
 from keryx.extras.operator.proposals import (
@@ -43,18 +48,59 @@ from keryx.extras.operator.proposals import (
     preview_or_propose,
     require_real_changes,
 )
-from keryx.extras.registry import TOOLS, chosen, listed
 from keryx.extras.services import ExtrasServices
-from keryx.extras.tools.context import Handlers, ToolContext, level_of, tool_context
-from keryx.extras.tools.declare import Picture, Tool
+from keryx.extras.status import tools as status
+from keryx.extras.tools.context import (
+    Handlers,
+    Picture,
+    Tool,
+    ToolContext,
+    level_of,
+    require_usable,
+    tool_context,
+    tools_in,
+    why_unusable,
+)
 from keryx.sandbox.browser.records import PageState
 from keryx.tasks.duplicate_calls import digest_of
 from keryx.tasks.reading import TaskReading
 from keryx.tasks.records import Task
 
+TOOLS = (
+    *tools_in(files, memory, skills, sessions, cron, config, gateway, commands, undo),
+    *tools_in(messages, requests, status, knowledge, browser, desktop),
+)
+"""Two tools may share a name. The later one does more, and replaces the earlier for callers who may use it."""
 _WAIT_SECONDS = 40
 _DRY_RUN_HINT = " It only shows the change, unless dry_run is false; then the policy or a person decides."
 _ACTING = frozenset(each.name for each in TOOLS if each.permission != "read")
+
+
+def listed(context: ToolContext, toolsets: Collection[str]) -> list[Tool]:
+    """List the caller's tools. A token with no level sees the read-only ones, so a call can tell it what it lacks."""
+    usable = [
+        each
+        for each in _among(toolsets)
+        if not why_unusable(context, each)
+        and reaches(context.level or "read_only", level_of(context, each) or "read_only")
+    ]
+    return sorted({each.name: each for each in usable}.values(), key=lambda each: (each.toolset, each.name))
+
+
+def chosen(context: ToolContext, toolsets: Collection[str], name: str, *, only_reads: bool) -> Tool:
+    named = [each for each in _among(toolsets) if each.name == name]
+    if not named:
+        elsewhere = [f"; the toolset `{each.toolset}` has one" for each in TOOLS if each.name == name]
+        raise NotFound(f"there is no tool {name[:100]!r}{''.join(elsewhere[:1])}")
+    tool = named[-1]
+    if only_reads:
+        tool = next((each for each in TOOLS if each.name == name and not each.changes), tool)
+    require_usable(context, tool)
+    return tool
+
+
+def _among(toolsets: Collection[str]) -> list[Tool]:
+    return [each for each in TOOLS if not toolsets or each.toolset in toolsets]
 
 
 class ToolServices(BrowserServices, KnowledgeServices, Protocol):

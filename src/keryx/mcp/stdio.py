@@ -9,9 +9,8 @@ import anyio
 from mcp.server.stdio import stdio_server
 
 from keryx.actions.operations import ACTION_TOOLS, ActionTools, action_tools
-from keryx.app.client import Client
+from keryx.app.client import Client, running_hub
 from keryx.app.config import read_config
-from keryx.app.local_hub import running_hub
 from keryx.app.operations import WHOAMI
 from keryx.core.errors import InvalidInput, KeryxError
 from keryx.core.home import Home

@@ -9,7 +9,7 @@ from keryx.core.errors import KeryxError
 from keryx.core.principals import Caller, Principal
 from keryx.core.records import first_line, now, shorten
 from keryx.db.transaction import Transaction
-from keryx.missions.action_calls import declared_call
+from keryx.missions.actions import declared_call
 from keryx.missions.services import MissionServices
 from keryx.snapshots.merge import version_of
 from keryx.tasks.intake import GOAL_SHOWN, prepare_task, require_usable_checks

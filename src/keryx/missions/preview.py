@@ -6,7 +6,7 @@ from keryx.actions.records import PolicyQuestion, TaskFacts
 from keryx.core.principals import Principal
 from keryx.core.records import first_line
 from keryx.db.transaction import Reader
-from keryx.missions.action_calls import effect_of
+from keryx.missions.actions import effect_of
 from keryx.missions.operations import PlannedStep, Preview, Risk
 from keryx.missions.services import MissionServices
 from keryx.tasks.budget_records import Budget

@@ -8,7 +8,7 @@ from keryx.core.errors import Conflict, FailureClass
 from keryx.core.events import Event, EventData, EventKind
 from keryx.core.operations import Reloader
 from keryx.db.transaction import Transaction
-from keryx.missions.compensation import undo_next
+from keryx.missions.actions import undo_next
 from keryx.missions.services import MissionServices
 from keryx.tasks.queries import get_state, get_task, save_task
 from keryx.tasks.records import ENDED, Failure, Hold, Standing, Task

@@ -13,7 +13,7 @@ from keryx.db.journal import task_of_last
 from keryx.db.store import Store
 from keryx.db.transaction import Reader, Transaction
 from keryx.db.waiters import Waiters, news_for
-from keryx.satellites.dispatch import call_for_work, record_lease
+from keryx.satellites.dispatch import FleetStatus, call_for_work, placement_of, record_lease
 from keryx.satellites.operations import (
     FLEET_AUTHORITY,
     FLEET_LIST,
@@ -25,7 +25,6 @@ from keryx.satellites.operations import (
     SatelliteRow,
     SetAuthority,
 )
-from keryx.satellites.placement import FleetStatus, placement_of
 from keryx.satellites.queries import (
     SatelliteStatus,
     count_unplaced,

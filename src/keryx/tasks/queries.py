@@ -14,11 +14,10 @@ from keryx.core.records import now
 from keryx.db.reach import Scope, in_reach, project_of, within_limits
 from keryx.db.schema import actions, contributors, mcp_calls, spent_keys, tasks, tool_calls
 from keryx.db.transaction import Reader, Transaction, by_prefix, fetch, has_row
-from keryx.tasks.listing import add_to_listing, update_listing
+from keryx.tasks.listing import add_to_listing, add_to_tally, changes_in_tallies, update_listing
 from keryx.tasks.records import ENDED, Attempt, Status, Task
 from keryx.tasks.state import TaskState
 from keryx.tasks.step_queries import step_named
-from keryx.tasks.tallies import add_to_tally, changes_in_tallies
 from keryx.transcripts.records import ToolCall
 
 _parsed = functools.lru_cache(maxsize=32)(Task.model_validate_json)  # clients poll, and mostly find the same row

@@ -31,7 +31,7 @@ from keryx.tasks.records import ACTIVE, Task, searched_text
 from keryx.tasks.runner_input import assignment_of
 from keryx.tasks.services import TaskServices
 from keryx.tasks.step_queries import steps_standing
-from keryx.tasks.views.titles import Titles
+from keryx.tasks.views.task import Titles
 from keryx.tasks.visibility import seen_by
 
 _EVENTS_PER_PAGE, _MOST_WORDS = 200, 8

@@ -1,6 +1,6 @@
 """Revoking tokens and principals, and voiding what was proposed or approved with them."""
 
-from keryx.access.oauth_queries import end_grants
+from keryx.access.oauth import end_grants
 from keryx.access.queries import (
     get_principal,
     list_tokens,

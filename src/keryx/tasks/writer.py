@@ -17,12 +17,12 @@ from keryx.db.store import Store
 from keryx.db.transaction import Reader, Transaction
 from keryx.tasks.budgets import charge, get_account
 from keryx.tasks.holds import note_failure, note_success, obstacle
+from keryx.tasks.listing import Tally, TallyKey, add_to_tally
 from keryx.tasks.queries import get_state, get_task, save_task
 from keryx.tasks.records import Attempt, Failure, Hold, Task
 from keryx.tasks.retries import carried_on, is_long, may_have_had_effects, retry_later, with_reply
 from keryx.tasks.settings import TaskSettings
 from keryx.tasks.state import NextTurn, RunnerOffer, TaskState
-from keryx.tasks.tallies import Tally, TallyKey, add_to_tally
 from keryx.tasks.transitions import (
     await_review,
     begin_attempt,

@@ -3,9 +3,17 @@
 from pydantic import JsonValue, ValidationError
 
 from keryx.core.errors import InvalidInput
-from keryx.transcripts.parsing import Object, as_arguments, as_object, as_objects, as_text, content_text, tool_call
+from keryx.transcripts.parsing import (
+    Object,
+    as_arguments,
+    as_object,
+    as_objects,
+    as_text,
+    content_text,
+    tool_call,
+    with_result,
+)
 from keryx.transcripts.records import ToolCall, Transcript
-from keryx.transcripts.results import with_result
 
 _OWN = "keryx"
 """The key in `extra` for what ATIF has no field for."""

@@ -5,6 +5,7 @@ from functools import partial
 from keryx.transcripts.parsing import (
     Object,
     Status,
+    TranscriptBuilder,
     as_object,
     as_objects,
     as_text,
@@ -14,7 +15,6 @@ from keryx.transcripts.parsing import (
     tool_call,
 )
 from keryx.transcripts.records import ToolCall, Transcript
-from keryx.transcripts.results import TranscriptBuilder
 
 
 def is_claude(event: Object) -> bool:

@@ -2,9 +2,17 @@
 
 from functools import partial
 
-from keryx.transcripts.parsing import Object, Status, as_integer, as_object, as_text, content_text, tool_call
+from keryx.transcripts.parsing import (
+    Object,
+    Status,
+    TranscriptBuilder,
+    as_integer,
+    as_object,
+    as_text,
+    content_text,
+    tool_call,
+)
 from keryx.transcripts.records import ToolCall, Transcript
-from keryx.transcripts.results import TranscriptBuilder
 
 _STATUS: dict[str, Status] = {"completed": "ok", "failed": "error", "declined": "blocked"}
 _ARGUMENT = {"command_execution": "command", "file_change": "changes", "web_search": "query"}

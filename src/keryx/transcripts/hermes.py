@@ -13,16 +13,17 @@ from keryx.core.errors import InvalidInput
 from keryx.transcripts.parsing import (
     MAX_BYTES,
     Object,
+    TranscriptBuilder,
     as_arguments,
     as_object,
     as_objects,
     as_text,
     content_text,
     embedded,
+    hermes_call,
     too_large,
 )
 from keryx.transcripts.records import ToolCall, Transcript
-from keryx.transcripts.results import TranscriptBuilder, hermes_call
 
 _SESSION_COLUMNS = ("id", "source", "model", "parent_session_id", "started_at", "end_reason")
 _MESSAGE_COLUMNS = ("role", "content", "tool_calls", "tool_call_id", "timestamp", "compacted")

@@ -1,8 +1,16 @@
 """Reads the events of `opencode run --format json`."""
 
-from keryx.transcripts.parsing import Object, Status, as_integer, as_object, as_text, is_refusal, tool_call
+from keryx.transcripts.parsing import (
+    Object,
+    Status,
+    TranscriptBuilder,
+    as_integer,
+    as_object,
+    as_text,
+    is_refusal,
+    tool_call,
+)
 from keryx.transcripts.records import ToolCall, Transcript
-from keryx.transcripts.results import TranscriptBuilder
 
 
 def is_opencode(event: Object) -> bool:

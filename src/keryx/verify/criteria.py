@@ -5,11 +5,10 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from keryx.core.documents import MAX_DOCUMENT_BYTES, parse_record, validate
+from keryx.core.documents import MAX_DOCUMENT_BYTES, ODD_SPACES, name_of, parse_record, validate
 from keryx.core.errors import InvalidInput
 from keryx.core.files import matcher, read_untrusted
 from keryx.core.records import Lines
-from keryx.core.syntax_errors import ODD_SPACES, name_of
 from keryx.snapshots.capture import ignored_matching, with_files
 from keryx.snapshots.ignored_files import with_shared
 from keryx.snapshots.records import Base

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from keryx.access.passwords import set_passphrase
+from keryx.access.sign_in import set_passphrase
 from keryx.core.errors import Unauthenticated
 from keryx.core.home import Home
 

@@ -1,7 +1,7 @@
 import pytest
 
-from keryx.extras.desktop.input import CORNER, steps_of
 from keryx.extras.desktop.records import Click, MovePointer, Type
+from keryx.extras.desktop.screen import CORNER, steps_of
 from keryx.extras.settings import Pacing
 
 TEXT = "the quick brown fox. It jumps over 2 lazy dogs\n" * 10

@@ -2,7 +2,7 @@ import pytest
 
 from keryx.core.errors import Unavailable
 from keryx.core.home import Home
-from keryx.extras.knowledge.embedder import Embedder
+from keryx.extras.knowledge.library import Embedder
 from keryx.extras.settings import KnowledgeConfig
 from tests.support.machine import require, write_files
 

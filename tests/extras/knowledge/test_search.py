@@ -89,7 +89,7 @@ def test_a_project_sees_only_its_own_over_mcp_and_the_command_line(shared):
 
 
 def test_a_hub_that_uses_none_of_it_loads_none_of_it():
-    code = "import sys, keryx.app.serve, keryx.api.asgi, keryx.extras.calls; print(*sys.modules)"
+    code = "import sys, keryx.app.serve, keryx.api.routes, keryx.extras.calls; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert {"numpy", "fastembed", "faiss", "markitdown", "playwright", "PIL", "pluggy", "installer", "mcp"}.isdisjoint(
         loaded

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from keryx.extras.calls import TOOLS
 from keryx.extras.declarations import CHANGES
-from keryx.extras.registry import TOOLS
 from tests.support.machine import script, terminal, until
 from tests.support.mcp_wire import twice_at_once
 from tests.support.operator import KEY, add_session, database, to_newer_layout

@@ -2,8 +2,8 @@
 
 import json
 
+from keryx.transcripts.parsing import hermes_call
 from keryx.transcripts.records import Transcript
-from keryx.transcripts.results import hermes_call
 from keryx.verify.claims.audit import audit
 from keryx.verify.claims.reruns import Facts, Rerun
 

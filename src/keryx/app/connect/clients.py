@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from keryx.core.config_formats import Format, Json, Toml, Yaml
+from keryx.core.config_files import Format, Json, Toml, Yaml
 from keryx.core.home import path_in
 
 ClientName = Literal["claude", "codex", "cursor", "opencode", "gemini", "hermes"]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from keryx.access.oauth_queries import grant_holders
+from keryx.access.oauth import grant_holders
 from keryx.access.queries import (
     distrust_credentials,
     distrusted_holders,

@@ -17,8 +17,8 @@ from packaging.requirements import Requirement
 
 import keryx
 from keryx.actions.queries import list_actions
+from keryx.app.client import stop_hub
 from keryx.app.config import open_store
-from keryx.app.local_hub import stop_hub
 from keryx.app.upkeep.backup import back_up
 from keryx.core.errors import Conflict, Unavailable
 from keryx.core.home import Home

@@ -9,8 +9,7 @@ from pydantic import Field
 from keryx.core.errors import Forbidden
 from keryx.core.records import Line, Record
 from keryx.extras.browser.sessions import BrowserServices
-from keryx.extras.tools.context import ContextWith
-from keryx.extras.tools.declare import Picture, tool
+from keryx.extras.tools.context import ContextWith, Picture, tool
 from keryx.sandbox.browser.records import BrowserRequest, BrowserStep, PageState
 
 _Context = ContextWith[BrowserServices]

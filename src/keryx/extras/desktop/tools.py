@@ -15,8 +15,7 @@ from keryx.core.errors import Forbidden
 from keryx.core.records import Label, Line, Record, now
 from keryx.extras.desktop.records import DESKTOP_SYSTEM, Button, Direction, Keys, Typed
 from keryx.extras.desktop.screen import Screen, TextMatch, find_text
-from keryx.extras.tools.context import ToolContext
-from keryx.extras.tools.declare import Picture, tool
+from keryx.extras.tools.context import Picture, ToolContext, tool
 
 _Pacing = Annotated[str | None, Field(description="A pacing profile, such as `human`. The default is at once.")]
 _Id = Annotated[Label | None, Field(description="Without a new one, the same input within a minute counts as a retry.")]

@@ -15,8 +15,7 @@ from keryx.extras.operator.change import PlannedChange, unified
 from keryx.extras.operator.proposals import ChangeAnswer, StoredCall, effect_of, preview_of, require_real_changes
 from keryx.extras.operator.sessions import SessionId
 from keryx.extras.services import ExtrasServices
-from keryx.extras.tools.context import ToolContext, require_usable, tool_context
-from keryx.extras.tools.declare import Tool, tool
+from keryx.extras.tools.context import Tool, ToolContext, require_usable, tool, tool_context
 from keryx.extras.tools.install import ProfileArgument
 from keryx.runners.hermes.user_sessions import add_turn, sessions_of
 from keryx.tasks.queries import get_state, get_task, submitter_of

@@ -13,8 +13,7 @@ from keryx.core.errors import InvalidInput, NotFound
 from keryx.core.records import Line
 from keryx.core.redaction import Redactor
 from keryx.extras.hermes_turns.turns import MAX_OUTPUT, Started, job_result, start_turn
-from keryx.extras.tools.context import ToolContext
-from keryx.extras.tools.declare import tool
+from keryx.extras.tools.context import ToolContext, tool
 from keryx.extras.tools.install import content_of
 from keryx.runners.instructions import Toolset
 from keryx.tasks.state import SingleTurn

@@ -18,8 +18,7 @@ from keryx.core.files import read_untrusted
 from keryx.core.records import printable
 from keryx.core.redaction import Redactor
 from keryx.extras.knowledge.convert import CONVERTED, Converter
-from keryx.extras.knowledge.embedder import has_embeddings
-from keryx.extras.knowledge.library import Library
+from keryx.extras.knowledge.library import Library, has_embeddings
 from keryx.extras.knowledge.queries import list_documents, remove_document, replace_source, save_document
 from keryx.extras.knowledge.records import Document, Note, Relation, ScanReport
 from keryx.extras.settings import KnowledgeConfig

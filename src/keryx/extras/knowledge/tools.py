@@ -12,8 +12,7 @@ from keryx.extras.knowledge.queries import list_relations
 from keryx.extras.knowledge.recall import KnowledgeServices
 from keryx.extras.knowledge.records import Entity, Hits, Note, Relations
 from keryx.extras.settings import Predicate
-from keryx.extras.tools.context import ContextWith
-from keryx.extras.tools.declare import tool
+from keryx.extras.tools.context import ContextWith, tool
 
 _Context = ContextWith[KnowledgeServices]
 _Limit = Annotated[int, Field(ge=1, le=50)]

@@ -16,7 +16,7 @@ from keryx.core.principals import Toolchain
 from keryx.core.records import Line, Record, printable, shorten
 from keryx.extras.operator.change import PlannedChange, RecordUndoStep
 from keryx.extras.operator.files import PathArgument
-from keryx.extras.tools.declare import tool
+from keryx.extras.tools.context import tool
 from keryx.extras.tools.install import CommandResult, Install, OutcomeUnknown
 from keryx.sandbox.launch import Launch
 from keryx.snapshots.capture import capture_base

@@ -26,7 +26,7 @@ from keryx.extras.operator.cron_jobs import (
 from keryx.extras.operator.files import PathArgument
 from keryx.extras.operator.gateway import gateway_of
 from keryx.extras.operator.skills import skills_of
-from keryx.extras.tools.declare import tool
+from keryx.extras.tools.context import tool
 from keryx.extras.tools.install import Install, ProfileArgument
 from keryx.runners.hermes.profile import Profile
 

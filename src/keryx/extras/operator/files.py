@@ -16,7 +16,7 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 from keryx.core.errors import Forbidden, InvalidInput, KeryxError, NotFound
 from keryx.core.records import Line, Record, printable
 from keryx.extras.operator.change import MAX_EDITED_BYTES, PlannedChange, edit_of, patched
-from keryx.extras.tools.declare import tool
+from keryx.extras.tools.context import tool
 from keryx.extras.tools.install import Install, content_of, text_of
 
 _MAX_READ_BYTES, _MAX_SEARCHED_BYTES = 16 << 20, 2 << 20

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from keryx.actions.records import Outcome
 from keryx.core.records import Record
 from keryx.extras.operator.change import PlannedChange, RecordUndoStep
-from keryx.extras.tools.declare import tool
+from keryx.extras.tools.context import tool
 from keryx.extras.tools.install import Install, OutcomeUnknown, ProfileArgument
 from keryx.runners.hermes.profile import Profile
 

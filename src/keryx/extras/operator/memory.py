@@ -8,7 +8,7 @@ from typing import Literal
 from keryx.core.errors import InvalidInput, NotFound, TooLarge
 from keryx.core.records import Line, Record
 from keryx.extras.operator.change import MAX_EDITED_BYTES, PlannedChange, edit_of
-from keryx.extras.tools.declare import tool
+from keryx.extras.tools.context import tool
 from keryx.extras.tools.install import Install, ProfileArgument, text_of
 from keryx.runners.hermes.profile import Profile
 

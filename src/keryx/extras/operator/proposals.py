@@ -9,8 +9,7 @@ from keryx.core.errors import Forbidden
 from keryx.core.principals import OPERATOR_SYSTEM
 from keryx.core.records import Parameters, Record
 from keryx.extras.operator.change import PlannedChange, is_undone
-from keryx.extras.tools.context import ToolContext, level_of
-from keryx.extras.tools.declare import Tool
+from keryx.extras.tools.context import Tool, ToolContext, level_of
 
 
 class StoredCall(Record):

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from keryx.core.errors import Forbidden
 from keryx.core.records import Line, Record, shorten
-from keryx.extras.tools.declare import tool
+from keryx.extras.tools.context import tool
 from keryx.extras.tools.install import Install, ProfileArgument
 from keryx.runners.hermes.user_sessions import StoredMessage, StoredSession, search_terms, sessions_of
 

@@ -8,13 +8,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from keryx.core.config_formats import Yaml
+from keryx.core.config_files import Yaml
 from keryx.core.errors import Conflict, Forbidden, InvalidInput, KeryxError, NotFound, TooLarge
 from keryx.core.records import Line, Record, RelativePath, printable
 from keryx.core.redaction import is_secret_name
 from keryx.extras.operator.change import MAX_EDITED_BYTES, MAX_WRITTEN_BYTES, PlannedChange, Write, edit_of, patched
 from keryx.extras.operator.files import Content, OldString
-from keryx.extras.tools.declare import tool
+from keryx.extras.tools.context import tool
 from keryx.extras.tools.install import Install, ProfileArgument, text_of
 from keryx.runners.hermes.profile import Profile
 

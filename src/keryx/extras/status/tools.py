@@ -39,8 +39,7 @@ from keryx.extras.status.records import (
     UsageRow,
     UsageView,
 )
-from keryx.extras.tools.context import ToolContext, may_see_view
-from keryx.extras.tools.declare import Tool, tool
+from keryx.extras.tools.context import Tool, ToolContext, may_see_view, tool
 from keryx.extras.tools.install import ProfileArgument
 from keryx.extras.tools.variables import ignored_variables
 from keryx.runners.hermes.profile import Profile

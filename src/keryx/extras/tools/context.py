@@ -1,21 +1,27 @@
-"""The context that a tool runs in, and the rules for which tools a caller may use."""
+"""Declaring a plain function as a tool, the context that it runs in, and the rules for which tools a caller may use.
 
+A function's signature is its tool's schema, and its docstring the description.
+"""
+
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, create_model
 
 from keryx.access.tokens import local_principal
 from keryx.core.documents import validate
 from keryx.core.errors import Forbidden
 from keryx.core.events import EventData, EventKind
 from keryx.core.home import SCRATCH_PREFIX
-from keryx.core.operations import Operation
-from keryx.core.principals import GRANTS, Caller, Level, Principal, Toolchain
+from keryx.core.operations import Operation, written_out
+from keryx.core.principals import GRANTS, Caller, Level, Permission, Principal, Toolchain
 from keryx.core.records import Record
 from keryx.extras.services import ExtrasServices
 from keryx.extras.settings import ViewName
-from keryx.extras.tools.declare import Tool
 from keryx.extras.tools.install import Install
 from keryx.extras.tools.variables import with_variables
 from keryx.runners.hermes.runner import require_hermes
@@ -23,9 +29,76 @@ from keryx.runners.protocol import Assignment
 from keryx.snapshots.records import Base
 from keryx.snapshots.store import EMPTY_TREE
 
+Function = Callable[..., Any]
 Out = TypeVar("Out", bound=Record)
 Services_co = TypeVar("Services_co", bound=ExtrasServices, covariant=True)
 Handlers = Mapping[Operation[Any], Callable[..., Any]]
+
+
+class _Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid", validate_default=True, protected_namespaces=())
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An answer with an image."""
+
+    about: Record
+    png: bytes
+
+
+@dataclass(frozen=True)
+class Tool:
+    function: Function
+    """Its first parameter takes what the hub hands it, and the others a caller's arguments."""
+    name: str
+    toolset: str
+    level: Level | None
+    """The level that a caller needs. None for a tool that does not touch Hermes."""
+    permission: Permission
+    changes: bool
+    """True if it returns a change, which a dry run shows and the gate decides on."""
+
+    view: ViewName | None = None
+    """The status view that it shows, which `[operator] views` can hide."""
+
+    @property
+    def description(self) -> str:
+        return " ".join((self.function.__doc__ or "").split())
+
+    @cached_property
+    def shape(self) -> type[BaseModel]:
+        _, *parameters = inspect.signature(self.function).parameters.values()
+        fields: dict[str, Any] = {
+            each.name: (each.annotation, ... if each.default is each.empty else each.default) for each in parameters
+        }
+        if self.changes:
+            fields["dry_run"] = bool, True
+        return create_model(self.name, __base__=_Arguments, **fields)
+
+    @cached_property
+    def input_schema(self) -> dict[str, Any]:
+        return written_out(self.shape)
+
+    def checked(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return vars(validate(self.shape, dict(arguments))).copy()
+
+
+def tool(
+    toolset: str,
+    level: Level | None = "read_only",
+    *,
+    name: str | None = None,
+    changes: bool = False,
+    acts: bool = False,
+) -> Callable[[Function], Tool]:
+    """Declare a function as a tool. Set `acts` if it does more than read, such as run an agent, and has no dry run."""
+    permission: Permission = "submit" if changes or acts else "read"
+    return lambda function: Tool(function, name or function.__name__, toolset, level, permission, changes)
+
+
+def tools_in(*modules: object) -> tuple[Tool, ...]:
+    return tuple(each for module in modules for each in vars(module).values() if isinstance(each, Tool))
 
 
 @dataclass(frozen=True)

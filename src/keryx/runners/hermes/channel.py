@@ -16,8 +16,8 @@ from keryx.runners.agent.monitor import PendingCall
 from keryx.runners.failures import AttemptFailed
 from keryx.runners.protocol import Observer
 from keryx.runners.wire import MAX_LINE_BYTES
+from keryx.transcripts.parsing import hermes_call
 from keryx.transcripts.records import SUBAGENT_STOPPED
-from keryx.transcripts.results import hermes_call
 
 _BASES: dict[str | None, Basis] = {"actual": "actual", "estimated": "estimated", "included": "subscription"}
 _EXIT_SECONDS = 3

@@ -23,9 +23,8 @@ from keryx.runners.hermes.home import (
     tool_descriptions,
     tools_in,
 )
-from keryx.runners.hermes.installation import Installation
 from keryx.runners.hermes.lending import Lending, sync_logins
-from keryx.runners.hermes.profile import Profile
+from keryx.runners.hermes.profile import Installation, Profile
 from keryx.runners.hermes.user_sessions import lend_session
 from keryx.runners.instructions import PROFILE_NAME
 from keryx.runners.logins.lender import Lender

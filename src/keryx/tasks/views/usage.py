@@ -17,11 +17,10 @@ from keryx.runners.protocol import Assignment
 from keryx.snapshots.capture import capture_base
 from keryx.tasks.holds import failing_runners
 from keryx.tasks.intake import offer_of
-from keryx.tasks.listing import count_outcomes, lately_ended
+from keryx.tasks.listing import Tally, count_outcomes, lately_ended, tallies_by_hour, tallies_by_worker
 from keryx.tasks.queries import list_tasks
 from keryx.tasks.records import ACTIVE, RunnerHealth
 from keryx.tasks.services import TaskServices
-from keryx.tasks.tallies import Tally, tallies_by_hour, tallies_by_worker
 from keryx.tasks.views.operations import (
     COSTS,
     LAST_DAY,
@@ -37,7 +36,7 @@ from keryx.tasks.views.operations import (
     Totals,
     WorkerSpend,
 )
-from keryx.tasks.views.titles import Titles
+from keryx.tasks.views.task import Titles
 
 _HOUR, _LATELY_LISTED = 3_600, 8
 

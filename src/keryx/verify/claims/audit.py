@@ -11,9 +11,7 @@ from keryx.verify.claims.denials import denied_steps, unreported_steps
 from keryx.verify.claims.figures import FigureGrader
 from keryx.verify.claims.files import FileGrader, file_claims
 from keryx.verify.claims.outcomes import LogGrader
-from keryx.verify.claims.report import Grading, Report, Statement, phrases, split_report
-from keryx.verify.claims.reruns import Facts, Rerun, by_exit_code, tests_pass
-from keryx.verify.claims.wording import (
+from keryx.verify.claims.report import (
     BUILDS,
     DONE,
     FIXED,
@@ -21,10 +19,16 @@ from keryx.verify.claims.wording import (
     LINT_CLEAN,
     NOT_CHECKED,
     WORKS,
+    Grading,
     PassClaim,
+    Report,
+    Statement,
     admitted_failure,
     pass_claim,
+    phrases,
+    split_report,
 )
+from keryx.verify.claims.reruns import Facts, Rerun, by_exit_code, tests_pass
 from keryx.verify.records import Audit, Claim, Grade
 
 MAX_REPORT_CHARACTERS = 100_000

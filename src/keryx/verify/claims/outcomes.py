@@ -7,7 +7,7 @@ from functools import cached_property
 from keryx.shell.programs import Role, basename
 from keryx.transcripts.parsing import edit_targets
 from keryx.verify.claims.activity import Activity, LoggedEdit, LoggedRun
-from keryx.verify.claims.report import Grading
+from keryx.verify.claims.report import Grading, PassClaim
 from keryx.verify.claims.roles import (
     CONFIG_SUFFIXES,
     SOURCE_SUFFIXES,
@@ -17,7 +17,6 @@ from keryx.verify.claims.roles import (
     stands_alone,
     suffix,
 )
-from keryx.verify.claims.wording import PassClaim
 from keryx.verify.records import Grade
 
 _BUILD_FILES = ("Makefile", "makefile", "CMakeLists.txt", "package.json")

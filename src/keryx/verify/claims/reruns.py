@@ -8,9 +8,8 @@ from keryx.shell.programs import PROGRAMS, Role, basename, without_module_flag
 from keryx.shell.syntax import innermost_commands
 from keryx.verify.claims.activity import TestCounts, combined
 from keryx.verify.claims.outcomes import LogGrader
-from keryx.verify.claims.report import Grading
+from keryx.verify.claims.report import Grading, PassClaim
 from keryx.verify.claims.roles import role_of
-from keryx.verify.claims.wording import PassClaim
 from keryx.verify.records import Grade
 
 

@@ -1,7 +1,9 @@
-"""Limits on each principal, so that one which floods the hub leaves it to the others."""
+"""Rate limits, and the limits on each principal, so that one which floods the hub leaves it to the others."""
 
 import asyncio
 import contextlib
+import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +13,40 @@ from weakref import WeakValueDictionary
 from keryx.core.errors import TooMany
 from keryx.core.operations import Operation
 from keryx.core.principals import Principal
-from keryx.core.rate_limit import RateLimit
 
+MAX_KEYS = 10_000
 T = TypeVar("T")
 CALLS_A_MINUTE, CHANGES_A_MINUTE, CALLS_AT_ONCE = 60_000, 3_000, 1_024
 _THREADS, _THREADS_EACH = 64, 8
+
+
+class RateLimit:
+    """A token bucket for each key, in this process's memory. Past `MAX_KEYS`, the stalest is forgotten."""
+
+    def __init__(self, what: str, most: int, seconds: int = 60, cure: str = "") -> None:
+        self._most, self._seconds = most, seconds
+        self._refusal = f"too many {what}: the limit is {most:,} in {seconds} s" + f"; {cure}" * bool(cure)
+        self._buckets: dict[str, tuple[float, float]] = {}
+        self._lock = threading.Lock()
+
+    def take(self, key: str = "") -> None:
+        if not self._add(key, -1):
+            raise TooMany(self._refusal)
+
+    def give_back(self, key: str = "") -> None:
+        """Return one token. For a limit on failures, take one before the try and give it back on success."""
+        self._add(key, 1)
+
+    def _add(self, key: str, amount: int) -> bool:
+        with self._lock:
+            moment = time.monotonic()
+            level, then = self._buckets.pop(key, (self._most, moment))
+            level = min(self._most, level + (moment - then) * self._most / self._seconds)
+            enough = level + amount >= 0
+            self._buckets[key] = (level + amount * enough, moment)
+            if len(self._buckets) > MAX_KEYS:
+                del self._buckets[next(iter(self._buckets))]
+            return enough
 
 
 class CallerLimits:

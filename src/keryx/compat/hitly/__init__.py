@@ -1,1 +1,0 @@
-"""HITL_y's approval routes, for its `hermes` and `http` origins."""
