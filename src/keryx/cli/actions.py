@@ -104,7 +104,7 @@ def actions(
     """
     found = client().call(ACTION_LIST, status=status, task_id=task, limit=limit).actions
     if as_json:
-        print_json([each.model_dump(mode="json") for each in found])
+        print_json(found)
     elif found:
         from keryx.cli.render import show_actions
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from keryx.app.connect.clients import ClientName
-from keryx.cli.output import AsJson, ask_passphrase, note, print_json, print_text
+from keryx.cli.output import AsJson, note, print_json, print_text, unlocked
 from keryx.core.display import inert
 from keryx.core.home import Home
 
@@ -35,15 +35,13 @@ def connect(
         no_gate: Leave out the plugin that holds Hermes's dangerous commands for approval.
         only_print: Show what would be added. Nothing is written, and no token is made.
     """
-    from keryx.access.sign_in import check_passphrase
     from keryx.app.connect.connect import ConnectRequest, connect, preview
 
     request = ConnectRequest(client=client, url=url, name=name, project=project, profile=profile, gate=not no_gate)
     connection = preview(request)  # a mistake in the flags is reported before the passphrase is asked for
     if not only_print:
         if not request.is_remote:
-            home = Home.from_environment()
-            check_passphrase(home, ask_passphrase(home))
+            unlocked(Home.from_environment())
         connection = connect(request)
     what, files = "Keryx and its gate" if connection.gate else "Keryx", ", ".join(connection.files)
     if as_json:

@@ -9,7 +9,7 @@ from cyclopts import App, Parameter
 
 from keryx.app.client import ensure_hub
 from keryx.app.config import open_store
-from keryx.cli.output import AsJson, ask_passphrase, client, note, print_json, read_secret
+from keryx.cli.output import AsJson, client, note, print_answer, print_json, read_secret, unlocked
 from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
 from keryx.core.principals import DEFAULT_PROJECT, UserRole
@@ -34,7 +34,7 @@ def open_(
 
     hub = client()
     path = f"/tasks/{hub.call(TASK_GET, task_id=task_id).id}" if task_id else "/inbox"
-    home = None if hub.url else _unlocked_home()
+    home = None if hub.url else unlocked(Home.from_environment())
 
     def link(*, for_this_user: bool = False) -> str:
         if home is None:
@@ -62,57 +62,45 @@ def create(
         role: A viewer reads; an approver also starts tasks and decides; an admin also applies and manages.
     """
     _people().add_user(name, role, project, _new_password())
-    _done(f"{name} can sign in now, as {role} in {project}.", name, project, as_json)
+    print_answer(as_json, {"name": name, "project": project}, f"{name} can sign in now, as {role} in {project}.")
 
 
 @user.command(name="list")
 def list_users(*, as_json: AsJson = False) -> None:
     """List the users of every project."""
-    from keryx.access.tokens import local_principal
-    from keryx.app.people import People
-
-    users = People(open_store(Home.from_environment()), local_principal()).users()
-    if as_json:
-        print_json([each.model_dump(include={"name", "role", "project"}) for each in users])
-    else:
-        lines = [f"{each.name}  {each.role}  {each.project}" for each in users]
-        print("\n".join(lines) or "No users yet. Add one with: keryx user create NAME")
+    users = _people(is_a_change=False).users()
+    lines = [f"{each.name}  {each.role}  {each.project}" for each in users]
+    listed = [each.model_dump(include={"name", "role", "project"}) for each in users]
+    print_answer(as_json, listed, *lines or ["No users yet. Add one with: keryx user create NAME"])
 
 
 @user.command
 def password(name: str, /, *, project: Project = DEFAULT_PROJECT, as_json: AsJson = False) -> None:
     """Give a user a new password. Their sessions end."""
     _people().set_password(name, project, _new_password())
-    _done(f"{name} has a new password.", name, project, as_json)
+    print_answer(as_json, {"name": name, "project": project}, f"{name} has a new password.")
 
 
 @user.command(name="role")
 def set_role(name: str, role: UserRole, /, *, project: Project = DEFAULT_PROJECT, as_json: AsJson = False) -> None:
     """Give a user another role. Their sessions and tokens end."""
     _people().set_role(name, project, role)
-    _done(f"{name} is {role} in {project}.", name, project, as_json)
+    print_answer(as_json, {"name": name, "project": project}, f"{name} is {role} in {project}.")
 
 
 @user.command
 def remove(name: str, /, *, project: Project = DEFAULT_PROJECT, as_json: AsJson = False) -> None:
     """Remove a user, with their sessions, their tokens and the clients that they authorised."""
     _people().remove_user(name, project)
-    _done(f"{name} is removed from {project}.", name, project, as_json)
+    print_answer(as_json, {"name": name, "project": project}, f"{name} is removed from {project}.")
 
 
-def _unlocked_home() -> Home:
-    from keryx.access.sign_in import check_passphrase
-
-    home = Home.from_environment()
-    check_passphrase(home, ask_passphrase(home))
-    return home
-
-
-def _people() -> "People":
+def _people(*, is_a_change: bool = True) -> "People":
     from keryx.access.tokens import local_principal
     from keryx.app.people import People
 
-    return People(open_store(_unlocked_home()), local_principal())
+    home = Home.from_environment()
+    return People(open_store(unlocked(home) if is_a_change else home), local_principal())
 
 
 def _new_password() -> str:
@@ -120,10 +108,3 @@ def _new_password() -> str:
     if sys.stdin.isatty() and read_secret("The same again: ") != given:
         raise InvalidInput("the two passwords differ")
     return given
-
-
-def _done(words: str, name: str, project: str, as_json: bool) -> None:
-    if as_json:
-        print_json({"name": name, "project": project})
-    else:
-        print(words)

@@ -8,8 +8,7 @@ from cyclopts import App, Parameter
 
 from keryx.actions.records import Decision
 from keryx.app.config import open_store, read_config
-from keryx.cli.output import EXIT_FAILED, AsJson, ask_passphrase, print_json, print_text, read_secret
-from keryx.core.display import inert
+from keryx.cli.output import EXIT_FAILED, AsJson, print_answer, print_text, read_secret, unlocked
 from keryx.core.documents import read_record, validate
 from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
@@ -71,19 +70,15 @@ def check(
             who = Principal.of_task((found := find_task(reader, task, None)).id, found.project)
         judge = TaskJudge(gate, config, resources.redactor, Signer(resources).own_receipt, is_guest)
         ruling = judge.proposal(reader, who, request.action, receipt or request.receipt).ruling
-    if as_json:
-        print_json(ruling.model_dump(exclude={"broken"}))
-    else:
-        people = f", by {ruling.approvers} people" * (ruling.approvers > 1)
-        print(inert("\n  ".join([ruling.decision + people, *ruling.reasons])))
+    people = f", by {ruling.approvers} people" * (ruling.approvers > 1)
+    words = "\n  ".join([ruling.decision + people, *ruling.reasons])
+    print_answer(as_json, ruling.model_dump(exclude={"broken"}), words)
     return EXIT_OF_DECISION[ruling.decision]
 
 
 def _report_problems(problems: list[str], rules: int, as_json: bool) -> int:
-    if as_json:
-        print_json({"valid": not problems, "problems": problems})
-    else:
-        print(inert("\n".join(problems)) or f"The policy is valid. It has {rules} rule{'s' * (rules != 1)}.")
+    lines = problems or [f"The policy is valid. It has {rules} rule{'s' * (rules != 1)}."]
+    print_answer(as_json, {"valid": not problems, "problems": problems}, *lines)
     return 1 if problems else 0
 
 
@@ -108,10 +103,9 @@ def upstream(name: str, /, *, as_json: AsJson = False) -> int:
 @passphrase.command(name="set")
 def set_it() -> None:
     """Set or change the passphrase. It is read from the terminal, or as lines of standard input."""
-    from keryx.access.sign_in import check_passphrase, end_owners_sessions, set_passphrase
+    from keryx.access.sign_in import end_owners_sessions, set_passphrase
 
-    home = Home.from_environment()
-    check_passphrase(home, ask_passphrase(home))
+    home = unlocked(Home.from_environment())
     new = read_secret("New passphrase: ")
     if read_secret("The same again: ") != new:
         raise InvalidInput("the new passphrase must be given twice, and the two differ")
@@ -123,9 +117,6 @@ def set_it() -> None:
 @passphrase.command
 def clear() -> None:
     """Remove the passphrase."""
-    from keryx.access.sign_in import check_passphrase
 
-    home = Home.from_environment()
-    check_passphrase(home, ask_passphrase(home))
-    home.passphrase.unlink(missing_ok=True)
+    unlocked(Home.from_environment()).passphrase.unlink(missing_ok=True)
     print("There is no passphrase now.")

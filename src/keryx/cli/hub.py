@@ -7,7 +7,7 @@ import pydantic
 
 from keryx.app.client import stop_hub
 from keryx.app.config import open_store, read_config
-from keryx.cli.output import AsJson, note, print_json
+from keryx.cli.output import AsJson, note, print_answer, print_json
 from keryx.core.errors import KeryxError
 from keryx.core.home import Home
 
@@ -56,10 +56,7 @@ def stop(*, as_json: AsJson = False) -> None:
             _warn_of_actions_cut_off(home)
     with contextlib.suppress(KeryxError, OSError):
         _clear_scratch(home)
-    if as_json:
-        print_json({"stopped": stopped})
-    else:
-        print("The hub has stopped." if stopped else "No hub is running.")
+    print_answer(as_json, {"stopped": stopped}, "The hub has stopped." if stopped else "No hub is running.")
 
 
 def _clear_scratch(home: Home) -> None:
@@ -87,16 +84,11 @@ def doctor(*, as_json: AsJson = False) -> int:
     found = list(examine(Home.from_environment()))
     healthy = all(each.status != "problem" for each in found)
     if as_json:
-        print_json({"ok": healthy, "checks": [each.model_dump() for each in found]})
+        print_json({"ok": healthy, "checks": [each._asdict() for each in found]})
     else:
         from keryx.cli.render import show_rows, word
 
-        show_rows(
-            [
-                (word(each.status), f"{each.name}: {each.detail}" + (f"\n{each.cure}" if each.cure else ""))
-                for each in found
-            ]
-        )
+        show_rows([(word(each.status), each.in_words) for each in found])
     return 0 if healthy else 1
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from cyclopts import App, Parameter
 
 from keryx.app.config import open_store, read_config
-from keryx.cli.output import AsJson, client, note, own_home, print_json
+from keryx.cli.output import AsJson, client, note, own_home, print_answer, print_json
 from keryx.core.display import inert
 from keryx.core.errors import Forbidden, InvalidInput
 from keryx.core.principals import DEFAULT_PROJECT
@@ -74,13 +74,9 @@ def list_(*, project: Project = None, as_json: AsJson = False) -> None:
         documents = [
             each for each in list_documents(reader, project or DEFAULT_PROJECT) if each.passages or each.problem
         ]
-    if as_json:
-        print_json([each.model_dump(exclude={"stamp"}) for each in documents])
-    else:
-        lines = [
-            f"{each.passages:6,}  {each.path}" + (f": {each.problem}" if each.problem else "") for each in documents
-        ]
-        print(inert("\n".join(lines)) or "Nothing yet. `keryx knowledge add FOLDER` reads a folder.")
+    lines = [f"{each.passages:6,}  {each.path}" + (f": {each.problem}" if each.problem else "") for each in documents]
+    listed = [each.model_dump(exclude={"stamp"}) for each in documents]
+    print_answer(as_json, listed, *lines or ["Nothing yet. `keryx knowledge add FOLDER` reads a folder."])
 
 
 @knowledge.command

@@ -20,6 +20,7 @@ from keryx.core.events import Event
 from keryx.tasks.operations import TASK_GET, TASK_LIST, ListedTask
 from keryx.tasks.records import Status
 from keryx.tasks.views.operations import COSTS, EVENTS_READ, JOURNAL, Costs
+from keryx.tasks.views.spreadsheets import costs_csv, tasks_csv
 from keryx.verify.records import Verdict
 
 Limit = Annotated[int, Parameter(alias="-n", help="How many to show.")]
@@ -51,10 +52,8 @@ def tasks(
     wanted = {name: value for name, value in filters.items() if value}
     found = client().call(TASK_LIST, **wanted, limit=limit).tasks
     if as_json:
-        print_json([each.model_dump(mode="json") for each in found])
+        print_json(found)
     elif as_csv:
-        from keryx.tasks.views.spreadsheets import tasks_csv
-
         sys.stdout.write(tasks_csv(found))
     elif found:
         _show_tasks(found)
@@ -73,13 +72,11 @@ def costs(*, days: int = 30, limit: Limit = 10, as_csv: AsCsv = False, as_json: 
     _one_format(as_csv, as_json)
     found = client().call(COSTS, days=days)
     if as_csv:
-        from keryx.tasks.views.spreadsheets import costs_csv
-
         sys.stdout.write(costs_csv(found))
         return
     latest = client().call(TASK_LIST, limit=limit).tasks
     if as_json:
-        print_json(found.model_dump(mode="json") | {"tasks": [each.model_dump(mode="json") for each in latest]})
+        print_json(found.model_dump(mode="json") | {"tasks": latest})
     else:
         _show_costs(found, latest)
 
@@ -105,7 +102,7 @@ def events(
         pages.append(hub.call(JOURNAL, task_id=task_id, kind=kind, limit=lacking, before=pages[-1].next))
     latest = [event for page in pages for event in page.events][::-1]
     if as_json and not follow:
-        return print_json([event.model_dump(mode="json") for event in latest])
+        return print_json(latest)
     if not latest and not follow:
         return print("No entries.")
     for event in latest:

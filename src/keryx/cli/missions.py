@@ -7,10 +7,9 @@ from cyclopts import Parameter
 
 from keryx.app.client import ensure_hub
 from keryx.app.operations import HUB_STATUS
-from keryx.cli.output import AsJson, client, deciding_client, note, print_json
+from keryx.cli.output import AsJson, client, deciding_client, note, print_answer, print_json
 from keryx.cli.task_file import task_file_schema
 from keryx.cli.watch import Detach, Wait, follow_or_detach, show
-from keryx.core.display import inert
 from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
 from keryx.missions.operations import TASK_REPLAN, TASK_START
@@ -80,9 +79,7 @@ def budget(
         return show(deciding_client().call(TASK_BUDGET, task_id=task_id, **limits), as_json)
     raised = deciding_client().call(PROJECT_BUDGET, project=project, **limits)
     until = f", until this {raised.per} ends" if raised.per else ""
-    return (
-        print_json(raised) if as_json else print(inert(f"The budget of {project} is now {raised.describe()}{until}."))
-    )
+    return print_answer(as_json, raised, f"The budget of {project} is now {raised.describe()}{until}.")
 
 
 def why(task_id: str, /, *, as_json: AsJson = False) -> None:

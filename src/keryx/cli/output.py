@@ -11,7 +11,7 @@ from keryx.app.client import Client
 from keryx.core.display import inert
 from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
-from keryx.core.records import Record, printable
+from keryx.core.records import printable
 from keryx.verify.records import Verdict
 
 EXIT_OF_VERDICT: dict[Verdict, int] = {"verified": 0, "refuted": 1, "unproven": 3}
@@ -23,7 +23,13 @@ Follow = Annotated[bool, Parameter(alias="-f", help="Keep printing new entries, 
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value.model_dump(mode="json") if isinstance(value, Record) else value, indent=2))
+    """Print a JSON value. A record may stand anywhere in it."""
+    print(json.dumps(value, indent=2, default=lambda record: record.model_dump(mode="json")))
+
+
+def print_answer(as_json: bool, value: object, *lines: str) -> None:
+    """Print a command's answer: `value` with --json, and otherwise the lines."""
+    print_json(value) if as_json else print(inert("\n".join(lines)))
 
 
 def print_text(text: str) -> None:
@@ -64,3 +70,11 @@ def ask_passphrase(home: Home) -> str | None:
 def read_secret(prompt: str) -> str:
     """Read from the terminal or standard input. A flag or a variable would be visible to agents."""
     return getpass.getpass(prompt) if sys.stdin.isatty() else sys.stdin.readline().rstrip("\r\n")
+
+
+def unlocked(home: Home) -> Home:
+    """Return the home, once its passphrase has been given, if it has one."""
+    from keryx.access.sign_in import check_passphrase
+
+    check_passphrase(home, ask_passphrase(home))
+    return home

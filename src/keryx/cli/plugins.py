@@ -11,7 +11,7 @@ from cyclopts import App, Parameter
 from keryx.actions.settings import tool_name
 from keryx.app.client import Client, running_hub
 from keryx.app.config import Config, read_config
-from keryx.cli.output import AsJson, note, own_home, print_json, print_text
+from keryx.cli.output import AsJson, note, own_home, print_answer, print_json, print_text
 from keryx.core.display import inert
 from keryx.core.documents import validate
 from keryx.core.errors import InvalidInput, KeryxError
@@ -42,7 +42,7 @@ def list_(*, as_json: AsJson = False) -> None:
     """List the plugins and upstream servers, with what each offers and what is wrong with it."""
     standings = _plugins().standings()
     if as_json:
-        return print_json([each.model_dump(mode="json") for each in standings])
+        return print_json(standings)
     for each in standings:
         lines = [f"{each.name} {each.version}".strip() + f" ({each.origin}): {'enabled' if each.enabled else 'off'}"]
         lines += [", ".join(each.offers), (each.problem and f"problem: {each.problem}") or ""]
@@ -57,10 +57,8 @@ def validate_(given: Given = ".", /, *, as_json: AsJson = False) -> int:
     from keryx.extras.plugins.validate import read_plugin
 
     reading = read_plugin(source := _plugins().source(given), Config.built_in_systems)
-    if as_json:
-        print_json({"name": source.name, "valid": not reading.problems, **vars(reading)})
-    else:
-        print(inert("\n".join(reading.problems) or f"{source.name} is valid: {', '.join(reading.offers)}"))
+    lines = reading.problems or [f"{source.name} is valid: {', '.join(reading.offers)}"]
+    print_answer(as_json, {"name": source.name, "valid": not reading.problems, **vars(reading)}, *lines)
     return 1 if reading.problems else 0
 
 
@@ -102,7 +100,7 @@ def search(words: str = "", /, *, catalogue: Place = None, as_json: AsJson = Fal
     """List the plugins in a catalogue whose name or description has these words."""
     found = _catalogue(catalogue).search(words)
     if as_json:
-        print_json([each.model_dump(mode="json") for each in found])
+        print_json(found)
     else:
         print_text("".join(inert(f"{each.name} {each.version}  {each.description}") + "\n" for each in found))
 
@@ -140,10 +138,8 @@ def failures(name: str = "", /, *, retry: bool = False, as_json: AsJson = False)
             save_failed_delivery(transaction, each.changed(is_due=True))
     if retry:
         Client("admin").call(PLUGINS_RELOAD)
-    if as_json:
-        print_json([each.model_dump(mode="json") for each in failed])
-    else:
-        print(inert("\n".join(f"{each.handler}  {each.seq} {each.kind}  {each.error}" for each in failed)) or "None.")
+    lines = [f"{each.handler}  {each.seq} {each.kind}  {each.error}" for each in failed]
+    print_answer(as_json, failed, *lines or ["None."])
 
 
 def _plugins() -> "Plugins":

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from cyclopts import App
 
-from keryx.cli.output import EXIT_OF_VERDICT, AsJson, note, print_json, print_text
+from keryx.cli.output import EXIT_OF_VERDICT, AsJson, note, print_answer, print_json, print_text
 from keryx.cli.verify import local_resources
-from keryx.core.display import inert
 from keryx.core.documents import read_start
 from keryx.core.errors import InvalidInput
 from keryx.core.principals import Toolchain
@@ -52,19 +51,11 @@ def verify(
         return EXIT_NOT_VALID
     judgement = opened.judgement
     differences = rerun_receipt(resources, opened, Toolchain.of_this_process().path, workspace, base) if rerun else None
-    if as_json:
-        repeat = None if differences is None else {"same": not differences, "differences": differences}
-        print_json(
-            {"valid": True, "verdict": judgement.verdict, "rerun": repeat, "receipt": opened.model_dump(mode="json")}
-        )
-    else:
-        print(
-            f"valid: {judgement.verdict}, for result {judgement.result}, issued {opened.issued_at:%Y-%m-%d %H:%M} UTC"
-        )
-        if judgement.proof:
-            print(inert(judgement.proof.summary))
-        if differences is not None:
-            print(inert("\n".join(differences or ["run again: every check came out the same"])))
+    repeat = None if differences is None else {"same": not differences, "differences": differences}
+    lines = [f"valid: {judgement.verdict}, for result {judgement.result}, issued {opened.issued_at:%Y-%m-%d %H:%M} UTC"]
+    lines += [judgement.proof.summary] if judgement.proof else []
+    lines += [] if differences is None else differences or ["run again: every check came out the same"]
+    print_answer(as_json, {"valid": True, "verdict": judgement.verdict, "rerun": repeat, "receipt": opened}, *lines)
     return EXIT_NOT_VALID if differences else EXIT_OF_VERDICT[judgement.verdict]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from cyclopts import App
 
 from keryx.app.config import read_config
-from keryx.cli.output import AsJson, Repeated, client, deciding_client, print_json
+from keryx.cli.output import AsJson, Repeated, client, deciding_client, print_answer, print_json
 from keryx.core.display import inert
 from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
@@ -85,4 +85,4 @@ def authority(name: str, level: Authority, /, *, project: str | None = None, as_
         project: The satellite's project.
     """
     row = deciding_client().call(FLEET_AUTHORITY, name=name, authority=level, project=project)
-    print_json(row) if as_json else print(f"{row.name} is now a {row.authority}: it gets {AUTHORITY[row.authority]}.")
+    print_answer(as_json, row, f"{row.name} is now a {row.authority}: it gets {AUTHORITY[row.authority]}.")

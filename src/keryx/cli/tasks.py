@@ -23,7 +23,7 @@ def task(task_id: str, /, *, timeline: bool = False, as_json: AsJson = False) ->
         pages.append(client().call(EVENTS_READ, mission_id=task_id, after=pages[-1].cursor, limit=500))
     events = [event for page in pages for event in page.events]
     if as_json:
-        return print_json([event.model_dump(mode="json") for event in events])
+        return print_json(events)
     from keryx.cli.render_status import show_timeline
 
     return show_timeline(events)

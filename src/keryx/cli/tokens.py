@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 from keryx.app.config import open_store
-from keryx.cli.output import AsJson, ask_passphrase, note, print_json
+from keryx.cli.output import AsJson, note, print_answer, unlocked
 from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
 from keryx.core.principals import DEFAULT_PROJECT, Level, Principal, Role, Token
@@ -37,24 +37,19 @@ def create(
         user: The name is a console user's, and the token acts as that person.
     """
     from keryx.access.queries import get_principal, list_tokens
-    from keryx.access.sign_in import check_passphrase
     from keryx.access.tokens import create_token, id_of_token
 
-    home = Home.from_environment()
     if days is not None and not 0 < days <= 3_650:
         raise InvalidInput("--days must be more than 0 and at most 3,650")
-    check_passphrase(home, ask_passphrase(home))
-    store = open_store(home)
+    store = open_store(unlocked(Home.from_environment()))
     secret = create_token(store, name, role, project, seconds=days and days * 86_400, level=level, for_user=user)
     with store.read() as reader:
         holder = get_principal(reader, project, name)
         name = holder.name if holder else name
         if (count := len(list_tokens(reader, project, name))) > 1:
             note(f"{name} has {count} tokens now, which act as one principal. This one's id is {id_of_token(secret)}.")
-    if as_json:
-        print_json({"name": name, "role": role, "project": project, "token": secret, "id": id_of_token(secret)})
-    else:
-        print(secret)
+    made = {"name": name, "role": role, "project": project, "token": secret, "id": id_of_token(secret)}
+    print_answer(as_json, made, secret)
 
 
 @token.command
@@ -68,16 +63,11 @@ def level(
         to: The level.
         project: The principal's project.
     """
-    from keryx.access.sign_in import check_passphrase
     from keryx.access.tokens import set_level
 
-    home = Home.from_environment()
-    check_passphrase(home, ask_passphrase(home))
+    home = unlocked(Home.from_environment())
     set_level(open_store(home), name, project, given := None if to == "none" else to)
-    if as_json:
-        print_json({"name": name, "project": project, "level": given})
-    else:
-        print(f"{name} has the level {to}.")
+    print_answer(as_json, {"name": name, "project": project, "level": given}, f"{name} has the level {to}.")
 
 
 @token.command(name="list")
@@ -90,17 +80,13 @@ def show_tokens(*, as_json: AsJson = False) -> None:
         live = [each for each in listed_tokens(reader, None) if not each.has_expired]
         holders = [(holder, list(own)) for holder, own in groupby(live, lambda each: each.holder)]
         holders += [(holder, []) for holder in grant_holders(reader)]
-    if as_json:
-        print_json(
-            [
-                holder.model_dump(include={"name", "role", "project", "level"}, exclude_none=True)
-                | {"tokens": [each.model_dump(mode="json", exclude={"holder"}) for each in own]}
-                for holder, own in holders
-            ]
-        )
-    else:
-        lines = [f"{_named(holder)}{more}" for holder, own in holders for more in list(map(_about, own)) or [""]]
-        print("\n".join(lines) or "No tokens yet.")
+    listed = [
+        holder.model_dump(include={"name", "role", "project", "level"}, exclude_none=True)
+        | {"tokens": [each.model_dump(mode="json", exclude={"holder"}) for each in own]}
+        for holder, own in holders
+    ]
+    lines = [f"{_named(holder)}{more}" for holder, own in holders for more in list(map(_about, own)) or [""]]
+    print_answer(as_json, listed, *lines or ["No tokens yet."])
 
 
 def _named(holder: Principal) -> str:
@@ -143,7 +129,4 @@ def revoke(
     with store.read() as reader:
         if (left := get_principal(reader, project, name)) and password_of(reader, left):
             note(f"{name} can still sign in with a password. To end that: keryx user remove {name} --project {project}")
-    if as_json:
-        print_json({"revoked": revoked})
-    else:
-        print(f"Revoked {revoked} of {name}'s tokens.")
+    print_answer(as_json, {"revoked": revoked}, f"Revoked {revoked} of {name}'s tokens.")

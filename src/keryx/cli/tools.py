@@ -5,8 +5,7 @@ import json
 from pathlib import Path
 
 from keryx.actions.operations import ACTION_GET
-from keryx.cli.output import EXIT_FAILED, EXIT_STILL_GOING, AsJson, client, print_json, print_text
-from keryx.core.display import inert
+from keryx.cli.output import EXIT_FAILED, EXIT_STILL_GOING, AsJson, client, print_answer, print_json, print_text
 from keryx.core.documents import parse_document
 from keryx.extras.operations import TOOL_CALL, TOOL_LIST
 
@@ -18,10 +17,7 @@ def tools(*, toolsets: str = "", as_json: AsJson = False) -> None:
         toolsets: Comma-separated names. The default is all.
     """
     listed = client().call(TOOL_LIST, toolsets=toolsets)
-    if as_json:
-        print_json(listed)
-    else:
-        print(inert("\n".join(f"{each.name:32} {each.toolset:10} {each.level or ''}" for each in listed.tools)))
+    print_answer(as_json, listed, *(f"{each.name:32} {each.toolset:10} {each.level or ''}" for each in listed.tools))
 
 
 def call(name: str, arguments: str = "{}", /, *, save: Path | None = None, as_json: AsJson = False) -> int:

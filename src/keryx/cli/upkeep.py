@@ -6,12 +6,10 @@ from pathlib import Path
 from cyclopts import App
 
 from keryx.app.config import open_store
-from keryx.cli.output import AsJson, ask_passphrase, own_home, print_json
-from keryx.core.display import inert
+from keryx.cli.output import AsJson, own_home, print_answer, print_json, unlocked
 from keryx.core.documents import read_start
 from keryx.core.errors import Conflict, InvalidInput
 from keryx.core.home import Home
-from keryx.core.records import Record
 from keryx.verify.receipts import MAX_RECEIPT_BYTES, open_head
 
 _LISTED = 20
@@ -19,7 +17,6 @@ _NAMES_SHOWN = 50
 db = App(name="db", help="Move a home to PostgreSQL.")
 journal = App(name="journal", help="Check that the journal has not been altered.")
 import_ = App(name="import", help="Import another tool's history. No hub need be running.")
-_PER_TRANSACTION = 100  # a running hub waits for each
 
 
 def backup(to: Path | None = None, /, *, as_json: AsJson = False) -> None:
@@ -31,7 +28,7 @@ def backup(to: Path | None = None, /, *, as_json: AsJson = False) -> None:
     from keryx.app.upkeep.backup import back_up
 
     made = back_up(own_home(), to)
-    print_json(made) if as_json else print(inert(f"Wrote {made.file} ({made.bytes / 1e6:,.1f} MB)."))
+    print_answer(as_json, made, f"Wrote {made.file} ({made.bytes / 1e6:,.1f} MB).")
 
 
 def restore(
@@ -53,8 +50,6 @@ def restore(
     from keryx.app.upkeep.backup import restore
 
     done = restore(own_home(), file, replace=replace, resume=resume, database_url=database_url)
-    if as_json:
-        return print_json(done)
     lines = [f"Restored the backup of {done.taken_at:%Y-%m-%d %H:%M} UTC; its {done.events:,} events are valid."]
     lines += [f"What was here is in {done.replaced}."] * bool(done.replaced)
     lines += ["Any unfinished task is paused: see `keryx tasks`, then `keryx resume ID`."] * (not resume)
@@ -73,7 +68,7 @@ def restore(
         ]
     else:
         lines.append("Revocations, removed users, lowered roles and changed passwords are carried over.")
-    return print(inert("\n".join(lines)))
+    print_answer(as_json, done, *lines)
 
 
 def trust_restore(*, as_json: AsJson = False) -> None:
@@ -81,12 +76,9 @@ def trust_restore(*, as_json: AsJson = False) -> None:
 
     First revoke what was revoked since the backup. A `proposal_id` that was used since then can act again.
     """
-    from keryx.access.sign_in import check_passphrase
     from keryx.app.upkeep.carry_over import trust_restore
 
-    home = own_home()
-    check_passphrase(home, ask_passphrase(home))
-    holders = trust_restore(open_store(home))
+    holders = trust_restore(open_store(unlocked(own_home())))
     if as_json:
         print_json({"trusted": holders is not None, "holders": holders or []})
     elif holders is None:
@@ -121,8 +113,6 @@ def prune(
     if not 0 <= days <= 36_500 or (apply and dry_run):
         raise InvalidInput("give --apply or --dry-run, not both" if apply and dry_run else "--days takes 0 to 36,500")
     done = prune(own_home(), days, apply=apply, discard=discard or ())
-    if as_json:
-        return print_json(done)
     what = f"the evidence of {done.tasks:,} tasks, {done.events:,} events, and {done.files:,} files"
     what += f" ({done.bytes / 1e6:,.1f} MB)"
     lines = [f"Removed {what}." if apply else f"--apply would remove {what}.", *done.notes]
@@ -130,7 +120,7 @@ def prune(
         lines.append("Kept, because their results were never applied (`keryx apply ID`, or add `--discard ID`):")
         lines += [f"  {task.id}  {task.outcome:9}  {task.goal}" for task in kept[:_LISTED]]
         lines += [f"  and {len(kept) - _LISTED:,} more, which --json lists"] * (len(kept) > _LISTED)
-    return print(inert("\n".join(lines)))
+    print_answer(as_json, done, *lines)
 
 
 def update(*, apply: bool = False, as_json: AsJson = False) -> None:
@@ -143,8 +133,6 @@ def update(*, apply: bool = False, as_json: AsJson = False) -> None:
 
     plan = check_for_update()
     found = apply_update(own_home(), plan) if apply and plan.update.available else plan.update
-    if as_json:
-        return print_json(found)
     state = "Updated" if found.applied else "There is an update" if found.available else "Up to date"
     lines = [f"{state}: {found.source}, {found.what}."]
     if found.applied:
@@ -156,7 +144,7 @@ def update(*, apply: bool = False, as_json: AsJson = False) -> None:
         lines.append(
             f"It cannot be applied: {found.obstacle}." if found.obstacle else "To install it: keryx update --apply"
         )
-    return print(inert("\n".join(lines)))
+    print_answer(as_json, found, *lines)
 
 
 @db.command
@@ -165,10 +153,8 @@ def copy(*, as_json: AsJson = False) -> None:
     from keryx.app.upkeep.move_to_postgres import move_to_postgres
 
     moved = move_to_postgres(Home.from_environment())
-    if as_json:
-        return print_json(moved)
     what = f"{moved.tasks:,} tasks, {moved.actions:,} actions and {moved.events:,} events"
-    return print(inert(f"Moved {what} to {moved.database}.\nThe SQLite file is kept as {moved.kept_as}."))
+    print_answer(as_json, moved, f"Moved {what} to {moved.database}.", f"The SQLite file is kept as {moved.kept_as}.")
 
 
 @journal.command
@@ -216,16 +202,6 @@ def print_head(*, as_json: AsJson = False) -> None:
     print(signer_of(home, store).sign_head(last).decode())
 
 
-class ImportSummary(Record):
-    imported: int
-    unfinished: int
-    """Of those, how many had not ended and are now `failed`."""
-    already_present: int
-    orphans: dict[str, int]
-    missing: list[str]
-    unreadable: list[str]
-
-
 @import_.command
 def satellite(file: Path, /, *, as_json: AsJson = False) -> None:
     """Import Hermes Satellite's tasks. The file is only read, and a repeat adds only what is new.
@@ -233,31 +209,10 @@ def satellite(file: Path, /, *, as_json: AsJson = False) -> None:
     Args:
         file: An async_bridge.db. Stop Satellite first: a task that has not ended comes in as failed.
     """
-    from keryx.compat.hermes_satellite.history import read_history
-    from keryx.compat.hermes_satellite.queries import add_request, is_id_taken
-    from keryx.tasks.queries import add_task
+    from keryx.compat.hermes_satellite.history import import_history, read_history
 
-    history, added = read_history(file), []
-    store = open_store(Home.from_environment())
-    for start in range(0, len(history.tasks), _PER_TRANSACTION):
-        with store.write() as transaction:
-            for each in history.tasks[start : start + _PER_TRANSACTION]:
-                if not is_id_taken(transaction, each.task.id):
-                    add_task(transaction, each.task, each.state, None, {"imported": True, "status": each.task.status})
-                    add_request(transaction, each.request, each.task.project, None)
-                    added.append(each)
-    summary = ImportSummary(
-        imported=len(added),
-        unfinished=sum(each.was_unfinished for each in added),
-        already_present=len(history.tasks) - len(added),
-        orphans=history.orphans,
-        missing=history.missing,
-        unreadable=history.unreadable,
-    )
-    print_json(summary) if as_json else print(inert(_describe_import(summary)))
-
-
-def _describe_import(summary: ImportSummary) -> str:
+    history = read_history(file)
+    summary = import_history(open_store(Home.from_environment()), history)
     lines = [f"Tasks imported: {summary.imported:,}. Already here: {summary.already_present:,}."]
     if summary.unfinished:
         lines.append(f"Not ended in Satellite, and now failed: {summary.unfinished:,}.")
@@ -265,4 +220,4 @@ def _describe_import(summary: ImportSummary) -> str:
         lines.append(f"Rows that name a task which the file no longer has: {', '.join(orphans)}.")
     if summary.missing:
         lines.append(f"An older layout, without: {', '.join(summary.missing)}.")
-    return "\n".join([*lines, *(f"Left out: {cause}" for cause in summary.unreadable)])
+    print_answer(as_json, summary, *lines, *(f"Left out: {cause}" for cause in summary.unreadable))

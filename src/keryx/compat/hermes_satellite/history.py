@@ -17,14 +17,17 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_snake
 
+from keryx.compat.hermes_satellite.queries import add_request, is_id_taken
 from keryx.compat.hermes_satellite.records import BRIDGE_PRINCIPAL, CostSnapshot, Request, RequestStatus
 from keryx.core.cost import Basis, Cost
 from keryx.core.documents import validate
 from keryx.core.errors import InvalidInput
 from keryx.core.principals import DEFAULT_PROJECT, Toolchain
-from keryx.core.records import shorten
+from keryx.core.records import Record, shorten
+from keryx.db.store import Store
 from keryx.snapshots.records import Base
 from keryx.snapshots.store import EMPTY_TREE
+from keryx.tasks.queries import add_task
 from keryx.tasks.records import Attempt, Status, Task
 from keryx.tasks.spec import TaskSpec
 from keryx.tasks.state import TaskState
@@ -34,6 +37,7 @@ from keryx.verify.requirements import Criteria
 Row = dict[str, Any]
 Epoch = Annotated[float, Field(ge=0, lt=2**34)]
 Count = Annotated[int, Field(ge=0)]
+_PER_TRANSACTION = 100  # a running hub waits for each
 _MAX_TEXT = 50_000  # as much of a result as Satellite showed
 _ENDINGS: dict[str, tuple[RequestStatus, Status]] = {
     "completed": ("completed", "finished"),
@@ -173,6 +177,16 @@ class Imported(NamedTuple):
     was_unfinished: bool
 
 
+class ImportSummary(Record):
+    imported: int
+    unfinished: int
+    """Of those, how many had not ended and are now `failed`."""
+    already_present: int
+    orphans: dict[str, int]
+    missing: list[str]
+    unreadable: list[str]
+
+
 @dataclass(frozen=True)
 class History:
     tasks: list[Imported]
@@ -186,6 +200,26 @@ def read_history(path: Path) -> History:
     tasks, known = list(_translated(found)), {row.task_id for row in found.tasks}
     parentless = sum((each.request.parent_task_id or each.task.id) not in known for each in tasks)
     return History(tasks, {"follow_ups": parentless, **found.orphans}, found.missing, found.unreadable)
+
+
+def import_history(store: Store, history: History) -> ImportSummary:
+    """Store the tasks that are not here yet."""
+    tasks, added = history.tasks, []
+    for start in range(0, len(tasks), _PER_TRANSACTION):
+        with store.write() as transaction:
+            for each in tasks[start : start + _PER_TRANSACTION]:
+                if not is_id_taken(transaction, each.task.id):
+                    add_task(transaction, each.task, each.state, None, {"imported": True, "status": each.task.status})
+                    add_request(transaction, each.request, each.task.project, None)
+                    added.append(each)
+    return ImportSummary(
+        imported=len(added),
+        unfinished=sum(each.was_unfinished for each in added),
+        already_present=len(tasks) - len(added),
+        orphans=history.orphans,
+        missing=history.missing,
+        unreadable=history.unreadable,
+    )
 
 
 def _translated(found: Contents) -> Iterator[Imported]:
