@@ -73,10 +73,8 @@ class Acting:
 
     def keep_time(self, action_id: str) -> None:
         with self.store.write() as transaction:
-            action, terms = (
-                expire_if_due(transaction, get_action(transaction, action_id)),
-                get_terms(transaction, action_id),
-            )
+            action = expire_if_due(transaction, get_action(transaction, action_id))
+            terms = get_terms(transaction, action_id)
             if action.status == "waiting" and terms.remind_at and terms.remind_at <= now():
                 save_terms(transaction, action.id, terms.changed(remind_at=None))
                 record_action(transaction, action, "action.reminder")

@@ -48,16 +48,13 @@ class Decisions:
             raise InvalidInput("`parameters` goes with the decision `edit`")
         if request.decision == "respond" and not request.note.strip():
             raise InvalidInput("`respond` needs the response, as `note`")
-        services = (
-            self.reloader.reload() if is_yes else self.reloader.current
-        )  # a no is taken even while the config is broken
+        # A no is taken even while the config is broken.
+        services = self.reloader.reload() if is_yes else self.reloader.current
         action_id = self._find_fresh(person, request)
         services.gate.prepare()
         with self.store.write() as transaction:
-            action, terms = (
-                without_revoked_approvals(transaction, get_action(transaction, action_id)),
-                get_terms(transaction, action_id),
-            )
+            action = without_revoked_approvals(transaction, get_action(transaction, action_id))
+            terms = get_terms(transaction, action_id)
             check_answer(action, terms, person, request.decision, request.digest)
             if request.decision == "edit":
                 action = edited(action, terms, request.parameters or {})

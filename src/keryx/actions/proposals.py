@@ -58,10 +58,8 @@ class Proposals:
             raise InvalidInput(f"the target system `{request.action.target_system}` is for {interface}")
         # A task has ids of its own: its agent cannot know which ones others have used.
         key = request.proposal_id and f"{asker.task_id or ''}/{request.proposal_id}"
-        terms, declaration = (
-            Terms(request=request.action.digest(request.receipt)),
-            services.gate.declaration_of(request.action),
-        )
+        terms = Terms(request=request.action.digest(request.receipt))
+        declaration = services.gate.declaration_of(request.action)
         services.gate.prepare()
         with self.store.write() as transaction:
             may_repeat = declaration is not None and declaration.is_read_only and not key

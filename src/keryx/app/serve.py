@@ -73,10 +73,8 @@ async def _serve(
     # Hermes Satellite's clients reach a private address under names that its server was never told.
     any_host = everywhere or (bridge is not None and not ipaddress.ip_address(bound).is_loopback)
     guard = HttpGuard(hub, [*_LOOPBACK_NAMES, bound, host.lower()], any_host=any_host)
-    application, tokens = (
-        make_application(hub, guard, bridge),
-        {role: hub.local_token(role) for role in ("admin", "agent")},
-    )
+    application = make_application(hub, guard, bridge)
+    tokens = {role: hub.local_token(role) for role in ("admin", "agent")}
     address = Address.model_validate({"url": url, "pid": os.getpid(), "tokens": tokens})
     write_atomically(home.hub_address, address.model_dump_json().encode())
     print(f"Keryx is listening on {address.url} (MCP at /mcp), with its home in {home.root}", file=sys.stderr)

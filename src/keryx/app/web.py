@@ -110,11 +110,9 @@ def _error_response(error: Exception) -> Response:
     if isinstance(error, KeryxError):
         status, code, message = error.http_status, error.code, str(error)
     elif isinstance(error, HTTPException):
-        status, code, message = (
-            error.status_code,
-            "not_found" if error.status_code == 404 else "invalid",
-            error.detail,
-        )
+        status = error.status_code
+        code = "not_found" if error.status_code == 404 else "invalid"
+        message = error.detail
     else:
         status, code, message = 500, "internal", f"internal error ({type(error).__name__}); see the hub's log"
     headers = {"Retry-After": "5"} if status == 429 else None

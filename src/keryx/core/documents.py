@@ -279,10 +279,8 @@ def name_of(character: str) -> str:
 
 def odd_character(text: str, offset: int) -> Unreadable:
     cures = {"Zs": "type an ordinary space", "Cf": "delete it"}
-    cure, column = (
-        cures.get(unicodedata.category(text[offset]), "use straight quotes"),
-        offset - text.rfind("\n", 0, offset),
-    )
+    cure = cures.get(unicodedata.category(text[offset]), "use straight quotes")
+    column = offset - text.rfind("\n", 0, offset)
     return Unreadable(text, offset, f"column {column} has {name_of(text[offset])}; {cure}")
 
 

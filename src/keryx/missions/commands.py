@@ -90,11 +90,9 @@ class MissionCommands:
 
     @handles(TASK_REPLAN)
     def replan(self, caller: Caller, request: TaskRef) -> Task:
-        call, services, who = (
-            McpCall.of(self.store, caller, "replan", request),
-            self.reloader.reload(),
-            caller.principal,
-        )
+        call = McpCall.of(self.store, caller, "replan", request)
+        services = self.reloader.reload()
+        who = caller.principal
         with self.store.write() as transaction:
             task = find_task(transaction, request.task_id, who.reach)
             if replanned := call.repeated_task(transaction):

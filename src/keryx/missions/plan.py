@@ -92,9 +92,8 @@ class Steps:
         with _about("checks"):
             require_usable_checks(self.services, self.principal, set().union(*authors.values()), self.state.criteria)
         if self.state.spec.skills and not any(each.kind == "skill" for task, _ in children for each in task.pinned):
-            pin(
-                self.services, assignment_of(self.state), (), self.state.spec.skills
-            )  # says why not, for a command runner
+            # Says why not, for a command runner.
+            pin(self.services, assignment_of(self.state), (), self.state.spec.skills)
         return children
 
     def _child(self, step: StepSpec, blank: StepState, place: str) -> Child:

@@ -121,10 +121,8 @@ def call_for_work(services: TaskServices, transaction: Transaction, seen: Satell
     satellite = seen.satellite
     if not (waiting := oldest_unplaced(transaction, satellite.project)) or satellite.offer is None:
         return
-    status, fleet = (
-        FleetStatus.of(services, transaction, satellite.project),
-        list_satellites(transaction, satellite.project),
-    )
+    status = FleetStatus.of(services, transaction, satellite.project)
+    fleet = list_satellites(transaction, satellite.project)
     unfit: set[str] = set()
     room = satellite.offer.capacity - seen.running
     while room > 0 and (first := next((each for each in waiting if each[0] not in unfit), None)):
@@ -325,11 +323,9 @@ def choose_placement(
     services: TaskServices, reader: Reader, task: Task, state: TaskState, hub_running: int
 ) -> Placement:
     """Choose the best place for an attempt. The hub has a line, so it is never too full to be chosen."""
-    demand, status, fleet = (
-        Demand.of(task, state),
-        FleetStatus.of(services, reader, task.project),
-        list_satellites(reader, task.project),
-    )
+    demand = Demand.of(task, state)
+    status = FleetStatus.of(services, reader, task.project)
+    fleet = list_satellites(reader, task.project)
     keeper, places, objections = status.keeper(demand, fleet), list[_Place](), dict[str, str]()
     elsewhere = f"the task's conversation is on {'the hub' if keeper == HUB else keeper}"
     for seen in fleet:

@@ -120,9 +120,8 @@ def _interrupt(services: TaskServices, store: Store, task_id: str, tree: str | N
             task, state = task.with_last_attempt(task.last_attempt.changed(result=tree)), state.changed(tree=tree)
         state = carried_on(transaction, task, state, "a restart").changed(interruptions=state.interruptions + 1)
         task = task.with_attempt_cut_off("interrupted", "the hub stopped during this attempt")
-        task = task.with_last_attempt(
-            task.last_attempt.changed(ended_at=task.updated_at)
-        )  # the hub's downtime is not the attempt's
+        # The hub's downtime is not the attempt's.
+        task = task.with_last_attempt(task.last_attempt.changed(ended_at=task.updated_at))
         task = interrupt_attempt(transaction, task, state, {})
         runner = services.config.runners.get(state.spec.runner)
         if runner and runner.isolation == "none":

@@ -72,9 +72,8 @@ def carry_over(home: Home, staged: Home, store: Store, head: JournalHead) -> Car
             if gap is None and untrusted_restore_date(replaced):
                 gap = "the replaced home was itself restored, and not yet trusted"
             if gap:
-                distrust_credentials(
-                    restored, untrusted_restore_date(restored) or ""
-                )  # what has just been carried over too
+                # What has just been carried over too.
+                distrust_credentials(restored, untrusted_restore_date(restored) or "")
             else:
                 trust_credentials(restored)
             return CarriedOver(gap=gap, actions=actions, forgotten=tuple(forgotten))
@@ -192,10 +191,8 @@ def _narrow_credentials(restored: Transaction, newer: Reader) -> list[str]:
     for then in list_principals(restored):
         if then.name not in _OF_THE_HUB:
             _narrow(restored, newer, then, now[then.id])
-    tokens, principals = (
-        {each.id for each in list_tokens(restored, None)},
-        {each.id for each in list_principals(restored)},
-    )
+    tokens = {each.id for each in list_tokens(restored, None)}
+    principals = {each.id for each in list_principals(restored)}
     later = [each.holder for each in list_tokens(newer, None) if each.id not in tokens and not each.has_expired]
     later += [each for each in (*list_users(newer, None), *grant_holders(newer)) if each.id not in principals]
     return sorted({f"{each.project}/{each.name}" for each in later if each.name not in _OF_THE_HUB})

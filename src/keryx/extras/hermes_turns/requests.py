@@ -72,10 +72,8 @@ def hermes_vision_analyze(
         raise InvalidInput("`image_url` is too long for an address, and is not a data: URL of an image in base64")
     elif not re.match(r"https?://", image_url):
         file = context.guard.path(image_url.removeprefix("file://"))
-        image, image_url = (
-            content_of(file, _MAX_IMAGE_BYTES),
-            "image" + re.sub(r"[^.\w]", "", file.suffix, flags=re.ASCII),
-        )
+        image = content_of(file, _MAX_IMAGE_BYTES)
+        image_url = "image" + re.sub(r"[^.\w]", "", file.suffix, flags=re.ASCII)
         if image is None:
             raise NotFound(f"there is no file {file}")
     arguments = {"image_url": image_url, "question": question or "What does it show?"}

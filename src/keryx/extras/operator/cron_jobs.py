@@ -123,9 +123,8 @@ def create_job(
     install: Install, profile: Profile, terms: JobTerms, when: str, times: int | None, note: RecordUndoStep
 ) -> Job:
     more = terms.model_dump(mode="json", include=set(_NO_FLAG_FOR), exclude_defaults=True)
-    more |= {
-        f"{name}_snapshot": None for name in ("model", "provider") if name in more
-    }  # as Hermes has it, once pinned
+    # As Hermes has it, once pinned.
+    more |= {f"{name}_snapshot": None for name in ("model", "provider") if name in more}
     # While the scheduler's lock is held, the job cannot run without the limits that the command has no flag for.
     with locked(*[profile.folder / "cron/.tick.lock"] * bool(more)):
         job_id = created_id(install.hermes(profile, *creation(terms, when, times)))

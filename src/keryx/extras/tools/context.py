@@ -142,10 +142,8 @@ def tool_context(
     if project not in (None, who.project) and who.scope is not None:
         raise Forbidden(f"this token reaches only the project `{who.project}`")
     settings = with_variables(services.config.operator)
-    runner, toolchain = (
-        require_hermes(services.runners.get(settings.runner), "these tools"),
-        Toolchain.of_this_process(),
-    )
+    runner = require_hermes(services.runners.get(settings.runner), "these tools")
+    toolchain = Toolchain.of_this_process()
     nowhere = Base(workspace=None, tree=EMPTY_TREE, ignore_rules="")
     place = Assignment(settings.runner, nowhere, toolchain, "default")
     parts = (services.home, services.sandbox, services.snapshots, services.redactor, SCRATCH_PREFIX)

@@ -183,10 +183,8 @@ class Install:
     @cached_property
     def guard(self) -> PathGuard:
         paths = self.settings.paths
-        roots, reads_anywhere = (
-            self.workspaces if paths is None else paths,
-            self.who.local and paths is None,
-        )
+        roots = self.workspaces if paths is None else paths
+        reads_anywhere = self.who.local and paths is None
         others = [each.folder for each in self._all_profiles if not self._may_see(each.name)]
         if others[:1] == [root := Profile.find(self.hermes_home, "default").root]:  # it holds the other profiles
             others[:1] = [entry for entry in root.iterdir() if entry.name != "profiles"]

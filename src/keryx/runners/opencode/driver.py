@@ -226,10 +226,8 @@ class OpenCodeDriver(Driver):
             case "text" if not subagent and "time" in part:
                 self._texts[part_id] = as_text(part.get("text"))
             case "tool":
-                call, status = (
-                    opencode_call(part).changed(subagent=subagent),
-                    as_object(part.get("state")).get("status"),
-                )
+                call = opencode_call(part).changed(subagent=subagent)
+                status = as_object(part.get("state")).get("status")
                 if status == "running":
                     self._monitor.started(call)
                     self._described.set()

@@ -34,10 +34,8 @@ def hollow_work(
     is_proved: bool = False,
 ) -> Iterator[Finding]:
     """Yield one finding for each kind and effect. Under `no-regression` only damage is a doubt."""
-    work, groups = (
-        ChangedSource(store, result, edits, tests, criteria.goal, is_proved),
-        dict[tuple[str, bool], list[Sign]](),
-    )
+    work = ChangedSource(store, result, edits, tests, criteria.goal, is_proved)
+    groups = dict[tuple[str, bool], list[Sign]]()
     for sign in (sign for rule in _RULES for sign in rule(work)):
         is_doubt = sign.is_damage or (sign.leaves_goal_undone and criteria.require == "proof")
         groups.setdefault((sign.kind, is_doubt), []).append(sign)

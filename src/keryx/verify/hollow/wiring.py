@@ -100,10 +100,8 @@ def _is_switched_off(source: SourceFile, use: Node) -> bool:
 def _only_computes(function: ChangedFunction) -> bool:
     """Whether it returns a value and has none of the usual ways of leaving a trace."""
     now = function.now
-    text, declared = (
-        text_of(now.body),
-        now.node.child_by_field_name("result") or now.node.child_by_field_name("return_type"),
-    )
+    text = text_of(now.body)
+    declared = now.node.child_by_field_name("result") or now.node.child_by_field_name("return_type")
     returns = re.search(r"\breturn [^\s;]", text) or (declared and text_of(declared) not in ("None", ": void"))
     acts = re.search(r"\b(?:raise|throw|panic|print\w*|write\w*|open|global|await|assert)\b", text)
     targets = (each.child_by_field_name("left") for each in now.own_nodes() if "assign" in each.type)

@@ -161,10 +161,8 @@ class ToolCallGuard:
             case "script":
                 return self._clear_script(str(arguments.get("code")), task)
             case "edit":
-                paths, shown = (
-                    edited_paths(arguments),
-                    json.dumps({"tool": tool, **arguments}, indent=2, ensure_ascii=False),
-                )
+                paths = edited_paths(arguments)
+                shown = json.dumps({"tool": tool, **arguments}, indent=2, ensure_ascii=False)
                 return self._get_approval(
                     "edit", {"path": ", ".join(paths), "change": shown}, rules.of_edit(paths), task
                 )
