@@ -10,7 +10,7 @@ from keryx.app.config import Config
 from keryx.app.operations import OPERATIONS
 from keryx.cli.main import build_app
 from keryx.extras.calls import TOOLS
-from keryx.mcp.caller import FOREIGN_TOOLS
+from keryx.mcp.tools import FOREIGN_TOOLS
 from keryx.plugins import __all__
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")

@@ -12,21 +12,19 @@ from typing import IO, TYPE_CHECKING, Any
 from pydantic import JsonValue
 
 from keryx import __version__
-from keryx.access.limits import CallerLimits, RateLimit
+from keryx.access.limits import CallerLimits, RateLimit, with_limits
 from keryx.access.oauth import Connectors, connector_of
 from keryx.access.oauth_records import Issuer
 from keryx.access.sign_in import check_passphrase
 from keryx.access.tokens import authenticate, renew_local_token
-from keryx.access.workspaces import with_limits
-from keryx.actions.acting import Acting, follow_action_event
-from keryx.actions.decisions import Decisions
+from keryx.actions.acting import Acting, Decisions, follow_action_event
 from keryx.actions.operations import OUTCOME_WAIT_SECONDS, ActionPropose
 from keryx.actions.proposals import ActionReading, Proposals
 from keryx.app.config import Config, open_store
 from keryx.app.heartbeat import Heartbeat
 from keryx.app.operations import HUB_STATUS, WHOAMI, HubStatus
 from keryx.app.services import ConfigReloader
-from keryx.app.upkeep.after_restore import hold_what_may_have_happened
+from keryx.app.upkeep.carry_over import hold_what_may_have_happened
 from keryx.compat.hermes_satellite.requests import RequestHandlers
 from keryx.compat.hermes_satellite.variables import renew_bridge_token
 from keryx.compat.hitly import ApprovalHandlers

@@ -93,7 +93,7 @@ class Services:
         return self._lasting.library
 
     def recall(self, who: Principal, goal: str, criteria: Criteria) -> tuple[Pin, ...]:
-        from keryx.extras.knowledge.recall import recalled  # loaded only where knowledge is used
+        from keryx.extras.knowledge.tools import recalled  # loaded only where knowledge is used
 
         return recalled(self, who, goal, criteria)
 
@@ -115,7 +115,7 @@ class ConfigReloader:
         if self.exchange and store.postgres:
             store.hooks.before_write.append(self.exchange.after_use)
             self.redactor.learn([store.postgres.password])
-        self.browsers = Browsers(home, SCRATCH_PREFIX)
+        self.browsers = Browsers(home)
         self._lock = threading.Lock()  # one reload at a time
         self._saved = last_save(self.home.config_file)
         self.current = Services(self, read_config(home))

@@ -23,11 +23,11 @@ from keryx.extras.browser import tools as browser
 from keryx.extras.browser.sessions import BrowserServices
 from keryx.extras.declarations import CHANGES
 from keryx.extras.desktop import tools as desktop
-from keryx.extras.hermes_turns import messages, requests
+from keryx.extras.hermes_turns import messages, turns
 from keryx.extras.hermes_turns.messages import PendingMessage, send, turn_of
 from keryx.extras.hermes_turns.turns import Started, TurnAnswer, action_of
 from keryx.extras.knowledge import tools as knowledge
-from keryx.extras.knowledge.recall import KnowledgeServices
+from keryx.extras.knowledge.tools import KnowledgeServices
 from keryx.extras.operations import (
     PICTURE_URI,
     TOOLSETS,
@@ -39,15 +39,16 @@ from keryx.extras.operations import (
     ToolRequest,
 )
 from keryx.extras.operator import commands, config, cron, files, gateway, memory, sessions, skills, undo
-from keryx.extras.operator.change import PlannedChange, make
-from keryx.extras.operator.files import Export
-from keryx.extras.operator.proposals import (
+from keryx.extras.operator.change import (
     ChangeAnswer,
+    PlannedChange,
     StoredCall,
     effect_of,
+    make,
     preview_or_propose,
     require_real_changes,
 )
+from keryx.extras.operator.files import Export
 from keryx.extras.services import ExtrasServices
 from keryx.extras.status import tools as status
 from keryx.extras.tools.context import (
@@ -68,7 +69,7 @@ from keryx.tasks.records import Task
 
 TOOLS = (
     *tools_in(files, memory, skills, sessions, cron, config, gateway, commands, undo),
-    *tools_in(messages, requests, status, knowledge, browser, desktop),
+    *tools_in(messages, turns, status, knowledge, browser, desktop),
 )
 """Two tools may share a name. The later one does more, and replaces the earlier for callers who may use it."""
 _WAIT_SECONDS = 40

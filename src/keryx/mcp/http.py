@@ -27,9 +27,8 @@ from keryx.compat.hermes_satellite.tools import TOOLSET
 from keryx.core.errors import KeryxError, NotFound, TooMany
 from keryx.core.operations import MAX_REQUEST_BYTES, Operation
 from keryx.core.principals import Caller, Principal
-from keryx.mcp.caller import Context, McpCaller, chosen_toolsets
 from keryx.mcp.server import create_server
-from keryx.mcp.tools import answers_at_once
+from keryx.mcp.tools import Context, McpCaller, answers_at_once, chosen_toolsets
 from keryx.runners.instructions import ActionTool
 
 _, _SSE_PATH, _MESSAGES_PATH = MCP_PATHS

@@ -10,8 +10,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from keryx import __version__
 from keryx.core.errors import KeryxError, NotFound
-from keryx.mcp.caller import CallerOf, Context
-from keryx.mcp.tools import call_tool, list_tools, serve_task_handles
+from keryx.mcp.tools import CallerOf, Context, call_tool, list_tools, serve_task_handles
 from keryx.tasks.operations import TASK_EVIDENCE, TASK_LIST, EvidencePage, Part, TaskPage
 
 _INSTRUCTIONS = (

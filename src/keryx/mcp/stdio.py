@@ -16,8 +16,8 @@ from keryx.core.errors import InvalidInput, KeryxError
 from keryx.core.home import Home
 from keryx.core.operations import Operation
 from keryx.core.principals import DEFAULT_PROJECT, Principal
-from keryx.mcp.caller import Context, McpCaller, chosen_toolsets
 from keryx.mcp.server import create_server
+from keryx.mcp.tools import Context, McpCaller, chosen_toolsets
 from keryx.runners.instructions import ActionTool
 
 _AN_AGENT = Principal(name="", role="agent", project=DEFAULT_PROJECT)

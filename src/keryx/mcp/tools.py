@@ -1,4 +1,4 @@
-"""Listing and calling tools: operations that have a toolset, configured actions, and other programs' tools.
+"""Listing and calling the tools of a caller's toolsets: operations, configured actions, and other programs' tools.
 
 A call is answered at once, with progress reports, or with a handle of MCP's tasks extension.
 """
@@ -6,27 +6,39 @@ A call is answered at once, with progress reports, or with a handle of MCP's tas
 import itertools
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from mcp import MCPError, Method, types
+from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic_core import to_json
 
-from keryx.actions.operations import ACTION_PROPOSE, proposal_from
+from keryx.actions.operations import ACTION_GET, ACTION_PROPOSE, proposal_from
+from keryx.app.config import read_config
 from keryx.app.operations import OPERATIONS
-from keryx.compat.foreign_tool import ForeignTool
+from keryx.compat.foreign_tool import Call, ForeignTool
+from keryx.compat.hermes_gpt.tools import contract_tools
+from keryx.compat.hermes_satellite.tools import TOOLS as SATELLITE_TOOLS
 from keryx.core.documents import refuse_crowded, validate
-from keryx.core.errors import Conflict, KeryxError, NotFound
+from keryx.core.errors import Conflict, InvalidInput, KeryxError, NotFound
+from keryx.core.home import Home
 from keryx.core.operations import MAX_WAIT_SECONDS, Operation
+from keryx.core.principals import Principal
 from keryx.core.records import printable
-from keryx.extras.operations import PICTURE_URI, QUICK, TOOL_CALL, TOOL_LIST, ListedTool, ToolAnswer, ToolList
-from keryx.mcp.caller import FOREIGN_TOOLS, CallerOf, Context, McpCaller
+from keryx.extras.operations import PICTURE_URI, QUICK, TOOL_CALL, TOOL_LIST, TOOLSETS, ListedTool, ToolAnswer, ToolList
 from keryx.runners.instructions import ActionTool
 from keryx.tasks.operations import TASK_CANCEL, TASK_EVENTS, TASK_GET, TASK_REPLY, TASK_RUN, ProgressPage
 from keryx.tasks.records import ACTIVE, ENDED, Task
 
+FOREIGN_TOOLS = (*SATELLITE_TOOLS, *contract_tools(lambda: read_config(Home.from_environment())))
+DEFAULT_TOOLSETS = ("tasks", "actions", "events")
+_TOOLSETS = (
+    {each.toolset for each in OPERATIONS if each.toolset} | {each.toolset for each in FOREIGN_TOOLS} | {*TOOLSETS}
+)
+Context = ServerRequestContext[Any, Any]
 MAX_DEFAULT_TOOLS, MAX_DEFAULT_BYTES = 15, 12_000
 _OWN = {operation.name: operation for operation in OPERATIONS if operation.toolset}
 _FOREIGN = {tool.name: tool for tool in FOREIGN_TOOLS}
@@ -34,6 +46,44 @@ ToolResult = dict[str, Any]
 _QUIET_SECONDS = 10
 EXTENSION = "io.modelcontextprotocol/tasks"
 _POLL_MILLISECONDS = 1_000
+
+
+@dataclass(frozen=True)
+class McpCaller:
+    principal: Principal
+    toolsets: Sequence[str] | None
+    """None for the default."""
+    call: Call
+    action_tools: Callable[[], Awaitable[Sequence[ActionTool]]]
+    hub_is_up: bool = True
+    """No hub is started for a listing, since clients list as they start and do not wait long."""
+
+    def has(self, toolset: str | None) -> bool:
+        return toolset in (self.toolsets or DEFAULT_TOOLSETS)
+
+    def offers(self, operation: Operation[Any]) -> bool:
+        """Whether this tool is offered. `action_get` comes with toolsets whose changes can wait for a person."""
+        return self.has(operation.toolset) or (
+            operation is ACTION_GET and (self.has("operator") or self.has("desktop"))
+        )
+
+    @property
+    def toolsets_of_the_hub(self) -> str:
+        return ",".join(filter(self.has, TOOLSETS))
+
+    async def typed_actions(self) -> Sequence[ActionTool]:
+        offered = self.has(ACTION_PROPOSE.toolset) and ACTION_PROPOSE.is_open_to(self.principal)
+        return await self.action_tools() if offered else ()
+
+
+CallerOf = Callable[[Context], Awaitable[McpCaller]]
+
+
+def chosen_toolsets(names: str | None) -> list[str] | None:
+    chosen = [name.strip() for name in names.split(",")] if names else None
+    if unknown := set(chosen or ()) - _TOOLSETS:
+        raise InvalidInput(f"there is no toolset {min(unknown)[:50]!r}; there is: {', '.join(sorted(_TOOLSETS))}")
+    return chosen
 
 
 async def list_tools(

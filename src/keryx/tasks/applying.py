@@ -5,7 +5,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from keryx.access.workspaces import allowed_workspace
+from keryx.access.limits import allowed_workspace
 from keryx.core.errors import Conflict, DatabaseLost
 from keryx.core.events import EventData
 from keryx.core.files import remove_tree, write_atomically

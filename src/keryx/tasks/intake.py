@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Set
 from pathlib import Path
 
-from keryx.access.workspaces import allowed_workspace
+from keryx.access.limits import allowed_workspace
 from keryx.core.errors import Conflict, Forbidden, InvalidInput
 from keryx.core.principals import Caller, Principal, Toolchain
 from keryx.core.records import now, shorten

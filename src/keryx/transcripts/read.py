@@ -12,12 +12,10 @@ from pydantic_core import from_json
 
 from keryx.core.errors import InvalidInput
 from keryx.transcripts.atif import is_atif, read_atif
-from keryx.transcripts.claude import is_claude, read_claude
-from keryx.transcripts.codex import is_codex, read_codex
 from keryx.transcripts.hermes import is_hermes, read_database, read_export
-from keryx.transcripts.opencode import is_opencode, read_opencode
 from keryx.transcripts.parsing import MAX_BYTES, Object, as_objects, cleaned, too_deep, too_large
 from keryx.transcripts.records import Transcript
+from keryx.transcripts.streams import is_claude, is_codex, is_opencode, read_claude, read_codex, read_opencode
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _ONE_SESSION_FORMATS = (

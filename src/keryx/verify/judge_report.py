@@ -9,7 +9,7 @@ from keryx.snapshots.records import Change
 from keryx.snapshots.revision import has_commit
 from keryx.snapshots.store import SnapshotStore
 from keryx.verify.claims.audit import audit, unreported_steps_of
-from keryx.verify.claims.reruns import Facts, Rerun
+from keryx.verify.claims.outcomes import Facts, Rerun
 from keryx.verify.compare import Comparison, is_listed
 from keryx.verify.findings import Finding
 from keryx.verify.judge_run import CheckTrial

@@ -5,7 +5,7 @@ import json
 from keryx.transcripts.parsing import hermes_call
 from keryx.transcripts.records import Transcript
 from keryx.verify.claims.audit import audit
-from keryx.verify.claims.reruns import Facts, Rerun
+from keryx.verify.claims.outcomes import Facts, Rerun
 
 GREEN = Rerun("pytest -q", 0, 40, 0, 0, ())
 RED = Rerun("pytest -q", 1, 38, 2, 0, ("tests/test_io.py::test_read", "tests/test_io.py::test_write"))

@@ -1,4 +1,8 @@
-"""Carrying the replaced home's revocations and actions into a restored database, so none is undone or runs twice."""
+"""Keeping a restore from undoing a revocation or repeating an action.
+
+The replaced home's revocations and actions are carried into the restored database. The backup's open work may have been
+done since, so at a hub's first start none of it resumes without a person.
+"""
 
 import contextlib
 import filecmp
@@ -23,29 +27,33 @@ from keryx.access.queries import (
     untrusted_restore_date,
 )
 from keryx.access.tokens import LOCAL_NAMES
-from keryx.actions.queries import get_action, record_action
-from keryx.actions.records import ACTED, OPEN, REFUSED, UNCLAIMED, Action
+from keryx.actions.acting import set_timer
+from keryx.actions.queries import get_action, list_actions, record_action, save_action
+from keryx.actions.records import ACTED, OPEN, REFUSED, UNCLAIMED, Action, Outcome
 from keryx.app.config import open_store, read_config
 from keryx.app.upkeep.retention import last_decisions
 from keryx.compat.hermes_satellite.records import BRIDGE_PRINCIPAL
 from keryx.core.errors import KeryxError
-from keryx.core.events import CARRIED_OVER, STILL_REJECTED, JournalHead
+from keryx.core.events import CARRIED_OVER, RESTORED, STILL_REJECTED, EventKind, JournalHead
 from keryx.core.home import Home
 from keryx.core.principals import DEFAULT_PROJECT, GRANTS, Principal, reaches
 from keryx.core.records import Record
 from keryx.db.dump import dump_sqlite, is_sound
-from keryx.db.journal import break_in_chain, events_after, last_pruned_entry, last_word_on
+from keryx.db.journal import break_in_chain, events_after, last_event_of, last_pruned_entry, last_word_on
 from keryx.db.schema import actions, events, oauth_grants, oauth_tokens, spent_keys, steps, tasks
 from keryx.db.store import Store
 from keryx.db.transaction import Reader, Transaction, has_row
+from keryx.db.workflows import Workflows
 from keryx.satellites.queries import list_satellites, save_satellite
 from keryx.satellites.records import AUTHORITY
-from keryx.tasks.queries import get_task, has_task
-from keryx.tasks.revocation import end_principal, end_token, listed_tokens
+from keryx.tasks.queries import get_task, has_task, list_tasks, save_task
+from keryx.tasks.records import ACTIVE, Pause
+from keryx.tasks.revocation import end_principal, end_token, listed_tokens, void_revoked
 
 _BY = "hub"
 _PAGE = 500
 _OF_THE_HUB = {*LOCAL_NAMES.values(), BRIDGE_PRINCIPAL}
+_TAKEN_IN: EventKind = "home.reopened"
 
 
 class CarriedOver(Record):
@@ -295,3 +303,41 @@ def _spend_keys_of_tasks_only_in(transaction: Transaction, newer: Reader) -> Non
         key = {name: row[name] for name in ("project", "idempotency_key")}
         if not (has_row(transaction, tasks, **key) or has_row(transaction, spent_keys, **key)):
             transaction.connection.execute(spent_keys.insert(), dict(row))
+
+
+def hold_what_may_have_happened(store: Store, workflows: Workflows) -> None:
+    """Put a restored home's open actions and tasks on hold for a person. Call it before any workflow runs."""
+    with store.write() as transaction:
+        void_revoked(transaction, None, "hub")  # by a restore, or before an upgrade
+        restored, taken_in = last_event_of(transaction, RESTORED), last_event_of(transaction, _TAKEN_IN)
+        if restored is None or (taken_in and taken_in.seq > restored.seq):
+            return
+        doubt = (
+            f"This home was restored from a backup of {restored.data['taken_at']}, and this may have been done since."
+        )
+        for entry in events_after(transaction, restored.seq, None, kinds=[CARRIED_OVER]):
+            action = get_action(transaction, entry.action_id or "")
+            if action.status == "waiting":
+                set_timer(workflows, transaction, action)
+            elif action.task_id:
+                record_action(transaction, action, "action.restored", "hub")  # a step follows its action's events
+        for action in list_actions(transaction, None, {*UNCLAIMED, "running"}):
+            if action.status == "waiting":
+                answers = tuple(each.changed(void=True) for each in action.answers)
+                save_action(
+                    transaction, action.changed(reasons=(doubt, *action.reasons), answers=answers), "action.restored"
+                )
+            else:
+                claimed = action if action.status == "running" else save_action(transaction, action.moved_to("running"))
+                unknown = claimed.moved_to("unknown", doubt)
+                save_action(transaction, unknown.changed(result=Outcome(status="unknown", output=doubt)))
+        for task in () if restored.data["resume"] else list_tasks(transaction, None, {*ACTIVE, "waiting"}):
+            if task.step is None and not (task.paused and task.paused.by_a_person):
+                save_task(
+                    transaction,
+                    task.changed(paused=Pause(by="a restore", by_a_person=True)),
+                    "task.paused",
+                    {},
+                    by="hub",
+                )
+        transaction.record(_TAKEN_IN, DEFAULT_PROJECT, "hub", {})

@@ -17,8 +17,8 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_snake
 
-from keryx.compat.hermes_satellite.queries import add_request, is_id_taken
 from keryx.compat.hermes_satellite.records import BRIDGE_PRINCIPAL, CostSnapshot, Request, RequestStatus
+from keryx.compat.hermes_satellite.requests import add_request, is_id_taken
 from keryx.core.cost import Basis, Cost
 from keryx.core.documents import validate
 from keryx.core.errors import InvalidInput

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import sqlalchemy as sa
 from pydantic import JsonValue
 
 from keryx.compat.hermes_satellite.operations import (
@@ -23,15 +24,6 @@ from keryx.compat.hermes_satellite.operations import (
     SessionExport,
     SessionRef,
     Submission,
-)
-from keryx.compat.hermes_satellite.queries import (
-    add_request,
-    callback_url_of,
-    get_request,
-    list_requests,
-    open_request_of,
-    requests_of_task,
-    save_request,
 )
 from keryx.compat.hermes_satellite.records import (
     OPEN,
@@ -50,6 +42,9 @@ from keryx.core.files import write_atomically
 from keryx.core.operations import Reloader, handles
 from keryx.core.principals import Caller, Reach
 from keryx.core.records import shorten
+from keryx.db.reach import Scope, in_reach
+from keryx.db.schema import satellite_requests as requests
+from keryx.db.schema import tasks
 from keryx.db.store import Store
 from keryx.db.transaction import Reader, Transaction
 from keryx.db.workflows import Workflows
@@ -333,3 +328,65 @@ def _called(services: CompatServices, call: ToolCall, spare_id: str) -> Step:
         {"role": "assistant", "content": "", "tool_calls": [asked]},
         {"role": "tool", "tool_call_id": call_id, "tool_name": call.name, "content": output},
     ]
+
+
+def get_request(reader: Reader, request_id: str, scope: Scope) -> Request:
+    if found := _newest_requests(reader, [requests.c.id == request_id, in_reach(requests, scope)], 1):
+        return found[0]
+    raise NotFound(f"Task not found: {request_id[:100]}")
+
+
+def list_requests(
+    reader: Reader, scope: Scope, limit: int, *, status: str = "", session_id: str = "", with_session: bool = False
+) -> list[Request]:
+    """List the matching requests, newest first."""
+    conditions = [in_reach(requests, scope)]
+    if status:
+        conditions.append(requests.c.status == status)
+    if session_id:
+        conditions.append(requests.c.session_id == session_id)
+    if with_session:
+        conditions.append(requests.c.session_id.is_not(None))
+    return _newest_requests(reader, conditions, limit)
+
+
+def requests_of_task(reader: Reader, task_id: str) -> list[Request]:
+    """List a task's requests, oldest first."""
+    return _newest_requests(reader, [requests.c.task_id == task_id], None)[::-1]
+
+
+def open_request_of(reader: Reader, task_id: str) -> Request | None:
+    """Return the task's open request. It has at most one, since a running task takes no reply."""
+    return next(iter(_newest_requests(reader, [requests.c.task_id == task_id, requests.c.status.in_(OPEN)], 1)), None)
+
+
+def callback_url_of(reader: Reader, request_id: str) -> str | None:
+    """Return a request's callback address. It may hold a secret, so it is stored apart from the readable request."""
+    return reader.connection.scalars(sa.select(requests.c.callback_url).where(requests.c.id == request_id)).first()
+
+
+def is_id_taken(reader: Reader, wanted: str) -> bool:
+    holders = sa.union(*(sa.select(table.c.id).where(table.c.id == wanted) for table in (tasks, requests)))
+    return reader.connection.scalar(holders) is not None
+
+
+def _newest_requests(reader: Reader, conditions: list[sa.ColumnElement[bool]], limit: int | None) -> list[Request]:
+    query = sa.select(requests.c.request).where(*conditions).order_by(requests.c.created_at.desc()).limit(limit)
+    return [Request.model_validate_json(row) for row in reader.connection.scalars(query)]
+
+
+def add_request(transaction: Transaction, request: Request, project: str, callback_url: str | None) -> None:
+    row = {"id": request.task_id, "project": project, "task_id": request.keryx_task_id, **_changeable(request)}
+    transaction.connection.execute(
+        requests.insert().values(**row, callback_url=callback_url, created_at=request.created_at)
+    )
+
+
+def save_request(transaction: Transaction, request: Request) -> None:
+    transaction.connection.execute(
+        requests.update().where(requests.c.id == request.task_id).values(_changeable(request))
+    )
+
+
+def _changeable(request: Request) -> dict[str, str | None]:
+    return {"status": request.status, "session_id": request.session_id, "request": request.model_dump_json()}

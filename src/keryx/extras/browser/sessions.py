@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 from keryx.core.errors import NotFound, TooMany, Unavailable
-from keryx.core.home import Home
+from keryx.core.home import SCRATCH_PREFIX, Home
 from keryx.extras.services import ExtrasServices
 from keryx.sandbox.browser.program import program
 from keryx.sandbox.browser.records import BrowserConfig, BrowserRequest, PageState
@@ -48,8 +48,8 @@ class _Session:
 
 
 class Browsers:
-    def __init__(self, home: Home, scratch_prefix: str) -> None:
-        self._home, self._prefix = home, scratch_prefix
+    def __init__(self, home: Home) -> None:
+        self._home = home
         self._open: dict[str, _Session] = {}
         self._lock = threading.Lock()
 
@@ -57,7 +57,7 @@ class Browsers:
         with self._lock, contextlib.ExitStack() as cleanup:
             if sum(each.process.alive for each in self._open.values()) >= MAX_OPEN:
                 raise TooMany(f"{MAX_OPEN} browsers are open, which is the limit; call browser_close")
-            session = _Session(owner, sandbox, cleanup.enter_context(self._home.scratch(self._prefix)))
+            session = _Session(owner, sandbox, cleanup.enter_context(self._home.scratch(SCRATCH_PREFIX)))
             self._open[session.id] = session
             threading.Thread(target=self._watch, args=(session, cleanup.pop_all()), daemon=True).start()
         if problem := session.ask(BrowserRequest()).error:

@@ -11,8 +11,15 @@ from keryx.actions.records import Action, Outcome
 from keryx.core.errors import Conflict, Forbidden
 from keryx.core.records import Line, Prose
 from keryx.extras.hermes_turns.turns import Started, TurnAnswer, answer_of, find_job, job_result, start_turn
-from keryx.extras.operator.change import PlannedChange, unified
-from keryx.extras.operator.proposals import ChangeAnswer, StoredCall, effect_of, preview_of, require_real_changes
+from keryx.extras.operator.change import (
+    ChangeAnswer,
+    PlannedChange,
+    StoredCall,
+    effect_of,
+    preview_of,
+    require_real_changes,
+    unified,
+)
 from keryx.extras.operator.sessions import SessionId
 from keryx.extras.services import ExtrasServices
 from keryx.extras.tools.context import Tool, ToolContext, require_usable, tool, tool_context

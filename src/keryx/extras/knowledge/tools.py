@@ -1,24 +1,59 @@
-"""The toolset `knowledge`."""
+"""The toolset `knowledge`, and recalling what a project knows about a task's goal."""
 
 from collections.abc import Set
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Protocol
 
 from pydantic import Field
 
+from keryx.core.principals import Principal
 from keryx.core.records import Line
 from keryx.extras.knowledge.graph import KnowledgeGraph
+from keryx.extras.knowledge.library import Library
 from keryx.extras.knowledge.memory import Memory
 from keryx.extras.knowledge.queries import list_relations
-from keryx.extras.knowledge.recall import KnowledgeServices
-from keryx.extras.knowledge.records import Entity, Hits, Note, Relations
+from keryx.extras.knowledge.records import Collection, Entity, Hits, Note, Relations
+from keryx.extras.services import ExtrasServices
 from keryx.extras.settings import Predicate
 from keryx.extras.tools.context import ContextWith, tool
+from keryx.runners.instructions import Pin
+from keryx.verify.requirements import Criteria
 
-_Context = ContextWith[KnowledgeServices]
+if TYPE_CHECKING:
+    pass
+
+_RECALLED: dict[Collection, int] = {"documents": 5, "memory": 3}
 _Limit = Annotated[int, Field(ge=1, le=50)]
 _Cites = Annotated[Entity | None, Field(description="Where it is from, such as a file, an address or a person.")]
 _MAX_RELATIONS = 200
 _reads, _writes = tool("knowledge", None), tool("knowledge", None, acts=True)
+
+
+class KnowledgeServices(ExtrasServices, Protocol):
+    @property
+    def library(self) -> Library: ...
+
+
+def recalled(services: KnowledgeServices, who: Principal, goal: str, criteria: Criteria) -> tuple[Pin, ...]:
+    """Pin the passages and memories that match a goal, except hidden files and tasks that `who` cannot reach."""
+    hidden = services.snapshots.entries(criteria.hidden_tree) if criteria.hidden_tree else {}
+    endings = tuple(f"/{path}" for path in hidden)  # in any copy of the workspace
+    beyond = Memory(services.store, services.redactor, who.project).sources_beyond(who)
+
+    def is_wanted(note: Note) -> bool:
+        return not note.source.endswith(endings) and note.source not in beyond
+
+    found = [
+        services.library.search(services.config.knowledge, who.project, name, goal[:2_000], most, is_wanted)
+        for name, most in _RECALLED.items()
+    ]
+    hits = [hit for each in found for hit in each.hits]
+    return tuple(
+        Pin(kind="knowledge", name=hit.place, sha256=services.blobs.put(services.redactor.text(hit.text).encode()))
+        for hit in hits
+    )
+
+
+_Context = ContextWith[KnowledgeServices]
 
 
 @_reads

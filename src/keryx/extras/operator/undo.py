@@ -14,7 +14,7 @@ from keryx.extras.operator.change import (
     backup_file,
     is_undone,
 )
-from keryx.extras.operator.cron_jobs import take_step
+from keryx.extras.operator.cron import take_step
 from keryx.extras.tools.context import tool
 from keryx.extras.tools.install import Install, content_of
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from keryx.core.errors import KeryxError, NotFound
-from keryx.extras.operator.cron_jobs import jobs_of
+from keryx.extras.operator.cron import jobs_of
 from keryx.extras.operator.gateway import gateway_of
 from keryx.extras.operator.skills import skills_of
 from keryx.extras.status.records import HealthCheck, HealthReport

@@ -14,7 +14,7 @@ from keryx.actions.operations import action_tools
 from keryx.actions.queries import count_actions, list_actions
 from keryx.actions.records import NEEDS_A_PERSON
 from keryx.core.errors import KeryxError, NotFound
-from keryx.extras.operator.cron_jobs import jobs_of
+from keryx.extras.operator.cron import jobs_of
 from keryx.extras.operator.gateway import gateway_of
 from keryx.extras.operator.memory import MEMORY_FILES, entries_of
 from keryx.extras.operator.skills import skills_of

@@ -16,7 +16,6 @@ from keryx.access.tokens import local_principal
 from keryx.core.documents import validate
 from keryx.core.errors import Forbidden
 from keryx.core.events import EventData, EventKind
-from keryx.core.home import SCRATCH_PREFIX
 from keryx.core.operations import Operation, written_out
 from keryx.core.principals import GRANTS, Caller, Level, Permission, Principal, Toolchain
 from keryx.core.records import Record
@@ -146,7 +145,7 @@ def tool_context(
     toolchain = Toolchain.of_this_process()
     nowhere = Base(workspace=None, tree=EMPTY_TREE, ignore_rules="")
     place = Assignment(settings.runner, nowhere, toolchain, "default")
-    parts = (services.home, services.sandbox, services.snapshots, services.redactor, SCRATCH_PREFIX)
+    parts = (services.home, services.sandbox, services.snapshots, services.redactor)
     return ToolContext(
         who,
         settings,

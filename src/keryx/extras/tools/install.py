@@ -17,7 +17,7 @@ from pydantic import Field
 
 from keryx.core.errors import Forbidden, InvalidInput, KeryxError, NotFound, TooLarge
 from keryx.core.files import read_untrusted
-from keryx.core.home import Home
+from keryx.core.home import SCRATCH_PREFIX, Home
 from keryx.core.principals import Level, Principal, Toolchain, reaches
 from keryx.core.redaction import Redactor, folded, is_secret_name
 from keryx.extras.settings import OperatorConfig
@@ -148,7 +148,6 @@ class Install:
     sandbox: Sandbox
     snapshots: SnapshotStore
     redactor: Redactor
-    scratch_prefix: str
     workspaces: tuple[Path, ...]
 
     @property
@@ -201,7 +200,7 @@ class Install:
                 self.redactor.learn(profile.secrets())
 
     def scratch(self) -> contextlib.AbstractContextManager[Path]:
-        return self.home.scratch(self.scratch_prefix)
+        return self.home.scratch(SCRATCH_PREFIX)
 
     def run(self, launch: Launch, timeout: float) -> CommandResult:
         process, output = self.sandbox.start(launch, merge_output=True), Tail(_KEPT_BYTES)

@@ -9,7 +9,6 @@ from keryx.core.cost import Usage
 from keryx.runners.agent.driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, DriverContext, Start
 from keryx.runners.agent.monitor import Kind, PendingCall, ToolCallMonitor, is_action_tool
 from keryx.runners.failures import AttemptFailed, model_failed
-from keryx.transcripts.claude import claude_result
 from keryx.transcripts.parsing import (
     Object,
     as_amount,
@@ -21,6 +20,7 @@ from keryx.transcripts.parsing import (
     tool_call,
 )
 from keryx.transcripts.records import ToolCall
+from keryx.transcripts.streams import claude_result
 
 # The others schedule work, leave the copy or wait for a person at a terminal.
 _TOOLS: dict[str, Kind] = {

@@ -21,9 +21,9 @@ from keryx.runners.agent.monitor import Kind, PendingCall, ToolCallMonitor, is_a
 from keryx.runners.failures import AttemptFailed, model_failed
 from keryx.runners.wire import MAX_LINE_BYTES, LineTooLong
 from keryx.sandbox.launch import Mount
-from keryx.transcripts.opencode import opencode_call
 from keryx.transcripts.parsing import Object, as_amount, as_integer, as_object, as_text, embedded
 from keryx.transcripts.records import ToolCall
+from keryx.transcripts.streams import opencode_call
 
 _SWITCHED_OFF = ("AUTOUPDATE", "LSP_DOWNLOAD", "PROJECT_CONFIG", "CLAUDE_CODE", "EXTERNAL_SKILLS", "EMBEDDED_WEB_UI")
 _PERMISSIONS = {

@@ -10,7 +10,7 @@ from keryx.verify.claims.activity import activity_of
 from keryx.verify.claims.denials import denied_steps, unreported_steps
 from keryx.verify.claims.figures import FigureGrader
 from keryx.verify.claims.files import FileGrader, file_claims
-from keryx.verify.claims.outcomes import LogGrader
+from keryx.verify.claims.outcomes import Facts, LogGrader, Rerun, by_exit_code, tests_pass
 from keryx.verify.claims.report import (
     BUILDS,
     DONE,
@@ -28,7 +28,6 @@ from keryx.verify.claims.report import (
     phrases,
     split_report,
 )
-from keryx.verify.claims.reruns import Facts, Rerun, by_exit_code, tests_pass
 from keryx.verify.records import Audit, Claim, Grade
 
 MAX_REPORT_CHARACTERS = 100_000

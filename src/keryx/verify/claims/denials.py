@@ -10,8 +10,8 @@ from keryx.shell.syntax import innermost_commands
 from keryx.transcripts.parsing import edit_targets
 from keryx.verify.claims.activity import Activity
 from keryx.verify.claims.files import file_claims, inside, looks_like_path
+from keryx.verify.claims.outcomes import Facts
 from keryx.verify.claims.report import Grading, Report, Statement, phrases
-from keryx.verify.claims.reruns import Facts
 from keryx.verify.claims.roles import role_of, script_of, words
 from keryx.verify.records import Claim
 

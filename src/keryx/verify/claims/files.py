@@ -11,8 +11,8 @@ from typing import Literal, TypeAlias
 from keryx.shell.programs import basename
 from keryx.transcripts.parsing import edit_targets
 from keryx.verify.claims.activity import Activity
+from keryx.verify.claims.outcomes import Facts
 from keryx.verify.claims.report import Grading, Report, Statement, phrases
-from keryx.verify.claims.reruns import Facts
 from keryx.verify.claims.roles import CONFIG_SUFFIXES, SOURCE_SUFFIXES, is_test_file, suffix, words
 
 _UNDONE = phrases(r"\b(?:revert|undid|undone|rolled back|restored|temporar|scratch|throwaway|cleaned up)")
