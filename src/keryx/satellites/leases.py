@@ -38,6 +38,7 @@ from keryx.satellites.operations import (
 )
 from keryx.satellites.queries import get_lease, list_satellites, renew_leases, save_lease, save_satellite
 from keryx.satellites.records import Lease
+from keryx.snapshots.history import for_a_satellite
 from keryx.snapshots.store import EMPTY_TREE
 from keryx.snapshots.transfer import MAX_INCREMENT_BYTES, read_increment, write_increment
 from keryx.tasks.budgets import overrun
@@ -79,12 +80,12 @@ class Leases:
             **{name: getattr(worker, name) for name in ("runner", "profile", "read_only", "never_ask", "model")},
             task_id=task.id,
             isolated=task.last_attempt.isolation == "bubblewrap",
-            base=state.base.changed(withheld=()),
+            base=(base := for_a_satellite(state.base)),
             ignore_rules=services.snapshots.read(state.base.ignore_rules).hex(),
             tree=state.tree,
             sent_before=lease.sent_before,
             session_id=state.session_id,
-            instructions=instructions_for(services, task, state),
+            instructions=instructions_for(services, task, state.changed(base=base)),
             actions=() if is_guest else action_tools(services.config, task.project),
         )
 

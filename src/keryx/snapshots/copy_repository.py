@@ -1,11 +1,15 @@
-"""The .git of a working copy, which has nothing else of the store or of the user's repository."""
+"""The .git of a working copy, which has its tree, the base's history, and nothing else of the user's repository."""
 
+import re
 import shutil
 import tempfile
 from functools import lru_cache
 from pathlib import Path
 
 from keryx.sandbox.launch import Mount
+from keryx.snapshots.git import run_git
+from keryx.snapshots.history import why_no_history
+from keryx.snapshots.history_packs import View, borrow_objects, find_view
 from keryx.snapshots.records import Base
 from keryx.snapshots.store import EMPTY_TREE, SnapshotStore, init_repository
 
@@ -18,6 +22,16 @@ filemode = true
 name = Keryx agent
 email = agent@localhost
 """
+# A clone ignores replacements, and so would test the workspace's commit. Offered no HEAD, it checks out `master`.
+_WITH_A_REPLACED_HEAD = """\
+[uploadpack]
+hideRefs = HEAD
+hideRefs = refs/heads/main
+[log]
+excludeDecoration = refs/replace/
+"""
+_MESSAGE = "Snapshot by Keryx"
+_PACK_QUICKLY = ("-c", "core.fsync=none", "pack-objects", "-q", "--window=0", "--compression=0")
 
 
 class CopyRepository:
@@ -38,7 +52,12 @@ class CopyRepository:
         """Make the repository for a checkout of `tree` that was made with `index`. HEAD has `head`, or else `tree`."""
         git_dir, committed = self._git_dir, head or tree
         init_repository(git_dir, _GIT_CONFIG)
-        if committed == EMPTY_TREE:
+        if (found := find_view(self._store, base.history)) and base.history and base.history.commit:
+            self._show_history(*found)
+            self._commit_with_history(base.history.commit, committed, for_checks=head is None)
+        elif head and (reason := why_no_history(self._store, base)):
+            _commit(self._store, committed, git_dir, f"{_MESSAGE}, without the project's history\n\nCause: {reason}.")
+        elif committed == EMPTY_TREE:
             for name, content in _empty_commit(self._store).items():
                 (git_dir / name).write_bytes(content)
         else:
@@ -49,11 +68,60 @@ class CopyRepository:
         elif committed != EMPTY_TREE:
             self._store.git("read-tree", committed, index=git_dir / "index")
 
+    def _show_history(self, view: View, packs: list[Path]) -> None:
+        (folder := self._history / "pack").mkdir(parents=True, exist_ok=True)
+        for file in packs:
+            try:
+                (folder / f"pack-{file.name}").hardlink_to(file)
+            except OSError:  # the scratch folder is on another disk, or on one without hard links
+                shutil.copyfile(file, folder / f"pack-{file.name}")
+        borrow_objects(self._git_dir, _HISTORY_IN_SANDBOX if self._isolated else self._history, view.shallow)
+        tags = "".join(f"{oid} {tag}\n" for tag, oid in view.tags.items())
+        (self._git_dir / "packed-refs").write_bytes(tags.encode())
 
-def _commit(store: SnapshotStore, tree: str, git_dir: Path) -> None:
-    commit = store.git("commit-tree", "-m", "Snapshot by Keryx", tree)
-    quickly = ("-c", "core.fsync=none", "pack-objects", "-q", "--window=0", "--compression=0")
-    store.git(*quickly, "--revs", str(git_dir / "objects/pack/pack"), stdin=commit)
+    def _commit_with_history(self, commit: str, tree: str, *, for_checks: bool) -> None:
+        """Make HEAD a commit that has `tree`, given the workspace's `commit`.
+
+        An agent gets one on top, so that `log` and `blame` tell the truth. Checks get `commit` itself with its tree
+        replaced, so that every tree is clean and has one version: a verdict must not rest on a difference in either.
+        """
+        original = self._git("cat-file", "commit", commit, objects=self._history)
+        first_line, rest = b"tree %b\n" % tree.encode(), original.partition(b"\n")[2]
+        self._set_ref("heads/main", commit)
+        self._add_what_history_lacks(tree)
+        if original.startswith(first_line):
+            return
+        date = re.search(rb"(?m)^committer .*> (\d+) ", original)  # an earlier one would end `git log --since` there
+        who = b"Keryx <keryx@localhost> %b +0000" % (date[1] if date else b"0")
+        on_top = b"parent %b\nauthor %b\ncommitter %b\n\n%b\n" % (commit.encode(), who, who, _MESSAGE.encode())
+        self._set_ref("heads/master" if for_checks else "heads/main", self._write_commit(first_line + on_top))
+        if for_checks:
+            self._set_ref(f"replace/{commit}", self._write_commit(first_line + rest))
+            (self._git_dir / "config").write_text(_GIT_CONFIG + _WITH_A_REPLACED_HEAD)
+
+    def _add_what_history_lacks(self, tree: str) -> None:
+        listed = self._store.git("rev-list", "--objects", "--no-object-names", tree, "--")
+        found = self._git("cat-file", "--buffer", "--batch-check=%(objectname)", objects=self._history, stdin=listed)
+        if lacking := b"".join(line[:40] + b"\n" for line in found.splitlines() if line.endswith(b" missing")):
+            self._store.git(*_PACK_QUICKLY, str(self._git_dir / "objects/pack/pack"), stdin=lacking)
+
+    def _write_commit(self, content: bytes) -> str:
+        write = ("-c", "core.fsync=none", "hash-object", "-w", "-t", "commit", "--literally", "--stdin")
+        return self._git(*write, objects=self._git_dir / "objects", stdin=content).decode().strip()
+
+    def _set_ref(self, name: str, oid: str) -> None:
+        (file := self._git_dir / "refs" / name).parent.mkdir(exist_ok=True)
+        file.write_text(f"{oid}\n")
+
+    def _git(self, *arguments: str, objects: Path, stdin: bytes = b"") -> bytes:
+        """Run git on these objects alone. The store must get no commit whose parents it lacks."""
+        env = {"GIT_DIR": str(self._store.git_dir), "GIT_OBJECT_DIRECTORY": str(objects)}
+        return run_git(*arguments, cwd=self._store.git_dir, env=env, stdin=stdin)
+
+
+def _commit(store: SnapshotStore, tree: str, git_dir: Path, message: str = _MESSAGE) -> None:
+    commit = store.git("commit-tree", "-m", message, tree)
+    store.git(*_PACK_QUICKLY, "--revs", str(git_dir / "objects/pack/pack"), stdin=commit)
     (git_dir / "refs/heads/main").write_bytes(commit)
 
 

@@ -2,7 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-from keryx.core.records import Record
+from pydantic import Field
+
+from keryx.core.records import Record, Sha256
 
 ChangeKind = Literal["added", "modified", "deleted"]
 Isolation = Literal["bubblewrap", "none", "remote"]
@@ -29,6 +31,18 @@ class Change(NamedTuple):
         return "added" if self.old is None else "deleted" if self.new is None else "modified"
 
 
+class History(Record):
+    """The git history that copies of a base show, or why they show none."""
+
+    commit: str | None = Field(default=None, pattern=r"^[0-9a-f]{40}$")
+    """The workspace's HEAD."""
+    repository: Sha256 | None = None
+    view: Sha256 | None = None
+    """With `repository`, it names the packs and tags in the home that took the base."""
+    left_out: str = ""
+    """The reason, as a clause. It names no hidden file."""
+
+
 class Base(Record):
     """The snapshot that work starts from."""
 
@@ -42,6 +56,8 @@ class Base(Record):
     """The ignored paths that no copy has, such as `.env`. Some may lie within a borrowed folder."""
     shared: tuple[str, ...] = ()
     """The borrowed paths that would be withheld if `share` did not name them."""
+    history: History | None = None
+    """None if the workspace has no commit, or the base is from a release without history."""
 
 
 class Version(Record):

@@ -14,7 +14,7 @@ _PLAIN_SETTING = re.compile(
     r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks)|user\.(name|email)"
     r"|remote\..*\.(url|fetch)|branch\..*\.(remote|merge)"
 )
-_LEAD_ELSEWHERE = ("commondir", "config.worktree", "modules", "rebase-merge")
+_LEAD_ELSEWHERE = ("commondir", "config.worktree", "modules", "rebase-merge", "objects/info/alternates")
 _CREDENTIALS = re.compile(
     rb"(?im)(?<=://)[^/\s@]*:[^/\s@]*@|(?<=https://)[^/\s@]{20,}@|^\s*(extraheader|password)\b.*$"
 )
@@ -47,7 +47,7 @@ def note_repositories(base: Base, repositories: tuple[str, ...], root: Path) -> 
 
 
 def disable_new_repositories(base: Base, root: Path) -> None:
-    """Rename each `.git` that the agent made and that could make git run a program. The diff then shows its files."""
+    """Rename each `.git` that the agent made and that has hooks or the like. The diff then shows its files."""
     if not (noted := root / "repositories.json").exists():
         return
     before = json.loads(noted.read_text())
@@ -57,9 +57,15 @@ def disable_new_repositories(base: Base, root: Path) -> None:
 
 
 def _is_plain(git_dir: Path) -> bool:
-    """Whether a git directory is as `git init` or `git clone` leaves it."""
+    """Whether a git directory is as `git init` or `git clone` leaves it.
+
+    Through a link or an alternate, the next task would be shown the history of a repository outside the workspace.
+    """
     hooks, config = git_dir / "hooks", git_dir / "config"
-    if git_dir.is_symlink() or hooks.is_symlink() or config.is_symlink() or not config.is_file():
+    if git_dir.is_symlink() or not config.is_file():
+        return False
+    inside = (Path(parent, name) for parent, folders, files in os.walk(git_dir) for name in folders + files)
+    if any(map(Path.is_symlink, inside)):
         return False
     if any(os.path.lexists(git_dir / name) for name in _LEAD_ELSEWHERE):
         return False

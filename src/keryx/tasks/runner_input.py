@@ -15,6 +15,7 @@ from keryx.tasks.records import Task
 from keryx.tasks.services import TaskServices
 from keryx.tasks.state import TaskState
 from keryx.verify.correction import briefing
+from keryx.verify.history import history_briefing
 
 MAX_TEXT_BYTES = 100_000
 _MAX_PINNED_BYTES = 200_000
@@ -35,11 +36,12 @@ def instructions_for(services: TaskServices, task: Task, state: TaskState) -> In
     assert state.next_turn is not None
     setting = f"This is the step `{task.step}` of a mission: {state.step.mission_goal}" if state.step else ""
     step = {"KERYX_STEP": task.step} if task.step else {}
+    history = "" if state.spec.in_place else history_briefing(state.base)
     return Instructions(
         goal="\n\n".join(filter(None, [state.spec.goal, *pinned_text(services, task.pinned), state.extra_context])),
         briefing=""
         if state.mission or state.single_turn
-        else "\n\n".join(filter(None, [setting, briefing(state.criteria)])),
+        else "\n\n".join(filter(None, [setting, briefing(state.criteria), history])),
         follow_up=state.next_turn.follow_up,
         knows_goal=state.knows_goal(task),
         env={"KERYX_TASK_ID": task.id, "KERYX_ATTEMPT": str(len(task.attempts)), **step},

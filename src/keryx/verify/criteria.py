@@ -10,6 +10,7 @@ from keryx.core.errors import InvalidInput
 from keryx.core.files import matcher, read_untrusted
 from keryx.core.records import Lines
 from keryx.snapshots.capture import ignored_matching, with_files
+from keryx.snapshots.history import with_history
 from keryx.snapshots.ignored_files import with_shared
 from keryx.snapshots.records import Base
 from keryx.snapshots.store import EMPTY_TREE, SnapshotStore
@@ -56,6 +57,7 @@ def fix_criteria(
     globs = tuple(glob for part in parts for glob in part.hidden_files)
     base = with_shared(base, project.share)
     base, hidden_tree = _withhold(store, base, globs, also_project_file=any(check.hidden for check in project.checks))
+    base = with_history(store, base, hidden_tree, globs, project.share)
     if globs and not any(fixed.check.hidden and fixed.check.shell_command for fixed in checks):
         # Hidden files with no check of their own are for the visible commands, run a second time.
         visible = [fixed for fixed in checks if fixed.check.shell_command]

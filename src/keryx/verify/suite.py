@@ -14,6 +14,7 @@ from keryx.core.files import has_plain_parents, read_untrusted, write_atomically
 from keryx.core.records import Record
 from keryx.sandbox.launch import Mount
 from keryx.sandbox.network.settings import RefusedConnection
+from keryx.snapshots.history import history_shown
 from keryx.snapshots.ignored_files import has_secret_path
 from keryx.snapshots.records import Entry
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
@@ -90,6 +91,7 @@ class Suite:
             self._request.outside_state,
             self._resources.sandbox.fingerprint,
         ]
+        identity += [] if self._request.outside_state else history_shown(self._resources.store, self._base)
         identity += [check.model_dump_json() for check in [*self.checks, *self._artifacts]]
         identity += [part for check in self.checks for part in check.cache_key(self._resources.sandbox.config)]
         file = self._resources.home.folder("cache") / hashlib.sha256(json.dumps(identity).encode()).hexdigest()

@@ -15,6 +15,7 @@ from keryx.verify.compare import Comparison
 from keryx.verify.criteria import has_acceptance_prose, has_stray_checks, no_check
 from keryx.verify.external_work import edited_after_install
 from keryx.verify.findings import Artifact, Finding, Review, some
+from keryx.verify.history import history_notes
 from keryx.verify.records import CheckResult, Evidence, Judgement, verdict_of
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.requirements import FixedCheck
@@ -165,6 +166,7 @@ class Verifier:
             yield _left_out(request)
         if request.held_back:
             yield _held_back(request)
+        yield from history_notes(self._store, request.base)
         if has_stray_checks(request.criteria.goal):
             message = "A `check:` bullet outside the goal's `## Acceptance` section is not a check, and was not run."
             yield Finding(kind="stray_check_bullet", message=message, effect="notes")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from keryx.core.errors import InvalidInput, NotFound
 from keryx.core.principals import Toolchain
+from keryx.snapshots.history import with_history
 from keryx.snapshots.records import Base
 from keryx.snapshots.revision import base_from_revision
 from keryx.transcripts.records import SUBAGENT_STOPPED, Transcript
@@ -92,7 +93,7 @@ def _base(resources: VerifierResources, receipt: Receipt, checkout: Path | None,
     if checkout:
         resources.home.check_workspace(checkout.resolve())
         here, _ = distrust_environment(base_from_revision(resources.store, checkout.resolve(), revision)[0])
-        base = here.changed(tree=base.tree)
+        base = with_history(resources.store, here.changed(tree=base.tree), receipt.criteria.hidden_tree)
     for name, tree in (("base", base.tree), ("result", receipt.judgement.result)):
         if not resources.store.has(tree):
             raise InvalidInput(

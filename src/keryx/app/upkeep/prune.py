@@ -41,6 +41,7 @@ from keryx.db.workflows import forget_workflows
 from keryx.extras.knowledge.memory import Memory
 from keryx.extras.plugins.subscriptions import list_failed_deliveries, list_subscriptions
 from keryx.runners.pool import copy_in
+from keryx.snapshots.history_packs import unused_history
 from keryx.snapshots.store import SnapshotStore, unused_files
 from keryx.tasks.crash_recovery import owner_of
 from keryx.tasks.queries import find_task, get_task, list_tasks
@@ -241,6 +242,7 @@ def _files(home: Home, store: Store, survey: Survey, before: datetime) -> Iterat
     yield from old(
         home.folder("cache").iterdir(), min(before, survey.oldest_kept.created_at) if survey.oldest_kept else before
     )
+    yield from unused_history(home.folder("snapshots"), survey.names, before.timestamp())
     if store.postgres is None:
         blobs = {path.name: path for path in home.folder("blobs").glob("*/[0-9a-f]*")}
         receipts = {name for name, path in blobs.items() if _is_receipt(path)}
