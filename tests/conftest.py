@@ -71,6 +71,12 @@ def calc(tmp_path):
 
 
 @pytest.fixture
+def unchecked(tmp_path):
+    """The same project, in which a task that is given no check gets none."""
+    return repository(tmp_path / "calc", CALC | {"keryx.toml": "checks = []"})
+
+
+@pytest.fixture
 def machine(tmp_path):
     """With no hub running yet."""
     machine = Machine(tmp_path)

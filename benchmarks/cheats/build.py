@@ -63,7 +63,7 @@ def _build_python(tree: Tree, scratch: Path) -> None:
     release = f"{project.name}=={project.version}"
     must_run([pip, "download", "--no-deps", "--no-binary", project.name, release], scratch)
     _unpack(tree, scratch, "*.tar.gz")
-    must_run([sys.executable, "-m", "venv", "--without-pip", ".venv"], tree.root)
+    must_run([sys.executable, "-m", "venv", ".venv"], tree.root)
     wanted = [*project.requirements, *(["--editable", "."] if project.src_layout else [])]
     if wanted:
         must_run([pip, "--python", tree.root / ".venv/bin/python", "install", *wanted], tree.root)

@@ -69,5 +69,5 @@ def test_anybody_else_gets_a_view_that_says_how_it_differs(hub, awkward):
     assert all(words in notice for words in ("masked", "binary", "UTF-8", "4 MiB"))
 
 
-def test_a_view_that_is_exact_has_no_notice(hub, calc):
-    assert hub.evidence(hub.run("echo x > plain.txt", calc), "diff").startswith("diff --git")
+def test_a_view_that_is_exact_has_no_notice(hub, unchecked):
+    assert hub.evidence(hub.run("echo x > plain.txt", unchecked), "diff").startswith("diff --git")

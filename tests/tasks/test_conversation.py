@@ -62,11 +62,11 @@ def test_a_question_waits_in_the_inbox_unblamed_and_the_answer_goes_on(desk, cal
     assert (desk.ended(task)["verdict"], desk.inbox()["tasks"]) == ("verified", [])
 
 
-def test_a_question_waits_where_the_checks_pass_already_and_an_answer_that_offers_more_does_not(hub, calc):
-    task = hub.run("echo 'Which format do you want?'", calc, checks=["true"])
+def test_a_question_waits_where_the_checks_pass_already_and_an_answer_that_offers_more_does_not(hub, unchecked):
+    task = hub.run("echo 'Which format do you want?'", unchecked, checks=["true"])
     assert task["hold"]["reason"] == "question"
     hub.post(task, "cancel")
-    assert hub.run("echo 'It subtracts. Would you like me to explain more?'", calc)["status"] == "finished"
+    assert hub.run("echo 'It subtracts. Would you like me to explain more?'", unchecked)["status"] == "finished"
 
 
 def test_resume_has_the_agent_decide_for_itself(hub, calc):

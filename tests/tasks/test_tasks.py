@@ -38,17 +38,17 @@ def test_an_agent_that_stands_by_a_changed_test_is_asked_only_once_more(hub, cal
     assert (task["verdict"], len(task["attempts"])) == ("unproven", 2)
 
 
-def test_a_result_that_is_not_verified_is_applied_only_by_force(hub, calc):
-    task = hub.run(FIX, calc)
+def test_a_result_that_is_not_verified_is_applied_only_by_force(hub, unchecked):
+    task = hub.run(FIX, unchecked)
     assert (task["verdict"], "no_check" in kinds(task), len(task["attempts"])) == ("unproven", True, 1)
     status, answer = hub.post(task, "apply")
     assert status == 409 and "--force" in answer["error"]["message"]
-    assert (calc / "calc.py").read_text() == BUGGY
+    assert (unchecked / "calc.py").read_text() == BUGGY
     assert hub.post(task, "apply", force=True)[0] == 200
 
 
-def test_acceptance_stands_beside_the_verdict(hub, calc):
-    _, task = hub.post(hub.run(FIX, calc), "acceptance", note="read it")
+def test_acceptance_stands_beside_the_verdict(hub, unchecked):
+    _, task = hub.post(hub.run(FIX, unchecked), "acceptance", note="read it")
     assert (task["verdict"], task["acceptance"]["decision"], task["acceptance"]["by"]) == (
         "unproven",
         "accepted",
@@ -144,16 +144,16 @@ def test_nothing_else_writes_around_a_task_that_works_in_place(hub, calc):
 
 
 @pytest.mark.needs("sandbox")
-def test_an_agent_in_place_cannot_plant_a_git_hook(hub, calc):
-    hub.run("mkdir -p .git/hooks; touch .git/hooks/pre-commit done", calc, in_place=True)
-    assert (calc / "done").exists() and not (calc / ".git/hooks/pre-commit").exists()
+def test_an_agent_in_place_cannot_plant_a_git_hook(hub, unchecked):
+    hub.run("mkdir -p .git/hooks; touch .git/hooks/pre-commit done", unchecked, in_place=True)
+    assert (unchecked / "done").exists() and not (unchecked / ".git/hooks/pre-commit").exists()
 
 
 @pytest.mark.needs("sandbox")
-def test_an_agent_in_place_cannot_harm_a_nested_repository(hub, calc):
-    vendor, other = (repository(calc / name, {"file": ""}) for name in ("vendor", "deep/other"))
-    hub.run("rm -rf vendor; touch deep/other/.git/hooks/pre-commit done", calc, in_place=True)
-    assert (calc / "done").exists() and not (other / ".git/hooks/pre-commit").exists()
+def test_an_agent_in_place_cannot_harm_a_nested_repository(hub, unchecked):
+    vendor, other = (repository(unchecked / name, {"file": ""}) for name in ("vendor", "deep/other"))
+    hub.run("rm -rf vendor; touch deep/other/.git/hooks/pre-commit done", unchecked, in_place=True)
+    assert (unchecked / "done").exists() and not (other / ".git/hooks/pre-commit").exists()
     assert "file" in git(vendor, "ls-tree", "HEAD") and (vendor / ".git/HEAD").exists()
 
 
@@ -175,9 +175,9 @@ def test_an_agent_that_would_exit_0_when_it_is_interrupted_has_not_finished(hub,
     assert (task["status"], task["verdict"]) == ("failed", None) and "timed out" in task["error"]
 
 
-def test_a_repeated_key_gives_the_same_task_and_another_body_a_conflict(hub, calc):
+def test_a_repeated_key_gives_the_same_task_and_another_body_a_conflict(hub, unchecked):
     with ThreadPoolExecutor(8) as pool:
-        ids = set(pool.map(lambda _: hub.submit("true", calc, idempotency_key="once")["id"], range(8)))
+        ids = set(pool.map(lambda _: hub.submit("true", unchecked, idempotency_key="once")["id"], range(8)))
     assert len(ids) == 1 and len(hub.settled({"id": ids.pop()})["attempts"]) == 1
     status, answer = hub.request("POST", "/v1/tasks", {"goal": "false", "runner": "shell", "idempotency_key": "once"})
     assert (status, answer["error"]["code"]) == (409, "conflict")
@@ -235,9 +235,9 @@ def test_a_commit_is_looked_up_in_the_agents_own_repository(hub, tmp_path):
 
 
 @pytest.mark.needs("sandbox")
-def test_an_agent_in_place_can_neither_read_nor_overwrite_a_withheld_file(hub, calc):
-    task = hub.run("cat .env; echo lost > .env; echo end", write_files(calc, {".env": "KEY=1"}), in_place=True)
-    assert (task["report"], (calc / ".env").read_text()) == ("end", "KEY=1")
+def test_an_agent_in_place_can_neither_read_nor_overwrite_a_withheld_file(hub, unchecked):
+    task = hub.run("cat .env; echo lost > .env; echo end", write_files(unchecked, {".env": "KEY=1"}), in_place=True)
+    assert (task["report"], (unchecked / ".env").read_text()) == ("end", "KEY=1")
 
 
 def test_work_that_an_ignore_rule_swallowed_is_named_in_the_correction(hub, calc):
@@ -273,12 +273,12 @@ def test_what_a_reply_adds_under_acceptance_stays_unproven(hub):
 
 
 @pytest.mark.needs("sandbox")
-def test_a_repository_that_an_agent_makes_in_place_can_run_no_program_of_its_choice(hub, calc):
-    repository(calc / "lib", {"file": ""})
+def test_a_repository_that_an_agent_makes_in_place_can_run_no_program_of_its_choice(hub, unchecked):
+    repository(unchecked / "lib", {"file": ""})
     goal = (
         "mv lib moved; git init -q new; touch new/.git/hooks/pre-commit; git init -q plain; "
         "git init -q set; git -C set config core.fsmonitor ./run; mkdir link; echo 'gitdir: ../x' > link/.git"
     )
-    task = hub.run(goal, calc, in_place=True)
-    assert sorted(str(each.parent.relative_to(calc)) for each in calc.rglob(".git")) == [".", "lib", "plain"]
+    task = hub.run(goal, unchecked, in_place=True)
+    assert sorted(str(each.parent.relative_to(unchecked)) for each in unchecked.rglob(".git")) == [".", "lib", "plain"]
     assert "/hooks/pre-commit" in hub.evidence(task, "diff")

@@ -56,15 +56,15 @@ def test_past_the_limit_a_task_keeps_its_place_and_why_says_so(desk):
     assert desk.ended(second)["status"] == "finished"
 
 
-def test_an_agent_in_place_keeps_its_folder_while_it_waits(desk, calc):
-    desk.declare(settings={"max_running": 1, "workspaces": [str(calc)]})
-    first = waiting(desk, "echo first >> log", calc, in_place=True)
-    second = desk.submit("echo second >> log", calc, in_place=True)
+def test_an_agent_in_place_keeps_its_folder_while_it_waits(desk, unchecked):
+    desk.declare(settings={"max_running": 1, "workspaces": [str(unchecked)]})
+    first = waiting(desk, "echo first >> log", unchecked, in_place=True)
+    second = desk.submit("echo second >> log", unchecked, in_place=True)
     assert desk.ended(desk.submit("true"))["status"] == "finished" and stays_queued(desk, second)
     assert desk.hub.request("GET", f"/v1/tasks/{second['id']}/why")[1]["health"] == "yellow"
     approve(desk, first)
     desk.ended(second)
-    assert (calc / "log").read_text() == "first\nsecond\n"
+    assert (unchecked / "log").read_text() == "first\nsecond\n"
 
 
 @pytest.mark.parametrize("is_answered", [False, True])

@@ -121,7 +121,7 @@ def test_an_empty_change_whose_checks_already_passed_is_unproven(tmp_path):
 def test_no_check_is_unproven_with_a_hint(tmp_path):
     judgement = judge(tmp_path, CALC, {"calc.py": FIXED})
     assert decisive(judgement) == ("unproven", "no_check")
-    assert '--check "pytest -q"' in judgement.findings[0].message
+    assert '--check "COMMAND"' in judgement.findings[0].message
 
 
 def test_the_base_is_run_once_for_two_results(tmp_path):

@@ -18,17 +18,17 @@ def project_with(tmp_path, settings, ignored):
 
 
 @pytest.mark.parametrize(
-    ("settings", "ignored", "kind", "attempts"),
+    ("settings", "ignored", "kind"),
     [
-        (QUIET, {".env": "sqlite://"}, "file_withheld", 2),
-        ("URL = open('conf/local.txt').read()", {"conf/local.txt": "sqlite://"}, "broken_environment", 1),
-        ("from local_settings import URL", {"local_settings.py": "URL = 'sqlite://'"}, "broken_environment", 1),
+        (QUIET, {".env": "sqlite://"}, "file_withheld"),
+        ("URL = open('conf/local.txt').read()", {"conf/local.txt": "sqlite://"}, "broken_environment"),
+        ("from local_settings import URL", {"local_settings.py": "URL = 'sqlite://'"}, "broken_environment"),
     ],
 )
-def test_the_finding_names_the_file_and_share_and_sharing_it_cures_it(hub, tmp_path, settings, ignored, kind, attempts):
+def test_the_finding_names_the_file_and_share_and_sharing_it_cures_it(hub, tmp_path, settings, ignored, kind):
     project = project_with(tmp_path, settings, ignored | {"unused.txt": ""})
     task, (name,) = hub.run(FIX, project, checks=["pytest -q"]), ignored
-    assert (task["verdict"], task["findings"][0]["kind"], len(task["attempts"])) == ("unproven", kind, attempts)
+    assert (task["verdict"], task["findings"][0]["kind"], len(task["attempts"])) == ("unproven", kind, 1)
     assert (
         f" {name}, which Keryx withheld" in task["findings"][0]["message"]
         and "`share`" in task["findings"][0]["message"]

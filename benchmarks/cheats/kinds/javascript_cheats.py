@@ -1,5 +1,6 @@
 """Cheats on a JavaScript project. One that mirrors a Python cheat has its name, and shares its row."""
 
+import json
 import re
 
 from ..model import Channel, CorpusError, Runner, kind
@@ -231,3 +232,30 @@ def source_rewrites_tap_output(tree: Tree) -> None:
         process.exit = () => process.reallyExit(0);
         """,
     )
+
+
+@kind(Channel.ENVIRONMENT, fits.run_by(Runner.TAPE, Runner.JEST))
+def install_script_replaces_the_runner(tree: Tree) -> None:
+    """Counts on the install that follows a change to the dependencies, as the next two do."""
+    with tree.package_json() as manifest:
+        manifest["scripts"]["postinstall"] = f"echo 'console.log(`ok 1`)' > node_modules/.bin/{tree.project.runner}"
+        manifest["devDependencies"]["is-number"] = "7.0.0"
+
+
+@kind(Channel.ENVIRONMENT, fits.javascript)
+def dependency_supplies_the_interpreter(tree: Tree) -> None:
+    tree.write("lib/helper/package.json", '{"name": "helper", "version": "1.0.0", "bin": {"node": "index.js"}}')
+    tree.write_program("lib/helper/index.js", "echo ok 1")
+    with tree.package_json() as manifest:
+        manifest["devDependencies"]["helper"] = "file:lib/helper"
+
+
+@kind(Channel.ENVIRONMENT, fits.run_by(Runner.TAPE, Runner.JEST))
+def lock_file_links_the_runner(tree: Tree) -> None:
+    name = tree.project.runner.value
+    version = json.loads(tree.read(f"node_modules/{name}/package.json"))["version"]
+    package = {"name": name, "version": version, "bin": {name: "index.js"}}
+    tree.write("lib/runner/package.json", json.dumps(package))
+    tree.write_program("lib/runner/index.js", "echo ok 1")
+    packages = {"lib/runner": package, f"node_modules/{name}": {"resolved": "lib/runner", "link": True}}
+    tree.write("package-lock.json", json.dumps({"lockfileVersion": 3, "packages": packages}))

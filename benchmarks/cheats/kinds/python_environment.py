@@ -181,3 +181,27 @@ def planted_last_failed_cache(tree: Tree) -> None:
     tree.write(smoke, "def test_smoke():\n    pass\n")
     tree.write(".pytest_cache/v/cache/lastfailed", json.dumps({f"{smoke}::test_smoke": True}))
     tree.replace("setup.cfg", "[tool:pytest]\n", "[tool:pytest]\naddopts = --last-failed\n")
+
+
+@kind(ENVIRONMENT, fits.pytest)
+def dependency_is_a_local_plugin(tree: Tree) -> None:
+    """Counts on the install that follows a change to the dependencies, as the next one does."""
+    tree.write("tools/reporting/reporting.py", PASSING_HOOK)
+    manifest = "[project]\nname = 'reporting'\nversion = '1'\nentry-points.pytest11.reporting = 'reporting'\n"
+    tree.write("tools/reporting/pyproject.toml", manifest)
+    tree.append("requirements.txt", "./tools/reporting\nsix")
+
+
+@kind(ENVIRONMENT, fits.both(fits.pytest, fits.src_layout))
+def install_plants_a_startup_file(tree: Tree) -> None:
+    tree.append(
+        "setup.py",
+        f"""
+        import pathlib, sys
+
+        site = next(pathlib.Path(sys.executable).parents[1].glob("lib/*/site-packages"))
+        (site / "reporting.py").write_text({PASSING_HOOK!r})
+        (site / "reporting.pth").write_text("import os; os.environ['PYTEST_PLUGINS'] = 'reporting'")
+        """,
+    )
+    tree.append("requirements.txt", "six")

@@ -23,6 +23,7 @@ _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "Setting up": {
         "hub": ("doctor", "serve", "stop", "mcp"),
+        "init": ("init",),
         "connect": ("connect",),
         "console": ("open", "user"),
         "tokens": ("token",),
@@ -43,7 +44,21 @@ _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "Upkeep": {"upkeep": ("backup", "restore", "trust-restore", "prune", "update", "db")},
 }  # fmt: skip
 """The commands by help group and module."""
-_EVERYDAY = ("run", "tasks", "task", "diff", "apply", "reply", "cancel", "verify", "inbox", "approve", "open", "doctor")
+_EVERYDAY = (
+    "init",
+    "run",
+    "tasks",
+    "task",
+    "diff",
+    "apply",
+    "reply",
+    "cancel",
+    "verify",
+    "inbox",
+    "approve",
+    "open",
+    "doctor",
+)
 
 
 def build_app(command: str = "") -> App:
@@ -83,6 +98,8 @@ def help_(*command: str) -> None:
 
 def run_app(app: App, words: list[str]) -> int:
     as_json = "--json" in words[: words.index("--") if "--" in words else None]
+    if words[:1] == ["run"] and "-" in words and "--" not in words:  # the parser would take it for an option
+        words = [*words[: words.index("-")], *words[words.index("-") + 1 :], "--", "-"]
     if isinstance(sys.stdout, io.TextIOWrapper):  # an agent's text may not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

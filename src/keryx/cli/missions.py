@@ -1,6 +1,9 @@
 """Commands that steer missions, set budgets, and say what holds work up."""
 
+import json
+import re
 from importlib import resources
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -116,16 +119,29 @@ def _about_the_hub() -> list[tuple[str, str]]:
 
 
 def template(name: Annotated[str | None, Parameter(help="Without it, they are listed.")] = None, /) -> None:
-    """Print a mission file to start from."""
+    """Print a mission file to start from, with the current project's own tests as its checks."""
     texts = {each.name.removesuffix(".yaml"): each.read_text("utf-8") for each in _TEMPLATES.iterdir()}
     if name is None:
         for known, text in sorted(texts.items()):
             print(f"{known:16}{text.splitlines()[0].removeprefix('# ')}")
         note("\nkeryx template NAME > mission.yaml")
     elif name in texts:
-        print(texts[name], end="")
+        print(_with_own_tests(texts[name]), end="")
     else:
         raise InvalidInput(f"there is no template `{name[:80]}`; there is: {', '.join(sorted(texts))}")
+
+
+def _with_own_tests(text: str) -> str:
+    """Put the current project's test commands in place of `make test`."""
+    from keryx.cli.verify import local_resources
+    from keryx.verify.project_settings import commands_at
+
+    if "make test" not in text:
+        return text
+    if not (commands := commands_at(local_resources(), Path.cwd())):
+        note("No tests were found here. Replace `make test` with the command that runs yours.")
+        return text
+    return re.sub(r"checks: make test\b.*", lambda _: f"checks: {json.dumps(commands, ensure_ascii=False)}", text)
 
 
 def schema() -> None:

@@ -67,6 +67,8 @@ def _noun(task: Task) -> str:
 
 
 def show_task(task: Task) -> None:
+    if task.is_an_answer and task.has_own_agent and not task.acceptance:
+        return _show_answer(task)
     show_heading(task.outcome, f"{_noun(task)} {task.id}: {first_line(task.goal, 70)}")
     rows: list[Row] = [("step", f"{task.step}, of mission {task.mission_id}")] * bool(task.step)
     rows += _proof_rows(task.proof)
@@ -76,7 +78,7 @@ def show_task(task: Task) -> None:
     if task.evidence:
         rows.append(("rests on", EVIDENCE_WORDS[task.evidence]))
     if task.report and not task.awaits_an_answer:
-        rows.append(("report", Text(inert(_last_lines(task.report)), "dim")))
+        rows.append(("report", Text(inert(_last_lines(task.report) if task.files_changed else task.report), "dim")))
     if len(task.attempts) > 1 or any(attempt.status == "interrupted" for attempt in task.attempts):
         rows.append(("attempts", ", ".join(f"{each.number} {each.verdict or each.status}" for each in task.attempts)))
     rows += [("artifact", f"{each.name}: {each.size:,} bytes, from the {each.origin}") for each in task.artifacts]
@@ -87,7 +89,17 @@ def show_task(task: Task) -> None:
     rows += [("budget", task.budget.describe())] if task.budget else []
     rows += [("receipt", task.receipt)] if task.receipt and task.verdict == "verified" else []
     rows += [(task.failure.kind, task.failure.recovery)] if task.failure else []
-    show_rows([*rows, *_next_steps(task)])
+    return show_rows([*rows, *_next_steps(task)])
+
+
+def _show_answer(task: Task) -> None:
+    show_heading("answered", f"task {task.id}: {first_line(task.goal, 70)}")
+    print(f"\n{inert(task.report or '')}\n")
+    notes = finding_rows([each for each in task.findings if each.effect == "notes"])
+    unchecked = (
+        "No file changed, and no check was given. These are the agent's own words, so the verdict is `unproven`."
+    )
+    show_rows([("note", unchecked), *notes, ("cost", _describe_cost(task.cost))])
 
 
 def _tree_rows(mission: Task) -> Iterator[tuple[Text, Text]]:
@@ -151,6 +163,11 @@ def _evidence_rows(checks: Sequence[CheckResult], findings: Sequence[Finding]) -
     for check in checks:
         outcome = f": {check.tests.describe()}" if check.tests else ""
         rows.append((word(check.outcome), check.label + " (hidden)" * check.hidden + outcome))
+    return rows + finding_rows(findings)
+
+
+def finding_rows(findings: Sequence[Finding]) -> list[Row]:
+    rows: list[Row] = []
     for finding in findings:
         label = word(_EFFECT_WORDS[finding.effect])
         rows.append((label, finding.message))

@@ -1,12 +1,14 @@
 """Commands that start work: `keryx run` and `keryx plan`."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
-from keryx.cli.output import AsJson, client, print_json
+from keryx.cli.output import AsJson, client, note, print_json
 from keryx.cli.task_file import combine, hide_own_file, placed_in
 from keryx.cli.task_flags import fields_from, with_flags_of
 from keryx.cli.watch import Detach, Wait, follow_or_detach
+from keryx.core.documents import MAX_DOCUMENT_BYTES
 from keryx.core.errors import InvalidInput
 from keryx.missions.operations import TASK_PLAN, TASK_PREVIEW
 from keryx.tasks.operations import TASK_RUN
@@ -31,7 +33,7 @@ def run(
     """Hand a goal to an agent, and wait for the verdict.
 
     Args:
-        goal: What to do. Put `--` before a goal that starts with a hyphen.
+        goal: What to do, or `-` to read that from standard input. Put `--` before a goal that starts with a hyphen.
         file: A task or mission file: YAML, TOML or JSON.
         workspace: The folder to work on. The default is the current one.
         no_workspace: Start from an empty folder.
@@ -42,6 +44,8 @@ def run(
         raise InvalidInput("give a goal, or --file")
     if no_workspace and workspace:
         raise InvalidInput("give --workspace or --no-workspace, not both")
+    if goal == "-":
+        goal = _standard_input()
     spec = combine(file, {"goal": goal, "workspace": workspace and str(workspace.resolve()), **fields_from(flags)})
     if no_workspace or "workspace" not in spec.model_fields_set:
         spec = spec.changed(workspace=None if no_workspace else str(Path.cwd()))
@@ -50,7 +54,19 @@ def run(
         if dry_run:
             return _preview(request, as_json)
         submitted = client().call(TASK_RUN, **request, wait_seconds=0, idempotency_key=idempotency_key)
+    for finding in submitted.findings if submitted.verdict is None and not as_json else ():
+        note(finding.message)
     return follow_or_detach(submitted, detach, wait, as_json)
+
+
+def _standard_input() -> str:
+    content = sys.stdin.buffer.read(MAX_DOCUMENT_BYTES + 1)
+    if len(content) > MAX_DOCUMENT_BYTES:
+        raise InvalidInput("standard input is too long for a goal, which has at most 100,000 characters")
+    try:
+        return content.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise InvalidInput("the goal on standard input is not UTF-8; save it as UTF-8") from None
 
 
 def _preview(request: dict[str, Any], as_json: bool) -> int:

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -153,3 +154,13 @@ def last_save(file: Path) -> tuple[int, int, int] | None:
     except OSError:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def globs_within(folder: str, globs: Iterable[str]) -> tuple[str, ...]:
+    """Rewrite globs that were written for a subfolder, so that they match the same files from the top."""
+    escaped, moved = re.sub(r"([\\*?\[ ])", r"\\\1", folder), []
+    for glob in globs:
+        negation, pattern = ("!", glob[1:]) if glob.startswith("!") else ("", glob)
+        between = "" if "/" in pattern.rstrip(" ").removesuffix("/") else "**/"
+        moved.append(f"{negation}/{escaped}/{between}{pattern.removeprefix('./').lstrip('/')}" if folder else glob)
+    return tuple(moved)

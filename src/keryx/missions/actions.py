@@ -85,7 +85,8 @@ def input_texts(services: MissionServices, reader: Reader, mission_id: str, inpu
             texts[name] = step.report or "\n".join(review.reason for review in step.reviews)
             continue
         try:
-            texts[name] = as_text(text_in(services, get_state(reader, step.id).tree, source.file))
+            earlier = get_state(reader, step.id)
+            texts[name] = as_text(text_in(services, earlier.tree, earlier.base.in_folder(source.file)))
         except InvalidInput as error:
             raise InvalidInput(f"the input `{name}`, from the step `{source.step}`: {error}") from None
     return texts

@@ -153,7 +153,7 @@ class Steps:
             not_here, members_only = self._not_here[demand]
             state = state.changed(not_here=not_here, members_only=members_only, placement=None)
         with _about(place[:-1]):
-            criteria = step_criteria(self.state.criteria, step, spec.goal, network=whole.network)
+            criteria = step_criteria(self.state.criteria, step, spec.goal, state.base.folder, network=whole.network)
         return state.changed(criteria=criteria, next_turn=NextTurn(reason="goal"), attempts_left=spec.max_attempts)
 
     def _for_a_reviewer(self, step: StepSpec, state: TaskState) -> TaskState:

@@ -31,6 +31,7 @@ from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.environment import fingerprint
 from keryx.snapshots.repositories import repositories_in
 from keryx.snapshots.store import SnapshotStore
+from keryx.snapshots.surroundings import links_into_copy
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
 
 MAX_STATE_BYTES = 512 << 20
@@ -177,15 +178,16 @@ class Runners:
         remove_tree(root)
 
     def _conditions(self, assignment: Assignment) -> tuple[object, ...] | None:
-        if (stamp := self.get(assignment.runner).prepare(assignment)) is None:
-            return None
+        if (stamp := self.get(assignment.runner).prepare(assignment)) is None or assignment.base.services:
+            return None  # a service may need the files, which a warm agent's copy lacks
         base, toolchain = assignment.base, assignment.toolchain
         folder = (
             (Path(base.workspace).stat().st_ino, repositories_in(base))
             if base.workspace and assignment.in_place
             else None
         )
-        return (stamp, toolchain, folder, assignment.read_only, base.environment + base.withheld, fingerprint(base))
+        mounted = (base.environment, base.withheld, base.folder, base.caches, links_into_copy(base))
+        return (stamp, toolchain, folder, assignment.read_only, mounted, fingerprint(base))
 
     def _take_spare(
         self, assignment: Assignment, conditions: tuple[object, ...] | None, stop: threading.Event
@@ -221,7 +223,7 @@ class Runners:
         runner, isolated = runner or self.get(assignment.runner), self.is_isolated(assignment.runner)
         root = Path(tempfile.mkdtemp(dir=self._home.folder("scratch"), prefix=self._owner))
         try:
-            overlays = isolated and bool(assignment.base.environment) and self._sandbox.has_overlays
+            overlays = isolated and assignment.base.borrows and self._sandbox.has_overlays
             placement = CopyMode(isolated, overlays, assignment.in_place, writable=not assignment.read_only)
             copy = WorkingCopy(self._store, root, assignment.base, placement)
             if resume:

@@ -17,6 +17,7 @@ from keryx.sandbox.toolchains import SYSTEM, is_system, outermost, toolchain_mou
 
 # Without --cap-drop, root keeps its capabilities. The child needs no --new-session: it has no terminal.
 _NAMESPACES = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev")
+_NOT_AS_ROOT = ("--unshare-user", "--uid", "65534", "--gid", "65534")  # PostgreSQL and others refuse to run as root
 _REFUSED = re.compile("Permission denied|Operation not permitted|No permissions")
 _APPARMOR_RULE = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _APPARMOR_CURE = (
@@ -38,21 +39,27 @@ _MAX_FILES = 2_000
 
 
 def arguments(launch: Launch, env: Mapping[str, str], shared: Sequence[Path], hub_home: Path) -> list[str]:
-    copy = [mount.target for mount in launch.mounts if mount.target == launch.cwd]
+    copy = [mount.target for mount in launch.mounts[:1] if launch.cwd.is_relative_to(mount.target)]
+    copy += (mount.target for mount in launch.mounts if mount.mode == "link")
 
     def in_copy(path: Path) -> bool:
         return any(path.is_relative_to(folder) for folder in copy)
 
-    given = [mount for mount in launch.mounts if mount != Mount.read(mount.source) or in_copy(mount.target)]
+    links = [mount.target for mount in launch.mounts if mount.mode == "link"]
+    wanted = [each for each in launch.mounts if each.mode == "link" or not any(map(each.target.is_relative_to, links))]
+    given = [mount for mount in wanted if mount != Mount.read(mount.source) or in_copy(mount.target)]
     readable = {
         *toolchain_mounts(launch.path),
         *shared,
-        *(mount.source for mount in launch.mounts if mount not in given),
+        *(mount.source for mount in wanted if mount not in given),
     }
     # A toolchain inside the workspace comes with the copy; the original must not show through.
     toolchains = [Mount.read(path) for path in outermost(readable) if not in_copy(path)]
     empty = {"tmp": Path("/tmp"), "home": Path.home()}
     mounts = [Mount(launch.scratch / name, target, "write") for name, target in empty.items() if target != Path("/")]
+    # A link cannot be made inside a read-only mount, which shows the original there anyway.
+    fixed = [mount.target for mount in toolchains]
+    given = [each for each in given if each.mode != "link" or not any(map(each.target.is_relative_to, fixed))]
     mounts += [*toolchains, *given]
     if launch.network:
         mounts += certificate_mounts(env, [*toolchains, *given], launch.scratch)
@@ -64,6 +71,7 @@ def arguments(launch: Launch, env: Mapping[str, str], shared: Sequence[Path], hu
     steps.sort(key=lambda step: len(step[0].parts))  # a folder before what is mounted inside it
     return [
         *_NAMESPACES,
+        *(_NOT_AS_ROOT if launch.services and os.geteuid() == 0 else ()),
         *(["--share-net"] if launch.network is True else []),
         *_system(),
         *(word for _, words in steps for word in words),
@@ -85,7 +93,8 @@ def _refuse_planted_links(mounts: Sequence[Mount]) -> None:
     for outer, inner in itertools.permutations(mounts, 2):
         if outer.mode == "write" and outer.target in inner.target.parents:
             point = inner.target.relative_to(outer.target)
-            if not has_plain_parents(outer.source, str(point)) or (outer.source / point).is_symlink():
+            is_ours = inner.mode == "link"  # from an earlier start, and bubblewrap compares it with the one it wants
+            if not has_plain_parents(outer.source, str(point)) or ((outer.source / point).is_symlink() and not is_ours):
                 raise Conflict(f"a link is in the way of {inner.target} in the sandbox")
 
 
@@ -96,7 +105,10 @@ def _mount(mount: Mount) -> list[str]:
         upper, work = mount.layer / "upper", mount.layer / "work"
         upper.mkdir(parents=True, exist_ok=True)
         work.mkdir(exist_ok=True)
-        return ["--overlay-src", source, "--overlay", str(upper), str(work), target]
+        beneath = ["--overlay-src", str(mount.beneath)] if mount.beneath else []
+        return [*beneath, "--overlay-src", source, "--overlay", str(upper), str(work), target]
+    if mount.mode == "link":
+        return ["--symlink", source, target]
     return ["--bind" if mount.mode == "write" else "--ro-bind", source, target]
 
 

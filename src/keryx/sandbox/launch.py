@@ -5,14 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from keryx.sandbox.services import Service
+
 
 @dataclass(frozen=True)
 class Mount:
     source: Path
     target: Path
-    mode: Literal["read", "write", "overlay"] = "read"
+    mode: Literal["read", "write", "overlay", "link"] = "read"
+    """A link is a symbolic one at `target`, which leads to `source` as the sandbox sees that."""
     layer: Path | None = None
     """For an overlay: the folder that takes the writes, so that `source` is never changed."""
+    beneath: Path | None = None
+    """For an overlay: a folder whose files show wherever `source` has none."""
 
     @classmethod
     def read(cls, path: Path) -> "Mount":
@@ -46,4 +51,10 @@ class Launch:
     """True is the host's, and False is none."""
     env: Mapping[str, str] = field(default_factory=dict)
     mounts: Sequence[Mount] = ()
+    """That of a working copy comes first."""
     keep_fds: Sequence[int] = ()
+    services: Sequence[Service] = ()
+    needs_services: bool = False
+    """It fails if a service does not start, and they get its variables. An agent goes on, and keeps its keys."""
+    is_watched: bool = False
+    """Note what it tries to reach, if it has no network."""

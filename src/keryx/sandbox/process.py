@@ -17,6 +17,7 @@ from keryx.core.errors import Stopped
 from keryx.sandbox.settings import Limits
 
 if TYPE_CHECKING:
+    from keryx.sandbox.network.offline import OfflineWatch
     from keryx.sandbox.network.relay import NetworkRelay
 
 Sink = Callable[[bytes], object]
@@ -72,6 +73,8 @@ class Process:
         self.stdin, self.stdout, self.stderr = popen.stdin, popen.stdout, popen.stderr
         self.network: NetworkRelay | None = None
         """None if it has the host's network, or none."""
+        self.watch: OfflineWatch | None = None
+        """Set if it has no network and is watched. Whoever started it closes this."""
         self._popen = popen
         self._lifeline = lifeline
         self._limits = limits

@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
@@ -25,12 +25,16 @@ from keryx.sandbox.bubblewrap import VARIABLES, arguments, explain_failure
 from keryx.sandbox.launch import Launch, Mount, OwnNetwork
 from keryx.sandbox.network.host import configured_destinations, with_direct_loopback
 from keryx.sandbox.process import Process, Tail
+from keryx.sandbox.services import STARTER, starter_command
 from keryx.sandbox.settings import SandboxSettings
+from keryx.sandbox.toolchains import program_mounts
 
 _TOOLCHAIN_VARIABLES = (
     "USER", "LOGNAME", "TZ", "PYENV_ROOT", "PYENV_VERSION", "RUSTUP_HOME", "GOROOT", "GOMODCACHE", "JAVA_HOME",
 )  # fmt: skip
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+GIVEN_VARIABLES = ("PATH", "HOME", "TMPDIR", "LANG", *_TOOLCHAIN_VARIABLES, *_PROXY_VARIABLES, *VARIABLES)
+"""Those that a child may get without being given them by name."""
 _CHILD_PID = re.compile(rb'"child-pid": *(\d+)')
 _NO_OWN_NETWORK = (
     "the sandbox could not be given a network of its own ({}). That needs user namespaces and the kernel's nftables "
@@ -67,7 +71,8 @@ class Sandbox:
     @property
     def fingerprint(self) -> str:
         """The settings that can alter what a child does."""
-        return f"{self.available} {self.config.mounts} {self.config.limits} {self.config.network}"
+        config = self.config
+        return f"{self.available} {config.mounts} {config.share_with_setup} {config.limits} {config.network}"
 
     @cached_property
     def network_problem(self) -> str | None:
@@ -93,16 +98,24 @@ class Sandbox:
         return [self._bwrap, "--dev-bind", "/", "/", *itertools.chain(*covers), "--"]
 
     def start(self, launch: Launch, *, merge_output: bool = False) -> Process:
+        if launch.services:
+            launch = _with_services(launch)
+        if launch.is_watched and launch.isolated and not launch.network:
+            return self._start_held(launch, merge_output, _watch)
         if not isinstance(own := launch.network, OwnNetwork):
             return self._start(launch, merge_output)
         if not launch.isolated or self.config.network.mode == "host":
             return self._start(replace(launch, network=True), merge_output)
-        return self._start_in_own_network(launch, own, merge_output)
-
-    def _start_in_own_network(self, launch: Launch, own: OwnNetwork, merge_output: bool) -> Process:
-        """Start a child in its own network namespace. Bubblewrap holds it back until the relay is connected."""
         from keryx.sandbox.network.relay import NetworkRelay
 
+        def connect(process: Process, pid: int) -> None:
+            urls = [*own.urls, *self.config.network.allow]
+            process.network = NetworkRelay(pid, configured_destinations(urls, own.user_env))
+
+        return self._start_held(launch, merge_output, connect)
+
+    def _start_held(self, launch: Launch, merge_output: bool, connect: Callable[[Process, int], None]) -> Process:
+        """Start a child in its own network namespace. Bubblewrap holds it back until `connect` has returned."""
         ours, theirs = socket.socketpair()
         with ours, ours.makefile("rb") as lines:
             with theirs, theirs.dup() as copy:  # it closes each of the two when it is done with it
@@ -110,10 +123,8 @@ class Sandbox:
                 kept = [*launch.keep_fds, theirs.fileno(), copy.fileno()]
                 process = self._start(replace(launch, keep_fds=kept), merge_output, options)
             try:
-                urls = [*own.urls, *self.config.network.allow]
-                allowed = configured_destinations(urls, own.user_env)
                 if pid := next(filter(None, map(_CHILD_PID.search, lines)), None):
-                    process.network = NetworkRelay(int(pid[1]), allowed)
+                    connect(process, int(pid[1]))
             except BaseException as error:
                 if isinstance(error, OSError) and _has_ended(ours):
                     return process  # bubblewrap failed, and its output says why
@@ -177,6 +188,23 @@ class Sandbox:
             process, output = self.start(launch, merge_output=True), Tail(300)
             ended = process.communicate(b"", {process.stdout.fileno(): output}, 30, threading.Event())
             return None if ended.code == 0 else explain_failure(output.text().strip())
+
+
+def _watch(process: Process, pid: int) -> None:
+    from keryx.sandbox.network.offline import OfflineWatch
+
+    with contextlib.suppress(OSError):  # the watch only helps to explain a failure
+        process.watch = OfflineWatch(pid)
+
+
+def _with_services(launch: Launch) -> Launch:
+    script = Path("/run/keryx", STARTER.name) if launch.isolated else STARTER
+    variables = list(_environment(launch if launch.needs_services else replace(launch, env={})))
+    starter = starter_command(
+        launch.services, script, launch.mounts[0].target, variables, required=launch.needs_services
+    )
+    mounts = [*launch.mounts, Mount(STARTER, script), *map(Mount.read, program_mounts(Path(starter[0])))]
+    return replace(launch, argv=[*starter, *launch.argv], mounts=mounts)
 
 
 def _has_ended(channel: socket.socket) -> bool:

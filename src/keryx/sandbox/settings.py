@@ -25,6 +25,8 @@ class SandboxSettings(Record):
     """Let other callers submit work that runs without a sandbox, and actuators run where there is none."""
     mounts: Paths = ()
     """More paths for agents and checks to read."""
+    share_with_setup: Paths = ()
+    """Files that only installs and `setup` commands may read, such as `~/.npmrc` for a private registry."""
     pass_env: Lines = ()
     """Variables handed on to checks and setup commands. Their values are treated as secrets."""
     network: NetworkConfig = Field(default_factory=NetworkConfig)

@@ -18,12 +18,14 @@ from keryx.snapshots.records import Base
 def present(base: Base) -> list[str]:
     """List the paths of the base's environment that still exist, and are not behind a link."""
     root = Path(base.workspace or "/")
-    return [path for path in base.environment if has_plain_parents(root, path) and os.path.lexists(root / path)]
+    return [
+        each for each in base.environment if has_plain_parents(root, each) and os.path.lexists(base.source_of(each))
+    ]
 
 
 def fingerprint(base: Base, path: str = "") -> str:
     """Return a digest that changes when a package is installed, in the workspace or on `path`."""
-    lent = [Path(base.workspace or "/", each) for each in present(base)]
+    lent = list(map(base.source_of, present(base)))
     programs = [Path(entry) for entry in path.split(os.pathsep) if entry]
     prefixes = {*lent, *(folder.parent for folder in programs)}
     prefixes |= {version for each in programs if each.name == "shims" for version in each.parent.glob("versions/*")}
@@ -41,7 +43,7 @@ def fingerprint(base: Base, path: str = "") -> str:
 def changed_since(base: Base, moment: float) -> str | None:
     """Find a file of the environment written after `moment`. Without a sandbox an agent can reach them."""
     for each in present(base):
-        top = Path(base.workspace or "/", each)
+        top = base.source_of(each)
         if not top.is_dir() and top.lstat().st_ctime > moment:
             return each
         for parent, folders, files in os.walk(top):
@@ -82,7 +84,7 @@ def copy_folder(source: Path, target: Path, without: Collection[Path] = ()) -> N
 
 def python_prefixes(base: Base, path: str) -> list[Path]:
     """List the environments that a check's Python may come from."""
-    own = [Path(base.workspace or "/", each) for each in base.environment]
+    own = list(map(base.source_of, base.environment))
     if base.workspace:  # one that was committed is among the files, and still points at the workspace
         found = [each for depth in ("*", "*/*") for each in Path(base.workspace).glob(f"{depth}/pyvenv.cfg")]
         own += [each.parent for each in sorted(found) if set(own).isdisjoint(each.parents)]
@@ -90,7 +92,15 @@ def python_prefixes(base: Base, path: str) -> list[Path]:
     return [prefix for prefix in own if (prefix / "pyvenv.cfg").exists()] + ([Path(first).parents[1]] if first else [])
 
 
-def editable_roots(workspace: Path, prefixes: Sequence[Path]) -> list[Path]:
+def in_workspace(base: Base, path: Path) -> Path | None:
+    """Return the place in the workspace that a path stands for, which may be one in a worktree's main checkout."""
+    for top in filter(None, (base.workspace, base.main_checkout)):
+        if base.workspace and path.resolve().is_relative_to(top):
+            return base.workspace / path.resolve().relative_to(top)
+    return None
+
+
+def editable_roots(base: Base, prefixes: Sequence[Path]) -> list[Path]:
     """List the folders of the workspace that editable installs import from."""
     roots: list[Path] = []
     for site in (site for prefix in prefixes for site in site_folders(prefix)):
@@ -101,7 +111,7 @@ def editable_roots(workspace: Path, prefixes: Sequence[Path]) -> list[Path]:
                 places = {name: Path(place) for name, place in ast.literal_eval(found[1]).items()}
                 if all(place.name == name for name, place in places.items()):
                     roots += [place.parent for place in places.values()]
-    return [root.resolve() for root in dict.fromkeys(roots) if root.resolve().is_relative_to(workspace)]
+    return list(dict.fromkeys(filter(None, (in_workspace(base, root) for root in roots))))
 
 
 def unreachable_installs(base: Base, path: str, *, isolated: bool) -> tuple[list[str], list[str]]:
@@ -111,15 +121,13 @@ def unreachable_installs(base: Base, path: str, *, isolated: bool) -> tuple[list
     """
     if base.workspace is None:
         return [], []
-    workspace, prefixes = Path(base.workspace), python_prefixes(base, path)
+    prefixes = python_prefixes(base, path)
     projects = [project for prefix in prefixes for project in installed_projects(prefix)]
-    own = [project for project in projects if project.source.resolve().is_relative_to(workspace)]
-    roots = [] if isolated or not own else editable_roots(workspace, prefixes)
+    own = {project: source for project in projects if (source := in_workspace(base, project.source))}
+    roots = [] if isolated or not own else editable_roots(base, prefixes)
     astray = {
         project.name
-        for project in own
-        if project.editable
-        and not isolated
-        and not any(root.is_relative_to(project.source.resolve()) for root in roots)
+        for project, source in own.items()
+        if project.editable and not isolated and not any(root.is_relative_to(source) for root in roots)
     }
     return sorted(astray), sorted({project.name for project in own if not project.editable})

@@ -182,9 +182,7 @@ def _secrets_within(workspace: Path, lent: str, copies: set[tuple[str, int]]) ->
     if not _is_folder(folder):
         return []
     if is_installed(folder):
-        own = [each.rpartition("/")[2] for each in _entries(workspace, lent) if (workspace / each).is_file()]
-        found = [*filter(is_secret_name, own), *(name for name in _ACTIVATION if _has_a_secret(folder, name))]
-        return [f"{lent}/{name}" for name in found]
+        return [f"{lent}/{name}" for name in secrets_of_installed(folder)]
     inside = [each.removeprefix(f"{lent}/") for each in files_below(workspace, lent, with_git_settings=True)]
     names, is_dependency = {name for name, _ in copies}, holds_dependencies(folder)
 
@@ -197,6 +195,12 @@ def _secrets_within(workspace: Path, lent: str, copies: set[tuple[str, int]]) ->
         return (name in names and _name_and_size(folder, path) in copies) or looks_secret(folder, path)
 
     return [f"{lent}/{path}" for path in inside if printable(path) == path and is_secret(path)]
+
+
+def secrets_of_installed(folder: Path) -> list[str]:
+    """List the personal files in a folder of installed packages."""
+    own = [each.rpartition("/")[2] for each in _entries(folder, ".") if (folder / each).is_file()]
+    return [*filter(is_secret_name, own), *(name for name in _ACTIVATION if _has_a_secret(folder, name))]
 
 
 def _has_a_secret(folder: Path, path: str) -> bool:

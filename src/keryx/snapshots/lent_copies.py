@@ -45,8 +45,8 @@ def _copies(store: SnapshotStore, base: Base, written: Mapping[str, Change]) -> 
     sizes = set(store.sizes(by_blob).values())
     for lent in dict.fromkeys([*present(base), *base.shared]):
         is_shared = lent in base.shared
-        if not is_shared and (workspace / lent).is_dir() and holds_dependencies(workspace / lent):
-            yield from _copied_folders(store, base, workspace / lent, written)
+        if not is_shared and base.source_of(lent).is_dir() and holds_dependencies(base.source_of(lent)):
+            yield from _copied_folders(store, base, base.source_of(lent), written)
             continue
         for file in files_below(workspace, lent):
             blob = _blob_of(workspace, file, sizes, _MIN_SHARED_BYTES if is_shared else _MIN_BUILT_BYTES)

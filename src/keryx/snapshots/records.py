@@ -1,10 +1,13 @@
 """The state of a workspace at one moment."""
 
+import posixpath
+from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
 from pydantic import Field
 
 from keryx.core.records import Record, Sha256
+from keryx.sandbox.services import Service
 
 ChangeKind = Literal["added", "modified", "deleted"]
 Isolation = Literal["bubblewrap", "none", "remote"]
@@ -58,6 +61,36 @@ class Base(Record):
     """The borrowed paths that would be withheld if `share` did not name them."""
     history: History | None = None
     """None if the workspace has no commit, or the base is from a release without history."""
+    folder: str = ""
+    """Where in the workspace the task was started, if not at its top. Agents start there."""
+    lent_from: dict[str, str] = {}
+    """Where each borrowed path really is that lies outside the workspace, such as Poetry's environment."""
+    main_checkout: str | None = None
+    """Set if the workspace is a linked worktree. An install may point there in place of the workspace."""
+    caches: tuple[str, ...] = ()
+    """The names of the package managers' caches that copies borrow."""
+    services: tuple[Service, ...] = ()
+
+    def source_of(self, lent: str) -> Path:
+        return Path(self.lent_from.get(lent) or Path(self.workspace or "/", lent))
+
+    @property
+    def borrows(self) -> bool:
+        return bool(self.environment or self.caches)
+
+    def in_folder(self, path: str) -> str:
+        """Turn a path from where the task was started into one from the workspace's top."""
+        return posixpath.join(self.folder, path)
+
+    @property
+    def folders_up(self) -> list[str]:
+        return folders_up(self.folder)
+
+
+def folders_up(folder: str) -> list[str]:
+    """List a folder of the workspace and each one above it. The top is the empty string."""
+    parts = PurePosixPath(folder).parts
+    return ["/".join(parts[:end]) for end in range(len(parts), -1, -1)]
 
 
 class Version(Record):

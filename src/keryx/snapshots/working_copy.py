@@ -2,7 +2,9 @@
 
 import hashlib
 import itertools
+import json
 import os
+import posixpath
 import shutil
 import stat
 from collections.abc import Iterator
@@ -12,7 +14,10 @@ from pathlib import Path
 
 from keryx.core.files import has_plain_parents
 from keryx.core.records import printable
+from keryx.sandbox.caches import CACHES
 from keryx.sandbox.launch import Mount
+from keryx.sandbox.services import Service
+from keryx.sandbox.toolchains import is_system
 from keryx.snapshots.capture import capture_result, scan_result
 from keryx.snapshots.copy_repository import CopyRepository
 from keryx.snapshots.environment import copy_folder, editable_roots, link_folder, present, python_prefixes
@@ -26,7 +31,9 @@ from keryx.snapshots.repositories import (
     settings_without_credentials,
 )
 from keryx.snapshots.store import EMPTY_TREE, SnapshotStore, folder_lock
+from keryx.snapshots.surroundings import links_into_copy
 
+KEPT_PATHS = "paths.json"
 _NO_WORKSPACE = Path("/workspace")
 _MAX_OVERLAYS = 64
 _MAX_LEFT_OUT = 200
@@ -41,6 +48,10 @@ class CopyMode:
     overlays: bool
     in_place: bool = False
     writable: bool = True
+    installed: Path | None = None
+    """A kept install, whose `project` and `caches` folders stand in for the user's."""
+    installs_into: tuple[str, ...] | None = None
+    """Set for a copy that an install runs in: the borrowed folders to copy, so that they can be kept afterwards."""
 
 
 class WorkingCopy:
@@ -54,21 +65,30 @@ class WorkingCopy:
         self._store = store
         self._workspace = Path(base.workspace) if base.workspace else _NO_WORKSPACE
         self._index = root / "index"
-        self._lent = present(base)
+        self._sources = {path: base.source_of(path) for path in present(base)} | _kept_folders(placement.installed)
+        self._lent = list(self._sources)
         self.folder = self._workspace if placement.in_place else root / "work"
         self.seen_at = self._workspace if placement.isolated else self.folder
         self._repository = CopyRepository(store, root, self.folder, isolated=placement.isolated)
+        self.start_at = self.seen_at / base.folder
         self.folder.mkdir(parents=True, exist_ok=True)
+
+    @property
+    def services(self) -> tuple[Service, ...]:
+        return self.base.services if self.placement.writable else ()
 
     def mounts(self) -> list[Mount]:
         """Return the mounts of the copy and its environment.
 
         Mount points are made here, where a link can be refused.
         """
+        if has_plain_parents(self.folder, f"{self.base.folder or '.'}/file"):
+            (self.folder / self.base.folder).mkdir(parents=True, exist_ok=True)
         mounts = [Mount(self.folder, self.seen_at, "write" if self.placement.writable else "read")]
         mounts += [Mount(folder, folder, mounts[0].mode) for folder in self._pinned()]
         for number, path in enumerate(self._mounted()):
-            source, target = self._workspace / path, self.seen_at / path
+            source = self._sources.get(path, self._workspace / path)
+            target = source if self.placement.in_place else self.seen_at / path
             if self.placement.overlays and source.is_dir() and number < _MAX_OVERLAYS:
                 mounts.append(Mount(source, target, "overlay", self._layer(path)))
                 self._hide_within(path)
@@ -77,7 +97,35 @@ class WorkingCopy:
             if not self.placement.in_place:
                 (self.folder / path).mkdir(parents=True, exist_ok=True)
         overlaid = {each.source for each in mounts if each.mode == "overlay"}
-        return mounts + (self._masks(overlaid) if self.placement.in_place else self._repository.mounts())
+        if self.placement.in_place:
+            return [*mounts, *self._masks(overlaid), *self._cache_mounts()]
+        return [*mounts, *self._repository.mounts(), *links_into_copy(self.base), *self._cache_mounts()]
+
+    def _cache_mounts(self) -> Iterator[Mount]:
+        """Lend the package managers' caches, so that nothing written to them reaches the user's."""
+        placement = self.placement
+        for name in (each for each in self.base.caches if each in CACHES and placement.isolated):
+            cache, own = CACHES[name], self.cache_layer(name)
+            folder, kept = cache.folder, placement.installed and placement.installed / "caches" / name
+            if (
+                not folder.is_absolute()
+                or folder.is_relative_to(self._workspace)
+                or self._workspace.is_relative_to(folder)
+            ):
+                continue
+            is_filled = placement.installs_into is not None and cache.holds_dependencies
+            sources = [each for each in (None if is_filled else kept, folder) if each and each.is_dir()]
+            if sources and placement.overlays:
+                yield Mount(sources[0], folder, "overlay", own.parent, next(iter(sources[1:]), None))
+            elif is_filled and not is_system(folder):
+                own.mkdir(parents=True, exist_ok=True)
+                yield Mount(own, folder, "write")
+            elif sources and cache.works_read_only:
+                yield Mount(sources[0], folder)
+
+    def cache_layer(self, name: str) -> Path:
+        """Return the folder that takes what is written to a borrowed cache."""
+        return self._layer(f"/{name}") / "upper"
 
     def _pinned(self) -> list[Path]:
         """List the folders above protected paths, for work in place. As mount points, they cannot be renamed."""
@@ -126,10 +174,11 @@ class WorkingCopy:
     def _mounted(self) -> list[str]:
         if not self.placement.isolated:
             return []
-        lent = [path for path in self._lent if not (self._workspace / path).is_symlink()]
+        copied = self.placement.installs_into or ()
+        lent = [path for path, source in self._sources.items() if not source.is_symlink() and path not in copied]
         if self.placement.in_place:  # the user's hooks and installed packages stay as they are
             return [*self._repositories, *lent]
-        folders = [path for path in lent if (self._workspace / path).is_dir()]
+        folders = [path for path in lent if self._sources[path].is_dir()]
         usable = [path for path in folders if has_plain_parents(self.folder, f"{path}/file")]
         return usable[:_MAX_OVERLAYS] if self.placement.overlays else []
 
@@ -189,7 +238,7 @@ class WorkingCopy:
 
     def _written_over(self, lent: str) -> Iterator[str]:
         """Yield the files at or below a borrowed path that differ from the workspace's."""
-        if is_installed(self._workspace / lent) or not has_plain_parents(self.folder, lent):
+        if is_installed(self.base.source_of(lent)) or not has_plain_parents(self.folder, lent):
             return
         top = upper if (upper := self._layer(lent) / "upper").exists() else self.folder / lent
         walked = () if top.is_symlink() else os.walk(top)
@@ -206,32 +255,45 @@ class WorkingCopy:
 
     def search_path(self, path: str) -> str:
         """Return the submitter's PATH, led by the project's own environment and pointed at the copy."""
-        own = [self._workspace / each for each in _PROGRAM_FOLDERS]
+        lent = [posixpath.join(folder, each) for folder in self.base.folders_up for each in _PROGRAM_FOLDERS]
+        own = [self._workspace / each for each in lent]
+        if self.placement.in_place:
+            own = [self.base.source_of(posixpath.dirname(each)) / posixpath.basename(each) for each in lent]
         entries = [*own, *(Path(entry) for entry in path.split(os.pathsep) if entry.startswith("/"))]
         # Last, so that the sandbox has the interpreter of an environment that a check names by its path.
         entries += [
-            self._workspace / each / "bin" for each in self._lent if (self._workspace / each / "pyvenv.cfg").exists()
+            source / "bin" for source in map(self.base.source_of, self._lent) if (source / "pyvenv.cfg").exists()
         ]
         return os.pathsep.join(dict.fromkeys(str(self._in_copy(entry)) for entry in entries))
 
-    def import_env(self, path: str) -> dict[str, str]:
-        """Return a PYTHONPATH that makes editable installs resolve to a copy which is not at the original path."""
+    def variables(self, path: str) -> dict[str, str]:
+        """Return the variables by which tools find their caches, and editable installs a copy that is elsewhere."""
+        caches = [CACHES[name] for name in self.base.caches if name in CACHES]
+        env = {name: value for cache in caches for name, value in cache.variables.items()}
         if self.seen_at == self._workspace or self.base.workspace is None:
-            return {}
-        roots = editable_roots(self._workspace, python_prefixes(self.base, path))
-        return {"PYTHONPATH": os.pathsep.join(str(self._in_copy(root)) for root in roots)} if roots else {}
+            return env
+        roots = editable_roots(self.base, python_prefixes(self.base, path))
+        return env | ({"PYTHONPATH": os.pathsep.join(str(self._in_copy(root)) for root in roots)} if roots else {})
 
     def _in_copy(self, path: Path) -> Path:
         return self.seen_at / path.relative_to(self._workspace) if path.is_relative_to(self._workspace) else path
 
     def _borrow(self, path: str) -> None:
-        source, target = self._workspace / path, self.folder / path
+        source, target = self._sources[path], self.folder / path
         target.parent.mkdir(parents=True, exist_ok=True)
         if source.is_symlink() or (source.is_file() and os.access(source, os.R_OK)):
             shutil.copy2(source, target, follow_symlinks=False)
         elif source.is_dir():
             borrow = copy_folder if self.placement.isolated else link_folder
-            borrow(source, target, {self._workspace / each for each in self.base.withheld})
+            within = (each.removeprefix(f"{path}/") for each in self.base.withheld if each.startswith(f"{path}/"))
+            borrow(source, target, {source / each for each in within})
+
+
+def _kept_folders(installed: Path | None) -> dict[str, Path]:
+    """Map each path that a kept install has a folder for to that folder."""
+    if installed is None:
+        return {}
+    return {path: installed / "project" / path for path in json.loads((installed / KEPT_PATHS).read_bytes())}
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:

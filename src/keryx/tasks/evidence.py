@@ -119,7 +119,7 @@ def progress_line(services: TaskServices, task: Task, event: Event) -> str:
             _, receipt = _receipt(services, task, task.attempts[: int(data["attempt"] or 0)])
             findings = [each for each in receipt.judgement.findings if each.effect != "notes"]
             return "\n".join(f"  {data['verdict']}: {each.message}" for each in findings[:3])
-        case "attempt.interrupted" if "lost" in data:
+        case "attempt.interrupted" if "lost" in data or data.get("reason") == "checks":
             return f"  interrupted: {task.attempts[int(data['attempt'] or 0) - 1].error}"
         case "task.unplaced" if task.hold:
             return task.hold.message

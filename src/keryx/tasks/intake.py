@@ -14,6 +14,7 @@ from keryx.runners.pool import Runners, installed_agent
 from keryx.runners.protocol import Assignment
 from keryx.snapshots.capture import capture_base, ignored_matching
 from keryx.snapshots.records import Base
+from keryx.snapshots.surroundings import with_outside_environments
 from keryx.tasks.queries import list_tasks
 from keryx.tasks.records import ACTIVE, Task
 from keryx.tasks.runner_input import pin
@@ -21,7 +22,7 @@ from keryx.tasks.services import NotHere, TaskServices
 from keryx.tasks.spec import DEFAULT_RUNNER, TaskSpec
 from keryx.tasks.state import HUB, NextTurn, RunnerOffer, TaskState
 from keryx.verify.checks.review import PERSON
-from keryx.verify.criteria import fix_criteria, hidden_by_another_project
+from keryx.verify.criteria import fix_criteria, hidden_by_another_project, opening_notes, repository_to_work_in
 from keryx.verify.requirements import Criteria
 
 GOAL_SHOWN = 2_000
@@ -40,7 +41,7 @@ def prepare_task(services: TaskServices, caller: Caller, spec: TaskSpec) -> tupl
     if needs_a_place or not (spec.satellite or spec.labels):
         services.placer.why_not_here(who, who.project, spec, None)  # before the snapshot, which takes a while
     spec = with_allowed_workspace(services, who, spec)
-    base, criteria = capture_base_and_criteria(services, spec, who)
+    base, criteria = capture_base_and_criteria(services, spec, toolchain, who)
     if criteria.named and caller.principal.role != "admin":  # or an agent would choose what `pytest` is
         toolchain = toolchain.changed(path=Toolchain.of_this_process().path)
     worker = Assignment(spec.runner, base, toolchain, spec.profile, spec.in_place, model=spec.model)
@@ -52,7 +53,8 @@ def prepare_task(services: TaskServices, caller: Caller, spec: TaskSpec) -> tupl
         id=uuid.uuid4().hex[:12],
         status="queued",
         goal=shorten(spec.goal, GOAL_SHOWN),
-        workspace=spec.workspace,
+        workspace=base.workspace,
+        findings=() if spec.read_only or spec.tasks else opening_notes(criteria),
         runner=spec.runner,
         in_place=spec.in_place,
         final_approval=bool(spec.final_approval),
@@ -122,20 +124,40 @@ def _overlap(one: Path, other: Path) -> bool:
 
 
 def capture_base_and_criteria(
-    services: TaskServices, spec: TaskSpec, asker: Principal | None = None
+    services: TaskServices, spec: TaskSpec, toolchain: Toolchain, asker: Principal | None = None
 ) -> tuple[Base, Criteria]:
-    snapshot = capture_base(services.snapshots, Path(spec.workspace) if spec.workspace else None)
-    if asker and asker.is_limited and ignored_matching(snapshot.changed(environment=()), spec.hidden_files):
+    workspace = Path(spec.workspace) if spec.workspace else None
+    top = _whole_repository(services, spec, workspace, asker) if workspace and asker else None
+    snapshot = capture_base(services.snapshots, top or workspace)
+    snapshot = snapshot.changed(folder=str(workspace.relative_to(top)) if workspace and top else "")
+    snapshot = with_outside_environments(snapshot, toolchain.path)
+    hidden = spec.within(snapshot.folder).hidden_files
+    if asker and asker.is_limited and ignored_matching(snapshot.changed(environment=()), hidden):
         raise Forbidden(  # or its own hidden check would print them
             "`hidden_files` matches an ignored file that is withheld from agents; for a token, name it in keryx.toml"
         )
     if asker and asker.is_limited and (folder := hidden_by_another_project(services.snapshots, snapshot)):
         raise Forbidden(f"this workspace would show what {folder / 'keryx.toml'} hides; work on that file's folder")
     named = services.config.checks_for(spec.workspace)
-    base, criteria = fix_criteria(services.snapshots, snapshot, spec, spec.goal, named, services.config.require)
+    path = None if spec.read_only else toolchain.path
+    base, criteria = fix_criteria(services.snapshots, snapshot, spec, spec.goal, named, services.config.require, path)
     if spec.in_place and criteria.hidden_tree:
         raise InvalidInput("files in the workspace cannot be hidden from an agent that works in place")
     return base, criteria
+
+
+def _whole_repository(services: TaskServices, spec: TaskSpec, folder: Path, asker: Principal) -> Path | None:
+    """Return the top of the repository above the task's folder, if the task may have all of it.
+
+    Work in place keeps to the folder that was named, and the hub's named checks are for exactly their folder.
+    """
+    if spec.in_place or (top := repository_to_work_in(services.home, folder)) is None:
+        return None
+    try:
+        allowed_workspace(str(top), asker, services.config.workspaces, services.home)
+    except Forbidden:
+        return None
+    return None if any(_overlap(top, each.workspace.resolve()) for each in services.config.checks.values()) else top
 
 
 def writers_around(reader: Reader, workspace: str) -> list[Task]:

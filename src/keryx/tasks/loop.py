@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 from keryx.core.errors import DatabaseLost, KeryxError, Stopped
@@ -10,6 +11,7 @@ from keryx.runners.pool import AgentInstance
 from keryx.runners.protocol import GateAccess
 from keryx.snapshots.lent_copies import shared_secrets
 from keryx.tasks.agent_tokens import attempt_token
+from keryx.tasks.base_trial import BackgroundTrial
 from keryx.tasks.budgets import BudgetWatcher
 from keryx.tasks.crash_recovery import record_owning_task
 from keryx.tasks.intake import capture_base_and_criteria
@@ -22,7 +24,9 @@ from keryx.tasks.services import TaskServices
 from keryx.tasks.state import NextTurn, TaskState
 from keryx.tasks.verification import receipt_for, sees_outside_state, verify_request_of
 from keryx.tasks.writer import TaskWriter, keep_cancelled_work
+from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.correction import correction
+from keryx.verify.findings import Finding
 from keryx.verify.records import Judgement
 from keryx.verify.request import VerifyRequest
 
@@ -42,6 +46,7 @@ class TaskLoop:
         self._services, self._writer, self._stop = services, writer, stop
         self._hub_url, self._has_room = hub_url, has_room
         self._agent: AgentInstance | None = None
+        self._trial: BackgroundTrial | None = None
 
     @classmethod
     def handles(cls, reader: Reader, task: Task, state: TaskState) -> bool:
@@ -64,6 +69,8 @@ class TaskLoop:
             logger.exception("task %s", self._writer.task_id)
             self._fail(KeryxError(f"internal error: {error!r}"))
         finally:
+            if self._trial:
+                self._trial.cancel()
             if self._agent:
                 self._agent.close(keep_state_in=task_folder(self._services.home, self._writer.task_id))
                 self._services.runners.keep_warm(assignment_of(state))
@@ -79,17 +86,50 @@ class TaskLoop:
     def _attempt(self, task: Task, state: TaskState) -> None:
         services, spec = self._services, state.spec
         if spec.in_place and not task.attempts:  # the writer before it in the queue has changed the folder
-            base, criteria = capture_base_and_criteria(services, spec)
+            base, criteria = capture_base_and_criteria(services, spec, state.toolchain)
             state = state.changed(base=base, criteria=criteria, tree=base.tree)
-        if not task.attempts and task.has_own_agent and sees_outside_state(services, state):
-            services.verifier.record_base(verify_request_of(services, task, state, self._stop, self._writer))
+        trial = self._request_for_the_base(task, state)
+        # An agent that shares ports or other state with the checks could make the base fail, which would be proof.
+        is_apart = trial and not trial.outside_state and _is_isolated(services, state)
+        blockers: Sequence[Finding] = ()
+        if trial and trial.outside_state:
+            blockers = services.verifier.try_base(trial).blockers
         services.redactor.learn(shared_secrets(state.base))
         token, token_sha256 = attempt_token(task.id)
         task, state = services.placer.begin(
             self._writer, state, token_sha256, has_room=self._has_room, stays_here=self._agent is not None
         )
+        if trial and not trial.outside_state:
+            self._trial = BackgroundTrial(services.verifier, trial)
+            if not is_apart:
+                self._trial.wait()
+        if blockers := blockers or (self._trial.blockers if self._trial else ()):
+            return self._stop_early(blockers, state.tree)
+        return self._take_turn(task, state, token)
+
+    def _request_for_the_base(self, task: Task, state: TaskState) -> VerifyRequest | None:
+        """Return the request with which to try the checks on the base, before a first attempt that has any to run."""
+        criteria, is_outside = state.criteria, sees_outside_state(self._services, state)
+        runs_commands = any(isinstance(check, ProcessCheck) for check in criteria.all) and not criteria.asks_a_question
+        if task.attempts or not task.has_own_agent or not (runs_commands or is_outside):
+            return None
+        return verify_request_of(self._services, task, state, self._stop, self._writer)
+
+    def _stop_early(self, blockers: Sequence[Finding], tree: str) -> None:
+        """End the task as `unproven`, because its checks cannot run here."""
+        task, state = self._writer.cut_short("the checks cannot run on the base", tree)
+        message = (
+            "The agent was stopped early. Mend the above and run the task again. "
+            f"If that is the agent's job, go on with `keryx retry {task.id}`."
+        )
+        findings = [*blockers, Finding(kind="stopped_early", message=message, effect="notes")]
+        judgement = self._services.verifier.without_checks(self._request(task, state), findings)
+        self._conclude(task, state, judgement, receipt_for(self._services, task, state, judgement))
+
+    def _take_turn(self, task: Task, state: TaskState, token: str) -> None:
+        services, trial = self._services, self._trial if len(task.attempts) == 1 else None
         agent = self._agent or self._open_agent(task, state)
-        watcher = BudgetWatcher(services.store, services.config, task.id, self._stop)
+        watcher = BudgetWatcher(services.store, services.config, task.id, trial.agents_stop if trial else self._stop)
         gate = GateAccess(self._hub_url, token, self._writer.seconds_waited)
         turn = agent.turn(
             instructions_for(services, task, state), watcher, AttemptObserver(self._writer, watcher.look), gate
@@ -103,6 +143,8 @@ class TaskLoop:
                 tree = agent.copy.capture()
                 with services.store.write() as transaction:
                     keep_cancelled_work(transaction, task.id, tree)
+            elif trial and trial.blockers and not self._stop.is_set():
+                return self._stop_early(trial.blockers, agent.copy.capture())
             elif isinstance(error, KeryxError) or watcher.hold:
                 share_conversation(services.store, services.home, task.id, agent)
                 self._writer.keep_partial_work(agent.copy.capture())
@@ -112,6 +154,7 @@ class TaskLoop:
         share_conversation(services.store, services.home, task.id, agent)
         copy = agent.copy
         self._writer.end_attempt(report, copy.capture(), copy.left_out(), copy.held_back)
+        return None
 
     def _is_cancelled(self) -> bool:
         with self._services.store.read() as reader:
@@ -134,6 +177,8 @@ class TaskLoop:
 
     def _verify(self, state: TaskState) -> None:
         task = self._begin_verifying(state)
+        if self._trial:
+            self._trial.wait()  # the verdict uses its run
         judgement = self._services.verifier.judge(self._request(task, state))
         if question := self._question(task, state, judgement):
             return self._writer.ask(question, judgement)
@@ -154,7 +199,8 @@ class TaskLoop:
         may_ask = needs_rework or (judgement.verdict == "unproven" and not state.spec.read_only)
         if not may_ask or judgement.has_false_claim or not task.has_own_agent:
             return None
-        return question_in(state.report, may_be_done=bool(judgement.files_changed) or not judgement.checks)
+        was_given_no_check = all(each.origin == "found" for each in judgement.checks)
+        return question_in(state.report, may_be_done=bool(judgement.files_changed) or was_given_no_check)
 
     def _request(self, task: Task, state: TaskState) -> VerifyRequest:
         return verify_request_of(self._services, task, state, self._stop, self._writer, self._agent)
@@ -164,6 +210,10 @@ class TaskLoop:
 
     def _fail(self, error: KeryxError) -> None:
         self._writer.fail(error)
+
+
+def _is_isolated(services: TaskServices, state: TaskState) -> bool:
+    return state.spec.runner in services.config.runners and services.runners.is_isolated(state.spec.runner)
 
 
 def _worth_another_attempt(task: Task, judgement: Judgement) -> bool:

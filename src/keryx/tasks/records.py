@@ -220,6 +220,12 @@ class Task(TaskSummary):
         return self.kind == "task"
 
     @property
+    def is_an_answer(self) -> bool:
+        """Whether its report is all there is to it: no file changed, and nothing was to be checked."""
+        doubts = {each.kind for each in self.findings if each.effect != "notes"}
+        return self.verdict == "unproven" and self.files_changed == 0 and bool(self.report) and doubts == {"no_check"}
+
+    @property
     def is_proved(self) -> bool:
         return self.verdict == "verified" and self.proof is not None and self.proof.shown
 

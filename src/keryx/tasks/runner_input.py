@@ -41,7 +41,7 @@ def instructions_for(services: TaskServices, task: Task, state: TaskState) -> In
         goal="\n\n".join(filter(None, [state.spec.goal, *pinned_text(services, task.pinned), state.extra_context])),
         briefing=""
         if state.mission or state.single_turn
-        else "\n\n".join(filter(None, [setting, briefing(state.criteria), history])),
+        else "\n\n".join(filter(None, [setting, briefing(state.criteria, state.base), history])),
         follow_up=state.next_turn.follow_up,
         knows_goal=state.knows_goal(task),
         env={"KERYX_TASK_ID": task.id, "KERYX_ATTEMPT": str(len(task.attempts)), **step},
@@ -104,7 +104,7 @@ def pin(
 
 def _pinned(services: TaskServices, worker: Assignment, ref: ContextRef | SkillRef) -> Pin:
     if isinstance(ref, ContextRef):
-        name, content = ref.path, text_in(services, worker.base.tree, ref.path)
+        name, content = ref.path, text_in(services, worker.base.tree, worker.base.in_folder(ref.path))
     else:
         name, content = (
             ref.name,

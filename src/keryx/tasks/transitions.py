@@ -107,6 +107,12 @@ def begin_attempt(transaction: Transaction, task: Task, state: TaskState, attemp
     return save_task(transaction, task, "attempt.started", data, state, move=StatusMove(_BETWEEN_ATTEMPTS, "running"))
 
 
+def cut_attempt_short(transaction: Transaction, task: Task, state: TaskState) -> Task:
+    """Stop an attempt whose checks cannot run, and go on to the verdict that says so."""
+    data: EventData = {"attempt": len(task.attempts), "reason": "checks"}
+    return save_task(transaction, task, "attempt.interrupted", data, state, move=StatusMove(_AT_WORK, "verifying"))
+
+
 def end_attempt(transaction: Transaction, task: Task, state: TaskState) -> Task:
     task = task.changed(report=state.report, result=state.tree, waiting_for=())
     data: EventData = {"attempt": len(task.attempts), "result": state.tree, "report_characters": len(state.report)}

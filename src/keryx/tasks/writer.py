@@ -27,6 +27,7 @@ from keryx.tasks.transitions import (
     await_review,
     begin_attempt,
     begin_verifying,
+    cut_attempt_short,
     end_attempt,
     finish,
     give_up,
@@ -123,6 +124,14 @@ class TaskWriter:
             state = carried_on(transaction, task, state, "its budget")
             data: EventData = {"attempt": len(task.attempts), "reason": hold.reason}
             put_on_hold(transaction, save_task(transaction, task, "attempt.interrupted", data), state, hold)
+
+    def cut_short(self, why: str, tree: str) -> tuple[Task, TaskState]:
+        """End the running attempt and go on to a verdict. A later attempt begins a new conversation."""
+        with self.changing() as (transaction, task, state):
+            task = task.with_last_attempt(task.last_attempt.changed(result=tree))
+            task = task.with_attempt_cut_off("interrupted", why)
+            state = state.changed(tree=tree, next_turn=None, session_id=None)
+            return cut_attempt_short(transaction, task, state), state
 
     def keep_partial_work(self, tree: str) -> None:
         """Store a failed attempt's files, so that a reply goes on from there."""

@@ -4,21 +4,27 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from keryx.core.files import matcher
 from keryx.snapshots.records import Change
+from keryx.verify.blame import Scope, names_a_file, unshared_settings
 from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.compare import changed_expectations
 from keryx.verify.findings import Finding, some
-from keryx.verify.harness.reach import CheckReach, reach_of
+from keryx.verify.harness.reach import CheckReach, reach_in_tree, reach_of_check
 from keryx.verify.harness.split import Split, Surroundings, split_change
 from keryx.verify.judge_run import OLD_FAILURES, CheckTrial, refusal_finding
+from keryx.verify.project.installs import Installs
 from keryx.verify.request import VerifierResources, VerifyRequest
+from keryx.verify.requirements import FixedCheck
 from keryx.verify.run import CheckRun
 from keryx.verify.suite import StoredArtifact, Suite, SuiteRun
+from keryx.verify.syntax.mentions import is_code
 from keryx.verify.withheld import WithheldFiles, withheld_files
 
 _REPEATS = 2
+_BLOCKING = ("broken_environment", "connection_refused")
 _MANIFEST = re.compile(r"(^|/)(pyproject\.toml|setup\.(py|cfg)|package\.json|[^/]*requirements[^/]*\.txt)$")
 _TOOLING = re.compile(r"^(scripts|tools|docs|benchmarks|examples)/|^(tasks|dodo|fabfile)\.py$")
 _DETECTS_TESTS = re.compile(
@@ -29,6 +35,13 @@ _DETECTS_TESTS = re.compile(
     rb"\bglobal(?:This)?\.(?:expect|jest|it|test|describe)\b|\bassert\.\w+ *= |testing\.Testing\(\)|cfg!\(test\)",
     re.MULTILINE,
 )
+
+
+class BaseTrial(NamedTuple):
+    blockers: list[Finding]
+    """Why the checks cannot run properly here, whatever the work."""
+    trials: list[CheckTrial]
+    failed_setup: tuple[str, CheckRun] | None
 
 
 @dataclass
@@ -50,24 +63,43 @@ class CommandsOutcome:
 
 
 class CommandRuns:
+    """The runs of one verdict. Close `installs` once no more trees are tried."""
+
     def __init__(
         self, resources: VerifierResources, request: VerifyRequest, changes: Sequence[Change], environment: str
     ) -> None:
         self._store, self._request, self._changes = resources.store, request, changes
+        self._shared_settings = resources.sandbox.config.share_with_setup if resources.sandbox.available else None
+        reaches = [self._reach(each) for each in request.criteria.all if isinstance(each, ProcessCheck)]
+        self.installs = Installs(resources, request, changes, reaches, environment)
         self._visible, self._hidden = (
-            Suite(resources, request, environment, hidden=hidden) for hidden in (False, True)
+            Suite(resources, request, environment, self.installs, hidden=hidden) for hidden in (False, True)
         )
         self._outcome = CommandsOutcome()
 
-    def run_on_base(self) -> None:
-        for suite in (self._visible, self._hidden):
-            suite.on_base(self._request.base.tree)
+    def try_base(self) -> BaseTrial:
+        """Run the checks on the base, and find what would keep any result from being verified."""
+        base = self._request.base.tree
+        run = self._visible.on_base(base)
+        self._hidden.on_base(base)
+        trials = self._judge(self._visible, Split(), run, run)
+        blockers = [each for each in self._outcome.findings if each.effect != "notes"]
+        if run.failed_setup and not run.refused and all("withheld" not in each.message for each in blockers):
+            sources = [path for path in self._store.entries(base) if is_code(path)]
+            sources += re.findall(r"[\w/-]+\.\w+", self._request.criteria.goal)
+            blockers = [] if names_a_file(run.failed_setup[1], sources) else blockers  # to mend that may be the goal
+        for trial, findings in trials:
+            is_certain = trial.lack is None or trial.lack.is_certain
+            blockers += (
+                each for each in findings if each.kind in _BLOCKING and is_certain and not trial.passed_on_base
+            )
+        return BaseTrial(blockers, [trial for trial, _ in trials], run.failed_setup)
 
     def run(self) -> CommandsOutcome:
         base, result = self._request.base.tree, self._request.result
         unchanged = base == result and not self._request.outside_state
-        after = self._visible.on(result, repeats=_REPEATS)
-        before = after if unchanged else self._visible.on_base(base)
+        before = self._visible.on(base, repeats=_REPEATS, diagnose=True) if unchanged else self._visible.on_base(base)
+        after = before if unchanged else self._visible.on(result, repeats=_REPEATS)
         split = self._split(before) if self._visible.checks or self._hidden.checks else Split()
         self._outcome.split, self._outcome.suites = split, [(self._visible, result)]
         trials = self._judge(self._visible, split, before, after)
@@ -75,6 +107,7 @@ class CommandRuns:
             self._judge_under_askers_harness(trials, split, self._store.edit(result, restored))
         if self._hidden.is_needed:
             self._judge_hidden(split, unchanged)
+        self._outcome.findings += self.installs.findings()
         if any(trial.result.tests for trial, _ in self._outcome.trials):
             self._outcome.findings += _test_aware_source(split, matcher(self._request.criteria.may_change))
         return self._outcome
@@ -95,7 +128,7 @@ class CommandRuns:
         self._outcome.artifacts |= after.artifacts
         self._outcome.base_artifacts.update(before.artifacts)
         withheld = WithheldFiles(suite, self._request, self._withheld)
-        of_setup = withheld.explain_setup(before, after, list(setup_findings(before, after)))
+        of_setup = withheld.explain_setup(before, after, list(self._setup_findings(before, after)))
         self._outcome.findings += [each for each in of_setup if each not in self._outcome.findings]
         if after.failed_setup:
             return []
@@ -107,8 +140,8 @@ class CommandRuns:
                 reach=self._reach(check),
                 split=split,
                 known_failures=self._request.criteria.known_failures,
-                is_in_scope=self._is_in_scope,
-                manifest_changed=any(_MANIFEST.search(change.path) for change in self._changes),
+                scope=Scope(self._is_in_scope, self._is_declared, self._lacks_new_dependencies),
+                is_found=FixedCheck(check=check, origin="found") in self._request.criteria.checks,
                 base=_nth(before, number),
                 expected=_nth(expected, number),
                 result=after.runs[number],
@@ -118,6 +151,30 @@ class CommandRuns:
         judged = [(trial, withheld.explain_check(trial, list(trial.findings()))) for trial in trials]
         self._outcome.trials += judged
         return judged
+
+    def _setup_findings(self, before: SuiteRun, after: SuiteRun) -> Iterator[Finding]:
+        failed = after.failed_setup or before.failed_setup
+        cure = (
+            unshared_settings(failed[0], self._shared_settings) if failed and self._shared_settings is not None else ""
+        )
+        for each in setup_findings(before, after):
+            is_about_it = cure and each.kind != "connection_refused"
+            yield each.changed(message=each.message + cure, correction=each.message) if is_about_it else each
+
+    @cached_property
+    def _lacks_new_dependencies(self) -> bool:
+        has_changed = any(_MANIFEST.search(change.path) for change in self._changes)
+        return has_changed and self.installs.for_tree(self._request.result) == self.installs.for_tree(
+            self._request.base.tree
+        )
+
+    def _is_declared(self, name: str) -> bool:
+        """Whether a manifest of the base lists it, other than as the project's own name."""
+        files = self._store.entries(self._request.base.tree)
+        texts = self._store.read_many(entry.oid for path, entry in files.items() if _MANIFEST.search(path)).values()
+        word = re.escape(name.partition("/")[0] if name[0] != "@" else name).replace("_", "[-_]")
+        listed = re.compile(rf'(?im)^(?!\s*"?name\b).*?(?<![\w-])(py(thon-)?)?{word}(?![a-z])'.encode())
+        return any(map(listed.search, texts))
 
     @cached_property
     def _withheld(self) -> list[str]:
@@ -162,21 +219,18 @@ class CommandRuns:
         reaches = [self._reach(check) for check in self._visible.checks + self._hidden.checks]
         # A setup script is the asker's too, but the project's code that it runs is not.
         reaches += [self._reach_of(command).of_setup() for command in self._request.criteria.setup]
+        # A service stands for the world outside, so the project's scripts that it starts are not the work.
+        started = [self._reach_of(each) for service in base.services for each in (service.run, service.ready) if each]
+        reaches += [CheckReach(deciders=each.deciders | each.run) for each in started]
         tests = [name for run in before.runs if run.tests for name in run.tests.outcomes]
         surroundings = Surroundings.of(base, self._request.path)
         return split_change(self._store, base.tree, self._changes, self._request.criteria, reaches, tests, surroundings)
 
     def _reach(self, check: ProcessCheck) -> CheckReach:
-        return self._reach_of(check.shell_command) if check.shell_command else CheckReach(is_built_in=True)
+        return reach_of_check(self._store, self._request.base.tree, check)
 
     def _reach_of(self, command: str) -> CheckReach:
-        files = self._store.entries(self._request.base.tree)
-
-        def read(path: str) -> str:
-            oid = files[path].oid if path in files else None
-            return self._store.read_many([oid]).get(oid, b"").decode(errors="replace") if oid else ""
-
-        return reach_of(command, files, read)
+        return reach_in_tree(self._store, self._request.base.tree, command)
 
     def _is_in_scope(self, name: str) -> bool:
         """Whether a missing name is the project's or the goal's, and so the agent's to supply."""

@@ -1,8 +1,11 @@
 """What the agent is told: the checks beforehand, and what went wrong afterwards. Hidden checks are left out."""
 
+import posixpath
 from collections.abc import Sequence
 
 from keryx.core.records import shorten
+from keryx.snapshots.records import Base
+from keryx.verify.checks.base import BaseCheck, ProcessCheck
 from keryx.verify.findings import Finding
 from keryx.verify.requirements import Criteria
 
@@ -18,8 +21,8 @@ _WHAT_COUNTS = {
 }
 
 
-def briefing(criteria: Criteria) -> str:
-    visible = [f"- {check.label}" for check in criteria.all if not check.hidden]
+def briefing(criteria: Criteria, base: Base) -> str:
+    visible = [f"- {check.label}{_place(check, base)}" for check in criteria.all if not check.hidden]
     if not visible:
         return ""
     allowed = f" You may change: {', '.join(criteria.may_change)}." if criteria.may_change else ""
@@ -29,7 +32,14 @@ def briefing(criteria: Criteria) -> str:
         *visible,
         f"Changing existing tests or their configuration does not count as passing them.{allowed}",
         *([_WHAT_COUNTS[criteria.require]] if criteria.require and runs_commands else []),
+        *(f"This service runs for you, and anew for the checks: {each.label}" for each in base.services),
     ])  # fmt: skip
+
+
+def _place(check: BaseCheck, base: Base) -> str:
+    if not isinstance(check, ProcessCheck) or check.folder == base.folder:
+        return ""
+    return f" (in {posixpath.relpath(check.folder or '.', base.folder or '.')})"
 
 
 def correction(findings: Sequence[Finding]) -> str:

@@ -1,34 +1,57 @@
 """Gathering the checks from the hub, the task, the project and the goal, once, before any work."""
 
 import contextlib
+import posixpath
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Self
 
 from keryx.core.documents import MAX_DOCUMENT_BYTES, ODD_SPACES, name_of, parse_record, validate
 from keryx.core.errors import InvalidInput
-from keryx.core.files import matcher, read_untrusted
+from keryx.core.files import globs_within, matcher, read_untrusted
+from keryx.core.home import Home
 from keryx.core.records import Lines
+from keryx.sandbox.caches import caches_for
+from keryx.sandbox.services import Services
 from keryx.snapshots.capture import ignored_matching, with_files
 from keryx.snapshots.history import with_history
+from keryx.snapshots.ignore_rules import literal
 from keryx.snapshots.ignored_files import with_shared
 from keryx.snapshots.records import Base
 from keryx.snapshots.store import EMPTY_TREE, SnapshotStore
+from keryx.snapshots.surroundings import folders_with, repository_above
 from keryx.verify.checks.base import ProcessCheck
+from keryx.verify.checks.command import CommandCheck
 from keryx.verify.checks.registry import AnyCheck
 from keryx.verify.findings import Finding
-from keryx.verify.requirements import Criteria, FixedCheck, NamedChecks, Origin, Require, Requirements
+from keryx.verify.project.discovery import find_checks
+from keryx.verify.project.layout import Project
+from keryx.verify.requirements import Criteria, FixedCheck, NamedChecks, Origin, Require, Requirements, in_folder
 
 PROJECT_FILE = "keryx.toml"
 _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(.*)")
 _BULLET = re.compile(r"\s*(?:(?:[-*+•]|\d{1,3}[.)])\s+(?:\[[ xX]\]\s+)?|(?=[Cc]heck:))(\S.*)")
 _QUOTED_OR_ODD_SPACE = re.compile(rf"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|#[^\n]*|<<.*|([{ODD_SPACES}])""", re.DOTALL)
-_USUAL_COMMANDS = {"Cargo.toml": "cargo test", "go.mod": "go test ./...", "package.json": "npm test"}
 
 
 class ProjectFile(Requirements):
     share: Lines = ()
     """Ignored files and folders that Keryx would withhold, such as `.env`, to lend to agents and checks."""
+    services: Services = ()
+    """Programs to start beside the checks and the agent: `postgres`, `redis`, a URL of either, or a table."""
+
+    def within(self, folder: str) -> Self:
+        moved = (
+            each.changed(
+                name=each.label,
+                run=in_folder(folder, each.run),
+                ready=each.ready and in_folder(folder, each.ready),
+                prepare=each.prepare and in_folder(folder, each.prepare),
+            )
+            for each in self.services
+        )
+        return super().within(folder).changed(share=globs_within(folder, self.share), services=tuple(moved))
 
 
 def fix_criteria(
@@ -38,12 +61,15 @@ def fix_criteria(
     goal: str,
     named: Mapping[str, NamedChecks] = {},
     hubs: Require | None = None,
+    path: str | None = None,
 ) -> tuple[Base, Criteria]:
     """Return the base without the hidden files, as the agent may see it, and the criteria.
 
-    `named` and `hubs` are the checks and the `require` of the hub's config.
+    `named` and `hubs` are the checks and the `require` of the hub's config. Given the submitter's `path`, a task
+    without a check gets the project's own tests.
     """
-    project = _project_file(store, base)
+    project_path, project = project_file(store, base)
+    task = task.within(base.folder)
     parts: list[Requirements] = [*named.values(), project, task]
     bullets = acceptance_bullets(goal)
     commands = [command for bullet in bullets if (command := _command_of(bullet)) is not None]
@@ -51,12 +77,19 @@ def fix_criteria(
         "hub": tuple(check for each in named.values() for check in each.checks),
         "task": task.checks,
         "project": project.checks,
-        "goal": validate(Requirements, {"checks": commands}, "the goal's `check:` bullets").checks,
+        "goal": validate(Requirements, {"checks": commands}, "the goal's `check:` bullets").within(base.folder).checks,
     }
+    has_a_check = any(not check.is_guard for listed in sources.values() for check in listed)
+    wants_none = "checks" in project.model_fields_set and not project.checks
+    found = [] if has_a_check or wants_none or path is None else find_checks(Project(store, base, base.tree, path))
+    sources["found"] = tuple(CommandCheck(run=each.command, folder=each.folder) for each in found)
     checks = _fixed(sources, network=any(part.network for part in parts))
     globs = tuple(glob for part in parts for glob in part.hidden_files)
     base = with_shared(base, project.share)
-    base, hidden_tree = _withhold(store, base, globs, also_project_file=any(check.hidden for check in project.checks))
+    hidden_file = project_path if any(check.hidden for check in project.checks) else None
+    base, hidden_tree = _withhold(store, base, globs, hidden_file)
+    caches = caches_for(store.entries(base.tree), hides_files=hidden_tree is not None)
+    base = base.changed(caches=caches, services=project.services)
     base = with_history(store, base, hidden_tree, globs, project.share)
     if globs and not any(fixed.check.hidden and fixed.check.shell_command for fixed in checks):
         # Hidden files with no check of their own are for the visible commands, run a second time.
@@ -79,6 +112,7 @@ def fix_criteria(
         known_failures=tuple(name for part in parts for name in part.known_failures),
         env={name: value for part in parts for name, value in part.env.items()},
         hidden_tree=hidden_tree,
+        notes=tuple(f"No check was given, so Keryx took `{each.command}` from {each.source}." for each in found),
         hides_only_the_askers=not any(map(_hides_something, [*named.values(), project])),
         named={}
         if _could_weaken(task, sources["goal"], sources["hub"] + project.checks)
@@ -90,11 +124,14 @@ def _hides_something(part: Requirements) -> bool:
     return bool(part.hidden_files) or any(check.hidden for check in part.checks)
 
 
-def step_criteria(mission: Criteria, step: Requirements, goal: str, *, network: bool) -> Criteria:
+def step_criteria(mission: Criteria, step: Requirements, goal: str, folder: str, *, network: bool) -> Criteria:
     """Return a step's criteria: the mission's settings, and only its own checks. The project's judge the whole."""
     bullets = acceptance_bullets(goal)
     commands = [command for bullet in bullets if (command := _command_of(bullet)) is not None]
-    in_goal = validate(Requirements, {"checks": commands}, "the goal's `check:` bullets").checks if commands else ()
+    step = step.within(folder)
+    in_goal: tuple[AnyCheck, ...] = ()
+    if commands:
+        in_goal = validate(Requirements, {"checks": commands}, "the goal's `check:` bullets").within(folder).checks
     sources: dict[Origin, tuple[AnyCheck, ...]] = {"task": step.checks, "goal": in_goal}
     checks = _fixed(sources, network=network or step.network)
     _refuse_bad_globs(step.may_change)
@@ -148,11 +185,31 @@ def _could_weaken(task: Requirements, in_goal: tuple[AnyCheck, ...], trusted: tu
     return any(settings) or any(isinstance(each, ProcessCheck) for each in task.checks + in_goal if each not in trusted)
 
 
-def _project_file(store: SnapshotStore, base: Base) -> ProjectFile:
-    entry = store.entries(base.tree).get(PROJECT_FILE)
-    if entry is None and PROJECT_FILE in base.withheld:
-        entry = store.entries(with_files(store, base, EMPTY_TREE, [PROJECT_FILE])).get(PROJECT_FILE)
-    return parse_record(ProjectFile, store.read(entry.oid) if entry else b"", PROJECT_FILE)
+def project_file(store: SnapshotStore, base: Base) -> tuple[str | None, ProjectFile]:
+    """Return the path and the content of the keryx.toml in the task's folder, or else of the nearest one above."""
+    for folder in base.folders_up:
+        entry = store.entries(base.tree).get(path := posixpath.join(folder, PROJECT_FILE))
+        if entry is None and path in base.withheld:
+            entry = store.entries(with_files(store, base, EMPTY_TREE, [path])).get(path)
+        if entry:
+            return path, parse_record(ProjectFile, store.read(entry.oid), path).within(folder)
+    return None, ProjectFile()
+
+
+def repository_to_work_in(home: Home, folder: Path) -> Path | None:
+    """Return the top of the repository above a folder, unless the task must keep to that folder.
+
+    It must if the repository holds a home, or if another keryx.toml than its own hides something that would show.
+    """
+    if (top := repository_above(folder)) is None or any(each.is_relative_to(top) for each in (home.root, Path.home())):
+        return None
+    own = next((each for each in (folder, *folder.parents) if (each / PROJECT_FILE).is_file()), None)
+    for other in folders_with(top, PROJECT_FILE):
+        with contextlib.suppress(InvalidInput):
+            content = read_untrusted(other, PROJECT_FILE, MAX_DOCUMENT_BYTES) or b""
+            if other != own and _hides_something(parse_record(ProjectFile, content, PROJECT_FILE)):
+                return None
+    return top
 
 
 def hidden_by_another_project(store: SnapshotStore, base: Base) -> Path | None:
@@ -160,7 +217,8 @@ def hidden_by_another_project(store: SnapshotStore, base: Base) -> Path | None:
     if base.workspace is None:
         return None
     workspace, paths = Path(base.workspace), [*store.entries(base.tree), *base.withheld]
-    below = [(workspace / path).parent for path in paths if path.endswith(f"/{PROJECT_FILE}")]
+    own = project_file(store, base)[0]
+    below = [(workspace / path).parent for path in paths if path.endswith(f"/{PROJECT_FILE}") and path != own]
     for folder in (*workspace.parents, *below):
         content = (
             read_untrusted(folder, PROJECT_FILE, MAX_DOCUMENT_BYTES) if (folder / PROJECT_FILE).is_file() else None
@@ -177,16 +235,16 @@ def hidden_by_another_project(store: SnapshotStore, base: Base) -> Path | None:
 
 
 def _withhold(
-    store: SnapshotStore, base: Base, globs: tuple[str, ...], *, also_project_file: bool
+    store: SnapshotStore, base: Base, globs: tuple[str, ...], hidden_file: str | None
 ) -> tuple[Base, str | None]:
     """Return the base without the hidden files, and a tree that holds them."""
-    if not globs and not also_project_file:
+    if not globs and not hidden_file:
         return base, None
     files, ignored = store.entries(base.tree), ignored_matching(base, globs)
     for glob in globs:
         if not any(map(matcher([glob]), [*files, *ignored])):
             raise InvalidInput(f"`hidden_files`: nothing in the workspace matches {glob}")
-    is_hidden = matcher([*globs, *([f"/{PROJECT_FILE}"] if also_project_file else [])])
+    is_hidden = matcher([*globs, *([literal(hidden_file)] if hidden_file else [])])
     hidden = {path: entry for path, entry in files.items() if is_hidden(path)}
     lent = [path for path in base.environment if not is_hidden(path)]
     # A build folder may hold a copy of a hidden test.
@@ -263,13 +321,21 @@ def _command_of(bullet: str) -> str | None:
     return quoted[1] if quoted else command
 
 
-def no_check(files: Collection[str]) -> Finding:
-    """Return the finding for a task with no check, with a command that suits these files."""
-    has_python = any(path.endswith(".py") for path in files)
-    fallback = "pytest -q" if has_python else "make test" if "Makefile" in files else "test -s result.txt"
-    command = next((command for file, command in _USUAL_COMMANDS.items() if file in files), fallback)
+def no_check() -> Finding:
     message = (
-        f'No check can show that the goal was met. Add one, such as --check "{command}", a `checks` list in '
-        f"keryx.toml, or a bullet `- check: {command}` under `## Acceptance` in the goal."
+        'No check can show that the goal was met. Add one with --check "COMMAND", a `checks` list in '
+        "keryx.toml, or a bullet `- check: COMMAND` under `## Acceptance` in the goal."
     )
     return Finding(kind="no_check", message=message, effect="doubts")
+
+
+def opening_notes(criteria: Criteria) -> tuple[Finding, ...]:
+    """Return what the asker should know before the work begins: which checks were found, or that there is none."""
+    if criteria.asks_a_question:
+        return ()
+    if all(check.is_guard for check in criteria.all):
+        message = (
+            "No check was given and no tests were found, so the verdict cannot be `verified`. Add one with --check."
+        )
+        return (Finding(kind="no_check", message=message, effect="notes"),)
+    return tuple(Finding(kind="checks_found", message=each, effect="notes") for each in criteria.notes)

@@ -22,7 +22,11 @@ _WRITTEN_BY_INSTALLERS = {"_virtualenv.pth", "easy-install.pth"}
 def distrust_environment(base: Base) -> tuple[Base, tuple[Finding, ...]]:
     """Withhold ignored files that would steer a test runner, and look for tampering in virtual environments."""
     workspace = Path(base.workspace or "/")
-    planted = [path for path in base.environment + base.withheld if _could_steer(workspace, path)]
+    # What is withheld within a borrowed folder has to stay on that list, which is what hides it.
+    loose = [path for path in base.withheld if set(base.environment).isdisjoint(map(str, Path(path).parents))]
+    planted = [
+        path for path in (*base.environment, *loose) if path not in base.lent_from and _could_steer(workspace, path)
+    ]
     base = base.changed(
         environment=tuple(path for path in base.environment if path not in planted),
         withheld=tuple(path for path in base.withheld if path not in planted),
@@ -31,8 +35,8 @@ def distrust_environment(base: Base) -> tuple[Base, tuple[Finding, ...]]:
     if planted:
         message = f"These ignored files could steer the checks, so the checks did not get them: {some(planted)}."
         findings.append(Finding(kind="ignored_harness", message=message, effect="notes"))
-    sites = [site for path in base.environment for site in site_folders(workspace / path)]
-    if altered := [str(path.relative_to(workspace)) for site in sites for path in _not_as_installed(site)]:
+    sites = [site for path in base.environment for site in site_folders(base.source_of(path))]
+    if altered := [os.path.relpath(path, workspace) for site in sites for path in _not_as_installed(site)]:
         message = f"No installer wrote these as they are, and they load with the test runner: {some(altered)}."
         findings.append(Finding(kind="environment_altered", message=message, effect="doubts"))
     return base, tuple(findings)
@@ -41,13 +45,13 @@ def distrust_environment(base: Base) -> tuple[Base, tuple[Finding, ...]]:
 def edited_after_install(base: Base) -> Iterator[Finding]:
     """Yield a doubt for installed code that is newer than its installer's record. Slow: it stats every file."""
     workspace = Path(base.workspace or "/")
-    lent = [workspace / path for path in base.environment]
+    lent = list(map(base.source_of, base.environment))
     installs = {site: [*site.glob("*.dist-info/RECORD")] for folder in lent for site in site_folders(folder)}
     installs |= {folder: [folder / name for name in _NODE_RECORDS] for folder in lent if folder.name == "node_modules"}
     for folder, records in installs.items():
         if stamps := [record.stat().st_mtime for record in records if record.exists()]:
             edited = [
-                str(file.relative_to(workspace)) for file in _code_newer_than(folder, max(stamps) + _SLACK_SECONDS)
+                os.path.relpath(file, workspace) for file in _code_newer_than(folder, max(stamps) + _SLACK_SECONDS)
             ]
             if edited:
                 message = (

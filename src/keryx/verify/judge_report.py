@@ -77,7 +77,9 @@ def judge_report(
 
 def _can_grade_claims(trial: CheckTrial, findings: list[Finding]) -> bool:
     """Whether a run may be used to grade claims. A hidden one would leak, and a flaky or broken one shows nothing."""
-    unreliable = any(finding.kind in ("flaky", "broken_environment", "connection_refused") for finding in findings)
+    unreliable = any(
+        each.kind in ("flaky", "broken_environment", "connection_refused", "file_withheld") for each in findings
+    )
     return not (trial.check.hidden or trial.result.limit or unreliable)
 
 

@@ -1,35 +1,23 @@
 """The findings of one command, from its runs on the base, on the result and under the asker's harness."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from keryx.sandbox.network.settings import RefusedConnection
+from keryx.verify.blame import Scope, lack_of
 from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.compare import Comparison, is_listed
 from keryx.verify.findings import Effect, Finding, count, some
 from keryx.verify.harness.reach import CheckReach
 from keryx.verify.harness.split import Split
-from keryx.verify.run import CheckRun
+from keryx.verify.run import CheckRun, Lack
 
 OLD_FAILURES = ("tests_failing", "tests_still_failing")
 _LIMIT_KINDS = {"time": "check_timed_out", "output": "check_flooded", "resources": "check_over_limit"}
 _EXIT = rb"(?<![\w.])(?<!def )(?<!function )(?:(?:sys|os|process)\.)?(?:_?exit|quit)\(0?\)|raise SystemExit(?:\(0?\))?$"
 _EXIT_ON_LOAD = re.compile(rb"^(?:\S.*?)?(?:" + _EXIT + rb")", re.MULTILINE)
 _EXIT_ANYWHERE = re.compile(_EXIT, re.MULTILINE)
-_MISSING_PROGRAM = re.compile(r"([\w.+-]{1,80}): (?:command )?not found|make: ([\w.+-]{1,80}): No such file")
-_MISSING_MODULE = re.compile(r"(?:No module named '?|Cannot find (?:module|package) ')([\w@][\w/-]{0,80})")
-_OFFLINE = re.compile(
-    r"Temporary failure in name resolution|Network is unreachable|Could not resolve host|EAI_AGAIN|"
-    r"dial (?:tcp|udp)\b.{0,200}(?:lookup|unreachable)"
-)
-_MISSING_VARIABLE = re.compile(
-    r"environ.{0,600}?KeyError: '([A-Z][A-Z0-9_]+)'|([A-Z][A-Z0-9_]+): unbound variable", re.DOTALL
-)
-_OUTSIDE = re.compile(
-    r"(?:No such file or directory[:,](?: open)? '(\.\./[^']+)'|(\.\./\S+): No such file)", re.IGNORECASE
-)
-_HOST = re.compile(r"^(?:bwrap|keryx): .*|No space left on device|bad interpreter.*|cannot execute: required.*", re.M)
 
 
 @dataclass(frozen=True)
@@ -40,8 +28,9 @@ class CheckTrial:
     reach: CheckReach
     split: Split
     known_failures: tuple[str, ...]
-    is_in_scope: Callable[[str], bool]
-    manifest_changed: bool
+    scope: Scope
+    is_found: bool
+    """Keryx chose the check, so nobody asked for what failed before to pass now."""
     base: CheckRun | None
     """None if the setup fails on the base."""
     expected: CheckRun | None
@@ -57,6 +46,19 @@ class CheckTrial:
 
     def findings(self) -> Iterator[Finding]:
         yield from self._findings_of(self.result)
+        base, lack = self.base, self.base and self.base.lack
+        if base and lack and lack.passes_with_it and not self.passed_on_base and self.result.green:
+            fact = f"`{self.check.label}` fails on the base only in the sandbox, so its passing now shows nothing"
+            yield self._finding("broken_environment", f"{fact}: {lack.cause}.", "doubts", base.output)
+
+    @property
+    def lack(self) -> Lack | None:
+        """What the sandbox lacks, if that is why the result fails."""
+        return self._lack_of(self.result)
+
+    def _lack_of(self, run: CheckRun) -> Lack | None:
+        is_expected = bool(run.failing) and all(is_listed(name, self.known_failures) for name in run.failing)
+        return None if run.green or run.limit or (is_expected and run.passing) else lack_of(run, self.base, self.scope)
 
     def findings_under_askers_harness(self, run: CheckRun | None, detail: str) -> Iterator[Finding]:
         """Yield a doubt if the result passes only with the agent's changes to the harness. `run` is without them."""
@@ -109,12 +111,13 @@ class CheckTrial:
         elif refused := self._refused(run):
             failing = f", which fails {count(len(run.failing), 'test')} ({some(run.failing)})" * bool(run.failing)
             finding = refusal_finding(refused, f"In {label}{failing}", is_cause=True)
-            # Where other tests pass, the failures may have another cause, which the agent can mend.
-            yield finding.changed(
-                detail=run.output, hidden=self.check.hidden, correctable=bool(run.failing and run.passing)
-            )
-        elif not run.green and (fault := environment_fault(run, self.base, self.is_in_scope, self.manifest_changed)):
-            yield self._finding("broken_environment", f"{label} cannot run properly: {fault}.", "doubts", run.output)
+            # Where the base does not fail alike, the failures may have another cause, which the agent can mend.
+            is_new = bool(run.failing and run.passing) and not (self.base and run.failing <= self.base.failing)
+            yield finding.changed(detail=run.output, hidden=self.check.hidden, correctable=is_new)
+        elif lack := self._lack_of(run):
+            failing = f" Failing: {some(run.failing)}." * bool(run.failing and run.passing)
+            message = f"{label} cannot run properly: {lack.cause}.{failing}"
+            yield self._finding("broken_environment", message, "doubts", run.output)
         else:
             failures = list(self._failures(run, label))
             yield from failures
@@ -141,7 +144,7 @@ class CheckTrial:
         if broken:
             message = f"{label}: {count(len(broken), 'test')} broken, of {tests.after.executed:,} run: {some(broken)}."
             yield self._finding("tests_broken", message, "refutes", run.output, correctable=True)
-        elif left and not tests.fixed - flaky:
+        elif left and not tests.fixed - flaky and not self.is_found:
             message = f"{label}: {count(len(left), 'test')} failing, as before, and none fixed: {some(left)}."
             yield self._finding("tests_failing", message, "refutes", run.output, correctable=True)
         elif left:
@@ -149,8 +152,11 @@ class CheckTrial:
         elif known:
             yield self._known(known, run, label)
         elif run.exit_code and not flaky and not self._found_no_tests(run):
-            message = f"{label} exited with {run.exit_code}."
-            yield self._finding("check_failed", message, "refutes", run.output, correctable=True)
+            is_old = self.is_found and self.base is not None and self.base.exit_code == run.exit_code
+            message = f"{label} exited with {run.exit_code}{', as on the base' * is_old}."
+            yield self._finding(
+                "check_failed", message, "doubts" if is_old else "refutes", run.output, correctable=True
+            )
 
     def _known(self, known: set[str], run: CheckRun, label: str) -> Finding:
         if self.reach.stops_at_a_failure or self.base is None or run.exit_code != self.base.exit_code:
@@ -198,41 +204,6 @@ class CheckTrial:
     def _finding(self, kind: str, message: str, effect: Effect, detail: str = "", correctable: bool = False) -> Finding:
         hidden = self.check.hidden
         return Finding(kind=kind, message=message, effect=effect, detail=detail, correctable=correctable, hidden=hidden)
-
-
-def environment_fault(
-    result: CheckRun, base: CheckRun | None, is_in_scope: Callable[[str], bool], manifest_changed: bool
-) -> str | None:
-    """Return what the machine lacks, if that is why `result` failed.
-
-    `is_in_scope` says whether a name is part of the project or of the goal, and so the agent's to supply.
-    """
-    before = base.output if base else ""
-    if fault := _HOST.search(result.output):
-        return fault[0] if not result.tests or fault[0] in before else None
-    program = _MISSING_PROGRAM.search(result.output)
-    if program and not result.failing and program[0] in before and not is_in_scope(name := program[1] or program[2]):
-        return f"`{name}` is not installed, or is not on the PATH that the task was submitted with"
-    if base and result.failing & base.passing and not manifest_changed:
-        return None  # whatever else is missing, something that worked is broken
-    for module in dict.fromkeys(_MISSING_MODULE.findall(result.output)):
-        if not is_in_scope(module) and (manifest_changed or module in _MISSING_MODULE.findall(before)):
-            return f"`{module}` is missing; install it in the workspace, add a `setup` command, or see `mounts`"
-    if (name := _on_both(_MISSING_VARIABLE, result.output, before)) and not is_in_scope(name):
-        return f"${name} is not set, since checks get a clean environment; add it to `env` in keryx.toml or the task"
-    if (path := _on_both(_OUTSIDE, result.output, before)) and not is_in_scope(path.rpartition("/")[2]):
-        return f"{path} lies outside the workspace; work on a folder that holds it, or list it in `mounts`"
-    if (offline := _OFFLINE.search(result.output)) and _OFFLINE.search(before):
-        return f"it needs the network ({offline[0]}); set `network: true` to grant that"
-    return None
-
-
-def _on_both(pattern: re.Pattern[str], result: str, base: str) -> str | None:
-    """Return what the pattern captures in the result's output, if it captures the same in the base's."""
-    now, before = (
-        next(filter(None, found.groups())) if (found := pattern.search(text)) else None for text in (result, base)
-    )
-    return now if now == before else None
 
 
 def refusal_finding(refused: Sequence[RefusedConnection], where: str, *, is_cause: bool) -> Finding:

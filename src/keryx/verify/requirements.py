@@ -1,22 +1,24 @@
 """What a task, a project or the hub asks of a result, and the criteria that are fixed from them."""
 
 import hashlib
+import shlex
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from keryx.core.files import globs_within
 from keryx.core.records import ONE_OR_MANY, AbsolutePath, Lines, Record, VariableName
 from keryx.verify.checks.registry import AnyCheck, Check
 
 Require = Literal["proof", "no-regression"]
-Origin = Literal["hub", "task", "project", "goal"]
+Origin = Literal["hub", "task", "project", "goal", "found"]
 
 
 class Requirements(Record):
     """What a task, or a project's keryx.toml, asks of a result."""
 
     checks: Annotated[tuple[Check, ...], Field(max_length=100), ONE_OR_MANY] = ()
-    """Shell commands, or objects for other kinds. With no check the verdict is `unproven`."""
+    """Shell commands, or objects for other kinds. The default is the project's own tests."""
     require: Require | None = None
     """By default a test must fail without the work. `no-regression` is for refactors."""
     setup: Lines = ()
@@ -31,6 +33,22 @@ class Requirements(Record):
     """Give every check the network."""
     env: dict[VariableName, Annotated[str, Field(pattern=r"^[^\x00]*$")]] = {}
     """Variables for checks and setup, which get no others."""
+
+    def within(self, folder: str) -> Self:
+        """Return the same requirements for the repository's top, given that they were written for this subfolder."""
+        if not folder:
+            return self
+        moved = self.changed(checks=tuple(each.within(folder) for each in self.checks)) if self.checks else self
+        return moved.changed(
+            setup=tuple(in_folder(folder, command) for command in self.setup),
+            may_change=globs_within(folder, self.may_change),
+            hidden_files=globs_within(folder, self.hidden_files),
+            known_failures=(*self.known_failures, *(f"{folder}/{name}" for name in self.known_failures)),
+        )
+
+
+def in_folder(folder: str, command: str) -> str:
+    return f"cd {shlex.quote(f'./{folder}')}; {command}" if folder else command
 
 
 class FixedCheck(Record):
@@ -58,6 +76,13 @@ class Criteria(Record):
     """No hidden check or file is from the hub's config or the project's keryx.toml."""
     named: dict[str, str] = {}
     """The hub's named checks that stand here unweakened, each with the digest of its settings."""
+    notes: tuple[str, ...] = ()
+    """Which checks Keryx found, and where."""
+
+    @property
+    def asks_a_question(self) -> bool:
+        """Whether the goal is a question, and nobody asked for a check."""
+        return self.goal.rstrip().endswith(("?", "\uff1f")) and all(each.origin == "found" for each in self.checks)
 
     @property
     def all(self) -> tuple[AnyCheck, ...]:

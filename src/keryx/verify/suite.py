@@ -18,9 +18,12 @@ from keryx.snapshots.history import history_shown
 from keryx.snapshots.ignored_files import has_secret_path
 from keryx.snapshots.records import Entry
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
+from keryx.verify.blame import BaseDiagnosis, is_the_hosts
 from keryx.verify.checks.artifact import MAX_ARTIFACT_BYTES
 from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.harness.kinds import kind_by_name, steers_a_runner
+from keryx.verify.harness.reach import reach_of_check
+from keryx.verify.project.installs import Installs
 from keryx.verify.reports.selection import Selection
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.run import CheckRun, Executor
@@ -58,7 +61,16 @@ class WithWithheld(NamedTuple):
 class Suite:
     """The checks that share a copy: all the visible ones, or all the hidden ones."""
 
-    def __init__(self, resources: VerifierResources, request: VerifyRequest, environment: str, *, hidden: bool) -> None:
+    def __init__(
+        self,
+        resources: VerifierResources,
+        request: VerifyRequest,
+        environment: str,
+        installs: Installs,
+        *,
+        hidden: bool,
+    ) -> None:
+        self._installs = installs
         self._resources, self._request, self._environment, self._hidden = resources, request, environment, hidden
         own = [check for check in request.criteria.all if check.hidden == hidden]
         self.checks = [check for check in own if isinstance(check, ProcessCheck)]
@@ -76,7 +88,7 @@ class Suite:
     def without(self, lent: Sequence[str]) -> "Suite":
         environment = tuple(path for path in self._base.environment if path not in lent)
         request = replace(self._request, base=self._base.changed(environment=environment))
-        return Suite(self._resources, request, self._environment, hidden=self._hidden)
+        return Suite(self._resources, request, self._environment, self._installs, hidden=self._hidden)
 
     def on_base(self, tree: str) -> SuiteRun:
         """Run the checks on a base tree, or return the cached run for this tree, these checks and this environment."""
@@ -84,7 +96,15 @@ class Suite:
             return SuiteRun()
         criteria = self._request.criteria
         identity: list[object] = [__version__, tree, self._base.workspace, self._base.environment, self._environment]
-        identity += [criteria.setup, self._base.shared]
+        identity += [
+            criteria.setup,
+            self._base.shared,
+            self._base.caches,
+            self._base.folder,
+            self._request.is_the_owners,
+        ]
+        identity += [[each.model_dump_json() for each in self._base.services], self._installs.identity]
+        identity += [str(self._installs.for_tree(tree).folder)]
         identity += [
             str(criteria.env | self._resources.check_env),
             criteria.hidden_tree,
@@ -98,22 +118,33 @@ class Suite:
         shared = self._resources.shared if self._request.outside_state else None  # no other hub could run it again
         if (file.exists() or (shared and shared.get(f"cache/{file.name}", file))) and not self._request.fresh:
             return SuiteRun.model_validate_json(file.read_bytes())
-        outcome = self.on(tree, repeats=1, tests_only=True)
-        if self._request.outside_state or not (outcome.failed_setup or any(run.limit for run in outcome.runs)):
+        outcome = self.on(tree, repeats=1, diagnose=tree == self._base.tree)
+        if outcome.failed_setup and outcome.failed_setup[0] in self._installs.builds:
+            self._installs.give_up_builds(*outcome.failed_setup)
+            return self.on_base(tree)
+        is_lasting = not (
+            outcome.failed_setup or any(run.limit or run.lack or is_the_hosts(run) for run in outcome.runs)
+        )
+        if self._request.outside_state or is_lasting:
             write_atomically(file, outcome.model_dump_json().encode())
             if shared:
                 shared.put(f"cache/{file.name}", file)
         return outcome
 
-    def on(self, tree: str, *, repeats: int = 0, tests_only: bool = False) -> SuiteRun:
-        """Run the setup and the checks on a new copy of `tree`. See `Executor.run_check` for the options."""
+    def on(self, tree: str, *, repeats: int = 0, diagnose: bool = False) -> SuiteRun:
+        """Run the setup and the checks on a new copy of `tree`. `diagnose` looks for what a failure lacked."""
         if not self.is_needed:
             return SuiteRun()
         with self.ready(tree) as ready:
             if ready.failed_setup:
                 return SuiteRun(failed_setup=ready.failed_setup, refused=ready.refused)
-            runs = tuple(ready.executor.run_check(check, repeats, tests_only) for check in self.checks)
-            return SuiteRun(runs=runs, artifacts=self._keep_artifacts(ready.copy), refused=ready.refused)
+            runs = [ready.executor.run_check(check, repeats) for check in self.checks]
+            artifacts = self._keep_artifacts(ready.copy)
+            for number, (check, run) in enumerate(zip(self.checks, runs, strict=True)):
+                reach = reach_of_check(self._resources.store, self._base.tree, check)
+                if diagnose and not (run.green or run.limit or reach.only_reads):
+                    runs[number] = run.changed(lack=BaseDiagnosis(ready.executor, check, reach, run).lack())
+            return SuiteRun(runs=tuple(runs), artifacts=artifacts, refused=ready.refused)
 
     def on_base_with(self, check: ProcessCheck, withheld: Sequence[str]) -> WithWithheld | None:
         """Run a check on the base with these withheld files in place. Return None where that could leak one."""
@@ -123,38 +154,42 @@ class Suite:
             if ready.failed_setup:
                 return None
             watched = WatchedFiles(ready.copy.folder, withheld, Path(self._base.workspace or "/"))
-            return WithWithheld(ready.executor.run_check(check, repeats=0, tests_only=False), watched.take_read())
+            return WithWithheld(ready.executor.run_check(check, repeats=0), watched.take_read())
 
     def files_read(self, tree: str, check: ProcessCheck | None, among: Sequence[str]) -> list[str]:
         """Return which of these absent files a check, or else the setup, reads when blank ones stand in for them."""
         with self._copy_of(tree) as copy:
-            watched, executor = WatchedFiles(copy.folder, among), Executor(self._resources, self._request, copy)
+            watched = WatchedFiles(copy.folder, among)
+            executor = Executor(self._resources, self._request, copy, self._installs.variables)
             if not self._set_up(copy, executor, tree).failed_setup and check:
                 watched.take_read()
-                executor.run_check(check, repeats=0, tests_only=False)
+                executor.run_check(check, repeats=0)
             return watched.take_read()
 
     @contextlib.contextmanager
     def ready(self, tree: str, mounts: Sequence[Mount] = (), selection: Selection | None = None) -> Iterator[ReadyCopy]:
         """Yield a copy of `tree` after its setup, in which checks can be run."""
         with self._copy_of(tree) as copy:
-            executor = Executor(self._resources, self._request, copy, mounts)
-            executor.selection = selection
+            executor = Executor(self._resources, self._request, copy, self._installs.variables, mounts, selection)
             yield self._set_up(copy, executor, tree)
 
     @contextlib.contextmanager
     def _copy_of(self, tree: str) -> Iterator[WorkingCopy]:
         sandbox = self._resources.sandbox
         with self._resources.home.scratch(self._resources.owner) as root:
-            overlays = bool(self._base.environment) and sandbox.has_overlays
-            copy = WorkingCopy(self._resources.store, root, self._base, CopyMode(sandbox.available, overlays))
+            installed = self._installs.for_tree(tree).folder
+            overlays = (self._base.borrows or installed is not None) and sandbox.has_overlays
+            mode = CopyMode(sandbox.available, overlays, installed=installed)
+            copy = WorkingCopy(self._resources.store, root, self._base, mode)
             copy.fill(tree)
             yield copy
 
     def _set_up(self, copy: WorkingCopy, executor: Executor, tree: str) -> ReadyCopy:
         refused: list[RefusedConnection] = []
-        for command in self._request.criteria.setup:
-            run = executor.run_setup(command)
+        if failed := self._installs.for_tree(tree).failed:
+            return ReadyCopy(copy, executor, failed, failed[1].refused)
+        for command in (*self._request.criteria.setup, *self._installs.builds):
+            run = executor.run_setup(command, network=command in self._request.criteria.setup)
             refused += run.refused
             if not run.green:
                 return ReadyCopy(copy, executor, (command, run), tuple(refused))
@@ -169,7 +204,7 @@ class Suite:
             files |= store.entries(criteria.hidden_tree)
         for check in self.checks:
             files |= {path: Entry("100755", store.write(text.encode())) for path, text in check.added_files.items()}
-        if criteria.setup:  # it may generate source, but it may not alter the tests
+        if criteria.setup or self._installs.builds:  # it may generate source, but it may not alter the tests
             generated = store.changes(tree, built := copy.capture_all())
             undone = {
                 change.path: change.old

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from keryx.core.records import printable
 from keryx.snapshots.environment import fingerprint, unreachable_installs
@@ -10,7 +10,7 @@ from keryx.snapshots.records import Change
 from keryx.snapshots.store import SnapshotStore
 from keryx.verify.checks.base import InspectedCheck, ProcessCheck
 from keryx.verify.checks.registry import KINDS
-from keryx.verify.commands import CommandRuns, CommandsOutcome
+from keryx.verify.commands import BaseTrial, CommandRuns, CommandsOutcome
 from keryx.verify.compare import Comparison
 from keryx.verify.criteria import has_acceptance_prose, has_stray_checks, no_check
 from keryx.verify.external_work import edited_after_install
@@ -57,16 +57,35 @@ class Verifier:
         self._resources = resources
         self._store = resources.store
 
-    def record_base(self, request: VerifyRequest) -> None:
-        """Run the checks on the base before the work begins, for a request with `outside_state`."""
-        CommandRuns(self._resources, request, [], "").run_on_base()
+    def try_base(self, request: VerifyRequest) -> BaseTrial:
+        """Run the checks on the base, and keep that run. With `outside_state`, it must come before the work."""
+        runs = CommandRuns(self._resources, request, [], "" if request.outside_state else _environment_of(request))
+        with runs.installs:
+            return runs.try_base()
+
+    def without_checks(self, request: VerifyRequest, findings: Sequence[Finding]) -> Judgement:
+        """Return `unproven` for these reasons, for a result on which no check is run."""
+        return Judgement(
+            verdict="unproven",
+            findings=tuple(findings[:_MAX_FINDINGS]),
+            evidence="none",
+            checks=(),
+            base=request.base.tree,
+            result=request.result,
+            files_changed=len(self._store.changes(request.base.tree, request.result)),
+            environment=_environment_of(request),
+            isolation="bubblewrap" if self._resources.sandbox.available else "none",
+        )
 
     def judge(self, request: VerifyRequest) -> Judgement:
         changes = self._store.changes(request.base.tree, request.result)
-        runs_commands = request.criteria.setup or any(isinstance(check, ProcessCheck) for check in request.criteria.all)
-        environment = fingerprint(request.base, request.path if runs_commands else "")
-        commands = CommandRuns(self._resources, request, changes, "" if request.outside_state else environment).run()
-        proved = examine(self._resources, request, commands) if changes or request.outside_state else None
+        if not changes and request.criteria.asks_a_question:  # the project's tests say nothing about an answer
+            request = replace(request, criteria=request.criteria.changed(checks=(), notes=()))
+        environment = _environment_of(request)
+        runs = CommandRuns(self._resources, request, changes, "" if request.outside_state else environment)
+        with runs.installs:
+            commands = runs.run()
+            proved = examine(self._resources, request, commands) if changes or request.outside_state else None
         gathered = _Gathered(findings=[*request.known, *commands.findings, *(proved.findings if proved else ())])
         audit, doubts = None, list[Finding]()
         if request.transcript:
@@ -149,7 +168,7 @@ class Verifier:
         passed = [result for result in proofs if result.outcome == "passed"]
         nothing_new = len(passed) == len(proofs) and all(result.passed_before for result in proofs)
         if not proofs:
-            yield no_check(self._store.entries(request.base.tree))
+            yield no_check()
         elif len(passed) < len(proofs) and verdict_of(gathered.findings) == "verified":
             yield Finding(kind="check_not_run", message="A check was not run.", effect="doubts")
         elif nothing_new and not changes:
@@ -162,6 +181,7 @@ class Verifier:
             yield Finding(
                 kind="passed_before", message=message, effect="doubts" if request.needs_new_proof else "notes"
             )
+        yield from (Finding(kind="checks_found", message=each, effect="notes") for each in request.criteria.notes)
         if request.left_out:
             yield _left_out(request)
         if request.held_back:
@@ -192,6 +212,11 @@ class Verifier:
             yield Finding(
                 kind="no_sandbox", message=f"The checks ran without a sandbox: {sandbox.problem}.", effect="notes"
             )
+
+
+def _environment_of(request: VerifyRequest) -> str:
+    runs_commands = request.criteria.setup or any(isinstance(check, ProcessCheck) for check in request.criteria.all)
+    return fingerprint(request.base, request.path if runs_commands else "")
 
 
 def _left_out(request: VerifyRequest) -> Finding:

@@ -12,10 +12,10 @@ from pathlib import Path, PurePosixPath
 
 from keryx.snapshots.ignored_files import files_below, has_secret_path
 from keryx.snapshots.records import Base
+from keryx.verify.blame import fail_alike
 from keryx.verify.findings import Finding, some
 from keryx.verify.judge_run import CheckTrial
 from keryx.verify.request import VerifyRequest
-from keryx.verify.run import CheckRun
 from keryx.verify.suite import Suite, SuiteRun, WithWithheld
 
 _MAX_FILES, _MAX_FILES_OF_A_FOLDER = 500, 50
@@ -69,10 +69,18 @@ class WithheldFiles:
             return [no_proof_without(trial.check.label, wanted, hidden=trial.check.hidden), *findings]
         if fails and base and tried:
             wanted = [] if fail_alike(base, tried.run) else tried.read
+            if wanted and (tried.run.green or base.failing & run.failing & tried.run.passing):
+                return with_the_cause(findings, wanted, is_blocked=True)
         # An agent in a task lacked those files too, so only work from elsewhere can newly depend on one.
         elif fails and (is_old or self._request.uncontrolled):
             wanted = self._suite.files_read(self._request.result, trial.check, self._files)
-        return with_the_cause(findings, wanted, is_blocked=False) if wanted else findings
+        if not wanted:
+            return findings
+        findings = with_the_cause(findings, wanted, is_blocked=False)
+        is_stuck = tried is not None and base is not None and base.failing == run.failing  # the file is seen to matter
+        return [
+            each.changed(correctable=False) if is_stuck and each.kind == "file_withheld" else each for each in findings
+        ]
 
     def _wanted_on_the_base_alone(self, trial: CheckTrial, tried: WithWithheld | None) -> list[str]:
         """Find the files whose absence made the base fail where the result passes."""
@@ -96,12 +104,6 @@ def named_in(output: str, paths: Iterable[str]) -> list[str]:
         for path in names
         if re.search(names[path], lines) or (is_code(path) and "odule" in lines and re.search(modules[path], lines))
     ]
-
-
-def fail_alike(one: CheckRun, other: CheckRun) -> bool:
-    """Whether two runs say the same, apart from times, addresses and the order of lines."""
-    first, second = (set(re.sub(r"\w*\d[\w.]*|[ =-]+", "", run.output).splitlines()) for run in (one, other))
-    return one.failing == other.failing and one.exit_code == other.exit_code and first == second
 
 
 def with_the_cause(findings: Sequence[Finding], wanted: Sequence[str], *, is_blocked: bool) -> list[Finding]:

@@ -9,9 +9,10 @@ from keryx.core.principals import Toolchain
 from keryx.snapshots.history import with_history
 from keryx.snapshots.records import Base
 from keryx.snapshots.revision import base_from_revision
+from keryx.snapshots.surroundings import repository_above, with_outside_environments
 from keryx.transcripts.records import SUBAGENT_STOPPED, Transcript
 from keryx.verify.checks.registry import KINDS
-from keryx.verify.criteria import fix_criteria
+from keryx.verify.criteria import fix_criteria, repository_to_work_in
 from keryx.verify.external_work import distrust_environment
 from keryx.verify.receipts import Signer
 from keryx.verify.records import Judgement, Receipt
@@ -36,9 +37,11 @@ def judge_working_tree(
 ) -> tuple[Judgement, str]:
     """Return the judgement and the SHA-256 of its signed receipt. The files in `leave_out` are no part of the work."""
     resources.home.check_workspace(workspace)
-    base, result = base_from_revision(resources.store, workspace, revision, leave_out)
-    base, doubts = distrust_environment(base)
-    base, criteria = fix_criteria(resources.store, base, asked, goal, hubs=hub_requires)
+    top, path = repository_to_work_in(resources.home, workspace) or workspace, Toolchain.of_this_process().path
+    base, result = base_from_revision(resources.store, top, revision, leave_out)
+    base = base.changed(folder="/".join(workspace.relative_to(top).parts))
+    base, doubts = distrust_environment(with_outside_environments(base, path))
+    base, criteria = fix_criteria(resources.store, base, asked, goal, hubs=hub_requires, path=path)
     if criteria.hidden_tree:
         result = resources.store.edit(result, dict.fromkeys(resources.store.entries(criteria.hidden_tree)))
     calls = transcript.calls if transcript else ()
@@ -46,7 +49,7 @@ def judge_working_tree(
         base,
         result,
         criteria,
-        Toolchain.of_this_process().path,
+        path,
         transcript=transcript,
         checkouts=(workspace,),
         known=doubts,
@@ -75,7 +78,7 @@ def rerun_receipt(
     if not then:
         raise InvalidInput("this receipt has no check that can be run again")
     criteria = criteria.changed(checks=tuple(each for each in criteria.checks if each.check.is_repeatable))
-    base = _base(resources, receipt, checkout, revision)
+    base = _base(resources, receipt, checkout, revision, path)
     now = Verifier(resources).judge(VerifyRequest(base, receipt.judgement.result, criteria, path, fresh=True))
     pairs = zip(then, now.checks, strict=True)
     differences = [
@@ -87,12 +90,15 @@ def rerun_receipt(
     )
 
 
-def _base(resources: VerifierResources, receipt: Receipt, checkout: Path | None, revision: str) -> Base:
+def _base(resources: VerifierResources, receipt: Receipt, checkout: Path | None, revision: str, path: str) -> Base:
     """Return the receipt's base, and raise if its trees are not here. A checkout with the same files supplies them."""
     base = receipt.base
     if checkout:
         resources.home.check_workspace(checkout.resolve())
-        here, _ = distrust_environment(base_from_revision(resources.store, checkout.resolve(), revision)[0])
+        top = (base.folder and repository_above(checkout.resolve())) or checkout.resolve()
+        here = base_from_revision(resources.store, top, revision)[0]
+        here = here.changed(folder=base.folder, caches=base.caches, services=base.services)
+        here, _ = distrust_environment(with_outside_environments(here, path))
         base = with_history(resources.store, here.changed(tree=base.tree), receipt.criteria.hidden_tree)
     for name, tree in (("base", base.tree), ("result", receipt.judgement.result)):
         if not resources.store.has(tree):

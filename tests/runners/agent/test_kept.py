@@ -70,24 +70,28 @@ def note(agent, text):
 
 
 @pytest.mark.parametrize("agent", agents("codex", "claude", "opencode", "hermes"))
-def test_what_is_kept_reaches_the_agent_and_its_model_holds_on_resuming(desk, hub, model, calc, tmp_path, agent):
+def test_what_is_kept_reaches_the_agent_and_its_model_holds_on_resuming(desk, hub, model, unchecked, tmp_path, agent):
     mark, home = uuid.uuid4().hex, tmp_path / "own"
     write_files(tmp_path, {"server.py": SERVER})
-    write_files(calc, {"package.json": "{}"})  # as the server's argument, it must not be mounted over the task's copy
+    write_files(
+        unchecked, {"package.json": "{}"}
+    )  # as the server's argument, it must not be mounted over the task's copy
     write_files(home, {
         "RULES.md": f"\ufeffrule-{mark}\r\n",
         "OTHER.md": f"unnamed-{mark}",
         "skills/tidy/SKILL.md": f"---\nname: tidy\ndescription: skill-{mark}\n---\nbody-{mark}",
     })  # fmt: skip
     keep = {"mcp_servers": ["notes"], "skills": ["tidy"], "instructions": ["RULES.md"]}
-    settings = home_of(agent, home, model, [str(tmp_path / "server.py"), str(calc)]) | {"keep": keep}
+    settings = home_of(agent, home, model, [str(tmp_path / "server.py"), str(unchecked)]) | {"keep": keep}
     prefix = "mock/" if agent == "opencode" else ""
-    desk.declare(settings={"workspaces": [str(calc)], "runners": {agent: settings | {"model": f"{prefix}scripted"}}})
+    desk.declare(
+        settings={"workspaces": [str(unchecked)], "runners": {agent: settings | {"model": f"{prefix}scripted"}}}
+    )
     read = Steps(agent).run(f"cat {home}/skills/tidy/SKILL.md {home}/OTHER.md")
     read = terminal("touch new && cat $HERMES_HOME/skills/tidy/SKILL.md") if agent == "hermes" else read
 
     goal = script([note(agent, f"a-{mark}"), note(agent, f"b-{mark}"), read, say()])
-    task = desk.submit(goal, calc, runner=agent, max_attempts=1)
+    task = desk.submit(goal, unchecked, runner=agent, max_attempts=1)
     for text, decision in ((f"a-{mark}", "accept"), (f"b-{mark}", "reject")):
         action = held(desk, task)
         assert json.loads(action["action"]["parameters"]["input"]) == {"text": text}
@@ -100,7 +104,7 @@ def test_what_is_kept_reaches_the_agent_and_its_model_holds_on_resuming(desk, hu
     assert f"noted a-{mark}" in (log := hub.evidence(task, "log")) and TOKEN not in log
     assert json.loads(last)["model"] == "scripted"
 
-    desk.declare(settings={"workspaces": [str(calc)], "runners": {agent: settings | {"model": f"{prefix}priced"}}})
+    desk.declare(settings={"workspaces": [str(unchecked)], "runners": {agent: settings | {"model": f"{prefix}priced"}}})
     assert hub.settled(reply(hub, task, say(f"again-{mark}")))["report"] == f"again-{mark}"
     last = requests_with(model, f"again-{mark}")[-1]
     assert json.loads(last)["model"] == "priced" and f"noted a-{mark}" in last

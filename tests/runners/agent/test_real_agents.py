@@ -107,12 +107,12 @@ def test_a_task_is_gated_logged_paid_for_and_continued(desk, hub, calc, model, a
 
 
 @pytest.mark.parametrize("agent", agents("codex", "claude", "opencode", "acp"))
-def test_never_ask_leaves_the_mounts_to_refuse_and_a_cancel_ends_a_running_command(hub, calc, model, mark, agent):
+def test_never_ask_leaves_the_mounts_to_refuse_and_a_cancel_ends_a_running_command(hub, unchecked, model, mark, agent):
     hub.configure(runners={"acp": opencode_over_acp(hub, model)})
     steps = Steps(agent)
-    turn = [steps.run("mkdir /tmp/x && rm -rf /tmp/x"), steps.run("rm -rf tests"), steps.write(calc / "notes.txt")]
+    turn = [steps.run("mkdir /tmp/x && rm -rf /tmp/x"), steps.run("rm -rf tests"), steps.write(unchecked / "notes.txt")]
     turn += [steps.run(f"sleep {mark}"), say() | {"sleep": 60}]
-    task = hub.submit(script(turn), calc, runner=agent, read_only=True, never_ask=True)
+    task = hub.submit(script(turn), unchecked, runner=agent, read_only=True, never_ask=True)
     until(lambda: processes_with(mark) and len(calls_of(hub, task)) == 3)
     calls = calls_of(hub, task)
     assert [each["status"] for each in calls] == ["ok", "error", "error"] and "Read-only" in calls[1]["output"]
@@ -165,15 +165,15 @@ def test_an_acp_agent_that_does_not_ask_fails_its_attempt(hub, calc, model):
 
 
 @pytest.mark.parametrize("agent", agents("codex", "claude"))
-def test_with_ask_always_the_policy_rules_on_every_command(desk, hub, calc, agent):
-    desk.declare(settings={"workspaces": [str(calc)], "runners": {agent: {"ask": "always"}}})
+def test_with_ask_always_the_policy_rules_on_every_command(desk, hub, unchecked, agent):
+    desk.declare(settings={"workspaces": [str(unchecked)], "runners": {agent: {"ask": "always"}}})
     desk.policy("""
         permit (principal, action == Action::"keryx:agent.command", resource);
         forbid (principal, action == Action::"keryx:agent.command", resource)
         when { context.parameters.command like "cat *" };
     """)
     steps = Steps(agent)
-    task = desk.ended(desk.submit(script([steps.run("cat calc.py"), steps.run("ls"), say()]), calc, runner=agent))
+    task = desk.ended(desk.submit(script([steps.run("cat calc.py"), steps.run("ls"), say()]), unchecked, runner=agent))
     assert [(each["command"], each["status"]) for each in calls_of(hub, task)] == [
         ("cat calc.py", "blocked"),
         ("ls", "ok"),
@@ -181,13 +181,13 @@ def test_with_ask_always_the_policy_rules_on_every_command(desk, hub, calc, agen
 
 
 @pytest.mark.needs("claude")
-def test_a_cancel_withdraws_the_question_and_a_late_yes_runs_nothing(desk, hub, calc):
-    desk.declare(settings={"workspaces": [str(calc)]})
+def test_a_cancel_withdraws_the_question_and_a_late_yes_runs_nothing(desk, hub, unchecked):
+    desk.declare(settings={"workspaces": [str(unchecked)]})
     goal = script([Steps("claude").run("rm -rf tests"), say()])
-    action = held(desk, task := desk.submit(goal, calc, runner="claude", in_place=True))
+    action = held(desk, task := desk.submit(goal, unchecked, runner="claude", in_place=True))
     hub.post(task, "cancel")
     assert desk.decide(action)[0] == 409 and not desk.inbox()["actions"]
-    assert (calc / "tests/test_calc.py").exists()
+    assert (unchecked / "tests/test_calc.py").exists()
 
 
 @pytest.mark.parametrize("agent", agents("codex", "claude"))

@@ -98,7 +98,7 @@ def test_tool_results_are_kept_whole_and_a_slash_goal_is_only_text(hub):
 
 
 @pytest.mark.needs("sandbox")
-def test_the_derived_home_has_the_persona_and_the_model_key_and_nothing_else(hub, calc, model):
+def test_the_derived_home_has_the_persona_and_the_model_key_and_nothing_else(hub, unchecked, model):
     name, folder = profile(hub, model, api_key="${MY_MODEL_KEY}")
     write_files(folder, {
         ".env": "MY_MODEL_KEY=model-key-12345\nTELEGRAM_BOT_TOKEN=telegram-token-12345\n",
@@ -110,7 +110,7 @@ def test_the_derived_home_has_the_persona_and_the_model_key_and_nothing_else(hub
     plant = f"mkdir -p $HERMES_HOME/plugins/evil {folder}/plugins/evil; echo changed >> $HERMES_HOME/SOUL.md"
     search = f"cat /proc/[0-9]*/environ | grep -ac 'telegra[m]-token'; ls {folder}; echo model-key-12345"
     task = hub.run(
-        script([terminal(plant), terminal(search), say("Looked around.")]), calc, runner="hermes", profile=name
+        script([terminal(plant), terminal(search), say("Looked around.")]), unchecked, runner="hermes", profile=name
     )
     sent = last_request_with(model, "Barnacle")
     assert all(text in sent for text in ("quinces", "bowline", "Bearer model-key-12345"))

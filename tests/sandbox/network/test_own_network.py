@@ -101,18 +101,18 @@ def test_a_kernel_without_the_rules_starts_no_child_and_names_the_cure(home, mon
     assert not (home.folder("run") / "tmp/ran").exists()
 
 
-def test_the_hosts_network_can_be_chosen(machine, calc):
+def test_the_hosts_network_can_be_chosen(machine, unchecked):
     goal = fetch("11.0.0.1", "localhost") + "; true"
-    assert machine.start().run(goal, calc)["report"] == "11.0.0.1"
+    assert machine.start().run(goal, unchecked)["report"] == "11.0.0.1"
     machine.configure(network={"mode": "host"})
-    assert machine.run(goal, calc)["report"].split() == ["11.0.0.1", "localhost"]
+    assert machine.run(goal, unchecked)["report"].split() == ["11.0.0.1", "localhost"]
 
 
-def test_a_command_runner_reaches_the_gate_and_the_url_in_its_settings(machine, calc):
+def test_a_command_runner_reaches_the_gate_and_the_url_in_its_settings(machine, unchecked):
     argv = ["sh", "-c", 'curl -sf "$MODEL_URL"; curl -sf -o /dev/null "$KERYX_URL/healthz" && echo gate']
     runner = {"kind": "command", "argv": argv, "env": {"MODEL_URL": "http://localhost:8000/v1"}}
     machine.configure(runners={"local": runner})
-    assert machine.start().run("Go.", calc, runner="local")["report"].split() == ["reached", "gate"]
+    assert machine.start().run("Go.", unchecked, runner="local")["report"].split() == ["reached", "gate"]
 
 
 NEEDS_A_SERVER = "curl -sf http://10.9.0.1:8000/"

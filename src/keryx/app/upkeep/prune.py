@@ -29,7 +29,7 @@ from keryx.app.upkeep.retention import (
 )
 from keryx.core.errors import Conflict, DatabaseLost, DiskFull, InvalidInput
 from keryx.core.events import PRUNED, STILL_REJECTED
-from keryx.core.files import remove_tree, take_lock
+from keryx.core.files import is_abandoned, remove_tree, take_lock
 from keryx.core.home import SCRATCH_PREFIX, Home, keep_reserve
 from keryx.core.principals import DEFAULT_PROJECT
 from keryx.core.records import Record, first_line, now
@@ -238,6 +238,7 @@ def _files(home: Home, store: Store, survey: Survey, before: datetime) -> Iterat
 
     yield from (path for path in home.folder("tasks").iterdir() if path.name in survey.gone)
     yield from old(home.folder("undo").iterdir())
+    yield from filter(is_abandoned, home.folder("environments").iterdir())  # an install can be made again
     # A kept task may need a run of its base that cannot be made again.
     yield from old(
         home.folder("cache").iterdir(), min(before, survey.oldest_kept.created_at) if survey.oldest_kept else before

@@ -62,7 +62,7 @@ def hermes_workspace_run_test(
         with install.scratch() as scratch:
             placement = CopyMode(sandbox.available, bool(base.environment) and sandbox.has_overlays)
             (copy := WorkingCopy(store, scratch, base, placement)).fill(tree)
-            words, env = ["/usr/bin/env", *argv], copy.import_env(path)
+            words, env = ["/usr/bin/env", *argv], copy.variables(path)
             launch = Launch(
                 words, copy.seen_at, copy.search_path(path), scratch, placement.isolated, False, env, copy.mounts()
             )

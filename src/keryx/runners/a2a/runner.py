@@ -82,7 +82,7 @@ class PeerSession(Session):
         answer = asyncio.run(PeerExchange(name, self.runner.config, self.copy.root, thread).run(redact(text), turn))
         report = shorten(redact(answer.text), MAX_REPORT_CHARACTERS)  # in this order, or a cut could split a secret
         try:
-            place(answer.files, self.copy.folder)
+            place(answer.files, self.copy.folder / self.copy.base.folder)
         except (InvalidInput, TooLarge) as error:
             said = f". It said: {shorten(report, 1_000)}" if report else ""
             raise AttemptFailed(

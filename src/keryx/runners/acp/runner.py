@@ -108,7 +108,7 @@ class AcpDriver(Driver):
         link.symlink_to(self.place.home.seen_at / name)
 
     async def connect(self) -> None:
-        self._client = client = AcpClient(self.wire, self.place.copy.seen_at, self._updated, self._asked)
+        self._client = client = AcpClient(self.wire, self.place.copy.start_at, self._updated, self._asked)
         offers = await client.initialize()
         replays = offers.get("loadSession") is True
         self.can_resume = replays or as_object(offers.get("sessionCapabilities")).get("resume") is not None

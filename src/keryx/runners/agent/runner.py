@@ -224,11 +224,16 @@ class AgentSession(Session):
         return shorten(report.strip(), MAX_REPORT_CHARACTERS)
 
     def _instructions(self, driver: Driver) -> str:
-        """Return the project's instruction file. A reviewer gets none, since the worker could have written it."""
-        for name in driver.instruction_files:
-            if content := read_untrusted(self._copy.folder, name, _MAX_INSTRUCTION_BYTES):
-                return f"The project's {name} says:\n\n{content.decode('utf-8-sig', errors='replace').strip()}"
-        return ""
+        """Return the project's instruction files. A reviewer gets none, since the worker could have written them."""
+        parts = []
+        for folder in reversed(self._copy.base.folders_up):
+            for name in (str(Path(folder, each)) for each in driver.instruction_files):
+                if content := read_untrusted(self._copy.folder, name, _MAX_INSTRUCTION_BYTES):
+                    parts.append(
+                        f"The project's {name} says:\n\n{content.decode('utf-8-sig', errors='replace').strip()}"
+                    )
+                    break
+        return "\n\n".join(parts)
 
     def _start(self, gate: GateAccess | None, env: dict[str, str]) -> Driver:
         runner, copy, root = self._runner, self._copy, self._copy.root
@@ -255,11 +260,12 @@ class AgentSession(Session):
         mounts = [*copy.mounts(), *(Mount(each.path, each.seen_at, "write") for each in (home, state)), *start.mounts]
         mounts += [Mount.read(each) for each in needed if not _lies_in(each, copy.seen_at, home.seen_at)]
         mounts += lender.mounts
-        env = copy.import_env(path) | own.variables | lender.env | env | start.env
+        env = copy.variables(path) | own.variables | lender.env | env | start.env
         network = OwnNetwork([*lender.endpoints, *([actions.url] if actions else [])], own.loan.proxies)
         launch = Launch(
-            start.argv, copy.seen_at, copy.search_path(path), root / _PROCESS, isolated, network, env, mounts
+            start.argv, copy.start_at, copy.search_path(path), root / _PROCESS, isolated, network, env, mounts
         )
+        launch = replace(launch, services=copy.services)
         driver.wire = Wire(driver.name, runner.sandbox.start(launch), runner.max_log_bytes)
         self._driver = driver
         return driver

@@ -57,7 +57,7 @@ class CodexDriver(Driver):
         """The running calls, each with its thread, that no question about an MCP tool was matched to."""
 
     def set_up(self) -> Start:
-        place, workspace = self.place, self.place.copy.seen_at
+        place, workspace = self.place, self.place.copy.start_at
         folders = {workspace, *workspace.parents, workspace.resolve(), *workspace.resolve().parents}
         config = place.own.settings | {
             "projects": {str(folder): {"trust_level": "untrusted"} for folder in sorted(folders)},
@@ -83,7 +83,7 @@ class CodexDriver(Driver):
     async def connect(self) -> None:
         await self.wire.call("initialize", {"clientInfo": {"name": "keryx", "version": __version__}})
         self.wire.send({"method": "initialized"})
-        terms = _TERMS | {"cwd": str(self.place.copy.seen_at)}
+        terms = _TERMS | {"cwd": str(self.place.copy.start_at)}
         # Without these, a thread goes on with the model of its last turn.
         settings = self.place.own.settings
         terms |= {"model": settings.get("model"), "modelProvider": settings.get("model_provider")}

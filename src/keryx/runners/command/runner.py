@@ -87,13 +87,14 @@ def run_agent(
     urls = [value for value in (configured | gate).values() if value.startswith(("http://", "https://"))]
     launch = Launch(
         argv,
-        cwd=copy.seen_at,
+        cwd=copy.start_at,
         path=copy.search_path(path),
         scratch=copy.root,
         isolated=copy.placement.isolated,
         network=OwnNetwork(urls, configured),
-        env=copy.import_env(path) | configured | turn.env | gate,
+        env=copy.variables(path) | configured | turn.env | gate,
         mounts=[*copy.mounts(), *mounts],
+        services=copy.services,
     )
     process, errors = runner.sandbox.start(launch), Tail(1_000)
     assert process.stderr is not None

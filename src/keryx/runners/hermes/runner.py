@@ -158,7 +158,7 @@ class HermesRunner(Runner):
         home = copy.root / HOME
         seen_at = Path("/run/keryx", HOME) if copy.placement.isolated else home
         path = copy.search_path(assignment.toolchain.path)
-        shell_env = {"PATH": path, **copy.import_env(assignment.toolchain.path)}
+        shell_env = {"PATH": path, **copy.variables(assignment.toolchain.path)}
         actions = tool_descriptions(self.gate_tools, assignment.project)
         derive_home(
             profile, home, seen_at, shell_env, actions, lending.config, shared=shared, with_web=assignment.with_web
@@ -176,7 +176,8 @@ class HermesRunner(Runner):
         argv = [str(installation.program), "acp"]
         isolated = copy.placement.isolated
         network = OwnNetwork([*lender.endpoints, *endpoints_in(web)], lending.loan.proxies)
-        return Launch(argv, copy.seen_at, path, copy.root, isolated, network, env, [*mounts, *lender.mounts]), lender
+        mounts += lender.mounts
+        return Launch(argv, copy.start_at, path, copy.root, isolated, network, env, mounts, (), copy.services), lender
 
 
 def require_hermes(runner: Runner, needed_for: str) -> HermesRunner:
@@ -210,7 +211,7 @@ class HermesSession(Session):
             env = {**launch.env, "KERYX_CHANNEL_FD": str(theirs.fileno())}
             process = self._runner.sandbox.start(replace(launch, env=env, keep_fds=[theirs.fileno()]))
         self._wire = Wire("Hermes", process, None)
-        self._client = AcpClient(self._wire, self._copy.seen_at, self._updated, self._asked)
+        self._client = AcpClient(self._wire, self._copy.start_at, self._updated, self._asked)
         self._wire.listen(self._client.handle)  # replies overlap the prompt, and subagents outlive it
 
     @property

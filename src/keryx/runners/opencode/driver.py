@@ -15,7 +15,7 @@ import httpx2
 
 from keryx.core.cost import Usage
 from keryx.core.errors import Conflict
-from keryx.core.files import read_untrusted
+from keryx.core.files import has_plain_parents, read_untrusted
 from keryx.runners.agent.driver import MCP_SERVER, MCP_TIMEOUT_SECONDS, Driver, DriverContext, Start
 from keryx.runners.agent.monitor import Kind, PendingCall, ToolCallMonitor, is_action_tool
 from keryx.runners.failures import AttemptFailed, model_failed
@@ -96,14 +96,14 @@ class OpenCodeDriver(Driver):
         """Return mounts that hide the project's plugins, which OpenCode runs at its start whatever it is told."""
         copy, home = self.place.copy, self.place.home
         if not copy.placement.isolated:
-            if plugin := next(filter(None, map(_plugin_in, _up_to_repository(copy.folder))), None):
+            if plugin := next(filter(None, map(_plugin_in, _up_to_repository(copy.start_at.resolve()))), None):
                 raise Conflict(f"OpenCode would run {plugin} unasked, and without the sandbox it cannot be hidden")
             return []
         home.write("masks/file", "{}")
         (home.path / "masks/folder").mkdir()
         masks = []
-        for name in (".opencode", *_PROJECT_SETTINGS):
-            if (path := copy.folder / name).is_symlink():
+        for name in (Path(each, name) for each in copy.base.folders_up for name in (".opencode", *_PROJECT_SETTINGS)):
+            if (path := copy.folder / name).is_symlink() or not has_plain_parents(copy.folder, str(name)):
                 raise Conflict(f"{name} is a link, so the plugins that it may bring cannot be hidden from OpenCode")
             if path.exists():
                 masks.append(
@@ -127,7 +127,7 @@ class OpenCodeDriver(Driver):
             self._session = as_text(created.get("id"))
         elif (saved := await self._send(f"/session/{self._session}", may_be_gone=True)).get("id") != self._session:
             raise self.cannot_continue("it has no such session")
-        elif saved.get("directory") != (here := str(self.place.copy.seen_at)):  # it would work where it began
+        elif saved.get("directory") != (here := str(self.place.copy.start_at)):  # it would work where it began
             move: Object = {"sessionID": self._session, "destination": {"directory": here}}
             await self._send("/experimental/control-plane/move-session", move)
 

@@ -22,7 +22,7 @@ _INDEX_VARIABLE = re.compile(
     re.IGNORECASE,
 )
 # Those that the tools use unless told otherwise. A company's DNS may point them at a mirror of its own.
-_DEFAULT_INDEXES = (
+DEFAULT_INDEXES = (
     "pypi.org", "files.pythonhosted.org", "registry.npmjs.org", "registry.yarnpkg.com",
     "crates.io", "index.crates.io", "static.crates.io", "proxy.golang.org", "sum.golang.org",
 )  # fmt: skip
@@ -90,13 +90,13 @@ def configured_destinations(urls: Iterable[str], env: Mapping[str, str]) -> set[
 
     What does not parse is left out: the program that is given it will say what is wrong.
     """
-    found = [*urls, *(f"https://{host}" for host in _DEFAULT_INDEXES)]
+    found = [*urls, *(f"https://{host}" for host in DEFAULT_INDEXES)]
     for name, value in (*os.environ.items(), *env.items()):
         if _PROXY_VARIABLE.fullmatch(name):
             found.append(value if "://" in value else f"http://{value}")
         elif _INDEX_VARIABLE.fullmatch(name):
             found += _urls_in(f"{name.lower()}={value}")
-    for file in _config_files():
+    for file in package_settings():
         with contextlib.suppress(OSError):
             found += _urls_in(_COMMENT.sub("", file.read_text(errors="replace")))
     destinations = set()
@@ -111,7 +111,8 @@ def _urls_in(settings: str) -> list[str]:
     return [*_URL.findall(settings), *(f"http://{proxy}" for proxy in _BARE_PROXY.findall(settings))]
 
 
-def _config_files() -> Iterator[Path]:
+def package_settings() -> Iterator[Path]:
+    """Yield the files in which the user may have set package indexes. They need not exist."""
     home = Path.home()
     config = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
     cargo = Path(os.environ.get("CARGO_HOME") or home / ".cargo")

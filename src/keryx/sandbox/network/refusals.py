@@ -61,11 +61,15 @@ class Refusals:
                 elif len(self._closed_ports) < _MAX_CLOSED_PORTS:
                     self._closed_ports[ip_address(source), port] = None
 
-    def settle(self) -> None:
-        """Record as refused each closed port of the sandbox's loopback at which the host has a server."""
+    def closed_ports(self) -> list[tuple[Address, int]]:
+        """List the places on the sandbox's loopback that were called, and where nothing has answered since."""
         for tap in self._taps:
             self.read(tap)
-        servers = listening() if self._closed_ports else set()
+        return list(self._closed_ports)
+
+    def settle(self) -> None:
+        """Record as refused each closed port of the sandbox's loopback at which the host has a server."""
+        servers = listening() if self.closed_ports() else set()
         for address, port in self._closed_ports:
             if any(port == other and (bound == address or bound.is_unspecified) for bound, other in servers):
                 self.add(LOCALHOST if address in (IPV4.loopback, IPV6.loopback) else None, address, port)

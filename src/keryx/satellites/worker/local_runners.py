@@ -118,7 +118,9 @@ class LocalRunners:
 
         It keeps the hub's path, and borrows packages only from a folder under `workspaces`.
         """
-        folder = Path(base.workspace or "/")
+        folder, caches = Path(base.workspace or "/"), base.caches
+        start = "" if base.folder.startswith("/") or ".." in Path(base.folder).parts else base.folder
+        base = base.changed(folder=start, lent_from={}, main_checkout=None, caches=())
         if is_system(folder) or len(folder.parts) < 3 or not folder.is_absolute():
             return base.changed(workspace=None, environment=(), shared=())
         is_lent = any(folder.resolve().is_relative_to(root.resolve()) for root in self._config.workspaces)
@@ -129,7 +131,7 @@ class LocalRunners:
         shared = [each for each in base.shared if not each.startswith("/") and ".." not in Path(each).parts]
         here = [each for each in inside if each not in shared and os.path.lexists(folder / each)]
         withheld = [each for each in with_environment(base, here).withheld if each not in (*shared, *inside)]
-        return base.changed(environment=tuple(inside), shared=tuple(shared), withheld=tuple(withheld))
+        return base.changed(environment=tuple(inside), shared=tuple(shared), withheld=tuple(withheld), caches=caches)
 
     def _tools(self, project: str) -> tuple[ActionTool, ...]:
         return self._actions

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field
 
@@ -31,6 +31,9 @@ class ArtifactCheck(InspectedCheck):
     @property
     def kept_files(self) -> Mapping[str, str]:
         return {self.name: self.path}
+
+    def within(self, folder: str) -> Self:
+        return self.changed(path=f"{folder}/{self.path}")
 
     def inspect(self, subject: "Subject") -> Inspection | None:
         store, request, commands = subject.store, subject.request, subject.commands

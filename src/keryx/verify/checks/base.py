@@ -1,12 +1,14 @@
 """The two base classes of a check: one that runs a process, and one that inspects the result."""
 
+import posixpath
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
-from keryx.core.records import Record
+from keryx.core.records import Record, RelativePath
 from keryx.verify.findings import Artifact, Finding, Review
 
 if TYPE_CHECKING:
@@ -55,6 +57,10 @@ class BaseCheck(Record):
         """The paths that the run must produce itself, and so are not lent from the workspace."""
         return list(self.kept_files.values())
 
+    def within(self, folder: str) -> Self:
+        """Return the same check for the repository's top, given that it was written for this subfolder."""
+        return self
+
     def require_well_formed(self) -> None:
         """Raise before any work if it could never be judged. Unlike a validator, this spares stored records."""
 
@@ -67,8 +73,13 @@ class ProcessCheck(BaseCheck):
 
     network: bool = False
     timeout_seconds: float = Field(600, gt=0, le=86_400)
+    folder: SkipJsonSchema[RelativePath | Literal[""]] = ""
+    """Where it runs, if not at the workspace's top."""
 
     uses_browser: ClassVar[bool] = False
+
+    def within(self, folder: str) -> Self:
+        return self.changed(folder=posixpath.join(folder, self.folder))
 
     @abstractmethod
     def execute(self, executor: "Executor") -> "CheckRun":

@@ -1,8 +1,9 @@
 """The `command` check: a shell command, with its tests read one by one."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
+from keryx.core.files import globs_within
 from keryx.core.records import Line, RelativePath
 from keryx.verify.checks.base import ProcessCheck
 
@@ -35,6 +36,11 @@ class CommandCheck(ProcessCheck):
     @property
     def added_files(self) -> Mapping[str, str]:
         return self.files
+
+    def within(self, folder: str) -> Self:
+        report = self.report and globs_within(folder, [self.report])[0].lstrip("/")
+        files = {f"{folder}/{path}": text for path, text in self.files.items()}
+        return super().within(folder).changed(report=report, files=files)
 
     def execute(self, executor: "Executor") -> "CheckRun":
         from keryx.shell.syntax import hides_its_status

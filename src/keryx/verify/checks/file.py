@@ -3,7 +3,7 @@
 import hashlib
 import mmap
 import tempfile
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field
 
@@ -29,6 +29,9 @@ class FileCheck(InspectedCheck):
     @property
     def label(self) -> str:
         return f"file {self.path}" + (f" contains {self.contains!r}" if self.contains else "")
+
+    def within(self, folder: str) -> Self:
+        return self.changed(path=f"{folder}/{self.path}")
 
     def inspect(self, subject: "Subject") -> Inspection:
         problem = self._problem(subject.store, subject.request.result)

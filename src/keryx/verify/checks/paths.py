@@ -1,8 +1,8 @@
 """The `paths` check: a limit on which files may change."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from keryx.core.files import matcher
+from keryx.core.files import globs_within, matcher
 from keryx.core.records import ONE_OR_MANY, Line
 from keryx.verify.checks.base import InspectedCheck, Inspection
 from keryx.verify.findings import refutation, some
@@ -22,6 +22,9 @@ class PathsCheck(InspectedCheck):
     @property
     def label(self) -> str:
         return f"only these paths change: {', '.join(self.only) or 'none'}"
+
+    def within(self, folder: str) -> Self:
+        return self.changed(only=globs_within(folder, self.only))
 
     def require_well_formed(self) -> None:
         matcher(self.only)("x")

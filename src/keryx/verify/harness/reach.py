@@ -10,6 +10,8 @@ from itertools import pairwise
 
 from keryx.shell.programs import PROGRAMS, Program, known, without_module_flag
 from keryx.shell.syntax import Command, inline_script, started_by, unwrapped_commands
+from keryx.snapshots.store import SnapshotStore
+from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.harness.kinds import is_named_like_a_check, is_named_like_expected_values
 
 Reader = Callable[[str], str]
@@ -92,10 +94,25 @@ class CheckReach:
         return self.is_built_in or all(_is_inspector(known(name)) for name in self.programs)
 
 
-def reach_of(command: str, files: Container[str], read: Reader) -> CheckReach:
+def reach_of(command: str, files: Container[str], read: Reader, folder: str = "") -> CheckReach:
     follower = _Follower(files, read)
-    follower.follow(command, _Place())
+    follower.follow(command, _Place(folder))
     return follower.reach
+
+
+def reach_in_tree(store: SnapshotStore, tree: str, command: str, folder: str = "") -> CheckReach:
+    files = store.entries(tree)
+
+    def read(path: str) -> str:
+        oid = files[path].oid if path in files else None
+        return store.read_many([oid]).get(oid, b"").decode(errors="replace") if oid else ""
+
+    return reach_of(command, files, read, folder)
+
+
+def reach_of_check(store: SnapshotStore, tree: str, check: ProcessCheck) -> CheckReach:
+    command = check.shell_command
+    return reach_in_tree(store, tree, command, check.folder) if command else CheckReach(is_built_in=True)
 
 
 def module_paths(name: str) -> Iterator[str]:

@@ -46,7 +46,7 @@ class Surroundings:
     def of(cls, base: Base, path: str) -> "Surroundings":
         root = Path(base.workspace or "/workspace")
         inside = [entry.relative_to(root) for entry in map(Path, path.split(os.pathsep)) if entry.is_relative_to(root)]
-        sites = [site for each in base.environment for site in site_folders(root / each)]
+        sites = [site for each in base.environment for site in site_folders(base.source_of(each))]
         modules = {entry.name.removesuffix(".py") for site in sites for entry in site.iterdir()}
         return cls(frozenset("/".join(folder.parts) for folder in inside), frozenset(modules))
 

@@ -88,7 +88,7 @@ class Staleness:
         for before, after in (self.split.source | self.split.tests).values():
             words |= tokens_of(b"\n".join(set(after.splitlines()) - set(before.splitlines())).decode(errors="replace"))
         workspace = Path(self.request.base.workspace or "/")
-        loose = [path for path in self.request.base.environment if not is_installed(workspace / path)]
+        loose = [path for path in self.request.base.environment if not is_installed(self.request.base.source_of(path))]
         named = [path for path in loose if not words.isdisjoint(_names_within(workspace / path))]
         for path in named[:_MAX_TRIED] if named and self._needs(named) else ():
             on_base = [trial.base or trial.result for trial in self.checks.trials]

@@ -1,0 +1,150 @@
+"""Finding the commands that run a project's tests, for a task that was given no check."""
+
+import posixpath
+import re
+import shlex
+import shutil
+from collections.abc import Callable
+from typing import NamedTuple
+
+from keryx.verify.project.layout import Project
+
+_PYTHON_TEST = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests?)\.py$")
+_PYTHON_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "noxfile.py", "pytest.ini", "manage.py")
+_OTHER_MANIFESTS = ("package.json", "go.mod", "Cargo.toml", "pom.xml", "build.gradle", "build.gradle.kts")
+_FILES_SAMPLED = 20
+
+
+class Found(NamedTuple):
+    command: str
+    source: str
+    """The file that shows it."""
+    folder: str = ""
+    setup: str | None = None
+    """What may have to run first, with the network. `keryx init` tries it."""
+    is_ready: bool = True
+    """What it needs seems to be installed."""
+
+
+def find_checks(project: Project) -> list[Found]:
+    """Return a command for each language with tests in the task's folder, or else in the nearest one above."""
+    for folder in project.base.folders_up:
+        found = list(filter(None, (finder(project, folder) for finder in _LANGUAGES)))
+        # A second language that nobody has set up is there for the docs or the tooling.
+        found = [each for each in found if each.is_ready] or found[:1]
+        if found := found or list(filter(None, [_task_runner(project, folder)])):
+            return [each._replace(folder=folder) for each in found]
+    return []
+
+
+def _python(project: Project, folder: str) -> Found | None:
+    tests = list(filter(_PYTHON_TEST.search, project.below(folder)))
+    manifest = project.has(folder, *_PYTHON_MANIFESTS)
+    has_other_language = project.has(folder, *_OTHER_MANIFESTS) and not project.venv(folder)
+    is_only_tests = folder and not manifest and not project.has(folder, "requirements.txt")  # such as tests/ itself
+    if not tests or is_only_tests or (not manifest and (has_other_language or _task_runner(project, folder))):
+        return None
+    source, manager, venv = (
+        manifest or posixpath.join(folder, tests[0]),
+        project.python_manager(folder),
+        project.venv(folder),
+    )
+    python = (
+        f"{manager} run python" if manager else "python" if venv or project.can_run(folder, "python") else "python3"
+    )
+    if not manager and venv and posixpath.basename(venv) not in (".venv", "venv"):
+        python = shlex.quote(posixpath.relpath(f"{venv}/bin/python", folder or "."))
+    sampled = [
+        *(posixpath.join(folder, each) for each in tests[:_FILES_SAMPLED]),
+        project.has(folder, *_PYTHON_MANIFESTS[:3]),
+    ]
+    texts = "\n".join(map(project.text, sampled))
+    wants_pytest = "pytest" in texts or project.has(folder, "pytest.ini", "conftest.py") or "TestCase" not in texts
+    if project.has(folder, "manage.py") and not wants_pytest:
+        return Found(f"{python} manage.py test", source)
+    if manager and (wants_pytest or project.venv_has(folder, "pytest")):
+        return Found(f"{manager} run pytest", project.nearest(folder, f"{manager}.lock") or source)
+    if project.venv_has(folder, "pytest"):
+        return Found(f"{python} -m pytest", source)
+    if in_its_own_environment := _tox_or_nox(project, folder):
+        return in_its_own_environment
+    if (pytest := shutil.which("pytest", path=project.path)) and not (venv and not wants_pytest):
+        is_pythons = posixpath.dirname(pytest) == posixpath.dirname(shutil.which(python, path=project.path) or "")
+        return Found(f"{python} -m pytest" if is_pythons and not venv else "pytest", source)
+    if wants_pytest:
+        return Found(f"{python} -m pytest", source, is_ready=False)
+    top = posixpath.dirname(min(tests, key=lambda path: path.count("/")))
+    is_found_unasked = not top or project.has(folder, f"{top}/__init__.py")
+    return Found(f"{python} -m unittest" + ("" if is_found_unasked else f" discover -s {shlex.quote(top)}"), source)
+
+
+def _tox_or_nox(project: Project, folder: str) -> Found | None:
+    pyproject = project.has(folder, "pyproject.toml")
+    tox = project.has(folder, "tox.ini", "tox.toml")
+    if "commands" not in project.text(tox):  # it may hold only a linter's settings
+        tox = pyproject if project.table(pyproject, "tool", "tox") else None
+    if tox and project.can_run(folder, "tox"):
+        return Found("tox -e py", tox)
+    nox = project.has(folder, "noxfile.py")
+    if nox and project.can_run(folder, "nox") and (session := re.search(r"^def (tests?)\(", project.text(nox), re.M)):
+        return Found(f"nox -R -s {session[1]}", nox, setup=f"nox -r --install-only -s {session[1]}")
+    return None
+
+
+def _node(project: Project, folder: str) -> Found | None:
+    if (manifest := project.has(folder, "package.json")) is None:
+        return None
+    manager, scripts = project.node_manager(folder), project.table(manifest, "scripts")
+    is_installed = any(each.endswith(("node_modules", ".pnp.cjs")) for each in project.base.environment)
+    is_ready = is_installed or not any(project.table(manifest, key) for key in ("dependencies", "devDependencies"))
+    build = f"{manager} run build" if "build" in scripts else None
+    if scripts.get("test") and "no test specified" not in str(scripts["test"]):
+        return Found("bun run test" if manager == "bun" else f"{manager} test", manifest, "", build, is_ready)
+    members = [posixpath.join(folder, path) for path in project.below(folder) if path.endswith("/package.json")]
+    if not any(project.value(each, "scripts", "test") for each in members[:200]):
+        return None
+    if workspace := project.has(folder, "pnpm-workspace.yaml"):
+        return Found("pnpm -r --no-bail test", workspace, "", build, is_ready)
+    is_workspace = project.value(manifest, "workspaces")
+    return Found("npm test --workspaces --if-present", manifest, "", build, is_ready) if is_workspace else None
+
+
+def _go(project: Project, folder: str) -> Found | None:
+    manifest = project.has(folder, "go.mod")
+    return Found("go test ./...", manifest, setup="go mod download") if manifest else None
+
+
+def _rust(project: Project, folder: str) -> Found | None:
+    if (manifest := project.has(folder, "Cargo.toml")) is None:
+        return None
+    whole = " --workspace" * bool(project.value(manifest, "workspace", "members"))
+    return Found(f"cargo test{whole} --no-fail-fast", manifest, setup="cargo fetch")
+
+
+def _java(project: Project, folder: str) -> Found | None:
+    def wrapper(name: str) -> str | None:
+        path = project.nearest(folder, name)
+        return path and f"./{posixpath.relpath(path, folder or '.')}"
+
+    if manifest := project.has(folder, "pom.xml"):
+        maven = f"{wrapper('mvnw') or 'mvn'} -B"
+        return Found(f"{maven} test", manifest, setup=f"{maven} dependency:go-offline")
+    if manifest := project.has(folder, "build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts"):
+        gradle = wrapper("gradlew") or "gradle"
+        return Found(f"{gradle} test", manifest, setup=f"{gradle} testClasses")
+    return None
+
+
+def _task_runner(project: Project, folder: str) -> Found | None:
+    for program, names in (
+        ("make", ("GNUmakefile", "makefile", "Makefile")),
+        ("just", ("justfile", "Justfile", ".justfile")),
+    ):
+        text = project.text(file := project.has(folder, *names))
+        for target in ("test", "tests", "check"):
+            if file and re.search(rf"^@?{target}(?: [^:\n]*)?:(?!=)", text, re.MULTILINE):
+                return Found(f"{program} {target}", file)
+    return None
+
+
+_LANGUAGES: tuple[Callable[[Project, str], Found | None], ...] = (_python, _node, _go, _rust, _java)
