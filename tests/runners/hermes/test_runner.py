@@ -8,7 +8,7 @@ from datetime import datetime
 import pytest
 
 from tests.support.gate import Receiver
-from tests.support.machine import FIX, IS_NEWER_HERMES, kinds, processes_with, script, terminal, until, write_files
+from tests.support.machine import FIX, IS_NEWER_HERMES, git, kinds, processes_with, script, terminal, until, write_files
 
 pytestmark = pytest.mark.needs("hermes")
 FORBID = "forbid (principal, action, resource);"
@@ -135,7 +135,9 @@ def test_a_warm_agent_serves_the_next_task_with_the_files_as_they_are_then(hub, 
     hub.run(script([terminal("touch left-behind"), say()]), calc, runner="hermes")
     until(lambda: hub.request("GET", "/v1/status")[1]["warm_agents"] == 1)
     write_files(calc, {"AGENTS.md": "Always mention gooseberries."})
-    task = hub.submit(script([{**terminal(f"ls; {FIX}"), "sleep": 1}, say()]), calc, runner="hermes", checks=[HAS_FIX])
+    git(calc, "tag", "tagged-meanwhile")
+    step = {**terminal(f"ls; git describe --tags | grep meanwhile && {FIX}"), "sleep": 1}
+    task = hub.submit(script([step, say()]), calc, runner="hermes", checks=[HAS_FIX])
     until(lambda: hub.request("GET", "/v1/status")[1]["warm_agents"] == 0)
     assert hub.settled(task)["verdict"] == "verified"
     assert "left-behind" not in hub.evidence(task, "log") and last_request_with(model, "gooseberries")
