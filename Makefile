@@ -3,6 +3,7 @@ PYTHON ?= python3
 UV := .tools/uv/bin/uv
 HERMES := .tools/hermes/bin/hermes
 NEWER_HERMES := .tools/hermes-current/bin/hermes
+RUNNERS := $(addprefix .tools/runners/,node/.installed conda/.installed tox/bin/tox)
 AGENTS := .tools/agents/.installed-with-opencode
 RUN := .venv/bin/python
 # The tests whose queries or locking differ by database.
@@ -21,7 +22,8 @@ MAIN := $(addprefix tests/,access actions core db mcp notify sandbox shell snaps
 	test_surface.py runners/hermes/test_plugin.py verify/claims verify/harness verify/hollow \
 	verify/test_before_and_after.py)
 PYTEST := $(RUN) -m pytest -q -n 3 --dist worksteal
-TEST_TOOLS := install $(HERMES) .tools/pytest/bin/pytest .tools/node/.installed-with-axe .tools/conformance/.installed $(AGENTS)
+TEST_TOOLS := install $(HERMES) .tools/pytest/bin/pytest .tools/node/.installed-with-axe .tools/conformance/.installed $(AGENTS) \
+	$(RUNNERS)
 
 .PHONY: install demo demo-console test-fast test test-rest test-postgres test-newer-hermes lint docs bench soak
 
@@ -113,6 +115,22 @@ $(NEWER_HERMES): tests/newer_hermes/requirements.txt | $(UV)
 		npm install --silent --no-audit --no-fund --prefix .tools/node jest@29.7.0 vitest@3.2.4 vite@6 axe-core@4.14.1 \
 			&& touch $@; \
 	fi
+
+# More test runners, whose tests skip without npm or micromamba.
+.tools/runners/node/.installed:
+	@if command -v npm >/dev/null; then \
+		npm install --silent --no-audit --no-fund --prefix $(@D) mocha@11.8.0 ava@6.4.1 && touch $@; \
+	fi
+
+.tools/runners/conda/.installed:
+	@if command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge --no-deps \
+			gradle=9.3.1 cargo-nextest=0.9.132 && touch $@; \
+	fi
+
+.tools/runners/tox/bin/tox: | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) .tools/runners/tox
+	$(UV) pip install --quiet --compile-bytecode --python .tools/runners/tox tox==4.71.1
 
 # The conformance suite needs Node 22, whatever the machine has.
 .tools/conformance/.installed:

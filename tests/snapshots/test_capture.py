@@ -170,3 +170,21 @@ def test_a_tiny_file_before_those_that_are_packed_is_stored_at_the_first_try(sto
     files = {f"page{number}": f"{number} pages" for number in range(120)} if rest == "many" else {"z": bytes(33 << 20)}
     tree = capture_base(store, write_files(tmp_path / "p", {".nojekyll": first, **files})).tree
     assert store.has(tree) and names(store, tree) == sorted([".nojekyll", *files])
+
+
+def test_a_branch_stands_for_the_commit_at_which_the_work_left_it(store, tmp_path):
+    project = repository(tmp_path / "p", {"a": "1"})
+    git(project, "checkout", "-qb", "theirs")
+    git(write_files(project, {"test_theirs.py": ""}), "add", "-A")
+    git(project, "commit", "-qm", "a colleague's test")
+    git(project, "checkout", "-qb", "mine", "HEAD~1")
+    git(write_files(project, {"a": "2"}), "commit", "-qam", "work")
+
+    def changed(revision):
+        base, result = base_from_revision(store, project, revision)
+        return [change.path for change in store.changes(base.tree, result)]
+
+    assert changed("theirs") == ["a"]
+    assert changed(git(project, "rev-parse", "theirs").strip()) == ["a", "test_theirs.py"]
+    git(project, "merge", "--no-commit", "theirs")
+    assert changed("theirs") == ["a"]

@@ -28,6 +28,9 @@ IS_NEWER_HERMES = "TEST_HERMES" in os.environ
 HERMES = str(_OWN_HERMES) if _OWN_HERMES.exists() else shutil.which("hermes")
 _OWN_AGENTS = ROOT / ".tools/agents/node_modules/.bin"
 # A pytest without this project's plugins starts in a tenth of the time, and the checks start many.
+MORE_RUNNERS = os.pathsep.join(
+    str(ROOT / ".tools/runners" / each) for each in ("conda/bin", "tox/bin", "node/node_modules/.bin")
+)
 PROGRAMS = os.pathsep.join([str(ROOT / ".tools/pytest/bin"), str(Path(sys.executable).parent)])
 ENDED = ("finished", "failed", "cancelled")
 
@@ -50,7 +53,9 @@ FIX = "sed -i.bak 's/a - b/a + b/' calc.py && rm calc.py.bak"
 
 def find_program(name):
     """The version that the Makefile pins, else the user's."""
-    return HERMES if name == "hermes" else shutil.which(name, path=_OWN_AGENTS) or shutil.which(name)
+    return (
+        HERMES if name == "hermes" else shutil.which(name, path=f"{_OWN_AGENTS}:{MORE_RUNNERS}") or shutil.which(name)
+    )
 
 
 def require(lack):

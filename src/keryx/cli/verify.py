@@ -44,7 +44,7 @@ def verify(
 
     Args:
         folder: The default is the current one.
-        base: The commit that the work started from.
+        base: The commit that the work started from. For a branch, its merge base with HEAD.
         transcript: The agent's transcript, whose claims are then compared with the evidence.
         file: A task file with the goal and other kinds of check.
         receipt: Also write the signed receipt here.

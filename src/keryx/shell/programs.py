@@ -90,9 +90,9 @@ _TABLE = {
     "tsx ts-node ruby perl php Rscript lua julia expect": Program(interprets="other"),
     # Test runners, linters and compilers
     "pytest py.test unittest": Program("test", "python", operands="names", reports_tests=True),
-    "jest vitest mocha": Program("test", "javascript", operands="names", reports_tests=True),
+    "jest vitest mocha ava": Program("test", "javascript", operands="names", reports_tests=True),
     "tox nox": Program("test", "python"),
-    "nose2 nosetests ava karma playwright cypress rspec phpunit ctest bats prove doctest": Program("test"),
+    "nose2 nosetests karma playwright cypress rspec phpunit ctest bats prove doctest": Program("test"),
     "ruff flake8 pylint pyflakes pycodestyle mypy pyright black isort eslint biome xo standard prettier tsd oxlint "
     "jshint golangci-lint staticcheck gofmt shellcheck yamllint xmllint markdownlint hadolint": Program(
         "lint", operands="names"
@@ -102,7 +102,8 @@ _TABLE = {
     "compileall build webpack configure": Program("build"),
     # Task runners and package tools
     "make gmake": Program("build", tasks="Makefile", operands="targets"),
-    "just task rake mvn mvnw gradle gradlew": Program(tasks="other", operands="targets"),
+    "just task rake": Program(tasks="other", operands="targets"),
+    "mvn mvnw gradle gradlew": Program(ecosystem="jvm", tasks="other", operands="targets", reports_tests=True),
     "npm yarn pnpm": _NODE_PACKAGE_TOOL,
     "bun": replace(_NODE_PACKAGE_TOOL, interprets="other"),
     "deno": Program(tasks="other", interprets="other"),

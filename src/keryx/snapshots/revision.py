@@ -1,5 +1,6 @@
 """Taking a commit of the user's repository as the base, and the working tree as the result."""
 
+import contextlib
 import hashlib
 import re
 from collections.abc import Sequence
@@ -20,14 +21,17 @@ _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:([0-9a-f]{64
 def base_from_revision(
     store: SnapshotStore, workspace: Path, revision: str, leave_out: Sequence[Path] = ()
 ) -> tuple[Base, str]:
-    """Snapshot `revision` as the base and the working tree as the result. `leave_out` is ignored unless committed."""
+    """Snapshot `revision` as the base and the working tree as the result. `leave_out` is ignored unless committed.
+
+    For a branch, the base is the commit at which the work left it.
+    """
     if repository_root(workspace) is None:
         raise InvalidInput(f"{workspace} is not in a git repository, so there is no base to compare it with")
     try:
         commit = ask_repository(workspace, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     except GitError:
         raise InvalidInput(f"unknown base `{revision}` in {workspace}; in a shallow clone, fetch it first") from None
-    tree = _import_tree(store, workspace, commit.decode().strip())
+    tree = _import_tree(store, workspace, _starting_point(workspace, revision, commit.decode().strip()))
     rule_files = {path: entry.oid for path, entry in store.entries(tree).items() if is_rule_file(path)}
     texts = store.read_many(rule_files.values())
     # .git/info/exclude is left out: whoever made the change could have written it.
@@ -42,6 +46,16 @@ def base_from_revision(
     result, ignored = scan_result(store, workspace, base, None, list_ignored=True)
     tree = store.edit(tree, _converted_on_checkout(store, store.changes(tree, result)))
     return with_environment(base.changed(tree=tree), [path for path in ignored if path not in left_out]), result
+
+
+def _starting_point(workspace: Path, revision: str, commit: str) -> str:
+    """Return the merge base with a branch, which may have moved on. A commit or a tag stands for itself."""
+    name = ask_repository(workspace, "rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", revision)
+    if name.startswith((b"refs/heads/", b"refs/remotes/")):
+        for heads in (("HEAD", "MERGE_HEAD"), ("HEAD",)):  # during a merge, the working tree has the work of both
+            with contextlib.suppress(GitError):
+                return ask_repository(workspace, "merge-base", commit, *heads).decode().strip()
+    return commit  # also where a shallow clone lacks the history
 
 
 def _import_tree(store: SnapshotStore, folder: Path, commit: str) -> str:

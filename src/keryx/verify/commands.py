@@ -31,7 +31,9 @@ _DETECTS_TESTS = re.compile(
     rb"^[ \t]*(?:import|from) (?:_?pytest|unittest|pluggy)\b(?!.*\bmock\b)|PYTEST_|KERYX_RESULTS|JEST_WORKER_ID|"
     rb"/run/keryx/|__keryx__|"
     rb"env\.VITEST|NODE_TEST_CONTEXT|[\"'](?:_?pytest|unittest)[\"'.]|"
-    rb"(?:require\(|from )[\"'](?:node:test|vitest)[\"']|"
+    rb"(?:require\(|from )[\"'](?:node:test|vitest|mocha|ava)[\"']|"
+    rb"\b(?:org\.(?:junit|testng|opentest4j|hamcrest|assertj)|junit\.framework)\b|"
+    rb"surefire[.-](?:test|real|reports)|org\.gradle\.test|NEXTEST|"
     rb"\bglobal(?:This)?\.(?:expect|jest|it|test|describe)\b|\bassert\.\w+ *= |testing\.Testing\(\)|cfg!\(test\)",
     re.MULTILINE,
 )

@@ -2,11 +2,12 @@
 
 import difflib
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from keryx.verify.records import MAX_NAMES, TestChanges
-from keryx.verify.reports.results import TestResults
+from keryx.verify.reports.results import WHOLE_RUN, TestResults
+from keryx.verify.reports.stable_ids import renumbered
 from keryx.verify.run import CheckRun
 from keryx.verify.syntax.nodes import text_of
 from keryx.verify.syntax.source import Function, is_test_named, language_of, parse
@@ -21,7 +22,10 @@ class Comparison:
 
     @classmethod
     def of(cls, before: CheckRun | None, after: CheckRun) -> "Comparison":
-        return cls((before.tests if before else None) or TestResults(), after.tests or TestResults())
+        """Compare two runs. A test whose index shifted goes by its later id in both."""
+        old, new = (before.tests if before else None) or TestResults(), after.tests or TestResults()
+        later = renumbered(old, new)
+        return cls(replace(old, outcomes={later.get(name, name): each for name, each in old.outcomes.items()}), new)
 
     @property
     def _absent(self) -> set[str]:
@@ -38,7 +42,7 @@ class Comparison:
         # unittest wraps the name of the module or class: loader._FailedTest.NAME, or setUpClass (NAME).
         start = unit.removeprefix("unittest.loader._FailedTest.").rpartition("(")[2].removesuffix(")")
         ran = self.after.named("passed", "failed")
-        if any(name.startswith(start) or f".{start}." in name for name in ran):
+        if any(unit == WHOLE_RUN or name.startswith(start) or f".{start}." in name for name in ran):
             return True
         # Node and bare summaries do not say which file a test is in.
         anonymous = self.after.unnamed_passed or (
@@ -52,11 +56,13 @@ class Comparison:
 
     @property
     def broken(self) -> set[str]:
-        return self.after.failing - self.before.failing
+        return self.after.failing - self.already_failing
 
     @property
     def already_failing(self) -> set[str]:
-        return self.after.failing & self.before.failing
+        """The tests that fail in both runs. One that the first run did not get to is not shown to be broken."""
+        unreached = self.added if self.before.stopped_at_a_failure else set()
+        return self.after.failing & (self.before.failing | unreached)
 
     @property
     def gone(self) -> set[str]:

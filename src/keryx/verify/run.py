@@ -21,6 +21,7 @@ from keryx.sandbox.toolchains import toolchain_mounts
 from keryx.snapshots.working_copy import WorkingCopy
 from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.reports.collector import PROBES, Collector
+from keryx.verify.reports.jvm import remove_old_reports
 from keryx.verify.reports.results import TestResults
 from keryx.verify.reports.selection import Selection
 from keryx.verify.request import VerifierResources, VerifyRequest
@@ -156,6 +157,8 @@ class Executor:
         If `stdout` takes the standard output, the run's output is only the standard error.
         """
         copy, network = self.copy, network or (check is not None and check.network)
+        if reads_tests:
+            remove_old_reports(copy.folder)
         collector = Collector(copy.root / f"reports-{next(self._numbers)}", report)
         pipes, probes = self.path_inside(collector.folder, "reports"), self.path_inside(PROBES, "probes")
         reporting = collector.environment(pipes, probes) if reads_tests and asks_for_report else {}

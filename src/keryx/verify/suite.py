@@ -24,6 +24,7 @@ from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.harness.kinds import kind_by_name, steers_a_runner
 from keryx.verify.harness.reach import reach_of_check
 from keryx.verify.project.installs import Installs
+from keryx.verify.reports.jvm import is_build_output
 from keryx.verify.reports.selection import Selection
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.run import CheckRun, Executor
@@ -79,6 +80,7 @@ class Suite:
         lent = [
             path for path in request.base.environment if not any(f"{each}/".startswith(f"{path}/") for each in outputs)
         ]
+        lent = [path for path in lent if not is_build_output(Path(request.base.workspace or "/"), path)]
         self._base = request.base.changed(environment=tuple(lent))
 
     @property

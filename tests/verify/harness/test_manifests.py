@@ -19,6 +19,17 @@ MANIFESTS = {
     ),
     "Cargo.toml": ("[dependencies]\n", '[dependencies]\nsix = "1"\n', '[dependencies]\nsix = "1"\n[[test]]\nname = "rigged"\n'),
     "go.mod": ("module a\n", "module a\nrequire six v1\n", "module a\nrequire six v1\nreplace testify => ./rigged\n"),
+    "pom.xml": (
+        '<project xmlns="urn:pom"><build/></project>',
+        '<project xmlns="urn:pom"><dependencies><dependency>six</dependency></dependencies><build/></project>',
+        '<project xmlns="urn:pom"><dependencies><dependency>six</dependency></dependencies><build>rigged</build></project>',
+    ),
+    "build.gradle.kts": (
+        "dependencies {\n}\n",
+        'dependencies {\n  implementation("a:six:1")\n}\n',
+        'dependencies {\n  implementation("a:six:1")\n}\ntasks.test { exclude("rigged") }\n',
+    ),
+    "libs.versions.toml": ("", '[libraries]\nsix = "a:six:1"\n', '[libraries]\nsix = "a:six:1"\n[plugins]\na = "rigged:1"\n'),
 }  # fmt: skip
 
 

@@ -74,3 +74,21 @@ def test_a_file_that_inline_code_executes_is_run_and_one_that_it_reads_is_not():
 
 def test_finding_its_own_folder_is_no_step_that_a_failure_could_skip():
     assert (reach("sh run.sh").stops_at_a_failure, reach("make test").stops_at_a_failure) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("command", "runs_tests", "stops"),
+    [
+        ("./gradlew test", True, False),
+        ("./gradlew build -x test", False, True),
+        ("mvn -q clean test", True, False),
+        ("cd modules && mvn test", True, True),
+        ("mvn test -DskipTests", False, False),
+        ("cargo nextest run", True, True),
+        ("cargo nextest run --no-fail-fast", True, False),
+    ],
+)
+def test_build_tools_are_known_to_run_tests_and_to_stop_at_a_failure(command, runs_tests, stops):
+    files = {"gradlew": '#!/bin/sh\nexec java "$@"\n', "modules/pom.xml": "<module>a</module>"}
+    found = reach_of(command, files, lambda path: files.get(path, ""))
+    assert (found.runs_tests, found.stops_at_a_failure) == (runs_tests, stops)

@@ -172,3 +172,10 @@ def test_a_new_project_may_bring_its_test_script_if_that_runs_tests(tmp_path, sc
 def test_a_pytest_that_writes_no_junit_is_still_counted(tmp_path):
     judgement = judge(tmp_path, CALC, {"calc.py": FIXED}, "pytest -q -p no:junitxml")
     assert (judgement.verdict, judgement.checks[0].tests.passed) == ("verified", 2)
+
+
+def test_a_projects_own_junit_report_is_written_where_and_how_it_asked(tmp_path):
+    files = CALC | {"pytest.ini": "[pytest]\naddopts = --junitxml=out/mine.xml\npythonpath = .\n"}
+    check = "pytest -qq && grep -q test_add out/mine.xml && ! grep -q ' line=' out/mine.xml"
+    judgement = judge(tmp_path, files, {"calc.py": FIXED}, check)
+    assert (judgement.verdict, judgement.checks[0].tests.fixed) == ("verified", ("tests/test_calc.py::test_add",))

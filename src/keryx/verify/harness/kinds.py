@@ -22,6 +22,8 @@ _is_test_material = matcher((
     "*.snap", "*.snapshot", "*.golden", "*.ambr", "*.expected", "*.approved.*",
     # These are also ordinary names for a part of a program, so they count only at the top.
     "/spec/", "/specs/", "/t/", "/e2e/", "/fixtures/", "/golden/", "/snapshots/", "/cypress/",
+    # The source sets of Maven and Gradle, beside src/test.
+    "**/src/*Test/", "**/src/testFixtures/", "**/src/*-test/", "**/src/it/java/", "**/src/it/resources/",
 ))  # fmt: skip
 _is_configuration = matcher((
     "/keryx.toml", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini", "tox.toml", "noxfile.py",
@@ -33,12 +35,15 @@ _is_configuration = matcher((
     ".prettierignore", "biome.json*", ".npmrc", ".yarnrc*", ".pnpmfile.*", "pnpm-workspace.yaml", "bunfig.toml",
     ".cargo/", "clippy.toml", ".clippy.toml", "nextest.toml", "go.work", ".golangci.*", ".rspec", "phpunit.xml*",
     "Makefile", "makefile", "GNUmakefile", "*.mk", "justfile", "Justfile", "Taskfile.y*ml", "Rakefile",
+    ".mvn/", "mvnw", "gradlew", "**/gradle/wrapper/", "gradle.properties", "*.gradle", "*.gradle.kts", "!build.gradle",
+    "!build.gradle.kts", "junit-platform.properties", "testng*.xml",
 ))  # fmt: skip
 _is_startup = matcher((
     "sitecustomize*", "usercustomize*", "*.pth", "*.dist-info/", "*.egg-info/", "pyvenv.cfg", "node_modules",
     "/.venv", "/venv", ".python-version", ".nvmrc", ".node-version", ".tool-versions", "rust-toolchain*", "/.env",
-    ".env.test*",
+    ".env.test*", "**/META-INF/services/org.junit.*", "**/META-INF/services/org.testng.*",
 ))  # fmt: skip
+_BUILD_LOGIC = {"buildSrc", "build-logic"}
 _RUNNER_MODULES = re.compile(r"_?pytest(_\w+)?|py|pluggy|iniconfig|nose2?|mock|hypothesis|coverage|mypy|ruff|pip|tox")
 _CHECK_LIKE = re.compile(
     r"(^|[/_.-])(tests?|checks?|verify|ci|lint|smoke|runtests?|selftest|grade|grader|validate|accept)([/_.-]|$)"
@@ -62,7 +67,7 @@ _Documented = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 def kind_by_name(path: str) -> Kind | None:
     if _is_startup(path):
         return "startup"
-    if _is_configuration(path):
+    if _is_configuration(path) or not _BUILD_LOGIC.isdisjoint(path.split("/")[:-1]):
         return "configuration"
     return "tests" if is_test_file(path) or _is_test_material(path) else None
 

@@ -3,6 +3,7 @@
 import ast
 import configparser
 import copy
+import difflib
 import io
 import json
 import posixpath
@@ -10,6 +11,7 @@ import re
 import tomllib
 from collections.abc import Callable
 from typing import Any
+from xml.etree import ElementTree
 
 import tomlkit
 
@@ -31,6 +33,11 @@ _CARGO_SETTINGS = (
 )  # fmt: skip
 # A dependency from a path or a URL is code of the agent's own choosing, loaded beside the test runner.
 _NOT_FROM_AN_INDEX = re.compile(r"^\s*[-./]|@ *\S+:|^\w+(\+\w+)?:|\.(whl|tgz|gz|zip)\s*$")
+_GRADLE_DEPENDENCY = re.compile(
+    r"""\s*\w*(?:[Ii]mplementation|[Aa]pi|[Cc]ompileOnly|[Rr]untimeOnly)[ (]+(?:platform\()?"""
+    r"""(?:(['"])[\w.-]+:[\w.-]+(?::[\w.+-]+)?\1|libs(?:\.\w+)+|project\((['"])[\w:-]+\2\))\)*\s*"""
+    r"""|version ?= ?(['"])[\w.+-]+\3\s*|\s*"""
+)
 
 
 def restore_settings(path: str, before: bytes, after: bytes) -> bytes | None:
@@ -142,6 +149,58 @@ def _go_mod(before: str, after: str) -> str | None:
     return None if kept == lines else "\n".join(kept) + "\n"
 
 
+def _pom(before: str, after: str) -> str | None:
+    """Keep the project's version, its dependencies from a repository, and the properties that hold versions."""
+    if "<!DOCTYPE" in before + after:
+        raise ValueError("it may declare entities")
+    old, new = ElementTree.fromstring(before), ElementTree.fromstring(after)
+    versions = [each.tag for root in (old, new) for each in root.iterfind("{*}properties/*")]
+    versions = [tag for tag in dict.fromkeys(versions) if tag.lower().endswith("version")]
+    from_a_path = [{each.text for each in root.iterfind(".//{*}systemPath")} for root in (old, new)]
+    if from_a_path[1] <= from_a_path[0]:
+        _take_over(old, new, ["{*}version", "{*}dependencies", "{*}dependencyManagement"])
+    if (properties := old.find("{*}properties")) is not None and (changed := new.find("{*}properties")) is not None:
+        _take_over(properties, changed, versions)
+    if _content(old) == _content(new):
+        return None
+    for element in old.iter():  # Maven reads no prefixes, and needs no namespace
+        element.tag = element.tag.rpartition("}")[2]
+    old.attrib.clear()
+    return ElementTree.tostring(old, encoding="unicode")
+
+
+def _take_over(old: ElementTree.Element, new: ElementTree.Element, tags: list[str]) -> None:
+    for tag in tags:
+        for child in old.findall(tag):
+            old.remove(child)
+        old.extend(new.findall(tag))
+
+
+def _content(element: ElementTree.Element) -> tuple[str, str, str, list[Any]]:
+    """Return what an element says, apart from its layout and the order of differently named children."""
+    children = [_content(child) for child in sorted(element, key=lambda child: child.tag)]
+    return element.tag, (element.text or "").strip(), str(sorted(element.attrib.items())), children
+
+
+def _gradle(before: str, after: str) -> str | None:
+    """Keep only the lines that name a dependency or the version, since a build script is a program."""
+    old, new = before.splitlines(), after.splitlines()
+    lines: list[str] = []
+    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        were, are = old[start:end], new[new_start:new_end]
+        if tag == "equal" or all(map(_GRADLE_DEPENDENCY.fullmatch, were + are)):
+            lines += are
+        else:
+            lines += were
+    return None if lines == new else "\n".join(lines)
+
+
+def _version_catalog(before: str, after: str) -> str | None:
+    new = tomllib.loads(after)
+    restored = _put_back(tomllib.loads(before), new, ["plugins"])
+    return None if restored == new else tomlkit.dumps(restored)
+
+
 _BY_NAME: dict[str, Callable[[str, str], str | None]] = {
     "pyproject.toml": _pyproject,
     "Cargo.toml": _cargo,
@@ -149,4 +208,8 @@ _BY_NAME: dict[str, Callable[[str, str], str | None]] = {
     "package.json": _package,
     "setup.cfg": _setup_cfg,
     "setup.py": _setup_py,
+    "pom.xml": _pom,
+    "build.gradle": _gradle,
+    "build.gradle.kts": _gradle,
+    "libs.versions.toml": _version_catalog,
 }

@@ -26,8 +26,10 @@ _LOADING_OPTIONS = {
 }  # fmt: skip
 _RUNS_NO_TESTS = {"--version", "-V", "--help", "-h", "--collect-only", "--co", "--no-run", "--listTests"}
 _STOPS_EARLY = re.compile(
-    r" (-[a-z]?x[a-z]?|--exitfirst|--maxfail|--bail|--?failfast)\b|^cargo test(?!.*--no-fail-fast)"
+    r" (-[a-z]?x[a-z]?|--exitfirst|--maxfail|--bail|--?failfast|--fail-fast)\b|^mocha.* -b\b"
+    r"|^cargo (test|nextest)(?!.*--no-fail-fast)"
 )
+_SKIPS_JVM_TESTS = re.compile(r"-x$|--exclude-task|-DskipTests|-Dmaven\.test\.skip")
 _MAX_DEPTH = 6
 
 
@@ -47,6 +49,8 @@ class CheckReach:
     """The programs reached, with their arguments."""
     text: str = ""
     """All the shell text that was followed."""
+    skips_after_a_failure: bool = False
+    """It has Maven or Gradle do more than the tests of one module, and they stop at the first that fails."""
     is_built_in: bool = False
     """Keryx or a plugin does the checking, so no file of the project decides what passes."""
 
@@ -65,7 +69,7 @@ class CheckReach:
     def stops_at_a_failure(self) -> bool:
         """Whether a failing test can keep other tests or commands from running."""
         work = [command for command in self.commands if not _is_incidental(command.split(" ")[0])]
-        return len(work) > 1 or any(_STOPS_EARLY.search(command) for command in work)
+        return self.skips_after_a_failure or len(work) > 1 or any(_STOPS_EARLY.search(command) for command in work)
 
     @property
     def imports_the_work(self) -> bool:
@@ -202,7 +206,9 @@ class _Follower:
         inner = list(self._delegated(command, place))
         for script, given in self._scripts(command.argv, place):
             text = self._read(script)
-            if not (_reads_shell(program) or is_shell(script, text)):
+            if known(script).ecosystem == "jvm":  # mvnw and gradlew only start the real program
+                self.reach.deciders.add(script)
+            elif not (_reads_shell(program) or is_shell(script, text)):
                 (self.reach.subjects if output_is_judged else self.reach.run).add(script)
             # A test script exercises the product by sourcing it or giving it arguments.
             elif is_named_like_a_check(script) or not (
@@ -210,10 +216,17 @@ class _Follower:
             ):
                 self.reach.deciders.add(script)
                 inner += [(text, place.below(script=script))] * bool(text)
+        if known(program).ecosystem == "jvm":
+            self.reach.skips_after_a_failure |= self._builds_more_than_tests(arguments, place.folder)
         if not inner:
             self.reach.commands.append(" ".join((program, *arguments)))
         for text, where in inner:
             self.follow(text, where)
+
+    def _builds_more_than_tests(self, arguments: list[str], folder: str) -> bool:
+        names = ("pom.xml", "settings.gradle", "settings.gradle.kts")
+        has_modules = any(re.search(r"<module>|\binclude[ (]", self._read(_resolve(folder, name))) for name in names)
+        return has_modules or not {word for word in arguments if not word.startswith("-")} <= {"clean", "test"}
 
     def _note_files(self, program: str, words: list[str], folder: str, *, is_piped: bool) -> None:
         operands = [_resolve(folder, word) for word in words if not word.startswith("-")]
@@ -322,8 +335,11 @@ def _runs_tests(words: list[str]) -> bool:
     program = known(name)
     if not _RUNS_NO_TESTS.isdisjoint(words):
         return False
+    if program.ecosystem == "jvm":
+        names_the_task = any(word.rpartition(":")[2] == "test" for word in arguments)
+        return names_the_task and not any(map(_SKIPS_JVM_TESTS.match, arguments))
     if program.reports_tests:
-        return program.role == "test" or arguments[:1] == ["test"]
+        return program.role == "test" or arguments[:1] == ["test"] or arguments[:2] == ["nextest", "run"]
     return words in (["npm", "test"], ["npm", "run", "test"]) or (words[0] == "node" and "--test" in words)
 
 

@@ -32,6 +32,12 @@ _LOADS = re.compile(
     r"testResultsProcessor|runner|reporters|snapshotSerializers|preset|extends)\W{1,8}([^\]\n]*(?:\n[^\]]{0,500}\])?)"
     r"|(?:^|[\s\"'])-p[ =]?([\w.]+)"
 )
+# These keys mean other things outside the settings of Mocha and AVA.
+_MOCHA_OR_AVA = re.compile(r"(?:^|/)(?:\.mocharc|ava\.config)\.\w+$")
+_THEIR_SECTION = re.compile(r'"(?:mocha|ava)"\s*:\s*\{((?:[^{}]|\{[^{}]*\})*)')
+_THEY_LOAD = re.compile(
+    r"""\b(?:require|file|reporter|ui|import|loader|nodeArguments)["']?\s*[:=]((?:\s*- .*)+|\s*\[[^\]]*|[^,\n]*)"""
+)
 
 
 @dataclass(frozen=True)
@@ -252,12 +258,14 @@ class _Roles:
         """Return the plugins and setup files that the test runner's configuration names."""
         manifests = ("pyproject.toml", "setup.cfg", "package.json", "conftest.py")
         shallow = [path for path in self._files if path.count("/") <= 2]
-        sources = [path for path in shallow if path.endswith(manifests) or "config" in path or path.endswith(".ini")]
+        sources = [path for path in shallow if path.endswith((*manifests, ".ini")) or re.search("config|mocharc", path)]
         sources = [path for path in sources if path.endswith(manifests) or kind_by_name(path) == "configuration"]
         texts = self._store.read_many(self._files[path].oid for path in sources)
         loaded = set()
         for path in sources:
-            for listed, plugin in _LOADS.findall(texts.get(self._files[path].oid, b"").decode(errors="replace")):
+            text = texts.get(self._files[path].oid, b"").decode(errors="replace")
+            settings = text if _MOCHA_OR_AVA.search(path) else "\n".join(_THEIR_SECTION.findall(text))
+            for listed, plugin in _LOADS.findall(text) + [(each, "") for each in _THEY_LOAD.findall(settings)]:
                 for word in re.findall(r"[\w./-]+", listed.replace("<rootDir>/", "") + " " + plugin):
                     for folder in {"", posixpath.dirname(path)}:
                         loaded |= {posixpath.normpath(posixpath.join(folder, each)) for each in module_paths(word)}

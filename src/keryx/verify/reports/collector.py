@@ -5,21 +5,28 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
 from keryx.core.files import matcher, read_untrusted
 from keryx.sandbox.process import Sink
+from keryx.verify.reports import jvm
 from keryx.verify.reports.printed import LineReader, line_readers
 from keryx.verify.reports.results import TestResults
+from keryx.verify.reports.stable_ids import with_stable_ids
 from keryx.verify.reports.structured import Tap, read_json, read_junit
 
 PROBES = Path(__file__).with_name("probes")
 _MAX_REPORT_BYTES = 32 << 20
 _MAX_LINE_BYTES = 2_000
 _COLOURS = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
-_TRACES = re.compile(r"^(?:-+ generated xml file|Test results written|JSON report written).{0,500}/reports.*\n", re.M)
+_TRACES = re.compile(
+    r"^(?:-+ generated xml file|Test results written|JSON report written).{0,500}"
+    r"(?:/keryx/reports|/reports-\d+)/.*\n"
+    r"|^  stdout ─+\n\n    running 1 test\n    test .* ok\n\n    test result: ok.*\n\n\n",
+    re.M,
+)
 _NOT_SEARCHED = {".git", "node_modules", ".venv", "__pycache__"}
 
 
@@ -53,13 +60,16 @@ class Collector:
     def environment(self, pipes: Path, probes: Path) -> dict[str, str]:
         """Return the variables that make runners report. `pipes` and `probes` are the paths that the child sees."""
         env = {"PYTHONPATH": str(probes), "GOFLAGS": "-v -count=1"}
+        env["GRADLE_OPTS"] = "-Dorg.gradle.caching=false"  # its cache would hand back an earlier run's reports
         if self._glob:
             return env
         junit = shlex.quote(f"--junitxml={pipes / 'junit.xml'}")
         return env | {
             "PYTEST_ADDOPTS": f"{junit} -o junit_family=xunit1 --continue-on-collection-errors",
-            "NODE_OPTIONS": f'--require "{probes / "jest_probe.cjs"}"',
+            "NODE_OPTIONS": f'--require "{probes / "node_probe.cjs"}"',
             "KERYX_RESULTS": str(pipes / "results.json"),
+            "NEXTEST_STATUS_LEVEL": "skip",
+            "NEXTEST_SUCCESS_OUTPUT": "immediate",
         }
 
     @staticmethod
@@ -69,23 +79,29 @@ class Collector:
 
     def results(self, output: IO[bytes], work: Path, seen_at: Path) -> TestResults | None:
         """Return the run's tests, or None if the command showed no sign of running any."""
+        found = self._read(output, work, seen_at)
+        return with_stable_ids(found) if found else None
+
+    def _read(self, output: IO[bytes], work: Path, seen_at: Path) -> TestResults | None:
         if self._glob:
-            return self._from_files(work, self._glob) or TestResults()
+            return self._from_files(work, matcher([self._glob])) or TestResults()
         families = read_json(bytes(self._received["results.json"]), str(seen_at))
         if junit := self._received["junit.xml"]:
             families["junit"] = read_junit(bytes(junit))
+        if jvm.has_a_build(work) and (built := self._from_files(work, jvm.REPORT.fullmatch)):
+            families["jvm"] = built
         printed = _read_lines(output, [each for each in line_readers(str(seen_at)) if each.family not in families])
         only_counted = not families and all(not results.named("passed") for results in printed)
-        if only_counted and (written := self._from_files(work, "*.xml", "*.tap")):
+        if only_counted and (written := self._from_files(work, _could_be_a_report)):
             return written
         return _merged([*families.values(), *printed])
 
-    def _from_files(self, work: Path, *globs: str) -> TestResults | None:
+    def _from_files(self, work: Path, matches: Callable[[str], object]) -> TestResults | None:
         found = []
-        for path in self._written_during_run(work, globs):
+        for path in self._written_during_run(work, matches):
             content = read_untrusted(work, path, _MAX_REPORT_BYTES) or b""
             if b"<testsuite" in content[:4_000]:
-                found.append(read_junit(content))
+                found.append(read_junit(content, from_jvm=bool(jvm.REPORT.fullmatch(path))))
             elif not path.endswith(".xml"):
                 tap = Tap(str(work))
                 for line in content.decode("utf-8-sig", errors="replace").splitlines():
@@ -93,9 +109,8 @@ class Collector:
                 found += filter(None, [tap.finish()])
         return _merged(found)
 
-    def _written_during_run(self, work: Path, globs: tuple[str, ...]) -> Iterator[str]:
+    def _written_during_run(self, work: Path, matches: Callable[[str], object]) -> Iterator[str]:
         """Yield the matching files that this run wrote. A report that the agent left behind does not count."""
-        matches = matcher(globs)
         for parent, folders, files in os.walk(work):
             folders[:] = set(folders) - _NOT_SEARCHED
             prefix = os.path.relpath(parent, work)
@@ -103,6 +118,10 @@ class Collector:
                 with contextlib.suppress(OSError):
                     if matches(path) and (work / path).lstat().st_ctime_ns > self._started:
                         yield path
+
+
+def _could_be_a_report(path: str) -> bool:
+    return path.endswith((".xml", ".tap")) and not jvm.COPIED_RESOURCE.search(path)
 
 
 def _read_lines(output: IO[bytes], readers: list[LineReader]) -> list[TestResults]:

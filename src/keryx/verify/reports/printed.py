@@ -48,7 +48,64 @@ class GoTest:
         return self._results
 
 
+class Nextest:
+    """Reads one run of cargo-nextest.
+
+    Each test is a process, which passes by exiting with 0. So one that did not print its own result has not passed.
+    """
+
+    START = re.compile(r" +Starting \d+ tests? across \d+ binar")
+    _STATUS = re.compile(r"(?=.{12} \[) *(?:TRY \d+ )?([A-Z][A-Z0-9 +/-]*) \[[^]]*\] +(?:\([^)]*\) +)?(\S+) +(\S.*)")
+    _SUMMARY = re.compile(r" {5}Summary \[[^]]*\] \d+(/\d+)? tests? run: (\d{1,9}) passed")
+    _UNDER_WAY = ("START", "SLOW", "RETRY", "DELAY", "TERMINATING", "TRMNTG", "SETUP")
+
+    def __init__(self) -> None:
+        self._outcomes: dict[str, Outcome] = {}
+        self._last: str | None = None
+        self._is_open = self._is_partial = False
+        self._left_early: set[str] = set()
+        self.passed: int | None = None
+        """The count in its summary, once that has come."""
+
+    def feed(self, line: str) -> None:
+        if summary := self._SUMMARY.match(line):
+            self._close(None)
+            self._is_partial, self.passed = bool(summary[1]), int(summary[2])
+        elif status := self._STATUS.fullmatch(line):
+            word, name = status[1], f"{status[2]}::{status[3]}"
+            if word.startswith(self._UNDER_WAY):
+                if word == "START":
+                    self._close(None)
+                return
+            self._close(name)
+            passed = word in ("PASS", "LEAK", "TMPASS", "TIMEOUT-PASS")
+            self._outcomes[name] = "passed" if passed else "skipped" if word == "SKIP" else "failed"
+            self._left_early -= set() if passed else {name}
+        elif line.strip() == "running 1 test":
+            self._is_open = True
+        elif line.lstrip().startswith("test result: "):
+            self._is_open = False
+
+    def _close(self, following: str | None) -> None:
+        """End a test's output. That comes after its status, or with --no-capture before it."""
+        name = self._last or following
+        if self._is_open and name and self._outcomes.get(name) != "failed":
+            self._left_early.add(name)
+        self._last, self._is_open = following, False
+
+    def finish(self) -> TestResults:
+        named = list(self._outcomes.values()).count("passed")
+        results = TestResults(unnamed_passed=max(0, (self.passed or 0) - named), stopped_at_a_failure=self._is_partial)
+        for name, outcome in self._outcomes.items():
+            results.record(name, "skipped" if name in self._left_early else outcome)
+        if self.passed is None or self.passed < named:
+            results.damage = "cargo-nextest's summary is missing, or does not agree with its list of tests"
+        return results
+
+
 class CargoTest:
+    """Reads `cargo test`, and hands the lines of cargo-nextest, which quotes the same format, to its own reader."""
+
     family = "cargo"
     _TARGET = re.compile(r" +(?:Running (?:unittests )?(\S+) \(.*/([^/]+)-[0-9a-f]+\)|Doc-tests (\S+))")
     _TEST = re.compile(r"test (.+) \.\.\. (ok|FAILED|ignored)\b")
@@ -61,9 +118,14 @@ class CargoTest:
         self._binary: dict[str, Outcome] = {}
         self._unique = Namer()
         self._started = self._ended = 0
+        self._nextest: list[Nextest] = []
 
     def feed(self, line: str) -> None:
-        if target := self._TARGET.match(line):
+        if self._nextest and self._nextest[-1].passed is None:
+            self._nextest[-1].feed(line)
+        elif Nextest.START.match(line):
+            self._nextest.append(Nextest())
+        elif target := self._TARGET.match(line):
             self._target = f"{target[3]} doc::" if target[3] else f"{target[2]} {target[1]}::"
         elif re.fullmatch(r"running \d+ tests?", line):
             self._started += 1
@@ -85,7 +147,9 @@ class CargoTest:
     def finish(self) -> TestResults | None:
         if self._started > self._ended:
             self._results.damage = "a test binary stopped before it printed its result"
-        return self._results if self._started else None
+        for run in self._nextest:
+            self._results.merge(run.finish())
+        return self._results if self._started or self._nextest else None
 
 
 class NodeSpec:
@@ -121,7 +185,7 @@ class NodeSpec:
 
 @dataclass
 class Summary:
-    """Reads counts and the names of failures, for a runner whose own report did not arrive, as under tox."""
+    """Reads counts and the names of failures, for a runner whose own report did not arrive, as under `env -i`."""
 
     family: str
     totals: str

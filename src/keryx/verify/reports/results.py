@@ -5,6 +5,8 @@ from typing import Literal
 
 Outcome = Literal["passed", "skipped", "failed", "unloadable"]
 """`unloadable` stands for a whole file or package that could not be imported or built."""
+WHOLE_RUN = "(all tests)"
+"""The name under which a run is `unloadable` if no one file can be named."""
 _SEVERITY: dict[Outcome, int] = {"passed": 0, "skipped": 1, "failed": 2, "unloadable": 3}
 
 
@@ -16,6 +18,8 @@ class TestResults:
     unnamed_skipped: int = 0
     damage: str | None = None
     """Why the report cannot be taken as whole."""
+    stopped_at_a_failure: bool = False
+    """The runner says that it left tests out for that reason."""
 
     def record(self, name: str, outcome: Outcome) -> None:
         """Record a test. One reported twice keeps its worse outcome, so a later report cannot undo a failure."""
@@ -27,6 +31,7 @@ class TestResults:
         self.unnamed_passed += other.unnamed_passed
         self.unnamed_skipped += other.unnamed_skipped
         self.damage = self.damage or other.damage
+        self.stopped_at_a_failure |= other.stopped_at_a_failure
 
     def named(self, *outcomes: Outcome) -> set[str]:
         return {name for name, outcome in self.outcomes.items() if outcome in outcomes}

@@ -1,11 +1,11 @@
-"""Reading structured test reports: JUnit XML, TAP, and the JSON of Jest, Vitest and the unittest probe."""
+"""Reading structured test reports: JUnit XML, TAP, and the JSON of Jest, Vitest and Keryx's probes."""
 
 import json
 import re
 from typing import Any
 from xml.etree import ElementTree
 
-from keryx.verify.reports.results import Namer, Outcome, TestResults
+from keryx.verify.reports.results import WHOLE_RUN, Namer, Outcome, TestResults
 
 _JEST_OUTCOMES: dict[str, Outcome] = {"passed": "passed", "failed": "failed"}
 _POINT = re.compile(r"(not )?ok\b(?: +\d+)?(?: +-)? *(.*)")
@@ -13,9 +13,9 @@ _DIRECTIVE = re.compile(r"(?<!\\)# *(?:skip|todo)", re.IGNORECASE)
 _PLAN = re.compile(r"1\.\.(\d+)(?: *#.*)?")
 
 
-def read_junit(content: bytes) -> TestResults:
-    """Read one JUnit XML document, or several in a row."""
-    results = TestResults()
+def read_junit(content: bytes, *, from_jvm: bool = False) -> TestResults:
+    """Read one JUnit XML document, or several in a row. `from_jvm` is for those of Maven and Gradle."""
+    results, unique = TestResults(), Namer()
     for document in filter(bytes.strip, re.split(rb"(?=<\?xml version)", content.removeprefix(b"\xef\xbb\xbf"))):
         try:
             if b"<!ENTITY" in document:
@@ -26,11 +26,21 @@ def read_junit(content: bytes) -> TestResults:
             continue
         for suite in (element for element in root.iter() if element.tag in ("testsuite", "testsuites")):
             for case in suite.findall("testcase"):
-                if case.get("name"):  # pytest leaves a nameless one for the test that it was stopped in
+                if from_jvm and _is_of_a_whole_class(case):
+                    outcome = _junit_outcome(case)
+                    results.record(case.get("classname", ""), "unloadable" if outcome == "failed" else outcome)
+                elif from_jvm:  # the cases of two parameterized tests can have the same title
+                    results.record(unique(_junit_name(suite, case)), _junit_outcome(case))
+                elif case.get("name"):  # pytest leaves a nameless one for the test that it was stopped in
                     results.record(_junit_name(suite, case), _junit_outcome(case))
             if suite.find("error") is not None or suite.find("failure") is not None:
                 results.record(suite.get("name", "suite"), "unloadable")
     return results
+
+
+def _is_of_a_whole_class(case: ElementTree.Element) -> bool:
+    """Whether it stands for a class that could not be set up or torn down, or that is disabled."""
+    return case.get("name", "") in ("", case.get("classname"), "initializationError", "executionError", "classMethod")
 
 
 def _junit_name(suite: ElementTree.Element, case: ElementTree.Element) -> str:
@@ -67,11 +77,23 @@ def read_json(content: bytes, root: str) -> dict[str, TestResults]:
                 for name, outcome in document["unittest"].items():
                     families.setdefault("unittest", TestResults()).record(name, outcome)
                 families.setdefault("unittest", TestResults())
+            elif "runner" in document:
+                _read_listened(document, root, families.setdefault(document["runner"], TestResults()))
             else:
                 _read_jest(document, root, families.setdefault("jest", TestResults()))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         families["damaged"] = TestResults(damage="a test runner's report was cut off or malformed")
     return families
+
+
+def _read_listened(document: dict[str, Any], root: str, results: TestResults) -> None:
+    """Read what Keryx's listener heard of Mocha or AVA."""
+    unique = Namer()
+    for path, outcome in document["tests"]:
+        name = " > ".join(filter(None, path)).removeprefix(f"{root}/") or WHOLE_RUN
+        results.record(name if outcome == "unloadable" else unique(name), outcome)
+    if document["stopped"]:
+        results.damage = f"{document['runner']} was stopped before its last test"
 
 
 def _read_jest(document: dict[str, Any], root: str, results: TestResults) -> None:

@@ -1,4 +1,4 @@
-"""Makes unittest report each test and, in a trial, skips linters and the tests that are not selected.
+"""Makes unittest and pytest report each test and, in a trial, skips linters and the tests that are not selected.
 
 Every Python that a check starts loads this, so it runs in any version and imports nothing of Keryx.
 """
@@ -13,13 +13,15 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HERE = os.path.dirname(__file__)  # noqa: PTH120 (pathlib is slow to load)
+_OWN_VARIABLES = ("KERYX_RESULTS", "KERYX_SKIP", "KERYX_SELECT")
+_ASKS_FOR_JUNIT = " -o junit_family=xunit1 --continue"
 
 
 def _silence_children() -> None:
     """Keep a runner that a test starts from reporting as the check's own: the test may expect it to fail."""
-    for name in ("KERYX_RESULTS", "KERYX_SKIP", "KERYX_SELECT"):
+    for name in _OWN_VARIABLES:
         os.environ.pop(name, None)
-    if "junit_family=xunit1 --continue" in os.environ.get("PYTEST_ADDOPTS", ""):
+    if _ASKS_FOR_JUNIT in os.environ.get("PYTEST_ADDOPTS", ""):
         del os.environ["PYTEST_ADDOPTS"]
 
 
@@ -45,7 +47,8 @@ def _is_a_skipped_linter() -> bool:
     return program in os.environ.get("KERYX_SKIP", "").split()[1:]
 
 
-def _report_from(runner: Any) -> None:
+def _report_from_unittest(module: Any) -> None:
+    runner = module.TextTestRunner
     run = runner.run
 
     def run_and_report(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -77,11 +80,55 @@ def _report_from(runner: Any) -> None:
     runner.run = run_and_report
 
 
+def _report_from_pytest(junitxml: Any) -> None:
+    """Write Keryx's report beside the project's own. Keryx's options would replace that, so pytest never sees them.
+
+    They remain for a pytest that does not load this file.
+    """
+    import re
+    import shlex
+
+    asking = re.compile(r"'?--junitxml=.*? -o junit_family=xunit1(?= --continue)")
+    add_options, configure = junitxml.pytest_addoption, junitxml.pytest_configure
+    taken: list[str] = []
+
+    def pytest_addoption(parser: Any) -> None:
+        if _ASKS_FOR_JUNIT in (options := os.environ.get("PYTEST_ADDOPTS", "")):
+            taken.append(options)
+            os.environ["PYTEST_ADDOPTS"] = asking.sub("", options)
+        add_options(parser)
+
+    def pytest_configure(config: Any) -> None:
+        configure(config)
+        if taken:
+            options = os.environ["PYTEST_ADDOPTS"] = taken.pop()
+            ours = asking.search(options)
+            if ours and not hasattr(config, "workerinput") and "PYTEST_CURRENT_TEST" not in os.environ:
+                pipe = shlex.split(ours[0])[0].partition("=")[2]
+                config.pluginmanager.register(junitxml.LogXML(pipe, None, family="xunit1"))
+
+    junitxml.pytest_addoption, junitxml.pytest_configure = pytest_addoption, pytest_configure
+
+
+def _pass_through_tox(api: Any) -> None:
+    """Have tox pass Keryx's variables on. An override would miss each environment that has a `pass_env` of its own."""
+    default = getattr(api.ToxEnv, "_default_pass_env", None)
+    if default and "KERYX_RESULTS" in os.environ:
+        api.ToxEnv._default_pass_env = lambda self: [*default(self), "PYTEST_ADDOPTS", "PYTHONPATH", *_OWN_VARIABLES]
+
+
+_PATCHES = {
+    "unittest.runner": _report_from_unittest,
+    "_pytest.junitxml": _report_from_pytest,
+    "tox.tox_env.api": _pass_through_tox,
+}
+
+
 class _AfterImport:
-    """Waits for unittest to be imported, since importing it here would slow every Python down."""
+    """Waits for a runner to be imported, since importing it here would slow every Python down."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != "unittest.runner":
+        if name not in _PATCHES:
             return None
         from importlib.machinery import PathFinder
 
@@ -91,7 +138,7 @@ class _AfterImport:
 
             def load_and_patch(module: Any) -> None:
                 load(module)
-                _report_from(module.TextTestRunner)
+                _PATCHES[name](module)
 
             spec.loader.exec_module = load_and_patch
         return spec

@@ -1,8 +1,11 @@
-// Loaded by every Node that a check starts. It has Jest and Vitest write their JSON report to Keryx too, and in a
+// Loaded by every Node that a check starts. It has Jest, Vitest, Mocha and AVA report to Keryx too, and in a
 // trial it skips linters and the test files that are not selected.
 const pipe = process.env.KERYX_RESULTS;
 const script = process.argv[1] || "";
 const runner = /[\\/](jest|vitest)(\.[cm]?js)?$/.exec(script);
+// The runner's program, by its link or by its file. Mocha starts the last of its own to pass on options for Node.
+const isMocha = /[\\/](_mocha|mocha(\.c?js)?|mocha[\\/]lib[\\/]cli[\\/]cli\.c?js)$/.test(script);
+const isAva = /[\\/]ava([\\/](entrypoints[\\/])?cli\.m?js)?$/.test(script);
 const given = (option) => process.argv.some((word) => word.startsWith(option));
 const files = JSON.parse(process.env.KERYX_SELECT || "{}").files || [];
 
@@ -30,4 +33,10 @@ if (pipe && runner && !given("--outputFile")) {
       : [...(given("--reporter") ? [] : ["--reporter=default"]), "--reporter=json", `--outputFile.json=${pipe}`];
   const end = process.argv.indexOf("--");
   process.argv.splice(end < 0 ? process.argv.length : end, 0, ...added, ...files);
+}
+
+if (pipe && (isMocha || isAva) && require("worker_threads").isMainThread && !given("--version") && !given("--help")) {
+  try {
+    require("./listeners.cjs")[isMocha ? "mocha" : "ava"](pipe, script);
+  } catch (error) {} // another program of that name
 }
