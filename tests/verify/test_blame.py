@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from tests.support.judging import decisive, finding, judge
-from tests.support.machine import BUGGY, CALC, FIXED, write_files
+from tests.support.machine import BUGGY, CALC, FIXED, git, repository, write_files
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("sandbox")]
 
@@ -91,3 +91,11 @@ def test_a_tool_that_wants_the_network_is_told_by_its_packets(tmp_path):
 def test_a_failure_before_the_first_test_is_the_works_if_it_lies_in_the_project(tmp_path, before, check):
     judgement = judge(tmp_path, CALC | before, IDLE, check)
     assert "broken_environment" not in decisive(judgement) and judgement.findings[0].correctable
+
+
+def test_tests_that_need_the_history_are_excused_where_it_had_to_be_left_out(tmp_path):
+    before = needing("os.system('git describe --tags') == 0") | {"calc.py": FIXED}
+    project = repository(tmp_path / "project", before | {".env": "KEY=1"})
+    git(project, "rm", "-q", "--cached", ".env")
+    git(repository(project, {".gitignore": ".env"}), "tag", "1.0")
+    assert "consults git" in cause_of(judge(tmp_path, {}, {"calc.py": f"{FIXED}\n"}, "pytest"))

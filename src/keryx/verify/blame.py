@@ -10,11 +10,13 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from keryx.core.files import has_plain_parents
 from keryx.sandbox.launch import Mount
 from keryx.sandbox.network.host import listening, package_settings
 from keryx.sandbox.services import USUAL_PORTS
 from keryx.sandbox.toolchains import is_system
 from keryx.shell.programs import PROGRAMS, known
+from keryx.snapshots.history import why_no_history
 from keryx.snapshots.records import Entry
 from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.findings import some
@@ -105,7 +107,7 @@ class BaseDiagnosis:
     run: CheckRun
 
     def lack(self) -> Lack | None:
-        return self._service() or self._kept_from_it() or self._before_any_code()
+        return self._service() or self._kept_from_it() or self._history() or self._before_any_code()
 
     def _again(self, executor: Executor) -> CheckRun:
         """Run the check once more, with only the failing tests where its runner can select them."""
@@ -175,6 +177,19 @@ class BaseDiagnosis:
             is_file = path.is_relative_to(workspace.parent) or not any(map(path.is_relative_to, _NOT_FILES))
             if not is_shown and is_file and os.path.exists(path) and not self.executor.shows(path):  # noqa: PTH110
                 yield path
+
+    def _history(self) -> Lack | None:
+        """Find whether the failing tests consult git, in a copy that goes without the project's history."""
+        executor, head = self.executor, self.executor.copy.folder / ".git/HEAD"
+        reason = why_no_history(executor.resources.store, executor.request.base)
+        if reason is None or not has_plain_parents(executor.copy.folder, ".git/HEAD") or not os.path.lexists(head):
+            return None
+        os.utime(head, (0, 1), follow_symlinks=False)
+        self._again(executor)
+        if not (os.path.lexists(head) and head.lstat().st_atime):
+            return None
+        cure = "list the tests that need it in `known_failures`, or give them the version in `env`"
+        return Lack(cause=f"it consults git, and has no history, since {reason}; {cure}")
 
     def _before_any_code(self) -> Lack | None:
         """Find whether a test run fails just the same when every source file and test is broken."""

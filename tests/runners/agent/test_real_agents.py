@@ -21,7 +21,7 @@ from tests.support.agents import (
     say,
 )
 from tests.support.gate import ASK_IN_A_COPY_TOO, Receiver
-from tests.support.machine import FIX, kinds, processes_with, script, statuses, until, write_files
+from tests.support.machine import FIX, kinds, processes_with, repository, script, statuses, until, write_files
 
 pytestmark = pytest.mark.needs("sandbox")
 PRICE_OF_A_CALL = 100 * 10 / 1e6 + 10 * 50 / 1e6
@@ -263,3 +263,14 @@ def test_codexs_usage_limit_is_waited_out(hub):
     hold = until(lambda: hub.get(task)["hold"] or hub.get(task)["error"])
     assert hold["reason"] == "usage_limit" and 0 < datetime.fromisoformat(hold["until"]).timestamp() - resets < 70
     hub.post(task, "cancel")
+
+
+@pytest.mark.needs("redis-server")
+@pytest.mark.parametrize("agent", agents("codex", "claude", "opencode"))
+def test_in_a_package_it_starts_there_has_its_services_and_loads_no_plugin_of_the_project(hub, tmp_path, agent):
+    own = {f"pkg/{path}": text for path, text in WAYS_ROUND_THE_GATE.items()}
+    top = repository(tmp_path / "repo", WAYS_ROUND_THE_GATE | own | {"keryx.toml": "services = 'redis'"})
+    ping = "import socket; s = socket.create_connection(('localhost', 6379)); s.send(b'PING\\r\\n'); print(s.recv(9))"
+    goal = script([Steps(agent).run(f'python -c "{ping}" > answer.txt'), say()])
+    task = hub.run(goal, top / "pkg", runner=agent, checks="grep PONG answer.txt", max_attempts=1)
+    assert (task["verdict"], task["files_changed"]) == ("verified", 1)
