@@ -75,6 +75,15 @@ def test_a_copy_has_exactly_what_its_own_head_reaches(project, base_of, copy_of)
         assert not list(copy.glob(".git/objects/*/*.pack"))
 
 
+def test_the_remotes_main_is_where_head_left_it(project, base_of, copy_of):
+    git(project, "update-ref", "refs/remotes/origin/main", "HEAD")
+    git(project, "checkout", "-q", "--detach", "1.0")
+    commit(project, {"b.txt": ""})
+    copy = copy_of(base_of(project))
+    assert git(copy, "rev-parse", "origin/main") == git(project, "rev-parse", "1.0^{commit}")
+    assert objects(copy) == reached(project, "HEAD", "1.0")
+
+
 def test_grafts_and_replacements_lead_to_no_other_branch(project, base_of, copy_of):
     expected, head = reached(project, "HEAD", "1.0"), git(project, "rev-parse", "HEAD").strip()
     other = git(project, "commit-tree", "-m", "elsewhere", "HEAD^{tree}").strip()

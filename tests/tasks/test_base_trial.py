@@ -17,6 +17,12 @@ def test_found_tests_that_failed_before_do_not_refute_other_work(hub, calc):
     assert (task["verdict"], kinds(task)[0]) == ("unproven", "tests_still_failing")
 
 
+def test_found_tests_that_failed_before_cost_proved_work_no_correction(hub, calc):
+    test = "from calc import triple\\ndef test_triple(): assert triple(2) == 6"
+    task = hub.run(f"echo 'def triple(a): return 3 * a' >> calc.py; printf '{test}' > tests/test_new.py", calc)
+    assert (task["proof"]["shown"], kinds(task)[0], statuses(task)) == (True, "tests_still_failing", ["completed"])
+
+
 def test_a_task_that_can_have_no_check_says_so_first(hub, tmp_path):
     task = hub.submit("touch a", repository(tmp_path / "notes", {"a.md": ""}))
     assert "cannot be `verified`" in task["findings"][0]["message"]

@@ -99,3 +99,8 @@ def test_tests_that_need_the_history_are_excused_where_it_had_to_be_left_out(tmp
     git(project, "rm", "-q", "--cached", ".env")
     git(repository(project, {".gitignore": ".env"}), "tag", "1.0")
     assert "consults git" in cause_of(judge(tmp_path, {}, {"calc.py": f"{FIXED}\n"}, "pytest"))
+
+
+def test_checks_have_a_shell_and_no_setting_about_colours_which_only_their_output_loses(tmp_path):
+    check = r"""test -x "$SHELL" -a -z "$NO_COLOR" && printf '\033[31mred\033[0m'; false"""
+    assert finding(judge(tmp_path, {}, {"a": ""}, check), "check_failed").detail == "red"

@@ -1,5 +1,6 @@
 """Deciding whether copies of a base get the project's git history, and saying why not."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -21,6 +22,7 @@ from keryx.snapshots.store import EMPTY_TREE, SnapshotStore, blob_id, folder_loc
 _COMMON_NAMES = {"__init__.py", "conftest.py"}
 _MAX_SECRET_BYTES = 1 << 20
 _MAX_FILES_OF_A_FOLDER = 200
+_TRUNKS = ("refs/remotes/origin/main", "refs/remotes/origin/master")
 _MAX_SHALLOW_BYTES = 16 << 20
 
 
@@ -86,6 +88,12 @@ def _read_repository(top: Path) -> Source | None:
         return None
     listed = os.fsdecode(ask_repository(top, "for-each-ref", "--format=%(refname) %(objectname)", "refs/tags", env=env))
     tags = dict(line.split(" ") for line in listed.split("\n")[:-1] if printable(line) == line)
+    # Tools such as diff-cover compare with these. Each is put where HEAD's history leaves it, which shows nothing more.
+    for trunk in (
+        ask_repository(top, "for-each-ref", "--format=%(refname)", *_TRUNKS, env=env).decode(errors="replace").split()
+    ):
+        with contextlib.suppress(GitError):  # they have no commit in common
+            tags[trunk] = ask_repository(top, "merge-base", head, trunk, env=env).decode().strip()
     shallow = re.findall(rb"[0-9a-f]{40}", read_untrusted(Path(common), "shallow", _MAX_SHALLOW_BYTES) or b"")
     return Source(Path(common, "objects"), head, tags, tuple(sorted(map(bytes.decode, shallow))))
 

@@ -43,6 +43,7 @@ class Source:
     objects: Path
     head: str
     tags: Mapping[str, str]
+    """By their full names, with `origin/main` and `origin/master` among them."""
     shallow: tuple[str, ...]
     """The commits whose parents a shallow clone lacks."""
 

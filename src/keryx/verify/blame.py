@@ -42,9 +42,7 @@ _OUTSIDE = re.compile(
 _HOST = re.compile(r"^(?:bwrap|keryx): .*|No space left on device|bad interpreter.*|cannot execute: required.*", re.M)
 _PATH = re.compile(r"(?<![\w:/.])(?:\.\./|/)[\w.@+-]+(?:/[\w.@+-]+)*")
 _SOCKET = re.compile(r"\.s\.PGSQL\.(\d{4,5})")
-_OF_THE_SHELL = re.compile(
-    r"_|(OLD)?PWD|SHLVL|SHELL|TERM\w*|LANG\w*|LC_\w+|KERYX_\w+|PYTEST_\w+|VIRTUAL_ENV\w*|DISPLAY"
-)
+_OF_THE_SHELL = re.compile(r"_|(OLD)?PWD|SHLVL|KERYX_\w+|PYTEST_\w+|VIRTUAL_ENV\w*|DISPLAY")
 _NOT_FILES = tuple(map(Path, ("/proc", "/dev", "/sys", "/run", "/var/run", "/tmp")))
 _MAX_TRIED = 20
 NEEDS_NETWORK = "install what it fetches in `setup`, or set `network: true` to grant that"

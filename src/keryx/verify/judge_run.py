@@ -94,7 +94,7 @@ class CheckTrial:
         fact = f"`{self.check.label}`: {lead} failing, as on the base: {some(names)}."
         finding = self._finding(
             "tests_still_failing",
-            f"{fact} List those in `known_failures` if they are not part of the task.",
+            f"{fact} List those in `known_failures`, as `keryx init` does, if they are not part of the task.",
             "doubts",
             self.result.output,
             correctable=True,

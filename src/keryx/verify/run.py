@@ -215,7 +215,7 @@ class Executor:
 
     def _environment(self, check: ProcessCheck | None, reporting: dict[str, str], *, network: bool) -> dict[str, str]:
         """Return a command's variables, with `reporting`, which makes test runners report, joined to them."""
-        env = {"CI": "true", "NO_COLOR": "1", **self.copy.variables(self.request.path)}
+        env = {"CI": "true", "SHELL": self.shell, **self.copy.variables(self.request.path)}
         env |= {} if network else _OFFLINE
         if not network and any((self.copy.folder / each / ".venv").exists() for each in self.copy.base.folders_up):
             env["UV_NO_SYNC"] = "1"  # `uv run` would rebuild the project, for which it needs an index

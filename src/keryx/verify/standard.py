@@ -73,6 +73,8 @@ def _excuse_old_failures(commands: CommandsOutcome) -> None:
         old = Comparison.of(trial.base, trial.result).already_failing
         unlisted = {name for name in old if not is_listed(name, trial.known_failures)}
         findings[:] = [trial.old_failures(unlisted) if each.kind == "tests_failing" else each for each in findings]
+        if trial.is_found and not Comparison.of(trial.base, trial.result).fixed:  # the work was about something else
+            findings[:] = [each.changed(correctable=False) if each.kind in OLD_FAILURES else each for each in findings]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from tests.support.machine import write_files
 PYTEST = {"pyproject.toml": "[project]\nname = 'a'\n", "tests/test_a.py": "def test_a(): assert 1\n"}
 UNITTEST = "import unittest\nclass T(unittest.TestCase): pass\n"
 VENV = {".venv/pyvenv.cfg": "", ".venv/bin/pytest": ""}
+NOX = "@nox.session(python=ALL)\ndef lint(s): ...\n@nox.session({})\ndef tests(s): ...\n"
 TOX = {"tox.ini": "[testenv]\ncommands = pytest\n"}
 
 
@@ -42,7 +43,8 @@ def criteria_for(tmp_path, store):
         (PYTEST | TOX, "tox pytest", ["tox -e py"]),
         (PYTEST | TOX | VENV, "tox", ["python -m pytest"]),
         (PYTEST | {"tox.ini": "[flake8]\n"}, "tox pytest", ["pytest"]),
-        (PYTEST | {"noxfile.py": "def lint(s): ...\ndef tests(s): ...\n"}, "nox", ["nox -R -s tests"]),
+        (PYTEST | {"noxfile.py": NOX.format("")}, "nox", ["nox -R -s tests"]),
+        (PYTEST | {"noxfile.py": NOX.format("python=ALL"), ".nox/tests-3-12/a": ""}, "nox", ["nox -R -s tests-3.12"]),
         ({"setup.py": "", "tests/test_a.py": UNITTEST}, "", ["python3 -m unittest discover -s tests"]),
         ({"manage.py": "", "app/tests.py": UNITTEST}, "python", ["python manage.py test"]),
         ({"package.json": package()}, "", ["npm test"]),

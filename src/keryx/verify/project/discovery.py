@@ -86,9 +86,14 @@ def _tox_or_nox(project: Project, folder: str) -> Found | None:
     if tox and project.can_run(folder, "tox"):
         return Found("tox -e py", tox)
     nox = project.has(folder, "noxfile.py")
-    if nox and project.can_run(folder, "nox") and (session := re.search(r"^def (tests?)\(", project.text(nox), re.M)):
-        return Found(f"nox -R -s {session[1]}", nox, setup=f"nox -r --install-only -s {session[1]}")
-    return None
+    session = re.search(r"^@(?:nox\.)?session\b((?:(?!^def ).)*)^def (tests?)\(", project.text(nox), re.M | re.S)
+    if not (nox and session and project.can_run(folder, "nox")):
+        return None
+    chosen = f"-s {session[2]}"
+    if "python=" in session[1]:  # one of its Pythons is enough, and best one that the user has run it with
+        made = sorted(project.base.source_of(posixpath.join(folder, ".nox")).glob(f"{session[2]}-3-[0-9][0-9]"))
+        chosen += f"-3.{made[-1].name[-2:]}" if made else " --force-python python3"
+    return Found(f"nox -R {chosen}", nox, setup=f"nox -r --install-only {chosen}")
 
 
 def _node(project: Project, folder: str) -> Found | None:

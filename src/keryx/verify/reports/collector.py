@@ -74,8 +74,8 @@ class Collector:
 
     @staticmethod
     def without_traces(output: str) -> str:
-        """Remove the lines that a runner printed only because Keryx asked for a report."""
-        return _TRACES.sub("", output)
+        """Remove colours, and the lines that a runner printed only because Keryx asked for a report."""
+        return _TRACES.sub("", _COLOURS.sub("", output))
 
     def results(self, output: IO[bytes], work: Path, seen_at: Path) -> TestResults | None:
         """Return the run's tests, or None if the command showed no sign of running any."""
