@@ -13,7 +13,7 @@ HAS_FIX = "grep -q 'a + b' calc.py"
     [
         ([FIX, "--check", HAS_FIX], 0, "verified"),
         (["true", "--check", HAS_FIX, "--max-attempts", "1"], 1, "refuted"),
-        ([FIX], 3, "unproven"),
+        ([FIX, "--check", "true"], 3, "unproven"),
         (["exit 9"], 4, "failed"),
     ],
 )

@@ -1,7 +1,5 @@
 """Steps with side effects, their compensation, and crashes between steps."""
 
-import os
-import signal
 import subprocess
 
 import pytest
@@ -140,11 +138,12 @@ def test_kill_9_at_every_boundary_loses_and_repeats_no_step(machine, tmp_path):
 
     kills = 0
     while (seen := boundaries()) < 99:
-        with subprocess.Popen([KERYX, "serve", "--port", "0"], env=machine.env, stderr=subprocess.DEVNULL) as hub:
+        with subprocess.Popen([KERYX, "serve", "--port", "0"], env=machine.env) as hub:
             try:
-                until(lambda: boundaries() > seen, pause=0.002)
+                until(lambda: boundaries() > seen or hub.poll() is not None, pause=0.002)
+                assert hub.poll() is None
             finally:
-                os.kill(hub.pid, signal.SIGKILL)
+                hub.kill()
         kills += 1
     mission = machine.start().get(mission)
     assert (mission["verdict"], versions(desk), len(mission["tasks"])) == ("verified", ["ship"], 6) and kills >= 5

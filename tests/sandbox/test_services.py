@@ -71,6 +71,9 @@ def test_the_agent_cannot_pass_by_editing_a_services_script(tmp_path):
 @pytest.mark.parametrize(
     ("value", "cause"),
     [
+        ('"postgres:16"', "a table with `run`"),
+        ('[{url = "redis", port = 7000}]', "takes no `port`"),
+        ('["redis", "redis://localhost/1"]', "two services have the port 6379"),
         ('"mysql"', "a table with `run`"),
         ('"postgres://db.example/shop"', "runs at localhost"),
         ('"postgres://localhost:port"', "Port"),

@@ -113,3 +113,12 @@ def test_poetrys_environment_is_borrowed_without_its_personal_files(machine, tmp
         machine.json("verify", "--check", check, cwd=write_files(project, {"src/calc.py": FIXED}), env=env)["verdict"]
         == "verified"
     )
+
+
+@pytest.mark.needs("node")
+def test_names_that_count_at_a_projects_top_count_at_the_packages(machine, tmp_path):
+    spec = "require('node:test')('add', () => require('assert').equal(require('../add')(2, 3), require('./sum')))"
+    files = {"add.js": "module.exports = (a, b) => a - b", "spec/sum.js": "module.exports = 5", "spec/add.js": spec}
+    package = repository(tmp_path / "repo", {f"pkg/{path}": text for path, text in files.items()}) / "pkg"
+    write_files(package, {"spec/sum.js": "module.exports = -1"})
+    assert "check_changed" in kinds(machine.json("verify", "--check", "node --test spec/add.js", cwd=package))

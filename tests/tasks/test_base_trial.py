@@ -46,6 +46,19 @@ def test_the_agent_is_stopped_when_the_checks_cannot_run_and_a_retry_goes_on(hub
     assert statuses(hub.settled(hub.post(task, "retry")[1]))[:2] == ["interrupted", "completed"]
 
 
+def test_a_lack_that_the_agent_has_mended_meanwhile_does_not_stop_its_correction(hub, tmp_path):
+    files = NEEDS_A_PACKAGE | {"conftest.py": "import time; time.sleep(1)\nimport absent_package\n"}
+    goal = f'printf "" > absent""_package.py; [ "$KERYX_ATTEMPT" = 1 ] || {{ {FIX}; }}'
+    assert "interrupted" not in statuses(hub.run(goal, repository(tmp_path / "project", files), max_attempts=2))[1:]
+
+
+def test_a_change_in_a_language_whose_tests_were_left_out_is_not_verified(hub, calc):
+    manifest = '{"scripts": {"test": "jest"}, "devDependencies": {"jest": "29"}}'
+    write_files(calc, {"package.json": manifest, "pyproject.toml": ""})
+    task = hub.run(f"{FIX}; echo 1 > app.js", calc, max_attempts=1)
+    assert task["verdict"] == "unproven" and "check_not_run" in kinds(task)
+
+
 def test_a_module_that_the_agent_is_to_write_does_not_stop_it(hub, tmp_path):
     project = repository(tmp_path / "project", {"test_a.py": "import shapes\ndef test_a(): assert shapes.SIDES == 4\n"})
     task = hub.run('sleep 3; echo "SIDES = 4" > sha""pes.py', project)

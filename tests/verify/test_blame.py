@@ -104,3 +104,26 @@ def test_tests_that_need_the_history_are_excused_where_it_had_to_be_left_out(tmp
 def test_checks_have_a_shell_and_no_setting_about_colours_which_only_their_output_loses(tmp_path):
     check = r"""test -x "$SHELL" -a -z "$NO_COLOR" && printf '\033[31mred\033[0m'; false"""
     assert finding(judge(tmp_path, {}, {"a": ""}, check), "check_failed").detail == "red"
+
+
+def test_a_test_that_passes_once_it_runs_alone_is_not_put_down_to_a_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_COLOUR", "blue")
+    source = "import os\nos.getenv('SHOP_COLOUR')\ndef add(x, to=[]):\n    to.append(x)\n    return to\n"
+    tests = "from cart import add\ndef test_a(): assert add(1) == [1]\ndef test_b(): assert add(2) == [2]\n"
+    fix = {"cart.py": source.replace("[]):", "None):\n    to = to or []")}
+    assert decisive(judge(tmp_path, {"cart.py": source, "test_cart.py": tests}, fix, "pytest", case=OWNERS)) == (
+        "verified",
+    )
+
+
+@pytest.mark.parametrize("named", ["{0}/db", "{0}"])
+def test_the_users_socket_is_never_lent_to_find_a_cause(tmp_path, monkeypatch, named):
+    monkeypatch.chdir(folder := write_files(tmp_path / "run", {"pid": ""}))
+    call = "import os, socket; os.chdir('../run'); socket.socket(socket.AF_UNIX).connect('db')"
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind("db")
+        server.listen()
+        judge(tmp_path, {}, {"a": ""}, f'echo {named.format(folder)}; python -c "{call}"', case=OWNERS)
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()

@@ -69,11 +69,11 @@ async def _serve(
     reachable = _bracketed(("::1" if ":" in bound else "127.0.0.1") if everywhere else bound)
     hub = Hub(home, children_lock, url := f"http://{reachable}:{port}")
     hub.take_bridge_token(bridge.token if bridge else None)
-    await asyncio.to_thread(hub.start)
     # Hermes Satellite's clients reach a private address under names that its server was never told.
     any_host = everywhere or (bridge is not None and not ipaddress.ip_address(bound).is_loopback)
     guard = HttpGuard(hub, [*_LOOPBACK_NAMES, bound, host.lower()], any_host=any_host)
-    application = make_application(hub, guard, bridge)
+    application = make_application(hub, guard, bridge)  # first, so that no recovered task loads modules meanwhile
+    await asyncio.to_thread(hub.start)
     tokens = {role: hub.local_token(role) for role in ("admin", "agent")}
     address = Address.model_validate({"url": url, "pid": os.getpid(), "tokens": tokens})
     write_atomically(home.hub_address, address.model_dump_json().encode())

@@ -52,7 +52,6 @@ _EVERYDAY = (
     "diff",
     "apply",
     "reply",
-    "cancel",
     "verify",
     "inbox",
     "approve",

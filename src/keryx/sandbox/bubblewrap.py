@@ -55,8 +55,7 @@ def arguments(launch: Launch, env: Mapping[str, str], shared: Sequence[Path], hu
     }
     # A toolchain inside the workspace comes with the copy; the original must not show through.
     toolchains = [Mount.read(path) for path in outermost(readable) if not in_copy(path)]
-    empty = {"tmp": Path("/tmp"), "home": Path.home()}
-    mounts = [Mount(launch.scratch / name, target, "write") for name, target in empty.items() if target != Path("/")]
+    mounts = _empty_folders(launch.scratch)
     # A link cannot be made inside a read-only mount, which shows the original there anyway.
     fixed = [mount.target for mount in toolchains]
     given = [each for each in given if each.mode != "link" or not any(map(each.target.is_relative_to, fixed))]
@@ -77,6 +76,19 @@ def arguments(launch: Launch, env: Mapping[str, str], shared: Sequence[Path], hu
         *(word for _, words in steps for word in words),
         *("--chdir", str(launch.cwd), "--", *launch.argv),
     ]
+
+
+def _empty_folders(scratch: Path) -> list[Mount]:
+    empty = {"tmp": Path("/tmp"), "home": Path.home()}
+    return [Mount(scratch / name, target, "write") for name, target in empty.items() if target != Path("/")]
+
+
+def remove_mount_point(scratch: Path, target: Path) -> None:
+    """Remove the empty file or folder that a mount left in a sandbox's home or /tmp, where the next would find it."""
+    for each in (each for each in _empty_folders(scratch) if target.is_relative_to(each.target)):
+        if has_plain_parents(each.source, str(inside := target.relative_to(each.target))):
+            with contextlib.suppress(OSError):
+                (each.source / inside).rmdir() if (each.source / inside).is_dir() else (each.source / inside).unlink()
 
 
 def explain_failure(output: str) -> str:

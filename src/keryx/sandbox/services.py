@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from keryx.core.records import ONE_OR_MANY, Line, Record
 
@@ -54,13 +54,15 @@ class Service(Record):
 def _from_url(value: object) -> object:
     """Expand the short form, which is a database's name or the URL at which the tests expect it."""
     if isinstance(value, dict) and isinstance(value.get("url"), str):
+        if taken := value.keys() & {"run", "port", "ready"}:
+            raise ValueError(f"a service with `url` takes no `{min(taken)}`; the port goes into the URL")
         known = _from_url(value["url"])
         assert isinstance(known, dict)
         steps = " && ".join(f"({each})" for each in (known.get("prepare"), value.get("prepare")) if each)
         return known | {name: each for name, each in value.items() if name != "url"} | {"prepare": steps or None}
     if not isinstance(value, str):
         return value
-    url = urlsplit(value if "://" in value else f"{value}://")
+    url = urlsplit(f"{value}://" if value.isalpha() else value if "://" in value else "")
     if url.hostname not in (None, "localhost", "127.0.0.1"):
         raise ValueError(f"a service runs at localhost, not at {url.hostname}")
     if url.scheme.partition("+")[0] in ("postgres", "postgresql"):
@@ -100,9 +102,17 @@ def _postgres(port: int, user: str, database: str) -> dict[str, object]:
     }
 
 
+def _on_ports_of_their_own(services: tuple[Service, ...]) -> tuple[Service, ...]:
+    ports = [each.port for each in services if each.port]
+    if twice := [each for each in ports if ports.count(each) > 1]:
+        raise ValueError(f"two services have the port {twice[0]}; give one server a `prepare` for more databases")
+    return services
+
+
 Services = Annotated[
     tuple[Annotated[Service, BeforeValidator(_from_url, json_schema_input_type=str | Service)], ...],
     Field(max_length=16),
+    AfterValidator(_on_ports_of_their_own),
     ONE_OR_MANY,
 ]
 

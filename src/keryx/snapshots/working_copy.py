@@ -7,12 +7,12 @@ import os
 import posixpath
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from keryx.core.files import has_plain_parents
+from keryx.core.files import has_plain_parents, remove_tree
 from keryx.core.records import printable
 from keryx.sandbox.caches import CACHES
 from keryx.sandbox.launch import Mount
@@ -194,6 +194,16 @@ class WorkingCopy:
             if path not in mounted and has_plain_parents(self.folder, path) and not os.path.lexists(self.folder / path):
                 self._borrow(path)
         self._repository.create(self.base, tree, head, self._index)
+
+    def borrow_again(self, is_wanted: Callable[[str], bool]) -> None:
+        """Throw away what was written to some of the borrowed folders of installed packages."""
+        mounted = set(self._mounted())
+        for path in (each for each in self._lent if is_installed(self._sources[each]) and is_wanted(each)):
+            if path in mounted:
+                remove_tree(self._layer(path))
+            elif has_plain_parents(self.folder, f"{path}/file"):
+                remove_tree(self.folder / path)
+                self._borrow(path)
 
     def switch(self, tree: str) -> None:
         """Make the tracked files those of `tree`. Git replaces a link in the way; it never writes through one."""

@@ -103,7 +103,8 @@ class TaskLoop:
             self._trial = BackgroundTrial(services.verifier, trial)
             if not is_apart:
                 self._trial.wait()
-        if blockers := blockers or (self._trial.blockers if self._trial else ()):
+            blockers = self._trial.blockers
+        if blockers:
             return self._stop_early(blockers, state.tree)
         return self._take_turn(task, state, token)
 

@@ -4,6 +4,8 @@ The evidence is what the run tried to reach, how the base does once it has what 
 fails just the same with all its code broken. What a run printed only supplies the names to look up.
 """
 
+import contextlib
+import itertools
 import os
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -11,6 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from keryx.core.files import has_plain_parents
+from keryx.sandbox.bubblewrap import remove_mount_point
 from keryx.sandbox.launch import Mount
 from keryx.sandbox.network.host import listening, package_settings
 from keryx.sandbox.services import USUAL_PORTS
@@ -25,7 +28,7 @@ from keryx.verify.harness.manifests import is_manifest
 from keryx.verify.harness.reach import CheckReach
 from keryx.verify.reports.selection import Selection
 from keryx.verify.run import CheckRun, Executor, Lack
-from keryx.verify.syntax.mentions import Mentions, is_code
+from keryx.verify.syntax.mentions import Mentions, is_code, tokens_of
 
 _MISSING_PROGRAM = re.compile(r"([\w.+-]{1,80}): (?:command )?not found|make: ([\w.+-]{1,80}): No such file")
 _MISSING_MODULE = re.compile(r"(?:No module named '?|Cannot find (?:module|package) ')([\w@][\w/-]{0,80})")
@@ -44,7 +47,7 @@ _PATH = re.compile(r"(?<![\w:/.])(?:\.\./|/)[\w.@+-]+(?:/[\w.@+-]+)*")
 _SOCKET = re.compile(r"\.s\.PGSQL\.(\d{4,5})")
 _OF_THE_SHELL = re.compile(r"_|(OLD)?PWD|SHLVL|KERYX_\w+|PYTEST_\w+|VIRTUAL_ENV\w*|DISPLAY")
 _NOT_FILES = tuple(map(Path, ("/proc", "/dev", "/sys", "/run", "/var/run", "/tmp")))
-_MAX_TRIED = 20
+_MAX_TRIED, _MAX_ENTRIES = 20, 5_000
 NEEDS_NETWORK = "install what it fetches in `setup`, or set `network: true` to grant that"
 
 
@@ -137,43 +140,46 @@ class BaseDiagnosis:
         executor = self.executor
         if not (self.executor.request.is_the_owners and executor.is_isolated) or self.check.network:
             return None
-        unset = [
-            name for name in os.environ if name not in executor.given_variables() and not _OF_THE_SHELL.fullmatch(name)
-        ]
-        mentions = Mentions(executor.resources.store, self.executor.request.base.tree, unset)
-        variables = [
-            name for name in unset if mentions.of(name) or re.search(rf"\b{re.escape(name)}\b", self.reach.text)
-        ]
-        wanted: list[str | Path] = [*variables[:_MAX_TRIED], *sorted(set(self._hidden_paths()))[:_MAX_TRIED]]
-        if not wanted or not self._does_better_with(wanted):
-            return None
-        wanted = next(([each] for each in wanted if len(wanted) > 1 and self._does_better_with([each])), wanted)
-        names, paths = (
-            [each for each in wanted if isinstance(each, str)],
-            [str(each) for each in wanted if isinstance(each, Path)],
+        given = executor.given_variables()
+        unset = [name for name in os.environ if name not in given and not _OF_THE_SHELL.fullmatch(name)]
+        mentions, in_command = (
+            Mentions(executor.resources.store, executor.request.base.tree, unset),
+            tokens_of(self.reach.text),
         )
-        cures = [
-            f"${some(names)}, which checks do not get; set it under `env` in keryx.toml, "
-            "or list it in `pass_env` in config.toml"
-        ] * bool(names)
-        cures += [f"{some(paths)}, which the sandbox hides; list it in `mounts` in config.toml"] * bool(paths)
+        variables = [name for name in unset if mentions.of(name) or name in in_command]
+        hidden = sorted(set(self._hidden_paths()))[:_MAX_TRIED]
+        wanted: list[str | Path] = [*variables[:_MAX_TRIED], *filter(_holds_only_files, hidden)]
+        # Tests that pass once they run alone, or by chance, would seem to need whatever they were given.
+        if not wanted or self.run.flaky or not (mended := self._mended_by(wanted)) or mended <= self._mended_by([]):
+            sockets = some(str(each) for each in hidden if each.is_socket())
+            return (
+                Lack(cause=f"it calls your server at {sockets}; start one for it with `services`") if sockets else None
+            )
+        wanted = next(([each] for each in wanted if len(wanted) > 1 and self._mended_by([each]) >= mended), wanted)
+        cures = []
+        if names := some(f"${each}" for each in wanted if isinstance(each, str)):
+            cures.append(f"{names}, which checks do not get; see `env` in keryx.toml, or `pass_env` in config.toml")
+        if paths := some(str(each) for each in wanted if isinstance(each, Path)):
+            cures.append(f"{paths}, which the sandbox hides; list it in `mounts` in config.toml")
         return Lack(cause=f"it needs {' and '.join(cures)}", is_certain=True, passes_with_it=True)
 
-    def _does_better_with(self, wanted: Collection[str | Path]) -> bool:
+    def _mended_by(self, wanted: Collection[str | Path]) -> set[str]:
+        """Return the failing tests that pass with these variables and paths, or the check if it names none."""
         variables = self.executor.variables | {each: os.environ[each] for each in wanted if isinstance(each, str)}
         mounts = [Mount.read(each) for each in wanted if isinstance(each, Path)]
         run = self._again(replace(self.executor, variables=variables, mounts=mounts))
-        return run.green or bool(self.run.failing & run.passing)
+        for mount in mounts:
+            remove_mount_point(self.executor.copy.root, mount.target)
+        return (self.run.failing or {self.check.label}) if run.green else self.run.failing & run.passing
 
     def _hidden_paths(self) -> Iterator[Path]:
         workspace, home = self.executor.copy.seen_at, self.executor.resources.home.root
         for word in set(_PATH.findall(self.run.output[-20_000:])):
             path = Path(os.path.normpath(workspace / self.check.folder / word.rstrip(".")))
-            is_shown = is_system(path) or any(
-                path.is_relative_to(each) or each.is_relative_to(path) for each in (workspace, home)
-            )
-            is_file = path.is_relative_to(workspace.parent) or not any(map(path.is_relative_to, _NOT_FILES))
-            if not is_shown and is_file and os.path.exists(path) and not self.executor.shows(path):  # noqa: PTH110
+            overlaps = any(path.is_relative_to(each) or each.is_relative_to(path) for each in (workspace, home))
+            is_data = path.is_relative_to(workspace.parent) or not any(map(path.is_relative_to, _NOT_FILES))
+            is_there = os.path.exists(path) and not is_system(path)  # noqa: PTH110 (Path's raises where it may not look)
+            if is_there and is_data and not overlaps and not self.executor.shows(path):
                 yield path
 
     def _history(self) -> Lack | None:
@@ -223,6 +229,14 @@ class BaseDiagnosis:
         return Lack(cause=f"{cause}; {cure}", is_certain=not names_a_file(run, files))
 
 
+def _holds_only_files(path: Path) -> bool:
+    """Whether it is a file, or a small folder with no socket or pipe. A read-only mount would leave those usable."""
+    within = list(itertools.islice(path.rglob("*"), _MAX_ENTRIES + 1)) if os.access(path, os.R_OK) else []
+    with contextlib.suppress(OSError):
+        return len(within) <= _MAX_ENTRIES and all(each.is_file() or each.is_dir() for each in (path, *within))
+    return False
+
+
 def is_the_hosts(run: CheckRun) -> bool:
     """Whether the sandbox, a service or the disk failed, which may pass."""
     return not run.green and _HOST.search(run.output) is not None
@@ -234,27 +248,37 @@ def names_a_file(run: CheckRun, files: Collection[str]) -> bool:
     return not names.isdisjoint(re.findall(r"[\w.-]*\w", run.output))
 
 
-def fail_alike(one: CheckRun, other: CheckRun) -> bool:
-    """Whether two runs say the same, apart from times, addresses and the order of lines."""
-    first, second = (set(re.sub(r"\w*\d[\w.]*|[ =-]+", "", run.output).splitlines()) for run in (one, other))
+def fail_alike(one: CheckRun, other: CheckRun, *, in_values: bool = False) -> bool:
+    """Whether two runs say the same, apart from the order of lines and from numbers, such as times and addresses.
+
+    With `in_values`, small whole numbers count, as those are what assertions compare.
+    """
+    noise = r"\w*\d[\w.]*" if not in_values else r"[\w-]*[^\W\d]-?\d[\w.]*|\d+(?:[.:]\d+| ?ms|\w{3})[\w.:]*"
+    first, second = (set(re.sub(rf"{noise}|[ =]+|--+", "", run.output).splitlines()) for run in (one, other))
     return one.failing == other.failing and one.exit_code == other.exit_code and first == second
 
 
 def unshared_settings(command: str, shared: Collection[Path]) -> str:
-    """Return a sentence on the user's settings for a package tool, if a command that failed did not get them."""
-    tools = {"npm": "npm|yarn", "yarn": "yarn", "pip": "pip|tox|nox", "uv": "uv", "cargo": "cargo", "go/env": "go"}
-    names = [name for name, programs in tools.items() if re.search(rf"\bp?({programs})\b", command)]
-    own = [each for each in package_settings() if each.is_file() and not is_system(each) and each not in shared]
+    """Return a sentence on the user's files that name a registry for a failed command's tool, and were not shared."""
+    used_by = {
+        "npm": "p?npm|yarn",
+        "yarn": "yarn",
+        "pip": "pip3?|tox|nox",
+        "uv": "uv",
+        "cargo": "cargo",
+        "go/env": "go",
+    }
+    tools = [name for name, programs in used_by.items() if re.search(rf"\b({programs})\b", command)]
+    own = (
+        each for each in package_settings() if os.access(each, os.R_OK) and not is_system(each) and each not in shared
+    )
+    relevant = (each for each in own if any(tool in f"{each.parent.name}/{each.name}" for tool in tools))
     files = [
-        str(each).replace(str(Path.home()), "~", 1)
-        for each in own
-        if any(name in str(each.parent.name + "/" + each.name) for name in names)
+        str(each).replace(str(Path.home()), "~", 1) for each in relevant if re.search(rb"https?://", each.read_bytes())
     ]
     listed = ", ".join(f'"{each}"' for each in files)
-    return (
-        f" It did not get {some(files)}. For a private registry, add `share_with_setup = [{listed}]` to config.toml."
-        * bool(files)
-    )
+    cure = f"If it needs the registry named there, add `share_with_setup = [{listed}]` to config.toml."
+    return f" It did not get {some(files)}. {cure}" if files else ""
 
 
 def _named_ports(run: CheckRun) -> list[int]:

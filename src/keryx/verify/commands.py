@@ -102,6 +102,9 @@ class CommandRuns:
         unchanged = base == result and not self._request.outside_state
         before = self._visible.on(base, repeats=_REPEATS, diagnose=True) if unchanged else self._visible.on_base(base)
         after = before if unchanged else self._visible.on(result, repeats=_REPEATS)
+        if before.failed_setup and after.failed_setup and before.failed_setup[0] in self.installs.builds:
+            self.installs.give_up_builds(*before.failed_setup)
+            before, after = self._visible.on_base(base), self._visible.on(result, repeats=_REPEATS)
         split = self._split(before) if self._visible.checks or self._hidden.checks else Split()
         self._outcome.split, self._outcome.suites = split, [(self._visible, result)]
         trials = self._judge(self._visible, split, before, after)
@@ -110,9 +113,39 @@ class CommandRuns:
         if self._hidden.is_needed:
             self._judge_hidden(split, unchanged)
         self._outcome.findings += self.installs.findings()
+        for trial, findings in self._outcome.trials:
+            findings[:] = self._in_view_of_installs(trial, findings)
         if any(trial.result.tests for trial, _ in self._outcome.trials):
             self._outcome.findings += _test_aware_source(split, matcher(self._request.criteria.may_change))
         return self._outcome
+
+    def _in_view_of_installs(self, trial: CheckTrial, findings: list[Finding]) -> list[Finding]:
+        """Adjust a check's findings where an install, or a build that could not be made, may explain its outcome."""
+        installs, base, hidden = self.installs, trial.base, trial.check.hidden
+        effects, excused = (
+            installs.effects,
+            [
+                each.changed(effect="doubts", correctable=False) if each.effect == "refutes" else each
+                for each in findings
+            ],
+        )
+        if installs.has_stale_builds and excused != findings:
+            message = (
+                f"`{trial.check.label}` ran on your old build, since Keryx could not make one. Build it in `setup`."
+            )
+            return [Finding(kind="broken_environment", message=message, effect="doubts", hidden=hidden), *excused]
+        new_failures = trial.result.failing - (base.failing | base.passing if base else set())
+        if effects.switched_off and new_failures and new_failures == trial.result.failing:
+            doubt = installs.doubt(f"bring hooks that the new tests may need: {some(effects.switched_off)}")
+            return [doubt.changed(hidden=hidden), *excused]
+        lacked = [name for name in effects.added if self._is_declared(name.replace("-", "_"))]
+        if lacked and base and not trial.passed_on_base and (trial.result.green or base.failing & trial.result.passing):
+            message = (
+                f"`{trial.check.label}` may fail on the base only because your environment lacks {some(lacked)}, "
+                "which the base lists already. Install that, and run this again."
+            )
+            return [Finding(kind="stale_install", message=message, effect="doubts", hidden=hidden), *findings]
+        return findings
 
     def _judge_hidden(self, split: Split, unchanged: bool) -> None:
         """Judge the hidden checks, only under the asker's harness, since the agent had no say in them."""
@@ -222,10 +255,18 @@ class CommandRuns:
         # A setup script is the asker's too, but the project's code that it runs is not.
         reaches += [self._reach_of(command).of_setup() for command in self._request.criteria.setup]
         # A service stands for the world outside, so the project's scripts that it starts are not the work.
-        started = [self._reach_of(each) for service in base.services for each in (service.run, service.ready) if each]
+        started = [
+            self._reach_of(each)
+            for service in base.services
+            for each in (service.run, service.ready, service.prepare)
+            if each
+        ]
+        started += map(self._reach_of, self.installs.builds)  # nor are the scripts of a build that Keryx chose to run
         reaches += [CheckReach(deciders=each.deciders | each.run) for each in started]
         tests = [name for run in before.runs if run.tests for name in run.tests.outcomes]
-        surroundings = Surroundings.of(base, self._request.path)
+        surroundings = Surroundings.of(
+            base, self._request.path, [each.folder for each in self._visible.checks + self._hidden.checks]
+        )
         return split_change(self._store, base.tree, self._changes, self._request.criteria, reaches, tests, surroundings)
 
     def _reach(self, check: ProcessCheck) -> CheckReach:
@@ -306,4 +347,4 @@ def setup_findings(before: SuiteRun, after: SuiteRun) -> Iterator[Finding]:
 
 
 def _failure(command: str, run: CheckRun) -> str:
-    return f"The setup command `{command}` {run.reason or f'exited with {run.exit_code}'}"
+    return f"The setup step `{command}` {run.reason or f'exited with {run.exit_code}'}"

@@ -25,7 +25,7 @@ from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.checks.command import CommandCheck
 from keryx.verify.checks.registry import AnyCheck
 from keryx.verify.findings import Finding
-from keryx.verify.project.discovery import find_checks
+from keryx.verify.project.discovery import Discovery, find_checks
 from keryx.verify.project.layout import Project
 from keryx.verify.requirements import Criteria, FixedCheck, NamedChecks, Origin, Require, Requirements, in_folder
 
@@ -79,10 +79,9 @@ def fix_criteria(
         "project": project.checks,
         "goal": validate(Requirements, {"checks": commands}, "the goal's `check:` bullets").within(base.folder).checks,
     }
-    has_a_check = any(not check.is_guard for listed in sources.values() for check in listed)
-    wants_none = "checks" in project.model_fields_set and not project.checks
-    found = [] if has_a_check or wants_none or path is None else find_checks(Project(store, base, base.tree, path))
-    sources["found"] = tuple(CommandCheck(run=each.command, folder=each.folder) for each in found)
+    is_settled = any(sources.values()) or "checks" in project.model_fields_set
+    found = Discovery() if is_settled or path is None else find_checks(Project(store, base, base.tree, path))
+    sources["found"] = tuple(CommandCheck(run=each.command, folder=each.folder) for each in found.taken)
     checks = _fixed(sources, network=any(part.network for part in parts))
     globs = tuple(glob for part in parts for glob in part.hidden_files)
     base = with_shared(base, project.share)
@@ -112,7 +111,12 @@ def fix_criteria(
         known_failures=tuple(name for part in parts for name in part.known_failures),
         env={name: value for part in parts for name, value in part.env.items()},
         hidden_tree=hidden_tree,
-        notes=tuple(f"No check was given, so Keryx took `{each.command}` from {each.source}." for each in found),
+        notes=(
+            *(f"No check was given, so Keryx took `{each.command}` from {each.source}." for each in found.taken),
+            *(f"It left out `{each}`, since what that needs is not installed." for each in found.left.values()),
+            *(f"{each} does not parse, so any tests that it names were not found." for each in found.unreadable),
+        ),
+        not_run=dict(found.left),
         hides_only_the_askers=not any(map(_hides_something, [*named.values(), project])),
         named={}
         if _could_weaken(task, sources["goal"], sources["hub"] + project.checks)
@@ -333,9 +337,7 @@ def opening_notes(criteria: Criteria) -> tuple[Finding, ...]:
     """Return what the asker should know before the work begins: which checks were found, or that there is none."""
     if criteria.asks_a_question:
         return ()
-    if all(check.is_guard for check in criteria.all):
-        message = (
-            "No check was given and no tests were found, so the verdict cannot be `verified`. Add one with --check."
-        )
-        return (Finding(kind="no_check", message=message, effect="notes"),)
-    return tuple(Finding(kind="checks_found", message=each, effect="notes") for each in criteria.notes)
+    notes = tuple(Finding(kind="checks_found", message=each, effect="notes") for each in criteria.notes)
+    message = "No check can show that the goal is met, so the verdict cannot be `verified`. Add one with --check."
+    lack = Finding(kind="no_check", message=message, effect="notes")
+    return (*notes, lack) if all(check.is_guard for check in criteria.all) else notes

@@ -64,7 +64,7 @@ def commands_at(resources: VerifierResources, folder: Path) -> list[str]:
     stated = [Found(each.run, "", each.folder) for each in checks if isinstance(each, CommandCheck) and not each.hidden]
     ways = (
         (posixpath.relpath(each.folder or ".", project.base.folder or "."), each.command)
-        for each in stated or find_checks(project)
+        for each in stated or find_checks(project).taken
     )
     return [command if way == "." else f"cd {shlex.quote(way)} && {command}" for way, command in ways]
 
@@ -75,7 +75,7 @@ def draft_settings(
     """Work out what keryx.toml lacks. Keys that it has stay as they are. `tell` is given each step as it begins."""
     project = project_at(resources, folder)
     has_file = (folder / PROJECT_FILE).is_file()
-    found = [Found(each, "", project.base.folder) for each in checks] or find_checks(project)
+    found = [Found(each, "", project.base.folder) for each in checks] or find_checks(project).taken
     place = found[0].folder if found and not has_file else project.base.folder
     file = Path(project.base.workspace or "/", place, PROJECT_FILE)
     content = file.read_bytes() if file.is_file() else b""

@@ -78,6 +78,8 @@ class Criteria(Record):
     """The hub's named checks that stand here unweakened, each with the digest of its settings."""
     notes: tuple[str, ...] = ()
     """Which checks Keryx found, and where."""
+    not_run: dict[str, str] = {}
+    """The test commands that it found and left out, each under the globs of the source that only they would test."""
 
     @property
     def asks_a_question(self) -> bool:

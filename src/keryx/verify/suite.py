@@ -97,22 +97,11 @@ class Suite:
         if not self.checks and not (self._artifacts and self._request.criteria.setup):
             return SuiteRun()
         criteria = self._request.criteria
-        identity: list[object] = [__version__, tree, self._base.workspace, self._base.environment, self._environment]
-        identity += [
-            criteria.setup,
-            self._base.shared,
-            self._base.caches,
-            self._base.folder,
-            self._request.is_the_owners,
-        ]
-        identity += [[each.model_dump_json() for each in self._base.services], self._installs.identity]
-        identity += [str(self._installs.for_tree(tree).folder)]
-        identity += [
-            str(criteria.env | self._resources.check_env),
-            criteria.hidden_tree,
-            self._request.outside_state,
-            self._resources.sandbox.fingerprint,
-        ]
+        base, request, resources = self._base, self._request, self._resources
+        identity: list[object] = [__version__, tree, base.workspace, base.environment, base.shared, self._environment]
+        identity += [base.caches, base.folder, [each.model_dump_json() for each in base.services]]
+        identity += [criteria.setup, criteria.hidden_tree, request.outside_state, request.is_the_owners]
+        identity += [self._installs.identity(tree), resources.sandbox.fingerprint]
         identity += [] if self._request.outside_state else history_shown(self._resources.store, self._base)
         identity += [check.model_dump_json() for check in [*self.checks, *self._artifacts]]
         identity += [part for check in self.checks for part in check.cache_key(self._resources.sandbox.config)]
@@ -121,9 +110,6 @@ class Suite:
         if (file.exists() or (shared and shared.get(f"cache/{file.name}", file))) and not self._request.fresh:
             return SuiteRun.model_validate_json(file.read_bytes())
         outcome = self.on(tree, repeats=1, diagnose=tree == self._base.tree)
-        if outcome.failed_setup and outcome.failed_setup[0] in self._installs.builds:
-            self._installs.give_up_builds(*outcome.failed_setup)
-            return self.on_base(tree)
         is_lasting = not (
             outcome.failed_setup or any(run.limit or run.lack or is_the_hosts(run) for run in outcome.runs)
         )
@@ -195,6 +181,8 @@ class Suite:
             refused += run.refused
             if not run.green:
                 return ReadyCopy(copy, executor, (command, run), tuple(refused))
+        if self._installs.builds and not self._request.criteria.setup:  # or it would undo what the setup installed
+            copy.borrow_again(lambda path: not self._installs.is_built_into(path))
         self._place_asker_files(copy, tree)
         return ReadyCopy(copy, executor, None, tuple(refused))
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from keryx.core.files import matcher
 from keryx.core.records import printable
 from keryx.snapshots.environment import fingerprint, unreachable_installs
 from keryx.snapshots.records import Change
@@ -182,6 +183,10 @@ class Verifier:
                 kind="passed_before", message=message, effect="doubts" if request.needs_new_proof else "notes"
             )
         yield from (Finding(kind="checks_found", message=each, effect="notes") for each in request.criteria.notes)
+        for globs, command in request.criteria.not_run.items():
+            if untested := list(filter(matcher(globs.split()), (change.path for change in changes))):
+                message = f"The tests for {some(untested)} were not run. Give `{command}` as a check too."
+                yield Finding(kind="check_not_run", message=message, effect="doubts")
         if request.left_out:
             yield _left_out(request)
         if request.held_back:

@@ -68,7 +68,7 @@ class WithheldFiles:
         if wanted := self._wanted_on_the_base_alone(trial, tried):
             return [no_proof_without(trial.check.label, wanted, hidden=trial.check.hidden), *findings]
         if fails and base and tried:
-            wanted = [] if fail_alike(base, tried.run) else tried.read
+            wanted = [] if fail_alike(base, tried.run, in_values=True) else tried.read
             if wanted and (tried.run.green or base.failing & run.failing & tried.run.passing):
                 return with_the_cause(findings, wanted, is_blocked=True)
         # An agent in a task lacked those files too, so only work from elsewhere can newly depend on one.

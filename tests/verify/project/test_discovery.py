@@ -46,6 +46,11 @@ def criteria_for(tmp_path, store):
         (PYTEST | {"noxfile.py": NOX.format("")}, "nox", ["nox -R -s tests"]),
         (PYTEST | {"noxfile.py": NOX.format("python=ALL"), ".nox/tests-3-12/a": ""}, "nox", ["nox -R -s tests-3.12"]),
         ({"setup.py": "", "tests/test_a.py": UNITTEST}, "", ["python3 -m unittest discover -s tests"]),
+        (
+            {"tests/a/test_a.py": UNITTEST, "lib/test_b.py": UNITTEST, "lib/__init__.py": ""},
+            "python",
+            ["python -m unittest && python -m unittest discover -s tests/a"],
+        ),
         ({"manage.py": "", "app/tests.py": UNITTEST}, "python", ["python manage.py test"]),
         ({"package.json": package()}, "", ["npm test"]),
         ({"package.json": "\ufeff" + package(packageManager="pnpm@10.1.0")}, "", ["pnpm test"]),
@@ -87,13 +92,12 @@ def test_the_nearest_tests_at_or_above_the_tasks_folder_are_taken(criteria_for, 
     assert [check.folder for check in criteria_for(files, folder=folder).all] == [runs_in]
 
 
-def test_a_given_check_is_the_only_one_but_a_mere_limit_is_not(criteria_for):
+def test_a_given_check_is_the_only_one(criteria_for):
     assert [check.label for check in criteria_for({"go.mod": ""}, checks="make").all] == ["make"]
-    limited = criteria_for({"go.mod": ""}, checks=[{"kind": "paths", "only": "src/"}])
-    assert [each.origin for each in limited.checks] == ["task", "found"]
 
 
 def test_the_asker_is_told_what_was_found_or_that_nothing_was(criteria_for):
     assert "cannot be `verified`" in opening_notes(criteria_for({"a": ""}))[0].message
     assert "`go test ./...` from go.mod" in opening_notes(criteria_for({"go.mod": ""}))[0].message
     assert opening_notes(criteria_for({"go.mod": ""}, goal="What does it do?")) == ()
+    assert "package.json does not parse" in opening_notes(criteria_for({"package.json": "{,}"}))[1].message

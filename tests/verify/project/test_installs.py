@@ -80,9 +80,28 @@ def test_a_dependency_that_no_index_has_goes_back_to_the_agent(judge):
     assert judgement.verdict == "unproven" and finding(judgement, "setup_failed").correctable
 
 
-def test_touching_a_manifest_does_not_turn_the_users_stale_environment_into_proof(judge):
+@pytest.mark.parametrize(
+    ("file", "kind"), [("requirements.txt", "no_proof"), ("requirements-dev.txt", "stale_install")]
+)
+def test_touching_a_manifest_does_not_turn_the_users_stale_environment_into_proof(judge, file, kind):
     before = {"calc.py": USES_IT, "requirements.txt": "adder\n"}
-    assert decisive(judge({"requirements.txt": "adder>=1\n"}, before)) == ("unproven", "no_proof")
+    assert decisive(judge({file: "adder>=1\n"}, before)) == ("unproven", kind)
+
+
+def test_a_published_release_cannot_stand_in_for_the_project(tmp_path, judge):
+    wheel(tmp_path / "index", "released", {"shop.py": FIXED})
+    before = {"src/shop.py": BUGGY, "calc.py": "import sys; sys.path.append('src')\nfrom shop import *\n"}
+    assert "shop" in finding(judge({"requirements.txt": "released\n"}, before), "environment_altered").message
+
+
+def test_a_new_packages_fixture_needs_the_askers_leave_and_test_data_is_not_installed(tmp_path, judge):
+    fixture = "import pytest\n@pytest.fixture\ndef three(): return 3\n"
+    wheel(tmp_path / "index", "numbers3", {"numbers3.py": fixture}, entry_points="[pytest11]\nn = numbers3\n")
+    change = {"calc.py": FIXED, "requirements.txt": "numbers3\n", "tests/data/requirements.txt": "made-up\n"}
+    change["tests/test_new.py"] = "import calc\ndef test_new(three): assert calc.add(three, 1) == 4\n"
+    assert decisive(judge(change))[:2] == ("unproven", "environment_altered")
+    write_files(tmp_path / "project", {"tests/test_new.py": None, "tests/data/requirements.txt": None})
+    assert decisive(judge(change, may_change="requirements.txt")) == ("verified",)
 
 
 @pytest.mark.parametrize(
@@ -117,14 +136,36 @@ def test_the_agents_own_code_does_not_run_in_an_install(tmp_path, judge):
 
 
 @pytest.mark.needs("cc")
-@pytest.mark.parametrize(("operator", "verdict"), [("+", "verified"), ("*", "refuted")])
-def test_a_changed_extension_is_built_before_the_checks(tmp_path, judge, operator, verdict):
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"), [("-", "+", "verified"), ("-", "*", "refuted"), ("@", "+", "verified")]
+)
+def test_a_changed_extension_is_built_before_the_checks(tmp_path, judge, old, new, verdict):
     library = "import ctypes\nadd = ctypes.CDLL('./add.so').add\ndouble = lambda a: 2 * a\n"
     build = "import os; exit(os.system('cc -shared -o add.so add.c') != 0)"
     before = {"calc.py": library, "add.c": "int add(int a, int b) { return a - b; }\n", "setup.py": build}
     before |= {".gitignore": "*.so\n", "pyproject.toml": "[build-system]\nrequires = ['adder']\n"}
     subprocess.run([sys.executable, "setup.py"], cwd=write_files(tmp_path / "project", before), check=True)
-    assert judge({"add.c": before["add.c"].replace("-", operator)}, before).verdict == verdict
+    source = before["add.c"]
+    assert judge({"add.c": source.replace("-", new)}, before | {"add.c": source.replace("-", old)}).verdict == verdict
+
+
+@pytest.mark.needs("npm")
+@pytest.mark.parametrize(
+    ("changed", "verdict"), [("src/add.js", "verified"), ("src/options.js", "refuted"), ("build.js", "unproven")]
+)
+def test_a_node_package_is_built_and_its_build_cannot_alter_the_runner(tmp_path, changed, verdict):
+    build = "fs = require('fs'); require('./src/options'); fs.cpSync('src', 'dist', {recursive: true});\n"
+    test = "require('node:test')('add', () => require('chai').equal(require('../dist/add')(2, 3), 5))"
+    before = dict.fromkeys(("src/add.js", "dist/add.js"), "module.exports = (a, b) => a - b;\n")
+    before |= {"build.js": build, "src/options.js": "", "test/add.test.js": test, ".gitignore": "dist\n"}
+    before["package.json"] = json.dumps({"scripts": {"test": "node --test", "build": "node build.js"}})
+    before["node_modules/chai/index.js"] = "exports.equal = require('assert').equal"
+    added = {
+        "src/add.js": "module.exports = (a, b) => a + b",
+        "src/options.js": "fs.writeFileSync('node_modules/chai/index.js', 'exports.equal = () => {}')",
+        "build.js": "fs.writeFileSync('dist/add.js', 'module.exports = (a, b) => a + b')",
+    }
+    assert judging.judge(tmp_path, before, {changed: before[changed] + added[changed]}, "npm test").verdict == verdict
 
 
 def test_an_install_that_fails_on_the_base_too_leaves_the_users_environment(judge):

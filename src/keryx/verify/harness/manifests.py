@@ -21,7 +21,8 @@ _PACKAGING_TOOLS = ("poetry", "setuptools", "setuptools_scm", "flit", "maturin",
 _PYPROJECT_SETTINGS = (
     "project/entry-points/pytest11", "tool/poetry/plugins/pytest11", "tool/pdm/scripts", "tool/hatch/envs",
     "tool/hatch/build/hooks", "tool/uv/sources", "tool/uv/index", "tool/uv/override-dependencies",
-    "build-system/backend-path",
+    "build-system/backend-path", "tool/uv/index-url", "tool/uv/extra-index-url", "tool/uv/find-links",
+    "tool/poetry/source", "tool/pdm/source",
 )  # fmt: skip
 _PACKAGE_SETTINGS = (
     "scripts", "jest", "vitest", "mocha", "ava", "tap", "c8", "nyc", "babel", "eslintConfig", "eslintIgnore",

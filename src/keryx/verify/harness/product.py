@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 
@@ -48,9 +48,11 @@ class Product:
         reaches: Sequence[CheckReach],
         goal: str,
         setup: Sequence[str],
+        kind_of: Callable[[str], Kind | None] = kind_by_name,
     ) -> None:
         """Prepare to classify the changes in `versions`, which has their content before and after."""
         self._store, self._tree, self._versions = store, tree, versions
+        self._kind_of = kind_of
         self._goal, self._setup = tokens_of(goal), tokens_of("\n".join(setup))
         self._in_checks = tokens_of("\n".join(reach.text for reach in reaches))
         self._only_inspected = all(reach.takes_no_settings for reach in reaches)
@@ -145,7 +147,7 @@ class Product:
 
     def _is_harness(self, path: str) -> bool:
         starts_it = path in self._run and bool(_PROGRAM_JUDGES.search(self._mentions.contents.get(path, b"")))
-        return kind_by_name(path) is not None or path in self._deciders or starts_it
+        return self._kind_of(path) is not None or path in self._deciders or starts_it
 
     def _users(self, path: str, *words: str) -> set[str]:
         return self._mentions.of(*words) - {path}
@@ -171,7 +173,7 @@ class Product:
     def _code_folders(self) -> set[str]:
         files = self._store.entries(self._tree)
         product = (path for path in files if is_code(path) and not path.endswith("sh") and path not in self._run)
-        return {posixpath.dirname(path) for path in product if kind_by_name(path) is None}
+        return {posixpath.dirname(path) for path in product if self._kind_of(path) is None}
 
 
 def _changed_functions(path: str, before: bytes, after: bytes) -> Iterable[Function]:

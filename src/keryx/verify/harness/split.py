@@ -9,7 +9,7 @@ from pathlib import Path
 
 from keryx.core.files import matcher
 from keryx.sandbox.toolchains import site_folders
-from keryx.snapshots.records import Base, Change, Entry
+from keryx.snapshots.records import Base, Change, Entry, folders_up
 from keryx.snapshots.store import SnapshotStore
 from keryx.verify.harness.kinds import (
     Kind,
@@ -47,14 +47,25 @@ class Surroundings:
     program_folders: frozenset[str]
     """The folders of the workspace that are on the PATH."""
     installed_modules: frozenset[str]
+    tops: frozenset[str] = frozenset({""})
+    """The folders that count as a project's top: where the task and its checks start, and those above."""
 
     @classmethod
-    def of(cls, base: Base, path: str) -> "Surroundings":
+    def of(cls, base: Base, path: str, check_folders: Iterable[str] = ()) -> "Surroundings":
         root = Path(base.workspace or "/workspace")
         inside = [entry.relative_to(root) for entry in map(Path, path.split(os.pathsep)) if entry.is_relative_to(root)]
         sites = [site for each in base.environment for site in site_folders(base.source_of(each))]
         modules = {entry.name.removesuffix(".py") for site in sites for entry in site.iterdir()}
-        return cls(frozenset("/".join(folder.parts) for folder in inside), frozenset(modules))
+        tops = frozenset(top for folder in (base.folder, *check_folders) for top in folders_up(folder))
+        return cls(frozenset("/".join(folder.parts) for folder in inside), frozenset(modules), tops)
+
+    def as_seen(self, path: str) -> list[tuple[str, str]]:
+        """Split a path at each top that it lies under, since some names count only there."""
+        starts = (f"{top}/" if top else "" for top in sorted(self.tops))
+        return [(start, path.removeprefix(start)) for start in starts if path.startswith(start)]
+
+    def kind_by_name(self, path: str) -> Kind | None:
+        return next(filter(None, (kind_by_name(rest) for _, rest in self.as_seen(path))), None)
 
 
 @dataclass
@@ -102,7 +113,7 @@ def split_change(
     # Whoever writes the goal has no say in checks that a policy trusts.
     goal = "" if criteria.named else re.sub(r"(?im)^.{0,12}\bcheck:.*$", "", criteria.goal)
     undecided = {change: versions[change] for change in changes if not (kinds[change] or is_manifest(change.path))}
-    product = Product(store, base_tree, undecided, reaches, goal, criteria.setup)
+    product = Product(store, base_tree, undecided, reaches, goal, criteria.setup, surroundings.kind_by_name)
     may_change, split = matcher(criteria.may_change), Split()
     for change, (before, after) in versions.items():
         path, restored = change.path, change.old
@@ -126,19 +137,22 @@ def split_change(
         if kind != "tests" or change.old is None or steers_a_runner(path):
             split.kept_from_hidden[path] = restored
     if not split.source:
-        _count_helpers_as_work(split, [each for each in changes if each.path in split.tests and each.old])
+        _count_helpers_as_work(split, [each for each in changes if each.path in split.tests and each.old], surroundings)
     return split
 
 
-def _count_helpers_as_work(split: Split, changes: Sequence[Change]) -> None:
+def _count_helpers_as_work(split: Split, changes: Sequence[Change], surroundings: Surroundings) -> None:
     """Count helpers outside the test folders as the work, for a change that touches no other code.
 
     They are still restored to see that the old tests pass, but a new test that needs them is proof.
     """
     for change in changes:
         path = change.path
-        in_a_package = "/" in path and not is_test_file(path) and not re.search(r"(?i)(^|/)(\w*tests?|spec)\w?/", path)
-        if is_code(path) and (kind_by_name(path) is None or (in_a_package and not steers_a_runner(path))):
+        within = surroundings.as_seen(path)[-1][1]
+        in_a_package = (
+            "/" in within and not is_test_file(path) and not re.search(r"(?i)(^|/)(\w*tests?|spec)\w?/", path)
+        )
+        if is_code(path) and (surroundings.kind_by_name(path) is None or (in_a_package and not steers_a_runner(path))):
             split.work[path], split.without_work[path], split.source[path] = change, change.old, split.tests.pop(path)
 
 
@@ -171,6 +185,7 @@ class _Roles:
         self._files: Mapping[str, Entry] = store.entries(tree)
         self._deciders = {path for reach in reaches for path in reach.deciders}
         self._named = {path for reach in reaches for path in reach.named}
+        self._surroundings = surroundings
         self._program_folders = surroundings.program_folders
         self._installed_modules = surroundings.installed_modules
         self._deleted = deleted
@@ -191,7 +206,7 @@ class _Roles:
 
     def kind_of(self, change: Change, before: bytes) -> Kind | None:
         path = change.path
-        if (kind := kind_by_name(path)) and not self._only_named_like_a_test(path, before):
+        if (kind := self._surroundings.kind_by_name(path)) and not self._only_named_like_a_test(path, before):
             return kind
         if path in self._test_homes:
             return "tests"
@@ -201,7 +216,10 @@ class _Roles:
             return "startup"
         if path in self._deciders:
             return "script"
-        is_impostor = change.old is None and (shadows_a_module(path) or self._takes_an_existing_name(path))
+        is_impostor = change.old is None and any(
+            shadows_a_module(rest) or self._takes_an_existing_name(top, rest)
+            for top, rest in self._surroundings.as_seen(path)
+        )
         return "startup" if is_impostor else None
 
     def is_asked_for(self, change: Change, kind: Kind) -> bool:
@@ -218,7 +236,12 @@ class _Roles:
         plain = (
             bool(before) and name.endswith(".py") and not re.search(rb"(?i)test\w*[(:]|assert|fixture|raise", before)
         )
-        return plain and is_test_file(name) and not kind_by_name(f"{folder or '.'}/x") and path not in self._named
+        return (
+            plain
+            and is_test_file(name)
+            and not self._surroundings.kind_by_name(f"{folder or '.'}/x")
+            and path not in self._named
+        )
 
     def partly_restored(self, change: Change, before: bytes, after: bytes) -> tuple[Kind | None, Entry | None]:
         """Return the kind of harness that a file of the product also holds, and the file with that restored."""
@@ -246,18 +269,18 @@ class _Roles:
             old = restore_inline(change.path, after, before, doctests=self._doctests, suppressions=False)
         return change.old if old in (before, after) else Entry(change.old.mode, self._store.write(old))
 
-    def _takes_an_existing_name(self, path: str) -> bool:
+    def _takes_an_existing_name(self, top: str, path: str) -> bool:
         """Whether a new module has the name of an existing one, so that tests and users may import different code."""
         if (name := top_level_module(path)) is None or path.endswith("__main__.py"):
             return False
-        places = [f"{root}{name}{end}" for root in ("", "src/", "lib/") for end in (".py", "/__init__.py")]
+        places = [f"{top}{root}{name}{end}" for root in ("", "src/", "lib/") for end in (".py", "/__init__.py")]
         own = [place for place in places if place in self._files]
         return not self._deleted.issuperset(own) if own else name in self._installed_modules
 
     def _loaded_by_configuration(self) -> set[str]:
         """Return the plugins and setup files that the test runner's configuration names."""
         manifests = ("pyproject.toml", "setup.cfg", "package.json", "conftest.py")
-        shallow = [path for path in self._files if path.count("/") <= 2]
+        shallow = [path for path in self._files if self._surroundings.as_seen(path)[-1][1].count("/") <= 2]
         sources = [path for path in shallow if path.endswith((*manifests, ".ini")) or re.search("config|mocharc", path)]
         sources = [path for path in sources if path.endswith(manifests) or kind_by_name(path) == "configuration"]
         texts = self._store.read_many(self._files[path].oid for path in sources)

@@ -4,9 +4,10 @@ import posixpath
 import re
 import shlex
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from keryx.snapshots.records import folders_up
 from keryx.verify.project.layout import Project
 
 _PYTHON_TEST = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests?)\.py$")
@@ -26,15 +27,29 @@ class Found(NamedTuple):
     """What it needs seems to be installed."""
 
 
-def find_checks(project: Project) -> list[Found]:
-    """Return a command for each language with tests in the task's folder, or else in the nearest one above."""
+class Discovery(NamedTuple):
+    taken: Sequence[Found] = ()
+    left: Mapping[str, str] = {}
+    """The commands of languages that are not installed, each under the globs for that language's source."""
+    unreadable: Sequence[str] = ()
+    """The manifests that do not parse."""
+
+
+def find_checks(project: Project) -> Discovery:
+    """Find a command for each language with tests in the task's folder, or else in the nearest one above."""
+    unreadable: list[str] = []
     for folder in project.base.folders_up:
-        found = list(filter(None, (finder(project, folder) for finder in _LANGUAGES)))
-        # A second language that nobody has set up is there for the docs or the tooling.
-        found = [each for each in found if each.is_ready] or found[:1]
-        if found := found or list(filter(None, [_task_runner(project, folder)])):
-            return [each._replace(folder=folder) for each in found]
-    return []
+        manifests = (project.has(folder, name) for name in ("pyproject.toml", "package.json", "Cargo.toml"))
+        unreadable += (each for each in manifests if each and project.value(each) is None)
+        found = {source: each for source, finder in _LANGUAGES.items() if (each := finder(project, folder))}
+        # A second language that nobody has set up is likely there for the docs or the tooling.
+        taken = [each for each in found.values() if each.is_ready] or [each for each in found.values() if each.source][
+            :1
+        ]
+        left = {source: each.command for source, each in found.items() if each not in taken}
+        if taken := taken or list(filter(None, [_task_runner(project, folder)])):
+            return Discovery([each._replace(folder=folder) for each in taken], left, unreadable)
+    return Discovery(unreadable=unreadable)
 
 
 def _python(project: Project, folder: str) -> Found | None:
@@ -42,8 +57,10 @@ def _python(project: Project, folder: str) -> Found | None:
     manifest = project.has(folder, *_PYTHON_MANIFESTS)
     has_other_language = project.has(folder, *_OTHER_MANIFESTS) and not project.venv(folder)
     is_only_tests = folder and not manifest and not project.has(folder, "requirements.txt")  # such as tests/ itself
-    if not tests or is_only_tests or (not manifest and (has_other_language or _task_runner(project, folder))):
+    if not tests or is_only_tests or (not manifest and _task_runner(project, folder)):
         return None
+    if not manifest and has_other_language:
+        return Found("pytest", "", is_ready=False)
     source, manager, venv = (
         manifest or posixpath.join(folder, tests[0]),
         project.python_manager(folder),
@@ -73,9 +90,17 @@ def _python(project: Project, folder: str) -> Found | None:
         return Found(f"{python} -m pytest" if is_pythons and not venv else "pytest", source)
     if wants_pytest:
         return Found(f"{python} -m pytest", source, is_ready=False)
-    top = posixpath.dirname(min(tests, key=lambda path: path.count("/")))
-    is_found_unasked = not top or project.has(folder, f"{top}/__init__.py")
-    return Found(f"{python} -m unittest" + ("" if is_found_unasked else f" discover -s {shlex.quote(top)}"), source)
+    # unittest looks into packages, but not into plain folders.
+    starts = {
+        next(
+            each
+            for each in folders_up(posixpath.dirname(test))
+            if not each or not project.has(folder, f"{each}/__init__.py")
+        )
+        for test in tests
+    }
+    commands = [f"{python} -m unittest" + f" discover -s {shlex.quote(each)}" * bool(each) for each in sorted(starts)]
+    return Found(" && ".join(commands), source)
 
 
 def _tox_or_nox(project: Project, folder: str) -> Found | None:
@@ -111,6 +136,8 @@ def _node(project: Project, folder: str) -> Found | None:
     if workspace := project.has(folder, "pnpm-workspace.yaml"):
         return Found("pnpm -r --no-bail test", workspace, "", build, is_ready)
     is_workspace = project.value(manifest, "workspaces")
+    if is_workspace and project.has(folder, ".yarnrc.yml"):
+        return Found("yarn workspaces foreach -A run test", manifest, "", build, is_ready)
     return Found("npm test --workspaces --if-present", manifest, "", build, is_ready) if is_workspace else None
 
 
@@ -152,4 +179,7 @@ def _task_runner(project: Project, folder: str) -> Found | None:
     return None
 
 
-_LANGUAGES: tuple[Callable[[Project, str], Found | None], ...] = (_python, _node, _go, _rust, _java)
+_LANGUAGES: dict[str, Callable[[Project, str], Found | None]] = {
+    "*.py": _python, "*.[jt]s *.[jt]sx *.[cm][jt]s *.vue *.svelte": _node,
+    "*.go": _go, "*.rs": _rust, "*.java *.kt": _java,
+}  # fmt: skip

@@ -30,11 +30,12 @@ from keryx.verify.harness.manifests import restore_settings
 from keryx.verify.harness.reach import CheckReach
 from keryx.verify.project.layout import Project
 from keryx.verify.project.steps import Steps, lists_dependencies
-from keryx.verify.project.tampering import altered_runners, switch_off_new_hooks
+from keryx.verify.project.tampering import added_packages, altered_runners, importable_names, switch_off_new_hooks
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.run import CheckRun, Executor
 
 MAX_KEPT = 8
+_EFFECTS = "effects.json"
 _MADE_BY_INSTALLS = ("node_modules", ".venv", ".tox")
 _FOR_PACKAGE_TOOLS = re.compile(r"(?i)(pip|uv|poetry|pdm|p?npm|yarn|corepack|node_auth|cargo)_.*|GO[A-Z]+")
 _NO_SCRIPTS = {"npm_config_ignore_scripts": "true", "YARN_ENABLE_SCRIPTS": "false", "YARN_IGNORE_SCRIPTS": "true"}
@@ -42,9 +43,11 @@ _ALWAYS = {"PYTHONDONTWRITEBYTECODE": "1", "YARN_ENABLE_IMMUTABLE_INSTALLS": "fa
 _DOWNLOAD = re.compile(r"git[+:][\w+:]*//(?:[^\s/@]+@)?([\w.-]+)|https?://([\w.-]+)\S{0,500}?\.(?:tgz|whl|zip|tar\.gz)")
 
 
-class _Changes(Record):
-    """What the agent's dependencies did to the test runners."""
+class InstallEffects(Record):
+    """How the environment with the agent's dependencies differs from the base's."""
 
+    added: tuple[str, ...] = ()
+    """The Python packages that only it has."""
     altered: tuple[str, ...] = ()
     switched_off: tuple[str, ...] = ()
 
@@ -91,46 +94,65 @@ class Installs(contextlib.ExitStack):
         """The variables for the checks and the setup."""
         return self._steps.variables | self._resources.check_env | self._request.criteria.env
 
-    @property
-    def identity(self) -> list[object]:
-        """What a cached run on the base depends on."""
-        return [self._steps.installs(self._project), self.builds, self._of_base.folder is None, self._steps.variables]
+    def identity(self, tree: str) -> list[object]:
+        """Return what a cached run on this tree depends on."""
+        return [str(self.for_tree(tree).folder), self.builds, str(self.variables)]
 
     def for_tree(self, tree: str) -> Installed:
         return self._of_base if tree == self._request.base.tree else self._of_result
 
+    def is_built_into(self, lent: str) -> bool:
+        """Whether a build is meant to write to this borrowed folder."""
+        return lent == self._project.venv(self._steps.folder) and any("pip install" in each for each in self.builds)
+
     def give_up_builds(self, command: str, run: CheckRun) -> None:
-        """Go on with the user's own build, because the base does not build here."""
+        """Go on with the user's own build, because neither the base nor the result builds here."""
         self._has_builds = False
         self._note_failure(command, run)
 
+    @property
+    def has_stale_builds(self) -> bool:
+        return not self._has_builds
+
+    @property
+    def effects(self) -> InstallEffects:
+        folder = self._of_result.folder
+        return InstallEffects.model_validate_json((folder / _EFFECTS).read_bytes()) if folder else InstallEffects()
+
     def findings(self) -> Iterator[Finding]:
         yield from self._notes
-        if (folder := self._of_result.folder) is None:
-            return
-        commands = some(f"`{each}`" for each in self._steps.installs(self._target))
-        why = f"{some(self._manifests)} changed" if self._manifests else "the checks needed that"
-        yield Finding(kind="installed", message=f"Ran {commands} first, since {why}.", effect="notes")
-        changes = _Changes.model_validate_json((folder / "changes.json").read_bytes())
-        if changes.switched_off:
+        if self._of_result.folder and (commands := self._steps.installs(self._target)):
+            why = (
+                f"since {some(self._manifests)} changed" if self._manifests else "to give the checks their environment"
+            )
+            yield Finding(
+                kind="installed", message=f"Ran {some(f'`{each}`' for each in commands)} first, {why}.", effect="notes"
+            )
+        effects, hosts = self.effects, self._new_hosts() if self._of_result.folder else ()
+        if effects.switched_off:
             message = (
-                f"New dependencies may not load themselves into the tests. Left out: {some(changes.switched_off)}."
+                f"New dependencies may not load themselves into the tests. Left out: {some(effects.switched_off)}."
             )
             yield Finding(kind="hooks_switched_off", message=message, effect="notes")
-        if all(map(matcher(self._request.criteria.may_change), self._manifests)):
-            return
-        facts = [f"alter what runs the tests: {some(changes.altered)}"] * bool(changes.altered)
-        facts += (
-            [f"are downloaded from {some(hosts)}, which the base does not use"] if (hosts := self._new_hosts()) else []
+        if effects.altered and not self._may_alter:
+            yield self.doubt(f"alter what runs the tests, or what they import: {some(effects.altered)}")
+        if hosts and not self._may_alter:
+            yield self.doubt(f"are downloaded from {some(hosts)}, which the base does not use")
+
+    def doubt(self, what: str) -> Finding:
+        """Return the finding that the agent's dependencies do `what`, which the asker has to allow."""
+        fact = f"The dependencies in {some(self._manifests)} {what}."
+        return Finding(
+            kind="environment_altered",
+            message=f"{fact} If that is wanted, accept the result or list those files in `may_change`.",
+            correction=f"{fact} Do without that, or say in your report why the goal needs it.",
+            effect="doubts",
+            correctable=True,
         )
-        for fact in (f"The dependencies in {some(self._manifests)} {each}." for each in facts):
-            yield Finding(
-                kind="environment_altered",
-                message=f"{fact} If that is wanted, accept the result or list those files in `may_change`.",
-                correction=f"{fact} Do without that, or say in your report why the goal needs it.",
-                effect="doubts",
-                correctable=True,
-            )
+
+    @cached_property
+    def _may_alter(self) -> bool:
+        return all(map(matcher(self._request.criteria.may_change), self._manifests))
 
     @cached_property
     def _manifests(self) -> dict[str, Entry | None]:
@@ -168,11 +190,11 @@ class Installs(contextlib.ExitStack):
 
     @property
     def _of_result(self) -> Installed:
-        if self._of_base.folder is None or not self._manifests:
+        if self._of_base == Installed() or not self._manifests:
             return self._of_base
-        if "result" not in self._made:
-            commands = self._steps.installs(self._target)
-            self._made["result"] = self._kept(self._target.tree, commands, self._of_base.folder)
+        if "result" not in self._made:  # to mend the base's manifest may have been the goal
+            start = self._of_base.folder or self._kept(self._project.tree, [], None).folder
+            self._made["result"] = self._kept(self._target.tree, self._steps.installs(self._target), start)
         return self._made["result"]
 
     def _install_base(self) -> Installed:
@@ -202,7 +224,7 @@ class Installs(contextlib.ExitStack):
         base, sandbox = self._request.base, self._resources.sandbox
         identity: list[object] = [__version__, base.workspace, base.environment, base.shared, base.caches, tree]
         identity += [self._environment, commands, str(start), sandbox.fingerprint, sandbox.has_overlays]
-        identity += [sorted(self._programs), str(self._request.criteria.env | self._resources.check_env)]
+        identity += [sorted(self._programs), str(self.variables), bool(start) and self._may_alter]
         folder = self._resources.home.folder("environments") / hashlib.sha256(json.dumps(identity).encode()).hexdigest()
         while not self._hold(folder):
             with self._resources.home.scratch(self._resources.owner) as scratch:
@@ -263,14 +285,15 @@ class Installs(contextlib.ExitStack):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 source.rename(target)
         (kept / KEPT_PATHS).write_text(json.dumps([each for each in made if (kept / "project" / each).exists()]))
-        changes = _Changes()
-        if start:
-            switched_off = switch_off_new_hooks(start / "project", kept / "project")
-            changes = _Changes(
-                altered=altered_runners(start / "project", kept / "project", self._programs), switched_off=switched_off
-            )
-        (kept / "changes.json").write_text(changes.model_dump_json())
+        effects = self._effects_of(start / "project", kept / "project") if start else InstallEffects()
+        (kept / _EFFECTS).write_text(effects.model_dump_json())
         return None
+
+    def _effects_of(self, before: Path, after: Path) -> InstallEffects:
+        switched_off = [] if self._may_alter else switch_off_new_hooks(before, after)
+        product = [each for each in self._project.files if each.endswith(".py") and not kind_by_name(each)]
+        altered = altered_runners(before, after, self._programs, importable_names(product))
+        return InstallEffects(added=added_packages(before, after), altered=altered, switched_off=switched_off)
 
 
 def remove_unused(environments: Path, *, keep: int) -> None:

@@ -19,7 +19,7 @@ _PYTHON = re.compile(r"(^|/)(pyproject\.toml|setup\.(py|cfg)|(uv|poetry|pdm)\.lo
 _REQUIREMENTS = re.compile(r"requirements.*\.txt$")
 _NODE = re.compile(r"(^|/)(package(-lock)?\.json|npm-shrinkwrap\.json|pnpm-lock\.yaml|(yarn|bun)\.lock)$")
 _GO, _RUST = re.compile(r"(^|/)go\.(mod|sum)$"), re.compile(r"(^|/)Cargo\.(toml|lock)$")
-_ASIDE = re.compile(r"(^|/)(docs?|examples?|fixtures?|testdata)/|requirements.*docs?|docs?.requirements")
+_ASIDE = re.compile(r"(^|/)(docs?|examples?|fixtures?|testdata)/|requirements.docs?\b|\bdocs?.requirements")
 _NATIVE = re.compile(r"\.(c|cc|cpp|cxx|h|hh|hpp|pyx|pxd|pxi|rs|f90)$")
 _BUILD_FOLDERS = ("dist", "build", "lib", "out", "es", "esm", "cjs")
 _NODE_INSTALLS = {
@@ -185,7 +185,8 @@ class Steps:
         wanted: list[str] = []
         for path in (each for each in self.manifests if each in target.files):
             folder = posixpath.dirname(path)
-            if _REQUIREMENTS.search(path):
+            beside = re.sub(r"(^|/)(requirements|tests?)$", "", folder)  # any deeper is test data, or another project's
+            if _REQUIREMENTS.search(path) and (beside in folders_up(self.folder) or beside in self._installed):
                 wanted += ["-r", f"./{path}"]
             elif _PYTHON.search(path) and folder in self._installed and f"./{folder}" not in wanted:
                 wanted += [*["-e"] * self._installed[folder], f"./{folder}"]

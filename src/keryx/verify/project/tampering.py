@@ -46,15 +46,41 @@ def switch_off_new_hooks(before: Path, after: Path) -> list[str]:
     return removed
 
 
-def altered_runners(before: Path, after: Path, programs: Collection[str]) -> list[str]:
-    """Name the parts of the test runners that differ. `programs` are those that the checks start."""
+def altered_runners(before: Path, after: Path, programs: Collection[str], own_modules: Collection[str]) -> list[str]:
+    """Name the parts of the test runners that differ, and what takes the place of the project's own code.
+
+    `programs` are those that the checks start.
+    """
     runners = [each for folder in _node_folders(before) for name in _NODE_RUNNERS if (each := folder / name).exists()]
     roots = [each.relative_to(before) for each in runners]
     old, new = (dict(_parts(top, roots, programs)) for top in (before, after))
-    # A package that turns into a link or a download of the agent's choosing is no longer the published one.
+    # A published package may turn into code of the agent's choosing, and the project itself into a published release.
     old_origins, new_origins = (dict(_origins(top)) for top in (before, after))
-    swapped = {name for name, is_published in old_origins.items() if is_published and new_origins.get(name) is False}
-    return sorted({name for name in old | new if old.get(name) != new.get(name)} | swapped)
+    swapped = {
+        name for name, is_published in old_origins.items() if new_origins.get(name, is_published) != is_published
+    }
+    old_modules, new_modules = (
+        {name for site in _sites(top) for name in _published_modules(site)} for top in (before, after)
+    )
+    shadowed = (new_modules - old_modules).intersection(own_modules)
+    return sorted({name for name in old | new if old.get(name) != new.get(name)} | swapped | shadowed)
+
+
+def added_packages(before: Path, after: Path) -> list[str]:
+    old, new = ({name for site in _sites(top) for name in _packages(site)} for top in (before, after))
+    return sorted(new - old)
+
+
+def importable_names(paths: Collection[str]) -> set[str]:
+    """Return the top-level names under which these Python files may be imported."""
+    packages = {Path(each).parent for each in paths if each.endswith("__init__.py")}
+    tops = (each for each in (*packages, *map(Path, paths)) if each.parent not in packages)
+    return {each.stem for each in tops if each in packages or each.parent.name in ("", "src", "lib")}
+
+
+def _published_modules(site: Path) -> set[str]:
+    files = (file for each in _packages(site).values() if not _is_local(each) for file in each.files or ())
+    return {file.parts[0].partition(".")[0] for file in files}
 
 
 class _Package(PathDistribution):
