@@ -22,7 +22,7 @@ _MAX_FILES, _MAX_FILES_OF_A_FOLDER = 500, 50
 _OUTPUT_OF_TOOLS = re.compile(
     r"(^|/)(\.(idea|vscode|cache|gradle|turbo)|htmlcov|coverage)/|\.(log|tsbuildinfo|swp)$|(^|/)\.(coverage|\w+cache)\b"
 )
-_FAILURES = ("tests_broken", "tests_failing", "check_failed", "no_tests", "broken_environment")
+_FAILURES = ("tests_broken", "tests_failing", "tests_still_failing", "check_failed", "no_tests", "broken_environment")
 _CURE = "list it under `share` in keryx.toml"
 
 
