@@ -27,8 +27,20 @@ def venv_at(folder, project):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
     origin = json.dumps({"url": project.as_uri(), "dir_info": {"editable": True}})
     files = {"installed.py": "", "calc.pth": f"{project}/src\n", "calc-1.dist-info/direct_url.json": origin}
-    write_files(next(folder.glob("lib/*/site-packages")), files | {"calc-1.dist-info/RECORD": "calc.pth,,\n"})
+    write_files(
+        next(folder.glob("lib/*/site-packages")),
+        files | {"calc-1.dist-info/RECORD": f"{folder}/lib/python3/site-packages/calc.pth,,\n"},
+    )
     return write_files(folder, {"pip.conf": "[global]\n"})
+
+
+def test_an_environment_called_venv_is_borrowed_by_verify(machine, tmp_path):
+    project = repository(tmp_path / "project", {"src/calc.py": BUGGY})
+    venv_at(project / "venv", project)
+    assert (
+        machine.json("verify", "--check", IMPORTS, cwd=write_files(project, {"src/calc.py": FIXED}))["verdict"]
+        == "verified"
+    )
 
 
 def test_a_task_in_a_package_works_there_with_the_whole_repository(hub, tmp_path):

@@ -213,6 +213,8 @@ class BaseDiagnosis:
             path for path in files if is_code(path) and kind_by_name(path) in (None, "tests") and not is_manifest(path)
         ]
         tried = [path for path in code if path not in self.reach.deciders and not steers_a_runner(path)]
+        if run.went_outside and not names_a_file(run, code):  # a compile error would name one
+            return Lack(cause=f"it runs no test, and tries to reach the network; {NEEDS_NETWORK}", is_certain=True)
         broken = Entry("100644", store.write(b"#error broken on purpose\n]]\n"))
         self.executor.copy.switch(store.edit(base.tree, dict.fromkeys(tried, broken)))
         try:
@@ -221,8 +223,6 @@ class BaseDiagnosis:
         finally:
             self.executor.copy.switch(base.tree)
         cause = "it fails before it reads any of the project's code"
-        if run.went_outside:
-            return Lack(cause=f"{cause}, and tries to reach the network; {NEEDS_NETWORK}", is_certain=True)
         cure = (
             "if it passes in your shell, see its output for what it lacks, and give that in `setup`, `env` or `mounts`"
         )

@@ -70,6 +70,8 @@ def _code_newer_than(folder: Path, moment: float) -> Iterator[Path]:
 def _could_steer(workspace: Path, path: str) -> bool:
     name = posixpath.basename(path)
     if (workspace / path).is_dir():
+        if name == "venv" and not any((workspace / path).glob("*.py")):
+            return False  # with no module in it, it cannot take the place of Python's own `venv`
         metadata = workspace / path / "entry_points.txt"
         return steers_a_runner(f"{path}/__init__.py") or (
             metadata.is_file() and b"pytest11" in metadata.read_bytes() and not _is_installed(workspace, name)
@@ -96,7 +98,8 @@ def _not_as_installed(site: Path) -> Iterator[Path]:
         text = record.read_text(errors="replace")
         whole = is_plugin or metadata.name.startswith(_RUNNER_PACKAGES)
         lines = text.splitlines() if whole or any(each in text for each in startup) else []
-        for name, digest, *_ in (row for row in csv.reader(lines) if len(row) > 1):
+        for listed, digest, *_ in (row for row in csv.reader(lines) if len(row) > 1):
+            name = listed.rpartition("/site-packages/")[2]  # Poetry writes absolute paths
             unlisted.discard(name)
             if digest.startswith("sha256=") and (whole or name in startup) and not _matches(site / name, digest):
                 yield Path(posixpath.normpath(site / name))

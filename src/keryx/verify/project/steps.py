@@ -21,6 +21,7 @@ _NODE = re.compile(r"(^|/)(package(-lock)?\.json|npm-shrinkwrap\.json|pnpm-lock\
 _GO, _RUST = re.compile(r"(^|/)go\.(mod|sum)$"), re.compile(r"(^|/)Cargo\.(toml|lock)$")
 _ASIDE = re.compile(r"(^|/)(docs?|examples?|fixtures?|testdata)/|requirements.docs?\b|\bdocs?.requirements")
 _NATIVE = re.compile(r"\.(c|cc|cpp|cxx|h|hh|hpp|pyx|pxd|pxi|rs|f90)$")
+_TOX_PACKAGING = re.compile(r"""(?im)^(package *= *["']?(editable|skip|external)|use_?develop *= *true)""")
 _BUILD_FOLDERS = ("dist", "build", "lib", "out", "es", "esm", "cjs")
 _NODE_INSTALLS = {
     "npm": "npm install --no-audit --no-fund", "pnpm": "pnpm install --no-frozen-lockfile", "yarn": "yarn install",
@@ -85,7 +86,7 @@ class Steps:
     def variables(self) -> dict[str, str]:
         """Have tox build a wheel, which needs no index once its environments exist. Its default, an sdist, does."""
         settings = self.project.text(self.project.has(self.folder, "tox.ini", "tox.toml", "pyproject.toml"))
-        if not re.search(r"\btox\b", self.text) or re.search(r"(?m)^(package|use_?develop) *=", settings):
+        if not re.search(r"\btox\b", self.text) or re.search(_TOX_PACKAGING, settings):
             return {}
         sections = ("testenv", "env_run_base", "tool.tox.env_run_base")
         return {"TOX_OVERRIDE": ";".join(f"{each}.package=wheel" for each in sections)}
