@@ -53,7 +53,7 @@ def test_kill_9_during_the_checks_does_not_run_the_agent_again(machine, calc, ma
     (tmp_path / "signals").mkdir()
     machine.configure(mounts=[str(tmp_path / "signals")])
     task = machine.start().submit(
-        "touch done", calc, checks=[f"test -f {tmp_path}/signals/go || sleep {mark}; test -f done"]
+        "touch done", calc, checks=[f"test -f done || exit; test -f {tmp_path}/signals/go || sleep {mark}"]
     )
     until(lambda: processes_with(mark))
     machine.crash()

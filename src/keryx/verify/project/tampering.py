@@ -99,7 +99,7 @@ def _parts(top: Path, node_runners: list[Path], programs: Collection[str]) -> It
     for folder in [*(each / "bin" for each in venvs), *(each / ".bin" for each in _node_folders(top))]:
         for file in folder.iterdir() if folder.is_dir() else ():
             if file.name in programs or _INTERPRETER.fullmatch(file.name):
-                yield f"the program {file.relative_to(top)}", _digest(file)
+                yield f"the program {file.relative_to(top)}", _launcher(file, top)
     yield from ((str(each.relative_to(top) / "pyvenv.cfg"), _digest(each / "pyvenv.cfg")) for each in venvs)
     for site in _sites(top):
         packages = _packages(site)
@@ -142,6 +142,17 @@ def _origins(top: Path) -> Iterator[tuple[str, bool]]:
     for folder in _node_folders(top):
         for each in (*folder.glob("[!.@]*"), *folder.glob("@*/*")):
             yield str(each.relative_to(top)), "node_modules" in each.resolve().parts[len(top.parts) :]
+
+
+def _launcher(file: Path, top: Path) -> str:
+    """Hash a program. pnpm's launchers name their script by its link or by its real path, which are the same here."""
+    if (content := read_untrusted(file.parent, file.name, _MAX_METADATA_BYTES)) is None:
+        return _digest(file)
+
+    def resolved(found: re.Match[bytes]) -> bytes:
+        return os.fsencode(os.path.relpath(os.path.realpath(file.parent / os.fsdecode(found[1])), top))
+
+    return hashlib.sha256(re.sub(rb'(?<="\$basedir/)([^"\0]+)', resolved, content)).hexdigest()
 
 
 def _digest(top: Path) -> str:
