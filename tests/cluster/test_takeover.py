@@ -30,7 +30,7 @@ def test_a_survivor_finishes_a_dead_hubs_work_and_repeats_nothing_that_had_effec
         each.declare(f"cat >> $LOG; sleep {mark}", {**LEASE, "mounts": [str(signals)]})
         each.policy(ALLOW)
     running = doomed.submit(first_time_only(mark), calc, checks=["test $(cat log) = 2"])
-    checking = doomed.submit("touch done", calc, checks=[f"test -f {signals}/go || sleep {mark}; test -f done"])
+    checking = doomed.submit("touch done", calc, checks=[f"test -f done || exit; test -f {signals}/go || sleep {mark}"])
     on_host = doomed.submit(f"echo x >> {tmp_path}/effects; sleep {mark}", runner="host")
     action = desk.propose(wait_seconds=0)
     until(lambda: len(processes_with(mark)) >= 4 and doomed.get(checking)["status"] == "verifying")

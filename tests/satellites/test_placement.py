@@ -60,15 +60,15 @@ def test_a_new_satellite_gets_no_ordinary_work_until_an_admin_raises_it(fleet, d
     fleet.hub.post(busy, "cancel")
 
 
-def test_low_load_comes_first_and_then_a_workspace_that_is_already_there(fleet, desk, calc):
-    desk.declare(settings={"workspaces": [str(calc)]})
+def test_low_load_comes_first_and_then_a_workspace_that_is_already_there(fleet, desk, unchecked):
+    desk.declare(settings={"workspaces": [str(unchecked)]})
     _, warm = (fleet.play(name, capacity=4, runners=FAR) for name in ("a-cold", "warm"))
-    task = desk.submit("x", calc, runner="far", satellite="warm")
+    task = desk.submit("x", unchecked, runner="far", satellite="warm")
     finish(warm)
     desk.ended(task)
-    first = desk.submit("x", calc, runner="far")
+    first = desk.submit("x", unchecked, runner="far")
     assert place_of(fleet, first) == "warm" and "not have the workspace" in passed_over(fleet, first)["a-cold"]
-    second = desk.submit("x", calc, runner="far")
+    second = desk.submit("x", unchecked, runner="far")
     assert place_of(fleet, second) == "a-cold" and "more load (1 of 4)" in passed_over(fleet, second)["warm"]
 
 

@@ -42,7 +42,9 @@ def test_the_hub_checks_what_comes_back_and_sends_a_failure_to_be_corrected(flee
 
 
 def test_only_what_has_changed_travels(fleet, desk, project):
-    write_files(project, {f"data/{number}": os.urandom(100_000) for number in range(20)})
+    write_files(
+        project, {f"data/{number}": os.urandom(100_000) for number in range(20)} | {"keryx.toml": "checks = []"}
+    )
     cable = Cable(fleet.hub.address["url"])
     fleet.add("box", url=cable.url)
     assert desk.ended(desk.submit("echo 1 > new", project, satellite="box", checks=["ls new data/7"]))["verdict"]

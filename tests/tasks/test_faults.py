@@ -101,7 +101,9 @@ def test_cancel_holds_for_queued_work_and_across_a_crash(machine, mark, tmp_path
 def test_cancel_is_final_and_kills_grandchildren(hub, mark, sandbox, phase):
     hub.configure(sandbox=sandbox)
     stubborn = f"trap 'exit 0' TERM INT; {with_grandchild(mark)}"
-    task = hub.submit(stubborn) if phase == "agent" else hub.submit("touch x", checks=[stubborn])
+    task = (
+        hub.submit(stubborn) if phase == "agent" else hub.submit("touch x", checks=[f"test -f x || exit; {stubborn}"])
+    )
     until(lambda: len(processes_with(mark)) == 2)
     assert hub.post(task, "cancel")[0] == 200
     assert not processes_with(mark)

@@ -139,7 +139,9 @@ def capture_base_and_criteria(
     if asker and asker.is_limited and (folder := hidden_by_another_project(services.snapshots, snapshot)):
         raise Forbidden(f"this workspace would show what {folder / 'keryx.toml'} hides; work on that file's folder")
     named = services.config.checks_for(spec.workspace)
-    path = None if spec.read_only else toolchain.path
+    runner = services.config.runners.get(spec.runner)
+    can_be_tested = not (spec.read_only or (runner and runner.is_remote))  # a peer never sees the workspace
+    path = toolchain.path if can_be_tested else None
     base, criteria = fix_criteria(services.snapshots, snapshot, spec, spec.goal, named, services.config.require, path)
     if spec.in_place and criteria.hidden_tree:
         raise InvalidInput("files in the workspace cannot be hidden from an agent that works in place")

@@ -86,7 +86,8 @@ def of_contract(contract: Contract, folder: Path, roster: Roster) -> TaskSpec:
         roster.worker(agent, profile, contract.execution),
         goal=goal,
         workspace=str(terms.workspace),
-        checks=checks,
+        # Only its own terms satisfy a contract. This check limits nothing, and keeps Keryx from finding any.
+        checks=checks or [PathsCheck(kind="paths", only=("**",))],
         tasks=steps,
         timeout_seconds=terms.options.timeout,
         final_approval=contract.is_unapproved,

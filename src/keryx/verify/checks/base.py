@@ -73,8 +73,8 @@ class ProcessCheck(BaseCheck):
 
     network: bool = False
     timeout_seconds: float = Field(600, gt=0, le=86_400)
-    folder: SkipJsonSchema[RelativePath | Literal[""]] = ""
-    """Where it runs, if not at the workspace's top."""
+    folder: SkipJsonSchema[RelativePath | Literal[""]] = Field(default="", exclude_if=lambda folder: not folder)
+    """Where it runs, if not at the workspace's top. It is written only if set, since stored digests lack it."""
 
     uses_browser: ClassVar[bool] = False
 

@@ -43,9 +43,10 @@ def _dates_around(now: float) -> re.Pattern[str]:
     forms = []
     for date in (datetime.fromtimestamp(now + days * _DAY, UTC) for days in (-1, 0, 1)):
         year, month, day, name = date.year, f"0?{date.month}", f"0?{date.day}", _MONTHS[date.month - 1]
-        forms += [f"{year}(?:[/-]|, ){month}(?:[/-]|, ){day}", f"{date:%Y%m%d}", f"{month}/{day}/{year}"]
+        forms += [f"{year}(?:[/-]|, ){month}(?:[/-]|, ){day}", f"{date:%Y%m%d}"]
+        forms += [f"(?:{month}[/.-]{day}|{day}[/.-]{month})[/.-]{year}"]
         forms += [rf"(?:\w{{3}},? )?(?:{name} +{day}|{day} {name})(?: {_CLOCK}(?: \w{{3,4}})?)? {year}"]
-    return re.compile(rf"(?<!\d)(?:{'|'.join(forms)})(?!\d){_AFTER_A_DATE}")
+    return re.compile(rf"(?<!\d)(?:\d\d?:\d\d(?::\d\d)?[ _])?(?:{'|'.join(forms)})(?!\d){_AFTER_A_DATE}")
 
 
 def renumbered(before: TestResults, after: TestResults) -> dict[str, str]:
