@@ -148,6 +148,11 @@ def site_folders(prefix: Path) -> list[Path]:
     return sorted(prefix.glob("lib/python*/site-packages"))
 
 
+def startup_files(site: Path) -> list[Path]:
+    """List the files of a site folder that Python loads by itself when it starts."""
+    return [file for pattern in ("*.pth", "sitecustomize*", "usercustomize*") for file in site.glob(pattern)]
+
+
 def installed_projects(prefix: Path) -> Iterator[InstalledProject]:
     """Yield the projects installed from a folder, by their direct_url.json (PEP 610)."""
     for site in site_folders(prefix):

@@ -122,13 +122,10 @@ class CommandRuns:
     def _in_view_of_installs(self, trial: CheckTrial, findings: list[Finding]) -> list[Finding]:
         """Adjust a check's findings where an install, or a build that could not be made, may explain its outcome."""
         installs, base, hidden = self.installs, trial.base, trial.check.hidden
-        effects, excused = (
-            installs.effects,
-            [
-                each.changed(effect="doubts", correctable=False) if each.effect == "refutes" else each
-                for each in findings
-            ],
-        )
+        effects = installs.effects
+        excused = [
+            each.changed(effect="doubts", correctable=False) if each.effect == "refutes" else each for each in findings
+        ]
         if installs.has_stale_builds and excused != findings:
             message = (
                 f"`{trial.check.label}` ran on your old build, since Keryx could not make one. Build it in `setup`."

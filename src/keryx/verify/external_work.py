@@ -8,7 +8,7 @@ import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 
-from keryx.sandbox.toolchains import site_folders
+from keryx.sandbox.toolchains import site_folders, startup_files
 from keryx.snapshots.records import Base
 from keryx.verify.findings import Finding, some
 from keryx.verify.harness.kinds import kind_by_name, steers_a_runner
@@ -87,7 +87,7 @@ def _is_installed(workspace: Path, metadata_folder: str) -> bool:
 
 def _not_as_installed(site: Path) -> Iterator[Path]:
     """Yield start-up files that no RECORD lists, and start-up, plugin or pytest files that differ from theirs."""
-    startup = {path.name for pattern in ("*.pth", "sitecustomize*", "usercustomize*") for path in site.glob(pattern)}
+    startup = {path.name for path in startup_files(site)}
     unlisted = startup - _WRITTEN_BY_INSTALLERS
     for metadata in site.glob("*.dist-info"):
         record, entry_points = metadata / "RECORD", metadata / "entry_points.txt"

@@ -129,8 +129,10 @@ class Suite:
             runs = [ready.executor.run_check(check, repeats) for check in self.checks]
             artifacts = self._keep_artifacts(ready.copy)
             for number, (check, run) in enumerate(zip(self.checks, runs, strict=True)):
+                if not diagnose or run.green or run.limit:
+                    continue
                 reach = reach_of_check(self._resources.store, self._base.tree, check)
-                if diagnose and not (run.green or run.limit or reach.only_reads):
+                if not reach.only_reads:
                     runs[number] = run.changed(lack=BaseDiagnosis(ready.executor, check, reach, run).lack())
             return SuiteRun(runs=tuple(runs), artifacts=artifacts, refused=ready.refused)
 

@@ -12,7 +12,7 @@ from importlib.metadata import Distribution, PathDistribution
 from pathlib import Path
 
 from keryx.core.files import has_plain_parents, read_untrusted, write_untrusted
-from keryx.sandbox.toolchains import site_folders
+from keryx.sandbox.toolchains import site_folders, startup_files
 
 _PYTHON_RUNNER = re.compile(r"pytest(-.*)?|tox(-.*)?|nox|nose2?|coverage")
 _NODE_RUNNERS = (
@@ -32,7 +32,7 @@ def switch_off_new_hooks(before: Path, after: Path) -> list[str]:
     for site in _sites(after):
         old = before / site.relative_to(after)
         own = {str(file) for each in _packages(site).values() if _is_local(each) for file in each.files or ()}
-        for file in _startup_files(site):
+        for file in startup_files(site):
             if file.name not in own and not os.path.lexists(old / file.name) and not file.is_dir():
                 file.unlink()
                 removed.append(file.name)
@@ -104,9 +104,7 @@ def _parts(top: Path, node_runners: list[Path], programs: Collection[str]) -> It
     for site in _sites(top):
         packages = _packages(site)
         own = {str(file) for each in packages.values() if _is_local(each) for file in each.files or ()}
-        yield from (
-            (str(file.relative_to(top)), _digest(file)) for file in _startup_files(site) if file.name not in own
-        )
+        yield from ((str(file.relative_to(top)), _digest(file)) for file in startup_files(site) if file.name not in own)
         wanted = [name for name in packages if _PYTHON_RUNNER.fullmatch(name)]
         for name in wanted:  # grows
             if not _is_local(package := packages[name]):
@@ -183,10 +181,6 @@ def _node_folders(top: Path) -> Iterator[Path]:
 def _sites(top: Path) -> list[Path]:
     found = (site for venv in _venvs(top) for site in site_folders(venv))
     return [site for site in found if has_plain_parents(top, f"{site.relative_to(top)}/file")]
-
-
-def _startup_files(site: Path) -> list[Path]:
-    return [file for pattern in ("*.pth", "sitecustomize*", "usercustomize*") for file in site.glob(pattern)]
 
 
 def _packages(site: Path) -> dict[str, _Package]:
