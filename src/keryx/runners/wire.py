@@ -76,6 +76,8 @@ class _Pipes:
         self, work: Coroutine[Any, Any, T], deadline: Deadline, stop: threading.Event, tick: Callable[[], None]
     ) -> T:
         task = self.loop.create_task(work)
+        # After a stop or a time-out nobody asks how it ended, and asyncio would log that as a fault.
+        task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
         while not (await asyncio.wait([task], timeout=_TICK_SECONDS))[0]:
             if stop.is_set():
                 raise Stopped

@@ -9,7 +9,10 @@ import traceback
 
 SLOW = ("subprocess.Popen", "socket.connect", "open", "os.scandir", "os.listdir")
 # A ruling is by the policy of that instant, and reads the receipt that it is about. Both are small.
-EXPECTED = ("importlib._bootstrap", "in _migrate", "in policy\n    with self._file.open", "in own_receipt")
+# `linecache` reads source for a logged traceback, which a finalizer may ask for on any thread.
+EXPECTED = (
+    "importlib._bootstrap", "in _migrate", "in policy\n    with self._file.open", "in own_receipt", "/linecache.py",
+)  # fmt: skip
 thread = threading.local()
 
 
