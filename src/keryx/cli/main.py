@@ -17,7 +17,8 @@ from keryx.core.home import Home, naming_a_full_disk
 _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "Tasks": {
         "run": ("run",),
-        "tasks": ("task", "watch", "reply", "cancel", "apply", "accept", "review"),
+        "tasks": ("task", "reply", "cancel", "apply", "accept", "review"),
+        "watch": ("watch",),
         "listing": ("tasks", "events", "costs"),
         "evidence": ("diff", "transcript", "logs", "evidence", "artifact"),
     },

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from keryx.cli.output import AsJson, client, deciding_client, print_json
-from keryx.cli.watch import STUCK_SECONDS, Detach, Wait, follow_or_detach, follow_to_the_end, show
+from keryx.cli.watch import Detach, Wait, follow_or_detach, follow_to_the_end, show
 from keryx.core.display import inert
 from keryx.tasks.operations import TASK_ACCEPT, TASK_APPLY, TASK_CANCEL, TASK_GET, TASK_REPLY, TASK_REVIEW
 from keryx.tasks.views.operations import EVENTS_READ
@@ -27,15 +27,6 @@ def task(task_id: str, /, *, timeline: bool = False, as_json: AsJson = False) ->
     from keryx.cli.render_status import show_timeline
 
     return show_timeline(events)
-
-
-def watch(task_id: str, /, *, wait: Wait = None, stuck_after: float = STUCK_SECONDS, as_json: AsJson = False) -> int:
-    """Follow a task until it ends, even if the hub restarts, and exit with its verdict's status.
-
-    Args:
-        stuck_after: Say that it is stuck after this many seconds with no sign of work.
-    """
-    return follow_to_the_end(task_id, wait, as_json, stuck_after=stuck_after)
 
 
 def reply(task_id: str, text: str, /, *, detach: Detach = False, wait: Wait = None, as_json: AsJson = False) -> int:
