@@ -40,7 +40,12 @@ _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "run": ("plan",),
         "missions": ("template", "start", "why", "pause", "resume", "retry", "replan", "budget", "health", "schema"),
     },
-    "Checking, with no hub": {"verify": ("verify", "audit"), "receipts": ("receipt",), "upkeep": ("journal",)},
+    "Checking, with no hub": {
+        "verify": ("verify",),
+        "audit": ("audit",),
+        "receipts": ("receipt",),
+        "upkeep": ("journal",),
+    },
     "More tools": {"knowledge": ("knowledge",), "plugins": ("plugin",), "tools": ("tools", "call", "undo")},
     "Upkeep": {"upkeep": ("backup", "restore", "trust-restore", "prune", "update", "db")},
 }  # fmt: skip

@@ -15,7 +15,7 @@ from keryx.core.display import inert, parameter_text, time_left, tone_of, visibl
 from keryx.core.records import first_line
 from keryx.tasks.records import Step, Task
 from keryx.verify.findings import Finding
-from keryx.verify.records import EVIDENCE_WORDS, Audit, CheckResult, Judgement, Proof
+from keryx.verify.records import EVIDENCE_WORDS, CheckResult, Judgement, Proof
 
 if TYPE_CHECKING:  # `keryx verify` prints no action, and need not load them
     from keryx.actions.records import Action
@@ -174,16 +174,6 @@ def finding_rows(findings: Sequence[Finding]) -> list[Row]:
         if finding.detail.strip() and finding.effect != "notes":
             rows.append(("", Text(inert(_last_lines(finding.detail)), "dim")))
     return rows
-
-
-def show_audit(audit: Audit) -> None:
-    show_heading(audit.assessment, f"{len(audit.claims)} claims in the report")
-    rows: list[Row] = [("cut off", audit.truncated)] if audit.truncated else []
-    for claim in audit.claims:
-        rows.append((word(claim.grade), claim.text))
-        if claim.grade != "supported":
-            rows.append(("", Text(inert(f"{claim.reason}\n{_last_lines(claim.evidence)}".strip()), "dim")))
-    show_rows(rows)
 
 
 def _describe_cost(cost: Cost) -> str:

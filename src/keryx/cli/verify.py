@@ -1,7 +1,6 @@
 """Commands that judge a working tree or a transcript. They need no hub."""
 
 import importlib
-import json
 import threading
 from functools import partial
 from pathlib import Path
@@ -19,12 +18,10 @@ from keryx.runners.instructions import GateTools
 from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.exchange import SnapshotExchange
 from keryx.verify.receipts import Signer, markdown_summary, open_receipt
-from keryx.verify.records import Audit, Judgement, Receipt
+from keryx.verify.records import Judgement, Receipt
 from keryx.verify.request import Consult, VerifierResources, VerifyRequest
 from keryx.verify.requirements import Requirements
 from keryx.verify.working_tree import judge_working_tree
-
-_EXIT_OF_ASSESSMENT = {"supported": 0, "no_claim": 0, "contradicted": 1, "unproven": 3}
 
 
 @with_flags_of(Requirements)
@@ -83,31 +80,6 @@ def verify(
 
         show_judgement(judgement, str(receipt or f"keryx receipt show {digest}"))
     return EXIT_OF_VERDICT[judgement.verdict]
-
-
-def audit(transcript: Path, /, *, session: str | None = None, atif: Path | None = None, as_json: AsJson = False) -> int:
-    """Grade the claims of an agent's report against its own transcript, with no model.
-
-    Args:
-        transcript: From Hermes (an export or state.db), Claude Code, Codex or OpenCode, or ATIF.
-        session: Which session, in a file that holds several. The default is the newest.
-        atif: Also write the transcript here, as ATIF.
-    """
-    from keryx.transcripts.atif import to_atif
-    from keryx.transcripts.read import read_transcript
-    from keryx.verify.claims.audit import audit
-
-    log = read_transcript(transcript, session)
-    graded = Audit.model_validate(Redactor().json(audit(log).model_dump(mode="json")))
-    if atif:
-        atif.write_text(json.dumps(to_atif(log), indent=2))
-    if as_json:
-        print_json(graded)
-    else:
-        from keryx.cli.render import show_audit
-
-        show_audit(graded)
-    return _EXIT_OF_ASSESSMENT[graded.assessment]
 
 
 def _load_ahead(as_json: bool) -> None:

@@ -2,8 +2,8 @@
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -38,9 +38,21 @@ def read_export(records: list[Object], session: str | None) -> Transcript:
 
 
 def read_database(path: Path, session: str | None) -> Transcript:
+    with _opened(path) as database:
+        return database.read(session)
+
+
+def sessions_in(path: Path, folder: Path) -> list[tuple[str, float]]:
+    """Return the id of each session that ran in `folder`, with the time of its last message."""
+    with _opened(path) as database:
+        return database.sessions_in(str(folder))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator["_Database"]:
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
-            return _Database(database).read(session)
+            yield _Database(database)
     except sqlite3.Error as error:
         raise InvalidInput(f"not a readable Hermes state.db ({error})") from error
 
@@ -54,6 +66,17 @@ class _Database:
 
     def read(self, session: str | None) -> Transcript:
         return _read(self._rows("sessions", _SESSION_COLUMNS), session, self._messages)
+
+    def sessions_in(self, folder: str) -> list[tuple[str, float]]:
+        found = []
+        for row in self._rows("sessions", ("id", "source", "cwd", "model_config")):
+            cwd = row.get("cwd") or as_arguments(row.get("model_config")).get("cwd")
+            if cwd == folder and row.get("source") != "subagent":
+                last = self._rows(
+                    "messages", ("timestamp",), "WHERE session_id = ? ORDER BY id DESC LIMIT 1", row["id"]
+                )
+                found += [(as_text(row["id"]), _time(message.get("timestamp"))) for message in last]
+        return found
 
     def _messages(self, session: Object) -> list[Object]:
         return self._rows("messages", _MESSAGE_COLUMNS, "WHERE session_id = ? ORDER BY id", session.get("id"))

@@ -115,6 +115,17 @@ def content_text(value: JsonValue) -> str:
     return as_text(value)
 
 
+def in_order(records: list[Object], subagents: list[list[Object]]) -> list[tuple[Object, bool]]:
+    """Interleave a session's records with its subagents' by time, each with whether it is a subagent's."""
+    timeline: list[tuple[str, Object, bool]] = []
+    for number, file in enumerate([records, *subagents]):
+        time = ""  # Within one file, the stored order holds.
+        for record in file:
+            time = max(time, as_text(record.get("timestamp")))
+            timeline.append((time, record, number > 0))
+    return [(record, subagent) for _, record, subagent in sorted(timeline, key=lambda entry: entry[0])]
+
+
 def is_refusal(message: str) -> bool:
     """Whether a tool's error message says that Claude Code or OpenCode did not allow the call."""
     return _REFUSAL.search(message[:EDGE]) is not None
@@ -278,8 +289,8 @@ class TranscriptBuilder:
     def is_waiting(self, call_id: str) -> bool:
         return call_id in self._waiting
 
-    def finish(self, call_id: str, complete: Callable[[ToolCall], ToolCall]) -> None:
-        position = self._waiting.pop(call_id, None)
+    def finish(self, call_id: str, complete: Callable[[ToolCall], ToolCall], more_follows: bool = False) -> None:
+        position = self._waiting.get(call_id) if more_follows else self._waiting.pop(call_id, None)
         if position is not None:
             started = self.calls[position]
             self.calls[position] = complete(started).changed(subagent=started.subagent)

@@ -11,6 +11,7 @@ from keryx.transcripts.parsing import (
     as_objects,
     as_text,
     content_text,
+    in_order,
     is_refusal,
     stated_exit_code,
     tool_call,
@@ -27,14 +28,18 @@ def is_claude(event: Object) -> bool:
     return event.get("type") in ("system", "result") and "session_id" in event
 
 
-def read_claude(events: list[Object]) -> Transcript:
+def read_claude(events: list[Object], subagents: list[list[Object]]) -> Transcript:
     """Read Claude Code's `--output-format stream-json`, or the JSONL that it saves for each session."""
     log = TranscriptBuilder("claude-code")
-    denied = _denied_calls(events)
+    timeline = [(event, elsewhere) for event, elsewhere in in_order(events, subagents) if is_claude(event)]
+    denied = _denied_calls([event for file in (events, *subagents) for event in file])
+    is_a_subagents_file = all(event.get("isSidechain") for event, _ in timeline)
     unfinished = None
-    for event in filter(is_claude, events):
+    for event, elsewhere in timeline:
         log.session_id = as_text(event.get("session_id") or event.get("sessionId")) or log.session_id
-        subagent = bool(event.get("parent_tool_use_id") or event.get("isSidechain"))
+        subagent = not is_a_subagents_file and bool(
+            elsewhere or event.get("parent_tool_use_id") or event.get("isSidechain")
+        )
         if event["type"] == "assistant":
             _read_assistant(log, event, subagent)
         elif event["type"] == "user":
