@@ -4,6 +4,7 @@ UV := .tools/uv/bin/uv
 HERMES := .tools/hermes/bin/hermes
 NEWER_HERMES := .tools/hermes-current/bin/hermes
 RUNNERS := $(addprefix .tools/runners/,node/.installed conda/.installed tox/bin/tox)
+GITEA := .tools/gitea/.installed
 AGENTS := .tools/agents/.installed-with-opencode
 RUN := .venv/bin/python
 # The tests whose queries or locking differ by database.
@@ -23,7 +24,7 @@ MAIN := $(addprefix tests/,access actions core db mcp notify sandbox shell snaps
 	verify/test_before_and_after.py)
 PYTEST := $(RUN) -m pytest -q -n 3 --dist worksteal
 TEST_TOOLS := install $(HERMES) .tools/pytest/bin/pytest .tools/node/.installed-with-axe .tools/conformance/.installed $(AGENTS) \
-	$(RUNNERS)
+	$(RUNNERS) $(GITEA)
 
 .PHONY: install demo demo-console test-fast test test-rest test-postgres test-newer-hermes lint docs bench soak
 
@@ -126,6 +127,12 @@ $(NEWER_HERMES): tests/newer_hermes/requirements.txt | $(UV)
 	@if command -v micromamba >/dev/null; then \
 		micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge --no-deps \
 			gradle=9.3.1 cargo-nextest=0.9.132 && touch $@; \
+	fi
+
+# A real forge, for pull requests and issues.
+$(GITEA):
+	@if command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge --no-deps gitea=1.25.5 && touch $@; \
 	fi
 
 .tools/runners/tox/bin/tox: | $(UV)

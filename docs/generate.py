@@ -21,6 +21,7 @@ from keryx.core.principals import GRANTS
 from keryx.extras.calls import TOOLS
 from keryx.extras.operations import TOOLSETS
 from keryx.extras.settings import DesktopConfig, KnowledgeConfig, OperatorConfig, Pacing, Rule
+from keryx.forges.settings import ForgeConfig
 from keryx.notify.settings import NotifyConfig, WebhookConfig
 from keryx.runners.instructions import ContextRef, SkillRef
 from keryx.runners.registry import BUILT_IN, RUNNER_KINDS
@@ -56,6 +57,7 @@ SETTINGS = {
     "`[actions.SYSTEM.OPERATION.http]`": HttpRequestConfig,
     "`[upstreams.NAME]`": UpstreamConfig,
     "`[checks.NAME]`": NamedChecks,
+    "`[forges.HOST]`": ForgeConfig,
     "`[notify]`": NotifyConfig,
     "`[webhooks.NAME]`": WebhookConfig,
     "`[oauth]`": OAuthConfig,
@@ -135,7 +137,7 @@ def page() -> Iterator[str]:
     yield "## config.toml\n"
     for title, shape in SETTINGS.items():
         yield f"### {title}\n"
-        yield from fields(shape, TABLES if shape is Config else ("kind", "http"))
+        yield from fields(shape, TABLES if shape is Config else () if shape is ForgeConfig else ("kind", "http"))
     yield "## Operations\n"
     for operation in OPERATIONS:
         roles = ", ".join(role for role in GRANTS if operation.permits(role))

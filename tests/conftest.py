@@ -11,7 +11,8 @@ from keryx.snapshots.store import SnapshotStore
 from tests.support import ROOT
 from tests.support.fleet import Fleet
 from tests.support.gate import Desk
-from tests.support.machine import CALC, Machine, find_program, repository, require
+from tests.support.gitea import Gitea
+from tests.support.machine import CALC, Machine, find_program, repository, require, until
 from tests.support.postgres import Postgres, find_postgres
 from tests.support.scripted_model import ScriptedModel
 
@@ -33,7 +34,8 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     def is_fast(item):
         marks = {each.name for each in item.iter_markers()}
-        return marks.isdisjoint({"needs", "slow"}) and {"machine", "model", "postgres"}.isdisjoint(item.fixturenames)
+        servers = {"machine", "model", "postgres", "gitea"}
+        return marks.isdisjoint({"needs", "slow"}) and servers.isdisjoint(item.fixturenames)
 
     if config.getoption("fast"):
         config.hook.pytest_deselected(items=[item for item in items if not is_fast(item)])
@@ -46,6 +48,17 @@ def postgres():
     server = Postgres()
     yield server
     server.remove()
+
+
+@pytest.fixture(scope="session")
+def gitea(tmp_path_factory):
+    require(None if find_program("gitea") else "gitea is not installed")
+    server = Gitea(tmp_path_factory.mktemp("gitea"))
+    try:
+        until(server.is_up)
+        yield server
+    finally:
+        server.stop()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -53,9 +53,8 @@ FIX = "sed -i.bak 's/a - b/a + b/' calc.py && rm calc.py.bak"
 
 def find_program(name):
     """The version that the Makefile pins, else the user's."""
-    return (
-        HERMES if name == "hermes" else shutil.which(name, path=f"{_OWN_AGENTS}:{MORE_RUNNERS}") or shutil.which(name)
-    )
+    pinned = f"{_OWN_AGENTS}:{MORE_RUNNERS}:{ROOT / '.tools/gitea/bin'}"
+    return HERMES if name == "hermes" else shutil.which(name, path=pinned) or shutil.which(name)
 
 
 def require(lack):

@@ -1,0 +1,1 @@
+"""Pull requests and issues on GitHub, GitLab, Gitea and Forgejo, through their APIs."""
