@@ -1,4 +1,3 @@
-import os
 import uuid
 from urllib.parse import quote
 
@@ -12,11 +11,6 @@ from tests.support.gitea import PASSWORD, USER
 from tests.support.machine import git
 
 NONE = ForgeSettings()
-
-
-@pytest.fixture
-def anonymous(tmp_path):
-    return {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "GIT_CONFIG_NOSYSTEM": "1"}
 
 
 def test_a_pull_request_is_opened_once_and_then_updated_and_a_forks_is_left_alone(gitea, calc, anonymous):

@@ -107,7 +107,10 @@ class Forge:
             self._call(kind.update_method, f"{kind.pulls}/{pull.number}", self.login, fields)
         else:
             fields |= {kind.head_field: head, kind.base_field: base}
-            pull = self._parsed(PullRequest, self._call("POST", kind.pulls, self.login, fields))
+            try:
+                pull = self._parsed(PullRequest, self._call("POST", kind.pulls, self.login, fields))
+            except NotFound as error:
+                raise NotFound(f"{error}, or the branch `{head}` or `{base}` is not there") from None
         return f"{self.url}/{kind.pull_page}/{pull.number}"
 
     def _open_one(self, head: str, base: str) -> PullRequest | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from keryx.core.errors import InvalidInput
 from keryx.core.records import is_loopback
 from keryx.core.variables import expanded
-from keryx.forges.addresses import Address, password_in, web_address, without_port
+from keryx.forges.addresses import Address, known_kind, password_in, web_address, without_port
 from keryx.forges.programs import output_of
 
 # gh and glab, also as git's helpers, would answer with these whichever host they are asked about.
@@ -74,18 +74,14 @@ def _token_variables(kind: str, env: Mapping[str, str]) -> dict[str, str]:
     if kind == "github":
         chosen, of_the_job = first_of("GH_HOST"), first_of("GITHUB_SERVER_URL")
         usual = chosen if chosen.endswith(".ghe.com") else of_the_job or "github.com"
-        enterprise = "" if (chosen or of_the_job).endswith("github.com") else chosen or of_the_job
-        return dict.fromkeys(("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"), enterprise) | dict.fromkeys(
-            ("GH_TOKEN", "GITHUB_TOKEN"), usual
-        )
+        enterprise = chosen or of_the_job
+        is_cloud = known_kind(enterprise.rpartition("://")[2].rstrip("/").lower())
+        variables = {} if is_cloud else dict.fromkeys(("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"), enterprise)
+        return variables | dict.fromkeys(("GH_TOKEN", "GITHUB_TOKEN"), usual)
     if kind == "gitlab":
         server = first_of("GITLAB_HOST", "GITLAB_URI", "GL_HOST", "CI_SERVER_URL") or "gitlab.com"
         return dict.fromkeys(("GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN"), server)
-    return {
-        "GITEA_TOKEN": first_of("GITEA_INSTANCE_URL", "GITEA_SERVER_URL"),
-        "GITEA_SERVER_TOKEN": first_of("GITEA_SERVER_URL"),
-        "FORGEJO_TOKEN": first_of("FORGEJO_SERVER_URL"),
-    }
+    return {"GITEA_TOKEN": first_of("GITEA_INSTANCE_URL"), "FORGEJO_TOKEN": first_of("FORGEJO_SERVER_URL")}
 
 
 def _from_own_program(host: str, kind: str, env: Mapping[str, str]) -> Iterator[Login]:
@@ -96,7 +92,8 @@ def _from_own_program(host: str, kind: str, env: Mapping[str, str]) -> Iterator[
         token = output_of([*ask, "--host", host], env).strip()
         # For a host that it does not know, glab falls back to a token that was stored for no host.
         if token and (host == "gitlab.com" or token != output_of(ask, env).strip()):
-            yield Login("glab", token)
+            output_of(["glab", "auth", "status", "--hostname", host], env)  # using a browser's login renews its token
+            yield Login("glab", output_of([*ask, "--host", host], env).strip())
 
 
 def _from_git(address: Address, env: Mapping[str, str]) -> tuple[str, str]:
