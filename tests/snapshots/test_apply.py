@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from keryx.core.errors import Conflict
-from keryx.snapshots.apply import apply as apply_result
+from keryx.snapshots.apply import make_edits, plan_edits
 from keryx.snapshots.capture import capture_base
 from keryx.snapshots.replace import recover_replacement
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
@@ -32,7 +32,9 @@ def copy(store, project, tmp_path):
 
 @pytest.fixture
 def apply(store, project, tmp_path):
-    return lambda *trees: apply_result(store, project, *trees, log=Path(tempfile.mkdtemp(dir=tmp_path)))
+    return lambda *trees: make_edits(
+        store, project, plan_edits(store, project, *trees), Path(tempfile.mkdtemp(dir=tmp_path))
+    )
 
 
 def listing(folder):
@@ -137,7 +139,7 @@ def test_an_edit_that_the_user_makes_during_the_apply_stops_it(store, project, c
 KILLED_AT_A_STEP = """
 import os, sys
 from pathlib import Path
-from keryx.snapshots.apply import apply
+from keryx.snapshots.apply import make_edits, plan_edits
 from keryx.snapshots.store import SnapshotStore
 store, project, base, result, log, left = sys.argv[1:]
 left = int(left)
@@ -147,7 +149,7 @@ def die(event, arguments):
         os.kill(os.getpid(), 9)
 store = SnapshotStore(Path(store))
 sys.addaudithook(die)
-apply(store, Path(project), base, result, log=Path(log))
+make_edits(store, Path(project), plan_edits(store, Path(project), base, result), Path(log))
 """
 
 
@@ -200,14 +202,15 @@ REFUSED = """
 import shutil, sys, tempfile
 from pathlib import Path
 from keryx.core.errors import KeryxError
-from keryx.snapshots.apply import apply
+from keryx.snapshots.apply import make_edits, plan_edits
 from keryx.snapshots.store import SnapshotStore
 store, project, base, result = sys.argv[1:]
 project = shutil.copytree(project, Path("/mnt/p"))
 look = lambda: {each: each.is_file() and each.read_bytes() for each in project.rglob("*")}
 before = look()
 try:
-    apply(SnapshotStore(Path(store)), project, base, result, log=Path(tempfile.mkdtemp(dir=store)))
+    snapshots = SnapshotStore(Path(store))
+    make_edits(snapshots, project, plan_edits(snapshots, project, base, result), Path(tempfile.mkdtemp(dir=store)))
 except KeryxError as error:
     print(error.code, error, look() == before)
 """

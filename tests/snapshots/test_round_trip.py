@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keryx.snapshots.apply import apply
+from keryx.snapshots.apply import make_edits, plan_edits
 from keryx.snapshots.capture import capture_base
 from keryx.snapshots.store import SnapshotStore
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
@@ -61,7 +61,7 @@ def test_any_tree_becomes_any_other(before, after, is_large):
         copy.folder.rename(root / "old")
         write(copy.folder, after)
         (root / "log").mkdir()
-        apply(store, project, copy.base.tree, result := copy.capture(), log=root / "log")
+        make_edits(store, project, plan_edits(store, project, copy.base.tree, result := copy.capture()), root / "log")
         assert read(project) == after
         with (root / "patch").open("wb") as patch:
             store.write_patch(copy.base.tree, result, patch, exact=True)

@@ -11,7 +11,7 @@ import importlib
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated, Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from fastapi import Depends, FastAPI, Request, Response, WebSocket, WebSocketDisconnect
 from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse, StreamingResponse
@@ -30,7 +30,7 @@ from keryx.compat.hermes_satellite.variables import Bridge
 from keryx.console.routes import console_routes
 from keryx.core.documents import parse_document, validate
 from keryx.core.errors import InvalidInput, KeryxError
-from keryx.core.operations import MCP_HEADER, PASSPHRASE_HEADER, TOOLCHAIN_HEADER, Operation
+from keryx.core.operations import GIT_HEADER, MCP_HEADER, PASSPHRASE_HEADER, TOOLCHAIN_HEADER, Operation
 from keryx.core.principals import Caller, Toolchain
 from keryx.satellites.operations import SNAPSHOT_PATH
 from keryx.tasks.views.operations import EVENTS_READ
@@ -83,7 +83,9 @@ def create_app(hub: Hub, guard: HttpGuard) -> FastAPI:
         if not caller.principal.local:
             return caller
         brought, passphrase = request.headers.get(TOOLCHAIN_HEADER), request.headers.get(PASSPHRASE_HEADER)
+        variables = request.headers.get(GIT_HEADER) if caller.principal.may("apply") else None
         return caller.changed(
+            git_variables=dict(parse_qsl(variables)) if variables else None,
             toolchain=validate(Toolchain, parse_document(brought.encode(), "the request", ".json"))
             if brought
             else None,

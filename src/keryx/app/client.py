@@ -21,8 +21,15 @@ from keryx.core.documents import validate
 from keryx.core.errors import HubLost, InvalidInput, TooLarge, Unavailable, error_from
 from keryx.core.files import is_locked, take_lock
 from keryx.core.home import Home, require_room
-from keryx.core.operations import MAX_REQUEST_BYTES, MCP_HEADER, PASSPHRASE_HEADER, TOOLCHAIN_HEADER, Operation
-from keryx.core.principals import Role, Toolchain
+from keryx.core.operations import (
+    GIT_HEADER,
+    MAX_REQUEST_BYTES,
+    MCP_HEADER,
+    PASSPHRASE_HEADER,
+    TOOLCHAIN_HEADER,
+    Operation,
+)
+from keryx.core.principals import GIT_VARIABLE, Role, Toolchain
 from keryx.core.records import Record
 
 Out = TypeVar("Out", bound=Record)
@@ -88,6 +95,10 @@ class Client:
                 raise HubLost("this home's hub is not running, and any other keryx command starts it")
             url, token = address.url, token or address.tokens[self._role]
             headers[TOOLCHAIN_HEADER] = json.dumps(Toolchain.of_this_process().model_dump())
+            if body and self._role == "admin":
+                headers[GIT_HEADER] = urlencode(
+                    [each for each in os.environb.items() if GIT_VARIABLE.fullmatch(os.fsdecode(each[0]))]
+                )
         headers["Authorization"] = f"Bearer {token}"
         if self._over_mcp:
             headers[MCP_HEADER] = "1"

@@ -12,14 +12,13 @@ from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
 from keryx.core.records import Lines
 from keryx.extras.settings import ExtrasSettings
-from keryx.forges.settings import ForgeSettings
 from keryx.sandbox.plugin_records import stored_plugin
 
 if TYPE_CHECKING:
     from keryx.db.store import Store
 
 
-class Config(ForgeSettings, CompatSettings, ExtrasSettings):
+class Config(CompatSettings, ExtrasSettings):
     allowed_hosts: Lines = ()
     """More host names under which MCP clients reach the hub, or from whose web pages they may."""
     oauth: OAuthConfig = Field(default_factory=OAuthConfig)

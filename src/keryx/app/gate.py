@@ -15,6 +15,7 @@ from keryx.core.errors import KeryxError
 from keryx.core.home import Home
 from keryx.core.variables import expanded, variables_in
 from keryx.extras.declarations import extra_declarations
+from keryx.landing.approval import LAND
 from keryx.runners.protocol import runner_class
 from keryx.sandbox.sandbox import Sandbox
 
@@ -23,7 +24,7 @@ _IN_URL = re.compile(r"://[^/@\s]*:([^/@\s]+)@|[?&][\w-]*(?:key|token|secret|sig
 
 
 def build_gate(home: Home, config: Config, sandbox: Sandbox) -> Gate:
-    return Gate(home, config, sandbox, [DECLARATION, *extra_declarations(config)])
+    return Gate(home, config, sandbox, [DECLARATION, LAND, *extra_declarations(config)])
 
 
 def actuator_secrets(config: Config) -> dict[str, str]:
@@ -39,6 +40,7 @@ def actuator_secrets(config: Config) -> dict[str, str]:
         settings += [*plugin.env.items(), *((name, f"${{{name}}}") for name in plugin.pass_env)]
     settings += [("secret", each.secret) for each in config.webhooks.values()]
     settings += [("url", each.url) for each in config.webhooks.values()]
+    settings += [("token", each.token) for each in config.forges.values() if each.token]
     settings += [("notification secret", url) for url in config.notify.urls]
     return {value: name for key, text in settings for name, value in _secrets_in(key, text) if value}
 

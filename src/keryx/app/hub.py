@@ -40,6 +40,9 @@ from keryx.db.workflows import Workflows, WorkflowStep
 from keryx.extras.operations import TOOL_CALL, TOOL_LIST, ToolAnswer, ToolList, ToolQuery, ToolRequest
 from keryx.extras.plugins.subscriptions import PluginSubscriptions
 from keryx.extras.tools.variables import with_variables
+from keryx.landing.applying import Applying
+from keryx.landing.files import recover_writes
+from keryx.landing.requests import LandingCommands, follow_landing_event
 from keryx.missions.commands import MissionCommands
 from keryx.missions.scheduler import MissionScheduler
 from keryx.notify.outbox import Outbox
@@ -48,15 +51,15 @@ from keryx.satellites.leases import Leases
 from keryx.satellites.operations import LEASE_END, LEASE_START, Poll, ResultQuery, SnapshotQuery
 from keryx.satellites.registry import SatelliteRegistry
 from keryx.tasks.agent_tokens import agent_of_attempt
-from keryx.tasks.applying import Applying
 from keryx.tasks.commands import TaskCommands
 from keryx.tasks.controls import TaskControls
 from keryx.tasks.crash_recovery import recover
 from keryx.tasks.event_handlers import follow_task_event
 from keryx.tasks.evidence import exact_patch
 from keryx.tasks.holds import watch_renewals
-from keryx.tasks.operations import TASK_APPLY, TASK_EVIDENCE, TaskGet, TaskPatch, TaskReply, TaskRun
+from keryx.tasks.operations import TASK_APPLY, TASK_EVIDENCE, TaskGet, TaskPatch, TaskRecheck, TaskReply, TaskRun
 from keryx.tasks.reading import TaskReading
+from keryx.tasks.recheck import Rechecks
 from keryx.tasks.records import Task
 from keryx.tasks.revocation import void_revoked
 from keryx.tasks.rounds import Rounds, RunningTasks
@@ -94,7 +97,7 @@ class Hub:
         self._heartbeat: Heartbeat = Heartbeat(store, reloader, workflows, running, self._id)
         self._rounds = Rounds(reloader, workflows, running, self._id, own_url)
         commands, titles = TaskCommands(store, reloader, running), Titles(reloader)
-        self._tasks, self._applying = TaskReading(store, reloader, waiters, titles), Applying(store, reloader)
+        self._tasks = TaskReading(store, reloader, waiters, titles)
         self._actions = ActionReading(store, reloader, waiters)
         self._satellites, self._leases = SatelliteRegistry(store, reloader, waiters), Leases(store, reloader)
         self._subscriptions = PluginSubscriptions(store, reloader, workflows)
@@ -104,7 +107,8 @@ class Hub:
         self._outbox = Outbox(store, reloader, workflows, own_url, senders)
 
         self._handlers = handlers_of(
-            self, commands, self._tasks, self._applying, TaskControls(store, reloader),
+            self, commands, self._tasks, TaskControls(store, reloader), Rechecks(store, reloader),
+            Applying(store, reloader), LandingCommands(store, reloader),
             TaskViews(store, reloader, titles), InboxQueries(store, reloader, titles), EventReading(store, waiters),
             UsageReports(store, reloader, titles), Explanations(store, reloader),
             self._actions, Proposals(store, reloader), Decisions(store, reloader),
@@ -117,6 +121,7 @@ class Hub:
             partial(follow_action_event, workflows),
             lambda transaction, event: follow_lease_event(reloader.current, transaction, event),
             requests.follow_event,
+            follow_landing_event,
             self._outbox.announce,
         ]
         on_events = partial(_handle_events, handlers, MissionScheduler(reloader))
@@ -130,7 +135,7 @@ class Hub:
         hold_what_may_have_happened(self.store, self._workflows)
         self.store.follow_other_hubs(self._waiters.notify_all)
         self._heartbeat.start()
-        self._applying.recover()
+        recover_writes(self._reloader.current)
         recover(self._reloader.current, self.store, self._id)
         acting = Acting(self.store, self._reloader, self._workflows)
         self._workflows.start({
@@ -177,7 +182,8 @@ class Hub:
         began, caller = time.monotonic(), self._limited(caller)
         who = caller.principal
         with self._admitted(who, operation):
-            if operation.permission in ("decide", "manage") and who.local and not caller.signed_in:
+            decides = operation.permission in ("decide", "manage") or (operation.trusts_a_person and who.may("decide"))
+            if decides and who.local and not caller.signed_in:
                 await self._limits.in_thread(who, self._check_passphrase, caller)
             refuse_crowded(arguments)
             request, handler = validate(operation.input, arguments), self._handlers[operation]
@@ -259,7 +265,7 @@ class Hub:
         def left(seconds: float) -> float:
             return min(seconds, MAX_WAIT_SECONDS) - (time.monotonic() - began)
 
-        if isinstance(request, TaskRun | TaskReply):
+        if isinstance(request, TaskRun | TaskReply | TaskRecheck):
             task = await self._tasks.until_settled(answer, left(request.wait_seconds))
             return task.changed(repeated=answer.repeated)
         if isinstance(request, Poll):

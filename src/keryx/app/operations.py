@@ -24,7 +24,16 @@ HUB_STATUS = Operation(
     "hub_status", "GET", "/v1/status", Nothing, HubStatus, "read",
     "The hub's version, whether it has a sandbox, and how many agents are warm.",
 )  # fmt: skip
-_FEATURES = ("tasks", "actions", "tasks.views", "missions", "satellites", "compat.hermes_satellite", "extras")
+_FEATURES = (
+    "tasks",
+    "actions",
+    "tasks.views",
+    "landing",
+    "missions",
+    "satellites",
+    "compat.hermes_satellite",
+    "extras",
+)
 _DECLARED = [each for name in _FEATURES for each in vars(import_module(f"keryx.{name}.operations")).values()]
 OPERATIONS: tuple[Operation[Any], ...] = tuple(
     dict.fromkeys(each for each in (*_DECLARED, HUB_STATUS, WHOAMI) if isinstance(each, Operation) and each.path)

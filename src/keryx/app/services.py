@@ -26,6 +26,7 @@ from keryx.extras.browser.sessions import Browsers
 from keryx.extras.desktop.records import DESKTOP_SYSTEM
 from keryx.extras.desktop.screen import give_input
 from keryx.extras.hermes_turns.loop import SingleTurnLoop
+from keryx.landing.loop import LandingLoop
 from keryx.missions.commands import ActionStepKind, MissionKind, StepKind
 from keryx.missions.loops import (
     ActionStepLoop,
@@ -44,6 +45,7 @@ from keryx.snapshots.exchange import SnapshotExchange
 from keryx.tasks.gate_facts import TaskJudge
 from keryx.tasks.kinds import TaskKind
 from keryx.tasks.loop import TaskLoop
+from keryx.tasks.recheck import RecheckLoop
 from keryx.tasks.records import Kind
 from keryx.tasks.services import Placer
 from keryx.verify.receipts import Signer
@@ -57,14 +59,14 @@ if TYPE_CHECKING:
 
 class Services:
     loops: Sequence[type[TaskLoop]] = (
-        MissionLoop, MergeStepLoop, AgentStepLoop, ReviewStepLoop, ApprovalStepLoop, ActionStepLoop, SingleTurnLoop,
-        RequestLoop, TaskLoop,
+        LandingLoop, RecheckLoop, MissionLoop, MergeStepLoop, AgentStepLoop, ReviewStepLoop, ApprovalStepLoop,
+        ActionStepLoop, SingleTurnLoop, RequestLoop, TaskLoop,
     )  # fmt: skip
 
     def __init__(self, lasting: "ConfigReloader", config: Config) -> None:
         home, redactor = lasting.home, lasting.redactor
         self.home, self.store, self.config, self.redactor = home, lasting.store, config, redactor
-        self.browsers, self._lasting = lasting.browsers, lasting
+        self.browsers, self.git_variables, self._lasting = lasting.browsers, lasting.git_variables, lasting
         self.sandbox = Sandbox(home, config, lasting.children_lock)
         _ = self.sandbox.problem  # finding that out starts a process, so it must not wait for a transaction to ask
         resources = VerifierResources(home, self.sandbox, redactor, SCRATCH_PREFIX, lasting.exchange)
@@ -116,6 +118,7 @@ class ConfigReloader:
             store.hooks.before_write.append(self.exchange.after_use)
             self.redactor.learn([store.postgres.password])
         self.browsers = Browsers(home)
+        self.git_variables: dict[str, dict[str, str] | None] = {}
         self._lock = threading.Lock()  # one reload at a time
         self._saved = last_save(self.home.config_file)
         self.current = Services(self, read_config(home))

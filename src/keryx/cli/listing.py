@@ -144,8 +144,10 @@ def _show_tasks(tasks: Sequence[ListedTask]) -> None:
     _show_table(
         Column("id", [task.id for task in tasks]),
         Column("status", [task.outcome for task in tasks]),
-        Column("started", [f"{task.created_at.astimezone():%b %d %H:%M}" for task in tasks], drop_order=1),
-        Column("cost", [task.cost.in_short() if task.attempts or task.cost.known_usd else "" for task in tasks], 2),
+        Column("result", [task.delivered or "" for task in tasks]),
+        Column("runner", [inert(task.runner) for task in tasks], drop_order=1),
+        Column("started", [f"{task.created_at.astimezone():%b %d %H:%M}" for task in tasks], drop_order=2),
+        Column("cost", [task.cost.in_short() if task.attempts or task.cost.known_usd else "" for task in tasks], 3),
         Column("title", [task.title for task in tasks]),
     )
 
@@ -174,7 +176,7 @@ def _show_costs(costs: Costs, latest: Sequence[ListedTask]) -> None:
 
 def _show_table(*columns: Column) -> None:
     """Print a table whose last column takes the remaining width. A pipe gets every column, uncut."""
-    *fixed, last = columns
+    *fixed, last = (each for each in columns if each.name != "result" or any(each.cells))
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     widths = {column.name: max(map(len, (column.name, *column.cells))) + 2 for column in fixed}
     for column in sorted(fixed, key=lambda each: -each.drop_order):

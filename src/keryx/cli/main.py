@@ -17,7 +17,8 @@ from keryx.core.home import Home, naming_a_full_disk
 _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "Tasks": {
         "run": ("run",),
-        "tasks": ("task", "reply", "cancel", "apply", "accept", "review"),
+        "tasks": ("task", "reply", "cancel", "recheck", "accept", "review"),
+        "landing": ("land", "apply"),
         "watch": ("watch",),
         "listing": ("tasks", "events", "costs"),
         "evidence": ("diff", "transcript", "logs", "evidence", "artifact"),
@@ -56,6 +57,7 @@ _EVERYDAY = (
     "tasks",
     "task",
     "diff",
+    "land",
     "apply",
     "reply",
     "verify",

@@ -60,6 +60,30 @@ def verify(
 
 
 @receipt.command
+def commit(revision: str = "HEAD", /, *, key: Path | None = None, as_json: AsJson = False) -> int:
+    """Check that a commit's trailer names a valid receipt for exactly its tree. Exits 1 if it does not.
+
+    Args:
+        revision: A commit of the repository in the current folder.
+        key: The issuer's public key. The default is this home's.
+    """
+    from keryx.landing.repository import Repository
+
+    resources = local_resources(shared=True)
+    found = Repository(resources.store, Path.cwd(), None).commit_named(revision)
+    public_key = read_start(key, MAX_RECEIPT_BYTES) if key else Signer(resources).public_key
+    opened = open_receipt(resources.blobs.get(found.receipt), public_key) if found.receipt else None
+    if opened is None or opened.commit_tree != found.tree:
+        problem = "its receipt is for another tree" if opened else "it names no receipt that this key signed"
+        print_answer(as_json, {"valid": False, "verdict": None, "problem": problem}, f"not valid: {problem}")
+        return EXIT_NOT_VALID
+    verdict = opened.judgement.verdict
+    said = f"valid: {verdict}, for exactly the tree of {found.id[:12]}, from task {opened.task_id}"
+    print_answer(as_json, {"valid": True, "verdict": verdict, "receipt": opened}, said)
+    return EXIT_OF_VERDICT[verdict]
+
+
+@receipt.command
 def show(file: Path, /, *, key: Path | None = None) -> None:
     """Print a valid receipt as Markdown, for a pull request.
 

@@ -13,7 +13,7 @@ from rich.text import Text
 from keryx.core.cost import Cost
 from keryx.core.display import inert, parameter_text, time_left, tone_of, visible
 from keryx.core.records import first_line
-from keryx.tasks.records import Step, Task
+from keryx.tasks.records import Landing, Step, Task
 from keryx.verify.findings import Finding
 from keryx.verify.records import EVIDENCE_WORDS, CheckResult, Judgement, Proof
 
@@ -88,8 +88,16 @@ def show_task(task: Task) -> None:
         rows.append(("cost", _describe_cost(task.cost)))
     rows += [("budget", task.budget.describe())] if task.budget else []
     rows += [("receipt", task.receipt)] if task.receipt and task.verdict == "verified" else []
+    rows += _landing_rows(task.landing) if task.landing else []
+    rows += [("applied", task.workspace or "to a folder")] * (task.delivered == "applied")
     rows += [(task.failure.kind, task.failure.recovery)] if task.failure else []
     return show_rows([*rows, *_next_steps(task)])
+
+
+def _landing_rows(landing: Landing) -> list[Row]:
+    label = {"landed": "landed", "stopped": "not landed"}.get(landing.status, "landing")
+    details = [Text(inert(_last_lines(each.detail)), "dim") for each in landing.findings[:1] if each.detail.strip()]
+    return [(word(label), landing.message), *(("", each) for each in (*details, landing.pull_request) if each)]
 
 
 def _show_answer(task: Task) -> None:
@@ -132,11 +140,19 @@ def _next_steps(task: Task) -> list[tuple[str, str]]:
         return [*diff, ("next", f"keryx review {task.id} pass|fail")]
     if task.status in ("queued", "running", "verifying"):
         return [("next", f"keryx watch {task.id}")]
-    decision = task.acceptance.decision if task.acceptance else None
-    wanted = decision == "accepted" or (task.verdict == "verified" and decision is None)
-    if wanted and diff and not task.in_place and task.applied != task.result:
-        flags = " --force" * (task.verdict != "verified") + " --to DIR" * (task.workspace is None)
-        return [*diff, ("next", f"keryx apply {task.id}{flags}")]
+    if task.is_wanted and (task.delivered or task.landing):
+        return diff
+    if task.is_wanted and diff and not task.in_place:
+        apply = f"keryx apply {task.id}" + " --to DIR" * (task.workspace is None)
+        return [*diff, ("next", f"keryx land {task.id}, or {apply}" if task.branch and not task.step else apply)]
+    if task.to_approve and not task.step:
+        return [
+            *diff,
+            (
+                "next",
+                f'keryx recheck {task.id} --approve, which shows the changed tests, or keryx reply {task.id} "..."',
+            ),
+        ]
     if task.kind == "task" and (task.verdict in ("refuted", "unproven") or task.status == "failed"):
         return [*diff, ("next", f'keryx reply {task.id} "..."')]
     return diff

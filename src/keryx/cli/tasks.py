@@ -1,13 +1,24 @@
 """Commands that follow, steer and conclude one task."""
 
-from pathlib import Path
-from typing import Literal
+import sys
+from typing import Annotated, Literal
 
-from keryx.cli.output import AsJson, client, deciding_client, print_json
+from cyclopts import Parameter
+
+from keryx.cli.output import AsJson, Repeated, client, deciding_client, note, print_json
 from keryx.cli.watch import Detach, Wait, follow_or_detach, follow_to_the_end, show
-from keryx.core.display import inert
-from keryx.tasks.operations import TASK_ACCEPT, TASK_APPLY, TASK_CANCEL, TASK_GET, TASK_REPLY, TASK_REVIEW
+from keryx.core.errors import Conflict
+from keryx.tasks.operations import (
+    TASK_ACCEPT,
+    TASK_CANCEL,
+    TASK_EVIDENCE,
+    TASK_GET,
+    TASK_RECHECK,
+    TASK_REPLY,
+    TASK_REVIEW,
+)
 from keryx.tasks.views.operations import EVENTS_READ
+from keryx.verify.requirements import Require
 
 
 def task(task_id: str, /, *, timeline: bool = False, as_json: AsJson = False) -> None:
@@ -36,28 +47,12 @@ def reply(task_id: str, text: str, /, *, detach: Detach = False, wait: Wait = No
 
 
 def cancel(task_id: str, /, *, as_json: AsJson = False) -> None:
-    """Cancel a task, and stop every process that it started."""
+    """Cancel a task, and stop every process that it started. One that is being landed keeps its verdict."""
     show(client().call(TASK_CANCEL, task_id=task_id), as_json)
 
 
-def apply(task_id: str, /, *, force: bool = False, to: Path | None = None, as_json: AsJson = False) -> None:
-    """Write a verified result into its workspace. Nothing is written if any file conflicts.
-
-    Args:
-        force: Apply a result that is not verified, or that was rejected.
-        to: Write to this folder instead, as a task with no workspace needs.
-    """
-    applied = client().call(TASK_APPLY, task_id=task_id, force=force, to=to and str(to.resolve()))
-    if as_json:
-        print_json(applied)
-    elif applied.paths:
-        print(inert("\n  ".join([f"Applied to {applied.workspace}:", *applied.paths])))
-    else:
-        print(inert(f"{applied.workspace} has this result already."))
-
-
 def accept(task_id: str, /, *, reject: bool = False, note: str = "", as_json: AsJson = False) -> None:
-    """Record that you accept a result. Its verdict stays as it is.
+    """Record that you accept a result, so that it can be landed or applied. Its verdict stays as it is.
 
     Args:
         reject: Record that you reject it instead.
@@ -80,3 +75,42 @@ def review(
         TASK_REVIEW, task_id=waiting.id, opinion=opinion, reason=reason, result=waiting.result or "-"
     )
     return follow_to_the_end(queued.id, wait, as_json, since=queued)
+
+
+def recheck(
+    task_id: str,
+    /,
+    *,
+    checks: Annotated[Repeated, Parameter(name="--check")] = None,
+    setup: Repeated = None,
+    may_change: Repeated = None,
+    require: Require | None = None,
+    approve: bool = False,
+    detach: Detach = False,
+    wait: Wait = None,
+    as_json: AsJson = False,
+) -> int:
+    """Judge a task's result again, with no agent turn. The receipt says who changed what.
+
+    Args:
+        checks: A command in place of the task's own checks. The project's and the hub's stay. Can be repeated.
+        setup: A command in place of the task's own setup. Can be repeated.
+        may_change: A glob of the tests and settings that the work may alter. Can be repeated.
+        require: What the result must show.
+        approve: Show the work's changes to existing tests and their settings, and allow exactly those.
+    """
+    found = client().call(TASK_GET, task_id=task_id)
+    if approve and found.to_approve:
+        note(client().call(TASK_EVIDENCE, task_id=found.id, part="to_approve", limit=1_000_000).text)
+        if sys.stdin.isatty() and not _says_yes("Approve these changes?"):
+            raise Conflict("nothing was approved")
+    given = {"checks": checks, "setup": setup, "may_change": may_change, "require": require}
+    queued = deciding_client().call(
+        TASK_RECHECK, task_id=found.id, result=found.result, approve=approve, wait_seconds=0, **given
+    )
+    return follow_or_detach(queued, detach, wait, as_json, is_new=False)
+
+
+def _says_yes(question: str) -> bool:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

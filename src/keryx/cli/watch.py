@@ -133,9 +133,9 @@ def _summary(tasks: Sequence[Task]) -> str:
         return "No task is open."
     ids = defaultdict(list)
     for task in sorted(tasks, key=lambda each: _WORST_FIRST.index(exit_status(each))):
-        ids[task.outcome].append(task.id)
+        ids[task.delivered if task.delivered and task.landing else task.outcome].append(task.id)
     counts = ", ".join(f"{len(its)} {outcome}" for outcome, its in ids.items())
-    named = [f"  {outcome:9}  {' '.join(its)}" for outcome, its in ids.items() if outcome != "verified"]
+    named = [f"  {outcome:9}  {' '.join(its)}" for outcome, its in ids.items() if outcome not in ("verified", "landed")]
     return "\n".join([f"{len(tasks)} task{'s' * (len(tasks) > 1)}: {counts}", *named])
 
 
@@ -346,6 +346,12 @@ def follow_to_the_end(
 
 
 def exit_status(task: Task) -> int:
+    if (landing := task.landing) and landing.status == "landed":
+        return 0
+    if landing and landing.status in ("waiting", "queued"):
+        return EXIT_STILL_GOING
+    if landing and landing.status == "stopped" and task.is_wanted:
+        return EXIT_OF_VERDICT[landing.verdict] if landing.verdict else EXIT_FAILED
     if task.verdict:
         return EXIT_OF_VERDICT[task.verdict]
     return EXIT_FAILED if task.status in ENDED else EXIT_STILL_GOING

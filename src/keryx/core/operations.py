@@ -18,6 +18,7 @@ MAX_WAIT_SECONDS = 50
 MAX_REQUEST_BYTES = MAX_DOCUMENT_BYTES
 TOOLCHAIN_HEADER = "Keryx-Toolchain"
 PASSPHRASE_HEADER = "Keryx-Passphrase"
+GIT_HEADER = "Keryx-Git-Variables"
 MCP_HEADER = "Keryx-Over-MCP"
 Out = TypeVar("Out", bound=Record)
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -52,6 +53,8 @@ class Operation(Generic[Out]):
     """The agent inside a task may call it."""
     holds: bool = False
     """Its route answers 202 while the action that it returns waits for a person."""
+    trusts_a_person: bool = False
+    """A caller who may decide can do more with it, so the home's owner must give the passphrase."""
 
     def permits(self, role: Role, *, in_task: bool = False) -> bool:
         return self.permission in GRANTS[role] and (self.in_task or not in_task)
@@ -84,8 +87,9 @@ def written_out(shape: type[BaseModel]) -> dict[str, Any]:
 def for_a_model(whole: dict[str, Any]) -> dict[str, Any]:
     """Shorten a schema for an MCP tool, since a model pays for every byte. The hub still enforces what is left out."""
     schema = _brief(whole)
-    if "tasks" in (fields := schema["properties"]):
+    if "checks" in (fields := schema["properties"]):
         fields["checks"]["items"] = _kinds_in_words(fields["checks"]["items"]["anyOf"][1]["anyOf"])
+    if "tasks" in fields:
         fields["tasks"]["items"] = _step_in_short(fields["tasks"]["items"]["properties"])
         fields["context"]["items"] = fields["skills"]["items"] = _TEXT
     return schema

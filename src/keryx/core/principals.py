@@ -1,6 +1,7 @@
 """Who is calling, what each role and level may do, and which tasks a caller reaches."""
 
 import os
+import re
 import secrets
 from datetime import datetime
 from pathlib import Path
@@ -26,6 +27,11 @@ GRANTS: dict[Role, frozenset[Permission]] = {
     "satellite": frozenset({"work"}),
 }
 OPERATOR_SYSTEM = "keryx:operator"
+GIT_VARIABLE = re.compile(
+    r"GIT_((AUTHOR|COMMITTER)_(NAME|EMAIL)|CONFIG_\w+|SSH\w*|SSL_\w+|ASKPASS)|SSH_AUTH_SOCK|GNUPGHOME|GPG_TTY|EMAIL"
+    r"|HOME|PATH|XDG_CONFIG_HOME|(GH|GITHUB|GL|GLAB|GITLAB|GITEA|FORGEJO)_\w*(TOKEN|HOST|URL|URI|CONFIG_DIR)"
+)
+"""The variables that say who commits, and how they sign and log in."""
 
 
 class AgentLimits(Record):
@@ -69,6 +75,9 @@ class Principal(Record):
     @classmethod
     def of_task(cls, task_id: str, project: str) -> "Principal":
         return cls(id=f"task:{task_id}", name=f"task:{task_id}", role="agent", project=project, task_id=task_id)
+
+    def may(self, permission: Permission) -> bool:
+        return permission in GRANTS[self.role]
 
     @property
     def key(self) -> str:
@@ -116,6 +125,8 @@ class Caller(Record):
     principal: Principal
     toolchain: Toolchain | None = None
     """Only a local principal brings one; others get the hub's."""
+    git_variables: dict[str, str] | None = Field(None, repr=False)
+    """Of the shell in which the home's owner asks. They may hold a token, so they are never stored."""
     passphrase: SecretStr | None = None
     signed_in: bool = False
     """By a session, which the home's owner gets only for the passphrase."""

@@ -14,6 +14,7 @@ from keryx.core.records import first_line
 from keryx.db.store import Store
 from keryx.db.transaction import Reader, Transaction
 from keryx.missions.actions import effect_of
+from keryx.missions.loops import request_for_the_whole
 from keryx.missions.operations import (
     TASK_PLAN,
     TASK_PREVIEW,
@@ -45,6 +46,7 @@ from keryx.tasks.state import HUB, NextTurn, Placement, TaskState
 from keryx.tasks.step_queries import count_steps, list_steps, steps_standing
 from keryx.tasks.transitions import requeue, start_draft, take_retry
 from keryx.verify.checks.review import PERSON
+from keryx.verify.request import VerifyRequest
 from keryx.verify.requirements import Criteria
 
 _STAGES = {"plan": "Its runner is planning.", "undo": "It has failed, and its actions are being undone."}
@@ -158,6 +160,9 @@ class MissionKind(TaskKind):
             return _STAGES.get(stage)
         counts = count_steps(reader, task.id)
         return f"{counts.get('done', 0)} of its {sum(counts.values())} steps are done."
+
+    def whole_request(self, reader: Reader, task: Task, request: VerifyRequest) -> VerifyRequest:
+        return request_for_the_whole(reader, request, task.id)
 
     def to_retry(self, reader: Reader, task: Task) -> list[Task]:
         stopped = steps_standing(reader, task.id, "stopped")

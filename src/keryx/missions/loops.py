@@ -58,7 +58,9 @@ class MissionLoop(TaskLoop):
         elif state.mission.stage == "plan":
             take_plan(self._services, self._writer, task, state)
         elif state.mission.stage == "baseline":
-            self._services.verifier.try_base(verify_request_of(self._services, task, state, self._stop, self._writer))
+            self._services.verifier.try_base(
+                verify_request_of(self._services, task, state, self._stop, self._writer.add_cost)
+            )
             with self._writer.changing() as (transaction, task, state):
                 _on_to_the_steps(transaction, task, state)
         else:

@@ -16,14 +16,14 @@ from keryx.tasks.records import Task
 from keryx.tasks.state import NextTurn, TaskState
 from keryx.tasks.step_queries import needed_by, step_named
 from keryx.verify.checks.paths import PathsCheck
-from keryx.verify.findings import Finding
+from keryx.verify.conflicts import FILES_NAMED, OR_SAY_WHY, conflict_findings
+from keryx.verify.findings import Finding, some
 from keryx.verify.requirements import Criteria, FixedCheck
 
 MERGE_PREFIX = "merge~"
 """No id in a file can have the tilde."""
 OUTSIDE_THE_CONFLICT = "changed_outside_conflict"
 _NAMED = 10
-_OR_SAY_WHY = "If that cannot be, say why: a person will decide."
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def merge_step(services: MissionServices, reader: Reader, joined: Joined) -> Chi
     ] or agents
     needs = tuple(step.step or "" for side in joined.sides for step in side)
     names = " and ".join(f"`{step.step}`" for step, _ in authors[-_NAMED:])
-    message = f"The steps {names} changed the same files in ways that do not merge: {_some(paths)}."
+    message = f"The steps {names} changed the same files in ways that do not merge: {some(paths, FILES_NAMED)}."
     last, state = authors[-1]
     kept = ("workspace", "runner", "project", "submitted_by", "budget", "pinned", "mission_id", "final_approval")
     task = Task(
@@ -140,20 +140,9 @@ def about_the_resolution(services: MissionServices, task: Task, state: TaskState
     assert state.step is not None and state.step.start is not None
     yield Finding(kind="merge_conflict", message=task.goal, effect="notes")
     found = examine_resolution(services.snapshots, state.step.start, state.step.clashes, state.tree)
-    if found.marked:
-        message = f"Conflict markers are still in {_some(found.marked)}."
-        yield Finding(kind="conflict_unresolved", message=message, effect="refutes", correctable=True)
-    if found.one_sided:
-        message = f"A side's change is gone from {_some(found.one_sided)}. Keep both. {_OR_SAY_WHY}"
-        yield Finding(kind="change_lost", message=message, effect="doubts", correctable=True)
-    if found.undecidable:
-        message = (
-            f"The conflict in {_some(found.undecidable)} is not one of lines (a file is binary, too large, deleted or "
-            "moved), so Keryx cannot tell whether both changes are kept. A person must decide."
-        )
-        yield Finding(kind="change_lost", message=message, effect="doubts")
+    yield from conflict_findings(found)
     if found.outside:
-        named = _some(f"{path} ({what})" for path, what in found.outside.items())
+        named = some((f"{path} ({what})" for path, what in found.outside.items()), FILES_NAMED)
         message = f"The resolution changed what had merged cleanly: {named}."
         yield Finding(
             kind=OUTSIDE_THE_CONFLICT,
@@ -164,7 +153,7 @@ def about_the_resolution(services: MissionServices, task: Task, state: TaskState
             ),
             correctable=True,
             correction=f"{message} Only the conflicts are yours to change. Put the rest back as the merge had it, "
-            f"which this diff starts from. {_OR_SAY_WHY}",
+            f"which this diff starts from. {OR_SAY_WHY}",
         )
 
 
@@ -192,8 +181,3 @@ def _of_all(each: Sequence[Criteria], paths: Iterable[str]) -> Criteria:
         env={name: value for criteria in each for name, value in criteria.env.items()},
         hidden_tree=next((criteria.hidden_tree for criteria in each if criteria.hidden_tree), None),
     )
-
-
-def _some(paths: Iterable[str]) -> str:
-    ordered = sorted(paths)
-    return ", ".join(ordered[:_NAMED]) + (f" and {len(ordered) - _NAMED} more" if len(ordered) > _NAMED else "")

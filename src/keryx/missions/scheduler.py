@@ -134,7 +134,7 @@ def reopen(transaction: Transaction, mission: Task, state: TaskState, by: str) -
     for action in list_actions(transaction, None, task_id=mission.id):
         if action.status in UNCLAIMED:
             save_action(transaction, action.moved_to("cancelled", "Its mission goes on."), by=by)
-        elif action.status not in REFUSED:
+        elif action.status not in REFUSED and action.performed_by == "hub":
             raise Conflict(f"mission {mission.id} has begun to undo its actions, so it cannot go on; submit it again")
     state = state.changed(mission=state.as_mission.changed(stage="steps", ending=None)).changed(
         next_turn=None, persons_review=None

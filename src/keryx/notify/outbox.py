@@ -34,6 +34,7 @@ _HEADLINES = {
     "action.expired": "expired, and was not done",
     "action.unknown": "may or may not have happened",
     "task.waiting": "needs your review",
+    "landing.stopped": "was not landed",
 }
 _SECONDS = 10
 # Stricter than a URL parser, so that no two parsers can differ on the host.

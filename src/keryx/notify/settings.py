@@ -16,14 +16,16 @@ class WebhookConfig(_Subscriber):
     url: Url
     secret: Line
     """`whsec_` and at least 24 bytes in base64, or `${NAME}` for a variable of the hub."""
-    events: Lines = ("action.*", "task.finished", "task.failed", "task.waiting")
+    events: Lines = ("action.*", "task.finished", "task.failed", "task.waiting", "task.landed", "landing.stopped")
     """Globs of event kinds."""
 
 
 class NotifyConfig(_Subscriber):
     urls: Annotated[tuple[Line, ...], ONE_OR_MANY] = ()
     """Apprise URLs. `${NAME}` is taken from the hub's environment."""
-    events: Lines = ("action.waiting", "action.reminder", "action.expired", "action.unknown", "task.waiting")
+    events: Lines = (
+        "action.waiting", "action.reminder", "action.expired", "action.unknown", "task.waiting", "landing.stopped",
+    )  # fmt: skip
     """Globs of event kinds. A result that awaits acceptance, and work that is given up on, are always announced."""
 
 

@@ -54,7 +54,7 @@ Skills = Annotated[
 class Pin(Record):
     """A text that the agent is given as it was at submission, whatever happens to its file later."""
 
-    kind: Literal["context", "skill", "knowledge"]
+    kind: Literal["context", "skill", "knowledge", "issue"]
     name: str
     sha256: str
 

@@ -6,6 +6,7 @@ import stat
 import tempfile
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from keryx.core.errors import Conflict
 from keryx.snapshots.git import GitError
@@ -16,13 +17,16 @@ from keryx.snapshots.store import SnapshotStore, blob_id
 _IN_THE_WAY = Entry("", "")
 
 
-def apply(
-    store: SnapshotStore, workspace: Path, base: str, result: str, earlier: str | None = None, *, log: Path
-) -> list[str]:
-    """Apply the change from `base` to `result` to `workspace`, all or nothing. Returns the changed paths.
+class Plan(NamedTuple):
+    edits: list[FileEdit]
+    conflicts: list[str]
+    """The paths at which the user's own changes are in the way. With any, no edit may be made."""
+
+
+def plan_edits(store: SnapshotStore, workspace: Path, base: str, result: str, earlier: str | None = None) -> Plan:
+    """Work out the edits that bring the change from `base` to `result` into `workspace`.
 
     `earlier` is a result that was applied before, and that the user may since have undone.
-    `log` is an empty folder, with which `recover_replacement` can clear up after a crash.
     """
     from_base = {change.path: change for change in store.changes(base, result)}
     changes = (from_base | {change.path: change for change in store.changes(earlier or base, result)}).values()
@@ -38,11 +42,19 @@ def apply(
             conflicts.append(change.path)
         elif wanted != current:
             edits.append(FileEdit(change.path, wanted, stamp if checkout.has(change.path) else None))
-    if conflicts:
+    return Plan(edits, conflicts)
+
+
+def make_edits(store: SnapshotStore, workspace: Path, plan: Plan, log: Path) -> list[str]:
+    """Carry out a plan, all or nothing, and return the changed paths.
+
+    `log` is an empty folder, with which `recover_replacement` can clear up after a crash.
+    """
+    if conflicts := plan.conflicts:
         more = f" and {len(conflicts) - 10} more" if len(conflicts) > 10 else ""
-        raise Conflict(f"nothing was applied: your own changes conflict in {', '.join(conflicts[:10])}{more}")
-    replace_files(store, workspace, edits, log)
-    return sorted(edit.path for edit in edits)
+        raise Conflict(f"nothing was written: your own changes conflict in {', '.join(conflicts[:10])}{more}")
+    replace_files(store, workspace, plan.edits, log)
+    return sorted(edit.path for edit in plan.edits)
 
 
 class _Checkout:
@@ -91,11 +103,18 @@ def _merge(store: SnapshotStore, change: Change, current: Entry | None, file: Pa
         return _IN_THE_WAY
     if any(side.is_link for side in (current, change.old, change.new)):
         return _IN_THE_WAY
-    with tempfile.TemporaryDirectory(dir=store.folder) as scratch:
-        (old := Path(scratch, "old")).write_bytes(store.read(change.old.oid))
-        (new := Path(scratch, "new")).write_bytes(store.read(change.new.oid))
-        try:
-            merged = store.git("merge-file", "--stdout", str(file), str(old), str(new))
-        except GitError:  # overlapping edits, or a binary file
-            return _IN_THE_WAY
+    if (merged := merge_file(store, file.read_bytes(), store.read(change.old.oid), store.read(change.new.oid))) is None:
+        return _IN_THE_WAY
     return Entry(current.mode if change.new.mode == change.old.mode else change.new.mode, store.write(merged))
+
+
+def merge_file(store: SnapshotStore, own: bytes, old: bytes, new: bytes) -> bytes | None:
+    """Merge the change from `old` to `new` into `own`. Returns None for overlapping edits, or a binary file."""
+    with tempfile.TemporaryDirectory(dir=store.folder) as scratch:
+        files = [Path(scratch, name) for name in ("own", "old", "new")]
+        for file, content in zip(files, (own, old, new), strict=True):
+            file.write_bytes(content)
+        try:
+            return store.git("merge-file", "--stdout", *map(str, files))
+        except GitError:
+            return None

@@ -1,4 +1,4 @@
-"""Running git so that no user's or workspace's settings take part."""
+"""Running git, by default so that no user's or workspace's settings take part."""
 
 import os
 import subprocess
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from keryx.core.errors import KeryxError, Unavailable
+from keryx.core.principals import GIT_VARIABLE
 
 _SETTINGS = {
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -33,9 +34,10 @@ def run_git(
     stdout: IO[bytes] | int = subprocess.PIPE,
     timeout: float = _TIMEOUT_SECONDS,
     also_fine: int = 0,
+    base_env: Mapping[str, str] = _SETTINGS,
 ) -> bytes:
     """Run git. A variable that is None in `env` is left unset."""
-    variables = {"PATH": os.environ.get("PATH", os.defpath), **_SETTINGS, **(env or {})}
+    variables = {"PATH": os.environ.get("PATH", os.defpath), **base_env, **(env or {})}
     try:
         done = subprocess.run(
             ["git", *arguments],
@@ -75,6 +77,25 @@ def users_setting(folder: Path, key: str, *options: str) -> tuple[bool, str] | N
     except GitError:  # it is not set, or the folder's .git is damaged
         return None
     return scope in ("local", "worktree"), value
+
+
+def users_environment(variables: Mapping[str, str] | None) -> dict[str, str]:
+    """Return the environment in which git acts as the user: this process's, with their shell's `variables` if given."""
+    own = {name: value for name, value in os.environ.items() if GIT_VARIABLE.fullmatch(name)}
+    rest = {name: value for name, value in os.environ.items() if name not in own and not name.startswith("GIT_")}
+    theirs = {name: value for name, value in (variables or own).items() if GIT_VARIABLE.fullmatch(name)}
+    return rest | theirs | {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "GIT_NO_REPLACE_OBJECTS": "1"}
+
+
+def remote_urls(folder: Path, env: Mapping[str, str]) -> list[str]:
+    """List where the repository's remotes are. A folder that is in no repository has none."""
+    try:
+        lines = (
+            run_git("remote", "--verbose", cwd=folder, base_env=env, timeout=30).decode(errors="replace").splitlines()
+        )
+    except GitError:
+        return []
+    return list(dict.fromkeys(line.partition("\t")[2].partition(" ")[0] for line in lines))
 
 
 def split_paths(output: bytes) -> list[str]:

@@ -27,18 +27,25 @@ _MAX_SHALLOW_BYTES = 16 << 20
 
 
 def with_history(
-    store: SnapshotStore, base: Base, hidden_tree: str | None, hidden: Sequence[str] = (), shared: Sequence[str] = ()
+    store: SnapshotStore,
+    base: Base,
+    hidden_tree: str | None,
+    hidden: Sequence[str] = (),
+    shared: Sequence[str] = (),
+    commit: str = "HEAD",
 ) -> Base:
-    """Give a base the history of its workspace's HEAD, or the reason why it has none.
+    """Give a base the history of a commit of its workspace, or the reason why it has none.
 
     `hidden_tree` holds the files that were taken out of the base. `hidden` and `shared` are the project's globs.
     """
     if base.workspace is None or (top := repository_root(Path(base.workspace))) is None:
         return base
     try:
-        if (source := _read_repository(top)) is None:
+        if (source := _read_repository(top, commit)) is None:
             return base
-        if top != Path(base.workspace):
+        if len(source.head) == len(EMPTY_TREE):
+            base = base.changed(history=History(commit=source.head, branch=source.branch))
+        if str(top) != base.workspace:
             return _without(base, "the workspace is only a part of its repository")
         if len(source.head) != len(EMPTY_TREE):
             return _without(base, "Keryx cannot read that of a SHA-256 repository")
@@ -66,24 +73,25 @@ def why_no_history(store: SnapshotStore, base: Base) -> str | None:
 
 def history_shown(store: SnapshotStore, base: Base) -> list[str]:
     """Return what identifies the commits and tags that copies made here show, for a cache's key."""
-    return [base.history.model_dump_json()] if base.history and find_view(store, base.history) else []
+    return [base.history.model_dump_json(exclude={"branch"})] if base.history and find_view(store, base.history) else []
 
 
 def for_a_satellite(base: Base) -> Base:
     """Return a base without its history and the names of its withheld files."""
-    return (_without(base, "satellites get none") if base.history else base).changed(withheld=())
+    return base.changed(history=base.history and History(left_out="satellites get none"), withheld=())
 
 
 def _without(base: Base, reason: str) -> Base:
-    return base.changed(history=History(left_out=reason))
+    commit, branch = (base.history.commit, base.history.branch) if base.history else (None, None)
+    return base.changed(history=History(commit=commit, branch=branch, left_out=reason))
 
 
-def _read_repository(top: Path) -> Source | None:
-    """Read HEAD and the tags. Returns None where there is no commit yet, or `.git` is not a repository."""
+def _read_repository(top: Path, commit: str) -> Source | None:
+    """Read a commit and the tags. Returns None where there is no commit yet, or `.git` is not a repository."""
     env = {"GIT_DIR": str(top / ".git")}  # or git would look for one further up
     try:
-        asked = ("rev-parse", "--path-format=absolute", "--git-common-dir", "--verify", "HEAD^{commit}")
-        common, _, head = os.fsdecode(ask_repository(top, *asked, env=env)).removesuffix("\n").rpartition("\n")
+        asked = ("--path-format=absolute", "--git-common-dir", f"{commit}^{{commit}}", "--symbolic-full-name", "HEAD")
+        common, head, ref, _, _ = os.fsdecode(ask_repository(top, "rev-parse", *asked, "--", env=env)).rsplit("\n", 4)
     except GitError:
         return None
     listed = os.fsdecode(ask_repository(top, "for-each-ref", "--format=%(refname) %(objectname)", "refs/tags", env=env))
@@ -95,7 +103,8 @@ def _read_repository(top: Path) -> Source | None:
         with contextlib.suppress(GitError):  # they have no commit in common
             tags[trunk] = ask_repository(top, "merge-base", head, trunk, env=env).decode().strip()
     shallow = re.findall(rb"[0-9a-f]{40}", read_untrusted(Path(common), "shallow", _MAX_SHALLOW_BYTES) or b"")
-    return Source(Path(common, "objects"), head, tags, tuple(sorted(map(bytes.decode, shallow))))
+    branch = printable(ref.removeprefix("refs/heads/")) if ref.startswith("refs/heads/") else None
+    return Source(Path(common, "objects"), head, tags, tuple(sorted(map(bytes.decode, shallow))), branch)
 
 
 def _has_hidden(

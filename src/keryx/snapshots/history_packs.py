@@ -46,6 +46,7 @@ class Source:
     """By their full names, with `origin/main` and `origin/master` among them."""
     shallow: tuple[str, ...]
     """The commits whose parents a shallow clone lacks."""
+    branch: str | None = None
 
 
 class View(Record):
@@ -116,7 +117,7 @@ class Packer:
                 self._pack(pack, revisions)
             shallow = tuple(commit for commit in self._source.shallow if commit in self._commits)
             write_atomically(file, View(packs=tuple(packs), tags=within, shallow=shallow).model_dump_json().encode())
-        return History(commit=head, repository=self._folder.name, view=name)
+        return History(commit=head, branch=self._source.branch, repository=self._folder.name, view=name)
 
     @cached_property
     def _commits(self) -> dict[str, None]:

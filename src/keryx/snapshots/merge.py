@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from keryx.core.errors import Unavailable
 from keryx.snapshots.git import GitError, split_paths
-from keryx.snapshots.records import Change, Clash, Entry, Version
+from keryx.snapshots.records import Change, Clash, Entry, Merge, Version
 from keryx.snapshots.store import BIG_FILE_BYTES, SnapshotStore
 
 _WORD = re.compile(rb"\w+|\S")
@@ -34,7 +34,7 @@ def merge(store: SnapshotStore, ours: Version, theirs: Version) -> tuple[Version
     try:
         fields = split_paths(store.git(*command, ours.commit, theirs.commit, also_fine=1))
     except GitError as error:
-        raise Unavailable(f"parallel steps cannot be merged, which needs git 2.38 or later ({error})") from None
+        raise Unavailable(f"results cannot be merged, which needs git 2.38 or later ({error})") from None
     if not fields:
         raise GitError(f"git cannot merge {ours.commit} and {theirs.commit}")
     stages: dict[str, dict[str, Entry]] = {}
@@ -42,6 +42,13 @@ def merge(store: SnapshotStore, ours: Version, theirs: Version) -> tuple[Version
         mode, oid, stage = summary.split()
         stages.setdefault(path, {})[stage] = Entry(mode, oid)
     return version_of(store, fields[0], [ours, theirs]), tuple(_clash(path, each) for path, each in stages.items())
+
+
+def merge_trees(store: SnapshotStore, base: str, ours: str, theirs: str) -> Merge:
+    """Merge into `ours` the change from `base` to `theirs`."""
+    root = version_of(store, base)
+    version, clashes = merge(store, version_of(store, ours, [root]), version_of(store, theirs, [root]))
+    return Merge(version=version, clashes=clashes)
 
 
 def _clash(path: str, stages: dict[str, Entry]) -> Clash:

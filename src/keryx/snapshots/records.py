@@ -39,6 +39,8 @@ class History(Record):
 
     commit: str | None = Field(default=None, pattern=r"^[0-9a-f]{40}$")
     """The workspace's HEAD."""
+    branch: str | None = None
+    """The branch that was checked out."""
     repository: Sha256 | None = None
     view: Sha256 | None = None
     """With `repository`, it names the packs and tags in the home that took the base."""
@@ -109,3 +111,14 @@ class Clash(Record):
     base: str | None = None
     of_modes: bool = False
     """True if both added the file, and only one made it executable."""
+
+
+class Merge(Record):
+    """Two versions, merged. A file with a clash holds both sides between git's markers."""
+
+    version: Version
+    clashes: tuple[Clash, ...] = ()
+
+    @property
+    def tree(self) -> str:
+        return self.version.tree

@@ -14,7 +14,8 @@ from keryx.snapshots.ignored_files import with_environment
 from keryx.snapshots.records import Base, Change, Entry
 from keryx.snapshots.store import EMPTY_TREE, SnapshotStore, parse_listing
 
-_SUBMODULE = "160000"
+SUBMODULE = "160000"
+_MANY_OBJECTS = 100
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:([0-9a-f]{64})\n")
 
 
@@ -31,7 +32,7 @@ def base_from_revision(
         commit = ask_repository(workspace, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     except GitError:
         raise InvalidInput(f"unknown base `{revision}` in {workspace}; in a shallow clone, fetch it first") from None
-    tree = _import_tree(store, workspace, _starting_point(workspace, revision, commit.decode().strip()))
+    tree = import_tree(store, workspace, _starting_point(workspace, revision, commit.decode().strip()))
     rule_files = {path: entry.oid for path, entry in store.entries(tree).items() if is_rule_file(path)}
     texts = store.read_many(rule_files.values())
     # .git/info/exclude is left out: whoever made the change could have written it.
@@ -44,7 +45,7 @@ def base_from_revision(
     rules += map(literal, left_out)
     base = Base(workspace=str(workspace), tree=tree, ignore_rules=save_rules(store, rules))
     result, ignored = scan_result(store, workspace, base, None, list_ignored=True)
-    tree = store.edit(tree, _converted_on_checkout(store, store.changes(tree, result)))
+    tree = store.edit(tree, converted_on_checkout(store, store.changes(tree, result)))
     return with_environment(base.changed(tree=tree), [path for path in ignored if path not in left_out]), result
 
 
@@ -58,30 +59,33 @@ def _starting_point(workspace: Path, revision: str, commit: str) -> str:
     return commit  # also where a shallow clone lacks the history
 
 
-def _import_tree(store: SnapshotStore, folder: Path, commit: str) -> str:
+def import_tree(store: SnapshotStore, folder: Path, commit: str) -> str:
     """Bring in what `commit` has at `folder`, with the files of its submodules."""
     try:
         tree = ask_repository(folder, "rev-parse", "--verify", f"{commit}:./").decode().strip()
     except GitError:
         return EMPTY_TREE  # the folder is new
     if len(tree) != len(EMPTY_TREE):
-        raise InvalidInput(f"{folder} is a SHA-256 repository, which `keryx verify` cannot read")
+        raise InvalidInput(f"{folder} is a SHA-256 repository, whose commits Keryx cannot read")
     if not store.has(tree):
-        pack = ask_repository(
-            folder, "pack-objects", "-q", "--revs", "--stdout", "--window=0", stdin=f"{tree}\n".encode()
+        objects = ask_repository(folder, "rev-list", "--objects", "--no-object-names", tree)
+        answers = store.git("cat-file", "--batch-check=%(objectname)", stdin=objects).splitlines()
+        missing = [line.split()[0] + b"\n" for line in answers if line.endswith(b" missing")]
+        pack = ask_repository(folder, "pack-objects", "-q", "--stdout", "--window=0", stdin=b"".join(missing))
+        store.git(
+            *(("index-pack", "--stdin") if len(missing) > _MANY_OBJECTS else ("unpack-objects", "-q")), stdin=pack
         )
-        store.git("index-pack", "--stdin", stdin=pack)
     edits: dict[str, Entry | None] = {}
     for path, entry in parse_listing(store.git("ls-tree", "-r", "-z", tree)).items():
-        if entry.mode == _SUBMODULE:
+        if entry.mode == SUBMODULE:
             edits[path] = None
             if (folder / path / ".git").exists():
-                files = store.entries(_import_tree(store, folder / path, entry.oid))
+                files = store.entries(import_tree(store, folder / path, entry.oid))
                 edits |= {f"{path}/{inner}": file for inner, file in files.items()}
     return store.edit(tree, edits)
 
 
-def _converted_on_checkout(store: SnapshotStore, changes: list[Change]) -> dict[str, Entry | None]:
+def converted_on_checkout(store: SnapshotStore, changes: list[Change]) -> dict[str, Entry | None]:
     """Find the files that differ from the commit only by line ends or Git LFS, in their checked-out form."""
     pairs = {path: (old, new) for path, old, new in changes if old and new and old.mode == new.mode}
     blobs = store.read_many(entry.oid for pair in pairs.values() for entry in pair)

@@ -95,15 +95,7 @@ class SnapshotStore:
     def changes(self, old: str, new: str) -> list[Change]:
         if old == new:
             return []
-        fields = split_paths(self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
-        changes = []
-        for summary, path in zip(fields[::2], fields[1::2], strict=True):
-            old_mode, new_mode, old_oid, new_oid, _ = summary[1:].split()
-            before, after = Entry(old_mode, old_oid), Entry(new_mode, new_oid)
-            changes.append(
-                Change(path, None if old_oid == _NO_FILE else before, None if new_oid == _NO_FILE else after)
-            )
-        return changes
+        return parse_changes(self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
 
     def write_patch(self, old: str, new: str, to: IO[bytes], *, exact: bool = False) -> None:
         """Write the diff of two trees.
@@ -194,6 +186,16 @@ def parse_listing(output: bytes) -> dict[str, Entry]:
     """Parse the output of `git ls-tree -r -z`."""
     rows = (line.split("\t", 1) for line in split_paths(output))
     return {path: Entry(summary[:6], summary.rpartition(" ")[2]) for summary, path in rows}
+
+
+def parse_changes(output: bytes) -> list[Change]:
+    """Parse git's raw diff format, with `-z`."""
+    fields, changes = split_paths(output), []
+    for summary, path in zip(fields[::2], fields[1::2], strict=True):
+        old_mode, new_mode, old_oid, new_oid, _ = summary[1:].split()
+        before, after = Entry(old_mode, old_oid), Entry(new_mode, new_oid)
+        changes.append(Change(path, None if old_oid == _NO_FILE else before, None if new_oid == _NO_FILE else after))
+    return changes
 
 
 def unused_files(store: SnapshotStore, names: Iterable[str], before: float) -> list[Path]:

@@ -2,6 +2,7 @@
 
 A round of a task is admitted, oldest first, when every cap on it has room at once: its folder if it writes in place,
 its mission, its project, its runner, and the hub. Until then it holds nothing, so it keeps no other task waiting.
+A landing counts only against its repository, which takes one at a time: that is the merge queue.
 """
 
 import secrets
@@ -23,6 +24,8 @@ from keryx.tasks.state import TaskState
 Stage = Literal["waiting", "placing", "working", "away"]
 """`placing` only chooses between a hub and a satellite, `working` has room on a hub, and `away` is on a satellite."""
 _line = admissions.c
+_NO_RUNNER = ""
+"""The runner of a landing."""
 _FIRST_DUE = sa.select(sa.func.min(_line.not_before)).where(
     _line.stage == sa.literal_column("'waiting'"), _line.not_before >= sa.bindparam("after")
 )
@@ -58,7 +61,7 @@ def caps_held_by(entry: LineEntry, config: TaskSettings, hub: str | None) -> Ite
     """List the caps that an admitted round counts against, as this hub sees them."""
     if entry.folder:
         yield Cap("folder", entry.folder, 1)
-    if entry.is_idle:
+    if entry.is_idle or entry.runner == _NO_RUNNER:
         return
     if entry.mission_id and entry.mission_cap:
         yield Cap("mission_id", entry.mission_id, entry.mission_cap)
@@ -77,12 +80,17 @@ def next_to_admit(reader: Reader, config: TaskSettings, hub: str | None, placed:
     admitted = reader.connection.execute(_ENTRIES.where(_line.stage.in_(["placing", "working", "away"])))
     usage = Counter(cap for row in admitted for cap in caps_held_by(LineEntry(*row), config, hub))
     full = [cap for cap, number in usage.items() if number >= cap.limit]
-    if not placed and Cap("stage", "working", config.max_running) in full:
-        return None
     next_stage = sa.case((_line.may_leave & _line.project.in_(placed), "placing"), else_="working")
-    has_room = (
-        (next_stage if cap.column == "stage" else _line[cap.column]).is_distinct_from(cap.value) for cap in full
-    )
+    is_landing = _line.runner == _NO_RUNNER
+    has_room = [_line.folder.is_distinct_from(cap.value) for cap in full if cap.column == "folder"]
+    if not placed and Cap("stage", "working", config.max_running) in full:
+        has_room.append(is_landing)
+    else:
+        has_room += [
+            is_landing | (next_stage if cap.column == "stage" else _line[cap.column]).is_distinct_from(cap.value)
+            for cap in full
+            if cap.column != "folder"
+        ]
     query = _ENTRIES.add_columns(next_stage).where(_line.stage == "waiting", _line.not_before <= time.time(), *has_room)
     query = query.where(_line.machine.is_(None) | (_line.machine == socket.gethostname()))
     row = reader.connection.execute(query.order_by(_line.position).limit(1)).first()
@@ -110,6 +118,8 @@ def line_up(
         folder=state.base.workspace if state.spec.in_place else None,
         may_leave=state.next_turn is not None and not (for_a_hub or state.spec.in_place),
     )
+    if state.is_landing:
+        entry = entry._replace(runner=_NO_RUNNER, folder=f"{state.base.main_checkout or state.base.workspace}/.git")
     leave_line(transaction, task.id)
     row = entry._asdict() | {"position": transaction.head().seq, "not_before": not_before}
     transaction.connection.execute(admissions.insert(), row)
@@ -190,6 +200,7 @@ def update_idle(transaction: Transaction, max_waiting: int) -> None:
 def hub_load(reader: Reader, hub: str | None, *, with_waiting: bool) -> int:
     """Count the rounds that work on this hub and, `with_waiting`, those that wait for room on any."""
     working = (_line.stage == "working") & _line.hub.is_not_distinct_from(hub) & ~_line.is_idle
+    working &= _line.runner != _NO_RUNNER
     waiting = (_line.stage == "waiting") & ~_line.may_leave & (_line.not_before <= time.time())
     query = sa.select(sa.func.count()).where(working | waiting if with_waiting else working)
     return reader.connection.scalars(query).one()

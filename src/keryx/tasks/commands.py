@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from keryx.core.errors import Conflict, Forbidden, InvalidInput
 from keryx.core.events import EventData, EventKind
@@ -36,13 +37,13 @@ from keryx.tasks.queries import (
     save_task,
     task_by_key,
 )
-from keryx.tasks.records import ENDED, Acceptance, Kind, Task
+from keryx.tasks.records import ENDED, Acceptance, Kind, Landing, Task
 from keryx.tasks.rounds import RunningTasks
 from keryx.tasks.services import TaskServices
 from keryx.tasks.spec import TaskSpec
 from keryx.tasks.state import NextTurn, TaskState
 from keryx.tasks.step_queries import list_steps, take_steps_out_of_inbox
-from keryx.tasks.transitions import cancel, take_reply, take_review
+from keryx.tasks.transitions import cancel, end_landing, take_reply, take_review
 from keryx.verify.criteria import with_bullets_of
 from keryx.verify.findings import Finding, Review
 
@@ -88,6 +89,8 @@ class TaskCommands:
         with self.reloader.current.home.files_in_use():
             prepared = prepare(spec)
             task, state = prepared.task, prepared.state
+            if state.landing:
+                self.reloader.current.git_variables[task.id] = caller.git_variables
             with self.store.write() as transaction:
                 if earlier := _holder_of_key(transaction, caller, request, spec) or call.repeated_task(transaction):
                     return earlier  # the same request came in meanwhile
@@ -112,6 +115,10 @@ class TaskCommands:
             has_ended = task.status in ("finished", "failed")
             if task.status in ("draft", "cancelled") or (alongside and not has_ended):
                 raise Conflict(f"task {task.id} is {task.status}, so it takes no reply")
+            if task.is_under_way and (state.is_landing or state.is_rechecking):
+                raise Conflict(
+                    f"task {task.id} is being {'landed' if state.is_landing else 'rechecked'}; reply after that"
+                )
             if not task.has_own_agent:
                 raise Conflict(f"{task.id} is a {task.kind}, and has no agent of its own; retry it, or reply to a step")
             if state.imported:
@@ -136,9 +143,12 @@ class TaskCommands:
     def cancel(self, caller: Caller, request: TaskRef) -> Task:
         kinds, by = self.reloader.current.kinds, caller.principal.name
         with self.store.write() as transaction:
-            task, _ = _find(transaction, caller, request)
+            task, state = _find(transaction, caller, request)
             if task.status in ("finished", "failed"):
                 raise Conflict(f"task {task.id} has already {task.status}")
+            if state.is_landing:
+                transaction.after_commit.append(partial(self.running.stop, task.id))
+                return _cancel_landing(transaction, task, state, by)
             if kinds[task.kind].is_acting(transaction, task):
                 raise Conflict(f"the action of task {task.id} has begun, so the step must await its outcome")
             steps = list_steps(transaction, task.id)
@@ -185,6 +195,15 @@ class TaskCommands:
             kind: EventKind = "task.accepted" if request.decision == "accepted" else "task.rejected"
             task = task.changed(acceptance=acceptance)
             return save_task(transaction, task, kind, {"result": task.result}, by=caller.principal.name)
+
+
+def _cancel_landing(transaction: Transaction, task: Task, state: TaskState, by: str) -> Task:
+    """Stop a task's landing, and leave it finished with its verdict."""
+    assert state.landing is not None
+    if state.landing.stage == "committing":
+        raise Conflict(f"task {task.id} is being committed, which is too late to cancel")
+    landing = Landing(status="stopped", branch=state.landing.branch, message=f"{by} cancelled the landing.")
+    return end_landing(transaction, task.changed(landing=landing), state.changed(landing=None), {}, by)
 
 
 def _pass_on(transaction: Transaction, task: Task, state: TaskState, reply: str, by: str) -> Task:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from keryx.core.errors import Conflict, Forbidden, InvalidInput, NotFound
 from keryx.core.operations import Reloader, handles
-from keryx.core.principals import GRANTS, Caller, Principal
+from keryx.core.principals import Caller, Principal
 from keryx.core.records import now
 from keryx.db.store import Store
 from keryx.db.transaction import Transaction
@@ -49,7 +49,7 @@ class TaskControls:
             if task.status in ENDED:
                 raise Conflict(f"task {task.id} is {task.status}, so there is nothing to pause")
             if not (task.paused and task.paused.by_a_person):
-                pause = Pause(by=who.name, by_a_person=_is_person(who))
+                pause = Pause(by=who.name, by_a_person=who.may("decide"))
                 save_task(transaction, task.changed(paused=pause), "task.paused", {}, by=who.name)
         return self._latest(task)
 
@@ -63,13 +63,13 @@ class TaskControls:
             if task.awaits_an_answer and not task.paused and (resumed := call.repeated_task(transaction)):
                 return resumed
             call.open(transaction, task)
-            if task.paused and task.paused.by_a_person and not _is_person(who):
+            if task.paused and task.paused.by_a_person and not who.may("decide"):
                 raise Forbidden(f"{task.paused.by} paused task {task.id}, so only a person may resume it")
             if was_paused := task.paused is not None:
                 task = save_task(transaction, task.changed(paused=None), "task.unpaused", {}, by=who.name)
             elif task.status in ENDED:
                 raise Conflict(f"task {task.id} is {task.status}; `keryx retry` is for that")
-            if task.hold and task.hold.reason == "rest" and _is_person(who):
+            if task.hold and task.hold.reason == "rest" and who.may("decide"):
                 health = get_runner_health(transaction, task.project, task.runner)
                 save_runner_health(transaction, task.project, task.runner, health.changed(rests_until=now()))
                 lift_hold(transaction, task, get_state(transaction, task.id), who.name)
@@ -104,7 +104,7 @@ class TaskControls:
     def _retry(self, services: TaskServices, transaction: Transaction, task: Task, who: Principal) -> None:
         name, state = f"the step `{task.step}`" if task.step else f"task {task.id}", get_state(transaction, task.id)
         if task.status not in ("finished", "failed") or (
-            task.standing == "done" and (task.step or task.verdict != "unproven")
+            task.standing == "done" and (task.step or task.verdict != "unproven") and not state.rework
         ):
             raise Conflict(f"{name} is {task.outcome}; only what failed, or is not verified or accepted, is retried")
         if state.imported or (task.failure and task.failure.kind == "ambiguous"):
@@ -152,10 +152,6 @@ class TaskControls:
         """Read the task again, with what the commit set going."""
         with self.store.read() as reader:
             return get_task(reader, task.id)
-
-
-def _is_person(who: Principal) -> bool:
-    return "decide" in GRANTS[who.role]
 
 
 def _with_given(budget: AnyBudget, request: Budget) -> AnyBudget:

@@ -50,6 +50,8 @@ def evidence_text(
             return json.dumps(to_atif(transcript_of(reader, task.id, attempts, state)), indent=2)
     if part == "diff":
         return patch_view(services, task, number)
+    if part == "to_approve":
+        return changes_to_approve(services, task, state)
     if part == "checks" and number is None and task.checks:  # unlike a receipt, with the hidden ones
         checks = task.checks
     else:
@@ -131,6 +133,15 @@ def progress_line(services: TaskServices, task: Task, event: Event) -> str:
             return f"  {data['action']} was {event.kind.removeprefix('action.')} by {event.principal}"
         case "action.expired" | "action.succeeded" | "action.failed" | "action.unknown":
             return f"  {data['action']}: {event.kind.removeprefix('action.')}"
+        case "landing.merged" if not data["conflicts"]:
+            return f"  judging it merged with {data['branch']}"
+        case "landing.sent_back" if data["conflicts"]:
+            return f"  it conflicts with {data['branch']}, and goes back to its agent"
+        case "landing.sent_back":
+            merged = services.signer.own_receipt(str(data["receipt"]))
+            findings = list(merged.judgement.findings) if merged else []
+            against = f"  merged with {data['branch']} it is {data['verdict']}, and goes back to its agent"
+            return "\n".join([against, *(f"    {each.message}" for each in findings[:3] if each.effect != "notes")])
         case "task.deferred" if task.hold and task.hold.reason == "usage_limit":
             return f"  {task.hold.message}"
         case "task.waiting" if data.get("reason") == "question":
@@ -170,6 +181,14 @@ def patch_view(services: TaskServices, task: Task, attempt: int | None) -> str:
     return shown
 
 
+def changes_to_approve(services: TaskServices, task: Task, state: TaskState) -> str:
+    """Return the patch of the tests and settings that await a person's approval."""
+    store = services.snapshots
+    changes = store.changes(state.base.tree, result_of(task, state))
+    only_those = store.edit(state.base.tree, {each.path: each.new for each in changes if each.path in task.to_approve})
+    return store.patch(state.base.tree, only_those, _MAX_VIEW_BYTES)
+
+
 def result_of(task: Task, state: TaskState) -> str:
     """Return the tree that `apply` writes."""
     return state.tree if task.has_own_agent else task.result or state.base.tree
@@ -183,4 +202,5 @@ def _trees(services: TaskServices, task: Task, attempt: int | None) -> tuple[str
         raise NotFound(f"task {task.id} has {len(task.attempts)} attempts")
     if attempt is None or not task.has_own_agent:
         return state.base.tree, result_of(task, state)
-    return state.base.tree, task.attempts[attempt - 1].result or state.base.tree
+    base = task.attempts[attempt - 1].base or state.base.tree
+    return base, task.attempts[attempt - 1].result or base

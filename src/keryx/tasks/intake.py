@@ -15,12 +15,13 @@ from keryx.runners.protocol import Assignment
 from keryx.snapshots.capture import capture_base, ignored_matching
 from keryx.snapshots.records import Base
 from keryx.snapshots.surroundings import with_outside_environments
+from keryx.tasks.issues import named_issue
 from keryx.tasks.queries import list_tasks
 from keryx.tasks.records import ACTIVE, Task
 from keryx.tasks.runner_input import pin
 from keryx.tasks.services import NotHere, TaskServices
-from keryx.tasks.spec import DEFAULT_RUNNER, TaskSpec
-from keryx.tasks.state import HUB, NextTurn, RunnerOffer, TaskState
+from keryx.tasks.spec import DEFAULT_RUNNER, Destination, TaskSpec
+from keryx.tasks.state import HUB, LandingRequest, NextTurn, RunnerOffer, TaskState
 from keryx.verify.checks.review import PERSON
 from keryx.verify.criteria import fix_criteria, hidden_by_another_project, opening_notes, repository_to_work_in
 from keryx.verify.requirements import Criteria
@@ -41,6 +42,7 @@ def prepare_task(services: TaskServices, caller: Caller, spec: TaskSpec) -> tupl
     if needs_a_place or not (spec.satellite or spec.labels):
         services.placer.why_not_here(who, who.project, spec, None)  # before the snapshot, which takes a while
     spec = with_allowed_workspace(services, who, spec)
+    issue, of_the_issue = named_issue(services, caller, spec)
     base, criteria = capture_base_and_criteria(services, spec, toolchain, who)
     if criteria.named and caller.principal.role != "admin":  # or an agent would choose what `pytest` is
         toolchain = toolchain.changed(path=Toolchain.of_this_process().path)
@@ -52,17 +54,18 @@ def prepare_task(services: TaskServices, caller: Caller, spec: TaskSpec) -> tupl
     task = Task(
         id=uuid.uuid4().hex[:12],
         status="queued",
-        goal=shorten(spec.goal, GOAL_SHOWN),
+        goal=f"{issue.title}\n\n{issue.url}" if issue else shorten(spec.goal, GOAL_SHOWN),
         workspace=base.workspace,
         findings=() if spec.read_only or spec.tasks else opening_notes(criteria),
         runner=spec.runner,
         in_place=spec.in_place,
         final_approval=bool(spec.final_approval),
         budget=spec.budget,
-        pinned=pin(services, worker, spec.context, () if spec.tasks else spec.skills, earlier=known),
+        pinned=pin(services, worker, spec.context, () if spec.tasks else spec.skills, earlier=(*of_the_issue, *known)),
         project=caller.principal.project,
         submitted_by=caller.principal.name,
         submitter_id=caller.principal.id,
+        branch=base.history.branch if base.history else None,
         base=base.tree,
         created_at=now(),
         updated_at=now(),
@@ -82,8 +85,28 @@ def prepare_task(services: TaskServices, caller: Caller, spec: TaskSpec) -> tupl
         **place._asdict(),
         may_leave_sandbox=may_leave_sandbox(services, who),
         machine=socket.gethostname(),
+        landing=_asked_landing(task.id, spec, base, who),
+        issue=issue,
     )
     return task, state
+
+
+def landing_request(task_id: str, to: Destination, usual: str | None, who: Principal) -> LandingRequest:
+    """Fill in a destination's defaults. `usual` is the branch to land on if none is named."""
+    if (onto := to.onto or usual) is None:
+        raise InvalidInput("no branch is checked out, so name the one to land on with --onto")
+    to = Destination(onto=onto, branch=to.branch or (f"keryx/{task_id}" if to.pr else None), pr=to.pr)
+    if to.pr and to.branch == onto:
+        raise InvalidInput(f"a pull request into {onto} needs another branch than {onto}")
+    return LandingRequest(to=to, asker_id=who.id, token_ids=who.token_ids)
+
+
+def _asked_landing(task_id: str, spec: TaskSpec, base: Base, who: Principal) -> LandingRequest | None:
+    if spec.destination is None:
+        return None
+    if base.history is None:
+        raise InvalidInput("only work in a git repository that has a commit can be landed; `keryx apply` needs none")
+    return landing_request(task_id, spec.destination, base.history.branch, who)
 
 
 def authorise_again(services: TaskServices, principal: Principal, task: Task, state: TaskState) -> TaskState:

@@ -12,9 +12,10 @@ from keryx.tasks.records import Task
 from keryx.tasks.retries import carried_on
 from keryx.tasks.services import TaskServices
 from keryx.tasks.spec import TaskSpec
-from keryx.tasks.state import NextTurn, TaskState
+from keryx.tasks.state import NextTurn, Rework, TaskState
 from keryx.tasks.transitions import take_retry
 from keryx.verify.correction import correction
+from keryx.verify.request import VerifyRequest
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class TaskKind:
         """Say how far it is, if there is more to say than its status."""
         return None
 
+    def whole_request(self, reader: Reader, task: Task, request: VerifyRequest) -> VerifyRequest:
+        """Add to a request for the verifier what is known of the task's parts."""
+        return request
+
     def is_acting(self, reader: Reader, task: Task) -> bool:
         """Whether it has begun something that a cancel cannot stop."""
         return False
@@ -67,7 +72,9 @@ class TaskKind:
         """Give fresh attempts to a task that failed, or whose result was not good enough."""
         state = authorise_again(self.services, who, task, state)
         refuse_overlapping_writer(transaction, task)
-        if task.status == "finished":
+        if state.rework:
+            task, state = moved_to_new_base(task, state, state.rework)
+        elif task.status == "finished":
             why = f"\n\n{task.acceptance.by} rejected the result: {task.acceptance.note}" if task.acceptance else ""
             state = state.changed(next_turn=NextTurn(reason="correction", follow_up=correction(task.findings) + why))
         elif state.next_turn and task.attempts:
@@ -78,7 +85,25 @@ class TaskKind:
 def with_fresh_attempts(task: Task, state: TaskState) -> tuple[Task, TaskState]:
     """Clear what the last round came to, for a reply or a retry."""
     state = state.changed(attempts_left=state.spec.max_attempts, interruptions=0, retries=0, persons_review=None)
+    state = state.changed(
+        rework=None, is_rechecking=False, landing=state.landing and state.landing.changed(stage="asked")
+    )
     return task.without_judgement().changed(error=None, report=None, replies=task.replies + 1), state
+
+
+def moved_to_new_base(task: Task, state: TaskState, rework: Rework) -> tuple[Task, TaskState]:
+    """Have the agent's next turn begin with its result merged with newer work, which becomes the task's base."""
+    attempts = tuple(each.changed(base=each.base or state.base.tree) for each in task.attempts)
+    task = task.without_judgement().changed(attempts=attempts, base=rework.base.tree, report=None, applied=None)
+    return task, state.changed(
+        base=rework.base,
+        criteria=rework.criteria,
+        tree=rework.merge.tree,
+        conflict=rework.merge if rework.merge.clashes else None,
+        next_turn=NextTurn(reason="correction", follow_up=rework.follow_up),
+        persons_review=None,
+        rework=None,
+    )
 
 
 def as_shown(services: TaskServices, reader: Reader, task: Task, steps: int = 100) -> Task:

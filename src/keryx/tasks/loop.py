@@ -114,7 +114,7 @@ class TaskLoop:
         runs_commands = any(isinstance(check, ProcessCheck) for check in criteria.all) and not criteria.asks_a_question
         if task.attempts or not task.has_own_agent or not (runs_commands or is_outside):
             return None
-        return verify_request_of(self._services, task, state, self._stop, self._writer)
+        return verify_request_of(self._services, task, state, self._stop, self._writer.add_cost)
 
     def _stop_early(self, blockers: Sequence[Finding], tree: str) -> None:
         """End the task as `unproven`, because its checks cannot run here."""
@@ -184,7 +184,7 @@ class TaskLoop:
         if question := self._question(task, state, judgement):
             return self._writer.ask(question, judgement)
         receipt = receipt_for(self._services, task, state, judgement)
-        if state.attempts_left and task.has_own_agent and _worth_another_attempt(task, judgement):
+        if self._may_send_back(task, state) and _worth_another_attempt(task, judgement):
             self._writer.send_back(
                 judgement, receipt, NextTurn(reason="correction", follow_up=correction(judgement.findings))
             )
@@ -193,6 +193,9 @@ class TaskLoop:
         else:
             self._conclude(task, state, judgement, receipt)
         return None
+
+    def _may_send_back(self, task: Task, state: TaskState) -> bool:
+        return state.attempts_left > 0 and task.has_own_agent
 
     def _question(self, task: Task, state: TaskState, judgement: Judgement) -> str | None:
         """Return the agent's question, unless its work is verified, is a read-only answer, or has a false claim."""
@@ -204,7 +207,7 @@ class TaskLoop:
         return question_in(state.report, may_be_done=bool(judgement.files_changed) or was_given_no_check)
 
     def _request(self, task: Task, state: TaskState) -> VerifyRequest:
-        return verify_request_of(self._services, task, state, self._stop, self._writer, self._agent)
+        return verify_request_of(self._services, task, state, self._stop, self._writer.add_cost, self._agent)
 
     def _conclude(self, task: Task, state: TaskState, judgement: Judgement, receipt: str) -> None:
         self._writer.finish(judgement, receipt)

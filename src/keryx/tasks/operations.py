@@ -7,18 +7,20 @@ from pydantic import Field
 from keryx.core.errors import FailureClass
 from keryx.core.events import Event
 from keryx.core.operations import MAX_WAIT_SECONDS, Operation
-from keryx.core.records import Excerpt, Line, Nothing, Prose, Record
+from keryx.core.records import ONE_OR_MANY, Excerpt, Line, Lines, Nothing, Prose, Record
 from keryx.tasks.budget_records import Budget, RenewingBudget
 from keryx.tasks.records import Acceptance, Status, Task, TaskSummary
 from keryx.tasks.spec import TaskSpec
 from keryx.tasks.state import Placement
+from keryx.verify.checks.registry import Check
 from keryx.verify.records import Verdict
+from keryx.verify.requirements import Require
 
 Wait = Annotated[
     float,
     Field(ge=0, description=f"How long to wait for the end, at most {MAX_WAIT_SECONDS}. The work goes on regardless."),
 ]
-Part = Literal["diff", "log", "claims", "checks", "receipt", "summary", "atif", "plan", "context"]
+Part = Literal["diff", "log", "claims", "checks", "receipt", "summary", "atif", "plan", "context", "to_approve"]
 VIEW_NOTICE = "# This is a view, not an exact patch"
 """Begins a `diff` that `git apply` would not turn into the result."""
 Colour = Literal["green", "yellow", "red"]
@@ -63,6 +65,7 @@ class ListedTask(TaskSummary):
     step: str | None
     attempts: int
     acceptance: Acceptance | None
+    delivered: Literal["landed", "applied", "not landed"] | None = None
 
 
 class TaskPage(Record):
@@ -78,7 +81,7 @@ class TaskPatch(TaskRef):
 class TaskEvidence(TaskRef):
     part: Part = "diff"
     """The change; the tool log; the report's claims, graded; the checks' output; the signed receipt;
-    a Markdown summary; the transcript as ATIF; a mission's file."""
+    a Markdown summary; the transcript as ATIF; a mission's file; pinned text; changed tests."""
     attempt: int | None = Field(None, ge=1)
     """The default is the latest; for `log` and `atif`, all."""
     offset: int = Field(0, ge=0)
@@ -115,7 +118,7 @@ class ProgressPage(Record):
 
 class TaskApply(TaskRef):
     force: bool = False
-    """Apply a result that is not verified, or that a person rejected."""
+    """Apply it unjudged, even if it is not verified or a person rejected it."""
     to: Line | None = None
     """A folder to write to in place of the task's workspace, as a task with none needs."""
     result: Line | None = None
@@ -126,6 +129,24 @@ class Applied(Record):
     task_id: str
     workspace: str
     paths: tuple[str, ...]
+    receipt: str | None = None
+    """Of the merged tree, if the folder had moved on."""
+
+
+class TaskRecheck(TaskRef):
+    checks: Annotated[tuple[Check, ...], Field(max_length=100), ONE_OR_MANY] | None = None
+    """In place of the task's own, as for the next three. The project's and the hub's stay."""
+    setup: Lines | None = None
+    """Commands run before the checks, with network."""
+    may_change: Lines | None = None
+    """Globs of existing tests and test configuration that the work may alter."""
+    require: Require | None = None
+    """`proof` or `no-regression`."""
+    approve: bool = False
+    """For a person: allow exactly the changes in `to_approve`."""
+    result: Line | None = None
+    """The snapshot that was looked at. Another one is refused."""
+    wait_seconds: Wait = 45
 
 
 class TaskAccept(TaskRef):
@@ -180,7 +201,12 @@ TASK_EVENTS = Operation(
 )  # fmt: skip
 TASK_APPLY = Operation(
     "task_apply", "POST", "/v1/tasks/{task_id}/apply", TaskApply, Applied, "apply",
-    "Write a verified result into its workspace. Nothing is written if any file conflicts.",
+    "Write a verified or accepted result into its workspace. If that has moved on, the merged tree is judged first.",
+)  # fmt: skip
+TASK_RECHECK = Operation(
+    "task_recheck", "POST", "/v1/tasks/{task_id}/recheck", TaskRecheck, Task, "submit",
+    "Judge a finished task's result again, with no agent turn. Only its asker or a person may change what is asked.",
+    toolset=MISSIONS_TOOLSET, idempotent=False, trusts_a_person=True,
 )  # fmt: skip
 TASK_ACCEPT = Operation(
     "task_accept", "POST", "/v1/tasks/{task_id}/acceptance", TaskAccept, Task, "decide",

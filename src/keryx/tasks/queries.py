@@ -201,12 +201,24 @@ def revoked_contributors(reader: Reader, task: Task, permissions: Collection[Per
     return sorted({row.name for row, who in now if who is None or row.permission not in GRANTS[who.role]})
 
 
+def steered_without(reader: Reader, task: Task, permission: Permission) -> bool:
+    """Whether anyone who has steered the task lacks this permission now."""
+    own = sa.select(contributors).filter_by(task_id=task.mission_id or task.id, permission="submit")
+    now = (
+        unrevoked_principal(reader, row.principal_id, row.token_ids.split())
+        for row in reader.connection.execute(own).all()
+    )
+    return not all(who and who.may(permission) for who in now)
+
+
 def note_steering(transaction: Transaction, task: Task, who: Principal) -> None:
     """Record that `who` has started it, replied to it, or had it tried or planned again."""
     _note_contribution(transaction, task, " ".join(["steered", who.id, *who.token_ids]), "submit", who)
 
 
-def note_decision(transaction: Transaction, task: Task, what: Literal["acceptance", "review"], who: Principal) -> None:
+def note_decision(
+    transaction: Transaction, task: Task, what: Literal["acceptance", "review", "tests"], who: Principal
+) -> None:
     """Record whose decision on it stands, in place of any earlier one of that kind."""
     _note_contribution(transaction, task, f"{what} {task.id}", "decide", who)
 

@@ -97,6 +97,8 @@ class Attempt(Record):
     verdict: Verdict | None = None
     receipt: str | None = None
     error: Excerpt | None = None
+    base: str | None = None
+    """The snapshot that it was judged against, if the task has moved to a newer one since."""
     cost: Cost = Field(default_factory=Cost)
     usage: Usage | None = None
     false_claim: bool | None = None
@@ -110,6 +112,24 @@ class Acceptance(Record):
     by: str
     at: datetime
     note: str = ""
+
+
+class Landing(Record):
+    """How far a result has come on its way to a branch."""
+
+    status: Literal["waiting", "queued", "sent_back", "landed", "stopped"]
+    """`waiting` is for a person's approval, and `sent_back` is with its agent after a merge."""
+    branch: str
+    message: Excerpt
+    action_id: str | None = None
+    commit: str | None = None
+    receipt: str | None = None
+    """For the commit's tree, or for the merged tree that was not landed."""
+    verdict: Verdict | None = None
+    """That receipt's."""
+    findings: tuple[Finding, ...] = ()
+    """What stood against the merged tree."""
+    pull_request: str | None = None
 
 
 class Step(Record):
@@ -170,6 +190,8 @@ class Task(TaskSummary):
     checks: tuple[CheckResult, ...] = ()
     reviews: tuple[Review, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
+    branch: str | None = None
+    """The one that was checked out in the workspace when it began."""
     base: str | None = None
     result: str | None = None
     files_changed: int | None = None
@@ -179,6 +201,11 @@ class Task(TaskSummary):
     """The SHA-256 of the signed receipt."""
     applied: str | None = None
     """The result that was last written to the workspace."""
+    landed: str | None = None
+    """The result that was last committed to a branch."""
+    landing: Landing | None = None
+    to_approve: tuple[str, ...] = ()
+    """The changed tests and settings that keep it from being verified until a person approves them."""
     waiting_for: tuple[str, ...] = ()
     """The actions that it has asked for, and on which a person has yet to decide."""
     final_approval: bool = False
@@ -226,6 +253,26 @@ class Task(TaskSummary):
         return self.verdict == "unproven" and self.files_changed == 0 and bool(self.report) and doubts == {"no_check"}
 
     @property
+    def is_wanted(self) -> bool:
+        """Whether its result may be applied or landed: a person accepted it, or it is verified and not rejected."""
+        return self.acceptance.decision == "accepted" if self.acceptance else self.verdict == "verified"
+
+    @property
+    def delivered(self) -> Literal["landed", "applied", "not landed"] | None:
+        """What has become of its present result."""
+        if self.landing and self.landing.status == "stopped":
+            return "not landed"
+        return (
+            None
+            if not self.result
+            else "landed"
+            if self.landed == self.result
+            else "applied"
+            if self.applied == self.result
+            else None
+        )
+
+    @property
     def is_proved(self) -> bool:
         return self.verdict == "verified" and self.proof is not None and self.proof.shown
 
@@ -258,7 +305,8 @@ class Task(TaskSummary):
     @property
     def awaits_acceptance(self) -> bool:
         holds_up_a_mission = self.step is not None and self.verdict == "unproven" and self.kind != "action"
-        return (self.final_approval or holds_up_a_mission) and self.status == "finished" and self.acceptance is None
+        is_open = self.status == "finished" and self.acceptance is None and self.delivered != "landed"
+        return (self.final_approval or holds_up_a_mission) and is_open
 
     @property
     def is_in_the_inbox(self) -> bool:
@@ -303,7 +351,7 @@ class Task(TaskSummary):
         """Remove what was said of an earlier result, which must not stand beside later work."""
         return self.changed(
             verdict=None, proof=None, findings=(), acceptance=None, evidence=None, checks=(), reviews=(), artifacts=(),
-            result=None, files_changed=None, receipt=None, failure=None, hold=None,
+            result=None, files_changed=None, receipt=None, failure=None, hold=None, landing=None, to_approve=(),
         )  # fmt: skip
 
 

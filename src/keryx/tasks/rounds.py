@@ -181,7 +181,7 @@ def _belongs_elsewhere(services: TaskServices, state: TaskState) -> bool:
     lacks_environment = not all(
         Path(state.base.workspace or "/", each).exists() for each in state.base.environment[:50]
     )
-    return state.spec.in_place or on_host or lacks_environment
+    return state.spec.in_place or state.is_landing or on_host or lacks_environment
 
 
 class _Stop(threading.Event):

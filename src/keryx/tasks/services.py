@@ -71,6 +71,8 @@ class TaskServices(Protocol):
     kinds: Mapping[Kind, "TaskKind"]
     loops: Sequence[type["TaskLoop"]]
     """A round is run by the first that handles its task."""
+    git_variables: dict[str, dict[str, str] | None]
+    """Of whoever asked to land each task, for as long as this hub runs."""
 
     @property
     def config(self) -> TaskSettings: ...

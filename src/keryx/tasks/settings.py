@@ -7,6 +7,7 @@ from pydantic import Field
 from keryx.actions.settings import ActionSettings
 from keryx.core.records import ONE_OR_MANY, Line, Name, Paths, Record
 from keryx.db.settings import DatabaseSettings
+from keryx.forges.settings import ForgeSettings
 from keryx.runners.settings import ReviewerConfig
 from keryx.tasks.budget_records import RenewingBudget
 from keryx.verify.requirements import NamedChecks, Require
@@ -19,7 +20,7 @@ class ProjectConfig(Record):
     """For all that its tasks spend while this is set, or with `per` in each day, week or month."""
 
 
-class TaskSettings(ActionSettings, DatabaseSettings):
+class TaskSettings(ActionSettings, DatabaseSettings, ForgeSettings):
     workspaces: Paths = ()
     """Where callers other than the local user may work."""
     max_running: int = Field(3, ge=1, le=256)

@@ -2,11 +2,12 @@
 
 import difflib
 import hashlib
+import re
 from collections.abc import Collection, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from keryx.core.errors import InvalidInput
 from keryx.core.records import ONE_OR_MANY, Line, Parameters, Prose, Record, RelativePath, short_for
@@ -20,6 +21,26 @@ StepKind = Literal["task", "review", "approval", "action"]
 _REQUIRED = {"task": "goal", "review": "runner", "action": "action", "tool": "tool"}
 Recovery = Literal["auto", "shadow"]
 DEFAULT_RUNNER = "default"
+
+
+def _usable_as_branch(name: str) -> str:
+    if re.search(r"[\x00-\x20\x7f~^:?*[\\]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^[-/]|[/.]$|^(HEAD|@)?$|^refs/", name):
+        raise ValueError("is not a name that git takes for a branch")
+    return name
+
+
+BranchName = Annotated[str, Field(max_length=200), AfterValidator(_usable_as_branch)]
+
+
+class Destination(Record):
+    """Where a result is landed."""
+
+    onto: BranchName | None = None
+    """The branch to land on. The default is the one that the task began on."""
+    branch: BranchName | None = None
+    """Commit to this branch instead. A new one starts from `onto`."""
+    pr: bool = False
+    """Push a branch, and open a pull request."""
 
 
 class Input(Record):
@@ -151,6 +172,19 @@ class TaskSpec(Requirements):
     """When a step or the mission is refuted, have `runner` add steps, once."""
     recovery: Recovery | None = None
     """`shadow` only records a retry, replan or compensation. The default is the hub's."""
+    land: bool = False
+    """Commit the result once it is verified. The next three imply it."""
+    onto: BranchName | None = None
+    """The branch to land on."""
+    branch: BranchName | None = None
+    """Land on a branch of its own."""
+    pr: bool = False
+    """Land as a pull request."""
+
+    @property
+    def destination(self) -> Destination | None:
+        is_asked = self.land or self.onto or self.branch or self.pr
+        return Destination(onto=self.onto, branch=self.branch, pr=self.pr) if is_asked else None
 
     @property
     def digest(self) -> str:

@@ -9,15 +9,16 @@ from keryx.core.principals import Toolchain
 from keryx.core.records import Record
 from keryx.runners.instructions import ProfileName
 from keryx.runners.settings import RunnerSettings
-from keryx.snapshots.records import Base, Clash, Isolation, Version
+from keryx.snapshots.records import Base, Clash, Isolation, Merge, Version
 from keryx.tasks.records import Failure, Task
 from keryx.tasks.settings import TaskSettings
-from keryx.tasks.spec import ActionCall, Inputs, TaskSpec
+from keryx.tasks.spec import ActionCall, Destination, Inputs, TaskSpec
 from keryx.verify.findings import Review
 from keryx.verify.records import Claim
 from keryx.verify.requirements import Criteria
 
 Stage = Literal["plan", "draft", "baseline", "steps", "verdict", "undo"]
+LANDING_SYSTEM = "keryx:git"
 HUB = "hub"
 """As a task's `satellite`, and in a placement: the hub's own machine."""
 ShortName = Annotated[str, Field(pattern=r"^[\w .+@-]{1,64}$")]
@@ -89,6 +90,39 @@ class SingleTurn(Record):
     """The one that Hermes is to call."""
     request_id: str | None = None
     """Of the evidence for a finance analysis."""
+
+
+class LandingRequest(Record):
+    """Someone's wish to have the task's result landed."""
+
+    to: Destination
+    """With `onto` filled in."""
+    asker_id: str
+    token_ids: tuple[str, ...] = ()
+    result: str | None = None
+    """The result that they asked for. Null if the task asks, for each result that is verified."""
+    stage: Literal["asked", "due", "committing"] = "asked"
+    action_id: str | None = None
+    """Of the approval that it rests on."""
+
+    @property
+    def branch(self) -> str:
+        """The branch that gets the commit."""
+        return self.to.branch or self.to.onto or ""
+
+
+class Rework(Record):
+    """A result merged with newer work, from which its agent is to go on."""
+
+    base: Base
+    criteria: Criteria
+    merge: Merge
+    follow_up: str
+
+
+class Issue(Record):
+    url: str
+    title: str
 
 
 class PassedOver(Record):
@@ -202,6 +236,20 @@ class TaskState(Record):
     step: StepState | None = None
     mission: MissionState | None = None
     single_turn: SingleTurn | None = None
+    issue: Issue | None = None
+    """The one that the goal names. Its text is pinned."""
+    landing: LandingRequest | None = None
+    rework: Rework | None = None
+    """What a retry starts from, after the result could not be landed or applied."""
+    conflict: Merge | None = None
+    """The merge whose conflicts the agent has yet to resolve."""
+    is_rechecking: bool = False
+    grades_report: bool = True
+    """Whether that recheck compares the report with its runs."""
+
+    @property
+    def is_landing(self) -> bool:
+        return self.landing is not None and self.landing.stage != "asked"
 
     @property
     def as_step(self) -> StepState:

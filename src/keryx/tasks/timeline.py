@@ -14,6 +14,8 @@ _WORDS = {
     "reply.sent": "  {principal} sent the agent a reply",
     "reply.read": "  the agent has read the reply",
     "task.retried": "retried by {principal}",
+    "task.rechecked": "checking the same result again, for {principal}",
+    "task.landed": "  landed on {branch}",
     "task.budgeted": "{principal} changed the budget",
     "task.deferred": "  waits {seconds} s ({reason})",
     "attempt.failed": "  the attempt failed",

@@ -3,7 +3,7 @@
     draft -> queued -> running -> verifying -> finished
                ^         |  ^         |
                |         v  +---------+         any of these -> failed or cancelled
-               +------ waiting <------+         finished or failed -> queued, by a reply or a retry
+               +------ waiting <------+         finished or failed -> queued: reply, retry, recheck, landing
 
 A move states the statuses that it starts from, and raises Conflict from any other. It commits with its event.
 """
@@ -14,7 +14,7 @@ from typing import Literal
 from keryx.core.events import EventData, EventKind
 from keryx.core.records import now
 from keryx.db.transaction import Transaction
-from keryx.tasks.admission import keep_for_machine, line_up
+from keryx.tasks.admission import keep_for_machine, leave_line, line_up
 from keryx.tasks.queries import StatusMove, save_task
 from keryx.tasks.records import Attempt, Failure, Hold, Status, Task
 from keryx.tasks.state import TaskState
@@ -25,6 +25,11 @@ _UNDER_WAY: tuple[Status, ...] = ("queued", "running", "verifying", "waiting")
 _AT_WORK: tuple[Status, ...] = ("running", "waiting")
 _BETWEEN_ATTEMPTS: tuple[Status, ...] = ("queued", "verifying")
 _REOPENABLE: tuple[Status, ...] = ("finished", "failed")
+_END_OF_LANDING: dict[str, EventKind] = {
+    "landed": "task.landed",
+    "stopped": "landing.stopped",
+    "waiting": "landing.held",
+}
 _SIBLINGS_COMPARED = 20
 RequeueKind = Literal[
     "task.requeued", "task.lined_up", "task.called", "attempt.failed", "mission.concluding", "mission.replanning"
@@ -56,6 +61,10 @@ def take_review(transaction: Transaction, task: Task, state: TaskState, opinion:
     return _queue(
         transaction, task, state, ["waiting"], "task.reviewed", {"opinion": opinion, "result": state.tree}, by
     )
+
+
+def take_recheck(transaction: Transaction, task: Task, state: TaskState, data: EventData, by: str) -> Task:
+    return _queue(transaction, task, state, ["finished"], "task.rechecked", data, by)
 
 
 def lift_hold(transaction: Transaction, task: Task, state: TaskState, by: str | None = None) -> Task:
@@ -177,6 +186,26 @@ def set_awaited_actions(
     kind: EventKind = "task.held" if actions else "task.resumed"
     move = StatusMove(_AT_WORK, "waiting" if actions else "running")
     return save_task(transaction, task.changed(waiting_for=actions), kind, {"actions": len(actions)}, state, move=move)
+
+
+# Landing. The task keeps its verdict throughout, unless it goes back to its agent.
+
+
+def queue_landing(transaction: Transaction, task: Task, state: TaskState, by: str | None = None) -> Task:
+    return _queue(transaction, task, state, ["finished"], "landing.queued", {"result": task.result}, by)
+
+
+def send_back_from_landing(transaction: Transaction, task: Task, state: TaskState, data: EventData) -> Task:
+    return _queue(transaction, task, state, ["verifying"], "landing.sent_back", data)
+
+
+def end_landing(transaction: Transaction, task: Task, state: TaskState, data: EventData, by: str | None = None) -> Task:
+    """Leave a task finished again, with its landing done, stopped, or waiting for a person."""
+    assert task.landing is not None
+    kind = _END_OF_LANDING[task.landing.status]
+    leave_line(transaction, task.id)
+    move = StatusMove([*_BETWEEN_ATTEMPTS, "waiting", "finished"], "finished")
+    return save_task(transaction, task.changed(hold=None), kind, data, state.in_next_round(), by, move)
 
 
 # Missions and their steps

@@ -2,29 +2,34 @@
 
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from keryx.access.tokens import local_principal
-from keryx.actions.records import UNCLAIMED, Action
+from keryx.actions.queries import list_actions
+from keryx.actions.records import UNCLAIMED, UNRELEASED, Action
+from keryx.core.cost import Cost
 from keryx.db.transaction import Reader
 from keryx.runners.pool import AgentInstance
 from keryx.runners.reviewers import reviewers
 from keryx.snapshots.environment import changed_since
+from keryx.snapshots.merge import examine_resolution
 from keryx.snapshots.records import Isolation
 from keryx.tasks.queries import list_tool_calls
 from keryx.tasks.records import Attempt, Task
 from keryx.tasks.runner_input import assignment_of
 from keryx.tasks.services import TaskServices
-from keryx.tasks.state import TaskState
+from keryx.tasks.state import LANDING_SYSTEM, TaskState
 from keryx.tasks.step_queries import list_steps
-from keryx.tasks.writer import TaskWriter
 from keryx.transcripts.records import Transcript
 from keryx.verify.checks.base import ProcessCheck
+from keryx.verify.conflicts import conflict_findings
 from keryx.verify.findings import Finding
-from keryx.verify.records import Judgement
+from keryx.verify.records import Committed, Judgement
 from keryx.verify.request import VerifyRequest
+
+_MAX_ACTIONS_WEIGHED = 500
 
 
 def transcript_of(reader: Reader, task_id: str, attempts: Sequence[Attempt], state: TaskState) -> Transcript:
@@ -48,14 +53,14 @@ def verify_request_of(
     task: Task,
     state: TaskState,
     stop: threading.Event,
-    writer: TaskWriter,
+    add_cost: Callable[[Cost], None],
     agent: AgentInstance | None = None,
 ) -> VerifyRequest:
     # The agent's commits live in its copy, and an earlier round's copy is gone.
     checkouts = [agent.copy.folder] if agent and state.round == 1 and not state.interruptions else []
     if checkouts and state.base.workspace and (Path(state.base.workspace) / ".git").exists():
         checkouts.append(Path(state.base.workspace))
-    actions, worker = writer.actions(), assignment_of(state)
+    worker = assignment_of(state)
     # Whoever replies to a verdict or a failure has seen what was not done before it.
     pairs = list(itertools.pairwise(task.attempts))
     seen = [a.number for a, b in pairs if b.reason == "reply" and (a.verdict or a.status == "failed")]
@@ -63,6 +68,8 @@ def verify_request_of(
     unjudged = task.attempts[max((a.number for a, _ in pairs if a.verdict or a.status != "completed"), default=0) :]
     with services.store.read() as reader:
         transcript = transcript_of(reader, task.id, task.attempts, state)
+        actions = list_actions(reader, None, UNRELEASED, task.id, limit=_MAX_ACTIONS_WEIGHED)[::-1]
+    actions = [each for each in actions if each.action.target_system != LANDING_SYSTEM]
     return VerifyRequest(
         base=state.base,
         result=state.tree,
@@ -81,20 +88,36 @@ def verify_request_of(
             worker if task.has_own_agent else replace(worker, runner=""),
             state.tree,
             stop,
-            writer.add_cost,
+            add_cost,
         ),
         persons_review=state.persons_review,
         outside_state=task.id if sees_outside_state(services, state) else None,
         left_out=state.left_out,
         held_back=state.held_back,
         in_place=task.in_place,
-        is_the_owners=task.submitter_id == local_principal().id and not (task.mission_id or state.mission),
+        is_the_owners=_has_only_the_owners_checks(task, state),
         needs_new_proof=_is_a_peers(task.attempts),
-        known=_about_the_run(task, state) + _about_actions(actions),
+        known=_about_the_run(task, state) + _about_actions(actions) + _about_the_conflict(services, state),
     )
 
 
-def receipt_for(services: TaskServices, task: Task, state: TaskState, judgement: Judgement) -> str:
+def _has_only_the_owners_checks(task: Task, state: TaskState) -> bool:
+    owner, criteria = local_principal(), state.criteria
+    has_others = any(each.origin == "landed" for each in criteria.checks) or any(
+        each.replaced and each.by != owner.name for each in criteria.amendments
+    )
+    return task.submitter_id == owner.id and not (task.mission_id or state.mission or has_others)
+
+
+def _about_the_conflict(services: TaskServices, state: TaskState) -> tuple[Finding, ...]:
+    if (merge := state.conflict) is None:
+        return ()
+    return tuple(conflict_findings(examine_resolution(services.snapshots, merge.version, merge.clashes, state.tree)))
+
+
+def receipt_for(
+    services: TaskServices, task: Task, state: TaskState, judgement: Judgement, committed: Committed | None = None
+) -> str:
     """Sign a receipt.
 
     A mission's result, or what a step ships, was only as isolated as the least isolated of its steps.
@@ -109,6 +132,7 @@ def receipt_for(services: TaskServices, task: Task, state: TaskState, judgement:
         project=task.project,
         agent_isolation=attempt.isolation if attempt else _isolation_of_the_steps(services, task, state),
         satellite=attempt.satellite if attempt else None,
+        committed=committed,
     )
 
 

@@ -6,8 +6,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from keryx.actions.queries import list_actions
-from keryx.actions.records import UNRELEASED, Action
 from keryx.core.cost import Cost, total
 from keryx.core.errors import FailureClass, KeryxError, Stopped
 from keryx.core.events import EventData
@@ -33,9 +31,8 @@ from keryx.tasks.transitions import (
     give_up,
     put_on_hold,
 )
+from keryx.verify.conflicts import CONFLICT_KINDS
 from keryx.verify.records import Judgement
-
-_MAX_ACTIONS_WEIGHED = 500
 
 
 @dataclass(frozen=True)
@@ -58,11 +55,6 @@ class TaskWriter:
     def load(self) -> tuple[Task, TaskState]:
         with contextlib.nullcontext(self.transaction) if self.transaction else self.store.read() as reader:
             return self._current(reader)
-
-    def actions(self) -> list[Action]:
-        """List what the task's agent has asked for, oldest first, without its own calls that were allowed."""
-        with self.store.read() as reader:
-            return list_actions(reader, None, UNRELEASED, self.task_id, limit=_MAX_ACTIONS_WEIGHED)[::-1]
 
     def seconds_waited(self) -> float:
         return self.load()[1].waited_by(time.time())
@@ -106,16 +98,8 @@ class TaskWriter:
                 save_task(transaction, task, "attempt.session", {"session_id": session_id[:100]}, state)
 
     def add_cost(self, cost: Cost) -> None:
-        """Charge a reviewer's spend, which counts towards the attempt that it reviews if there is one."""
         with self.changing() as (transaction, task, _):
-            charge(transaction, self.config, task, cost)
-            if task.has_own_agent:
-                task = task.with_last_attempt(task.last_attempt.changed(cost=total([task.last_attempt.cost, cost])))
-            else:
-                task = task.changed(cost=get_account(transaction, task.project, task.id).cost or Cost())
-                add_to_tally(transaction, task.project, TallyKey.at(now(), "(reviews)", None), Tally.of_cost(cost))
-            data: EventData = {"attempt": len(task.attempts), "tokens": cost.tokens, "usd": cost.usd}
-            save_task(transaction, task, "review.spent", data)
+            charge_review(transaction, self.config, task, cost)
 
     def interrupt(self, hold: Hold) -> None:
         """End the running attempt because of a hold. It goes on when the hold is lifted."""
@@ -253,6 +237,18 @@ class TaskWriter:
         return task, state
 
 
+def charge_review(transaction: Transaction, config: TaskSettings, task: Task, cost: Cost) -> None:
+    """Charge a reviewer's spend, which counts towards the attempt that it reviews if there is one."""
+    charge(transaction, config, task, cost)
+    if task.has_own_agent:
+        task = task.with_last_attempt(task.last_attempt.changed(cost=total([task.last_attempt.cost, cost])))
+    else:
+        task = task.changed(cost=get_account(transaction, task.project, task.id).cost or Cost())
+        add_to_tally(transaction, task.project, TallyKey.at(now(), "(reviews)", None), Tally.of_cost(cost))
+    data: EventData = {"attempt": len(task.attempts), "tokens": cost.tokens, "usd": cost.usd}
+    save_task(transaction, task, "review.spent", data)
+
+
 def keep_cancelled_work(transaction: Transaction, task_id: str, tree: str) -> None:
     """Store the files of a cancelled attempt, for `keryx diff` and `keryx apply --force`."""
     task, state = get_task(transaction, task_id), get_state(transaction, task_id)
@@ -268,6 +264,7 @@ def judged(task: Task, state: TaskState, judgement: Judgement) -> Task:
         result=judgement.result,
         proof=judgement.proof,
         findings=judgement.findings,
+        to_approve=judgement.to_approve,
         evidence=judgement.evidence,
         checks=judgement.checks,
         reviews=judgement.reviews,
@@ -284,6 +281,8 @@ def _attempt_judged(task: Task, judgement: Judgement, receipt: str) -> Task:
 
 
 def _graded(state: TaskState, judgement: Judgement) -> TaskState:
+    is_unresolved = any(each.kind in CONFLICT_KINDS for each in judgement.findings)
+    state = state.changed(conflict=state.conflict if is_unresolved else None, is_rechecking=False)
     return state.changed(claims=judgement.claims, check_files=judgement.check_files)
 
 

@@ -63,6 +63,11 @@ class CommandsOutcome:
         harness = {path: kind for path, kind in self.split.kinds.items() if kind != "other"}
         return tuple(harness | self.split.allowed | self.split.tests)
 
+    @property
+    def to_approve(self) -> tuple[str, ...]:
+        """The changes that were taken back, apart from new tests."""
+        return tuple(path for path, old in self.split.restored.items() if old or self.split.kinds[path] != "tests")
+
 
 class CommandRuns:
     """The runs of one verdict. Close `installs` once no more trees are tried."""

@@ -62,11 +62,12 @@ def fix_criteria(
     named: Mapping[str, NamedChecks] = {},
     hubs: Require | None = None,
     path: str | None = None,
+    commit: str | None = "HEAD",
 ) -> tuple[Base, Criteria]:
     """Return the base without the hidden files, as the agent may see it, and the criteria.
 
     `named` and `hubs` are the checks and the `require` of the hub's config. Given the submitter's `path`, a task
-    without a check gets the project's own tests.
+    without a check gets the project's own tests. `commit` is the one whose history the base gets, if any.
     """
     project_path, project = project_file(store, base)
     task = task.within(base.folder)
@@ -89,7 +90,7 @@ def fix_criteria(
     base, hidden_tree = _withhold(store, base, globs, hidden_file)
     caches = caches_for(store.entries(base.tree), hides_files=hidden_tree is not None)
     base = base.changed(caches=caches, services=project.services)
-    base = with_history(store, base, hidden_tree, globs, project.share)
+    base = with_history(store, base, hidden_tree, globs, project.share, commit) if commit else base
     if globs and not any(fixed.check.hidden and fixed.check.shell_command for fixed in checks):
         # Hidden files with no check of their own are for the visible commands, run a second time.
         visible = [fixed for fixed in checks if fixed.check.shell_command]

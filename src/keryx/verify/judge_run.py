@@ -81,7 +81,7 @@ class CheckTrial:
             changed += " and other files that are not the product's" * (len(named) < len(kinds))
             without = problems[0].correction or problems[0].message if problems else "the setup fails."
             fact = f"{label} passes only with the agent's changes to {changed}. Without them, {without}"
-        cure = "If those changes are wanted, accept the result or list them in `may_change`."
+        cure = "If those changes are wanted, a person can approve them, or list them in `may_change`."
         finding = self._finding("check_changed", f"{fact} {cure}", "doubts", detail, correctable=True)
         yield finding.changed(correction=f"{fact} Make it pass as it was, or say why the goal needs those changes.")
 

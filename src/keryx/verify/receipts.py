@@ -23,7 +23,7 @@ from keryx.core.records import now
 from keryx.db.blobs import SharedFiles
 from keryx.snapshots.records import Base, Isolation
 from keryx.verify.findings import count
-from keryx.verify.records import CheckResult, Judgement, Receipt
+from keryx.verify.records import CheckResult, Committed, Judgement, Receipt
 from keryx.verify.request import VerifierResources
 from keryx.verify.requirements import Criteria
 
@@ -65,6 +65,7 @@ class Signer:
         project: str | None = None,
         agent_isolation: Isolation | None = None,
         satellite: str | None = None,
+        committed: Committed | None = None,
     ) -> str:
         """Sign and store a receipt, and return its SHA-256."""
         visible = tuple(fixed for fixed in criteria.checks if not fixed.check.hidden)
@@ -82,8 +83,10 @@ class Signer:
             if visible == criteria.checks
             else self._blobs.put(criteria.model_dump_json().encode()),
             judgement=judgement.without_hidden(criteria),
+            committed=committed,
         )
         subjects = [{"name": "result", "digest": {"gitTree": judgement.result}}]
+        subjects += [{"name": "commit", "digest": {"gitTree": committed.tree}}] if committed else []
         subjects += [{"name": each.path, "digest": {"sha256": each.sha256}} for each in receipt.judgement.artifacts]
         statement = {"_type": STATEMENT_TYPE, "subject": subjects, "predicateType": PREDICATE_TYPE}
         payload = json.dumps(statement | {"predicate": self._redactor.json(receipt.model_dump(mode="json"))}).encode()

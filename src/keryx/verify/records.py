@@ -142,6 +142,8 @@ class Judgement(Record):
     """How the checks were run."""
     check_files: tuple[str, ...] = Field((), exclude=True)
     """The changed files that decide what is run or what passes. They are for showing, and in no receipt."""
+    to_approve: tuple[str, ...] = Field((), exclude=True)
+    """The changed tests and settings that stand against the result until a person approves them."""
 
     @property
     def has_false_claim(self) -> bool:
@@ -197,6 +199,15 @@ def verdict_of(findings: Iterable[Finding]) -> Verdict:
     return "refuted" if "refutes" in effects else "unproven" if "doubts" in effects else "verified"
 
 
+class Committed(Record):
+    """How a judged snapshot became a commit."""
+
+    tree: str
+    """The commit's tree. Unlike the snapshot it has hidden files, submodules as links, and git's line ends."""
+    work: str
+    """The task's own result, before it was merged."""
+
+
 class Receipt(Record):
     """A verdict with its criteria and circumstances: the predicate of the signed statement."""
 
@@ -215,3 +226,9 @@ class Receipt(Record):
     hidden_criteria: str | None
     """The SHA-256 of the whole criteria, if some are hidden. They stay in the home that issued this."""
     judgement: Judgement
+    committed: Committed | None = None
+    """Set for a commit whose tree is not exactly the task's result."""
+
+    @property
+    def commit_tree(self) -> str:
+        return self.committed.tree if self.committed else self.judgement.result

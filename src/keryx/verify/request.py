@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from keryx.core.home import Home
@@ -62,6 +62,11 @@ class VerifyRequest:
     """The worker never saw the files, so checks that passed before show nothing of its work."""
     fresh: bool = False
     """Use no cached run."""
+
+    def without_report(self) -> "VerifyRequest":
+        """Leave out the agent's report, which was graded already and says nothing of other files or other checks."""
+        transcript = self.transcript and self.transcript.changed(report="")
+        return replace(self, transcript=transcript, denied_lately=(), not_done=())
 
 
 class VerifierResources:

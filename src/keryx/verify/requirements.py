@@ -2,6 +2,7 @@
 
 import hashlib
 import shlex
+from datetime import datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -11,7 +12,8 @@ from keryx.core.records import ONE_OR_MANY, AbsolutePath, Lines, Record, Variabl
 from keryx.verify.checks.registry import AnyCheck, Check
 
 Require = Literal["proof", "no-regression"]
-Origin = Literal["hub", "task", "project", "goal", "found"]
+Origin = Literal["hub", "task", "project", "goal", "found", "landed"]
+"""A `landed` check is that of another task, whose work reached the branch first."""
 
 
 class Requirements(Record):
@@ -56,8 +58,20 @@ class FixedCheck(Record):
     origin: Origin
 
 
+class Amendment(Record):
+    """A change to the criteria after the work was done."""
+
+    by: str
+    by_a_person: bool
+    at: datetime
+    replaced: tuple[str, ...] = ()
+    """The names of the requirements that were replaced."""
+    approved: tuple[str, ...] = ()
+    """The tests and settings whose changes were approved."""
+
+
 class Criteria(Record):
-    """The requirements from every source, fixed before the first attempt."""
+    """The requirements from every source. They are fixed before the first attempt, and only a recheck amends them."""
 
     goal: str = ""
     checks: tuple[FixedCheck, ...] = ()
@@ -68,10 +82,15 @@ class Criteria(Record):
     """Acceptance bullets that are not commands."""
     setup: tuple[str, ...] = ()
     may_change: tuple[str, ...] = ()
+    approved: dict[str, str] = {}
+    """The changes to tests and settings that a person has approved: each path's blob, or nothing for a deletion."""
+    amendments: tuple[Amendment, ...] = ()
     known_failures: tuple[str, ...] = ()
     env: dict[str, str] = {}
     hidden_tree: str | None = None
     """A snapshot of the files that were withheld from the agent."""
+    settings_tree: str | None = None
+    """A snapshot of the keryx.toml that these come from, if the base has another or none."""
     hides_only_the_askers: bool = False
     """No hidden check or file is from the hub's config or the project's keryx.toml."""
     named: dict[str, str] = {}

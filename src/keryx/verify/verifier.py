@@ -9,6 +9,7 @@ from keryx.core.records import printable
 from keryx.snapshots.environment import fingerprint, unreachable_installs
 from keryx.snapshots.records import Change
 from keryx.snapshots.store import SnapshotStore
+from keryx.verify.amendments import allowing_approved, amendment_notes
 from keryx.verify.checks.base import InspectedCheck, ProcessCheck
 from keryx.verify.checks.registry import KINDS
 from keryx.verify.commands import BaseTrial, CommandRuns, CommandsOutcome
@@ -23,6 +24,7 @@ from keryx.verify.requirements import FixedCheck
 from keryx.verify.standard import Standard, examine
 
 _WORST_FIRST = {"refutes": 0, "doubts": 1, "notes": 2}
+_ABOUT_THE_HARNESS = ("check_changed", "tests_gone", "tests_skipped", "environment_altered")
 _MAX_CHECK_FILES = 500
 _MAX_FINDINGS = 50
 
@@ -80,6 +82,7 @@ class Verifier:
 
     def judge(self, request: VerifyRequest) -> Judgement:
         changes = self._store.changes(request.base.tree, request.result)
+        request = replace(request, criteria=allowing_approved(request.criteria, changes))
         if not changes and request.criteria.asks_a_question:  # the project's tests say nothing about an answer
             request = replace(request, criteria=request.criteria.changed(checks=(), notes=()))
         environment = _environment_of(request)
@@ -119,6 +122,9 @@ class Verifier:
             environment=environment,
             isolation="bubblewrap" if self._resources.sandbox.available else "none",
             check_files=tuple(map(printable, commands.check_files[:_MAX_CHECK_FILES])),
+            to_approve=tuple(map(printable, commands.to_approve[:_MAX_CHECK_FILES]))
+            if any(each.kind in _ABOUT_THE_HARNESS and each.effect != "notes" for each in findings)
+            else (),
         )
 
     def _judge_check(self, fixed: FixedCheck, subject: Subject, gathered: _Gathered) -> None:
@@ -191,6 +197,7 @@ class Verifier:
             yield _left_out(request)
         if request.held_back:
             yield _held_back(request)
+        yield from amendment_notes(request.criteria)
         yield from history_notes(self._store, request.base)
         if has_stray_checks(request.criteria.goal):
             message = "A `check:` bullet outside the goal's `## Acceptance` section is not a check, and was not run."

@@ -78,7 +78,7 @@ def _has_unapplied_work(reader: Reader, head: Task, members: Sequence[Task]) -> 
     if head.in_place or _is_rejected(head):
         return False
     if result := _changed_tree(reader, head):
-        return result != head.applied
+        return result not in (head.applied, head.landed)
     # A mission that stopped before its steps were merged has its work only in them.
     steps = [step for step in members if step.step and step.kind == "task" and not _is_rejected(step)]
     return any(_changed_tree(reader, step) not in (None, step.applied) for step in steps)

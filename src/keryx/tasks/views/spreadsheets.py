@@ -16,10 +16,11 @@ def tasks_csv(tasks: Iterable[ListedTask]) -> str:
             *(getattr(task, name) for name in _TASK_COLUMNS),
             task.created_at.isoformat(timespec="seconds"),
             *(getattr(task.cost, name) for name in _COST_COLUMNS),
+            task.delivered,
         )
         for task in tasks
     ]
-    return as_csv([(*_TASK_COLUMNS, "created_at", *_COST_COLUMNS), *rows])
+    return as_csv([(*_TASK_COLUMNS, "created_at", *_COST_COLUMNS, "delivered"), *rows])
 
 
 def costs_csv(costs: Costs) -> str:

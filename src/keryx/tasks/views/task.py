@@ -71,7 +71,10 @@ class Titles:
         if gist is None and services.config.titles and title != goal.strip():
             self._want(task)
         task = as_shown(services, reader, task, 0)
-        same = {name: getattr(task, name) for name in (*TaskSummary.model_fields, "project", "step", "acceptance")}
+        same = {
+            name: getattr(task, name)
+            for name in (*TaskSummary.model_fields, "project", "step", "acceptance", "delivered")
+        }
         return ListedTask(**same | {"goal": goal[:_GOAL_LISTED]}, title=title, attempts=len(task.attempts))
 
     def of(self, reader: Reader, task: Task) -> ListedTask:

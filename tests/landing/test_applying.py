@@ -6,7 +6,8 @@ import pytest
 from keryx.core.home import Home
 from keryx.snapshots.store import SnapshotStore, folder_lock
 from keryx.tasks.operations import VIEW_NOTICE
-from tests.support.machine import KERYX, git, repository, until
+from tests.support.landing import LINES, work
+from tests.support.machine import KERYX, git, repository, until, write_files
 
 FILES = 600
 KEY = "sk-" + "a1" * 15
@@ -71,3 +72,29 @@ def test_anybody_else_gets_a_view_that_says_how_it_differs(hub, awkward):
 
 def test_a_view_that_is_exact_has_no_notice(hub, unchecked):
     assert hub.evidence(hub.run("echo x > plain.txt", unchecked), "diff").startswith("diff --git")
+
+
+def test_in_a_folder_that_has_moved_on_the_merged_tree_is_judged_first(hub, project):
+    rename, more = work(hub, project, "sed -i s/old/new/ names"), work(hub, project, "touch more")
+    use = work(hub, project, "touch uses/old", "mv uses/old uses/new")
+    assert hub.post(rename, "apply")[1]["receipt"] is None and hub.post(more, "apply")[1]["receipt"]
+    refused = hub.keryx("apply", use["id"])
+    assert refused.returncode == 4 and "refuted" in refused.stderr and f"keryx retry {use['id']}" in refused.stderr
+    assert not (project / "uses/old").exists()
+    assert hub.keryx("retry", use["id"]).returncode == 0 and hub.post(use, "apply")[1]["paths"] == ["uses/new"]
+
+
+def test_after_a_conflict_a_retry_has_the_agent_resolve_it_on_the_folder(hub, project):
+    task = work(hub, project, "sed -i s/^1$/agents/ lines", "sed -i '/^[<=>]/d' lines")
+    write_files(project, {"lines": LINES.replace("1\n", "users\n", 1)})
+    assert f"keryx retry {task['id']}" in hub.keryx("apply", task["id"]).stderr
+    assert hub.keryx("retry", task["id"]).returncode == hub.keryx("apply", task["id"]).returncode == 0
+    assert (project / "lines").read_text().startswith("users\nagents\n2\n")
+
+
+def test_accepting_a_result_is_enough_to_apply_it(hub, project):
+    task = work(hub, project, "touch new", require="proof", max_attempts=1)
+    assert hub.post(task, "apply")[0] == 409
+    hub.post(task, "acceptance")
+    assert hub.post(task, "apply")[1]["paths"] == ["new"]
+    assert next(each for each in hub.json("tasks") if each["id"] == task["id"])["delivered"] == "applied"

@@ -1,0 +1,123 @@
+"""Merging a task's result onto the tip of a branch, without the user's own work that the branch does not have."""
+
+import posixpath
+from functools import cached_property
+from typing import NamedTuple
+
+from keryx.core.errors import Conflict
+from keryx.landing.merged import on_new_base, snapshot_of_folder
+from keryx.landing.repository import Commit, Repository
+from keryx.snapshots.merge import merge_trees
+from keryx.snapshots.records import Entry, Merge
+from keryx.snapshots.store import EMPTY_TREE
+from keryx.tasks.services import TaskServices
+from keryx.tasks.state import TaskState
+from keryx.verify.amendments import whole_base
+from keryx.verify.criteria import PROJECT_FILE
+from keryx.verify.findings import some
+from keryx.verify.records import Receipt
+
+
+class Landed(NamedTuple):
+    commit: Commit
+    receipt: Receipt
+
+    @property
+    def work(self) -> str:
+        return self.receipt.committed.work if self.receipt.committed else self.receipt.judgement.result
+
+
+def landed_among(services: TaskServices, commits: list[Commit]) -> list[Landed]:
+    """Pick the commits that name a receipt which this hub signed."""
+    opened = ((each, services.signer.own_receipt(each.receipt)) for each in commits if each.receipt)
+    return [Landed(commit, receipt) for commit, receipt in opened if receipt]
+
+
+class Tip:
+    """A branch's last commit, as one task meets it. The branch's own trailers say what has been landed."""
+
+    def __init__(
+        self, services: TaskServices, repository: Repository, task_id: str, state: TaskState, commit: str
+    ) -> None:
+        self._services, self._repository, self._state, self.commit = services, repository, state, commit
+        self._store = store = services.snapshots
+        began = state.base.history.commit if state.base.history else None
+        self._fork = repository.common_ancestor(began, commit) if began else None
+        newer = [] if self._fork == commit else repository.commits(commit, *filter(None, [self._fork]))
+        landed = landed_among(services, newer)
+        self.others = [each.receipt for each in landed if each.receipt.task_id != task_id and self._fork]
+        self.earlier = next((each for each in landed if each.receipt.task_id == task_id), None)
+        """The last commit of this same task."""
+        self._whole_base = whole_base(store, state.base, state.criteria).tree
+        self._hidden = store.entries(state.criteria.hidden_tree or EMPTY_TREE)
+
+    @cached_property
+    def _whole(self) -> str:
+        return self._repository.snapshot_of(self.commit, like=self._whole_base)
+
+    @cached_property
+    def _at_fork(self) -> str:
+        is_here = self._fork in (None, self.commit)
+        return self._whole if is_here else self._repository.snapshot_of(self._fork or "", like=self._whole_base)
+
+    @cached_property
+    def visible(self) -> str:
+        """Its files, without those that are hidden from the task."""
+        return self._store.edit(self._whole, dict.fromkeys(self._hidden))
+
+    @property
+    def has_same_hidden_files(self) -> bool:
+        files = self._store.entries(self._whole) if self._hidden else {}
+        return all(files.get(path, entry) == entry for path, entry in self._hidden.items())
+
+    def moved_state(self) -> TaskState:
+        """Return the task's state with this commit as its base.
+
+        Its keryx.toml counts if the branch has changed that. Otherwise the task's does, which may not be committed.
+        """
+        state, store = self._state, self._store
+        own, now, then = (store.entries(each) for each in (self._whole_base, self._whole, self._at_fork))
+        paths = (posixpath.join(folder, PROJECT_FILE) for folder in state.base.folders_up)
+        settings = {path: own[path] for path in paths if path in own and now.get(path) == then.get(path)}
+        snapshot = snapshot_of_folder(self._services, state, self._repository.workspace).changed(tree=self._whole)
+        return on_new_base(self._services, state, snapshot, self.commit, settings)
+
+    @cached_property
+    def users_work(self) -> dict[str, Entry | None]:
+        """The edits that take out of the task's base what the branch never got, such as uncommitted changes."""
+        store = self._store
+        at_fork = store.edit(self._at_fork, dict.fromkeys(self._hidden))
+        if not (changes := store.changes(at_fork, self._state.base.tree)):
+            return {}
+        now = store.entries(self._whole)
+        written = self._repository.versions_written(self.commit, self._fork) if self._fork else set()
+        return {path: old for path, old, new in changes if now.get(path) != new and not (new and new.oid in written)}
+
+    def merge(self, onto: str, branch: str) -> Merge:
+        """Merge the task's change onto `onto`, which is these files. No conflict in it shows the user's own work."""
+        store, state = self._store, self._state
+        start = self.earlier.work if self.earlier and store.has(self.earlier.work) else state.base.tree
+        merge = merge_trees(store, start, onto, state.tree)
+        if not merge.clashes or not self.users_work:
+            return merge
+        start_alone = merge_trees(store, state.base.tree, store.edit(state.base.tree, self.users_work), start)
+        alone = merge_trees(store, start, start_alone.tree, state.tree)
+        if clashes := start_alone.clashes or alone.clashes:
+            raise needs_users_work(branch, [each.path for each in clashes])
+        return merge_trees(store, start_alone.tree, onto, alone.tree)
+
+    def with_users_work(self, onto: str) -> tuple[str, str] | None:
+        """Return `onto` with the user's own work, and that with the task's too. None if there is no such pair."""
+        store, state = self._store, self._state
+        if all(posixpath.basename(path) == PROJECT_FILE for path in self.users_work):
+            return None
+        without = store.edit(state.base.tree, self.users_work)
+        base, result = (merge_trees(store, without, onto, each) for each in (state.base.tree, state.tree))
+        return None if base.clashes or result.clashes else (base.tree, result.tree)
+
+
+def needs_users_work(branch: str, paths: list[str]) -> Conflict:
+    return Conflict(
+        f"it builds on work of yours that {branch} does not have, in {some(paths)}. "
+        "Commit that there, pushed for a pull request, and land it again"
+    )
