@@ -16,10 +16,10 @@ ALLOWED["viewer"] |= {"task_log", "journal_read", "project_costs", "tool_list", 
 ALLOWED["agent"] = ALLOWED["viewer"] | {"task_run", "task_reply", "task_cancel", "satellite_submit"}
 ALLOWED["agent"] |= {"action_propose", "action_tools", "action_cancel", "action_claim", "action_report"}
 ALLOWED["agent"] |= {"task_preview", "task_plan", "task_start"}
-ALLOWED["agent"] |= {"task_pause", "task_resume", "task_retry", "task_replan"}
+ALLOWED["agent"] |= {"task_pause", "task_resume", "task_retry", "task_replan", "task_recheck"}
 ALLOWED["approver"] = ALLOWED["agent"] | {"task_accept", "task_review", "action_decide", "action_settle"}
 ALLOWED["approver"] |= {"task_budget", "project_budget"}
-ALLOWED["admin"] = ALLOWED["approver"] | {"task_apply", "fleet_authority", "plugins_reload"}
+ALLOWED["admin"] = ALLOWED["approver"] | {"task_apply", "task_land", "fleet_authority", "plugins_reload"}
 
 
 def call(hub, operation, token, task_id="none", body=None):

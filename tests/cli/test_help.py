@@ -9,7 +9,7 @@ def listed(done):
 
 def test_the_help_lists_the_everyday_commands_and_the_way_to_all_of_them(machine):
     brief, whole = machine.keryx("--help"), machine.keryx("help")
-    assert {"run", "apply"} < listed(brief) and len(listed(brief)) == 12 and "keryx help" in brief.stdout
+    assert {"run", "apply"} < listed(brief) and len(listed(brief)) == 13 and "keryx help" in brief.stdout
     assert listed(whole) == {name for name in build_app() if not name.startswith("-")}
     assert machine.keryx().stdout == brief.stdout
     assert machine.keryx("help", "token", "create").stdout == machine.keryx("token", "create", "--help").stdout

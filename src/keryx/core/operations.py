@@ -91,7 +91,9 @@ def for_a_model(whole: dict[str, Any]) -> dict[str, Any]:
         fields["checks"]["items"] = _kinds_in_words(fields["checks"]["items"]["anyOf"][1]["anyOf"])
     if "tasks" in fields:
         fields["tasks"]["items"] = _step_in_short(fields["tasks"]["items"]["properties"])
-        fields["context"]["items"] = fields["skills"]["items"] = _TEXT
+        fields["context"]["items"] = fields["skills"]["items"] = fields["toolsets"]["items"] = _TEXT
+        for limit in fields["budget"]["properties"].values():
+            limit.pop("description", None)
     return schema
 
 
@@ -106,9 +108,8 @@ def _kinds_in_words(kinds: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _step_in_short(fields: dict[str, Any]) -> dict[str, Any]:
-    usual = {name: fields[name] for name in ("id", "goal", "needs")} | {
-        "checks": {"type": "array", "items": {"anyOf": [_TEXT, _OBJECT]}}
-    }
+    usual = {"id": _TEXT, "goal": _TEXT, "needs": fields["needs"]}
+    usual["checks"] = {"type": "array", "items": {"anyOf": [_TEXT, _OBJECT]}}
     words = "It may also have the task's other keys, or be `kind: review|approval`, or `action` with `parameters`."
     return {**_OBJECT, "description": words, "properties": usual, "required": ["id"]}
 

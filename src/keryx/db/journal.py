@@ -66,9 +66,10 @@ def task_of_last(reader: Reader, kind: str, project: Scope) -> str | None:
     return reader.connection.scalars(query.order_by(events.c.seq.desc()).limit(1)).first()
 
 
-def last_word_on(reader: Reader, project: str, result: str) -> str | None:
-    """Return the last decision on a snapshot, `task.accepted` or `task.rejected`, by any task of the project."""
+def last_word_on(reader: Reader, project: str, result: str, task_id: str | None = None) -> str | None:
+    """Return the last decision on a snapshot, `task.accepted` or `task.rejected`, in one task or any of the project."""
     words = sa.select(events.c.seq, events.c.kind).where(events.c.kind.in_(WORDS_ON_A_RESULT))
+    words = words.filter_by(task_id=task_id) if task_id else words
     found = reader.connection.execute(words.where(events.c.project == project, events.c.data.contains(result))).all()
     return None if not found else "task.accepted" if max(found).kind == "task.accepted" else "task.rejected"
 

@@ -32,11 +32,13 @@ _FILES_NAMED = 20
 
 def require_wanted(reader: Reader, task: Task, verb: str) -> None:
     """Raise unless the task's result is verified and not rejected, or a person has accepted it."""
-    if task.result and last_word_on(reader, task.project, task.result) == "task.rejected":
+    if task.result and last_word_on(reader, task.project, task.result, task.id) == "task.rejected":
         raise Conflict(f"task {task.id} was rejected; to {verb} it anyway, first run `keryx accept {task.id}`")
     if not task.is_wanted:
-        cure = f"first run `keryx accept {task.id}`" if task.status == "finished" else "use `keryx apply --force`"
-        raise Conflict(f"task {task.id} is {task.outcome}, not verified; to {verb} it anyway, {cure}")
+        cures = [f"first run `keryx accept {task.id}`"] * (task.status == "finished") + ["use --force"] * (
+            verb == "apply"
+        )
+        raise Conflict(f"task {task.id} is {task.outcome}, not verified; to {verb} it anyway, {', or '.join(cures)}")
 
 
 def snapshot_of_folder(services: TaskServices, state: TaskState, folder: Path) -> Base:

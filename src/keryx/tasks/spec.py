@@ -173,7 +173,7 @@ class TaskSpec(Requirements):
     recovery: Recovery | None = None
     """`shadow` only records a retry, replan or compensation. The default is the hub's."""
     land: bool = False
-    """Commit the result once it is verified. The next three imply it."""
+    """Commit the result once it is verified."""
     onto: BranchName | None = None
     """The branch to land on."""
     branch: BranchName | None = None
