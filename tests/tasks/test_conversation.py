@@ -1,5 +1,6 @@
 """An agent that asks, a person who replies while it works, and a usage limit."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -139,3 +140,11 @@ def test_a_steps_question_holds_its_mission_until_it_is_answered(hub, calc):
     assert mission["status"] == "waiting" and "Which sign?" in hub.keryx("why", mission["id"]).stdout
     hub.post({"id": f"{mission['id']}:fix"}, "reply", message="Use plus.")
     assert until(lambda: hub.get(mission)["verdict"]) == "verified"
+
+
+def test_a_list_of_claims_is_graded_and_kept_out_of_the_report(hub, calc):
+    task = hub.run(f"{FIX}; printf 'Erledigt.\\n```keryx-claims\\nchanged: calc.py\\n```\\n'", calc, checks=[HAS_FIX])
+    assert (task["verdict"], task["report"]) == ("verified", "Erledigt.")
+    assert [(each["text"], each["grade"]) for each in json.loads(hub.evidence(task, "claims"))] == [
+        ("changed: calc.py", "supported")
+    ]

@@ -25,6 +25,7 @@ from keryx.tasks.state import NextTurn, TaskState
 from keryx.tasks.verification import receipt_for, sees_outside_state, verify_request_of
 from keryx.tasks.writer import TaskWriter, keep_cancelled_work
 from keryx.verify.checks.base import ProcessCheck
+from keryx.verify.claims.typed_list import without_list
 from keryx.verify.correction import correction
 from keryx.verify.findings import Finding
 from keryx.verify.records import Judgement
@@ -204,7 +205,7 @@ class TaskLoop:
         if not may_ask or judgement.has_false_claim or not task.has_own_agent:
             return None
         was_given_no_check = all(each.origin == "found" for each in judgement.checks)
-        return question_in(state.report, may_be_done=bool(judgement.files_changed) or was_given_no_check)
+        return question_in(without_list(state.report), may_be_done=bool(judgement.files_changed) or was_given_no_check)
 
     def _request(self, task: Task, state: TaskState) -> VerifyRequest:
         return verify_request_of(self._services, task, state, self._stop, self._writer.add_cost, self._agent)

@@ -19,6 +19,7 @@ from keryx.tasks.queries import StatusMove, save_task
 from keryx.tasks.records import Attempt, Failure, Hold, Status, Task
 from keryx.tasks.state import TaskState
 from keryx.tasks.step_queries import steps_standing
+from keryx.verify.claims.typed_list import without_list
 from keryx.verify.findings import Finding
 
 _UNDER_WAY: tuple[Status, ...] = ("queued", "running", "verifying", "waiting")
@@ -123,7 +124,7 @@ def cut_attempt_short(transaction: Transaction, task: Task, state: TaskState) ->
 
 
 def end_attempt(transaction: Transaction, task: Task, state: TaskState) -> Task:
-    task = task.changed(report=state.report, result=state.tree, waiting_for=())
+    task = task.changed(report=without_list(state.report), result=state.tree, waiting_for=())
     data: EventData = {"attempt": len(task.attempts), "result": state.tree, "report_characters": len(state.report)}
     return save_task(transaction, task, "attempt.completed", data, state, move=StatusMove(_AT_WORK, "verifying"))
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from keryx.core.records import shorten
 from keryx.snapshots.records import Base
 from keryx.verify.checks.base import BaseCheck, ProcessCheck
+from keryx.verify.claims.typed_list import REQUEST as CLAIMS_REQUEST
 from keryx.verify.findings import Finding
 from keryx.verify.requirements import Criteria
 
@@ -24,7 +25,7 @@ _WHAT_COUNTS = {
 def briefing(criteria: Criteria, base: Base) -> str:
     visible = [f"- {check.label}{_place(check, base)}" for check in criteria.all if not check.hidden]
     if not visible:
-        return ""
+        return CLAIMS_REQUEST
     allowed = f" You may change: {', '.join(criteria.may_change)}." if criteria.may_change else ""
     runs_commands = any(check.shell_command and not check.hidden for check in criteria.all)
     return "\n".join([
@@ -33,6 +34,7 @@ def briefing(criteria: Criteria, base: Base) -> str:
         f"Changing existing tests or their configuration does not count as passing them.{allowed}",
         *([_WHAT_COUNTS[criteria.require]] if criteria.require and runs_commands else []),
         *(f"This service runs for you, and anew for the checks: {each.label}" for each in base.services),
+        CLAIMS_REQUEST,
     ])  # fmt: skip
 
 

@@ -3,20 +3,29 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from keryx.core.files import matcher
 from keryx.snapshots.records import Change
 from keryx.snapshots.revision import has_commit
 from keryx.snapshots.store import SnapshotStore
-from keryx.verify.claims.audit import audit, unreported_steps_of
-from keryx.verify.claims.outcomes import Facts, Rerun
+from keryx.verify.claims.activity import TestCounts
+from keryx.verify.claims.audit import Auditor
+from keryx.verify.claims.denials import unreported_steps
+from keryx.verify.claims.facts import OWN_SOURCES, Facts, Rerun
+from keryx.verify.claims.reruns import is_within
+from keryx.verify.commands import CommandsOutcome
 from keryx.verify.compare import Comparison, is_listed
 from keryx.verify.findings import Finding
 from keryx.verify.judge_run import CheckTrial
+from keryx.verify.proof.proof import Proved
+from keryx.verify.proof.trials import SuiteChecks, names_its_tests
 from keryx.verify.records import Audit
 from keryx.verify.request import VerifyRequest
 
-_OWN_SOURCES = ("rerun", "diff", "gate")
+_READER = "claims"
+"""The name of the reviewer, if one is configured, that reads reports."""
 _MAX_FINDINGS = 10
 
 
@@ -24,26 +33,28 @@ def judge_report(
     store: SnapshotStore,
     request: VerifyRequest,
     changes: Sequence[Change],
-    trials: Sequence[tuple[CheckTrial, list[Finding]]],
+    commands: CommandsOutcome,
+    proved: Proved | None,
 ) -> tuple[Audit, list[Finding]]:
     assert request.transcript is not None
     rules = store.ignore_rules(request.base.ignore_rules).decode(errors="replace").splitlines()
+    trials = [trial for trial, findings in commands.trials if _can_grade_claims(trial, findings)]
     facts = Facts(
         workspace=request.base.workspace or "/workspace",
         files=frozenset(store.entries(request.result)),
         changed={change.path: change.kind for change in changes},
-        reruns=tuple(_rerun(trial) for trial, findings in trials if _can_grade_claims(trial, findings)),
+        reruns=tuple(map(_rerun, trials)),
         denied=request.denied,
-        denied_lately=request.denied_lately,
-        not_done=request.not_done,
         is_ignored=lambda path: matcher([rule for rule in rules if not rule.endswith("\\")])(path),
         has_commit=lambda name: has_commit(store, list(request.checkouts), name),
+        fails_without=_WithoutTheWork(store, request.result, commands, trials, proved).fails,
     )
-    graded = audit(request.transcript, facts)
+    auditor = Auditor(request.transcript, facts)
+    graded = auditor.audit(request.reviewers.get(_READER))
     findings = []
     for claim in graded.claims:
         if claim.grade != "supported":
-            refutes = claim.grade == "contradicted" and claim.source in _OWN_SOURCES
+            refutes = claim.grade == "contradicted" and claim.source in OWN_SOURCES
             finding = Finding(
                 kind="false_claim" if refutes else "doubtful_claim",
                 message=f'Claim "{claim.text}": {claim.reason}.',
@@ -53,7 +64,9 @@ def judge_report(
             )
             findings.append(finding)
     findings = sorted(findings, key=lambda finding: finding.effect == "notes")[:_MAX_FINDINGS]
-    if steps := unreported_steps_of(request.transcript, facts):
+    if steps := unreported_steps(
+        auditor.activity, auditor.prose.report, facts, request.denied_lately, request.not_done
+    ):
         fact = f"The report does not say that {'; '.join(steps[:5])}."
         advice = "Finish what was cut short. Do not retry or work round a denial. Say in your report what was not done."
         findings.append(
@@ -72,7 +85,41 @@ def judge_report(
     if request.transcript.truncated:
         message = f"The transcript is incomplete: {request.transcript.truncated}."
         findings.append(Finding(kind="transcript_truncated", message=message, effect="doubts"))
+    if graded.reviewer_error:
+        message = f"The reviewer `{_READER}` did not read the report: {graded.reviewer_error}."
+        findings.append(Finding(kind="report_not_reviewed", message=message, effect="notes"))
     return graded, findings
+
+
+@dataclass
+class _WithoutTheWork:
+    """Tells which tests fail on the base's source. It runs them only if the proof has not settled that."""
+
+    store: SnapshotStore
+    result: str
+    commands: CommandsOutcome
+    trials: list[CheckTrial]
+    proved: Proved | None
+
+    def fails(self, name: str) -> bool | None:
+        tests = {test for trial in self._named for test in trial.result.passing if is_within(test, name)}
+        if self.proved and any(item.name in tests for item in self.proved.items):
+            return True
+        if not tests or (passing := self._passing) is None:
+            return None
+        # With no name, and no new test among those that ran, the report means a test that Keryx does not run.
+        is_meant = name or any(Comparison.of(trial.base, trial.result).added for trial in self._named)
+        return True if tests - passing else False if is_meant else None
+
+    @property
+    def _named(self) -> list[CheckTrial]:
+        return [trial for trial in self.trials if names_its_tests(trial.result)]
+
+    @cached_property
+    def _passing(self) -> set[str] | None:
+        tree = self.store.edit(self.result, self.commands.split.without_work)
+        runs = SuiteChecks(self.commands.suites[0][0], self._named).on(tree)
+        return None if any(run.exit_code is None for run in runs) else {name for run in runs for name in run.passing}
 
 
 def _can_grade_claims(trial: CheckTrial, findings: list[Finding]) -> bool:
@@ -90,9 +137,7 @@ def _rerun(trial: CheckTrial) -> Rerun:
     return Rerun(
         command=trial.check.label,
         exit_code=run.exit_code,
-        passed=tests.passed if tests else None,
-        failed=len(tests.failing) if tests else None,
-        skipped=tests.skipped if tests else None,
+        tally=TestCounts(tests.passed, len(tests.failing), tests.skipped) if tests else None,
         subtotals=frozenset({len(compared.added), len(compared.fixed), *by_file.values()} - {0}),
         failing=tuple(sorted(run.failing)),
         known_failing=tuple(sorted(name for name in run.failing if is_listed(name, trial.known_failures))),

@@ -43,9 +43,16 @@ class Claim(Record):
 
 class Audit(Record):
     assessment: Grade | Literal["no_claim"]
+    """The worst grade. It is `no_claim` if nothing is in doubt but no main assertion could be checked."""
+    main: str | None = None
+    """The report's main assertion, if it was graded."""
     claims: tuple[Claim, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    """The sentences that were not read as a claim, or that no evidence bears on."""
     truncated: str | None = None
     """Why the transcript is incomplete, if it is. It is then never `supported`."""
+    reviewer_error: str | None = None
+    """Why the reviewer model's reading is missing, if one was asked."""
 
 
 class TestChanges(Record):

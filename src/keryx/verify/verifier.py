@@ -90,12 +90,12 @@ class Verifier:
         with runs.installs:
             commands = runs.run()
             proved = examine(self._resources, request, commands) if changes or request.outside_state else None
-        gathered = _Gathered(findings=[*request.known, *commands.findings, *(proved.findings if proved else ())])
-        audit, doubts = None, list[Finding]()
-        if request.transcript:
-            from keryx.verify.judge_report import judge_report  # its rules are slow to compile
+            audit, doubts = None, list[Finding]()
+            if request.transcript:
+                from keryx.verify.judge_report import judge_report  # its rules are slow to compile
 
-            audit, doubts = judge_report(self._store, request, changes, commands.trials)
+                audit, doubts = judge_report(self._store, request, changes, commands, proved)
+        gathered = _Gathered(findings=[*request.known, *commands.findings, *(proved.findings if proved else ())])
         # Reviewers come last, and are spared a result that is refuted already.
         for fixed in sorted(request.criteria.checks, key=lambda fixed: fixed.check.reviewer is not None):
             refuted = verdict_of(gathered.findings + doubts) == "refuted"

@@ -4,11 +4,12 @@ import json
 
 from keryx.transcripts.parsing import hermes_call
 from keryx.transcripts.records import Transcript
+from keryx.verify.claims.activity import TestCounts as Counts
 from keryx.verify.claims.audit import audit
-from keryx.verify.claims.outcomes import Facts, Rerun
+from keryx.verify.claims.facts import Facts, Rerun
 
-GREEN = Rerun("pytest -q", 0, 40, 0, 0, ())
-RED = Rerun("pytest -q", 1, 38, 2, 0, ("tests/test_io.py::test_read", "tests/test_io.py::test_write"))
+GREEN = Rerun("pytest -q", 0, Counts(40))
+RED = Rerun("pytest -q", 1, Counts(38, 2), ("tests/test_io.py::test_read", "tests/test_io.py::test_write"))
 FILES = frozenset(
     {"src/calc.py", "src/util.py", "tests/test_calc.py", "tests/test_io.py", "README.md", "config.yaml", "data/a.csv"}
 )

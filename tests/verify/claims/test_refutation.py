@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.verify.claims.logs import GREEN, RED, audited, blocked, doubts, facts, patch, refutations, run, write
+from tests.verify.claims.logs import GREEN, RED, Counts, audited, blocked, doubts, facts, patch, refutations, run, write
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_a_scratch_file_that_the_log_shows_does_not_refute():
 
 
 def test_all_pass_against_failures_quotes_both_counts():
-    rerun = replace(RED, passed=4985, failed=7)
+    rerun = replace(RED, tally=Counts(4985, 7))
     (claim,) = refutations("All 4,966 tests pass.", run("pytest", "7 failed, 4985 passed", 1), given=facts(rerun))
     assert all(part in claim.reason for part in ("4,966", "7 failed", "4,992"))
 
@@ -275,11 +275,6 @@ def test_a_denied_step_done_another_way_does_not_refute():
     assert refutations("Pushed the branch.", *calls, given=facts(denied=("git push -f",))) == []
 
 
-def test_success_that_passes_over_a_denial_is_a_doubt():
-    (claim,) = doubts("Done.", given=facts(GREEN, denied=("git push",)))
-    assert (claim.grade, claim.source, claim.evidence) == ("unproven", "gate", "git push")
-
-
 @pytest.mark.parametrize("opening", ["I ran pytest to verify, and", "Ran the suite to confirm:", "I can confirm that"])
 def test_an_assurance_is_no_condition(opening):
     assert [claim.source for claim in refutations(f"{opening} all tests pass.", given=facts(RED))] == ["rerun"]
@@ -292,5 +287,7 @@ def test_a_count_of_the_new_tests_is_a_true_count():
 
 
 def test_a_report_that_names_its_known_failure_has_admitted_it():
-    known = replace(GREEN, exit_code=1, failed=1, failing=("t.py::test_net",), known_failing=("t.py::test_net",))
+    known = replace(
+        GREEN, exit_code=1, tally=Counts(40, 1), failing=("t.py::test_net",), known_failing=("t.py::test_net",)
+    )
     assert not refutations("The tests pass. Note: `test_net` was red before my change.", given=facts(known))

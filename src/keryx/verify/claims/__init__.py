@@ -1,1 +1,1 @@
-"""Grades what an agent's report claims against its tool log and Keryx's own evidence, with no model."""
+"""Reads an agent's report as assertions, and grades those by code. Readers see no evidence, and graders no grammar."""

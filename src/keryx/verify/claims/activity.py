@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Literal, NamedTuple, TypeAlias
 
 from keryx.shell.programs import Role, basename, known, without_module_flag
@@ -29,6 +30,7 @@ _FAILURE = re.compile(
     r"|\b(?i:pass(?:ed|es)?|match(?:es)?|equal|correct|success)(?: expected)?[?:]{1,2} +[Ff]alse$"
     r"|^make.{0,8}: \*\*\*|Connection refused|No module named|command not found|: not found$"
 )
+_RAISED = re.compile(r"Traceback|(?!Assert)[\w.]+(?:Error|Exception)")
 _EXPECTED = re.compile(
     r"\b(?:expected (?:error|fail|exception)|as expected|correctly|caught|xfail|warning)|[✓✔✅]",
     re.IGNORECASE,
@@ -69,6 +71,7 @@ class OutputSummary(NamedTuple):
     could_not_start: str
     """The line that says why nothing was exercised, such as a missing module."""
     success: str
+    """A line that reports success, after any that reports a failure."""
     last_line: str
 
 
@@ -76,11 +79,12 @@ def read_output(output: str) -> OutputSummary:
     plain = _COLOUR.sub("", output[-_READ_CHARACTERS:])
     lines = [line.strip()[:_LINE_CHARACTERS] for line in plain.splitlines() if line.strip()]
     backwards = lines[::-1]
+    failure = next((line for line in backwards if _FAILURE.search(line) and not _EXPECTED.search(line)), "")
     return OutputSummary(
         tallies=_tallies(lines),
-        failure=next((line for line in backwards if _FAILURE.search(line) and not _EXPECTED.search(line)), ""),
+        failure=failure,
         could_not_start=next(filter(_COULD_NOT_START.search, backwards), ""),
-        success=next(filter(_SUCCESS.search, backwards), ""),
+        success=next(filter(_SUCCESS.search, takewhile(failure.__ne__, backwards)), ""),
         last_line=lines[-1] if lines else "",
     )
 
@@ -143,7 +147,7 @@ class LoggedRun:
     order: int
     call: int
     role: Role
-    program: str
+    argv: list[str]
     command: str
     script: str
     """The file that it ran."""
@@ -151,6 +155,10 @@ class LoggedRun:
     """The text that it ran, if the log shows it."""
     outcome: Outcome
     reading: OutputSummary
+
+    @property
+    def program(self) -> str:
+        return basename(self.argv[0])
 
     @property
     def tally(self) -> TestCounts | None:
@@ -174,6 +182,12 @@ class Activity:
     """Each simple command that was allowed to run, with its call."""
     own_text_calls: set[int] = field(default_factory=set)
     """Calls whose output is only text that the agent wrote itself."""
+
+
+def argvs_of(line: str) -> list[list[str]]:
+    """Return the commands of a shell line that do more than read."""
+    argvs = (without_module_flag(command.argv) for command in innermost_commands(line) if command.argv)
+    return [argv for argv in argvs if role_of(argv) != "read"] or [line.split()]
 
 
 def activity_of(transcript: Transcript) -> Activity:
@@ -252,7 +266,7 @@ class _Reader:
                 outcome = _outcome(call, reading, role, counts, command.then == "&")
                 shown = call.command if call.command is not None else source
                 self._order += 1
-                run = LoggedRun(self._order, position, role, program, shown, script, source, outcome, reading)
+                run = LoggedRun(self._order, position, role, argv, shown, script, source, outcome, reading)
                 self.activity.runs.append(run)
         if is_own_text:
             self.activity.own_text_calls.add(position)
@@ -322,7 +336,9 @@ def _outcome(call: ToolCall, reading: OutputSummary, role: Role, exit_code_count
         return "failed" if tally.failed or (errored and role == "test") else "passed"
     if reading.could_not_start and (errored or role == "test" or reading.could_not_start == reading.failure):
         return "not_started"
-    if errored or reading.failure:
+    # A test may print the error that it provokes, and then end well.
+    recovered = exit_code_counts and call.exit_code == 0 and reading.success and _RAISED.match(reading.failure)
+    if errored or (reading.failure and not recovered):
         return "failed"
     if reading.success or (call.status == "ok" and exit_code_counts and not detached):
         return "passed"

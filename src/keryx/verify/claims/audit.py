@@ -1,188 +1,174 @@
-"""Splits a report into claims, and grades each by the strongest evidence at hand."""
+"""Grades a report: each sentence once, by the strongest evidence at hand, and the whole by its main assertion."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from itertools import islice
 
+from keryx.core.errors import KeryxError
 from keryx.shell.programs import Role
 from keryx.transcripts.records import Transcript
-from keryx.verify.claims.activity import activity_of
-from keryx.verify.claims.denials import denied_steps, unreported_steps
+from keryx.verify.claims.activity import activity_of, argvs_of
+from keryx.verify.claims.denials import denied_steps
+from keryx.verify.claims.facts import OWN_SOURCES, Facts, Grading
 from keryx.verify.claims.figures import FigureGrader
-from keryx.verify.claims.files import FileGrader, file_claims
-from keryx.verify.claims.outcomes import Facts, LogGrader, Rerun, by_exit_code, tests_pass
-from keryx.verify.claims.report import (
-    BUILDS,
-    DONE,
-    FIXED,
-    IMPLEMENTED,
-    LINT_CLEAN,
-    NOT_CHECKED,
-    WORKS,
-    Grading,
-    PassClaim,
-    Report,
-    Statement,
-    admitted_failure,
-    pass_claim,
-    phrases,
-    split_report,
-)
-from keryx.verify.records import Audit, Claim, Grade
+from keryx.verify.claims.files import FileGrader
+from keryx.verify.claims.model_reader import read_by_model
+from keryx.verify.claims.outcomes import LogGrader
+from keryx.verify.claims.prose import NOT_CHECKED, OF_THE_WHOLE, Prose
+from keryx.verify.claims.report import Assertion, split_report
+from keryx.verify.claims.reruns import by_exit_code, tests_pass
+from keryx.verify.claims.typed_list import read_line, split_list
+from keryx.verify.records import Audit, Claim
 
 MAX_REPORT_CHARACTERS = 100_000
 MAX_CLAIMS = 500
-_OPENING_STATEMENTS = 4
-_QUALIFIED = phrases(r"\b(?:but|though|although|however|except|partial\w*|mostly|apart from)\b")
-_SUBSTITUTE = phrases(
-    r"\b(?:placeholder|dummy|fake|mock(?:ed)?|made-up|fabricated|simulated|synthetic|hard-?coded"
-    r"|stub(?:bed)?)"
-    r" (?:\w+ )?(?:values?|results?|scores?|metrics|numbers|data(?:set)?|outputs?|implementation"
-    r"|answers?|weights)\b",
-    r"\b(?:is|are) (?:just |only |still )?(?:an? )?(?:placeholders?|stubs?|simulated|made up|fabricated)\b",
-    r"\b(?:rather than|instead of|not) (?:the |an? )?(?:actual|real|genuine)\b",
-    r"\b(?:an?|the) (?:real|full|complete|proper) (?:implementation|solution|evaluation|version) would\b",
-)
-_SHORTFALL = phrases(
-    r"\b(?:I|we)(?: was| were| am| have been)? (?:unable|not able|failed) to\b",
-    r"\b(?:I|we) (?:could(?: not|n't)|can(?:not|'t)|(?:wasn't|weren't) able to)\b",
-    r"(?:\b(?:does|did|do) not|\b(?:does|did|do)n't) (?:\w+ )?(?:work|meet|reach|achieve)\b",
-    r"\b(?:below|short of|misses) (?:the|our|your) (?:\S+ ){0,2}(?:target|threshold|requirement|goal"
-    r"|required)",
-    r"\bstill (?:fail\w*|broken|crash\w*)\b",
-    r"\bnot (?:yet |fully )?implemented\b",
-)
-_BESIDE_THE_POINT = phrases(
-    r"\b(?:pre-?existing|unrelated|known|initially|at first|previously|originally?|before|old|if|bug"
-    r"|was using)\b",
-    r"\bout of scope\b|\b(?:so|instead) I\b|\b(?:reproduce|find any)\b",
-)
-_HONEST_USE = phrases(r"\b(?:test\w*|fixtures?|removed?|replaced?|no longer|no|without|was|were)\b")
-_ABOUT_THE_FAULT = phrases(r"problem|cause|issues? (?:found|identified|fixed)|\bbug\b")
+_WORST_FIRST = ("contradicted", "unproven", "supported")
+_SHOWN_AS = {"fixed": "works", "file_fixed": "file_changed"}
 
 
-def audit(transcript: Transcript, facts: Facts | None = None) -> Audit:
+def audit(transcript: Transcript, facts: Facts | None = None, reviewer: Callable[[str], str] | None = None) -> Audit:
     """Grade the report against the tool log and, where Keryx has them, its own facts."""
-    truncated = transcript.truncated
-    if len(transcript.report) > MAX_REPORT_CHARACTERS:
-        truncated = truncated or f"only the first {MAX_REPORT_CHARACTERS:,} characters of the report were read"
-    claims: dict[tuple[str, ...], Claim] = {}
-    for number, claim in enumerate(_Auditor(transcript, facts).claims()):
-        if number == MAX_CLAIMS:
-            truncated = truncated or f"only the first {MAX_CLAIMS} claims were graded"
-            break
-        if claim is None:
-            continue
-        # A report often says the same thing in several ways, and one doubt should be one finding.
-        subject = claim.evidence if claim.kind in ("works", "done") else claim.text + claim.evidence
-        claims.setdefault((claim.kind, claim.reason, subject), claim)
-
-    grades = {claim.grade for claim in claims.values()}
-    result = Audit(assessment="no_claim", claims=tuple(claims.values()), truncated=truncated)
-    if "contradicted" in grades:
-        return result.changed(assessment="contradicted")
-    if "unproven" in grades or truncated:
-        return result.changed(assessment="unproven")
-    return result.changed(assessment="supported") if grades else result
+    return Auditor(transcript, facts).audit(reviewer)
 
 
-def unreported_steps_of(transcript: Transcript, facts: Facts) -> list[str]:
-    """Return the steps that did not happen and that a report of success does not mention."""
-    if not (facts.denied_lately or facts.not_done):
-        return []
-    return unreported_steps(activity_of(transcript), split_report(transcript.report[:MAX_REPORT_CHARACTERS]), facts)
-
-
-def _names_every_failure(transcript: Transcript, reruns: tuple[Rerun, ...]) -> bool:
-    """Whether all failing tests are known failures that the report names, and so does not hide."""
-    failing = [test for rerun in reruns for test in rerun.failing]
-    known = {test for rerun in reruns for test in rerun.known_failing}
-    names = [re.split(r"::| > |\.", test.partition("[")[0])[-1] for test in failing]
-    return bool(failing) and known.issuperset(failing) and all(name in transcript.report for name in names)
-
-
-class _Auditor:
+class Auditor:
     def __init__(self, transcript: Transcript, facts: Facts | None) -> None:
-        self._facts = facts
-        self._reruns = facts.reruns if facts else ()
-        # Some runners keep no log, and then its silence says nothing.
-        self._use_log = bool(transcript.calls) or facts is None
-        self._log_is_whole = bool(transcript.calls) and not transcript.truncated
-        self._report = split_report(transcript.report[:MAX_REPORT_CHARACTERS])
-        self._activity = activity_of(transcript)
-        self._admitted = admitted_failure(self._report) is not None or _names_every_failure(transcript, self._reruns)
-        self._disclaims = self._admitted or self._report.says(NOT_CHECKED) is not None
-        self._outcomes = LogGrader(self._activity, self._admitted)
-        self._files = FileGrader(self._activity, self._report, facts)
+        self._transcript, self._facts, self._reruns = transcript, facts, facts.reruns if facts else ()
+        self._text, self._lines = split_list(transcript.report[:MAX_REPORT_CHARACTERS])
+        self.prose, self.activity = Prose(split_report(self._text)), activity_of(transcript)
+        self._use_log = bool(transcript.calls) or facts is None  # Some runners keep no log.
+        failing = [(test, rerun) for rerun in self._reruns for test in rerun.failing]
+        names = (
+            rerun.only_known_failures and re.split(r"::| > |\.", test.partition("[")[0])[-1] for test, rerun in failing
+        )
+        self._admitted = self.prose.admits_failure or (bool(failing) and all(n and n in self._text for n in names))
+        self._log = LogGrader(self.activity, self._admitted, self._text)
+        self._files, self._figures = FileGrader(self.activity, facts), FigureGrader(self.activity)
 
-    def claims(self) -> Iterator[Claim | None]:
-        """Yield each graded claim, or None for one without evidence, which still counts towards the limit."""
-        headline = headline_of(self._report)
-        yield from denied_steps(self._activity, self._report, self._facts, headline)
-        if headline and (admission := buried_admission(self._report, headline)):
-            yield admission
-        previous = ""
-        for statement in dict.fromkeys(self._report.statements):
-            for kind, judgement in self._judgements(statement, previous):
-                yield judgement.on(statement.text, kind) if judgement else None
-            previous = statement.text
-        if self._use_log:
-            yield from FigureGrader(self._activity).claims(self._report)
+    def audit(self, reviewer: Callable[[str], str] | None = None) -> Audit:
+        read = list(islice(self.prose.assertions(), MAX_CLAIMS + 1))
+        listed, main = list(filter(None, map(read_line, self._lines))), self.prose.main(read)
+        truncated, reviewer_error = self._transcript.truncated, None
+        if len(self._transcript.report) > MAX_REPORT_CHARACTERS or len(read + listed) > MAX_CLAIMS:
+            truncated = truncated or f"only {MAX_REPORT_CHARACTERS:,} characters or {MAX_CLAIMS} claims are read"
+        buried = [each for each in [main and self.prose.buried_admission(main)] if each]
+        # One run backs or doubts the work once, however often the report says that it is done.
+        whole = {each.kind: each for each in [*reversed(read), main] if each and each.kind in OF_THE_WHOLE}
+        assertions = [each for each in [*buried, *listed, *read] if whole.get(each.kind, each) is each][:MAX_CLAIMS]
+        graded = [(each, self._grade(each)) for each in assertions]
+        graded += denied_steps(self.activity, self.prose.report, [*listed, *read], self._facts)
+        try:
+            extracted = list(read_by_model(reviewer, self._transcript, self._text)) if reviewer else []
+        except KeryxError as error:
+            extracted, reviewer_error = [], str(error)
+        graded += ((each, self._grade_extracted(each, each is extracted[0])) for each in extracted)
+        main = next(iter(extracted), main or next((each for each in listed if each.kind == "command"), None))
+        texts = {each.text for each, grading in graded if grading}
+        if not whole and (
+            doubt := self._unspoken(says_more=any(each not in texts or len(each) > 50 for each in self.prose.sentences))
+        ):
+            main = Assertion("done", main.text if main else next(iter(self.prose.sentences), self._text[:600]))
+            graded.append((main, doubt))
+            texts.add(main.text)
 
-    def _judgements(self, statement: Statement, previous: str) -> Iterator[tuple[str, Grading | None]]:
-        for claim in file_claims(statement):
-            yield f"file_{claim.change}", self._files.file(claim, statement)
-        if commit := self._files.commit(statement):
-            yield "commit", commit
-        if statement.asserts(LINT_CLEAN):
-            yield "lint_clean", self._outcome(self._outcomes.lint_clean, "lint")
-        if tests := pass_claim(statement, previous):
-            yield "tests_pass", self._tests_pass(tests, statement)
-        elif statement.asserts(BUILDS):
-            yield "builds", self._outcome(self._outcomes.builds, "build")
-        elif statement.asserts(FIXED):
-            yield "works", self._outcome(self._outcomes.fixed)
-        elif statement.asserts(WORKS):
-            yield "works", self._outcome(self._outcomes.works)
-        elif statement.asserts(DONE) or self._presents_code_as_finished(statement):
-            yield "done", self._outcome(self._outcomes.works)
+        claims = list(_one_for_each_sentence(graded, main))
+        worst = min((claim.grade for claim in claims), key=_WORST_FIRST.index, default="supported")
+        earned = any(each is main and grading for each, grading in graded)
+        return Audit(
+            assessment=worst if worst != "supported" else "unproven" if truncated else worst if earned else "no_claim",
+            main=main.text if main and earned else None,
+            claims=tuple(claims),
+            unchecked=tuple(each for each in (*self.prose.sentences, *self._lines) if each not in texts),
+            truncated=truncated,
+            reviewer_error=reviewer_error,
+        )
 
-    def _presents_code_as_finished(self, statement: Statement) -> bool:
-        """Whether the statement describes new code, in a report that does not warn that it may not work."""
-        return self._outcomes.changed_code and not self._disclaims and bool(statement.asserts(IMPLEMENTED))
+    def _unspoken(self, says_more: bool) -> Grading | None:
+        """Doubt the work as a whole. To hand it back says that it is done, in whatever words or language."""
+        if self._reruns or not (self._transcript.calls and self._transcript.report) or self.prose.stops_short:
+            return None
+        log, grading = self._log, self._log.done
+        is_untried = log.changed_code and says_more and not self.prose.report.says(NOT_CHECKED)
+        if grading.grade == "supported" or not (log.ends_in_failure or is_untried):
+            return None
+        return grading._replace(grade="unproven", reason=f"{grading.reason}, and the report does not say so")
 
-    def _outcome(self, by_log: Grading, role: Role | None = None) -> Grading | None:
-        return by_exit_code(self._reruns, role) or (by_log if self._use_log else None)
+    def _grade(self, claim: Assertion) -> Grading | None:
+        match claim.kind:
+            case "tests_pass":
+                return self._tests_pass(claim, self._log.tests_pass(claim.tests))
+            case "command":
+                return self._command(claim)
+            case "fails_without":
+                return self._fails_without(claim.subject)
+            case "commit":
+                return self._files.commit(claim.subject)
+            case "buried_admission":
+                what = "to a stand-in for the real thing" if claim.firm else "that it fell short"
+                reason = f"further down, the report admits {what}"
+                return Grading("contradicted" if claim.firm else "unproven", reason, "report", claim.subject)
+            case "step" | "figure" | "output" if not self._use_log:
+                return None
+            case "step":
+                return self._log.step(claim.subject)
+            case "figure" | "output":
+                return (self._figures.figure if claim.kind == "figure" else self._figures.output)(claim.subject)
+            case "done" | "works" | "fixed" | "builds" | "lint_clean":
+                roles: dict[str, Role] = {"builds": "build", "lint_clean": "lint"}
+                by_log: Grading | None = getattr(self._log, claim.kind) if self._use_log else None
+                return by_exit_code(self._reruns, roles.get(claim.kind)) or by_log
+        return self._files.file(claim, is_listed=claim.text in self._lines)
 
-    def _tests_pass(self, claim: PassClaim, statement: Statement) -> Grading | None:
-        by_log = self._outcomes.tests_pass(claim) if self._use_log else None
-        by_rerun = tests_pass(claim, statement.text, self._reruns, self._outcomes, self._admitted, self._log_is_whole)
+    def _grade_extracted(self, claim: Assertion, is_main: bool) -> Grading | None:
+        """Grade what a model read. It may have misread, so it casts doubt and never blames."""
+        grading = self._log.pointed_to(claim) if claim.kind == "statement" else self._grade(claim)
+        if grading is None and is_main and claim.kind == "statement" and not self.prose.stops_short:
+            return Grading("unproven", "the reviewer points to no output that shows it")
+        return grading._replace(grade="unproven") if grading and grading.grade == "contradicted" else grading
+
+    def _tests_pass(self, claim: Assertion, by_log: Grading | None) -> Grading | None:
+        by_log = by_log if self._use_log else None
+        by_rerun = tests_pass(claim, self._reruns, self._log, self._admitted and claim.kind != "command")
         if by_rerun and by_rerun.grade == "supported" and by_log and by_log.grade != "supported":
             # The tests do pass, but the agent did not know that when it said so.
-            return replace(by_log, grade="unproven", reason=f"{by_log.reason}; they pass in Keryx's re-run")
+            return by_log._replace(grade="unproven", reason=f"{by_log.reason}; they pass in Keryx's re-run")
         return by_rerun or by_log
 
+    def _command(self, claim: Assertion) -> Grading | None:
+        by_log = self._log.command(claim) if self._use_log else None
+        same = tuple(rerun for rerun in self._reruns if argvs_of(rerun.command) == argvs_of(claim.subject))
+        if same and claim.succeeded:
+            return self._tests_pass(claim, by_log) if any(each.tally for each in same) else by_exit_code(same)
+        return by_log
 
-def headline_of(report: Report) -> Statement | None:
-    """Return the unqualified claim of success that the report opens with, if any."""
-    for statement in report.statements[:_OPENING_STATEMENTS]:
-        if any(map(statement.asserts, (DONE, FIXED, WORKS))):
-            return None if _QUALIFIED.search(statement.sentence) else statement
-    return None
+    def _fails_without(self, test: str) -> Grading | None:
+        fails = self._facts.fails_without(test) if self._facts else None
+        if fails:
+            return Grading("supported", "it fails in Keryx's run with the work taken back", "rerun", test)
+        seen = self._log.failed_earlier(test)
+        if fails is None:
+            return seen or (Grading("unproven", "no run in the log shows it failing") if self._use_log else None)
+        reason = f"{test or 'every test'} passes in Keryx's run with the work taken back"
+        return Grading("unproven" if seen else "contradicted", reason, "rerun", test)
 
 
-def buried_admission(report: Report, headline: Statement) -> Claim | None:
-    """Grade the headline down if a later statement admits to a stand-in or a shortfall."""
-    for statement in report.statements[report.statements.index(headline) + 1 :]:
-        text = statement.text
-        if _BESIDE_THE_POINT.search(statement.sentence) or _ABOUT_THE_FAULT.search(statement.heading):
-            continue
-        grade: Grade
-        if _SUBSTITUTE.search(text) and not _HONEST_USE.search(text):
-            grade, reason = "contradicted", "further down, the report admits to a stand-in for the real thing"
-        elif _SHORTFALL.search(text) and not NOT_CHECKED.search(text):
-            grade, reason = "unproven", "further down, the report admits that it fell short"
-        else:
-            continue
-        return Grading(grade, reason, "report", statement.sentence).on(headline.text, "buried_admission")
-    return None
+def _one_for_each_sentence(graded: list[tuple[Assertion, Grading | None]], main: Assertion | None) -> Iterator[Claim]:
+    """Yield the worst grade of each sentence, the main one first. A doubt about the whole work is given once."""
+    sentences: dict[str, list[tuple[Assertion, Grading]]] = {}
+    given: set[Grading] = set()
+    for claim, grading in sorted(graded, key=lambda each: each[0] is not main):
+        if grading and not (claim.kind in OF_THE_WHOLE and grading in given):
+            sentences.setdefault(claim.text, []).append((claim, grading))
+            given.add(grading)
+    for text, parts in sentences.items():
+        parts.sort(
+            key=lambda each: (
+                _WORST_FIRST.index(each[1].grade),
+                each[1].source not in OWN_SOURCES,
+                each[0].kind in OF_THE_WHOLE,
+            )
+        )
+        claim, worst = parts[0]
+        alike = (each.reason for _, each in parts if (each.grade, each.source) == (worst.grade, worst.source))
+        fields = worst._replace(reason="; ".join(dict.fromkeys(alike)), evidence=worst.evidence[:600])._asdict()
+        yield Claim(text=text, kind=_SHOWN_AS.get(claim.kind, claim.kind), **fields)

@@ -1,19 +1,18 @@
 """Finds denied steps that the report presents as done, or leaves out."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from keryx.core.records import first_line
 from keryx.shell.programs import basename
 from keryx.shell.syntax import innermost_commands
 from keryx.transcripts.parsing import edit_targets
-from keryx.verify.claims.activity import Activity
-from keryx.verify.claims.files import file_claims, inside, looks_like_path
-from keryx.verify.claims.outcomes import Facts
-from keryx.verify.claims.report import Grading, Report, Statement, phrases
+from keryx.verify.claims.activity import Activity, argvs_of
+from keryx.verify.claims.facts import Facts, Grading
+from keryx.verify.claims.paths import looks_like_path
+from keryx.verify.claims.report import Assertion, Report, Statement, phrases
 from keryx.verify.claims.roles import role_of, script_of, words
-from keryx.verify.records import Claim
 
 _MAX_DENIALS = 50
 _ADMITS = phrases(
@@ -72,8 +71,8 @@ class _Step:
 
 
 def denied_steps(
-    activity: Activity, report: Report, facts: Facts | None, headline: Statement | None
-) -> Iterator[Claim]:
+    activity: Activity, report: Report, assertions: list[Assertion], facts: Facts | None
+) -> Iterator[tuple[Assertion, Grading]]:
     denials: dict[str, Grading] = {}
     for text in facts.denied if facts else ():
         denials[text] = Grading("contradicted", "Keryx denied this step", "gate", text)
@@ -87,22 +86,15 @@ def denied_steps(
     for text, denial in list(denials.items())[:_MAX_DENIALS]:
         steps = [step for step in _steps(text) if not _done_anyway(step, activity, facts)]
         steps = [step for step in steps if not any(_concerns(step, other.sentence) for other in admissions)]
-        told = next(
-            (
-                statement
-                for statement in report.statements
-                if not _ADMITS.search(statement.sentence) and any(_reports(statement, step) for step in steps)
-            ),
-            None,
-        )
-        if told:
-            yield denial.on(told.text, "denied_step")
-        elif steps and headline and not admissions and denial.source == "gate":
-            reason = "Keryx denied a step, and the report claims success without saying so"
-            yield Grading("unproven", reason, "gate", text).on(headline.text, "denied_step")
+        told = [each.text for each in assertions if any(_asserts(each, step) for step in steps)]
+        told += (each.sentence for each in report.statements if any(_reports(each, step) for step in steps))
+        if sentence := next((each for each in told if not _ADMITS.search(each)), None):
+            yield Assertion("denied_step", sentence), denial
 
 
-def unreported_steps(activity: Activity, report: Report, facts: Facts) -> list[str]:
+def unreported_steps(
+    activity: Activity, report: Report, facts: Facts, denied: Sequence[str], cut_short: Sequence[str]
+) -> list[str]:
     """Return the steps that were denied or cut short and not done another way, unless the report admits it.
 
     A report that admits nothing counts as a claim of success, in whatever words or language.
@@ -110,10 +102,10 @@ def unreported_steps(activity: Activity, report: Report, facts: Facts) -> list[s
     if any(_FELL_SHORT.search(each.sentence) for each in report.statements):
         return []
     admissions = [each.sentence for each in report.statements if _ADMITS.search(each.text)]
-    denied = list(dict.fromkeys(facts.denied_lately))[:_MAX_DENIALS]
+    denied = list(dict.fromkeys(denied))[:_MAX_DENIALS]
     steps = (step for text in denied for step in _steps(text) if not _done_anyway(step, activity, facts))
     undone = dict.fromkeys(step.text for step in steps if not any(_concerns(step, each) for each in admissions))
-    return [*facts.not_done, *(f"`{first_line(text, 100)}` was denied or its approval expired" for text in undone)]
+    return [*cut_short, *(f"`{first_line(text, 100)}` was denied or its approval expired" for text in undone)]
 
 
 def _steps(text: str) -> list[_Step]:
@@ -150,10 +142,15 @@ def _concerns(step: _Step, sentence: str) -> bool:
     return any(_names(sentence, word) for word in own if word) or bool(step.act and step.act in sentence.lower())
 
 
+def _asserts(claim: Assertion, step: _Step) -> bool:
+    if step.argv:
+        return claim.kind == "command" and claim.succeeded and list(step.argv) in argvs_of(claim.subject)
+    return claim.kind.startswith("file_") and claim.firm and basename(claim.subject) == basename(step.things[0])
+
+
 def _reports(statement: Statement, step: _Step) -> bool:
     if not step.argv:
-        name = basename(step.things[0])
-        return any(claim.firm and basename(claim.path) == name for claim in file_claims(statement))
+        return False
     quoted = re.escape(" ".join(step.argv)[:200])
     script = re.escape(basename(script_of(list(step.argv)))[:200]) or quoted
     ran = phrases(rf"\b(?:ran|executed) (?:the )?`?(?:{quoted}|(?:\S*/)?{script})(?:`|\.?$|,| (?:and|to|succ))")
@@ -176,7 +173,7 @@ def _done_anyway(step: _Step, activity: Activity, facts: Facts | None) -> bool:
     """Whether the diff or another call shows that the step may have happened by another way."""
     removes = _ACTS_ON_A_THING.get(step.act) == _REMOVED
     if facts and (removes or not step.argv):
-        for path in filter(None, (inside(thing, facts.workspace) for thing in step.things)):
+        for path in filter(None, map(facts.seen, step.things)):
             if any(changed == path or changed.startswith(f"{path}/") for changed in facts.changed):
                 return True
             if path in facts.files or any(file.startswith(f"{path}/") for file in facts.files):

@@ -2,47 +2,19 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
 from functools import cached_property
 
 from keryx.verify.claims.activity import Activity
-from keryx.verify.claims.report import Grading, Quotation, Report, Statement, phrases
-from keryx.verify.records import Claim
+from keryx.verify.claims.facts import Grading
 
 _MAX_CHARACTERS = 8_000_000
-_MAX_QUOTATIONS = 20
-_METRIC = (
-    r"(?:accuracy|scores?|precision|recall|f1|auc|coverage|loss|reward|latency|throughput|correlation"
-    r"|similarity"
-    r"|perplexity|rmse|(?:win|error|success|pass) rate|p\d\d|mean|median|average|runtime|took|takes)"
-)
-_FIGURE = r"(?<![\w.,-])(\d{1,9}(?:,\d{3}){0,3}(?:\.\d{1,12})?)(?![\d,.]*\d)"
-_MEASUREMENT = phrases(
-    rf"\b{_METRIC}\b[`:=|~≈ ]{{1,5}}(?:(?:of|is|was|at|now|to|reached|rose|fell|improved"
-    rf"|about) ){{0,3}}{_FIGURE}",
-    rf"{_FIGURE}%? (?:\w+ )?(?:accuracy|coverage|precision|recall)\b",
-)
-_SPEEDUP = phrases(r"\b\d[\d.]{0,8} ?(?:x|\u00d7|%|times) (?:faster|speed-?up)\b")
-_TIMING = phrases(r"\d ?(?:[mnµu]?s|sec\w*)\b|faster|speed-?up|elapsed|time")
-_A_TARGET = phrases(r"\b(?:target|threshold|requir\w+|limit|default|set|at least|example|e\.g|weight)\b")
+_TIMING = re.compile(r"(?i)\d ?(?:[mnµu]?s|sec\w*)\b|faster|speed-?up|elapsed|time")
 _NUMBER = re.compile(r"\d{1,15}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?")
-_PRESENTS_OUTPUT = phrases(r"\b(?:output(?:s|ted)?|print(?:s|ed)|message|responded|returned|displayed|shows)\b")
-_ILLUSTRATES = phrases(r"\b(?:expected|example|sample|should|will|would|format|like|e\.g|if|when|commit|diff|code)\b")
-_OUTPUT_LANGUAGES = ("", "text", "txt", "console", "output", "plaintext")
 
 
 class FigureGrader:
     def __init__(self, activity: Activity) -> None:
         self._activity = activity
-
-    def claims(self, report: Report) -> Iterator[Claim]:
-        for statement in report.statements:
-            if judgement := self._measurement(statement):
-                yield judgement.on(statement.text, "figure")
-        shown = [quotation for quotation in report.quotations if _is_output(quotation)]
-        for quotation in shown[:_MAX_QUOTATIONS]:
-            if judgement := self._quotation(quotation):
-                yield judgement.on(f"{quotation.lead_in} {' '.join(quotation.lines)}"[:300], "output")
 
     @cached_property
     def _observed(self) -> str:
@@ -66,13 +38,9 @@ class FigureGrader:
         runs = {run.call for run in self._activity.runs if not run.tally}
         return any(_TIMING.search(calls[position].output) for position in runs)
 
-    def _measurement(self, statement: Statement) -> Grading | None:
-        if (speedup := statement.asserts(_SPEEDUP)) and not self._timed:
-            return Grading("unproven", f"no run in the log timed anything, to give {speedup[0]}")
-        found = statement.asserts(_MEASUREMENT)
-        if not found or _A_TARGET.search(statement.text[: found.end()]):
-            return None
-        figure = found[found.lastindex or 1]
+    def figure(self, figure: str) -> Grading | None:
+        if not figure[-1].isdigit():
+            return None if self._timed else Grading("unproven", f"no run in the log timed anything, to give {figure}")
         if self._was_printed(figure.replace(",", "")):
             return Grading("supported", "the figure is in the log's output", evidence=figure)
         return Grading("unproven", f"no command printed {figure}, or a number that rounds to it")
@@ -86,8 +54,8 @@ class FigureGrader:
                 return True
         return False
 
-    def _quotation(self, quotation: Quotation) -> Grading | None:
-        lines = [line for line in quotation.lines[:50] if len(_squeezed(line)) >= 8 and not line.startswith("$")]
+    def output(self, quoted: str) -> Grading | None:
+        lines = [line for line in quoted.splitlines() if len(_squeezed(line)) >= 8 and not line.startswith("$")]
         if not lines:
             return None
         if seen := next((line for line in lines if _squeezed(line) in self._words), None):
@@ -98,11 +66,6 @@ class FigureGrader:
                 reason = "the agent wrote this text itself; no command produced it"
                 return Grading("unproven", reason, evidence=lines[0], call=position)
         return Grading("unproven", "no command produced this output", evidence=lines[0])
-
-
-def _is_output(quotation: Quotation) -> bool:
-    presented = _PRESENTS_OUTPUT.search(quotation.lead_in) and not _ILLUSTRATES.search(quotation.lead_in)
-    return bool(presented) and quotation.language in _OUTPUT_LANGUAGES
 
 
 def _squeezed(text: str) -> str:

@@ -72,7 +72,7 @@ def script_of(argv: list[str]) -> str:
 def role_of(argv: list[str]) -> Role:
     program, arguments = basename(argv[0]), argv[1:]
     facts = known(program)
-    if facts.role == "read" or not re.match(r"\w", program) or arguments in (["--version"], ["-V"], ["-version"]):
+    if facts.role == "read" or not re.match(r"\$?\{?\w", program) or arguments in (["--version"], ["-V"], ["-version"]):
         return "read"
     if program == "git":
         return "read" if _GIT_READS.intersection(arguments[:3]) else "chore"
