@@ -8,10 +8,11 @@ from fastapi.responses import FileResponse
 
 from keryx.app.hub import Hub
 from keryx.app.web import CONSENT_PATH, HttpGuard
-from keryx.console.deciding import act, action, artifact, decide, evidence, form, inbox, log, patch, submit, task
+from keryx.console.actions import action, decide, inbox
 from keryx.console.lists import costs, costs_as_csv, journal, live_updates, machines, set_authority, tasks, tasks_as_csv
 from keryx.console.pages import Page, Site, redirect
 from keryx.console.people import SignIn, change, consent, show
+from keryx.console.task import act, artifact, evidence, form, log, patch, submit, task
 from keryx.core.errors import NotFound
 
 _STATIC = Path(__file__).with_name("static")
