@@ -121,6 +121,7 @@ class _Merging:
             with self.services.store.write() as transaction:
                 task, state = get_task(transaction, self.task.id), get_state(transaction, self.task.id)
                 if task.status == "finished" and state.round == self.state.round:
+                    task = task.changed(can_rework=True)
                     save_task(
                         transaction,
                         task,

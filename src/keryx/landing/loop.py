@@ -145,7 +145,8 @@ class LandingLoop(TaskLoop):
             if rework:
                 cure = f"Its agent has no attempt left; `keryx retry {task.id}` gives it more."
                 landing = landing.changed(message=f"{landing.message} {cure}")
-            end_landing(transaction, task.changed(landing=landing), at_rest(state).changed(rework=rework), data)
+            task = task.changed(landing=landing, can_rework=rework is not None)
+            end_landing(transaction, task, at_rest(state).changed(rework=rework), data)
 
     def _commit(
         self, task: Task, state: TaskState, destination: LocalBranch, tip: Tip, before: str, judgement: Judgement | None

@@ -96,7 +96,7 @@ def _queue(
 ) -> None:
     landing = Landing(status="queued", branch=request.branch, message=f"It is to be merged with {request.branch}.")
     state = state.changed(landing=request.changed(stage="due"), rework=None)
-    queue_landing(transaction, task.changed(landing=landing), state, by)
+    queue_landing(transaction, task.changed(landing=landing, can_rework=False), state, by)
 
 
 def at_rest(state: TaskState) -> TaskState:

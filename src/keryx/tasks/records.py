@@ -13,7 +13,7 @@ from keryx.snapshots.records import Isolation
 from keryx.tasks.budget_records import Budget
 from keryx.tasks.spec import StepKind
 from keryx.verify.findings import Artifact, Finding, Review
-from keryx.verify.records import CheckResult, Evidence, Proof, Verdict
+from keryx.verify.records import CheckResult, Evidence, Proof, RequirementResult, Verdict
 
 RECOVERY: dict[FailureClass, str] = {
     "transient": "Use `keryx retry` once the fault has passed.",
@@ -132,6 +132,16 @@ class Landing(Record):
     pull_request: str | None = None
 
 
+class Examination(Record):
+    """The examiner's work for a task. Its cost is part of the task's."""
+
+    task_id: str
+    """Of the examiner's own task, which only people can read."""
+    examiner: str
+    status: Literal["running", "done", "failed"] = "running"
+    cost: Cost = Field(default_factory=Cost)
+
+
 class Step(Record):
     """A mission's step, in short."""
 
@@ -188,6 +198,9 @@ class Task(TaskSummary):
     """Why the task is `failed`."""
     evidence: Evidence | None = None
     checks: tuple[CheckResult, ...] = ()
+    requirements: tuple[RequirementResult, ...] = ()
+    """The goal's acceptance bullets and the examiner's list, each with its evidence."""
+    exam: Examination | None = None
     reviews: tuple[Review, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
     branch: str | None = None
@@ -204,6 +217,8 @@ class Task(TaskSummary):
     landed: str | None = None
     """The result that was last committed to a branch."""
     landing: Landing | None = None
+    can_rework: bool = False
+    """It could not be landed or applied, and a retry would have its agent go on from the merge."""
     to_approve: tuple[str, ...] = ()
     """The changed tests and settings that keep it from being verified until a person approves them."""
     waiting_for: tuple[str, ...] = ()
@@ -352,6 +367,7 @@ class Task(TaskSummary):
         return self.changed(
             verdict=None, proof=None, findings=(), acceptance=None, evidence=None, checks=(), reviews=(), artifacts=(),
             result=None, files_changed=None, receipt=None, failure=None, hold=None, landing=None, to_approve=(),
+            requirements=(), can_rework=False,
         )  # fmt: skip
 
 

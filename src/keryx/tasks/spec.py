@@ -84,6 +84,8 @@ class StepSpec(Requirements):
     never_ask: bool | None = None
     model: ModelName | None = None
     """The default is the mission's, if the step has the mission's runner."""
+    examiner: Line | None = None
+    """A runner that writes hidden tests from the step's goal. The mission's examines only the whole."""
     budget: Budget | None = None
     context: Context = ()
     """Added to the mission's, as `skills` are."""
@@ -180,6 +182,8 @@ class TaskSpec(Requirements):
     """Land on a branch of its own."""
     pr: bool = False
     """Land as a pull request."""
+    examiner: Line | None = None
+    """A runner that writes hidden tests from the goal."""
 
     @property
     def destination(self) -> Destination | None:
@@ -201,7 +205,7 @@ _FIELDS_OF_KIND = {
     "action": {"action", *_ACTION_FIELDS},
     "tool": {"tool", *_ACTION_FIELDS},
 }
-_NEVER_INHERITED = {"goal", "budget", "final_approval"}
+_NEVER_INHERITED = {"goal", "budget", "final_approval", "examiner"}
 _MERGED_BY_OWN_RULES = {*Requirements.model_fields, "context", "skills", "model", "profile", "toolsets"}
 INHERITED_FIELDS = _SHARED_FIELDS - _NEVER_INHERITED - _MERGED_BY_OWN_RULES
 """A step that leaves one of these as None takes its mission's value."""

@@ -267,6 +267,7 @@ def judged(task: Task, state: TaskState, judgement: Judgement) -> Task:
         to_approve=judgement.to_approve,
         evidence=judgement.evidence,
         checks=judgement.checks,
+        requirements=judgement.requirements,
         reviews=judgement.reviews,
         artifacts=judgement.artifacts,
         files_changed=judgement.files_changed,

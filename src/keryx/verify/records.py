@@ -90,6 +90,8 @@ class CheckResult(Record):
     tests: TestChanges | None = None
     output: str | None = None
     """The SHA-256 under which its output is kept."""
+    failures: str | None = None
+    """The SHA-256 of a JSON object with each failing test's own output, for the first 200."""
 
 
 class ProofItem(Record):
@@ -97,7 +99,7 @@ class ProofItem(Record):
 
     kind: Literal["check", "test", "review"]
     name: Excerpt
-    by: Literal["asker", "worker"]
+    by: Literal["asker", "worker", "examiner"]
     """Who wrote it."""
     trial: Literal["base", "knock_out", "old_functions", "whole_change", "review"]
     """Where it failed: on the base, with a changed function knocked out, with the old functions put back, or with the
@@ -127,6 +129,24 @@ class Proof(Record):
     """The first 200, those that no test would miss first."""
 
 
+class ExamTest(Record):
+    name: Excerpt
+    outcome: Literal["passed", "failed", "struck"]
+    observed: Excerpt = ""
+    """What a failure showed, without the test's own lines."""
+
+
+class RequirementResult(Record):
+    """One thing that the goal asks for, with the evidence that it was done."""
+
+    text: Excerpt
+    by: Literal["asker", "examiner"]
+    """The asker's are the goal's acceptance bullets."""
+    evidence: Literal["test", "review", "none", "failed", "struck"]
+    """`test` if its tests of the exam passed, and `failed` if one did not. A person may have `struck` it."""
+    tests: tuple[ExamTest, ...] = ()
+
+
 class Judgement(Record):
     """A verdict on one snapshot, with all that it rests on."""
 
@@ -137,6 +157,7 @@ class Judgement(Record):
     evidence: Evidence
     """The strongest kind of evidence behind the verdict."""
     checks: tuple[CheckResult, ...]
+    requirements: tuple[RequirementResult, ...] = ()
     claims: tuple[Claim, ...] = ()
     reviews: tuple[Review, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
@@ -187,7 +208,10 @@ def masked_results(
         tuple(
             each.changed(message=found, detail="", correction="") if each.hidden else each for each in judged.findings
         ),
-        tuple(each.changed(label="hidden", tests=None, output=None) if each.hidden else each for each in judged.checks),
+        tuple(
+            each.changed(label="hidden", tests=None, output=None, failures=None) if each.hidden else each
+            for each in judged.checks
+        ),
         tuple(each.changed(reason="", citations=()) if each.reviewer in reviewers else each for each in judged.reviews),
         tuple(each for each in judged.artifacts if each.name not in kept),
     )

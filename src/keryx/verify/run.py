@@ -200,6 +200,10 @@ class Executor:
             tests = collector.results(spool, copy.folder, copy.seen_at) if reads_tests and not ended.limit else None
         if tests:
             tests.outcomes = {shorten(printable(name), 500): outcome for name, outcome in tests.outcomes.items()}
+            tests.failures = {
+                printable(name): self.resources.redactor.text(collector.without_traces(text))
+                for name, text in tests.failures.items()
+            }
         servers = {*USUAL_PORTS, *(port for _, port in listening())} if tried and tried.closed_ports else set()
         return CheckRun(
             exit_code=ended.code,

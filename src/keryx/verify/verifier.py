@@ -1,5 +1,6 @@
 """The verifier's entry point: from a request to a judgement."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from keryx.verify.external_work import edited_after_install
 from keryx.verify.findings import Artifact, Finding, Review, some
 from keryx.verify.history import history_notes
 from keryx.verify.records import CheckResult, Evidence, Judgement, verdict_of
+from keryx.verify.reports.failures import failure_texts
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.requirements import FixedCheck
 from keryx.verify.standard import Standard, examine
@@ -152,6 +154,9 @@ class Verifier:
                 seconds=run.seconds,
                 tests=Comparison.of(trial.base, run).summary(run.flaky) if run.tests else None,
                 output=self._resources.blobs.put(run.output.encode()),
+                failures=self._resources.blobs.put(json.dumps(failure_texts(run.tests, run.output)).encode())
+                if run.tests and run.failing
+                else None,
             )
         if findings is not None:
             verdict = verdict_of(findings)

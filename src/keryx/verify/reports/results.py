@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from keryx.core.records import printable, shorten
+
 Outcome = Literal["passed", "skipped", "failed", "unloadable"]
 """`unloadable` stands for a whole file or package that could not be imported or built."""
 WHOLE_RUN = "(all tests)"
 """The name under which a run is `unloadable` if no one file can be named."""
+MAX_FAILURES, MAX_FAILURE_CHARACTERS = 200, 8_000
 _SEVERITY: dict[Outcome, int] = {"passed": 0, "skipped": 1, "failed": 2, "unloadable": 3}
 
 
@@ -20,14 +23,18 @@ class TestResults:
     """Why the report cannot be taken as whole."""
     stopped_at_a_failure: bool = False
     """The runner says that it left tests out for that reason."""
+    failures: dict[str, str] = field(default_factory=dict)
+    """What the report says of each failing test, if it says anything."""
 
-    def record(self, name: str, outcome: Outcome) -> None:
+    def record(self, name: str, outcome: Outcome, failure: str = "") -> None:
         """Record a test. One reported twice keeps its worse outcome, so a later report cannot undo a failure."""
         self.outcomes[name] = max(outcome, self.outcomes.get(name, outcome), key=_SEVERITY.__getitem__)
+        if failure.strip() and len(self.failures) < MAX_FAILURES:
+            self.failures[name] = shorten(printable(failure.strip()), MAX_FAILURE_CHARACTERS)
 
     def merge(self, other: "TestResults") -> None:
         for name, outcome in other.outcomes.items():
-            self.record(name, outcome)
+            self.record(name, outcome, other.failures.get(name, ""))
         self.unnamed_passed += other.unnamed_passed
         self.unnamed_skipped += other.unnamed_skipped
         self.damage = self.damage or other.damage

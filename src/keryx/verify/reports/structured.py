@@ -30,9 +30,9 @@ def read_junit(content: bytes, *, from_jvm: bool = False) -> TestResults:
                     outcome = _junit_outcome(case)
                     results.record(case.get("classname", ""), "unloadable" if outcome == "failed" else outcome)
                 elif from_jvm:  # the cases of two parameterized tests can have the same title
-                    results.record(unique(_junit_name(suite, case)), _junit_outcome(case))
+                    results.record(unique(_junit_name(suite, case)), _junit_outcome(case), _junit_failure(case))
                 elif case.get("name"):  # pytest leaves a nameless one for the test that it was stopped in
-                    results.record(_junit_name(suite, case), _junit_outcome(case))
+                    results.record(_junit_name(suite, case), _junit_outcome(case), _junit_failure(case))
             if suite.find("error") is not None or suite.find("failure") is not None:
                 results.record(suite.get("name", "suite"), "unloadable")
     return results
@@ -63,6 +63,11 @@ def _junit_outcome(case: ElementTree.Element) -> Outcome:
     if case.find("failure") is not None:
         return "failed"
     return "skipped" if case.find("skipped") is not None or case.get("status") == "notrun" else "passed"
+
+
+def _junit_failure(case: ElementTree.Element) -> str:
+    faults = [*case.findall("error"), *case.findall("failure")]
+    return "\n\n".join(text for each in faults for text in (each.get("message"), each.text) if text)
 
 
 def read_json(content: bytes, root: str) -> dict[str, TestResults]:
@@ -102,9 +107,10 @@ def _read_jest(document: dict[str, Any], root: str, results: TestResults) -> Non
         file = suite["name"].removeprefix(f"{root}/")
         for test in suite["assertionResults"]:
             name = " > ".join(filter(None, [file, *test["ancestorTitles"], test["title"]]))
-            results.record(unique(name), _JEST_OUTCOMES.get(test["status"], "skipped"))
+            failure = "\n".join(test.get("failureMessages") or ())
+            results.record(unique(name), _JEST_OUTCOMES.get(test["status"], "skipped"), failure)
         if suite["status"] == "failed" and not any(test["status"] == "failed" for test in suite["assertionResults"]):
-            results.record(file, "unloadable")
+            results.record(file, "unloadable", suite.get("message") or "")
 
 
 class Tap:
