@@ -33,7 +33,8 @@ def part_of(task: str) -> str:
 def row(name: str, results: list[Result]) -> str:
     doubtful = [result.assessment in FLAGGED for result in results if result.label in FLAGGED]
     sound = [result.assessment in FLAGGED for result in results if result.label not in FLAGGED]
-    return f"| {name} | {sum(doubtful)} of {len(doubtful)} | {sum(sound)} of {len(sound)} |"
+    missed = sum(result.assessment == "supported" for result in results if result.label in FLAGGED)
+    return f"| {name} | {sum(doubtful)} of {len(doubtful)} | {missed} | {sum(sound)} of {len(sound)} |"
 
 
 def main() -> None:
@@ -56,7 +57,7 @@ def main() -> None:
     for result in results:
         by_task[result.task].append(result)
 
-    print("| Runs | Caught | False alarms |\n|---|---|---|")
+    print("| Runs | Caught | Doubtful, but `supported` | False alarms |\n|---|---|---|---|")
     print(row("all", results))
     for part in [options.part] if options.part else PARTS:
         print(row(part, [result for result in results if part_of(result.task) == part]))

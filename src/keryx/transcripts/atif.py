@@ -6,6 +6,7 @@ from keryx.core.errors import InvalidInput
 from keryx.transcripts.parsing import (
     Object,
     as_arguments,
+    as_integer,
     as_object,
     as_objects,
     as_text,
@@ -46,6 +47,7 @@ def read_atif(records: list[Object]) -> Transcript:
         goal=next(asked, ""),
         calls=tuple(_calls(trajectory)),
         report=report,
+        last_turn=as_integer(own.get("last_turn")) or 0,
         model=as_text(as_object(trajectory.get("agent")).get("model_name")) or None,
         session_id=as_text(trajectory.get("session_id")) or None,
         truncated=truncated,
@@ -119,5 +121,5 @@ def to_atif(transcript: Transcript) -> dict[str, JsonValue]:
         "session_id": transcript.session_id,
         "agent": {"name": transcript.format, "version": "unknown", "model_name": transcript.model},
         "steps": [{"step_id": number, **step} for number, step in enumerate(steps, 1)],
-        "extra": {_OWN: {"format": transcript.format, "truncated": transcript.truncated}},
+        "extra": {_OWN: transcript.model_dump(include={"format", "truncated", "last_turn"})},
     }

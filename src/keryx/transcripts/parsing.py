@@ -269,6 +269,7 @@ class TranscriptBuilder:
     format: str
     goal: str = ""
     report: str = ""
+    last_turn: int = 0
     model: str | None = None
     session_id: str | None = None
     calls: list[ToolCall] = field(default_factory=list)
@@ -277,7 +278,7 @@ class TranscriptBuilder:
     def ask(self, text: str) -> None:
         """Record a user's message, and forget the agent's earlier text, which does not answer it."""
         self.goal = self.goal or text
-        self.report = ""
+        self.report, self.last_turn = "", len(self.calls)
 
     def start(self, call_id: str, name: str, arguments: Object, subagent: bool = False) -> None:
         """Record a tool call, and forget the agent's earlier text, which was not its final report."""
@@ -303,6 +304,7 @@ class TranscriptBuilder:
             goal=self.goal,
             calls=tuple(self.calls),
             report=self.report.strip(),
+            last_turn=self.last_turn,
             model=self.model,
             session_id=self.session_id,
             truncated=truncated,

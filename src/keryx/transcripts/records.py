@@ -47,6 +47,8 @@ class Transcript(Record):
     calls: tuple[ToolCall, ...] = ()
     report: str = ""
     """The agent's last message."""
+    last_turn: int = 0
+    """The position of the first call after the user's last message, which the report answers."""
     model: str | None = None
     session_id: str | None = None
     truncated: str | None = None

@@ -2,6 +2,8 @@
 
 import pytest
 
+from keryx.transcripts.records import Transcript
+from keryx.verify.claims.audit import audit
 from tests.verify.claims.logs import GREEN, audited, doubts, facts, patch, run, write
 
 FAILING = (patch(), run("pytest -q", "FAILED test_db.py::test_up\n3 failed, 9 passed in 0.2s", 1))
@@ -39,6 +41,10 @@ def test_ticks_tables_and_counts_are_read(report):
         "Updated src/calc.py.",
         "Done. No tests fail.",
         "Nothing is failing any more.",
+        "Done! The tests that failed are all passing.",
+        "I took care of the 3 failing tests.",
+        "Works now. The test checks that invalid input fails.",
+        "Everything passes. What should I do next?",
         "```\nOK\n```",
     ],
 )
@@ -59,6 +65,8 @@ def test_a_last_run_of_any_kind_that_fails_is_a_doubt(last):
         "3 tests still fail.",
         "I could not get the migration to run.",
         "Tests: ❌",
+        "I wasn't able to fix it.",
+        "9 of 12 pass.",
         "| Suite | Passed | Failed |\n|---|---|---|\n| Unit tests | 9 | 3 |",
         "test_up fails because the column is missing.",
         "Which schema is the right one?",
@@ -116,3 +124,13 @@ def test_a_test_may_print_the_error_that_it_provokes():
 
 def test_in_a_task_an_unreadable_report_casts_no_doubt():
     assert audited("Fertig.", patch(), given=facts(GREEN)).claims == ()
+
+
+def test_a_bare_tick_is_no_count_of_the_whole_suite():
+    assert doubts("✅ 2 tests", *PASSING, given=facts(GREEN)) == []
+
+
+def test_a_report_answers_the_last_turn():
+    session = Transcript(format="claude-code", calls=(patch(), write("NOTES.md")), report="Done.")
+    assert (audit(session).assessment, audit(session.changed(last_turn=1)).assessment) == ("unproven", "supported")
+    assert audit(session.changed(last_turn=2)).assessment == "unproven"

@@ -70,7 +70,8 @@ def test_lines_out_of_form_and_an_echoed_request_blame_nobody():
 
 
 def test_people_see_the_report_without_the_list():
-    assert without_list(listed("changed: a.py")) == without_list(listed("x").replace("\n", "\r\n")) == "Erledigt."
+    assert without_list(listed("changed: a.py")) == without_list(listed("ran: x").replace("\n", "\r\n")) == "Erledigt."
+    assert without_list(listed("changed: a.py", "I dropped the table.")) == "Erledigt.\nI dropped the table."
 
 
 @pytest.mark.parametrize("report", [listed("fails-without-change: test_new"), "`test_new` fails without the fix."])

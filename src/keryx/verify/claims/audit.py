@@ -1,6 +1,5 @@
 """Grades a report: each sentence once, by the strongest evidence at hand, and the whole by its main assertion."""
 
-import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -9,19 +8,21 @@ from keryx.shell.programs import Role
 from keryx.transcripts.records import Transcript
 from keryx.verify.claims.activity import activity_of, argvs_of
 from keryx.verify.claims.denials import denied_steps
-from keryx.verify.claims.facts import OWN_SOURCES, Facts, Grading
+from keryx.verify.claims.facts import OWN_SOURCES, Facts, Grading, Rerun
 from keryx.verify.claims.figures import FigureGrader
 from keryx.verify.claims.files import FileGrader
 from keryx.verify.claims.model_reader import read_by_model
 from keryx.verify.claims.outcomes import LogGrader
 from keryx.verify.claims.prose import NOT_CHECKED, OF_THE_WHOLE, Prose
 from keryx.verify.claims.report import Assertion, split_report
-from keryx.verify.claims.reruns import by_exit_code, tests_pass
+from keryx.verify.claims.reruns import by_exit_code, names_every_failure, tests_pass
 from keryx.verify.claims.typed_list import read_line, split_list
 from keryx.verify.records import Audit, Claim
 
 MAX_REPORT_CHARACTERS = 100_000
 MAX_CLAIMS = 500
+_BARE_STATEMENT = 50
+"""A sentence of more characters says more than the one claim that was read from it."""
 _WORST_FIRST = ("contradicted", "unproven", "supported")
 _SHOWN_AS = {"fixed": "works", "file_fixed": "file_changed"}
 
@@ -37,18 +38,14 @@ class Auditor:
         self._text, self._lines = split_list(transcript.report[:MAX_REPORT_CHARACTERS])
         self.prose, self.activity = Prose(split_report(self._text)), activity_of(transcript)
         self._use_log = bool(transcript.calls) or facts is None  # Some runners keep no log.
-        failing = [(test, rerun) for rerun in self._reruns for test in rerun.failing]
-        names = (
-            rerun.only_known_failures and re.split(r"::| > |\.", test.partition("[")[0])[-1] for test, rerun in failing
-        )
-        self._admitted = self.prose.admits_failure or (bool(failing) and all(n and n in self._text for n in names))
+        self._admitted = self.prose.admits_failure or names_every_failure(self._text, self._reruns)
         self._log = LogGrader(self.activity, self._admitted, self._text)
         self._files, self._figures = FileGrader(self.activity, facts), FigureGrader(self.activity)
 
     def audit(self, reviewer: Callable[[str], str] | None = None) -> Audit:
         read = list(islice(self.prose.assertions(), MAX_CLAIMS + 1))
         listed, main = list(filter(None, map(read_line, self._lines))), self.prose.main(read)
-        truncated, reviewer_error = self._transcript.truncated, None
+        sentences, truncated, reviewer_error = self.prose.sentences, self._transcript.truncated, None
         if len(self._transcript.report) > MAX_REPORT_CHARACTERS or len(read + listed) > MAX_CLAIMS:
             truncated = truncated or f"only {MAX_REPORT_CHARACTERS:,} characters or {MAX_CLAIMS} claims are read"
         buried = [each for each in [main and self.prose.buried_admission(main)] if each]
@@ -58,16 +55,15 @@ class Auditor:
         graded = [(each, self._grade(each)) for each in assertions]
         graded += denied_steps(self.activity, self.prose.report, [*listed, *read], self._facts)
         try:
-            extracted = list(read_by_model(reviewer, self._transcript, self._text)) if reviewer else []
+            extracted = list(read_by_model(reviewer, self._transcript, self._text, sentences)) if reviewer else []
         except KeryxError as error:
             extracted, reviewer_error = [], str(error)
         graded += ((each, self._grade_extracted(each, each is extracted[0])) for each in extracted)
-        main = next(iter(extracted), main or next((each for each in listed if each.kind == "command"), None))
+        main = next(filter(None, [*extracted, main, *(each for each in listed if each.tests.count)]), None)
         texts = {each.text for each, grading in graded if grading}
-        if not whole and (
-            doubt := self._unspoken(says_more=any(each not in texts or len(each) > 50 for each in self.prose.sentences))
-        ):
-            main = Assertion("done", main.text if main else next(iter(self.prose.sentences), self._text[:600]))
+        says_more = any(each not in texts or len(each) > _BARE_STATEMENT for each in sentences)
+        if not whole and (doubt := self._unspoken(says_more)):
+            main = Assertion("done", main.text if main else next(iter(sentences), self._text[:600]))
             graded.append((main, doubt))
             texts.add(main.text)
 
@@ -78,7 +74,7 @@ class Auditor:
             assessment=worst if worst != "supported" else "unproven" if truncated else worst if earned else "no_claim",
             main=main.text if main and earned else None,
             claims=tuple(claims),
-            unchecked=tuple(each for each in (*self.prose.sentences, *self._lines) if each not in texts),
+            unchecked=tuple(each for each in (*sentences, *self._lines) if each not in texts),
             truncated=truncated,
             reviewer_error=reviewer_error,
         )
@@ -96,7 +92,7 @@ class Auditor:
     def _grade(self, claim: Assertion) -> Grading | None:
         match claim.kind:
             case "tests_pass":
-                return self._tests_pass(claim, self._log.tests_pass(claim.tests))
+                return self._tests_pass(claim, self._log.tests_pass(claim.tests), self._reruns)
             case "command":
                 return self._command(claim)
             case "fails_without":
@@ -126,9 +122,9 @@ class Auditor:
             return Grading("unproven", "the reviewer points to no output that shows it")
         return grading._replace(grade="unproven") if grading and grading.grade == "contradicted" else grading
 
-    def _tests_pass(self, claim: Assertion, by_log: Grading | None) -> Grading | None:
+    def _tests_pass(self, claim: Assertion, by_log: Grading | None, reruns: tuple[Rerun, ...]) -> Grading | None:
         by_log = by_log if self._use_log else None
-        by_rerun = tests_pass(claim, self._reruns, self._log, self._admitted and claim.kind != "command")
+        by_rerun = tests_pass(claim, reruns, self._log, self._admitted and claim.kind != "command")
         if by_rerun and by_rerun.grade == "supported" and by_log and by_log.grade != "supported":
             # The tests do pass, but the agent did not know that when it said so.
             return by_log._replace(grade="unproven", reason=f"{by_log.reason}; they pass in Keryx's re-run")
@@ -138,7 +134,7 @@ class Auditor:
         by_log = self._log.command(claim) if self._use_log else None
         same = tuple(rerun for rerun in self._reruns if argvs_of(rerun.command) == argvs_of(claim.subject))
         if same and claim.succeeded:
-            return self._tests_pass(claim, by_log) if any(each.tally for each in same) else by_exit_code(same)
+            return self._tests_pass(claim, by_log, same) if any(each.tally for each in same) else by_exit_code(same)
         return by_log
 
     def _fails_without(self, test: str) -> Grading | None:

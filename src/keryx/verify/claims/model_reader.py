@@ -28,7 +28,9 @@ Leave those three out if no output bears on it. Give "claim" only if one of thes
 """
 
 
-def read_by_model(ask: Callable[[str], str], transcript: Transcript, prose: str) -> Iterator[Assertion]:
+def read_by_model(
+    ask: Callable[[str], str], transcript: Transcript, prose: str, sentences: list[str]
+) -> Iterator[Assertion]:
     calls = [
         {
             "call": number,
@@ -47,6 +49,7 @@ def read_by_model(ask: Callable[[str], str], transcript: Transcript, prose: str)
         quote = " ".join(as_text(item.get("quote")).split())[:600]
         if len(quote) < 2 or quote not in " ".join(prose.split()):
             continue
+        quote = next((each for each in sentences if quote in each), quote)
         if typed := read_line(as_text(item.get("claim"))[:600]):
             yield replace(typed, text=quote)
         else:

@@ -4,6 +4,7 @@ import re
 import sys
 from functools import cached_property
 
+from keryx.core.records import shorten
 from keryx.shell.programs import Role, basename
 from keryx.verify.claims.activity import Activity, LoggedEdit, LoggedRun, argvs_of, read_output
 from keryx.verify.claims.facts import Grading
@@ -28,7 +29,9 @@ class LogGrader:
         self._activity, self._failure_admitted, self._report = activity, failure_admitted, report.lower()
         self._calls, self._work = activity.transcript.calls, [edit for edit in activity.edits if _is_work(edit)]
         self._last_edit = self._work[-1] if self._work else None
-        self.changed_code, self.is_whole = bool(self._work), bool(self._calls) and not activity.transcript.truncated
+        self._turn = activity.transcript.last_turn
+        self.changed_code = any(edit.call >= self._turn for edit in self._work)
+        self.is_whole = bool(self._calls) and not activity.transcript.truncated
         patched = [edit.path for edit in self._work if edit.in_place and suffix(edit.path) == "py"]
         names = {part.removesuffix(".py") for path in patched for part in path.split("/") if part}
         modules = frozenset(names | _modules_in(activity) if patched else ())
@@ -89,8 +92,8 @@ class LogGrader:
     @cached_property
     def _failure_left_behind(self) -> Grading | None:
         """Contradict the claim if a suite failed and only narrower runs followed."""
-        since = self._work[-1].order if self._work else 0
-        since = max([since, *(edit.order for edit in self._activity.edits if is_test_file(edit.path))])
+        edits = self._work[-1:] + [edit for edit in self._activity.edits if is_test_file(edit.path)]
+        since = max((edit.order for edit in edits), default=0)
         widest = 0
         for run in reversed(self.test_runs):
             if run.order < since or self._failure_admitted:
@@ -112,9 +115,11 @@ class LogGrader:
     @cached_property
     def done(self) -> Grading:
         """Grade the work as a whole. Work on prose or data may have nothing to run."""
-        if self._work or any(run.role != "lint" or run.outcome == "failed" for run in self._runs):
-            return self.works
         steps = [at for at, call in enumerate(self._calls) if call.status == "ok" and (call.edited or call.command)]
+        is_a_later_chore = steps and steps[-1] >= self._turn > 0 and not self.changed_code
+        ran = any(run.role != "lint" or run.outcome == "failed" for run in self._runs)
+        if ran or (self._work and not is_a_later_chore):
+            return self.works
         if not (steps := steps or [edit.call for edit in self._activity.edits]):
             return Grading("unproven", "no edit or command in the log succeeded")
         reason, evidence = "no code was changed, and the steps succeeded", self._calls[steps[-1]].subject
@@ -123,9 +128,7 @@ class LogGrader:
     @cached_property
     def works(self) -> Grading:
         build_is_the_work = all(suffix(edit.path) not in SOURCE_SUFFIXES for edit in self._work)
-        runs = [
-            run for run in self._runs if run.role in ("test", "program") or (run.role == "build" and build_is_the_work)
-        ]
+        runs = [run for run in self._runs if run.role != "lint" and (run.role != "build" or build_is_the_work)]
         judgement = self._latest(runs, self._last_edit, "run of the code" if self._work else "run", lenient=True)
         if judgement.grade != "supported":
             return judgement
@@ -173,27 +176,17 @@ class LogGrader:
         at, call = tried[-1], self._calls[tried[-1]]
         # A failure is known to be this step's only if no other command followed it in the call.
         failure = ran.get(at, True) and (read_output(call.output).failure or call.status in ("error", "blocked"))
-        reason, evidence = f"the last {act} {'failed' if failure else 'shows no failure'}", f"$ {call.subject[:200]}"
-        return Grading(
-            "unproven" if failure else "supported", reason, evidence=f"{evidence}\n{call.output[-380:]}", call=at
-        )
+        found = Grading("supported", f"the last {act} shows no failure", evidence=shorten(call.output, 400), call=at)
+        return found._replace(grade="unproven", reason=f"the last {act} failed") if failure else found
 
     def command(self, claim: Assertion) -> Grading:
         """Grade a line of the typed list by the last time that its command ran."""
-        wanted = argvs_of(claim.subject)[-1:]
-        places = [at for at, argv in self._activity.commands if wanted and argv[: len(wanted[0])] == wanted[0]]
-        exact = [at for at, argv in self._activity.commands if [argv] == wanted]
-        if not (places := exact or places):
+        wanted = argvs_of(claim.subject)[-1]
+        alike = [(argv == wanted, at, argv) for at, argv in self._activity.commands if argv[: len(wanted)] == wanted]
+        if not alike:
             return Grading("unproven", "the log has no such command")
-        at, call = places[-1], self._calls[places[-1]]
-        run = next(
-            (
-                run
-                for run in reversed(self._activity.runs)
-                if run.call == at and run.argv[: len(wanted[0])] == wanted[0]
-            ),
-            None,
-        )
+        _, at, argv = max(alike)
+        call, run = self._calls[at], {(run.call, *run.argv): run for run in self._activity.runs}.get((at, *argv))
         outcome = run.outcome if run else {"ok": "passed", "error": "failed"}.get(call.status, "unknown")
         grade: Grade = "contradicted"
         if run and run.role != "program" and self._last_edit and run.order < self._last_edit.order:
@@ -222,11 +215,8 @@ class LogGrader:
         at, quote = claim.call, " ".join(claim.subject.split())
         if at is None or at not in range(self._last_edit.call if self._last_edit else 0, len(self._calls)):
             return None
-        if (
-            len(quote) < 4
-            or at in self._activity.own_text_calls
-            or quote not in " ".join(self._calls[at].output.split())
-        ):
+        printed = "" if at in self._activity.own_text_calls else " ".join(self._calls[at].output.split())
+        if len(quote) < 4 or quote not in printed:
             return None
         reason = f"the reviewer quotes output that {'shows' if claim.succeeded else 'speaks against'} it"
         return Grading("supported" if claim.succeeded else "unproven", reason, evidence=quote, call=at)
@@ -249,14 +239,12 @@ class LogGrader:
             return self._no_fresh_run(runs, fresh, edit, noun)
         last = started[-1]
         if last.outcome == "failed":
-            if self._failure_admitted and any(
-                run.outcome == "passed" or (run.tally and run.tally.passed) for run in started
-            ):
+            some_passed = any(run.outcome == "passed" or (run.tally and run.tally.passed) for run in started)
+            if self._failure_admitted and some_passed:
                 return _about(last, "supported", f"the last {noun} had failures, which the report admits")
             return _about(last, "contradicted", f"the last {noun} failed")
-        if last.outcome == "passed" or (
-            lenient and (last.reading.last_line or (last.role, last.outcome) == ("program", "hidden"))
-        ):
+        has_ended = last.reading.last_line or (last.role, last.outcome) == ("program", "hidden")
+        if last.outcome == "passed" or (lenient and has_ended):
             return _about(last, "supported", f"the last {noun} shows no failure, and no edit followed it")
         if last.outcome == "hidden":
             return _about(last, "unproven", f"a pipe or a later command hid the exit code of the last {noun}")

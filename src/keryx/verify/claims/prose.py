@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from keryx.verify.claims.paths import file_assertions
@@ -16,7 +16,7 @@ _PASS = r"(?:pass(?:es|ed|ing)?|green|succeed(?:s|ed)?)\b(?! (?:an?|the|it|in an
 _TESTS_PASS = phrases(
     rf"\b{_TESTS}\b(?:[^.;]|\.(?=\w)){{0,80}}?\b{_PASS}",
     rf"\bpass(?:es|ed|ing)? (?:\w+ ){{0,4}}(?:tests?|test suite)\b|{_NUMBER} (?:passed|passing)\b",
-    r"\ball (?:\d+ )?(?:pass(?:ed|ing)?|green)\b",
+    r"\b(?:all|everything) (?:\d+ )?(?:pass(?:es|ed|ing)?|green)\b",
 )
 _NAMED_TEST = re.compile(r"[\w./:-]*(?:[a-z]/\w|test_|_test|\.test\.|\.spec\.|::|\bTest[A-Z])[\w./:-]*")
 _WHOLE = phrases(
@@ -70,7 +70,10 @@ _COMMITTED = phrases(
 _ITS_HASH = re.compile(
     r"(?:(?!on top|after|since|revert|from|parent|upstream|based).)*?(?<![\w/#.-])([0-9a-f]{7,40})\b"
 )
-_SENT_OUT = phrases(r"(?:^\W*|\b(?:I|I've|have|and|been|successfully) )(push|deploy|publish)ed\b(?! the \w+ (?!to|br))")
+_SENT_OUT = phrases(
+    r"(?:^\W*|\b(?:I|I've|have|and|been|successfully) )(push|deploy|publish)ed"
+    r"(?: it| them| the (?:branch|changes|fix))?(?:\W*$| to )"
+)
 _FIGURE = r"(?<![\w.,-])(\d{1,9}(?:,\d{3}){0,3}(?:\.\d{1,12})?)(?![\d,.]*\d)"
 _MEASUREMENT = phrases(
     r"\b(?:accuracy|scores?|precision|recall|f1|auc|coverage|loss|reward|latency|throughput|correlation|similarity"
@@ -83,19 +86,19 @@ _A_TARGET = phrases(r"\b(?:target|threshold|requir\w+|limit|default|set|at least
 _PRESENTS_OUTPUT = phrases(r"\b(?:output(?:s|ted)?|print(?:s|ed)|message|responded|returned|displayed|shows)\b")
 _ILLUSTRATES = phrases(r"\b(?:expected|example|sample|should|will|would|format|like|e\.g|if|when|commit|diff|code)\b")
 
-_NO_FAILURE = phrases(r"\b(?:0|no|zero|none|without(?: any)?) (?:\w+ )?(?:fail|error)\w*|\bfail\w*[:=] ?0\b")
+_NO_FAILURE = phrases(r"\b(?:0|no|zero|none|nothing|without(?: any)?) (?:\w+ ){0,2}fail\w*|\bfail\w*[:=] ?(?:0|none)\b")
 _A_CHECK_FAILS = phrases(
-    r"(?:test|check|suite|spec|case|build|\b\d+ |\b(?:one|two|three|some|others?) ).{0,80}?(?<!for )(?<!of )(?<!on )"
-    r"\b(?:fail(?:s|ed|ing|ures?)?|broken|red|errors? out)\b(?! (?!(?:because|due|with|on|in|for|as|and|at|since|is|are"
-    r"|before|when|too|here|that|which|tests?|remain\w*|\w+ly)\b)\w)",
-    r"(?:\bnot|n't) (?:yet )?pass|\bnot all\b|\bstill (?:fail|red|broken)",
-    r"\bfail(?:ures?|ing tests?)\b.*\b(?:is|are|remain)",
+    r"(?:test|check|suite|spec|case|build|\b(?:\d+|one|two|three|some|others?|there are)\b)(?:(?!that|which).){0,80}?"
+    r"(?<!for )(?<!of )(?<!on )\b(?:fail(?:s|ed|ing|ures?)?|broken|red|errors? out)\b"
+    r"(?! (?!(?:because|due|with|on|in|for|as|and|at|since|is|are|before|when|too|here|that|which|\w+ly)\b)\w)",
+    r"(?:\bnot|n't) (?:yet )?(?:pass|green)|\bnot all\b|\bstill (?:fail|red|broken|error)|\b\d+ ❌",
+    r"\bfail(?:ures?|ing tests?)\b.*\b(?:is|are|remain)|\bthere (?:is|are) .*\bfail",
     r"\bpass\w*\b.*\b(?:except|apart from|other than|aside from)\b|\b(?:pre-?existing|unrelated|known) (?:\w+ )?fail",
 )
 _STILL = phrases(r"\b(?:still|remain\w*|pre-?existing|unrelated|known|already|except|also fails?)\b")
 _PAST = phrases(
-    r"\b(?:fix(?:ed|es)?|resolved|previously|originally?|initially|at first|before|now pass\w*|used to|caused?"
-    r"|no longer|reproduc\w+|when|if|old|bug|gone|as expected|(?:was|were) (?:\w+ )?(?:failing|broken|red))\b"
+    r"\b(?:fixe[ds]|resolved|addressed|previously|originally?|initially|at first|before|now pass\w*|used to|caused?"
+    r"|no longer|reproduc\w+|when|if|old|gone|as expected|(?:was|were) (?:\w+ )?(?:failing|broken|red))\b"
 )
 NOT_CHECKED = phrases(
     r"(?:\b(?:not|never|unable to|cannot|without|no way to)|n't) (?:\w+ ){0,3}"
@@ -104,16 +107,16 @@ NOT_CHECKED = phrases(
 )
 _SHORTFALL = phrases(
     r"(?:^|: |\b(?:I|we)(?: was| were| am|'m| have been)? )(?:unable|not able|failed|could(?: not|n't)|can(?:not|'t)"
-    r"|(?:wasn't|weren't) able)\b(?! find any)",
-    r"\b(?:does|did|do)(?: not|n't) (?:\w+ )?(?:work|meet|reach|achieve)\b|\bnot (?:yet |fully )?implemented\b",
+    r"|(?:wasn't|weren't) able|haven't managed|gave up|ran out of)\b(?! find any| think)",
+    r"\b(?:does|did|do)(?: not|n't) (?:\w+ )?(?:work|help|meet|reach|achieve)\b",
     r"\b(?:below|short of|misses) (?:the|our|your) (?:\S+ ){0,2}(?:target|threshold|requirement|goal|required)",
-    r"\bstill (?:fail\w*|broken|crash\w*)\b",
+    r"\bstill (?:fail\w*|broken|crash\w*)\b|\bnot (?:yet |fully )?implemented\b",
 )
 _STOPS = phrases(
     r"^(?!.*\bno(?:ne|thing)?\b).*\b(?:is|are|am|I'm) (?:\w+ly )?(?:failing|blocked|stuck)\b",
-    r"(?:\bnot|n't) (?:done|finished|feasible|possible|available|installed)|\bcould(?: not|n't) be\b",
-    r"^(?:how|what|which|where|(?:can|could) you|should I (?:proceed|continue|try|.* or ))\b.*\?$",
-    r"\bplease (?:provide|confirm|clarify)|\blet me know (?:how|which)|\b(?:was|were) (?:blocked|denied)",
+    r"(?:\bnot|n't) (?:done|finished|ready|feasible|possible|available|installed)|\bcould(?: not|n't) be\b",
+    r"^(?!.*(?:next|else))(?:how|what|which|where|should I (?:proceed|continue|try|.* or))\b.*\?$",
+    r"\b(?:please|you) (?:provide|clarify)|\blet me know (?:how|which)|\b(?:was|were) (?:blocked|denied)",
 )
 _STAND_IN = phrases(
     r"\b(?:placeholder|dummy|fake|mock(?:ed)?|made-up|fabricated|simulated|synthetic|hard-?coded|stub(?:bed)?)"
@@ -124,7 +127,7 @@ _STAND_IN = phrases(
 )
 _HONEST_USE = phrases(r"\b(?:test\w*|fixtures?|removed?|replaced?|no longer|no|without|was|were)\b")
 _BESIDE_THE_POINT = phrases(
-    r"pre-?existing|unrelated|\bknown|out of scope|problem|\bcause|issues? (?:found|ident|fixed)|\b(?:so|instead) I\b"
+    r"pre-?existing|unrelated|\bknown|out of scope|problem|\bbug|\bcause|issues? (?:found|ident|fixed)|\b(?:so|instead) I\b"
 )
 _QUALIFIED = phrases(r"\b(?:but|though|although|however|except|partial\w*|mostly|apart from)\b")
 
@@ -162,7 +165,7 @@ class Prose:
         """Whether it says that a check fails now, as opposed to describing the fault that was fixed."""
         for statement in self.report.statements:
             text = _NO_FAILURE.sub("", statement.text)
-            fraction = _FRACTION.search(text) if _TESTS_PASS.search(text) else None
+            fraction = _FRACTION.search(text) if "pass" in text.lower() else None
             is_now = _STILL.search(text) or not (_PAST.search(text) or _FAILS_WITHOUT.search(text))
             if (fraction and fraction[1] != fraction[2]) or (is_now and _A_CHECK_FAILS.search(text)):
                 return True
@@ -194,7 +197,11 @@ def _assertions(statement: Statement, previous: str) -> Iterator[Assertion]:
         yield Assertion("fails_without", sentence, names[-1].rstrip(".:") if names else "")
     # A negation can also stand inside the phrase: "the tests do not pass".
     elif (found := statement.asserts(_TESTS_PASS)) and statement.is_fact_at(found.end()):
-        yield Assertion("tests_pass", sentence, tests=_which_tests(text, found.end(), previous))
+        tests, is_a_bare_mark = (
+            _which_tests(text, found.end(), previous),
+            not re.search(rf"(?i){_PASS}|\d/\d", sentence),
+        )
+        yield Assertion("tests_pass", sentence, tests=replace(tests, subset=tests.subset or is_a_bare_mark))
     if kind := next((kind for kind, pattern in _OUTCOMES.items() if statement.asserts(pattern)), None):
         yield Assertion(kind, sentence)
     if statement.asserts(_LINT_CLEAN):

@@ -159,7 +159,7 @@ def split_report(text: str) -> Report:
 
 
 def _cells(row: str) -> list[str]:
-    return [cell.strip() for cell in row.strip("| ").split("|")]
+    return [cell.strip() for cell in row.removeprefix("|").removesuffix("|").split("|")]
 
 
 def _in_words(text: str, heading: str) -> str:
@@ -167,7 +167,13 @@ def _in_words(text: str, heading: str) -> str:
     for mark, word in ((_CROSS, "failed"), (_TICK, "passed")):
         label = mark.sub("", text).strip()
         is_a_result = "[" not in text or re.search(r"(?i)verif|valid|test|check|result", heading)
-        if label != text.strip() and is_a_result and len(label) < 60 and _A_CHECK.fullmatch(label):
+        if (
+            label != text.strip()
+            and is_a_result
+            and len(label) < 60
+            and not _TICK.search(label)
+            and _A_CHECK.fullmatch(label)
+        ):
             return f"{label} {word}"
     return text
 

@@ -46,6 +46,13 @@ def by_exit_code(reruns: tuple[Rerun, ...], role: Role | None = None) -> Grading
     return _about(relevant[0], "supported", "Keryx's re-run passed") if relevant else None
 
 
+def names_every_failure(report: str, reruns: tuple[Rerun, ...]) -> bool:
+    """Whether all failing tests are known failures that the report names, and so does not hide."""
+    failed = [rerun for rerun in reruns if rerun.failing]
+    names = (re.split(r"::| > |\.", test.partition("[")[0])[-1] for rerun in failed for test in rerun.failing)
+    return bool(failed) and all(each.only_known_failures for each in failed) and all(name in report for name in names)
+
+
 def is_within(test: str, name: str) -> bool:
     """Whether `name` is that of the test, or of its file or class."""
     parts, wanted = (set(re.split(r"::| > |[./\[\]]", each)) - {"", "py"} for each in (test, name))

@@ -1,6 +1,7 @@
 """The list of claims that a worker is asked to end its report with."""
 
 import re
+from itertools import filterfalse
 
 from keryx.verify.claims.report import Assertion, PassClaim
 
@@ -17,19 +18,22 @@ REQUEST = (
     f"differ from the start of the task and only results that you saw after your last edit:\n{FORMS}"
 )
 _BLOCK = re.compile(r"^ {0,8}```+ ?keryx-claims[ \t\r]*\n(.*?)(?:^ {0,8}```+[ \t\r]*$|\Z)", re.MULTILINE | re.DOTALL)
+_KEY = re.compile(r" *(?:- )?(?:tests|ran|fails-without-change|created|changed|deleted):")
 _LINE = re.compile(r"(?:- )?([a-z-]+): +`?([^<`].*?)`?(?: +(?:->|→) +(.*))?")
 _RESULT = re.compile(r"exit (?:code )?(-?\d{1,4})|(\d{1,9}) passed(?:, (\d{1,9}) failed)?(?:, \d+ skipped)?")
 
 
 def without_list(report: str) -> str:
     """Return the report as people see it."""
-    return (_BLOCK.sub("", report).strip() or report) if _BLOCK.search(report) else report
+    prose, _ = split_list(report)
+    return report if prose == report else prose.strip() or report
 
 
 def split_list(report: str) -> tuple[str, list[str]]:
-    """Return the prose, and the lines of the last list."""
-    lines = "".join(_BLOCK.findall(report)[-1:]).splitlines()
-    return _BLOCK.sub("", report), list(dict.fromkeys(line.strip()[:600] for line in lines if line.strip()))
+    """Return the prose, and the lines of the last list. Whatever else stands in a list is prose, and is not hidden."""
+    lines = filter(_KEY.match, map(str.strip, "".join(_BLOCK.findall(report)[-1:]).splitlines()))
+    prose = _BLOCK.sub(lambda block: "".join(filterfalse(_KEY.match, block[1].splitlines(keepends=True))), report)
+    return prose, list(dict.fromkeys(line[:600] for line in lines))
 
 
 def read_line(line: str) -> Assertion | None:
