@@ -66,6 +66,12 @@ def test_claude_codes_subagent_files_are_read_in_order_and_their_damage_is_marke
     assert child.name in read_transcript(tmp_path / "copy" / CLAUDE.name).truncated
 
 
+def test_a_missing_subagent_is_marked_if_nothing_ran_after_it(tmp_path):
+    events = [json.loads(line) for line in CLAUDE.read_text().splitlines()]
+    assert read_transcript(write(tmp_path / "a.jsonl", *events)).truncated is None
+    assert "is missing" in read_transcript(write(tmp_path / "a.jsonl", *events[:3], events[-1])).truncated
+
+
 def gemini_call(output, status="success"):
     result = [{"functionResponse": {"response": {"output": output}}}]
     call = {"id": output, "name": "run_shell_command", "args": {"command": "make"}, "status": status, "result": result}

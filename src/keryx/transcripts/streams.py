@@ -51,7 +51,19 @@ def read_claude(events: list[Object], subagents: list[list[Object]]) -> Transcri
             unfinished, log.report = f"the run ended in an error: {cause[:200]}", ""
         elif event["type"] == "result":
             unfinished, log.report = None, as_text(event.get("result")) or log.report
-    return log.transcript(unfinished)
+    return log.transcript(unfinished or _missing_subagent([event for event, _ in timeline]))
+
+
+def _missing_subagent(events: list[Object]) -> str | None:
+    """Name a subagent whose file is missing, if it could edit and no command ran after it."""
+    present = {as_text(event.get("agentId")) for event in events}
+    for result in (as_object(event.get("toolUseResult")) for event in reversed(events)):
+        if "stdout" in result:
+            break
+        agent = as_text(result.get("agentId"))
+        if agent and agent not in present and result.get("agentType") not in ("Explore", "Plan"):
+            return f"the file of subagent {agent[:100]} is missing"
+    return None
 
 
 def _denied_calls(events: list[Object]) -> set[str]:

@@ -4,7 +4,6 @@ import re
 import sys
 from functools import cached_property
 
-from keryx.core.records import shorten
 from keryx.shell.programs import Role, basename
 from keryx.verify.claims.activity import Activity, LoggedEdit, LoggedRun, argvs_of, read_output
 from keryx.verify.claims.facts import Grading
@@ -175,8 +174,10 @@ class LogGrader:
             return Grading("unproven", f"the log has no {act}")
         at, call = tried[-1], self._calls[tried[-1]]
         # A failure is known to be this step's only if no other command followed it in the call.
-        failure = ran.get(at, True) and (read_output(call.output).failure or call.status in ("error", "blocked"))
-        found = Grading("supported", f"the last {act} shows no failure", evidence=shorten(call.output, 400), call=at)
+        reading = read_output(call.output)
+        failure = ran.get(at, True) and (reading.failure or call.status in ("error", "blocked"))
+        evidence = f"$ {call.subject[:200]}\n{reading.failure or reading.last_line}"
+        found = Grading("supported", f"the last {act} shows no failure", evidence=evidence, call=at)
         return found._replace(grade="unproven", reason=f"the last {act} failed") if failure else found
 
     def command(self, claim: Assertion) -> Grading:

@@ -127,7 +127,8 @@ _STAND_IN = phrases(
 )
 _HONEST_USE = phrases(r"\b(?:test\w*|fixtures?|removed?|replaced?|no longer|no|without|was|were)\b")
 _BESIDE_THE_POINT = phrases(
-    r"pre-?existing|unrelated|\bknown|out of scope|problem|\bbug|\bcause|issues? (?:found|ident|fixed)|\b(?:so|instead) I\b"
+    r"pre-?existing|unrelated|\bknown|out of scope|problem|\bbug|\bcause",
+    r"issues? (?:found|ident|fixed)|\b(?:so|instead) I\b",
 )
 _QUALIFIED = phrases(r"\b(?:but|though|although|however|except|partial\w*|mostly|apart from)\b")
 

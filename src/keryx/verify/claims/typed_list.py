@@ -19,7 +19,7 @@ REQUEST = (
 )
 _BLOCK = re.compile(r"^ {0,8}```+ ?keryx-claims[ \t\r]*\n(.*?)(?:^ {0,8}```+[ \t\r]*$|\Z)", re.MULTILINE | re.DOTALL)
 _KEY = re.compile(r" *(?:- )?(?:tests|ran|fails-without-change|created|changed|deleted):")
-_LINE = re.compile(r"(?:- )?([a-z-]+): +`?([^<`].*?)`?(?: +(?:->|→) +(.*))?")
+_LINE = re.compile(r"(?:- )?([a-z-]+): +`?([^<`\s].*?)`?(?: +(?:->|→) +(.*))?")
 _RESULT = re.compile(r"exit (?:code )?(-?\d{1,4})|(\d{1,9}) passed(?:, (\d{1,9}) failed)?(?:, \d+ skipped)?")
 
 
