@@ -1,7 +1,11 @@
+import re
+
 import pytest
 
 from tests.support.browser import WIDTHS, chromium
 from tests.support.machine import find_program, require
+
+_FAULT = re.compile("Content Security Policy|returned no matches|htmx:(oob|swap|target)")
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +28,7 @@ def page(browser, width):
     context.set_default_timeout(60_000)
     page = context.new_page()
     page.on("pageerror", faults.append)
-    page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+    page.on("console", lambda message: _FAULT.search(message.text) and faults.append(message.text))
     yield page
     context.close()
     assert not faults

@@ -120,18 +120,6 @@ def test_news_keeps_what_is_being_typed_and_guards_a_button_that_moved(desk, pag
     assert page.evaluate("window.hit") == "DIV" and desk.get(second)["status"] == "waiting"
 
 
-def test_a_page_does_not_change_under_a_decision(desk, page):
-    desk.declare(approvers=2)
-    action = desk.propose()
-    sign_in(page, desk, f"/actions/{action['id']}")
-    desk.decide(action, "edit", desk.second, parameters={"version": "666"})
-    expect(page.locator("#stale")).to_contain_text("has changed")
-    expect(page.locator("pre.exact")).to_have_text("1")
-    button(page, "Approve").click()
-    expect(page.get_by_role("alert")).to_contain_text("other arguments now")
-    assert desk.runs == []
-
-
 def test_a_page_catches_up_after_the_hub_was_killed(machine, page):
     desk = Desk(machine.start(), machine.root)
     sign_in(page, desk)

@@ -31,8 +31,6 @@ async def inbox(context: PageContext) -> Response:
 
 async def action(context: PageContext, problem: KeryxError | None = None) -> Response:
     question = await context.call(INBOX_ACTION, action_id=context.path_parameter("action_id"))
-    if question.action.status == "waiting" and context.is_stale(question.action.digest):
-        return context.stale_notice()
     return context.page("action.html", question=question, problem=problem)
 
 

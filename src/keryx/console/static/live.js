@@ -1,14 +1,14 @@
 // Keeps a page current. The stream only says that there is news, and the page then asks for itself again.
 "use strict";
 {
-  const SETTLE_MS = 1000, RETRY_MS = 2000, REFRESH_MS = 30000;
+  const SETTLE_MS = 1000, RETRY_MS = 2000, REFRESH_MS = 30000, WAIT_MS = 500, MOST_WAITS = 6;
   const main = document.getElementById("main");
   const offline = document.getElementById("offline");
   const all = (selector) => [...main.querySelectorAll(selector)];
   const decisions = () => all("button[name=decision], button[name=outcome]");
   const placeOf = (element) => JSON.stringify(element.getBoundingClientRect());
   const refresh = () => document.hidden || htmx.trigger(main, "news");
-  let stream, retry, lastAnswer, before;
+  let stream, retry, lastAnswer, before, waits = 0;
 
   // A click that was meant for one button must not land on another that has just taken its place.
   function settle(button) {
@@ -40,27 +40,37 @@
     }
   }
 
-  document.body.addEventListener("htmx:afterRequest", ({ detail }) => (offline.hidden = detail.successful === true));
+  // Parts of a page may make requests of their own, which are no refresh.
+  function onRefresh(name, handle) {
+    document.body.addEventListener(`htmx:${name}`, ({ detail }) => (detail.requestConfig ?? detail).elt === main && handle(detail));
+  }
 
-  document.body.addEventListener("htmx:beforeSwap", ({ detail }) => {
-    const answer = detail.xhr.responseText.replace(/data-news="[^"]*"/, "");
-    if (answer === lastAnswer || !getSelection().isCollapsed) detail.shouldSwap = false;
-    if (!detail.shouldSwap) return;
-    lastAnswer = answer;
-    before = {
-      places: new Map(decisions().map((button) => [button, placeOf(button)])),
-      folds: all("details[id]").map((fold) => [fold.id, fold.open]),
-      scrolls: all("[data-keep-scroll]").map((box) => [box.id, box.scrollLeft, box.scrollTop]),
-      focus: document.activeElement,
-    };
+  onRefresh("configRequest", ({ parameters }) => {
+    const seen = main.querySelector("[name=seen]");
+    if (seen) parameters.seen = seen.value;
   });
 
-  document.body.addEventListener("htmx:afterSwap", () => {
-    for (const [id, open] of before.folds) document.getElementById(id)?.toggleAttribute("open", open);
-    for (const [id, left, top] of before.scrolls) document.getElementById(id)?.scrollTo(left, top);
-    decisions().filter((button) => before.places.get(button) !== placeOf(button)).forEach(settle);
-    const sameLink = before.focus.href && all("a").find((link) => link.href === before.focus.href);
-    (before.focus.isConnected ? before.focus : sameLink)?.focus({ preventScroll: true });
+  onRefresh("afterRequest", ({ successful }) => (offline.hidden = successful === true));
+
+  onRefresh("beforeSwap", (detail) => {
+    const answer = detail.xhr.responseText.replace(/data-news="[^"]*"/, "");
+    if (answer === lastAnswer) detail.shouldSwap = false;
+    if (!detail.shouldSwap) return;
+    // A refresh would spoil a click or a drag that is under way, so it waits a little.
+    if (main.matches(":active") && waits++ < MOST_WAITS) {
+      detail.shouldSwap = false;
+      return setTimeout(refresh, WAIT_MS);
+    }
+    [lastAnswer, waits] = [answer, 0];
+    before = { places: new Map(decisions().map((button) => [button, placeOf(button)])), restore: keepPlace() };
+  });
+
+  onRefresh("afterSwap", () => {
+    if (!before) return;
+    const { places, restore } = before;
+    before = null;
+    restore();
+    decisions().filter((button) => places.get(button) !== placeOf(button)).forEach(settle);
   });
 
   if (new URLSearchParams(location.search).has("decided")) decisions().forEach(settle);
