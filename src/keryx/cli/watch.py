@@ -128,14 +128,15 @@ def _changed_since(hub: Client, cursor: int, wait: float) -> tuple[set[str], int
 
 
 def _summary(tasks: Sequence[Task]) -> str:
-    """Count the tasks by outcome, worst first, and name those that are not verified."""
+    """Count the tasks by outcome, worst first, and name those that need a look."""
     if not tasks:
         return "No task is open."
     ids = defaultdict(list)
     for task in sorted(tasks, key=lambda each: _WORST_FIRST.index(exit_status(each))):
         ids[task.delivered if task.delivered and task.landing else task.outcome].append(task.id)
     counts = ", ".join(f"{len(its)} {outcome}" for outcome, its in ids.items())
-    named = [f"  {outcome:9}  {' '.join(its)}" for outcome, its in ids.items() if outcome not in ("verified", "landed")]
+    fine = ("verified", "landed", *ACTIVE)
+    named = [f"  {outcome:9}  {' '.join(its)}" for outcome, its in ids.items() if outcome not in fine]
     return "\n".join([f"{len(tasks)} task{'s' * (len(tasks) > 1)}: {counts}", *named])
 
 
