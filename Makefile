@@ -5,6 +5,7 @@ HERMES := .tools/hermes/bin/hermes
 NEWER_HERMES := .tools/hermes-current/bin/hermes
 RUNNERS := $(addprefix .tools/runners/,node/.installed conda/.installed tox/bin/tox)
 GITEA := .tools/gitea/.installed
+CI_TOOLS := .tools/ci/conda/.installed-with-shellcheck .tools/ci/python/bin/pre-commit
 AGENTS := .tools/agents/.installed-with-opencode
 RUN := .venv/bin/python
 # The tests whose queries or locking differ by database.
@@ -24,7 +25,7 @@ MAIN := $(addprefix tests/,access actions core db mcp notify sandbox shell snaps
 	verify/test_before_and_after.py)
 PYTEST := $(RUN) -m pytest -q -n 3 --dist worksteal
 TEST_TOOLS := install $(HERMES) .tools/pytest/bin/pytest .tools/node/.installed-with-axe .tools/conformance/.installed $(AGENTS) \
-	$(RUNNERS) $(GITEA)
+	$(RUNNERS) $(GITEA) $(CI_TOOLS)
 
 .PHONY: install demo demo-console test-fast test test-rest test-postgres test-newer-hermes lint docs bench soak
 
@@ -134,6 +135,17 @@ $(GITEA):
 	@if command -v micromamba >/dev/null; then \
 		micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge --no-deps gitea=1.25.5 && touch $@; \
 	fi
+
+# The linters of the GitHub Action and the GitLab job, and the real pre-commit.
+.tools/ci/conda/.installed-with-shellcheck:
+	@if command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge \
+			actionlint=1.7.12 shellcheck=0.11.0 && touch $@; \
+	fi
+
+.tools/ci/python/bin/pre-commit: | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) .tools/ci/python
+	$(UV) pip install --quiet --compile-bytecode --python .tools/ci/python pre-commit==4.7.0 check-jsonschema==0.40.0
 
 .tools/runners/tox/bin/tox: | $(UV)
 	$(UV) venv --quiet --clear --python $(PYTHON) .tools/runners/tox

@@ -31,6 +31,7 @@ _OWN_AGENTS = ROOT / ".tools/agents/node_modules/.bin"
 MORE_RUNNERS = os.pathsep.join(
     str(ROOT / ".tools/runners" / each) for each in ("conda/bin", "tox/bin", "node/node_modules/.bin")
 )
+CI_TOOLS = os.pathsep.join(str(ROOT / ".tools/ci" / each) for each in ("conda/bin", "python/bin"))
 PROGRAMS = os.pathsep.join([str(ROOT / ".tools/pytest/bin"), str(Path(sys.executable).parent)])
 ENDED = ("finished", "failed", "cancelled")
 
@@ -53,7 +54,7 @@ FIX = "sed -i.bak 's/a - b/a + b/' calc.py && rm calc.py.bak"
 
 def find_program(name):
     """The version that the Makefile pins, else the user's."""
-    pinned = f"{_OWN_AGENTS}:{MORE_RUNNERS}:{ROOT / '.tools/gitea/bin'}"
+    pinned = f"{_OWN_AGENTS}:{MORE_RUNNERS}:{ROOT / '.tools/gitea/bin'}:{CI_TOOLS}"
     return HERMES if name == "hermes" else shutil.which(name, path=pinned) or shutil.which(name)
 
 
