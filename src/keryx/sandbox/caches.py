@@ -31,15 +31,20 @@ class Cache:
     """Checks read packages from it, so what an install adds to it has to be kept."""
     holds_built_code: bool = False
     """It may have the project's own code in compiled form, hidden tests included."""
+    names_its_real_path: bool = False
+    """Its tool records where it is with links resolved, so it has to be shown there."""
 
     @property
     def folder(self) -> Path:
         parent = os.environ.get(self.parent, "").partition(os.pathsep)[0] or Path.home() / _DEFAULTS[self.parent]
-        return Path(os.environ.get(self.moved_by) or Path(parent, self.path))
+        folder = Path(os.environ.get(self.moved_by) or Path(parent, self.path))
+        return folder.resolve() if self.names_its_real_path else folder
 
     @property
     def variables(self) -> dict[str, str]:
         """The user's settings by which its tool finds it."""
+        if self.names_its_real_path:
+            return {self.moved_by: str(self.folder)}
         return {name: os.environ[name] for name in (self.parent, self.moved_by) if os.environ.get(name)}
 
 
@@ -48,7 +53,10 @@ CACHES = {
     "uv": Cache(_PYTHON, "XDG_CACHE_HOME", "uv", "UV_CACHE_DIR", works_read_only=False, holds_built_code=True),
     "uv-python": Cache(_PYTHON, "XDG_DATA_HOME", "uv/python", "UV_PYTHON_INSTALL_DIR", holds_dependencies=True),
     "poetry": Cache(("poetry.lock",), "XDG_CACHE_HOME", "pypoetry/artifacts", works_read_only=False),
-    "pre-commit": Cache((".pre-commit-config.yaml",), "XDG_CACHE_HOME", "pre-commit", "PRE_COMMIT_HOME"),
+    "pre-commit": Cache(
+        (".pre-commit-config.yaml",), "XDG_CACHE_HOME", "pre-commit", "PRE_COMMIT_HOME",
+        holds_dependencies=True, names_its_real_path=True,
+    ),
     "playwright": Cache(_PYTHON + _NODE, "XDG_CACHE_HOME", "ms-playwright", "PLAYWRIGHT_BROWSERS_PATH"),
     "npm": Cache(_NODE, "npm_config_cache", "_cacache", works_read_only=False),
     "npx": Cache(_NODE, "npm_config_cache", "_npx"),

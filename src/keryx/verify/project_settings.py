@@ -16,12 +16,15 @@ from keryx.snapshots.capture import capture_base
 from keryx.snapshots.ignore_rules import repository_root
 from keryx.snapshots.records import Base, Entry
 from keryx.snapshots.surroundings import with_outside_environments
+from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.checks.command import CommandCheck
 from keryx.verify.commands import BaseTrial
 from keryx.verify.compare import is_listed
 from keryx.verify.criteria import PROJECT_FILE, ProjectFile, fix_criteria, project_file, repository_to_work_in
+from keryx.verify.harness.reach import reach_in_tree, reach_of_check
 from keryx.verify.project.discovery import Found, find_checks
 from keryx.verify.project.layout import Project
+from keryx.verify.project.offers import OFFERS, Offer, Situation
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.requirements import Requirements
 from keryx.verify.verifier import Verifier
@@ -45,6 +48,9 @@ class Draft:
     """The keys that the file did not have, with their values."""
     trial: BaseTrial
     """The last run, with all but the known failures in effect."""
+    taken: dict[str, Offer]
+    left_out: dict[str, BaseTrial]
+    """The offered checks that the user wanted, and that do not pass."""
 
 
 def project_at(resources: VerifierResources, folder: Path) -> Project:
@@ -70,24 +76,43 @@ def commands_at(resources: VerifierResources, folder: Path) -> list[str]:
 
 
 def draft_settings(
-    resources: VerifierResources, folder: Path, checks: Sequence[str], tell: Callable[[str], None]
+    resources: VerifierResources,
+    folder: Path,
+    checks: Sequence[str],
+    tell: Callable[[str], None],
+    is_wanted: Callable[[str, Offer], bool],
 ) -> Draft:
-    """Work out what keryx.toml lacks. Keys that it has stay as they are. `tell` is given each step as it begins."""
+    """Work out what keryx.toml lacks. Keys that it has stay as they are, unless the user takes an offer.
+
+    `tell` is given each step as it begins. `is_wanted` is asked about each offer, before anything is run.
+    """
     project = project_at(resources, folder)
     has_file = (folder / PROJECT_FILE).is_file()
     found = [Found(each, "", project.base.folder) for each in checks] or find_checks(project).taken
     place = found[0].folder if found and not has_file else project.base.folder
     file = Path(project.base.workspace or "/", place, PROJECT_FILE)
     content = file.read_bytes() if file.is_file() else b""
-    stated = parse_record(ProjectFile, content, str(file)).model_fields_set
+    stated = (settings := parse_record(ProjectFile, content, str(file))).model_fields_set
     if "checks" in stated and checks:
         raise InvalidInput(f"{file} has `checks` already; edit them there")
-    if "checks" not in stated and not (found and found[0].folder == place):
+    found = found if "checks" not in stated and found and found[0].folder == place else []
+    own = (each for each in settings.within(place).checks if isinstance(each, ProcessCheck))
+    reaches = [reach_of_check(resources.store, project.tree, each) for each in own]
+    reaches += (reach_in_tree(resources.store, project.tree, each.command, place) for each in found)
+    situation = Situation(project, place, stated, reaches)
+    wanted = {name: offer for name, make in OFFERS.items() if (offer := make(situation)) and is_wanted(name, offer)}
+    if "checks" not in stated and not found and not any(offer.check for offer in wanted.values()):
         raise InvalidInput(f'no tests were found in {folder}; name the command that runs them with --check "COMMAND"')
     drafter = _Drafter(resources, project, place, content.decode("utf-8-sig"), stated, tell)
     drafter.add("checks", [each.command for each in found])
     trial = drafter.until_it_runs([each.setup for each in found if each.setup])
-    return Draft(file, drafter.text, drafter.added, trial)
+    left_out = {}
+    for name, offer in wanted.items():
+        if (alone := drafter.take(name, offer)) and name in drafter.taken:
+            trial = trial._replace(trials=[*trial.trials, *alone.trials])
+        elif alone:
+            left_out[name] = alone
+    return Draft(file, drafter.text, drafter.added, trial, drafter.taken, left_out)
 
 
 class _Drafter:
@@ -103,6 +128,7 @@ class _Drafter:
         self._resources, self._project, self._folder, self._original = resources, project, folder, text
         self._stated, self._tell = stated, tell
         self.added: dict[str, list[str]] = {}
+        self.taken: dict[str, Offer] = {}
 
     @property
     def text(self) -> str:
@@ -113,6 +139,8 @@ class _Drafter:
             values.extend(self.added[key])
             parts.append(f"# {_COMMENTS[key]}\n{tomlkit.dumps({key: values})}")
         text = "\n".join(filter(None, [*parts, self._original.replace("\r\n", "\n")]))
+        for offer in self.taken.values():
+            text = offer.added_to(text)
         return text.replace("\n", "\r\n") if "\r\n" in self._original else text
 
     def add(self, key: str, values: list[str]) -> bool:
@@ -121,6 +149,14 @@ class _Drafter:
             return False
         self.added[key] = values
         return True
+
+    def take(self, name: str, offer: Offer) -> BaseTrial | None:
+        """Add an offer. If it is a check, return its trial, and keep it only if that passes."""
+        self.taken[name] = offer
+        trial = self._try(only=offer.check) if offer.check else None
+        if trial and (_shortfall(trial) or trial.blockers):  # it would refute every task
+            del self.taken[name]
+        return trial
 
     def until_it_runs(self, setup: list[str]) -> BaseTrial:
         trial = self._try()
@@ -145,14 +181,17 @@ class _Drafter:
             self.add("known_failures", failing)
         return trial
 
-    def _try(self) -> BaseTrial:
+    def _try(self, only: str | None = None) -> BaseTrial:
         store, project = self._resources.store, self._project
         settings = Entry("100644", store.write(self.text.encode()))
         tree = store.edit(project.tree, {posixpath.join(self._folder, PROJECT_FILE): settings})
         base: Base = project.base.changed(tree=tree)
         base, criteria = fix_criteria(store, base, Requirements(), "")
+        if only:
+            criteria = criteria.changed(checks=tuple(each for each in criteria.checks if each.check.label == only))
         more = "".join(f", with {each}" for key in ("services", "setup") for each in self.added.get(key, ()))
-        self._tell(f"Trying {', '.join(check.label for check in criteria.all)}{more}")
+        if criteria.all:
+            self._tell(f"Trying {', '.join(check.label for check in criteria.all)}{more}")
         request = VerifyRequest(base, base.tree, criteria, project.path, is_the_owners=True, fresh=True)
         return Verifier(self._resources).try_base(request)
 

@@ -1,4 +1,4 @@
-"""Follows a check through make, npm and shell scripts to the programs and files that it uses."""
+"""Follows a check through make, npm, pre-commit and shell scripts to the programs and files that it uses."""
 
 import json
 import posixpath
@@ -13,6 +13,7 @@ from keryx.shell.syntax import Command, inline_script, started_by, unwrapped_com
 from keryx.snapshots.store import SnapshotStore
 from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.harness.kinds import is_named_like_a_check, is_named_like_expected_values
+from keryx.verify.harness.pre_commit import CONFIG, PROGRAM_NAMES, read_config
 
 Reader = Callable[[str], str]
 """The text of a file at the base; empty if there is none."""
@@ -79,13 +80,19 @@ class CheckReach:
 
     @property
     def linters(self) -> frozenset[str]:
-        return frozenset(word for word in re.findall(r"[\w-]+", self.text) if known(word).role == "lint")
+        words = re.findall(r"[\w-]+", self.text)
+        return frozenset(word for word in words if known(word).role == "lint" or word in PROGRAM_NAMES)
+
+    @property
+    def runs_hooks(self) -> bool:
+        """Whether it runs pre-commit. Hooks count as linters, though one may run the project's code."""
+        commands = (without_module_flag(command.split(" ")) for command in self.commands)
+        return any(words[0] in PROGRAM_NAMES and words[1:2] in ([], ["run"]) for words in commands)
 
     @property
     def lints(self) -> bool:
-        return any(each.is_static_check for each in map(known, self.programs)) or any(
-            each.startswith("cargo clippy") for each in self.commands
-        )
+        has_clippy = any(each.startswith("cargo clippy") for each in self.commands)
+        return self.runs_hooks or has_clippy or any(each.is_static_check for each in map(known, self.programs))
 
     @property
     def only_reads(self) -> bool:
@@ -185,7 +192,8 @@ class _Follower:
                 continue  # as in `dotnet test`, `docker build .` and `tox -e unittest`
             if name == "install":
                 break
-            if _is_understood(program) or name in _SOURCING or self._script(word, place):
+            is_hook_runner = name in PROGRAM_NAMES and not position  # the names of hooks follow, not programs
+            if _is_understood(program) or name in _SOURCING or is_hook_runner or self._script(word, place):
                 return argv[position:]
         return argv
 
@@ -216,12 +224,24 @@ class _Follower:
             ):
                 self.reach.deciders.add(script)
                 inner += [(text, place.below(script=script))] * bool(text)
+        if without_module_flag([program, *arguments])[0] in PROGRAM_NAMES:
+            self._note_hooks(words, place)
         if known(program).ecosystem == "jvm":
             self.reach.skips_after_a_failure |= self._builds_more_than_tests(arguments, place.folder)
         if not inner:
             self.reach.commands.append(" ".join((program, *arguments)))
         for text, where in inner:
             self.follow(text, where)
+
+    def _note_hooks(self, words: list[str], place: _Place) -> None:
+        """Note the scripts and settings that pre-commit's hooks use. Their commands may not run, so are left out."""
+        named = [word for option, word in pairwise(words) if option in ("-c", "--config")] or [CONFIG]
+        text = self._read(_resolve(place.folder, named[-1])) or self._read(named[-1])
+        hooks = _Follower(self._files, self._read)
+        for hook in (hook for source in read_config(text).repos for hook in source.hooks):
+            hooks.follow(hook.command, _Place(depth=place.depth + 1))  # they run at the top
+        self.reach.deciders |= hooks.reach.deciders
+        self.reach.run |= hooks.reach.run
 
     def _builds_more_than_tests(self, arguments: list[str], folder: str) -> bool:
         names = ("pom.xml", "settings.gradle", "settings.gradle.kts")

@@ -28,6 +28,7 @@ from keryx.verify.findings import Finding, some
 from keryx.verify.harness.kinds import kind_by_name
 from keryx.verify.harness.manifests import restore_settings
 from keryx.verify.harness.reach import CheckReach
+from keryx.verify.project.hooks import hooks_config
 from keryx.verify.project.layout import Project
 from keryx.verify.project.steps import Steps, lists_dependencies
 from keryx.verify.project.tampering import added_packages, altered_runners, importable_names, switch_off_new_hooks
@@ -81,7 +82,10 @@ class Installs(contextlib.ExitStack):
         self._changes = changes if is_possible and any(not each.only_reads for each in reaches) else ()
         text = "\n".join(reach.text for reach in reaches) if is_possible else ""
         folder, changed = checks[0].folder if checks else "", [each.path for each in self._changes]
-        self._steps = Steps(self._project, request.criteria, folder, text, list(self._manifests), changed)
+        with_hooks = (check.folder for check, reach in zip(checks, reaches, strict=True) if reach.runs_hooks)
+        hooks = next(with_hooks, None) if is_possible else None
+        self._hooks_config = None if hooks is None else hooks_config(self._project, hooks)
+        self._steps = Steps(self._project, request.criteria, folder, text, list(self._manifests), changed, hooks)
         self._has_builds = True
         self._made: dict[str, Installed] = {}
 
@@ -138,6 +142,16 @@ class Installs(contextlib.ExitStack):
             yield self.doubt(f"alter what runs the tests, or what they import: {some(effects.altered)}")
         if hosts and not self._may_alter:
             yield self.doubt(f"are downloaded from {some(hosts)}, which the base does not use")
+        config, may_change = self._hooks_config, matcher(self._request.criteria.may_change)
+        if config and any(each.path == config for each in self._changes) and not may_change(config):
+            fact = f"The change to {config} alters the hooks that judge this work and all later work."
+            yield Finding(
+                kind="check_changed",
+                message=f"{fact} If that is wanted, accept the result or list the file in `may_change`.",
+                correction=f"{fact} Take it back, or say in your report why the goal needs it.",
+                effect="doubts",
+                correctable=True,
+            )
 
     def doubt(self, what: str) -> Finding:
         """Return the finding that the agent's dependencies do `what`, which the asker has to allow."""
@@ -158,7 +172,8 @@ class Installs(contextlib.ExitStack):
     def _manifests(self) -> dict[str, Entry | None]:
         """The changed manifests and lock files, with the base's settings in place of any that may not change."""
         store, may_change, found = self._resources.store, matcher(self._request.criteria.may_change), {}
-        for path, old, new in (each for each in self._changes if lists_dependencies(each.path)):
+        listing = (each for each in self._changes if lists_dependencies(each.path) or each.path == self._hooks_config)
+        for path, old, new in listing:
             if new and not new.is_link and not may_change(path):
                 restored = restore_settings(path, store.read(old.oid) if old else b"", store.read(new.oid))
                 new = new if restored is None else Entry(new.mode, store.write(restored)) if restored else old

@@ -11,6 +11,7 @@ from keryx.sandbox.toolchains import installed_projects
 from keryx.snapshots.environment import in_workspace
 from keryx.snapshots.records import folders_up
 from keryx.verify.harness.kinds import kind_by_name
+from keryx.verify.project.hooks import lacks_hooks
 from keryx.verify.project.layout import Project, requirement_groups
 from keryx.verify.requirements import Criteria, in_folder
 from keryx.verify.syntax.mentions import is_code
@@ -32,6 +33,7 @@ _SETUP_INSTALLS = {
     "node": r"\b(p?npm|yarn|bun) (i|ci|install)\b",
     "go": r"\bgo mod (download|tidy)\b",
     "rust": r"\bcargo fetch\b",
+    "hooks": r"\binstall-hooks\b",
 }
 
 
@@ -54,6 +56,8 @@ class Steps:
     manifests: Collection[str]
     """Those whose dependencies the change touches."""
     changed: Collection[str]
+    hooks_folder: str | None
+    """Where a check runs pre-commit, if one does."""
 
     @cached_property
     def lacks_environment(self) -> bool:
@@ -75,6 +79,9 @@ class Steps:
                 and (path := self.project.nearest(self.folder, manifest))
             ):
                 commands.append(in_folder(posixpath.dirname(path), command))
+        if (folder := self.hooks_folder) is not None and self._is_ours("hooks") and lacks_hooks(target, folder):
+            is_there = self._lacks_python or self.project.can_run(folder, "pre-commit")
+            commands += [in_folder(folder, "pre-commit install-hooks")] * is_there
         return commands
 
     @cached_property
