@@ -56,7 +56,8 @@ class Dispatch:
 
         It returns only if the attempt has begun on this hub, and else raises Stopped.
         """
-        with self.writer.changing() as (transaction, task, _):
+        with self.writer.changing() as (transaction, task, stored):
+            state = state.changed(messages=stored.messages)  # a reply may have come since `state` was read
             placement, begun = self._place(transaction, task, state) if not is_at_work_here else state.placement, None
             if placement is None or placement.chosen == HUB:
                 begun = self._begin_here(transaction, task, _placed(transaction, task, state, placement), token_sha256)

@@ -127,6 +127,7 @@ class TaskCommands:
                     "submit a new task"
                 )
             state = authorise_again(services, caller.principal, task, state)
+            state = state.with_message(task, services.redactor.text(request.message), caller.principal.name)
             call.open(transaction, task)
             note_steering(transaction, task, caller.principal)
             if not task.is_at_rest:

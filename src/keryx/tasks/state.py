@@ -1,12 +1,13 @@
 """What the hub keeps about a task in order to run it. Callers never see it."""
 
+from datetime import datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
 from keryx.actions.records import Effect
 from keryx.core.principals import Toolchain
-from keryx.core.records import Record
+from keryx.core.records import Record, now, shorten
 from keryx.runners.instructions import ProfileName
 from keryx.runners.settings import RunnerSettings
 from keryx.snapshots.records import Base, Clash, Isolation, Merge, Version
@@ -21,12 +22,24 @@ Stage = Literal["plan", "draft", "baseline", "steps", "verdict", "undo"]
 LANDING_SYSTEM = "keryx:git"
 HUB = "hub"
 """As a task's `satellite`, and in a placement: the hub's own machine."""
+_MESSAGE_CHARACTERS = 20_000
 ShortName = Annotated[str, Field(pattern=r"^[\w .+@-]{1,64}$")]
 
 
 class NextTurn(Record):
     reason: Literal["goal", "correction", "reply", "recovery"]
     follow_up: str = ""
+
+
+class Message(Record):
+    """A reply to the agent, or the agent's report, kept so that the conversation can be read."""
+
+    by: str | None
+    """Who replied. Null for a report."""
+    at: datetime
+    attempt: int
+    """The latest attempt that had begun."""
+    text: str
 
 
 class StepState(Record):
@@ -194,6 +207,7 @@ class TaskState(Record):
     report: str = ""
     claims: tuple[Claim, ...] = ()
     """Of that report, once it is judged."""
+    messages: tuple[Message, ...] = ()
     check_files: tuple[str, ...] = ()
     """As the last judgement found them."""
     persons_review: Review | None = None
@@ -271,6 +285,10 @@ class TaskState(Record):
     def place_of_conversation(self, task: Task) -> str | None:
         """Name the satellite, or `hub`, that has the conversation which the next attempt continues."""
         return (task.last_attempt.satellite or HUB) if self.session_id and task.attempts else None
+
+    def with_message(self, task: Task, text: str, by: str | None = None) -> "TaskState":
+        message = Message(by=by, at=now(), attempt=len(task.attempts), text=shorten(text, _MESSAGE_CHARACTERS))
+        return self.changed(messages=(*self.messages, message))
 
     def with_new_conversation(self, attempts_so_far: int) -> "TaskState":
         return self.changed(session_id=None, earlier_attempts=attempts_so_far)

@@ -142,7 +142,7 @@ class TaskWriter:
             state = state.changed(
                 tree=result, report=report, next_turn=None, attempts_left=state.attempts_left - 1, persons_review=review
             )
-            end_attempt(transaction, task, state)
+            end_attempt(transaction, task, state.with_message(task, report))
 
     def turn_to_replies(self) -> None:
         """Give the replies that the agent did not read a turn of their own, before any verdict."""
@@ -163,8 +163,8 @@ class TaskWriter:
         task, stored = self.load()
         if task.status == "verifying" and state == stored:
             return task
-        with self.starting(spends=spends) as (transaction, task, _):
-            return begin_verifying(transaction, task, state)
+        with self.starting(spends=spends) as (transaction, task, stored):
+            return begin_verifying(transaction, task, state.changed(messages=stored.messages))
 
     def send_back(self, judgement: Judgement, receipt: str, turn: NextTurn) -> None:
         with self.changing() as (transaction, task, state):
