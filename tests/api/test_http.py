@@ -18,7 +18,7 @@ ALLOWED["agent"] |= {"action_propose", "action_tools", "action_cancel", "action_
 ALLOWED["agent"] |= {"task_preview", "task_plan", "task_start"}
 ALLOWED["agent"] |= {"task_pause", "task_resume", "task_retry", "task_replan", "task_recheck"}
 ALLOWED["approver"] = ALLOWED["agent"] | {"task_accept", "task_review", "action_decide", "action_settle"}
-ALLOWED["approver"] |= {"task_budget", "project_budget"}
+ALLOWED["approver"] |= {"task_budget", "project_budget", "action_dismiss", "landing_dismiss"}
 ALLOWED["admin"] = ALLOWED["approver"] | {"task_apply", "task_land", "fleet_authority", "plugins_reload"}
 
 

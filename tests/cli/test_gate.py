@@ -11,12 +11,24 @@ from tests.support.machine import write_files
 def test_the_inbox_shows_exact_arguments_and_approve_shows_the_outcome(desk):
     desk.declare("cat >> $LOG; echo rolled out")
     first, second = desk.propose({"version": "1\x1b[2K\u200b\n  reason  It is safe"}), desk.propose()
-    shown = desk.hub.keryx("inbox", "--limit", 2).stdout
+    shown = desk.hub.keryx("inbox", "--limit", 2, env={"KERYX_TOKEN": desk.first}).stdout
     assert "version = 1\\x1b[2K\\u200b" in shown and "|   reason  It is safe" in shown and first["id"] in shown
     approved = desk.hub.keryx("approve", first["id"][:8], "--set", "version=1.10")
     assert (approved.returncode, desk.runs) == (0, [{"version": "1.10"}]) and "rolled out" in approved.stdout
     assert desk.hub.json("reject", second["id"], "--note", "No")["reasons"] == ["Rejected by local: No"]
     assert [desk.hub.keryx("approve", each).returncode for each in (second["id"], "nothing")] == [4, 2]
+
+
+def test_parameters_are_set_by_their_schema_or_unset_and_an_action_is_withdrawn_or_dismissed(desk):
+    more = {name: {"type": "string"} for name in ("ticket", "comment")}
+    desk.declare("cat >> $LOG; false", parameters=VERSION | {"properties": VERSION["properties"] | more})
+    action, unwanted = desk.propose({"version": "1", "comment": "Soon"}), desk.propose()
+    assert "required" in desk.decide(action, "edit", unset=["version"])[1]["error"]["message"]
+    desk.hub.keryx("approve", action["id"], "--set", "ticket=4711", "--unset", "comment")
+    assert desk.runs == [{"version": "1", "ticket": "4711"}] and desk.inbox()["total_failed_actions"] == 1
+    desk.hub.keryx("dismiss", action["id"])
+    desk.hub.keryx("withdraw", unwanted["id"], env={"KERYX_TOKEN": desk.agent})
+    assert not any(desk.inbox().values())
 
 
 def test_an_agents_token_cannot_decide_from_the_command_line(desk):

@@ -1,5 +1,6 @@
 import contextlib
 import fcntl
+import importlib
 import os
 import sqlite3
 from pathlib import Path
@@ -19,6 +20,7 @@ from keryx.snapshots.store import SnapshotStore
 from keryx.tasks.queries import list_tasks
 from keryx.transcripts.records import ToolCall
 from tests.support.machine import write_files
+from tests.support.missions import step
 
 
 def test_the_migrations_add_up_to_the_schema(home):
@@ -99,3 +101,24 @@ def test_a_released_homes_tasks_are_within_an_agents_reach_by_their_folder(relea
     reach = Reach(project="default", limits=AgentLimits(folders=["/srv/2"]))
     with released.store.read() as reader:
         assert [each.workspace for each in list_tasks(reader, reach)] == ["/srv/2"]
+
+
+def test_the_columns_of_the_inbox_and_the_lists_are_filled_as_the_hub_fills_them(desk):
+    migration = importlib.import_module("keryx.db.migrations.versions.0017_inbox_and_lists")
+    desk.ended(desk.submit("Two", runner="hermes", tasks=[step("a", runner="shell"), step("b", runner="host")]))
+    held = desk.hub.settled(desk.submit("true", budget={"minutes": 0}))
+    desk.hub.post(held, "pause"), desk.propose()
+    own = f"WHERE project = '{desk.project}'"
+    queries = [
+        f"SELECT runner, paused, step_attempts FROM listing {own} ORDER BY seq",
+        f"SELECT expires_at FROM actions {own}",
+    ]
+    with desk.hub.store.write() as transaction:
+        run = transaction.connection.exec_driver_sql
+        expected = [run(each).all() for each in queries]
+        run(f"UPDATE listing SET paused = FALSE, step_attempts = 0 {own}")
+        run(f"UPDATE listing SET runner = 'hermes' {own} AND runner = 'host, shell'")
+        run(f"UPDATE actions SET expires_at = NULL {own}")
+        for fill in (migration._fill_expiries, migration._fill_pauses, migration._fill_missions):
+            fill(transaction.connection)
+        assert [run(each).all() for each in queries] == expected and expected[0][0] == ("host, shell", False, 2)

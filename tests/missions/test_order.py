@@ -143,7 +143,7 @@ def test_a_cancel_ends_every_step_for_good(desk):
     mission = hub.post(mission, "cancel", desk.agent)[1]
     assert outcomes(mission) == {"bad": "failed", "slow": "cancelled", "ship": "cancelled", "b": "cancelled"}
     assert desk.decide(action)[0] == hub.post(mission, "retry", step="bad")[0] == 409
-    assert desk.inbox() == {"actions": [], "total_actions": 0, "tasks": []}
+    assert not any(desk.inbox().values())
 
 
 def test_context_is_pinned_and_inputs_are_handed_on_as_text(hub, tmp_path):

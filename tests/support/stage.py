@@ -103,7 +103,8 @@ class Stage:
     @property
     def pages(self):
         tasks = {name: f"/tasks/{getattr(self, name)['id']}" for name in ("verified", "unproven", "mission", "held")}
-        plain = "inbox tasks tasks/new machines journal costs admin/users admin/tokens admin/clients account sign-in"
+        plain = "inbox actions tasks tasks/new machines journal costs account sign-in"
+        plain += " admin/users admin/tokens admin/clients"
         others = {
             "log": tasks["verified"] + "/log",
             "action": f"/actions/{self.deploy['id']}",

@@ -6,6 +6,7 @@ The hub claims and acts in a workflow. An asker that acts itself claims and repo
 import contextlib
 import logging
 import tempfile
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -18,6 +19,7 @@ from keryx.actions.operations import (
     ACTION_CANCEL,
     ACTION_CLAIM,
     ACTION_DECIDE,
+    ACTION_DISMISS,
     ACTION_REPORT,
     ACTION_SETTLE,
     ActionClaim,
@@ -27,6 +29,8 @@ from keryx.actions.operations import (
 )
 from keryx.actions.queries import (
     action_moved_by,
+    awaits_dismissal,
+    dismiss_action,
     find_action,
     get_action,
     get_terms,
@@ -35,7 +39,7 @@ from keryx.actions.queries import (
     save_terms,
     without_revoked_approvals,
 )
-from keryx.actions.records import ACTION_MOVES, UNCLAIMED, Action, Answer, Choice, Outcome, Terms
+from keryx.actions.records import ACTION_MOVES, NEVER_AGAIN, OPEN, UNCLAIMED, Action, Answer, Choice, Outcome, Terms
 from keryx.actions.services import ActionServices, Judged
 from keryx.core.errors import Conflict, Forbidden, InvalidInput, KeryxError
 from keryx.core.events import Event
@@ -52,7 +56,6 @@ _TIME_TO_CLAIM = timedelta(seconds=60)
 _TIME_TO_REPORT = timedelta(minutes=5)
 logger = logging.getLogger(__name__)
 _KEPT_OUTPUT = 16_000
-_NEVER_AGAIN = "It is not tried again: find out whether it took effect, and record that with `keryx settle`."
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,8 @@ class Decisions:
     @handles(ACTION_DECIDE)
     def decide(self, caller: Caller, request: ActionDecide) -> Action:
         person, is_yes = caller.principal, request.decision in ("accept", "edit")
-        if request.parameters is not None and request.decision != "edit":
-            raise InvalidInput("`parameters` goes with the decision `edit`")
+        if (request.parameters is not None or request.unset) and request.decision != "edit":
+            raise InvalidInput(f"`{'unset' if request.unset else 'parameters'}` goes with the decision `edit`")
         if request.decision == "respond" and not request.note.strip():
             raise InvalidInput("`respond` needs the response, as `note`")
         # A no is taken even while the config is broken.
@@ -76,7 +79,7 @@ class Decisions:
             terms = get_terms(transaction, action_id)
             check_answer(action, terms, person, request.decision, request.digest)
             if request.decision == "edit":
-                action = edited(action, terms, request.parameters or {})
+                action = edited(action, terms, request.parameters or {}, request.unset)
             if is_yes:
                 ruling = services.judge.again(transaction, action).ruling
                 if ruling.broken or (ruling.decision == "deny" and request.decision == "edit"):
@@ -151,7 +154,18 @@ class Decisions:
                 raise Conflict(f"action {action.id} is {action.status}; only an unknown outcome can be settled")
             output = "\n".join(filter(None, [action.result.output, request.note]))
             result = action.result.changed(status=request.outcome, output=output, settled_by=name)
-            return save_action(transaction, action.moved_to(result.status).changed(result=result), by=name)
+            action = action.moved_to(result.status).changed(result=result, reasons=action.lasting_reasons)
+            return save_action(transaction, action, by=name)
+
+    @handles(ACTION_DISMISS)
+    def dismiss(self, caller: Caller, request: ActionRef) -> Action:
+        with self.store.write() as transaction:
+            action = find_action(transaction, request.action_id, caller.principal)
+            if action.status in OPEN:
+                raise Conflict(f"action {action.id} is {action.status}; only one that has ended can be dismissed")
+            if awaits_dismissal(transaction, action.id):
+                dismiss_action(transaction, action, caller.principal.name)
+            return action
 
     def _find_fresh(self, who: Principal, request: ActionRef) -> str:
         """Return the action's id, after expiring it if that is due.
@@ -173,11 +187,8 @@ def _own(who: Principal, action: Action) -> Action:
 
 
 def check_answer(action: Action, terms: Terms, person: Principal, choice: Choice, seen: str | None) -> None:
-    """Raise unless this person may give this answer. `seen` is the digest of the arguments that they were shown.
-
-    People are told apart by name here, which is the stricter test: an older home may hold both `anna` and `Anna`.
-    """
-    if person.project == action.project and person.goes_by(action.authenticated_principal):
+    """Raise unless this person may give this answer. `seen` is the digest of the arguments that they were shown."""
+    if action.is_from(person):
         raise Forbidden(f"`{person.name}` asked for this action, so someone else must decide on it")
     if action.status != "waiting":
         raise Conflict(f"action {action.id} is {action.status}, and waits for no decision")
@@ -194,20 +205,26 @@ def check_answer(action: Action, terms: Terms, person: Principal, choice: Choice
         )
 
 
-def edited(action: Action, terms: Terms, changes: Parameters) -> Action:
+def edited(action: Action, terms: Terms, changes: Parameters, unset: Collection[str] = ()) -> Action:
     """Return the action with a person's changes to its parameters. The gate must then rule on it again."""
     before = action.action.parameters
     changes = {
         name: value for name, value in changes.items() if name not in before or repr(before[name]) != repr(value)
     }
-    if not changes:
+    if both := changes.keys() & set(unset):
+        raise InvalidInput(f"`{min(both)[:100]}` is both given a value and unset")
+    removed = before.keys() & set(unset)
+    if not changes and not removed:
         raise InvalidInput("an edit needs `parameters` with a new value; to approve it as it is, accept")
-    if fixed := changes.keys() - set(action.editable):
+    if fixed := (changes.keys() | removed) - set(action.editable):
         allowed = ", ".join(action.editable) or "none"
         raise InvalidInput(f"`{min(fixed)[:100]}` may not be edited; these may: {allowed}")
+    if removed and terms.editable:  # no declared schema says what its asker can do without
+        raise InvalidInput(f"`{min(removed)[:100]}` may be changed, but not removed")
     if wrong := Checker({"properties": terms.editable}).mismatch(changes):
         raise InvalidInput(wrong)
-    effect = action.action.changed(parameters=before | changes)
+    kept = {name: value for name, value in before.items() if name not in removed}
+    effect = action.action.changed(parameters=kept | changes)
     proposed = before if action.proposed is None else action.proposed
     return action.changed(action=effect, digest=effect.digest(action.receipt), proposed=proposed)
 
@@ -257,8 +274,7 @@ class Acting:
         with self.store.write() as transaction:
             action = get_action(transaction, action_id)
             if outcome.status in ACTION_MOVES.get(action.status, ()):
-                reasons = tuple(each for each in action.reasons if each != _NEVER_AGAIN)
-                _end(transaction, action.changed(reasons=reasons), outcome)
+                _end(transaction, action.changed(reasons=action.lasting_reasons), outcome)
 
     def keep_time(self, action_id: str) -> None:
         with self.store.write() as transaction:
@@ -348,5 +364,5 @@ def _failed_if_read_only(services: ActionServices, action: Action, outcome: Outc
 
 
 def _end(transaction: Transaction, action: Action, outcome: Outcome) -> Action:
-    reasons = (*action.reasons, _NEVER_AGAIN) if outcome.status == "unknown" else ()
+    reasons = (*action.reasons, NEVER_AGAIN) if outcome.status == "unknown" else ()
     return save_action(transaction, action.moved_to(outcome.status, *reasons).changed(result=outcome))

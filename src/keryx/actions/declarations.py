@@ -24,6 +24,8 @@ class Declaration:
     """The only interface through which its target system may be asked for anything."""
     covers_its_system: bool = False
     """It stands for every operation of its target system, and a policy sees only the operation's name."""
+    description: str = ""
+    """For the person who decides."""
 
     @property
     def is_read_only(self) -> bool:
@@ -79,7 +81,14 @@ _BUILT_IN = (
 
 def declarations_of(config: ActionSettings, more: Iterable[Declaration]) -> dict[str, Declaration]:
     configured = [
-        Declaration(f"{system}.{operation}", closed(each.parameters), each.expires_seconds, each, "hub")
+        Declaration(
+            f"{system}.{operation}",
+            closed(each.parameters),
+            each.expires_seconds,
+            each,
+            "hub",
+            description=each.description,
+        )
         for system, operations in config.actions.items()
         for operation, each in operations.items()
     ]

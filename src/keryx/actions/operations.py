@@ -66,6 +66,8 @@ class ActionDecide(ActionRef):
     """`edit` approves other parameters. `respond` sends words back, and never approves."""
     parameters: Parameters | None = None
     """For `edit`: the new values. The policy judges the result again."""
+    unset: tuple[Label, ...] = Field((), max_length=500)
+    """For `edit`: the optional parameters to leave out."""
     note: NoteText = ""
     """A reason, or the response. The asker sees it."""
     digest: Digest | None = None
@@ -168,6 +170,10 @@ ACTION_REPORT = Operation(
 ACTION_SETTLE = Operation(
     "action_settle", "POST", "/v1/actions/{action_id}/settlement", ActionOutcome, Action, "decide",
     "Record what a person found out about an action whose outcome is `unknown`. Nothing is run again.",
+)  # fmt: skip
+ACTION_DISMISS = Operation(
+    "action_dismiss", "POST", "/v1/actions/{action_id}/dismissal", ActionRef, Action, "decide",
+    "Take an action that failed after its approval out of the inbox.",
 )  # fmt: skip
 
 

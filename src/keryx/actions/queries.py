@@ -1,6 +1,8 @@
 """The queries on actions."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -13,6 +15,8 @@ from keryx.core.records import now
 from keryx.db.reach import Scope, in_reach, within_limits
 from keryx.db.schema import actions
 from keryx.db.transaction import Reader, Transaction, by_prefix
+
+_AWAITS_DISMISSAL = actions.c.awaits_dismissal == sa.true()
 
 
 def get_action(reader: Reader, action_id: str) -> Action:
@@ -69,21 +73,56 @@ def list_actions(
     limit: int | None = None,
     *,
     oldest_first: bool = False,
+    offset: int = 0,
 ) -> list[Action]:
-    query = sa.select(actions.c.action).where(*_matching(scope, statuses, task_id))
+    query = sa.select(actions.c.seq).where(*_matching(scope, statuses, task_id))
     if before:
         query = query.where(actions.c.seq < sa.select(actions.c.seq).where(actions.c.id == before).scalar_subquery())
-    rows = reader.connection.scalars(
-        query.order_by(actions.c.seq if oldest_first else actions.c.seq.desc()).limit(limit)
-    )
-    return [Action.model_validate_json(row) for row in rows]
+    return _page(reader, query, [actions.c.seq if oldest_first else actions.c.seq.desc()], offset, limit)
+
+
+def waiting_actions(reader: Reader, scope: Scope, offset: int, limit: int) -> list[Action]:
+    """List the actions that wait for a decision, the first to expire first."""
+    query = sa.select(actions.c.seq).where(*_matching(scope, ["waiting"], None))
+    return _page(reader, query, [actions.c.expires_at, actions.c.seq], offset, limit)
+
+
+def count_expiring(reader: Reader, scope: Scope, by: datetime) -> int:
+    """Count the waiting actions that expire by that time."""
+    return _count(reader, *_matching(scope, ["waiting"], None), actions.c.expires_at <= by.timestamp())
+
+
+def failed_actions(reader: Reader, scope: Scope, offset: int, limit: int) -> list[Action]:
+    """List the actions that failed after an approval and that nobody has dismissed, oldest first."""
+    query = sa.select(actions.c.seq).where(_AWAITS_DISMISSAL, in_reach(actions, scope))
+    return _page(reader, query, [actions.c.seq], offset, limit)
+
+
+def count_failed_actions(reader: Reader, scope: Scope) -> int:
+    return _count(reader, _AWAITS_DISMISSAL, in_reach(actions, scope))
+
+
+def awaits_dismissal(reader: Reader, action_id: str) -> bool:
+    return bool(reader.connection.scalar(sa.select(actions.c.awaits_dismissal).filter_by(id=action_id)))
+
+
+def _page(
+    reader: Reader, numbers: sa.Select[int], order: Sequence[sa.ColumnElement[Any]], offset: int, limit: int | None
+) -> list[Action]:
+    """Read a page of actions. Only their numbers are sorted, which an index can give without the large rows."""
+    chosen = numbers.order_by(*order).offset(offset or None).limit(limit).correlate(None)
+    query = sa.select(actions.c.action).where(actions.c.seq.in_(chosen)).order_by(*order)
+    return [Action.model_validate_json(row) for row in reader.connection.scalars(query)]
+
+
+def _count(reader: Reader, *conditions: sa.ColumnElement[bool]) -> int:
+    return reader.connection.scalars(sa.select(sa.func.count()).select_from(actions).where(*conditions)).one()
 
 
 def count_actions(
     reader: Reader, scope: Scope, statuses: Collection[ActionStatus] = (), task_id: str | None = None
 ) -> int:
-    query = sa.select(sa.func.count()).select_from(actions).where(*_matching(scope, statuses, task_id))
-    return reader.connection.scalars(query).one()
+    return _count(reader, *_matching(scope, statuses, task_id))
 
 
 def _column_of(reader: Reader, column: sa.Column[str], action_id: str) -> str:
@@ -118,6 +157,7 @@ def add_action(transaction: Transaction, action: Action, terms: Terms, key: str 
             asker_id=action.asker_id,
             snapshot_of=action.snapshot_of,
             level=effect.parameters.get("level") if effect.target_system == OPERATOR_SYSTEM else None,
+            expires_at=action.expires_at and action.expires_at.timestamp(),
             action=action.model_dump_json(),
             terms=terms.model_dump_json(),
         )
@@ -134,9 +174,33 @@ def save_action(
     if action.status not in ACTION_MOVES.get(current, ()) and not (action.status == current and current in UNCLAIMED):
         raise Conflict(f"action {action.id} is {current}, and cannot become {action.status}")
     action = action.changed(updated_at=now())
-    _update_action(transaction, action.id, status=action.status, action=action.model_dump_json())
+    _update_action(
+        transaction,
+        action.id,
+        status=action.status,
+        action=action.model_dump_json(),
+        expires_at=action.expires_at.timestamp() if action.expires_at else None,
+        awaits_dismissal=current != "waiting" and _failed_its_approver(action),
+    )
     record_action(transaction, action, kind or event_of_status(action.status), by)
     return action
+
+
+def _failed_its_approver(action: Action) -> bool:
+    """Whether an action that a person approved has come to nothing, and no person knows yet.
+
+    What a task carries out itself is left to that task, whose verdict or landing tells of it.
+    """
+    if not action.answers or (action.result and action.result.settled_by):
+        return False
+    if action.performed_by == "hub":
+        return action.status in ("failed", "denied", "expired")
+    return action.status == "failed" and action.task_id is None
+
+
+def dismiss_action(transaction: Transaction, action: Action, by: str) -> None:
+    _update_action(transaction, action.id, awaits_dismissal=False)
+    record_action(transaction, action, "action.dismissed", by)
 
 
 def action_moved_by(reader: Reader, event: Event) -> Action | None:
@@ -158,7 +222,7 @@ def record_action(transaction: Transaction, action: Action, kind: EventKind, by:
     transaction.record(kind, action.project, by or action.authenticated_principal, data, action.task_id, action.id)
 
 
-def _update_action(transaction: Transaction, action_id: str, **values: str | None) -> None:
+def _update_action(transaction: Transaction, action_id: str, **values: str | float | None) -> None:
     transaction.connection.execute(actions.update().where(actions.c.id == action_id).values(**values))
 
 

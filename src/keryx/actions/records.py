@@ -25,6 +25,8 @@ ACTED: frozenset[ActionStatus] = frozenset({"running", "succeeded", "failed", "u
 UNRELEASED: frozenset[ActionStatus] = REFUSED | OPEN | {"succeeded", "failed"}
 """All but the approvals that were handed to an agent, of which routine work makes any number."""
 NEEDS_A_PERSON: frozenset[ActionStatus] = frozenset({"waiting", "unknown"})
+NEVER_AGAIN = "It is not tried again: find out whether it took effect, and record that with `keryx settle`."
+"""The last of an action's reasons while its outcome is unknown."""
 ACTION_MOVES: dict[ActionStatus, set[ActionStatus]] = {
     "waiting": {"approved", *REFUSED},
     "approved": {"running", "released", "denied", "expired", "cancelled"},
@@ -142,6 +144,18 @@ class Action(Record):
         if self.decision == "allow":
             return "accept" if self.proposed is None else "edit"
         return self.answers[-1].decision if self.status == "rejected" else "reject" if self.status == "denied" else None
+
+    @property
+    def lasting_reasons(self) -> tuple[str, ...]:
+        """Return its reasons without the advice on an unknown outcome."""
+        return tuple(each for each in self.reasons if each != NEVER_AGAIN)
+
+    def is_from(self, person: Principal) -> bool:
+        """Whether this person asked for it.
+
+        People are told apart by name, which is the stricter test: an older home may hold both `anna` and `Anna`.
+        """
+        return person.project == self.project and person.goes_by(self.authenticated_principal)
 
     def moved_to(self, status: ActionStatus, *reasons: str) -> Self:
         decision = "needs_approval" if status == "waiting" else "deny" if status in REFUSED else "allow"

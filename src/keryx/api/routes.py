@@ -10,6 +10,7 @@ import gc
 import importlib
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Annotated, Any
 from urllib.parse import parse_qsl, unquote
 
@@ -27,7 +28,7 @@ from keryx.app.operations import OPERATIONS
 from keryx.app.web import MCP_PATHS, ErrorBody, HttpGuard, json_body, streamed
 from keryx.compat.hermes_satellite.tools import TOOLSET
 from keryx.compat.hermes_satellite.variables import Bridge
-from keryx.console.routes import console_routes
+from keryx.console.routes import console_routes, refuse_with_a_page
 from keryx.core.documents import parse_document, validate
 from keryx.core.errors import InvalidInput, KeryxError
 from keryx.core.operations import GIT_HEADER, MCP_HEADER, PASSPHRASE_HEADER, TOOLCHAIN_HEADER, Operation
@@ -163,8 +164,9 @@ def create_app(hub: Hub, guard: HttpGuard) -> FastAPI:
 
     _add_snapshot_routes(app, hub, guard)
     _add_event_streams(app, hub, guard)
-    for kind in (KeryxError, HTTPException, Exception):
-        app.add_exception_handler(kind, guard.refuse)
+    app.add_exception_handler(KeryxError, guard.refuse)
+    for kind in (HTTPException, Exception):
+        app.add_exception_handler(kind, partial(refuse_with_a_page, hub, guard))
     return app
 
 

@@ -64,9 +64,10 @@ from keryx.tasks.records import Task
 from keryx.tasks.revocation import void_revoked
 from keryx.tasks.rounds import Rounds, RunningTasks
 from keryx.tasks.views.events import EventReading
-from keryx.tasks.views.inbox import Explanations, InboxQueries
+from keryx.tasks.views.inbox import InboxQueries
 from keryx.tasks.views.task import TaskViews, Titles
 from keryx.tasks.views.usage import UsageReports
+from keryx.tasks.views.why import Explanations
 from keryx.tasks.visibility import withheld_from
 
 if TYPE_CHECKING:

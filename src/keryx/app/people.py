@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import get_args
 
+import sqlalchemy as sa
+
 from keryx.access.oauth import end_grants, list_connections
 from keryx.access.queries import get_principal, list_users, password_of, remove_tokens, save_password, set_principal
 from keryx.access.sign_in import hash_password, replace_password
 from keryx.access.tokens import check_names, create_token
 from keryx.core.errors import Conflict, Forbidden, InvalidInput, NotFound
-from keryx.core.principals import GRANTS, ConnectedClient, Principal, Role, Token, UserRole
+from keryx.core.principals import DEFAULT_PROJECT, GRANTS, ConnectedClient, Principal, Role, Token, UserRole
+from keryx.db.schema import principals, tasks
 from keryx.db.store import Store
 from keryx.db.transaction import Reader
 from keryx.tasks.revocation import end_principal, listed_tokens, revoke_token, revoke_tokens, void_revoked
@@ -37,6 +40,14 @@ class People:
         with self.store.read() as reader:
             return list_connections(reader, self.by.scope)
 
+    def projects(self) -> set[str]:
+        """List the projects that have a user, a token or a task."""
+        if self.by.scope is not None:
+            return {self.by.scope}
+        with self.store.read() as reader:
+            used = (reader.connection.scalars(sa.select(each.c.project).distinct()) for each in (principals, tasks))
+            return {DEFAULT_PROJECT}.union(*used)
+
     def add_user(self, name: str, role: str, project: str, password: str) -> Principal:
         check_names(name, self._own(project))
         user, hashed = Principal(name=name, role=_user_role(role), project=project), hash_password(password)
@@ -57,8 +68,11 @@ class People:
             user = self._user(reader, name, project)
         replace_password(self.store, user, password, self.by)
 
-    def set_role(self, name: str, project: str, role: str) -> None:
-        """Change a user's role and revoke their tokens, so that no program that holds one gains a power."""
+    def set_role(self, name: str, project: str, role: str) -> bool:
+        """Change a user's role, and return whether it was another.
+
+        That revokes their tokens, so that no program that holds one gains a power.
+        """
         with self.store.write() as transaction:
             user = self._other_user(transaction, name, project)
             if user.role != role:
@@ -67,6 +81,7 @@ class People:
                 set_principal(transaction, user.changed(role=_user_role(role)))
                 transaction.record("user.role_changed", project, self.by.name, {"name": user.name, "role": role})
                 void_revoked(transaction, project, self.by.name)
+            return user.role != role
 
     def remove_user(self, name: str, project: str) -> None:
         """Remove a user with their sessions, tokens and clients, and void their open proposals and approvals."""

@@ -3,16 +3,37 @@
 import contextlib
 import json
 import sys
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from keryx.actions.operations import ACTION_DECIDE, ACTION_GET, ACTION_LIST, ACTION_SETTLE
+from keryx.actions.fields import field_of
+from keryx.actions.operations import (
+    ACTION_CANCEL,
+    ACTION_DECIDE,
+    ACTION_DISMISS,
+    ACTION_GET,
+    ACTION_LIST,
+    ACTION_SETTLE,
+    ACTION_TOOLS,
+)
 from keryx.actions.records import Action, ActionStatus, Choice
-from keryx.cli.output import EXIT_FAILED, EXIT_STILL_GOING, AsJson, Repeated, client, deciding_client, note, print_json
+from keryx.cli.output import (
+    EXIT_FAILED,
+    EXIT_STILL_GOING,
+    AsJson,
+    Repeated,
+    client,
+    deciding_client,
+    note,
+    print_answer,
+    print_json,
+)
 from keryx.cli.watch import show
 from keryx.core.errors import Conflict, InvalidInput, NotFound
 from keryx.core.operations import MAX_WAIT_SECONDS
+from keryx.landing.operations import LANDING_DISMISS
 from keryx.tasks.operations import TASK_ACCEPT, TASK_GET, TASK_REVIEW
 from keryx.tasks.records import Task
 from keryx.tasks.views.operations import INBOX
@@ -21,14 +42,14 @@ Note = Annotated[str, Parameter(name=["--note", "--reason"], help="Your reason. 
 
 
 def inbox(*, limit: int = 100, as_json: AsJson = False) -> None:
-    """Show all that needs a person: waiting actions, unknown outcomes, and results to review or accept.
+    """Show all that needs a person: actions that wait or went wrong, results to decide on, and stopped work.
 
     Args:
-        limit: How many actions, and how many tasks, to show.
+        limit: How many actions, and how many tasks, to show. The most urgent are chosen.
     """
     found = client().call(INBOX, limit=limit)
     if as_json:
-        actions = [{"kind": "action", **each.model_dump(mode="json")} for each in found.actions]
+        actions = [{"kind": "action", **each.model_dump(mode="json")} for each in found.actions + found.failed_actions]
         print_json(actions + [{"kind": "task", **each.model_dump(mode="json")} for each in found.tasks])
     else:
         from keryx.cli.render import show_inbox
@@ -41,6 +62,7 @@ def approve(
     /,
     *,
     set_: Annotated[Repeated, Parameter(name="--set")] = None,
+    unset: Repeated = None,
     note: Note = "",
     as_json: AsJson = False,
 ) -> int:
@@ -49,16 +71,17 @@ def approve(
     Args:
         item_id: An action's or a task's id, or the start of it.
         set_: NAME=VALUE changes a parameter first. The policy judges the action again.
+        unset: Leave this optional parameter out.
     """
     item = _find(item_id)
     if isinstance(item, Task):
-        if set_:
-            raise InvalidInput(f"--set is for an action, and {item.id} is a task")
+        if set_ or unset:
+            raise InvalidInput(f"--{'set' if set_ else 'unset'} is for an action, and {item.id} is a task")
         return _decide_on_task(item, True, note, as_json)
     if item.proposed is not None and item.status == "waiting":
         _confirm(f"{item.answers[-1].by} edited action {item.id}. It is now: {json.dumps(item.action.parameters)}")
-    changes = dict(_parse_assignment(item, each) for each in set_) if set_ else None
-    decided = _decide(item, "edit" if changes else "accept", note, changes)
+    changes = _parse_assignments(item, set_) if set_ else None
+    decided = _decide(item, "edit" if changes or unset else "accept", note, changes, unset or ())
     if decided.status == "approved":
         decided = client().call(ACTION_GET, action_id=item.id, wait_seconds=MAX_WAIT_SECONDS)
     _show(decided, as_json)
@@ -90,6 +113,25 @@ def settle(
 ) -> None:
     """Record the real outcome of an action whose outcome is unknown. Nothing is run again."""
     _show(deciding_client().call(ACTION_SETTLE, action_id=action_id, outcome=outcome, note=note), as_json)
+
+
+def withdraw(action_id: str, /, *, as_json: AsJson = False) -> None:
+    """Take back an action that has not begun to run. For its asker, or an approver."""
+    _show(client().call(ACTION_CANCEL, action_id=action_id), as_json)
+
+
+def dismiss(item_id: str, /, *, as_json: AsJson = False) -> None:
+    """Take an action that failed after approval, or a landing that stopped, out of the inbox.
+
+    Args:
+        item_id: The action's or the task's id, or the start of it.
+    """
+    item = _find(item_id)
+    if isinstance(item, Task):
+        item = deciding_client().call(LANDING_DISMISS, task_id=item.id)
+    else:
+        item = deciding_client().call(ACTION_DISMISS, action_id=item.id)
+    print_answer(as_json, item, f"{item.id} is dismissed.")
 
 
 def actions(
@@ -131,13 +173,16 @@ def _find(item_id: str) -> Action | Task:
     return found[0]
 
 
-def _decide(shown: Action, decision: Choice, why: str, parameters: dict[str, Any] | None = None) -> Action:
+def _decide(
+    shown: Action, decision: Choice, why: str, parameters: dict[str, Any] | None = None, unset: Sequence[str] = ()
+) -> Action:
     return deciding_client().call(
         ACTION_DECIDE,
         action_id=shown.id,
         decision=decision,
         note=why,
         parameters=parameters,
+        unset=unset,
         digest=shown.digest,
     )
 
@@ -149,15 +194,17 @@ def _confirm(change: str) -> None:
         raise Conflict("it has changed since it was first shown, and you did not confirm it")
 
 
-def _parse_assignment(shown: Action, text: str) -> tuple[str, Any]:
-    """Parse NAME=VALUE. The value is JSON unless the parameter is text now, so `version=1.10` stays text."""
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise InvalidInput(f"--set takes NAME=VALUE, not {text[:100]!r}")
-    try:
-        return name, value if isinstance(shown.action.parameters.get(name), str) else json.loads(value)
-    except ValueError:
-        return name, value
+def _parse_assignments(shown: Action, texts: Sequence[str]) -> dict[str, Any]:
+    """Parse each NAME=VALUE. A value is JSON unless the parameter takes text, so `version=1.10` stays text."""
+    tools = {f"{each.target_system}.{each.operation}": each for each in client().call(ACTION_TOOLS).tools}
+    schema = tools[shown.action.name].input_schema if shown.action.name in tools else {}
+    changes = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise InvalidInput(f"--set takes NAME=VALUE, not {text[:100]!r}")
+        changes[name] = field_of(name, schema, shown.action.parameters).parsed(value)
+    return changes
 
 
 def _decide_on_task(task: Task, approves: bool, why: str, as_json: bool) -> int:

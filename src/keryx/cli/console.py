@@ -61,7 +61,10 @@ def create(
     Args:
         role: A viewer reads; an approver also starts tasks and decides; an admin also applies and manages.
     """
-    _people().add_user(name, role, project, _new_password())
+    people = _people()
+    if project not in people.projects():
+        note(f"The project {project} has no user, token or task yet. They will see nothing of the others.")
+    people.add_user(name, role, project, _new_password())
     print_answer(as_json, {"name": name, "project": project}, f"{name} can sign in now, as {role} in {project}.")
 
 
@@ -84,8 +87,8 @@ def password(name: str, /, *, project: Project = DEFAULT_PROJECT, as_json: AsJso
 @user.command(name="role")
 def set_role(name: str, role: UserRole, /, *, project: Project = DEFAULT_PROJECT, as_json: AsJson = False) -> None:
     """Give a user another role. Their sessions and tokens end."""
-    _people().set_role(name, project, role)
-    print_answer(as_json, {"name": name, "project": project}, f"{name} is {role} in {project}.")
+    already = "" if _people().set_role(name, project, role) else " already"
+    print_answer(as_json, {"name": name, "project": project}, f"{name} is {role} in {project}{already}.")
 
 
 @user.command

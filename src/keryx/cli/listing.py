@@ -35,6 +35,7 @@ def tasks(
     verdict: Verdict | None = None,
     runner: str | None = None,
     search: str = "",
+    paused: bool = False,
     limit: Limit = 20,
     as_csv: AsCsv = False,
     as_json: AsJson = False,
@@ -46,9 +47,10 @@ def tasks(
         verdict: Only those with this verdict.
         runner: Only those of this runner.
         search: Only those with these words in their id, workspace or the start of their goal.
+        paused: Only those that a pause holds.
     """
     _one_format(as_csv, as_json)
-    filters = {"status": status, "verdict": verdict, "runner": runner, "search": search}
+    filters = {"status": status, "verdict": verdict, "runner": runner, "search": search, "paused": paused}
     wanted = {name: value for name, value in filters.items() if value}
     found = client().call(TASK_LIST, **wanted, limit=limit).tasks
     if as_json:
@@ -143,13 +145,19 @@ class Column(NamedTuple):
 def _show_tasks(tasks: Sequence[ListedTask]) -> None:
     _show_table(
         Column("id", [task.id for task in tasks]),
-        Column("status", [task.outcome for task in tasks]),
+        Column("status", [task.state for task in tasks]),
         Column("result", [task.delivered or "" for task in tasks]),
         Column("runner", [inert(task.runner) for task in tasks], drop_order=1),
         Column("started", [f"{task.created_at.astimezone():%b %d %H:%M}" for task in tasks], drop_order=2),
-        Column("cost", [task.cost.in_short() if task.attempts or task.cost.known_usd else "" for task in tasks], 3),
+        Column("cost", [_cost_of(task) for task in tasks], drop_order=3),
         Column("title", [task.title for task in tasks]),
     )
+
+
+def _cost_of(task: ListedTask) -> str:
+    if task.counted_in_mission:
+        return "in mission"
+    return task.cost.in_short() if task.attempts or task.cost.known_usd else ""
 
 
 def _show_costs(costs: Costs, latest: Sequence[ListedTask]) -> None:

@@ -34,7 +34,7 @@ _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "main": ("completion", "help"),
     },
     "Deciding": {
-        "actions": ("inbox", "approve", "reject", "respond", "settle", "actions", "action"),
+        "actions": ("inbox", "approve", "reject", "respond", "settle", "withdraw", "dismiss", "actions", "action"),
         "gate": ("policy", "upstream", "passphrase"),
     },
     "Missions and recovery": {

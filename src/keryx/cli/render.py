@@ -264,20 +264,42 @@ def _next_steps_for_action(action: Action) -> list[tuple[str, str]]:
 
 
 def show_inbox(inbox: Inbox) -> None:
-    for action in reversed(inbox.actions):
+    for action in sorted(inbox.actions, key=lambda each: each.expires_at or each.created_at):
         show_action(action)
         print()
-    if older := inbox.total_actions - len(inbox.actions):
-        print(f"And {older:,} older actions: use --limit.\n")
+    for action in inbox.failed_actions:
+        show_action(action)
+        show_rows([("next", f"keryx dismiss {action.id} takes it out of the inbox")])
+        print()
     for task in reversed(inbox.tasks):
         show_heading(task.verdict or task.status, f"{_noun(task)} {task.id}: {first_line(task.goal, 70)}")
-        show_rows([("step", f"{task.step}, of mission {task.mission_id}")] * bool(task.step) + _asked_of_you(task))
+        show_rows(_subject_of(task) + _asked_of_you(task))
         print()
-    if not inbox.actions and not inbox.tasks:
+    shown = len(inbox.actions) + len(inbox.failed_actions) + len(inbox.tasks)
+    if more := inbox.total_actions + inbox.total_failed_actions + inbox.total_tasks - shown:
+        print(f"And {more:,} more, which are less urgent: use --limit.")
+    if not shown:
         print("Nothing needs you.")
 
 
+def _subject_of(task: Task) -> list[tuple[str, str]]:
+    rows = [("step", f"{task.step}, of mission {task.mission_id}")] * bool(task.step)
+    if task.kind == "approval":
+        rows.append(("question", task.goal))
+    if task.kind == "mission":
+        steps = [f"{step.id} ({step.outcome})" for step in task.tasks]
+        steps += [f"and {more:,} more"] if (more := task.total_steps - len(steps)) else []
+        rows += [("workspace", task.workspace or "none"), ("steps", ", ".join(steps) or "none yet")]
+        rows += [("check", f"{check.label} ({check.outcome})") for check in task.checks]
+    return rows
+
+
 def _asked_of_you(task: Task) -> list[tuple[str, str]]:
+    if task.landing and task.has_stopped_landing:
+        return [
+            ("landing", task.landing.message),
+            ("next", f"keryx land {task.id} tries again, and keryx dismiss {task.id} takes it out of the inbox"),
+        ]
     if task.hold:
         return [("held", task.hold.message), *[("next", f'keryx reply {task.id} "..."')] * task.awaits_an_answer]
     if task.failure:

@@ -14,29 +14,35 @@ from keryx.console.pages import HEADERS, PageContext, download, redirect
 from keryx.core.errors import KeryxError
 from keryx.satellites.operations import FLEET_AUTHORITY, FLEET_LIST
 from keryx.satellites.records import AUTHORITY
+from keryx.tasks.listing import BETWEEN_RUNNERS
 from keryx.tasks.operations import TASK_LIST
 from keryx.tasks.views.operations import COSTS, EVENTS_READ, FROM_NOW, JOURNAL, RUNNERS
 from keryx.tasks.views.spreadsheets import costs_csv, tasks_csv
 from keryx.verify.records import VERDICTS
 
 _TASKS_A_PAGE, _PAGES_EXPORTED = 50, 50
-_STATES = (*VERDICTS, "waiting", "running", "verifying", "queued", "failed", "cancelled", "draft")
+_STATES = (*VERDICTS, "waiting", "running", "verifying", "queued", "paused", "failed", "cancelled", "draft")
 _KINDS = {
-    "task.*,step.*,mission.*": "Tasks and missions",
+    "task.*,step.*,mission.*,landing.*": "Tasks and missions",
     "attempt.*,tool.*": "Attempts and tool calls",
     "action.*": "Actions",
     "satellite.*,lease.*,hub.*,runner.*": "Machines",
     "user.*,token.*,session.*,oauth.*": "Access",
 }
 _QUIET_SECONDS, _PAUSE_SECONDS = 15, 0.7
-_CHANGES_OF_STATE = "task.*,action.*,step.*,satellite.*,runner.*,attempt.started,attempt.completed,attempt.failed"
+_CHANGES_OF_STATE = (
+    "task.*,action.*,step.*,mission.*,landing.*,satellite.*,runner.*,attempt.started,attempt.completed,attempt.failed"
+)
 _UPDATE = "data: news\n\n"
 
 
 def _filters(context: PageContext) -> dict[str, str]:
     filters = context.query("search", "runner", "before")
     for state in context.query("state").values():
-        filters["verdict" if state in VERDICTS else "status"] = state
+        if state in VERDICTS:
+            filters["verdict"] = state
+        else:  # a paused task is listed as that, whatever its status
+            filters |= {"paused": "true"} if state == "paused" else {"status": state, "paused": "false"}
     return filters
 
 
@@ -44,7 +50,7 @@ async def tasks(context: PageContext) -> Response:
     page = await context.call(TASK_LIST, limit=_TASKS_A_PAGE, **_filters(context))
     query = context.query("search", "runner", "state")
     runners = {*context.site.hub.config.runners, *context.query("runner").values()}
-    runners |= {each.runner for each in page.tasks}
+    runners |= {name for each in page.tasks for name in each.runner.split(BETWEEN_RUNNERS) if name}
     return context.page("tasks.html", page=page, query=query, states=_STATES, runners=sorted(runners))
 
 

@@ -1,6 +1,7 @@
 """What every page shares: the signed-in person, security headers, and protection from forged forms."""
 
 import asyncio
+import contextlib
 import hashlib
 import hmac
 from collections.abc import Awaitable, Callable
@@ -10,11 +11,12 @@ from urllib.parse import urlencode, urlsplit
 
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
+from starlette.exceptions import HTTPException
 
 from keryx.access.sign_in import session_holder
 from keryx.app.hub import Hub
 from keryx.app.web import form_body
-from keryx.core.errors import Forbidden, KeryxError
+from keryx.core.errors import Forbidden, KeryxError, NotFound
 from keryx.core.operations import Operation
 from keryx.core.principals import GRANTS, Caller, Principal
 from keryx.core.records import Record
@@ -105,6 +107,20 @@ class Site:
 
         return endpoint
 
+    async def error_page(self, request: Request, error: Exception) -> Response:
+        """Show an error that no page caught, such as an unknown address."""
+        if isinstance(error, HTTPException):
+            problem: KeryxError = NotFound("there is no page at this address")
+        else:
+            problem = KeryxError(f"internal error ({type(error).__name__}); see the hub's log")
+        with contextlib.suppress(Exception):  # the fault may be the database's, and the page must still come
+            session = request.cookies.get(COOKIE, "")
+            if person := await asyncio.to_thread(session_holder, self.hub.store, session):
+                context = PageContext(self, request, person, session)
+                context.inbox_count = await context.call(INBOX_COUNT)
+                return context.page("problem.html", problem=problem)
+        return render("problem.html", request=request, problem=problem)
+
     async def same_site_form(self, request: Request) -> dict[str, str]:
         origin = request.headers.get("Origin")
         own = (request.headers.get("Host"), urlsplit(self.hub.public_url).netloc)
@@ -123,6 +139,12 @@ def _to_sign_in(request: Request) -> Response:
 
 def redirect(path: str) -> Response:
     return RedirectResponse(path, 303, HEADERS)
+
+
+def set_cookie(request: Request, response: Response, name: str, value: str, seconds: int, path: str = "/") -> None:
+    is_secure = request.headers.get("Origin", str(request.url)).startswith("https:")
+    # Lax, so that a link in a notification opens signed in.
+    response.set_cookie(name, value, seconds, path=path, secure=is_secure, httponly=True, samesite="lax")
 
 
 def download(text: str, name: str, media_type: str = "text/plain") -> Response:

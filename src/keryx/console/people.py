@@ -1,11 +1,10 @@
-"""The pages about access: signing in and out, passwords, users, tokens, connected clients and OAuth's consent."""
+"""The pages about access: signing in and out, passwords, and OAuth's consent."""
 
 import asyncio
 import contextlib
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import get_args
 
 from fastapi import Request, Response
 
@@ -21,23 +20,14 @@ from keryx.access.sign_in import (
     start_session,
     user_of_browser,
 )
-from keryx.app.people import People
 from keryx.app.web import address_of
-from keryx.console.pages import COOKIE, FORM_ACTION_SELF, PageContext, Site, redirect, render
-from keryx.core.errors import InvalidInput, KeryxError, NotFound, TooMany, Unauthenticated
-from keryx.core.principals import SESSION_SECONDS, Principal, Role, UserRole
+from keryx.console.pages import COOKIE, FORM_ACTION_SELF, PageContext, Site, redirect, render, set_cookie
+from keryx.core.errors import InvalidInput, KeryxError, TooMany, Unauthenticated
+from keryx.core.principals import SESSION_SECONDS, Principal
 
 SIGN_INS_A_MINUTE = 10
 _BROWSER_COOKIE, _BROWSER_SECONDS = "keryx_browser", 365 * 86_400
 _CHECKS_AT_ONCE, _MAX_WAITING = 2, 64
-_NOTICES = {
-    "add": "The user can sign in now.",
-    "password": "The password is changed, and that user's sessions have ended.",
-    "role": "The role is changed. That user's sessions and tokens have ended.",
-    "remove": "The user is removed, with their tokens and the clients that they authorised.",
-    "revoke": "Revoked. It stopped working at once.",
-    "revoke-one": "That token is revoked. It stopped working at once.",
-}
 _POLICY = "Content-Security-Policy"
 
 
@@ -119,7 +109,7 @@ class SignIn:
     async def _with_session_and_mark(self, request: Request, path: str, session: str) -> Response:
         response = _with_session(request, path, session)
         if mark := await asyncio.to_thread(browser_mark, self._store, session):
-            _set_cookie(request, response, _BROWSER_COOKIE, mark, _BROWSER_SECONDS)
+            set_cookie(request, response, _BROWSER_COOKIE, mark, _BROWSER_SECONDS)
         return response
 
 
@@ -128,14 +118,8 @@ def _form(request: Request, given: dict[str, str], problem: KeryxError | None = 
 
 
 def _with_session(request: Request, path: str, session: str) -> Response:
-    _set_cookie(request, response := redirect(path), COOKIE, session, SESSION_SECONDS)
+    set_cookie(request, response := redirect(path), COOKIE, session, SESSION_SECONDS)
     return response
-
-
-def _set_cookie(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
-    is_secure = request.headers.get("Origin", str(request.url)).startswith("https:")
-    # Lax, so that a link in a notification opens signed in.
-    response.set_cookie(name, value, seconds, secure=is_secure, httponly=True, samesite="lax")
 
 
 def _own_path(wanted: str | None) -> str:
@@ -180,62 +164,6 @@ class PasswordAttempts:
         session = await asyncio.to_thread(attempt)
         self._of_a_user.give_back(user.id)
         return session
-
-
-async def show(context: PageContext, problem: KeryxError | None = None, token: str | None = None) -> Response:
-    people, section = People(context.site.hub.store, context.person), context.path_parameter("section")
-    listers = {"users": people.users, "tokens": people.tokens, "clients": people.connections}
-    if section not in listers:
-        raise NotFound("there is no such page")
-    return context.page(
-        f"admin_{section}.html",
-        problem=problem,
-        notice=_NOTICES.get(context.request.query_params.get("done", "")),
-        rows=await asyncio.to_thread(listers[section]),
-        roles=get_args(UserRole if section == "users" else Role),
-        token=token,
-        mcp_url=f"{context.site.hub.public_url}/mcp",
-    )
-
-
-async def change(context: PageContext) -> Response:
-    people = People(context.site.hub.store, context.person)
-    try:
-        token = await asyncio.to_thread(_apply_form, people, context.form)
-    except KeryxError as error:
-        return await show(context, error)
-    if token:  # shown once, so not by way of a redirect
-        return await show(context, token=token)
-    return redirect(f"{context.request.url.path}?done={context.form['do']}")
-
-
-def _apply_form(people: People, form: dict[str, str]) -> str | None:
-    name, project, role = (form.get(field, "").strip() for field in ("name", "project", "role"))
-    match form.get("do"):
-        case "add":
-            people.add_user(name, role, project, form.get("password", ""))
-        case "password":
-            people.set_password(name, project, form.get("password", ""))
-        case "role":
-            people.set_role(name, project, role)
-        case "remove":
-            people.remove_user(name, project)
-        case "revoke":
-            people.revoke(name, project)
-        case "revoke-one":
-            people.revoke_one(form.get("id", ""))
-        case "token":
-            return people.add_token(name, role, project, _days(form.get("days", "").strip()), for_user="user" in form)
-        case _:
-            raise InvalidInput("choose one of the page's buttons")
-    return None
-
-
-def _days(text: str) -> float | None:
-    try:
-        return float(text) if text else None
-    except ValueError:
-        raise InvalidInput("the days must be a number") from None
 
 
 async def consent(context: PageContext) -> Response:

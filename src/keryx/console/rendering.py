@@ -16,6 +16,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
+from keryx.console.parameters import controls_of
 from keryx.core.display import (
     UNUSUAL,
     dollars,
@@ -27,6 +28,7 @@ from keryx.core.display import (
     time_left,
     title_of,
     tone_of,
+    visible,
 )
 from keryx.core.records import now
 from keryx.tasks.records import Step
@@ -37,6 +39,7 @@ _markdown = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable("ta
 _markdown.disable(["link", "image", "autolink", "reference", "entity"])
 _WORST_FIRST = ("contradicted", "unproven", "supported")
 _LETTER = re.compile(r"[^\W_]")  # claims are quoted without their emphasis, so only letters and digits are compared
+_HAS_A_BUTTON = re.compile(r"keryx (accept|apply|approve|budget (?!--project)|land|recheck|reject|reply|resume|retry)")
 _HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)")
 _NODE_WIDTH, _NODE_HEIGHT, _COLUMN, _ROW, _MARGIN = 152, 52, 196, 68, 4
 
@@ -54,6 +57,12 @@ def _prose(text: str) -> Markup:
     """Format one of Keryx's own messages, with what is in backticks as code."""
     shown = str(escape(inert(text[:1].upper() + text[1:] if re.match(r"[a-z]+ ", text) else text)))
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", shown))
+
+
+def _without_commands(text: str) -> str:
+    """Leave out each clause of a message that gives a terminal command for what a button does."""
+    clauses = re.split(r"(?<=[.;])(?=\s)", text)
+    return re.sub(r";$", ".", "".join(each for each in clauses if not _HAS_A_BUTTON.search(each)))
 
 
 def _has_invisible(text: str) -> bool:
@@ -231,6 +240,8 @@ templates.filters.update(
     time_left=time_left, title_of=title_of, tone=tone_of,
     diff=lambda patch: diff_of(patch, exact), number="{:,}".format,
 )  # fmt: skip
+templates.filters.update(visible=visible, without_commands=_without_commands)
+templates.globals.update(controls_of=controls_of)
 templates.tests.update(hiding=_has_invisible)
 templates.globals.update(
     link=_link, report_with_claims=report_with_claims, graph_of=graph_of, spend_chart=spend_chart,

@@ -3,26 +3,29 @@
 from functools import partial
 from pathlib import Path
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 
 from keryx.app.hub import Hub
 from keryx.app.web import CONSENT_PATH, HttpGuard
-from keryx.console.actions import action, decide, inbox
+from keryx.console import admin
+from keryx.console.actions import action, actions, decide, dismiss_landing, inbox
 from keryx.console.lists import costs, costs_as_csv, journal, live_updates, machines, set_authority, tasks, tasks_as_csv
 from keryx.console.pages import Page, Site, redirect
-from keryx.console.people import SignIn, change, consent, show
+from keryx.console.people import SignIn, consent
 from keryx.console.task import act, artifact, evidence, form, log, patch, submit, task
 from keryx.core.errors import NotFound
 
 _STATIC = Path(__file__).with_name("static")
+_FOR_PROGRAMS = ("/v1/", "/api/", "/events/", "/.well-known/", "/static/")
 
 
 def console_routes(hub: Hub, guard: HttpGuard) -> APIRouter:
     router, site = APIRouter(include_in_schema=False), Site(hub)
     sign_in = SignIn(site)
     pages: dict[str, tuple[Page | None, Page | None]] = {  # for GET, and for POST
-        "/inbox": (inbox, None),
+        "/inbox": (inbox, dismiss_landing),
+        "/actions": (actions, None),
         "/actions/{action_id}": (action, decide),
         "/tasks": (tasks, None),
         "/tasks.csv": (tasks_as_csv, None),
@@ -36,7 +39,9 @@ def console_routes(hub: Hub, guard: HttpGuard) -> APIRouter:
         "/journal": (journal, None),
         "/costs": (costs, None),
         "/costs.csv": (costs_as_csv, None),
-        "/admin/{section}": (show, change),
+        "/admin": (admin.front, None),
+        "/admin/": (admin.front, None),
+        "/admin/{section}": (admin.show, admin.change),
         "/account": (sign_in.account, sign_in.change_password),
         "/sign-out": (None, sign_in.sign_out),
         "/live": (partial(live_updates, guard), None),
@@ -63,3 +68,11 @@ def console_routes(hub: Hub, guard: HttpGuard) -> APIRouter:
         )
 
     return router
+
+
+async def refuse_with_a_page(hub: Hub, guard: HttpGuard, request: Request, error: Exception) -> Response:
+    """Answer an unknown address or an internal error: with a page for a browser, and with JSON for a program."""
+    is_a_browser = request.scope["type"] == "http" and "text/html" in request.headers.get("Accept", "")
+    if is_a_browser and not request.url.path.startswith(_FOR_PROGRAMS):
+        return await Site(hub).error_page(request, error)
+    return await guard.refuse(request, error)

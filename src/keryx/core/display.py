@@ -22,7 +22,7 @@ _FORMULA = re.compile(r"^(?=\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|\t)")
 _TONES = {
     "good": "verified passed supported ok succeeded approved released green accepted healthy landed applied",
     "bad": "refuted failed contradicted refutes problem denied rejected expired red offline resting",
-    "doubt": "unproven doubts waiting warning unknown yellow risk failing",
+    "doubt": "unproven doubts waiting warning unknown yellow risk failing paused",
     "busy": "queued running verifying",
 }
 _TONE_OF_WORD = {word: tone for tone, words in _TONES.items() for word in words.split()}

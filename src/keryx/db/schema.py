@@ -81,13 +81,15 @@ listing = Table(
     Column("project", String, nullable=False),
     Column("status", String, nullable=False),
     Column("verdict", String),
-    Column("runner", String, nullable=False),
+    Column("runner", String, nullable=False),  # for a mission, all that work on it, with ", " between them
     Column("is_step", Boolean, nullable=False),
     Column("ended_at", Float),  # if it finished or failed
     Column("gist", String),
     Column("words", Text, nullable=False),
     Column("workspace", String),
     Column("level", String),  # that it takes to submit it
+    Column("paused", Boolean, nullable=False, server_default=false()),
+    Column("step_attempts", Integer, nullable=False, server_default="0"),  # of a mission's steps together
     Index("listing_by_end", "ended_at", "project", "is_step", "verdict", "status"),
 )
 
@@ -172,6 +174,10 @@ actions = Table(
     Column("snapshot_of", String),
     Column("level", String),  # that it takes to ask for it
     Column("unknown_to_task", Boolean, nullable=False, server_default=false()),  # a restore set its task back
+    Column("expires_at", Float),
+    Column("awaits_dismissal", Boolean, nullable=False, server_default=false()),  # it failed after an approval
+    Index("actions_awaiting_dismissal", "awaits_dismissal", "project"),
+    Index("actions_by_expiry", "status", "project", "expires_at"),
     Index("actions_by_id", "id", unique=True),
     Index("actions_by_key", "project", "replay_key", unique=True),
     Index("actions_by_request", "request", "seq"),

@@ -20,6 +20,7 @@ LAND = Declaration(
     closed({"properties": _PARAMETERS, "required": list(_PARAMETERS)}),
     7 * DAY_SECONDS,
     only_through="a task's `land`, `branch` and `pr`",
+    description="Commit the task's result to this branch",
 )
 
 

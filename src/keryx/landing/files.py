@@ -81,4 +81,10 @@ def _record(services: TaskServices, intent: Intent, files: int | None) -> None:
         if files is not None or task.applied != intent.result:
             data: EventData = {"result": intent.result, "files": files, "forced": intent.forced}
             data |= {"receipt": intent.receipt} if intent.receipt else {}
-            save_task(transaction, task.changed(applied=intent.result), "task.applied", data, by=intent.by)
+            save_task(
+                transaction,
+                task.changed(applied=intent.result).with_landing_dismissed(),
+                "task.applied",
+                data,
+                by=intent.by,
+            )

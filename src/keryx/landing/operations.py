@@ -1,4 +1,4 @@
-"""The operation that lands results."""
+"""The operations on landings."""
 
 from typing import Annotated
 
@@ -6,6 +6,7 @@ from pydantic import Field
 
 from keryx.core.operations import Operation
 from keryx.core.records import ONE_OR_MANY, Line, Record
+from keryx.tasks.operations import TaskRef
 from keryx.tasks.records import Task
 from keryx.tasks.spec import Destination
 
@@ -24,4 +25,8 @@ class Landings(Record):
 TASK_LAND = Operation(
     "task_land", "POST", "/v1/landings", TaskLand, Landings, "apply",
     "Queue verified or accepted results to be merged, judged and committed. Each task's `landing` gives the outcome.",
+)  # fmt: skip
+LANDING_DISMISS = Operation(
+    "landing_dismiss", "POST", "/v1/tasks/{task_id}/landing/dismissal", TaskRef, Task, "decide",
+    "Take a landing that has stopped out of the inbox. The result can still be landed.",
 )  # fmt: skip

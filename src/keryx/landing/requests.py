@@ -7,7 +7,7 @@ from keryx.access.limits import allowed_workspace
 from keryx.actions.queries import action_moved_by
 from keryx.actions.records import REFUSED, Action
 from keryx.core.errors import Conflict
-from keryx.core.events import Event
+from keryx.core.events import Event, EventData
 from keryx.core.operations import Reloader, handles
 from keryx.core.principals import Caller
 from keryx.db.store import Store
@@ -15,10 +15,11 @@ from keryx.db.transaction import Reader, Transaction
 from keryx.landing.approval import LAND, close_actions
 from keryx.landing.destinations import destination_of
 from keryx.landing.merged import require_wanted
-from keryx.landing.operations import TASK_LAND, Landings, TaskLand
+from keryx.landing.operations import LANDING_DISMISS, TASK_LAND, Landings, TaskLand
 from keryx.landing.repository import Repository
 from keryx.tasks.intake import landing_request
-from keryx.tasks.queries import find_task, get_state, get_task
+from keryx.tasks.operations import TaskRef
+from keryx.tasks.queries import find_task, get_state, get_task, save_task
 from keryx.tasks.records import Landing, Task
 from keryx.tasks.services import TaskServices
 from keryx.tasks.state import LandingRequest, TaskState
@@ -57,6 +58,19 @@ class LandingCommands:
                 services.git_variables[task.id] = caller.git_variables
                 _queue(transaction, task, state, wish.changed(result=task.result), who.name)
             return Landings(tasks=tuple(get_task(transaction, each) for each in tasks))
+
+    @handles(LANDING_DISMISS)
+    def dismiss(self, caller: Caller, request: TaskRef) -> Task:
+        with self.store.write() as transaction:
+            task = find_task(transaction, request.task_id, caller.principal.reach)
+            if task.landing is None or task.landing.status != "stopped":
+                raise Conflict(f"task {task.id} has no landing that has stopped")
+            if not task.has_stopped_landing:
+                return task
+            data: EventData = {"branch": task.landing.branch}
+            return save_task(
+                transaction, task.with_landing_dismissed(), "landing.dismissed", data, by=caller.principal.name
+            )
 
 
 def _is_on_its_way(task: Task, state: TaskState) -> bool:
@@ -140,5 +154,7 @@ def _follow_action(transaction: Transaction, task: Task, action: Action) -> None
     if action.status == "approved":
         _queue(transaction, task, state, state.landing)
     elif action.status in REFUSED:
-        stopped = landing.changed(status="stopped", message=" ".join(action.reasons))
+        stopped = landing.changed(
+            status="stopped", message=" ".join(action.reasons), dismissed=action.status == "rejected"
+        )
         end_landing(transaction, task.changed(landing=stopped), at_rest(state), {"branch": landing.branch})

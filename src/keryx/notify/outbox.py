@@ -157,7 +157,7 @@ def _notice(reader: Reader, settings: NotifyConfig, event: Event) -> tuple[str, 
     They hold no text of an agent's, of which a chat would make links and mentions.
     """
     ended = get_task(reader, event.task_id or "") if event.kind in ("task.finished", "task.failed") else None
-    in_inbox = ended is not None and ended.is_in_the_inbox
+    in_inbox = ended is not None and ended.with_landing_dismissed().is_in_the_inbox  # a landing has its own notice
     if not settings.urls or not (in_inbox or _asks_for(settings, event)):
         return None
     what = _HEADLINES.get(event.kind, event.kind.partition(".")[2])

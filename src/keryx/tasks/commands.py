@@ -203,7 +203,9 @@ def _cancel_landing(transaction: Transaction, task: Task, state: TaskState, by: 
     assert state.landing is not None
     if state.landing.stage == "committing":
         raise Conflict(f"task {task.id} is being committed, which is too late to cancel")
-    landing = Landing(status="stopped", branch=state.landing.branch, message=f"{by} cancelled the landing.")
+    landing = Landing(
+        status="stopped", branch=state.landing.branch, message=f"{by} cancelled the landing.", dismissed=True
+    )
     return end_landing(transaction, task.changed(landing=landing), state.changed(landing=None), {}, by)
 
 

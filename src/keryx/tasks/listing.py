@@ -4,7 +4,7 @@
 totals of attempts by hour, runner and model.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from keryx.tasks.records import Attempt, Status, Task, searched_text
 from keryx.verify.records import Verdict
 
 _UNITS_A_DOLLAR = 10**8  # whole numbers, so that many small changes add up exactly
+BETWEEN_RUNNERS = ", "
 
 
 class TaskFilter(NamedTuple):
@@ -27,6 +28,13 @@ class TaskFilter(NamedTuple):
     runner: str | None = None
     words: Sequence[str] = ()
     """Case-folded. With any, steps are found too."""
+    paused: bool | None = None
+
+
+class MissionWork(NamedTuple):
+    runners: tuple[str, ...]
+    """Those that its steps are given to, and its own if that has planned."""
+    step_attempts: int
 
 
 class Listed(NamedTuple):
@@ -36,14 +44,34 @@ class Listed(NamedTuple):
 
 def search_tasks(reader: Reader, scope: Scope, wanted: TaskFilter, before: str | None, limit: int) -> list[Listed]:
     """List the matching tasks, newest first."""
-    equal = {name: value for name, value in wanted._asdict().items() if value and name != "words"}
-    query = sa.select(listing.c.seq).filter_by(**equal).where(in_reach(listing, scope))
-    query = query.where(*(listing.c.words.contains(word, autoescape=True) for word in wanted.words))
-    if not wanted.words:
-        query = query.where(~listing.c.is_step)
+    query = sa.select(listing.c.seq).where(in_reach(listing, scope), *_matching(wanted))
     if before:
         query = query.where(listing.c.seq < _seq_of(before))
     return _with_tasks(reader, query.order_by(listing.c.seq.desc()).limit(limit))
+
+
+def tasks_matching(reader: Reader, wanted: TaskFilter, task_ids: Collection[str]) -> set[str]:
+    """Return those of the ids that a search finds, on whichever of its pages."""
+    query = sa.select(tasks.c.id).join(listing, listing.c.seq == tasks.c.seq)
+    return set(reader.connection.scalars(query.where(tasks.c.id.in_(task_ids), *_matching(wanted))))
+
+
+def _matching(wanted: TaskFilter) -> list[sa.ColumnElement[bool]]:
+    equal = {"status": wanted.status, "verdict": wanted.verdict, "paused": wanted.paused}
+    conditions = [listing.c[name] == value for name, value in equal.items() if value is not None]
+    if wanted.runner:
+        every = sa.literal(BETWEEN_RUNNERS) + listing.c.runner + BETWEEN_RUNNERS
+        one = BETWEEN_RUNNERS + wanted.runner + BETWEEN_RUNNERS
+        is_among = listing.c.runner.contains(BETWEEN_RUNNERS) & every.contains(one, autoescape=True)
+        conditions.append((listing.c.runner == wanted.runner) | is_among)
+    words = [listing.c.words.contains(word, autoescape=True) for word in wanted.words]
+    return conditions + (words or [~listing.c.is_step])
+
+
+def work_on_mission(reader: Reader, mission_id: str) -> MissionWork:
+    query = sa.select(listing.c.runner, listing.c.step_attempts).where(listing.c.seq == _seq_of(mission_id))
+    runners, attempts = reader.connection.execute(query).one()
+    return MissionWork(tuple(filter(None, runners.split(BETWEEN_RUNNERS))), attempts)
 
 
 def lately_ended(reader: Reader, scope: Scope, since: float, limit: int) -> list[Listed]:
@@ -73,13 +101,35 @@ def _with_tasks(reader: Reader, numbers: sa.Select[int]) -> list[Listed]:
 
 
 def add_to_listing(transaction: Transaction, task: Task) -> None:
-    row = {"project": task.project, "runner": task.runner, "is_step": task.step is not None}
+    row = {
+        "project": task.project,
+        "runner": "" if task.kind == "mission" else task.runner,
+        "is_step": task.step is not None,
+    }
     row |= {"workspace": task.workspace, "words": searched_text(task.id, task.goal, task.workspace)}
     transaction.connection.execute(listing.insert().values(seq=_seq_of(task.id), **row, **_state(task)))
+    if task.step and task.mission_id and task.has_own_agent:
+        _credit_mission(transaction, task.mission_id, task.runner, len(task.attempts))
 
 
-def update_listing(transaction: Transaction, task: Task) -> None:
-    transaction.connection.execute(listing.update().where(listing.c.seq == _seq_of(task.id)).values(_state(task)))
+def update_listing(transaction: Transaction, old: Task, task: Task) -> None:
+    if (task.status, task.verdict, task.is_paused) != (old.status, old.verdict, old.is_paused):
+        transaction.connection.execute(listing.update().where(listing.c.seq == _seq_of(task.id)).values(_state(task)))
+    if added := len(task.attempts) - len(old.attempts):
+        if task.kind == "mission":
+            _credit_mission(transaction, task.id, task.runner, 0)
+        elif task.step and task.mission_id:
+            _credit_mission(transaction, task.mission_id, task.runner, added)
+
+
+def _credit_mission(transaction: Transaction, mission_id: str, runner: str, attempts: int) -> None:
+    work = work_on_mission(transaction, mission_id)
+    if attempts or runner not in work.runners:
+        row = {
+            "runner": BETWEEN_RUNNERS.join(sorted({*work.runners, runner})),
+            "step_attempts": work.step_attempts + attempts,
+        }
+        transaction.connection.execute(listing.update().where(listing.c.seq == _seq_of(mission_id)).values(row))
 
 
 def save_level(transaction: Transaction, task_id: str, level: Level) -> None:
@@ -93,7 +143,7 @@ def save_gist(transaction: Transaction, task_id: str, gist: str) -> None:
 
 def _state(task: Task) -> dict[str, str | float | None]:
     ended_at = task.updated_at.timestamp() if task.status in ("finished", "failed") else None
-    return {"status": task.status, "verdict": task.verdict, "ended_at": ended_at}
+    return {"status": task.status, "verdict": task.verdict, "ended_at": ended_at, "paused": task.is_paused}
 
 
 def _ended_since(scope: Scope, moment: float) -> tuple[sa.ColumnElement[bool], ...]:

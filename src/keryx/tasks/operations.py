@@ -57,15 +57,26 @@ class TaskList(Record):
     runner: Line | None = None
     search: str = Field("", max_length=200, pattern=r"^[^\x00]*$")
     """Words of the id, the workspace or the goal's start. Finds steps too."""
+    paused: bool | None = None
 
 
 class ListedTask(TaskSummary):
+    """A mission's `runner` names all that work on it, and its `attempts` and `cost` include its steps'."""
+
     title: str
     project: str
     step: str | None
     attempts: int
     acceptance: Acceptance | None
     delivered: Literal["landed", "applied", "not landed"] | None = None
+    paused: bool = False
+    mission_id: str | None = None
+    counted_in_mission: bool = False
+    """Its mission is in the same list, so a sum must leave this step out."""
+
+    @property
+    def state(self) -> str:
+        return "paused" if self.paused else self.outcome
 
 
 class TaskPage(Record):

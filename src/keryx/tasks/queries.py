@@ -82,8 +82,11 @@ def agents_waiting(reader: Reader) -> list[Task]:
     return [task for task in found if task.waiting_for and task.has_running_attempt]
 
 
-def ended_tasks_in_inbox(reader: Reader, scope: Scope, limit: int) -> list[Task]:
-    return _newest_tasks(reader, [tasks.c.awaits_acceptance == sa.true(), _owned_by(scope)], limit)
+def ended_tasks_in_inbox(reader: Reader, scope: Scope, offset: int, limit: int) -> list[Task]:
+    """List them oldest first."""
+    query = sa.select(tasks.c.task).where(tasks.c.awaits_acceptance == sa.true(), _owned_by(scope))
+    rows = reader.connection.scalars(query.order_by(tasks.c.seq).offset(offset).limit(limit))
+    return [Task.model_validate_json(row) for row in rows]
 
 
 def count_ended_tasks_in_inbox(reader: Reader, scope: Scope) -> int:
@@ -128,8 +131,7 @@ def save_task(
     if move and move.to != old.status:
         old.require_its_files()
     task = task.changed(status=move.to if move else old.status, updated_at=now())
-    if (task.status, task.verdict) != (old.status, old.verdict):
-        update_listing(transaction, task)
+    update_listing(transaction, old, task)
     _update_tallies(transaction, old.attempts, task)
     row = {"status": task.status, "task": task.model_dump_json(), "awaits_acceptance": task.is_in_the_inbox}
     if state:

@@ -11,7 +11,7 @@ from keryx.db.store import Store
 from keryx.db.waiters import Waiters
 from keryx.tasks.evidence import evidence_text, progress_line
 from keryx.tasks.kinds import as_shown
-from keryx.tasks.listing import TaskFilter, search_tasks
+from keryx.tasks.listing import TaskFilter, search_tasks, tasks_matching
 from keryx.tasks.operations import (
     TASK_EVENTS,
     TASK_EVIDENCE,
@@ -76,7 +76,11 @@ class TaskReading:
     @handles(TASK_LIST)
     def list(self, caller: Caller, request: TaskList) -> TaskPage:
         wanted = TaskFilter(
-            request.status, request.verdict, request.runner, request.search.casefold().split()[:_MOST_WORDS]
+            request.status,
+            request.verdict,
+            request.runner,
+            request.search.casefold().split()[:_MOST_WORDS],
+            request.paused,
         )
         redactor = self._reloader.latest_usable().redactor
 
@@ -97,6 +101,11 @@ class TaskReading:
                 return TaskPage(tasks=keyed, next=None)
             found = search_tasks(reader, caller.principal.reach, wanted, request.before, request.limit + 1)
             page = [self._titles.listed(reader, *each) for each in found[: request.limit] if is_shown_match(each.task)]
+            if missions := {each.mission_id for each in page if each.mission_id}:
+                also = {
+                    each for each in tasks_matching(reader, wanted, missions) if is_shown_match(get_task(reader, each))
+                }
+                page = [each.changed(counted_in_mission=each.mission_id in also) for each in page]
         return TaskPage(tasks=tuple(page), next=page[-1].id if page and len(found) > request.limit else None)
 
     def shown(self, task: Task) -> Task:

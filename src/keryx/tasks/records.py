@@ -130,6 +130,8 @@ class Landing(Record):
     findings: tuple[Finding, ...] = ()
     """What stood against the merged tree."""
     pull_request: str | None = None
+    dismissed: bool = False
+    """It has stopped, and somebody has seen that or wanted it."""
 
 
 class Examination(Record):
@@ -326,7 +328,32 @@ class Task(TaskSummary):
     @property
     def is_in_the_inbox(self) -> bool:
         """Whether it has ended, and stays in the inbox until a person accepts, rejects or retries it."""
-        return self.awaits_acceptance or (self.failure is not None and self.acceptance is None)
+        return (
+            self.awaits_acceptance or self.has_stopped_landing or (self.failure is not None and self.acceptance is None)
+        )
+
+    @property
+    def has_stopped_landing(self) -> bool:
+        """Whether its landing has stopped, and nobody has dealt with that or dismissed it."""
+        is_rejected = self.acceptance is not None and self.acceptance.decision == "rejected"
+        return (
+            self.landing is not None
+            and self.landing.status == "stopped"
+            and not (self.landing.dismissed or is_rejected)
+        )
+
+    def with_landing_dismissed(self) -> Self:
+        return (
+            self.changed(landing=self.landing.changed(dismissed=True))
+            if self.landing and self.has_stopped_landing
+            else self
+        )
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether a pause holds it, which may be its mission's."""
+        is_held = self.hold is not None and self.hold.reason == "paused"
+        return self.status not in ENDED and (self.paused is not None or is_held)
 
     @property
     def standing(self) -> Standing:

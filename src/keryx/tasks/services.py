@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from keryx.actions.gate import Gate
 from keryx.core.home import Home
 from keryx.core.principals import Principal
 from keryx.core.redaction import Redactor
@@ -58,6 +59,7 @@ class Placer(Protocol):
 
 
 class TaskServices(Protocol):
+    gate: Gate
     home: Home
     store: Store
     redactor: Redactor

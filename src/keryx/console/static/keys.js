@@ -15,7 +15,7 @@
     const control = within?.querySelector(`[data-key="${key}"]`);
     if (control?.matches("summary")) {
       control.parentElement.open = true;
-      control.parentElement.querySelector("textarea").focus();
+      control.parentElement.querySelector("textarea, input, select").focus();
     } else control?.focus();
   }
 
@@ -24,6 +24,10 @@
     if (key === "Enter" && event.repeat && target.matches("button")) return event.preventDefault();
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (key === "Escape") return current()?.focus();
+    if (key === "Enter" && !event.isComposing && target.matches("[data-parameters] input")) {
+      event.preventDefault();
+      return target.closest("[data-parameters]").querySelector("button").focus();
+    }
     if (target.matches("input, textarea, select")) return;
     if (key === "j" || key === "k") move(key === "j" ? 1 : -1);
     else if (["a", "r", "e", "n", "/"].includes(key)) reach(key);
@@ -34,7 +38,11 @@
 
   document.addEventListener("submit", (event) => {
     const question = event.submitter?.dataset.confirm;
-    if (question && !confirm(question)) event.preventDefault();
+    if (question && !confirm(question)) return event.preventDefault();
+    // A double click sends a form once.
+    const form = event.target;
+    if (event.timeStamp - form.sentAt < 2000) event.preventDefault();
+    else if (!event.defaultPrevented) form.sentAt = event.timeStamp;
   });
 
   const unfoldTarget = () => document.querySelector("details:target")?.setAttribute("open", "");

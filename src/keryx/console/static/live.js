@@ -73,7 +73,7 @@
     decisions().filter((button) => places.get(button) !== placeOf(button)).forEach(settle);
   });
 
-  if (new URLSearchParams(location.search).has("decided")) decisions().forEach(settle);
+  if (/[?&](decided|dismissed)=/.test(location.search)) decisions().forEach(settle);
   if (document.body.dataset.news) {
     document.addEventListener("DOMContentLoaded", listen);
     document.addEventListener("visibilitychange", listen);

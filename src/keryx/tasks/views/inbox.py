@@ -1,37 +1,42 @@
-"""What waits, and why: all that needs a person, what holds a task up, and the health of a project's work."""
+"""All that needs a person, the most urgent first."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import Generic, TypeVar
 
 from keryx.actions.operations import ActionRef
-from keryx.actions.queries import count_actions, find_action, get_action, get_terms, list_actions
-from keryx.actions.records import NEEDS_A_PERSON, Action
-from keryx.core.display import time_left, title_of
-from keryx.core.errors import FailureClass
+from keryx.actions.queries import (
+    awaits_dismissal,
+    count_actions,
+    count_expiring,
+    count_failed_actions,
+    failed_actions,
+    find_action,
+    get_terms,
+    list_actions,
+    waiting_actions,
+)
+from keryx.actions.records import NEEDS_A_PERSON, UNCLAIMED, Action, Choice, Terms
+from keryx.core.display import title_of
 from keryx.core.operations import Reloader, handles
-from keryx.core.principals import Caller, Reach
-from keryx.core.records import Nothing, first_line
+from keryx.core.principals import Caller, Principal, Reach
+from keryx.core.records import Nothing, now
 from keryx.db.store import Store
 from keryx.db.transaction import Reader
-from keryx.tasks.admission import idle_tasks
-from keryx.tasks.budgets import project_overrun
-from keryx.tasks.holds import failing_runners
 from keryx.tasks.kinds import as_shown
-from keryx.tasks.operations import HEALTH, TASK_WHY, Colour, Health, Reason, TaskRef, Why
 from keryx.tasks.queries import (
-    agents_waiting,
     count_ended_tasks_in_inbox,
     ended_tasks_in_inbox,
-    find_task,
     get_state,
     get_task,
     list_tasks,
     reaches_task,
 )
-from keryx.tasks.records import ENDED, Task
+from keryx.tasks.records import Task
 from keryx.tasks.services import TaskServices
-from keryx.tasks.settings import TaskSettings
-from keryx.tasks.step_queries import needed_by, steps_standing
 from keryx.tasks.views.operations import (
     INBOX,
     INBOX_ACTION,
@@ -43,14 +48,56 @@ from keryx.tasks.views.operations import (
     InboxPage,
     InboxPageQuery,
     InboxQuery,
+    InboxTask,
     ReceiptSummary,
 )
 from keryx.tasks.views.task import Titles
-from keryx.tasks.visibility import seen_by
-from keryx.verify.records import case_against
 
-_LISTED = 20
-_WORST_FIRST: tuple[Colour, ...] = ("red", "yellow", "green")
+Item_co = TypeVar("Item_co", covariant=True)
+_SOON = timedelta(hours=1)  # no less than an agent's own call waits, so a blocked agent always comes first
+_CARDS_A_PAGE, _STEPS_SHOWN = 25, 8
+
+
+@dataclass(frozen=True)
+class _Section(Generic[Item_co]):
+    size: int
+    read: Callable[[int, int], Sequence[Item_co]]
+    """Takes an offset and a limit."""
+
+
+class _Sections:
+    """The parts of the inbox. Each is counted at once, and read only as far as it is shown."""
+
+    def __init__(self, reader: Reader, reach: Reach) -> None:
+        soon, held = count_expiring(reader, reach, now() + _SOON), _waiting_for_a_person(reader, reach)
+        self.expiring = _Section(soon, partial(waiting_actions, reader, reach))
+        self.unknown = _Section(
+            count_actions(reader, reach, ["unknown"]),
+            lambda offset, limit: list_actions(
+                reader, reach, ["unknown"], limit=limit, oldest_first=True, offset=offset
+            ),
+        )
+        self.failed = _Section(count_failed_actions(reader, reach), partial(failed_actions, reader, reach))
+        self.held = _Section(len(held), lambda offset, limit: held[offset : offset + limit])
+        self.waiting = _Section(
+            count_actions(reader, reach, ["waiting"]) - soon,
+            lambda offset, limit: waiting_actions(reader, reach, soon + offset, limit),
+        )
+        self.ended = _Section(count_ended_tasks_in_inbox(reader, reach), partial(ended_tasks_in_inbox, reader, reach))
+
+    @property
+    def by_urgency(self) -> list[_Section[Action | Task]]:
+        return [self.expiring, self.unknown, self.failed, self.held, self.waiting, self.ended]
+
+
+def _read(sections: Iterable[_Section[Item_co]], offset: int, limit: int) -> list[Item_co]:
+    """Read from the sections as if they were one list."""
+    found: list[Item_co] = []
+    for section in sections:
+        if (wanted := min(section.size - offset, limit - len(found))) > 0:
+            found += section.read(offset, wanted)
+        offset = max(0, offset - section.size)
+    return found
 
 
 @dataclass(frozen=True)
@@ -61,12 +108,18 @@ class InboxQueries:
 
     @handles(INBOX)
     def inbox(self, caller: Caller, request: InboxQuery) -> Inbox:
-        reach = caller.principal.reach
         with self.store.read() as reader:
+            parts = _Sections(reader, caller.principal.reach)
+            to_decide = (parts.expiring, parts.unknown, parts.waiting)
+            actions, tasks = _read(to_decide, 0, request.limit), _read((parts.held, parts.ended), 0, request.limit)
+            tasks.sort(key=lambda task: (task.status == "waiting", task.created_at), reverse=True)
             return Inbox(
-                actions=tuple(list_actions(reader, reach, NEEDS_A_PERSON, limit=request.limit)),
-                total_actions=count_actions(reader, reach, NEEDS_A_PERSON),
-                tasks=self._tasks(reader, reach, request.limit),
+                actions=tuple(sorted(actions, key=lambda action: action.created_at, reverse=True)),
+                total_actions=sum(each.size for each in to_decide),
+                tasks=tuple(self._shown(reader, task) for task in tasks),
+                total_tasks=parts.held.size + parts.ended.size,
+                failed_actions=tuple(_read([parts.failed], 0, request.limit)),
+                total_failed_actions=parts.failed.size,
             )
 
     @handles(INBOX_COUNT)
@@ -75,43 +128,57 @@ class InboxQueries:
         with self.store.read() as reader:
             cursor = reader.head().seq
             tasks = len(_waiting_for_a_person(reader, reach)) + count_ended_tasks_in_inbox(reader, reach)
-            return InboxCount(count=tasks + count_actions(reader, reach, NEEDS_A_PERSON), cursor=cursor)
+            actions = count_actions(reader, reach, NEEDS_A_PERSON) + count_failed_actions(reader, reach)
+            return InboxCount(count=tasks + actions, cursor=cursor)
 
     @handles(INBOX_PAGE)
-    def questions(self, caller: Caller, request: InboxPageQuery) -> InboxPage:
-        reach = caller.principal.reach
+    def cards(self, caller: Caller, request: InboxPageQuery) -> InboxPage:
+        who = caller.principal
         with self.store.read() as reader:
-            actions = list_actions(reader, reach, NEEDS_A_PERSON, limit=request.limit, oldest_first=True)
-            return InboxPage(
-                actions=tuple(self._question(reader, reach, action) for action in actions),
-                total_actions=count_actions(reader, reach, NEEDS_A_PERSON),
-                tasks=self._tasks(reader, reach, request.limit),
+            sections = _Sections(reader, who.reach).by_urgency
+            total = sum(each.size for each in sections)
+            pages = max(1, math.ceil(total / _CARDS_A_PAGE))
+            page = min(request.page, pages)
+            offset = (page - 1) * _CARDS_A_PAGE
+            cards = tuple(
+                self._action_card(reader, who, each) if isinstance(each, Action) else self._task_card(reader, each)
+                for each in _read(sections, offset, _CARDS_A_PAGE)
             )
+            return InboxPage(cards=cards, page=page, pages=pages, first=offset + 1, total=total)
 
     @handles(INBOX_ACTION)
     def question(self, caller: Caller, request: ActionRef) -> InboxAction:
         with self.store.read() as reader:
-            return self._question(
-                reader, caller.principal.reach, find_action(reader, request.action_id, caller.principal)
-            )
+            return self._action_card(reader, caller.principal, find_action(reader, request.action_id, caller.principal))
 
-    def _tasks(self, reader: Reader, reach: Reach, limit: int) -> tuple[Task, ...]:
-        tasks = _waiting_for_a_person(reader, reach) + ended_tasks_in_inbox(reader, reach, limit)
-        return tuple(as_shown(self.reloader.current, reader, task, 0) for task in tasks[:limit])
+    def _shown(self, reader: Reader, task: Task) -> Task:
+        if task.kind == "approval":  # its goal is the question, of which its record has only the start
+            task = task.changed(goal=get_state(reader, task.id).spec.goal)
+        return as_shown(self.reloader.current, reader, task, _STEPS_SHOWN)
 
-    def _question(self, reader: Reader, reach: Reach, action: Action) -> InboxAction:
+    def _task_card(self, reader: Reader, task: Task) -> InboxTask:
+        task = self._shown(reader, task)
+        mission = task if task.kind == "mission" else None
+        if task.mission_id:
+            mission = self._shown(reader, get_task(reader, task.mission_id))
+        checks = get_state(reader, mission.id).criteria.checks if mission else ()
+        return InboxTask(task=task, mission=mission, checks=tuple(each.check.label for each in checks))
+
+    def _action_card(self, reader: Reader, who: Principal, action: Action) -> InboxAction:
         services, task_id = self.reloader.current, action.task_id or action.snapshot_of
-        declared = services.config.actions.get(action.action.target_system, {}).get(action.action.operation)
+        declared, terms = services.gate.declaration_of(action.action), get_terms(reader, action.id)
         receipt = services.signer.own_receipt(action.receipt) if action.receipt and action.snapshot else None
-        task = (
-            self.titles.of(reader, get_task(reader, task_id))
-            if task_id and reaches_task(reader, reach, task_id)
-            else None
-        )
+        is_reached = task_id and reaches_task(reader, who.reach, task_id)
+        task = self.titles.of(reader, get_task(reader, task_id)) if task_id and is_reached else None
+        schema = {"properties": terms.editable, "required": list(action.action.parameters)}
+        choices = _choices_of(who, action, terms)
         return InboxAction(
             action=action,
             description=declared.description if declared else "",
-            choices=get_terms(reader, action.id).choices,
+            choices=choices,
+            input_schema={} if "edit" not in choices else schema if terms.editable or not declared else declared.schema,
+            may_withdraw=action.status in UNCLAIMED and action.is_from(who) and who.may("submit"),
+            awaits_dismissal=action.status not in NEEDS_A_PERSON and awaits_dismissal(reader, action.id),
             task=task.changed(title=title_of(task.goal)) if task else None,  # a decision rests on no model's gist
             backing=ReceiptSummary(verdict=receipt.judgement.verdict, checks=receipt.judgement.checks)
             if receipt
@@ -119,163 +186,16 @@ class InboxQueries:
         )
 
 
+def _choices_of(who: Principal, action: Action, terms: Terms) -> tuple[Choice, ...]:
+    if action.status != "waiting" or not who.may("decide") or action.is_from(who):
+        return ()
+    has_approved = any(map(who.goes_by, action.approvers))
+    return tuple(each for each in terms.choices if each != "accept" or not has_approved)
+
+
 def _waiting_for_a_person(reader: Reader, reach: Reach) -> list[Task]:
+    """List the tasks that cannot go on without a person, oldest first. A mission's budget counts once."""
     waiting = list_tasks(reader, reach, ["waiting"])
     held = {task.mission_id or task.id: task for task in waiting if task.hold and task.hold.reason == "budget"}
-    return [*(task for task in waiting if task.awaits_review or task.awaits_an_answer), *held.values()]
-
-
-@dataclass(frozen=True)
-class Explanations:
-    store: Store
-    reloader: Reloader[TaskServices]
-
-    @handles(TASK_WHY)
-    def why(self, caller: Caller, request: TaskRef) -> Why:
-        services, who = self.reloader.current, caller.principal
-        with self.store.read() as reader:
-            task = find_task(reader, request.task_id, who.reach)
-            reasons = list(_about(services, reader, seen_by(who, reader, task)))
-            if task.kind == "mission" and task.status not in ENDED:
-                for standing in ("stopped", "held", "active"):
-                    for step in steps_standing(reader, task.id, standing, _LISTED):
-                        reasons += _about(services, reader, seen_by(who, reader, step))
-            placement = services.placer.placement_of(reader, task, get_state(reader, task.id))
-        return Why(
-            task_id=task.id, status=task.status, health=_worst(reasons), reasons=_sorted(reasons), placement=placement
-        )
-
-    @handles(HEALTH)
-    def health(self, caller: Caller, request: Nothing) -> Health:
-        services, who, reach = self.reloader.latest_usable(), caller.principal, caller.principal.reach
-        with self.store.read() as reader:
-            tasks = ended_tasks_in_inbox(reader, reach, _LISTED) + list_tasks(reader, reach, ["waiting"], limit=_LISTED)
-            tasks += [each for each in list_tasks(reader, reach, ["queued"], limit=10 * _LISTED) if each.hold][:_LISTED]
-            tasks = [seen_by(who, reader, task) for task in tasks]
-            reasons = [each for task in tasks for each in _about(services, reader, task) if each.health != "green"]
-            reasons += _about_the_project(reader, services.config, reach)
-        return Health(health=_worst(reasons), reasons=_sorted(reasons))
-
-
-def _about(services: TaskServices, reader: Reader, task: Task) -> Iterator[Reason]:
-    def reason(health: Colour, message: str, kind: FailureClass | None = "waiting") -> Reason:
-        return Reason(health=health, kind=kind, task_id=task.id, step=task.step, message=message)
-
-    if task.failure:
-        colour: Colour = "yellow" if task.acceptance else "red"
-        yield reason(colour, f"{task.failure.cause}\n{task.failure.recovery}", task.failure.kind)
-    elif task.status == "cancelled":
-        yield reason("yellow", "It was cancelled.", "cancelled")
-    elif task.awaits_acceptance:
-        yield reason("yellow", f"The result is {task.verdict}, and waits for a person: keryx approve|reject {task.id}")
-    elif task.status in ENDED:
-        word = f", and {task.acceptance.decision} by {task.acceptance.by}" if task.acceptance else ""
-        is_bad = task.standing == "stopped"
-        colour = "red" if is_bad else "yellow" if task.outcome == "unproven" and not word else "green"
-        yield reason(
-            colour,
-            f"Its outcome: {task.outcome}{word}. {case_against(task.findings)}".strip(),
-            "semantic" if is_bad else None,
-        )
-    elif task.hold and task.awaits_an_answer:
-        yield reason("yellow", f'{task.hold.message}\nTo answer: keryx reply {task.id} "..."')
-    elif task.hold and task.hold.reason != "steps":
-        more = f" It goes on in {time_left(task.hold.until)}." if task.hold.until else ""
-        kind: FailureClass = "transient" if more else "authority" if task.hold.reason == "budget" else "waiting"
-        yield reason("red" if kind == "authority" else "yellow", task.hold.message + more, kind)
-    elif task.waiting_for and not task.hold:
-        for action in (get_action(reader, each) for each in task.waiting_for):
-            if action.status == "unknown":
-                message = (
-                    f"It is not known whether {action.action.name} happened: keryx settle {action.id} succeeded|failed"
-                )
-                yield reason("red", message, "ambiguous")
-            else:
-                yield reason("yellow", f"{action.action.name} needs approval: keryx approve|reject {action.id}")
-    elif task.awaits_review:
-        yield reason("yellow", f"It waits for a person's review: keryx approve|reject {task.id}")
-    elif task.status == "queued" and (blocked := _folder_kept(reader, task) or _places_kept(reader, services.config)):
-        yield reason("yellow", f"{_on_its_way(services, reader, task)} {blocked}")
-    else:
-        yield reason("yellow" if task.paused else "green", _on_its_way(services, reader, task), None)
-
-
-def _on_its_way(services: TaskServices, reader: Reader, task: Task) -> str:
-    config, state = services.config, get_state(reader, task.id)
-    paused = f" {task.paused.by} has paused it, so nothing new will start." if task.paused else ""
-    if task.status == "draft":
-        return _not_started(reader, task) + paused
-    if task.status == "queued":
-        runner, project = config.runners.get(task.runner), config.projects.get(task.project)
-        caps = {
-            "the hub": config.max_running,
-            "its mission": state.step.max_parallel if state.step else None,
-            f"the runner `{task.runner}`": runner.max_running if runner else None,
-            f"the project {task.project}": project.max_running if project else None,
-            "its folder": 1 if task.in_place else None,
-        }
-        listed = ", ".join(f"{cap} for {name}" for name, cap in caps.items() if cap)
-        return f"It waits for a free place. Tasks at once: {listed}.{paused}"
-    if progress := services.kinds[task.kind].progress(reader, task, state):
-        return progress
-    if task.status == "verifying":
-        return f"Keryx is checking the result.{paused}"
-    doing = f"Attempt {len(task.attempts)} by {task.runner}" if task.attempts else "Its action"
-    where = f" on {task.last_attempt.satellite}" if task.attempts and task.last_attempt.satellite else ""
-    return f"{doing} is running{where}.{paused}"
-
-
-def _folder_kept(reader: Reader, task: Task) -> str | None:
-    """Say so if the task before it in its folder waits for a person."""
-    is_in_the_way = task.in_place and any(
-        other.in_place and other.workspace == task.workspace for other in agents_waiting(reader)
-    )
-    return "The task that is writing in its folder waits for an approval. See keryx inbox" if is_in_the_way else None
-
-
-def _places_kept(reader: Reader, config: TaskSettings) -> str | None:
-    """Say so if tasks hold places while they only wait for a person."""
-    if kept := len({task.id for task in agents_waiting(reader)} - idle_tasks(reader)):
-        return (
-            f"More tasks wait for an approval than `max_waiting` ({config.max_waiting}) allows, so {kept} of them "
-            f"{'keeps its' if kept == 1 else 'keep their'} place. See keryx inbox"
-        )
-    return None
-
-
-def _not_started(reader: Reader, task: Task) -> str:
-    if task.mission_id is None:
-        return f"It is a draft: keryx start {task.id}"
-    if unmet := [f"`{step.step}` ({step.outcome})" for step in needed_by(reader, task.id) if step.standing != "done"]:
-        return f"It needs {first_line(', '.join(unmet), 1_000)}."
-    return f"Its mission starts nothing of this kind now: keryx why {task.mission_id}"
-
-
-def _about_the_project(reader: Reader, config: TaskSettings, reach: Reach) -> Iterator[Reason]:
-    scope = reach.project
-    for project, runner, health in failing_runners(reader, scope):
-        if health.rests_until:
-            message = f"The runner `{runner}` has failed {health.failures} times in a row in {project}"
-            cause = "." if reach.limits else f": {health.cause}"  # it may be of any task
-            yield Reason(health="red", kind="environment", message=message + cause)
-    for project in config.projects:
-        if scope in (None, project) and (why := project_overrun(reader, config, project)):
-            yield Reason(health="red", kind="authority", message=f"The project {project} {why}.")
-    if blocked := _places_kept(reader, config):
-        yield Reason(health="red", kind="waiting", message=blocked)
-    if number := count_actions(reader, reach, ["unknown"]):
-        yield Reason(
-            health="red", kind="ambiguous", message=f"Actions with an unknown outcome: {number:,}. See keryx inbox"
-        )
-    if number := count_actions(reader, reach, ["waiting"]):
-        yield Reason(
-            health="yellow", kind="waiting", message=f"Actions that wait for approval: {number:,}. See keryx inbox"
-        )
-
-
-def _worst(reasons: Iterable[Reason]) -> Colour:
-    return min((each.health for each in reasons), key=_WORST_FIRST.index, default="green")
-
-
-def _sorted(reasons: Iterable[Reason]) -> tuple[Reason, ...]:
-    return tuple(sorted(reasons, key=lambda each: _WORST_FIRST.index(each.health)))
+    asking = (task for task in waiting if task.awaits_review or task.awaits_an_answer)
+    return sorted([*asking, *held.values()], key=lambda task: task.created_at)

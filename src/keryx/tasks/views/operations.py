@@ -1,7 +1,7 @@
 """The operations of the views. Those without a path serve the console alone."""
 
 from datetime import date, datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -45,9 +45,14 @@ class InboxQuery(Record):
 
 class Inbox(Record):
     actions: tuple[Action, ...]
-    """Newest first."""
+    """Newest first. If there are more than the limit, these are the most urgent."""
     total_actions: int
     tasks: tuple[Task, ...]
+    """If there are more than the limit, those that cannot go on, and then the oldest."""
+    total_tasks: int
+    failed_actions: tuple[Action, ...]
+    """Those that came to nothing after a person's approval, until they are dismissed. Oldest first."""
+    total_failed_actions: int
 
 
 class TaskLog(TaskRef):
@@ -181,20 +186,39 @@ class InboxAction(Record):
     action: Action
     description: str
     choices: tuple[str, ...]
+    """The answers that this caller may give now."""
+    input_schema: dict[str, Any]
+    """Of its parameters, if this caller may edit them."""
+    may_withdraw: bool
+    awaits_dismissal: bool
     task: ListedTask | None
     """The one that asks, or else the one whose result it is about."""
     backing: ReceiptSummary | None
 
 
+class InboxTask(Record):
+    """A task that needs a person, with what it is part of."""
+
+    task: Task
+    mission: Task | None
+    """The task itself if it is a mission, or the one that it is a step of, with the first steps."""
+    checks: tuple[str, ...]
+    """The labels of that mission's own checks."""
+
+
 class InboxPageQuery(Record):
-    limit: int = Field(25, ge=1, le=100)
+    page: int = Field(1, ge=1, lt=2**31)
 
 
 class InboxPage(Record):
-    actions: tuple[InboxAction, ...]
-    """Oldest first."""
-    total_actions: int
-    tasks: tuple[Task, ...]
+    cards: tuple[InboxAction | InboxTask, ...]
+    """The most urgent first."""
+    page: int
+    """The one that was asked for, or the last if there are fewer."""
+    pages: int
+    first: int
+    """The position of its first card, from 1."""
+    total: int
 
 
 class FileChange(Record):
@@ -249,5 +273,5 @@ EVENTS_READ = Operation(
 )  # fmt: skip
 INBOX = Operation(
     "inbox", "GET", "/v1/inbox", InboxQuery, Inbox, "read",
-    "All that needs a person: waiting and unknown actions, and results that await a review or acceptance.",
+    "All that needs a person: waiting, unknown and failed actions, results to review or accept, and stopped work.",
 )  # fmt: skip

@@ -25,7 +25,7 @@ from keryx.db.transaction import Reader
 from keryx.runners.reviewers import ask_model
 from keryx.snapshots.store import SnapshotStore
 from keryx.tasks.kinds import as_shown
-from keryx.tasks.listing import Tally, TallyKey, add_to_tally, gist_of, save_gist
+from keryx.tasks.listing import BETWEEN_RUNNERS, Tally, TallyKey, add_to_tally, gist_of, save_gist, work_on_mission
 from keryx.tasks.operations import ListedTask, TaskRef
 from keryx.tasks.queries import count_tool_calls, find_task, get_state, tool_calls_from
 from keryx.tasks.records import Task, TaskSummary
@@ -73,9 +73,13 @@ class Titles:
         task = as_shown(services, reader, task, 0)
         same = {
             name: getattr(task, name)
-            for name in (*TaskSummary.model_fields, "project", "step", "acceptance", "delivered")
+            for name in (*TaskSummary.model_fields, "project", "step", "mission_id", "acceptance", "delivered")
         }
-        return ListedTask(**same | {"goal": goal[:_GOAL_LISTED]}, title=title, attempts=len(task.attempts))
+        same |= {"goal": goal[:_GOAL_LISTED], "attempts": len(task.attempts)}
+        if task.kind == "mission":
+            runners, step_attempts = work_on_mission(reader, task.id)
+            same |= {"runner": BETWEEN_RUNNERS.join(runners), "attempts": len(task.attempts) + step_attempts}
+        return ListedTask(**same, title=title, paused=task.is_paused)
 
     def of(self, reader: Reader, task: Task) -> ListedTask:
         return self.listed(reader, task, gist_of(reader, task.id))
