@@ -6,7 +6,7 @@ import pytest
 from keryx.core.home import Home
 from keryx.snapshots.store import SnapshotStore, folder_lock
 from keryx.tasks.operations import VIEW_NOTICE
-from tests.support.landing import LINES, work
+from tests.support.landing import LINES, project_in, work
 from tests.support.machine import KERYX, git, repository, until, write_files
 
 FILES = 600
@@ -98,3 +98,22 @@ def test_accepting_a_result_is_enough_to_apply_it(hub, project):
     hub.post(task, "acceptance")
     assert hub.post(task, "apply")[1]["paths"] == ["new"]
     assert next(each for each in hub.json("tasks") if each["id"] == task["id"])["delivered"] == "applied"
+
+
+def test_of_two_results_that_break_only_together_and_come_at_once_one_is_applied(hub, project):
+    tasks = [work(hub, project, script) for script in ("sed -i s/old/new/ names", "touch uses/old")]
+    with ThreadPoolExecutor() as pool:
+        assert sorted(pool.map(lambda task: hub.post(task, "apply")[0], tasks)) == [200, 409]
+
+
+def test_another_folder_is_judged_by_the_hubs_checks_for_it(hub, project, tmp_path):
+    task, other = work(hub, project, "touch forbidden"), project_in(tmp_path / "other", {"more": ""})
+    hub.configure(checks={"strict": {"workspace": str(other), "checks": ["test ! -e forbidden"]}})
+    assert hub.post(task, "apply", to=str(other))[0] == 409 and not (other / "forbidden").exists()
+
+
+def test_a_step_that_cannot_be_applied_is_not_taken_off_its_mission(hub, project):
+    steps = [{"id": "a", "goal": "echo agents > a", "checks": ["test -e a"]}]
+    step = {"id": hub.run("A file", project, tasks=steps, checks=["test -e a"])["tasks"][0]["task_id"]}
+    write_files(project, {"a": "users\n"})
+    assert (hub.post(step, "apply")[0], hub.post(step, "retry")[0]) == (409, 409)

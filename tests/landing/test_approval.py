@@ -75,3 +75,10 @@ def test_an_agent_that_steers_the_owners_task_does_not_land_on_the_owners_word(h
     task = work(hub, project, "touch a", "touch b", land=True)
     hub.post(task, "reply", agent, message="more")
     assert hub.settled(task)["landing"]["status"] == "waiting" and commits(project) == 2
+
+
+def test_a_cancel_ends_a_landing_that_waits(hub, agent, project):
+    task = ask(hub, agent, project, "touch new")
+    cancelled = hub.post(task, "cancel")[1]
+    assert (cancelled["verdict"], cancelled["landing"]["status"]) == ("verified", "stopped")
+    assert action_of(hub, task["landing"]["action_id"])["status"] == "cancelled"

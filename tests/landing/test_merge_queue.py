@@ -213,3 +213,46 @@ def test_kill_9_around_the_commit_leaves_one_commit(machine, project, tmp_path, 
     assert commits(project) == (2 if moment == "after" else 1)
     assert machine.keryx("land", task["id"]).returncode == 0
     assert (commits(project), status(project), machine.get(task)["landing"]["commit"]) == (2, "", tip(project))
+
+
+def test_work_that_was_reverted_is_not_said_to_be_there(hub, project):
+    goal = "touch new\n\n# ------------------------ >8 ------------------------"
+    task = land(hub, hub.run(goal, project, checks=["test -e new"]))
+    assert receipt_of(hub, project)["valid"]
+    git(project, "revert", "--no-edit", "HEAD")
+    assert land(hub, task)["landing"]["commit"] == tip(project) and commits(project) == 4 and (project / "new").exists()
+
+
+def test_a_follow_up_builds_on_work_that_was_squashed_into_the_branch(hub, project):
+    task = land(hub, work(hub, project, "echo one > note", "echo two > note", "echo three > note"), branch="topic")
+    git(project, "merge", "--squash", "topic")
+    git(project, "commit", "-qm", "squashed")
+    hub.post(task, "reply", message="Say two.")
+    task = land(hub, hub.settled(task))
+    assert (len(task["attempts"]), shown(project, "note")) == (2, "two\n")
+    hub.post(task, "reply", message="Say three.")
+    assert hub.post(hub.settled(task), "apply")[1]["paths"] == ["note"]
+
+
+def test_the_branchs_settings_count_beside_weaker_ones_that_it_does_not_have(hub, project):
+    commit(project, {"keryx.toml": 'checks = ["test ! -e forbidden"]'})
+    git(project, "switch", "-qc", "side")
+    commit(project, {"keryx.toml": 'checks = ["true"]'})
+    task = land(hub, work(hub, project, "touch forbidden", max_attempts=1), onto="main")
+    assert (task["verdict"], task["landing"]["verdict"], commits(project)) == ("verified", "refuted", 2)
+
+
+def test_a_branch_that_has_come_to_require_proof_gets_it(hub, project):
+    commit(project, {"keryx.toml": 'require = "no-regression"'})
+    task = work(hub, project, "touch new", require=None, max_attempts=1)
+    commit(project, {"keryx.toml": 'require = "proof"'})
+    assert (task["verdict"], land(hub, task)["landing"]["verdict"], commits(project)) == ("verified", "unproven", 3)
+
+
+def test_a_resolution_that_awaits_acceptance_has_not_landed_and_a_rejection_ends_that(hub, project):
+    task = work(hub, project, "sed -i s/^1$/agents/ lines", "sed -i '/^[<=>]/d' lines", final_approval=True)
+    hub.post(task, "acceptance")
+    commit(project, {"lines": LINES.replace("1\n", "users\n", 1)})
+    assert hub.keryx("land", task["id"]).returncode == 5
+    hub.post(task, "acceptance", decision="rejected")
+    assert "it was rejected" in hub.get(task)["landing"]["message"] and commits(project) == 2

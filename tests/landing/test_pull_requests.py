@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.landing import commit, commits, shown, tip, work
+from tests.support.landing import commit, commits, land, shown, tip, work
 from tests.support.machine import git, kinds
 
 pytestmark = pytest.mark.needs("gitea")
@@ -51,3 +51,33 @@ def test_an_issue_is_the_goal_but_never_a_check_and_the_pull_request_links_it(hu
     assert "Anyone may have written" in prompt and "- check: false" in prompt
     [pull] = gitea.pull_requests(remote)
     assert pull["title"] == "Notes are missing skip ci fixes 7" and pull["body"].startswith(f"Closes {url}\n")
+
+
+def test_a_persons_pull_request_keeps_its_words_and_their_amendments_stay_unpublished(hub, gitea, project):
+    remote = gitea.repository(project)
+    tasks = [work(hub, project, f"touch {name}") for name in "abc"]
+    git(project, "switch", "-qc", "feature")
+    commit(project, {"users": ""})
+    gitea.git(project, "push", "-q", "origin", "feature")
+    gitea.api("POST", f"{gitea.api_path(remote)}/pulls", head="feature", base="main", title="Mine", body="My words")
+    for task in tasks[:2]:
+        assert hub.keryx("land", task["id"], "--pr", "--branch", "feature", env=gitea.env).returncode == 0
+    [pull] = gitea.pull_requests(remote)
+    assert (pull["title"], pull["body"][:8], pull["body"].count("Keryx verdict")) == ("Mine", "My words", 2)
+
+    land(hub, tasks[2], branch="feature")
+    (project / "users").write_text("private")
+    git(project, "commit", "-qa", "--amend", "--no-edit")
+    assert "commits of yours" in hub.keryx("land", tasks[2]["id"], "--pr", "--branch", "feature", env=gitea.env).stdout
+
+
+def test_work_that_was_squashed_in_gets_no_second_pull_request(hub, gitea, project):
+    remote, task = gitea.repository(project), work(hub, project, "touch new")
+    hub.keryx("land", task["id"], "--pr", env=gitea.env)
+    git(project, "merge", "--squash", branch := f"keryx/{task['id']}")
+    git(project, "commit", "-qm", "squashed")
+    gitea.api("PATCH", f"{gitea.api_path(remote)}/pulls/1", state="closed")
+    for pushed in ("main", f":{branch}"):
+        gitea.git(project, "push", "-q", "origin", pushed)
+        assert " on main: " in hub.keryx("land", task["id"], "--pr", env=gitea.env).stdout
+        assert not gitea.pull_requests(remote)

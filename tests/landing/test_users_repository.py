@@ -1,6 +1,8 @@
 """Landing keeps to the user's settings, and neither commits nor loses their own work."""
 
+import os
 import subprocess
+import time
 
 import pytest
 
@@ -145,3 +147,59 @@ def test_a_task_that_kept_to_a_subfolder_lands_there(hub, tmp_path):
     commit(project, {"part/users": "", "users": ""})
     assert land(hub, task)["landing"]["status"] == "landed"
     assert (shown(project, "part/file"), status(project)) == ("new\n", "")
+
+
+def test_the_checkout_of_a_submodule_is_updated_and_not_its_git_directory(hub, project, tmp_path):
+    git(project, "submodule", "add", "-q", project_in(tmp_path / "library"), "library")
+    for name in ("user.name", "user.email"):
+        git(inner := project / "library", "config", name, "ada")
+    git(inner, "worktree", "add", "-qb", "side", side := tmp_path / "side")
+    land(hub, work(hub, inner, "touch a"), work(hub, side, "touch b"), onto="main")
+    assert (commits(inner), status(inner)) == (3, "") and not (project / ".git/modules/library/a").exists()
+
+
+def test_a_branch_that_is_another_name_for_the_checked_out_one_moves_its_files(hub, project):
+    git(project, "symbolic-ref", "refs/heads/master", "refs/heads/main")
+    land(hub, work(hub, project, EDIT), onto="master")
+    assert (commits(project), status(project)) == (2, "")
+
+
+def test_a_program_of_the_agents_on_the_users_path_is_not_run(hub, project, tmp_path):
+    ran = tmp_path / "ran"
+    task = work(hub, project, f"mkdir bin; printf '#!/bin/sh\\ntouch {ran}' > bin/git; chmod +x bin/git")
+    done = hub.keryx("land", task["id"], env={"PATH": f"bin:{project}/bin:{hub.env['PATH']}"})
+    assert not ran.exists() and (done.returncode, status(project)) == (0, "")
+
+
+def test_a_file_that_git_would_leave_out_stops_it(hub, project):
+    assert "takes no file named git~1" in land(hub, work(hub, project, "touch git~1 new"))["landing"]["message"]
+
+
+def test_work_of_the_users_that_was_committed_with_more_edits_is_not_asked_for(hub, project):
+    write_files(project, {"lines": f"mine\n{LINES}"})
+    task = work(hub, project, EDIT, "sed -i '/^[<=>]/d' lines")
+    commit(project, {"lines": f"mine\nmore\n{LINES}"})
+    assert len(land(hub, task)["attempts"]) == 2
+
+
+def test_a_conflict_goes_back_also_where_the_commit_it_began_on_is_unknown(hub, project):
+    git(project, "switch", "-q", "--orphan", "unborn")
+    git(project, "checkout", "main", "--", ".")
+    task = work(hub, project, EDIT, "sed -i '/^[<=>]/d' lines")
+    git(project, "switch", "-qf", "main")
+    write_files(project, {"lines": LINES.replace("1\n", "users\n", 1)})
+    later = {**os.environ, "GIT_COMMITTER_DATE": f"{int(time.time()) + 60} +0000"}
+    subprocess.run(["git", "commit", "-qam", "later"], cwd=project, env=later, check=True)
+    assert land(hub, task)["landing"]["status"] == "landed" and shown(project, "lines").startswith("users\nagents\n")
+
+
+@pytest.mark.parametrize("how", ["--filter=blob:none", "--filter=tree:0", "--depth=1", "--sparse"])
+def test_it_lands_in_a_clone_that_has_only_a_part(hub, project, tmp_path, how):
+    git(project, "config", "uploadpack.allowFilter", "true")
+    settings = ("-c", "user.name=Ada", "-c", "user.email=ada@example.org")
+    git(tmp_path, "clone", "-q", how, *settings, project.as_uri(), clone := tmp_path / "clone")
+    task = work(hub, clone, EDIT)
+    commit(project, {"deep/theirs": "new"})
+    git(clone, "fetch", "-q", "origin", "main:newer")
+    assert land(hub, task, onto="newer")["landing"]["status"] == "landed"
+    assert (shown(clone, "lines", "newer"), shown(clone, "deep/theirs", "newer")) == (AGENTS, "new")

@@ -5,8 +5,9 @@ import uuid
 import pytest
 
 from tests.support.landing import commit, land, project_in, work
-from tests.support.machine import CALC, FIXED, TESTS, kinds
+from tests.support.machine import CALC, FIXED, TESTS, kinds, processes_with, until
 
+BY_A_PERSON = {"kind": "review", "by": "person"}
 TRIPLE = "sed -i 's/2 \\* a/3 * a/' calc.py; sed -i 's/== 8/== 12/' tests/test_calc.py"
 
 
@@ -91,3 +92,41 @@ def test_a_mission_is_rechecked_as_a_whole(hub, project):
     )
     assert (mission["verdict"], recheck(hub, mission, checks=["test -e a"])["verdict"]) == ("unproven", "verified")
     assert recheck(hub, {"id": mission["tasks"][0]["task_id"]}) == 409
+
+
+def test_dropping_the_check_that_contradicted_a_claim_leaves_a_doubt_until_a_new_report(hub, calc):
+    script = "echo '# x' >> calc.py; [ $KERYX_ATTEMPT = 2 ] || echo 'All tests pass.'"
+    liar = hub.run(script, calc, checks=["pytest -q"], max_attempts=1)
+    for fields in ({"checks": ["true"], "require": "no-regression"}, {}):
+        again = recheck(hub, liar, **fields)
+        assert (again["verdict"], again["attempts"][0]["false_claim"]) == ("unproven", True)
+    hub.post(liar, "retry")
+    assert hub.settled(liar)["verdict"] == "verified"
+
+
+def test_an_asker_undoes_neither_a_persons_checks_nor_a_review(hub, project):
+    hub.configure(workspaces=[str(project)])
+    asker = hub.token(f"bot-{uuid.uuid4().hex[:6]}", "agent")
+    body = {"goal": "touch new", "workspace": str(project), "runner": "shell", "max_attempts": 1}
+    tightened = hub.settled(hub.request("POST", "/v1/tasks", body | {"checks": ["test -e new"]}, asker)[1])
+    assert recheck(hub, tightened, checks=["test -e other"])["verdict"] == "refuted"
+    reviewed = hub.settled(hub.request("POST", "/v1/tasks", body | {"checks": [BY_A_PERSON]}, asker)[1])
+    hub.post(reviewed, "review", opinion="fail", result=reviewed["result"])
+    assert hub.settled(reviewed)["verdict"] == "refuted"
+    assert [recheck(hub, each, asker, checks=["test -e new"]) for each in (tightened, reviewed)] == [403, 403]
+
+
+def test_a_review_in_a_recheck_sends_nothing_back(hub, project):
+    task = recheck(hub, work(hub, project, "touch new"), checks=[BY_A_PERSON])
+    hub.post(task, "review", opinion="fail", result=task["result"])
+    task = hub.settled(task)
+    assert (task["verdict"], len(task["attempts"])) == ("refuted", 1)
+
+
+def test_a_recheck_that_is_cancelled_can_be_done_again(hub, project, mark):
+    task = work(hub, project, "touch new")
+    hub.post(task, "recheck", checks=[f"sleep {mark}"], wait_seconds=0)
+    until(lambda: processes_with(mark))
+    assert "keryx recheck" in hub.post(task, "cancel")[1]["failure"]["recovery"] and not processes_with(mark)
+    assert land(hub, recheck(hub, task, checks=["test -e new"]))["landing"]["status"] == "landed"
+    assert hub.keryx("recheck", task["id"], "--check", "test -e other").returncode == 1

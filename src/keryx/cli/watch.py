@@ -347,9 +347,9 @@ def follow_to_the_end(
 
 
 def exit_status(task: Task) -> int:
-    if (landing := task.landing) and landing.status == "landed":
+    if (landing := task.landing) and landing.status == "landed" and task.is_wanted:
         return 0
-    if landing and landing.status in ("waiting", "queued"):
+    if landing and landing.is_open and task.is_wanted:
         return EXIT_STILL_GOING
     if landing and landing.status == "stopped" and task.is_wanted:
         return EXIT_OF_VERDICT[landing.verdict] if landing.verdict else EXIT_FAILED

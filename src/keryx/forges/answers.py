@@ -18,6 +18,7 @@ class _Answer(Record):
 class PullRequest(_Answer):
     number: int = Field(validation_alias=_at("number", "iid"))
     title: str
+    body: str | None = Field(None, validation_alias=_at("body", "description"))
     head: str = Field("", validation_alias=_at("head.ref", "source_branch"))
     base: str = Field("", validation_alias=_at("base.ref", "target_branch"))
     head_repository: int | None = Field(None, validation_alias=_at("head.repo.id", "source_project_id"))

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -22,6 +22,7 @@ from keryx.forges.settings import ForgeSettings
 R = TypeVar("R", bound=Record)
 MAX_TITLE_CHARACTERS = 240  # the forges take 255, which leaves room for quotes and a draft's mark
 MAX_BODY_CHARACTERS = 65_000  # GitHub takes 65,536, and the others more
+_OWN_PART = "<!-- Keryx rewrites what follows. -->"
 _MAX_PAGES = 100
 _PAUSES = (0.25, 0.5, 1, 2, 4)
 _PATIENCE_SECONDS = 60
@@ -60,23 +61,25 @@ class Forge:
             cure = how_to_log_in(self._address, self.kind.name)
             raise Forbidden(f"no login for {self._address.host} was found; {cure}")
 
-    def open_pull_request(self, head: str, base: str, title: str, body: str) -> str:
+    def open_pull_request(self, head: str, base: str, title: str, body: str, *, is_anothers: bool = False) -> str:
         """Open a pull request, or update the open one from the branch `head`, and return its page.
 
         A forge notices a push only after a moment, and an answer can be lost, so this tries several times. Each try
-        looks for an open one first.
+        looks for an open one first. If the branch `is_anothers`, their title, text and target stay.
         """
         self.require_login()
         title, body = self._plain_title(title.strip() or head), self._plain_body(body)
+        body = f"{_OWN_PART}\n{body}" if is_anothers else body
+        attempt = partial(self._open_or_update, head, base, title, body, is_anothers)
         deadline = time.monotonic() + _PATIENCE_SECONDS
         for pause in _PAUSES:
             try:
-                return self._open_or_update(head, base, title, body)
+                return attempt()
             except (NotFound, Rejected, Unavailable):
                 if time.monotonic() > deadline:
                     raise
             time.sleep(pause)
-        return self._open_or_update(head, base, title, body)
+        return attempt()
 
     def read(self, shape: type[R], path: str, login: Login | None) -> R:
         """Get one record from a path below the repository's API."""
@@ -96,7 +99,7 @@ class Forge:
             yield from items
         raise TooLarge(f"a list of {self.url} is longer than the limit of {_MAX_PAGES} pages")
 
-    def _open_or_update(self, head: str, base: str, title: str, body: str) -> str:
+    def _open_or_update(self, head: str, base: str, title: str, body: str, is_anothers: bool) -> str:
         kind = self.kind
         fields = {"title": title, kind.body_field: body}
         if pull := self._open_one(head, base):
@@ -104,6 +107,9 @@ class Forge:
                 fields["title"] = f"{mark[0].strip()} {title}"
             if pull.base != base:  # the new text is about a merge into `base`
                 fields[kind.base_field] = base
+            if is_anothers:
+                theirs = (pull.body or "").partition(_OWN_PART)[0].rstrip()
+                fields = {kind.body_field: f"{theirs}\n\n{body}".lstrip()}
             self._call(kind.update_method, f"{kind.pulls}/{pull.number}", self.login, fields)
         else:
             fields |= {kind.head_field: head, kind.base_field: base}

@@ -1,19 +1,20 @@
 """Applying a result to a folder. If the folder has moved on, the merged tree is judged before anything is written."""
 
+import contextlib
 import threading
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NoReturn
 
 from keryx.access.limits import allowed_workspace
 from keryx.core.cost import Cost
-from keryx.core.errors import Conflict
+from keryx.core.errors import Conflict, KeryxError
 from keryx.core.operations import Reloader, handles
 from keryx.core.principals import Caller
 from keryx.core.records import printable
 from keryx.db.store import Store
-from keryx.landing.files import Intent, recover_writes, require_no_writer, write_files
+from keryx.landing.files import ONE_WRITE_AT_A_TIME, Intent, recover_writes, require_no_writer, write_files
 from keryx.landing.merged import MergeJudge, on_new_base, require_wanted, snapshot_of_folder
 from keryx.snapshots.apply import Plan, plan_edits
 from keryx.snapshots.merge import merge_trees, version_of
@@ -52,12 +53,12 @@ class Applying:
             require_no_writer(services, folder)
             state = state.changed(tree=result_of(task, state))
             intent = Intent(task_id=task.id, folder=str(folder), result=state.tree, by=who.name, forced=request.force)
-            plan = partial(plan_edits, services.snapshots, folder, state.base.tree, state.tree, task.applied)
-            if not request.force:
-                judged, receipt = _Merging(services, task, state, folder, who.name).judged_plan()
-                intent, plan = intent.changed(receipt=receipt), partial(Plan, *judged)
-            paths = tuple(map(printable, write_files(services, intent, plan)))
-        return Applied(task_id=task.id, workspace=str(folder), paths=paths, receipt=intent.receipt)
+            if request.force:
+                plan = partial(plan_edits, services.snapshots, folder, state.base.tree, state.tree, task.applied)
+                paths, receipt = write_files(services, intent, plan), None
+            else:
+                paths, receipt = _Merging(services, task, state, folder, who.name).write_if_good(intent)
+        return Applied(task_id=task.id, workspace=str(folder), paths=tuple(map(printable, paths)), receipt=receipt)
 
 
 @dataclass(frozen=True)
@@ -68,29 +69,38 @@ class _Merging:
     folder: Path
     by: str
 
-    def judged_plan(self) -> tuple[Plan, str | None]:
-        """Return edits that turn the folder into a tree that is good, with that tree's receipt if it is a new one."""
+    def write_if_good(self, intent: Intent) -> tuple[list[str], str | None]:
+        """Turn the folder into a tree that is good. Returns the paths, and that tree's receipt if it is a new one."""
         store, state = self.services.snapshots, self.state
         verified = whole_base(store, state.base.changed(tree=state.tree), state.criteria).tree
-        judged = receipt = None
+        receipts: dict[str, str | None] = {state.tree: None, verified: None}
         for remaining in reversed(range(_MAX_JUDGEMENTS + 1)):
-            snapshot = snapshot_of_folder(self.services, state, self.folder)
-            plan = plan_edits(store, self.folder, state.base.tree, state.tree, self.task.applied)
+            with ONE_WRITE_AT_A_TIME:  # or two results could each be judged without the other
+                snapshot = snapshot_of_folder(self.services, state, self.folder)
+                plan = plan_edits(store, self.folder, state.base.tree, state.tree, self._earlier or self.task.applied)
+                merged = store.edit(snapshot.tree, {each.path: each.entry for each in plan.edits})
+                if not plan.conflicts and (merged in receipts or not plan.edits):
+                    self._require_unchanged()
+                    intent = intent.changed(receipt=receipts.get(merged))
+                    return write_files(self.services, intent, partial(Plan, *plan)), intent.receipt
             if plan.conflicts:
                 self._refuse_conflicts(snapshot, plan)
-            merged = store.edit(snapshot.tree, {each.path: each.entry for each in plan.edits})
-            if not plan.edits or merged in (state.tree, verified, judged):
-                self._require_unchanged()
-                return plan, receipt if merged == judged else None
             if remaining:
-                judged, receipt = merged, self._judge(snapshot, plan)
+                receipts[merged] = self._judge(snapshot, plan)
         raise Conflict(f"nothing was applied: {self.folder} kept changing while the merged tree was judged")
+
+    @cached_property
+    def _earlier(self) -> str | None:
+        """An earlier result of the task that the folder has, since it was applied or landed there."""
+        store, base = self.services.snapshots, self.state.base.tree
+        results = (each for each in (self.task.applied, self.task.landed) if each and store.has(each))
+        return next((each for each in results if plan_edits(store, self.folder, base, each) == Plan([], [])), None)
 
     def _judge(self, snapshot: Base, plan: Plan) -> str:
         store, judge = self.services.snapshots, self._merge_judge()
         moved = on_new_base(self.services, self.state, snapshot)
         tree = store.edit(moved.base.tree, {each.path: each.entry for each in plan.edits})
-        moved = judge.with_tree(moved, tree, is_follow_up=self.task.applied is not None)
+        moved = judge.with_tree(moved, tree, is_follow_up=self._earlier is not None)
         judgement = judge.judge(moved)
         receipt = receipt_for(self.services, self.task, moved, judgement)
         if not judge.is_good(judgement):
@@ -98,7 +108,7 @@ class _Merging:
         return receipt
 
     def _refuse_merge(self, moved: TaskState, judgement: Judgement) -> NoReturn:
-        judge, against = self._merge_judge(), case_against(judgement.findings)
+        judge, against = self._merge_judge(), f"{case_against(judgement.findings)} --force applies it anyway."
         if judge.is_the_bases_fault(judgement):
             self._refuse(f"{self.folder} fails its checks without this result too. {against}", None)
         merge = Merge(version=version_of(self.services.snapshots, moved.tree))
@@ -108,11 +118,11 @@ class _Merging:
         )
 
     def _refuse_conflicts(self, snapshot: Base, plan: Plan) -> NoReturn:
-        moved, judge = on_new_base(self.services, self.state, snapshot), self._merge_judge()
-        merge = merge_trees(
-            self.services.snapshots, self.task.applied or self.state.base.tree, moved.base.tree, self.state.tree
-        )
-        rework = judge.rework(judge.with_tree(moved, merge.tree), merge, "the project") if merge.clashes else None
+        judge, start, rework = self._merge_judge(), self._earlier or self.state.base.tree, None
+        with contextlib.suppress(KeryxError):  # the conflict is the news, also where git is too old to merge
+            moved = on_new_base(self.services, self.state, snapshot)
+            merge = merge_trees(self.services.snapshots, start, moved.base.tree, self.state.tree)
+            rework = judge.rework(judge.with_tree(moved, merge.tree), merge, "the project") if merge.clashes else None
         self._refuse(f"your own changes conflict in {some(plan.conflicts, 10)}.", rework)
 
     def _refuse(self, why: str, rework: Rework | None) -> NoReturn:
@@ -122,14 +132,8 @@ class _Merging:
                 task, state = get_task(transaction, self.task.id), get_state(transaction, self.task.id)
                 if task.status == "finished" and state.round == self.state.round:
                     task = task.changed(can_rework=True)
-                    save_task(
-                        transaction,
-                        task,
-                        "task.not_applied",
-                        {"result": state.tree},
-                        state.changed(rework=rework),
-                        self.by,
-                    )
+                    state = state.changed(rework=rework)
+                    save_task(transaction, task, "task.not_applied", {"result": state.tree}, state, self.by)
                     why += f" `keryx retry {task.id}` has its agent mend that, on the folder as it is now."
         raise Conflict(f"nothing was applied: {why}")
 

@@ -33,7 +33,7 @@ def advance(
     it again completes it.
     """
     with _holding(repository, branch, old, new):
-        if (worktree := _worktree_of(repository, branch)) and old:
+        if old and (worktree := _worktree_of(repository, branch)):
             index = _Index(repository, worktree)
             entries = index.entries_after(old, new)
             write_files(worktree / repository.prefix)
@@ -61,17 +61,18 @@ def _holding(repository: Repository, branch: str, old: str | None, new: str) -> 
 
 def _worktree_of(repository: Repository, branch: str) -> Path | None:
     """Return the worktree that has the branch checked out. Raises if the branch is being rebased."""
-    ref, common = (
-        f"refs/heads/{branch}",
-        Path(repository.word("rev-parse", "--path-format=absolute", "--git-common-dir")),
-    )
+    ref = repository.word("rev-parse", "--symbolic-full-name", f"refs/heads/{branch}")  # it may be another's alias
+    common = Path(repository.word("rev-parse", "--path-format=absolute", "--git-common-dir"))
     for name in (*common.glob("rebase-*/head-name"), *common.glob("worktrees/*/rebase-*/head-name")):
         if name.read_bytes().strip() == os.fsencode(ref):
             raise Conflict(f"{branch} is being rebased; finish or abort that first")
+    if f"refs/heads/{repository.word('branch', '--show-current')}" == ref:
+        return repository.root
     for listed in repository.word("worktree", "list", "--porcelain", "-z").split("\0\0"):
         first, *lines = listed.split("\0")
         if f"branch {ref}" in lines and (folder := Path(first.removeprefix("worktree "))).is_dir():
-            return folder
+            # For a submodule, git lists its git directory in place of its files.
+            return Path(os.fsdecode(repository.git("rev-parse", "--show-toplevel", cwd=folder)).removesuffix("\n"))
     return None
 
 
@@ -87,10 +88,8 @@ class _Index:
     def entries_after(self, old: str, new: str) -> dict[str, Entry | None]:
         """Return the entries that bring the change between two commits into the index, and keep what is staged."""
         self._wait_for_the_lock()
-        staged = {
-            each.path: each.new
-            for each in parse_changes(self._git("diff-index", "--cached", "-z", "--no-renames", old))
-        }
+        listed = self._git("diff-index", "--cached", "--ita-invisible-in-index", "-z", "--no-renames", old)
+        staged = {each.path: each.new for each in parse_changes(listed)}
         entries, conflicts = dict[str, Entry | None](), []
         for path, before, after in parse_changes(self._git("diff-tree", "-r", "-z", "--no-renames", old, new)):
             own = staged.get(path, before)

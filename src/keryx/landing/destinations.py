@@ -44,6 +44,10 @@ class LocalBranch:
         if commit != self._old:
             advance(self.repository, self.branch, self._old, commit, write_files)
 
+    def branch_at(self, tip: str) -> str:
+        """Name the branch that holds the tip which was found."""
+        return self.branch
+
     def announce(self, commit: str) -> str | None:
         """Return the URL of the branch's pull request, if it is to have one."""
         return None
@@ -87,9 +91,9 @@ class PullRequestBranch(LocalBranch):
         repository.git(*fetch, *(f"refs/heads/{name}" for name in tips))
         self._upstream, self._theirs, self._old = upstream, tips.get(self.branch), repository.tip_of(self.branch)
         unpushed = repository.commits(self._old, *tips.values()) if self._old else []
-        if not unpushed:
+        if not unpushed or (self._theirs is None and self._is_merged(unpushed[0].id)):
             return self._theirs or upstream
-        if len(landed_among(self._services, unpushed)) < len(unpushed):
+        if sum(each.is_as_judged for each in landed_among(self._services, unpushed)) < len(unpushed):
             raise Forbidden(
                 f"{self.branch} has commits of yours that are not on {self._remote}; push them, or name another branch"
             )
@@ -98,6 +102,14 @@ class PullRequestBranch(LocalBranch):
                 f"{self.branch} has diverged from that of {self._remote}; merge them, or name another branch"
             )
         return unpushed[0].id
+
+    def _is_merged(self, commit: str) -> bool:
+        """Whether the remote's `onto` has all of a branch's work, as it does after a squash merge."""
+        fork = self.repository.common_ancestor(commit, self._upstream)
+        return fork is not None and self.repository.has_change(self._upstream, fork, commit)
+
+    def branch_at(self, tip: str) -> str:
+        return self.onto if self._is_merged(tip) else self.branch
 
     def _remote_tips(self) -> dict[str, str]:
         wanted = {f"refs/heads/{name}": name for name in (self.onto, self.branch)}
@@ -126,14 +138,17 @@ class PullRequestBranch(LocalBranch):
                 super().move(tip, commit, if_up_to_date)
 
     def announce(self, commit: str) -> str | None:
-        if not (landed := landed_among(self._services, self.repository.commits(commit, self._upstream))[::-1]):
+        commits = self.repository.commits(commit, self._upstream)[::-1]
+        if not (landed := landed_among(self._services, commits)) or self._is_merged(commit):
             return None
         with self._services.store.read() as reader:
             ids = [each.receipt.task_id for each in landed]
             issues = [get_state(reader, each).issue for each in ids if each and has_task(reader, each)]
-        title, body = pull_request_text(landed, [each for each in issues if each])
+        title, body = pull_request_text(landed, commit, [each for each in issues if each])
         try:
-            return self._forge.open_pull_request(self.branch, self.onto, title, body)
+            return self._forge.open_pull_request(
+                self.branch, self.onto, title, body, is_anothers=landed[0].commit != commits[0]
+            )
         except KeryxError as error:
             raise Conflict(f"{self.branch} is pushed, but has no pull request: {error}") from None
 

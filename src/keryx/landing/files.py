@@ -19,7 +19,8 @@ from keryx.tasks.services import TaskServices
 
 logger = logging.getLogger(__name__)
 _INTENT = "intent.json"
-_ONE_AT_A_TIME = threading.RLock()  # so every log that `recover_writes` finds is a dead one
+ONE_WRITE_AT_A_TIME = threading.RLock()
+"""Whoever holds it finds only dead logs, and folders that no other write of this hub changes."""
 
 
 class Intent(Record):
@@ -38,7 +39,7 @@ def write_files(services: TaskServices, intent: Intent, plan: Callable[[], Plan]
     """Make the edits that `plan` returns, and return their paths."""
     folder = Path(intent.folder)
     # A task that comes to write in place after this look waits for the folder's lock.
-    with _ONE_AT_A_TIME, folder_lock(services.snapshots, folder):
+    with ONE_WRITE_AT_A_TIME, folder_lock(services.snapshots, folder):
         recover_writes(services)
         require_no_writer(services, folder)
         log, paths = Path(tempfile.mkdtemp(dir=services.home.folder("applying"))), None
@@ -57,7 +58,7 @@ def require_no_writer(services: TaskServices, folder: Path) -> None:
 
 def recover_writes(services: TaskServices) -> None:
     """Undo each write that was cut off, and record each that was done but is not in the database."""
-    with _ONE_AT_A_TIME:
+    with ONE_WRITE_AT_A_TIME:
         for log in services.home.folder("applying").iterdir():
             _close(services, log, None)
 

@@ -56,9 +56,8 @@ class LandingLoop(TaskLoop):
         destination, state = destination_of(services, repository, request), state.changed(tree=result_of(task, state))
         for _ in range(_MAX_TRIES):
             with contextlib.suppress(BranchMoved):
-                return self._land(
-                    task, state, destination, Tip(services, repository, task.id, state, destination.find_tip())
-                )
+                tip = Tip(services, repository, task, state, destination.find_tip())
+                return self._land(task, state, destination, tip)
         raise Conflict(f"{request.branch} moved {_MAX_TRIES} times while the merged tree was judged; land it again")
 
     def _pass_the_gate(self) -> None:
@@ -96,14 +95,14 @@ class LandingLoop(TaskLoop):
         judge = MergeJudge(self._services, task, state, self._stop, self._writer.add_cost)
         moved = tip.moved_state()
         merge = tip.merge(moved.base.tree, branch)
-        moved = judge.with_tree(moved, merge.tree, is_follow_up=tip.earlier is not None)
+        moved = judge.with_tree(moved, merge.tree, is_follow_up=tip.earlier_work is not None)
         self._note("landing.merged", {"branch": branch, "tip": tip.commit, "conflicts": len(merge.clashes)})
         moved = judge.with_checks_of(moved, tip.others)
         if merge.clashes:
             why = f"It conflicts with {branch} in {some(each.path for each in merge.clashes)}."
-            return self._turn_back(
-                Landing(status="stopped", branch=branch, message=why), judge.rework(moved, merge, branch)
-            )
+            if (rework := judge.rework(moved, merge, branch)) is None:
+                why += f" It has no agent to go back to: run it again, or use `keryx diff {task.id} | git apply -3`."
+            return self._turn_back(Landing(status="stopped", branch=branch, message=why), rework)
         if judge.is_good(judgement := judge.judge(moved)):
             return self._commit(task, moved, destination, tip, moved.base.tree, judgement)
         return self._after_a_bad_merge(judge, tip, moved, merge, judgement)
@@ -128,7 +127,10 @@ class LandingLoop(TaskLoop):
         if judge.is_the_bases_fault(judgement):
             why = f"{branch} fails its checks without this work too. Mend that, and land it again."
             return self._turn_back(landing.changed(message=why), None)
-        return self._turn_back(landing, judge.rework(moved, merge, branch, judgement))
+        if (rework := judge.rework(moved, merge, branch, judgement)) is None:
+            cure = "Mend that or `keryx recheck` it, and land it again. `keryx apply --force` takes it unjudged."
+            landing = landing.changed(message=f"{landing.message} {cure}")
+        return self._turn_back(landing, rework)
 
     def _turn_back(self, landing: Landing, rework: Rework | None) -> None:
         """Give the merge to the task's agent if it has an attempt left. Otherwise stop, and keep the verdict."""
@@ -162,7 +164,7 @@ class LandingLoop(TaskLoop):
             digest = receipt_for(services, task, state, judgement or receipt.judgement, committed)
             receipt = services.signer.own_receipt(digest) or receipt
         goal = services.redactor.text(state.spec.goal)
-        message = commit_message(task, state, goal, receipt, digest, is_follow_up=tip.earlier is not None)
+        message = commit_message(task, state, goal, receipt, digest, is_follow_up=tip.earlier_work is not None)
         commit = repository.commit(tree, tip.commit, message)
         with self._committing():
             destination.move(tip.commit, commit, partial(self._write_files, before, state.tree))
@@ -172,7 +174,8 @@ class LandingLoop(TaskLoop):
             self._finish(landing.changed(receipt=digest, verdict=receipt.judgement.verdict))
 
     def _have_already(self, destination: LocalBranch, tip: Tip) -> None:
-        landing = Landing(status="landed", branch=destination.branch, message=f"{destination.branch} has it already.")
+        branch = destination.branch_at(tip.commit)
+        landing = Landing(status="landed", branch=branch, message=f"{branch} has it already.")
         if tip.earlier:
             commit, receipt = tip.earlier
             landing = landing.changed(commit=commit.id, receipt=commit.receipt, verdict=receipt.judgement.verdict)

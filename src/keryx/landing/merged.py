@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from keryx.core.cost import Cost
 from keryx.core.errors import Conflict
@@ -20,7 +21,7 @@ from keryx.tasks.verification import verify_request_of
 from keryx.verify.amendments import carried_over, version_of_file
 from keryx.verify.checks.command import CommandCheck
 from keryx.verify.correction import correction
-from keryx.verify.criteria import fix_criteria
+from keryx.verify.criteria import fix_criteria, project_file
 from keryx.verify.findings import some
 from keryx.verify.records import CheckResult, Judgement, Receipt
 from keryx.verify.request import VerifyRequest
@@ -30,14 +31,13 @@ _MAX_LANDED_CHECKS = 20
 _FILES_NAMED = 20
 
 
-def require_wanted(reader: Reader, task: Task, verb: str) -> None:
+def require_wanted(reader: Reader, task: Task, verb: Literal["land", "apply"]) -> None:
     """Raise unless the task's result is verified and not rejected, or a person has accepted it."""
+    accept = f"first run `keryx accept {task.id}`"
     if task.result and last_word_on(reader, task.project, task.result, task.id) == "task.rejected":
-        raise Conflict(f"task {task.id} was rejected; to {verb} it anyway, first run `keryx accept {task.id}`")
+        raise Conflict(f"task {task.id} was rejected; to {verb} it anyway, {accept}")
     if not task.is_wanted:
-        cures = [f"first run `keryx accept {task.id}`"] * (task.status == "finished") + ["use --force"] * (
-            verb == "apply"
-        )
+        cures = [accept] * (task.status == "finished") + ["use --force"] * (verb == "apply")
         raise Conflict(f"task {task.id} is {task.outcome}, not verified; to {verb} it anyway, {', or '.join(cures)}")
 
 
@@ -51,20 +51,20 @@ def on_new_base(
 ) -> TaskState:
     """Return the task's state with the base and the criteria that it has on a newer snapshot.
 
-    `settings` is a keryx.toml that counts in place of the snapshot's. Hidden files that the snapshot lacks still count.
+    `settings` is a keryx.toml of the user's own, which counts beside the snapshot's. Hidden files that the snapshot
+    lacks still count.
     """
-    store, old = services.snapshots, state.criteria
+    store, config, old = services.snapshots, services.config, state.criteria
     present, hidden = store.entries(snapshot.tree), store.entries(old.hidden_tree or EMPTY_TREE)
-    settings = {path: entry for path, entry in settings.items() if present.get(path) != entry}
-    added = {path: entry for path, entry in hidden.items() if path not in present} | settings
-    whole, named = (
-        snapshot.changed(tree=store.edit(snapshot.tree, added)),
-        services.config.checks_for(state.spec.workspace),
-    )
-    base, new = fix_criteria(store, whole, state.spec, old.goal, named, services.config.require, commit=commit)
+    added = {path: entry for path, entry in hidden.items() if path not in present} | dict(settings)
+    whole = snapshot.changed(tree=store.edit(snapshot.tree, added))
+    named = config.checks_for(state.spec.workspace) | config.checks_for(snapshot.workspace)
+    also = project_file(store, snapshot)[1] if settings else None
+    base, new = fix_criteria(store, whole, state.spec, old.goal, named, config.require, commit=commit, also=also)
     base = base.changed(tree=store.edit(snapshot.tree, dict.fromkeys(store.entries(new.hidden_tree or EMPTY_TREE))))
     new = new.changed(settings_tree=store.edit(EMPTY_TREE, settings) if settings else None)
-    return state.changed(base=base, criteria=carried_over(old, new))
+    stricter = old.changed(require="proof") if old.require and new.require == "proof" else old
+    return state.changed(base=base, criteria=carried_over(stricter, new))
 
 
 @dataclass(frozen=True)
@@ -84,15 +84,12 @@ class MergeJudge:
         """
         store, criteria = self.services.snapshots, moved.criteria
         own = {each.path: version_of_file(each) for each in store.changes(self.state.base.tree, self.state.tree)}
-        kept = {path for path, version in criteria.approved.items() if own.get(path) == version}
+        kept = {path for path, version in self.state.criteria.approved.items() if own.get(path) == version}
         approved = {
             each.path: version_of_file(each) for each in store.changes(moved.base.tree, tree) if each.path in kept
         }
-        require = (
-            "no-regression"
-            if is_follow_up and criteria.require and not criteria.hub_requires_proof
-            else criteria.require
-        )
+        needs_no_proof = is_follow_up and criteria.require and not criteria.hub_requires_proof
+        require = "no-regression" if needs_no_proof else criteria.require
         return moved.changed(tree=tree, criteria=criteria.changed(approved=approved, require=require))
 
     def with_checks_of(self, moved: TaskState, landed: Sequence[Receipt]) -> TaskState:
@@ -145,7 +142,8 @@ class MergeJudge:
 
     def rework(self, moved: TaskState, merge: Merge, place: str, judgement: Judgement | None = None) -> Rework | None:
         """Return what the agent would go on from, or None if no agent could mend it."""
-        if not self.task.has_own_agent or self.task.in_place:
+        task = self.task
+        if not task.has_own_agent or task.in_place or task.step or self.state.single_turn:
             return None
         lead = f"Your work is done, but {place} has moved on since. Your copy now holds both."
         if judgement is None:

@@ -33,7 +33,7 @@ def commit_message(
         first, _, rest = inert(goal).strip().partition("\n")
         subject = title_of(first)
         why = "\n".join([_wrapped(first)] * subject.endswith("...") + [shorten(rest, _MAX_GOAL_CHARACTERS)]).strip()
-        why = re.sub(r"(?m)^(?=---)", " ", why)  # which git takes for the end of a message
+        why = re.sub(r"(?m)^(?=---|. -+ >8 -)", " ", why)  # git takes either for the end of a message
     subject = title_of(f"Follow up: {subject}") if is_follow_up else subject or f"Task {task.id}"
     trailers = f"Keryx-Task: {task.id}\n{RECEIPT_TRAILER}: {digest}"
     return "\n\n".join(filter(None, [subject, why, _evidence(task, receipt), trailers])) + "\n"
@@ -61,11 +61,13 @@ def _wrapped(text: str) -> str:
     return textwrap.fill(shorten(text, _MAX_GOAL_CHARACTERS), _WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
-def pull_request_text(landed: Sequence[Landed], issues: Sequence[Issue]) -> tuple[str, str]:
+def pull_request_text(landed: Sequence[Landed], head: str, issues: Sequence[Issue]) -> tuple[str, str]:
     """Return the title and the body for a branch's landed commits, oldest first."""
     parts = [
         f"Commit {each.commit.id}\n\n" * (len(landed) > 1) + markdown_summary(each.receipt, each.commit.receipt)
         for each in landed
     ]
+    if landed[-1].commit.id != head or not landed[-1].is_as_judged:
+        parts.append("The branch has changed since, and Keryx has not judged it as it is now.\n")
     links = [f"Closes {url}\n" for url in dict.fromkeys(each.url for each in issues)]
     return landed[0].commit.subject, "\n".join([*links, *parts])

@@ -8,13 +8,15 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from keryx.core.errors import Conflict, InvalidInput
 from keryx.core.records import printable
-from keryx.snapshots.git import GitError, join_paths, run_git, split_paths, users_environment
+from keryx.snapshots.git import GitError, join_paths, path_without_work, run_git, split_paths, users_environment
 from keryx.snapshots.ignore_rules import repository_root
+from keryx.snapshots.merge import merge_trees
 from keryx.snapshots.records import Change, Entry
 from keryx.snapshots.revision import SUBMODULE, converted_on_checkout, import_tree
 from keryx.snapshots.store import SnapshotStore, parse_listing
@@ -41,6 +43,7 @@ class Repository:
         if not workspace.is_dir() or (root := repository_root(workspace)) is None:
             raise Conflict(f"{workspace} is not in a git repository")
         self.store, self.workspace, self.root, self.env = store, workspace, root, users_environment(variables)
+        self.env["PATH"] = path_without_work(self.env.get("PATH"), root)
         self.prefix = "".join(f"{part}/" for part in workspace.relative_to(root).parts)
         self.options = _as_options(_INERT)
         self.settings = dict(each.partition("\n")[::2] for each in split_paths(self.git("config", "-z", "--list")))
@@ -70,6 +73,20 @@ class Repository:
             return one if one == other else self.word("merge-base", one, other)
         return None
 
+    def last_commit_before(self, moment: datetime, tip: str) -> str | None:
+        return (
+            self.word("rev-list", "-1", "--first-parent", f"--before=@{int(moment.timestamp())} +0000", tip, "--")
+            or None
+        )
+
+    def has_change(self, tip: str, old: str, new: str) -> bool:
+        """Whether `tip` has all of the change between two commits, however it came there."""
+        if tip in (old, new):
+            return tip == new
+        before, now, after = map(self._imported, (old, tip, new))
+        merge = merge_trees(self.store, before, now, after)
+        return merge.tree == now and not merge.clashes
+
     def commits(self, tip: str, *without: str) -> list[Commit]:
         """List the commits that only `tip` has, newest first."""
         return self._listed(f"--max-count={_MAX_COMMITS_READ}", tip, "--not", *without)
@@ -93,7 +110,7 @@ class Repository:
     def snapshot_of(self, commit: str, like: str) -> str:
         """Return the workspace's files in a commit, as a checkout has them. `like` is a snapshot of such a checkout."""
         store = self.store
-        tree = import_tree(store, self.workspace, commit)
+        tree = self._imported(commit)
         tree = store.edit(tree, converted_on_checkout(store, store.changes(tree, like)))
         if not (newer := [each.path for each in store.changes(like, tree) if each.new]):
             return tree
@@ -105,6 +122,14 @@ class Repository:
             store.git("update-index", "-z", "--stdin", work=scratch.folder, index=scratch.own_index, stdin=paths)
             return store.git("write-tree", index=scratch.own_index).decode().strip()
 
+    def _imported(self, commit: str) -> str:
+        """Bring a commit's files into the store. A partial clone first fetches what it lacks of them."""
+        if any(key.endswith(".promisor") or key == "extensions.partialclone" for key in self.settings):
+            listing = ("rev-list", "--objects", "--no-object-names", "--missing=print", "--no-walk", commit, "--")
+            while missing := re.findall(rb"(?m)^\?(\w+\n)", self.git(*listing)):
+                self.git("pack-objects", "-q", "--stdout", "--window=0", stdin=b"".join(missing))
+        return import_tree(self.store, self.workspace, commit)
+
     def tree_with(self, commit: str, changes: Sequence[Change]) -> str:
         """Write the tree of a commit with these changes, as `git add` would take them."""
         written = {each.path: each.new for each in changes if each.new}
@@ -115,6 +140,8 @@ class Repository:
             removed = join_paths(each.path for each in changes if not each.new)
             scratch.git("update-index", "--force-remove", "-z", "--stdin", stdin=removed)
             scratch.git("update-index", "--add", "-z", "--stdin", stdin=join_paths(written))
+            if refused := written.keys() - set(split_paths(scratch.git("ls-files", "-z"))):  # git only warns
+                raise Conflict(f"git takes no file named {some(refused)}")
             return scratch.git("write-tree").decode().strip()
 
     def _require_plain_files(self, scratch: "_Scratch", commit: str, changes: Sequence[Change]) -> None:

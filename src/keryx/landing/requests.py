@@ -25,7 +25,7 @@ from keryx.tasks.services import TaskServices
 from keryx.tasks.state import LandingRequest, TaskState
 from keryx.tasks.transitions import end_landing, queue_landing
 
-_MAY_BEGIN_ONE = ("task.finished", "task.accepted")
+_MAY_DECIDE_ONE = ("task.finished", "task.accepted", "task.rejected")
 _MAY_END_AN_APPROVAL = (
     "task.replied", "task.retried", "task.rechecked", "task.rejected", "task.failed", "task.landed",
     "landing.queued", "landing.sent_back", "landing.stopped",
@@ -53,6 +53,7 @@ class LandingCommands:
                 if _is_on_its_way(task, state):
                     if state.landing and state.landing.to != wish.to:
                         raise Conflict(f"task {task.id} is on its way to {state.landing.branch} already")
+                    services.git_variables.setdefault(task.id, caller.git_variables)  # a restart has lost them
                     continue
                 _require_landable(transaction, task, request)
                 services.git_variables[task.id] = caller.git_variables
@@ -126,10 +127,10 @@ def follow_landing_event(transaction: Transaction, event: Event) -> None:
     if event.action_id:
         if event.data.get("action") == LAND.name and (action := action_moved_by(transaction, event)):
             _follow_action(transaction, get_task(transaction, event.task_id), action)
-    elif event.kind in _MAY_BEGIN_ONE:
-        if (state := get_state(transaction, event.task_id)).landing and state.step is None:
-            _follow_verdict(transaction, get_task(transaction, event.task_id), state, state.landing)
-    elif event.kind in _MAY_END_AN_APPROVAL:
+        return
+    if event.kind in _MAY_DECIDE_ONE and (state := get_state(transaction, event.task_id)).landing and not state.step:
+        _follow_verdict(transaction, get_task(transaction, event.task_id), state, state.landing)
+    if event.kind in _MAY_END_AN_APPROVAL:
         task, request = get_task(transaction, event.task_id), get_state(transaction, event.task_id).landing
         is_live = task.is_wanted and task.landing is not None and task.landing.status in ("waiting", "queued")
         close_actions(transaction, task, keep=request.action_id if request and is_live else None)
@@ -141,7 +142,8 @@ def _follow_verdict(transaction: Transaction, task: Task, state: TaskState, requ
     if task.verdict == "verified" and task.is_wanted and task.files_changed:
         _queue(transaction, task, state, request.changed(action_id=None))
     elif request.result or task.landing:
-        outcome = "changes nothing" if task.verdict == "verified" else f"is {task.verdict}"
+        of_verified = "changes nothing" if task.is_wanted else "was rejected"
+        outcome = of_verified if task.verdict == "verified" else f"is {task.verdict}"
         message = f"After its agent's work on the newer {request.branch}, it {outcome}."
         landing = Landing(status="stopped", branch=request.branch, message=message)
         end_landing(transaction, task.changed(landing=landing), at_rest(state), {"branch": request.branch})

@@ -37,7 +37,8 @@ def run_git(
     base_env: Mapping[str, str] = _SETTINGS,
 ) -> bytes:
     """Run git. A variable that is None in `env` is left unset."""
-    variables = {"PATH": os.environ.get("PATH", os.defpath), **base_env, **(env or {})}
+    variables = {"PATH": os.environ.get("PATH"), **base_env, **(env or {})}
+    variables["PATH"] = path_without_work(variables["PATH"])
     try:
         done = subprocess.run(
             ["git", *arguments],
@@ -57,6 +58,13 @@ def run_git(
     if done.returncode not in (0, also_fine):
         raise GitError("git: " + " ".join(done.stderr.decode(errors="replace").split())[:400])
     return done.stdout or b""
+
+
+def path_without_work(path: str | None, checkout: Path | None = None) -> str:
+    """Return a PATH on which an agent can have put no program: without relative folders, and those in `checkout`."""
+    folders = [each for each in map(Path, (path or os.defpath).split(os.pathsep)) if each.is_absolute()]
+    kept = [each for each in folders if checkout is None or not each.resolve().is_relative_to(checkout)]
+    return os.pathsep.join(map(str, kept)) or os.defpath
 
 
 def ask_repository(

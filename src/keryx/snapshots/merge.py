@@ -202,13 +202,13 @@ def _drops_a_side(file: _MergedFile, resolved: bytes) -> bool:
     ours, theirs = file.picks()
     for kept, other, whole in ((ours, theirs, file.ours), (theirs, ours, file.theirs)):
         if resolved.split() in (kept.split(), whole.split()):
-            return not _includes(file.base, kept, other)
+            return not includes_change(file.base, kept, other)
     left = Counter(_WORD.findall(resolved)) - Counter(_WORD.findall(b"".join(file.clean)))
     words = [(set(_WORD.findall(each.ours)), set(_WORD.findall(each.theirs))) for each in file.conflicts]
     return any(own and own.isdisjoint(left) for first, second in words for own in (first - second, second - first))
 
 
-def _includes(base: bytes, version: bytes, other: bytes) -> bool:
+def includes_change(base: bytes, version: bytes, other: bytes) -> bool:
     """Whether `version` adds all the lines that `other` adds to the base, in order, and deletes all that it does."""
     old, new, wanted = _lines(base), _lines(version), _lines(other)
     shared = [line for line in _each_line(other) if line in new]

@@ -37,13 +37,13 @@ from keryx.tasks.queries import (
     save_task,
     task_by_key,
 )
-from keryx.tasks.records import ENDED, Acceptance, Kind, Landing, Task
+from keryx.tasks.records import ENDED, Acceptance, Failure, Kind, Landing, Task
 from keryx.tasks.rounds import RunningTasks
 from keryx.tasks.services import TaskServices
 from keryx.tasks.spec import TaskSpec
 from keryx.tasks.state import NextTurn, TaskState
 from keryx.tasks.step_queries import list_steps, take_steps_out_of_inbox
-from keryx.tasks.transitions import cancel, end_landing, take_reply, take_review
+from keryx.tasks.transitions import cancel, end_landing, give_up, take_reply, take_review
 from keryx.verify.criteria import with_bullets_of
 from keryx.verify.findings import Finding, Review
 
@@ -145,11 +145,12 @@ class TaskCommands:
         kinds, by = self.reloader.current.kinds, caller.principal.name
         with self.store.write() as transaction:
             task, state = _find(transaction, caller, request)
-            if task.status in ("finished", "failed"):
+            waits_to_land = task.status == "finished" and task.landing and task.landing.is_open
+            if task.status in ("finished", "failed") and not waits_to_land:
                 raise Conflict(f"task {task.id} has already {task.status}")
-            if state.is_landing:
+            if waits_to_land or state.is_landing or state.is_rechecking:
                 transaction.after_commit.append(partial(self.running.stop, task.id))
-                return _cancel_landing(transaction, task, state, by)
+                return (_cancel_recheck if state.is_rechecking else _cancel_landing)(transaction, task, state, by)
             if kinds[task.kind].is_acting(transaction, task):
                 raise Conflict(f"the action of task {task.id} has begun, so the step must await its outcome")
             steps = list_steps(transaction, task.id)
@@ -207,6 +208,13 @@ def _cancel_landing(transaction: Transaction, task: Task, state: TaskState, by: 
         status="stopped", branch=state.landing.branch, message=f"{by} cancelled the landing.", dismissed=True
     )
     return end_landing(transaction, task.changed(landing=landing), state.changed(landing=None), {}, by)
+
+
+def _cancel_recheck(transaction: Transaction, task: Task, state: TaskState, by: str) -> Task:
+    """Stop a recheck. The task is left `failed`, since nothing could bring back a cancelled one."""
+    recovery = f"Its result is kept, and `keryx recheck {task.id}` judges it."
+    failure = Failure(kind="cancelled", cause=f"{by} cancelled the recheck", recovery=recovery)
+    return give_up(transaction, task, failure, state.in_next_round())
 
 
 def _pass_on(transaction: Transaction, task: Task, state: TaskState, reply: str, by: str) -> Task:

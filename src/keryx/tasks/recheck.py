@@ -18,6 +18,7 @@ from keryx.tasks.services import TaskServices
 from keryx.tasks.state import TaskState
 from keryx.tasks.transitions import take_recheck
 from keryx.verify.amendments import carried_over, version_of_file, whole_base
+from keryx.verify.claims.facts import OWN_SOURCES
 from keryx.verify.criteria import fix_criteria
 from keryx.verify.records import Judgement
 from keryx.verify.request import VerifyRequest
@@ -39,12 +40,12 @@ class Rechecks:
             task = find_task(reader, request.task_id, who.reach)
             state = get_state(reader, task.id)
         _require_a_result(task, state, request)
+        _require_authority(who, task, state, request)
         require_a_sandbox_for_checks(services, who)
         with services.home.files_in_use():
             amended = _amended(services, who, task, state, request)
-        # A report that was true of the old checks is not made false by new ones.
-        was_doubted = any(each.kind in _AGAINST_THE_REPORT and each.effect != "notes" for each in task.findings)
-        amended = amended.changed(is_rechecking=True, grades_report=was_doubted or not amended.criteria.amendments)
+        # After a recheck that was cut off, the task has no findings left to go by.
+        amended = amended if task.status == "failed" else _with_report_settled(task, amended)
         with self.store.write() as transaction:
             if get_task(transaction, task.id).updated_at != task.updated_at:
                 raise Conflict(f"task {task.id} has changed meanwhile; look at it again")
@@ -55,12 +56,14 @@ class Rechecks:
             landing = task.landing if task.delivered == "landed" else None
             open_again = task.without_judgement().changed(acceptance=rejection, result=task.result, landing=landing)
             data: EventData = {"result": task.result, "amended": amended.criteria != state.criteria}
-            return take_recheck(transaction, open_again, amended.changed(rework=None), data, who.name)
+            return take_recheck(
+                transaction, open_again, amended.changed(is_rechecking=True, rework=None), data, who.name
+            )
 
 
 def _require_a_result(task: Task, state: TaskState, request: TaskRecheck) -> None:
     task.require_its_files()
-    if task.status != "finished":
+    if task.status != "finished" and not (task.status == "failed" and state.is_rechecking):
         raise Conflict(f"task {task.id} is {task.status}; only a finished task has a result to check again")
     if task.step:
         raise Conflict(f"task {task.id} is a step; accept or retry it, or recheck its mission {task.mission_id}")
@@ -72,17 +75,52 @@ def _require_a_result(task: Task, state: TaskState, request: TaskRecheck) -> Non
         raise Conflict(f"task {task.id} has another result now; look at it again")
 
 
-def _amended(services: TaskServices, who: Principal, task: Task, state: TaskState, request: TaskRecheck) -> TaskState:
-    """Return the state with the criteria that the request asks for.
+def _given(request: TaskRecheck) -> dict[str, object]:
+    return {name: value for name in _AMENDABLE if (value := getattr(request, name)) is not None}
+
+
+def _require_authority(who: Principal, task: Task, state: TaskState, request: TaskRecheck) -> None:
+    """Raise unless the caller may ask for this.
 
     Any change counts as loosening: even a check that is added can stand in for proof.
     """
-    given = {name: value for name in _AMENDABLE if (value := getattr(request, name)) is not None}
-    is_person, criteria = who.may("decide"), state.criteria
-    if request.approve and not is_person:
+    if who.may("decide"):
+        return
+    if request.approve:
         raise Forbidden("only a person may approve changes to tests")
-    if given and not (is_person or who.id == task.submitter_id):
+    if task.status == "failed":
+        raise Forbidden(f"the last recheck of task {task.id} was cut off, so only a person may begin another")
+    if against := [each.reviewer for each in task.reviews if each.opinion != "pass"]:
+        raise Forbidden(
+            f"{against[0]} did not pass this result, so only a person may have it judged again; reply to it"
+        )
+    if _given(request) and who.id != task.submitter_id:
         raise Forbidden(f"only a person, or `{task.submitted_by}` who asked for task {task.id}, may change its checks")
+    if _given(request) and any(each.by_a_person and each.replaced for each in state.criteria.amendments):
+        raise Forbidden(f"a person has set the checks of task {task.id}, so only a person may change them")
+
+
+def _with_report_settled(task: Task, state: TaskState) -> TaskState:
+    """Decide whether the report is graded again under these criteria, or what was found against it is kept.
+
+    New checks do not make a true report false, and dropping the check that contradicted it does not make it true.
+    """
+    against = [each for each in task.findings if each.kind in _AGAINST_THE_REPORT and each.effect != "notes"]
+    if not against:
+        return state.changed(grades_report=not state.criteria.amendments)
+    labels = {each.label for each in state.criteria.all}
+    sources = {each.source for each in state.claims if each.grade == "contradicted" and each.source in OWN_SOURCES}
+    drops_a_check = "rerun" in sources and any(each.label not in labels for each in task.checks)
+    if sources <= {"rerun"} and not (drops_a_check or state.against_the_report):
+        return state.changed(grades_report=True)
+    if drops_a_check and sources == {"rerun"}:  # that check may have been the wrong one
+        against = [each.changed(effect="doubts") for each in against]
+    return state.changed(grades_report=False, against_the_report=tuple(against))
+
+
+def _amended(services: TaskServices, who: Principal, task: Task, state: TaskState, request: TaskRecheck) -> TaskState:
+    """Return the state with the criteria that the request asks for."""
+    given, is_person, criteria = _given(request), who.may("decide"), state.criteria
     if request.approve and not task.to_approve:
         raise Conflict(f"task {task.id} has no changed tests that await approval")
     if given:

@@ -133,6 +133,10 @@ class Landing(Record):
     dismissed: bool = False
     """It has stopped, and somebody has seen that or wanted it."""
 
+    @property
+    def is_open(self) -> bool:
+        return self.status not in ("landed", "stopped")
+
 
 class Examination(Record):
     """The examiner's work for a task. Its cost is part of the task's."""

@@ -14,7 +14,7 @@ from keryx.snapshots.records import Base, Clash, Isolation, Merge, Version
 from keryx.tasks.records import Failure, Task
 from keryx.tasks.settings import TaskSettings
 from keryx.tasks.spec import ActionCall, Destination, Inputs, TaskSpec
-from keryx.verify.findings import Review
+from keryx.verify.findings import Finding, Review
 from keryx.verify.records import Claim
 from keryx.verify.requirements import Criteria
 
@@ -260,6 +260,8 @@ class TaskState(Record):
     is_rechecking: bool = False
     grades_report: bool = True
     """Whether that recheck compares the report with its runs."""
+    against_the_report: tuple[Finding, ...] = ()
+    """What a recheck could not find again. It stands until there is a new report."""
 
     @property
     def is_landing(self) -> bool:

@@ -65,7 +65,7 @@ def take_review(transaction: Transaction, task: Task, state: TaskState, opinion:
 
 
 def take_recheck(transaction: Transaction, task: Task, state: TaskState, data: EventData, by: str) -> Task:
-    return _queue(transaction, task, state, ["finished"], "task.rechecked", data, by)
+    return _queue(transaction, task, state, _REOPENABLE, "task.rechecked", data, by)
 
 
 def lift_hold(transaction: Transaction, task: Task, state: TaskState, by: str | None = None) -> Task:

@@ -97,7 +97,12 @@ def verify_request_of(
         in_place=task.in_place,
         is_the_owners=_has_only_the_owners_checks(task, state),
         needs_new_proof=_is_a_peers(task.attempts),
-        known=_about_the_run(task, state) + _about_actions(actions) + _about_the_conflict(services, state),
+        known=(
+            *_about_the_run(task, state),
+            *_about_actions(actions),
+            *_about_the_conflict(services, state),
+            *state.against_the_report,
+        ),
     )
 
 

@@ -136,7 +136,7 @@ class TaskWriter:
             task = task.with_last_attempt(task.last_attempt.changed(status="completed", ended_at=now(), result=result))
             review, state = (
                 state.persons_review if result == state.tree else None,
-                state.changed(retries=0, left_out=left_out, held_back=held_back, claims=()),
+                state.changed(retries=0, left_out=left_out, held_back=held_back, claims=(), against_the_report=()),
             )
             note_success(transaction, task)
             state = state.changed(
@@ -176,7 +176,8 @@ class TaskWriter:
         with self.changing() as (transaction, task, state):
             if task.unread_replies:
                 return
-            await_review(transaction, judged(task, state, judgement), _graded(state, judgement))
+            graded = _graded(state, judgement).changed(is_rechecking=state.is_rechecking)
+            await_review(transaction, judged(task, state, judgement), graded)
 
     def finish(self, judgement: Judgement, receipt: str, failure: Failure | None = None) -> None:
         with self.changing() as (transaction, task, state):

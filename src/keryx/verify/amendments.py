@@ -19,10 +19,11 @@ def whole_base(store: SnapshotStore, base: Base, criteria: Criteria) -> Base:
 
 def carried_over(old: Criteria, new: Criteria, *, keeps_checks: bool = True) -> Criteria:
     """Complete criteria that were fixed anew with what only the old ones have, such as the checks that were found."""
-    own = [each for each in old.checks if each.origin not in ("hub", "project") and each.check not in new.all]
+    kept = ("task", "goal", "found", "landed") if keeps_checks else ("landed",)
+    own = [each for each in old.checks if each.origin in kept and each.check not in new.all]
     found = old if keeps_checks else new
     return new.changed(
-        checks=(*new.checks, *(own if keeps_checks else ())),
+        checks=(*new.checks, *own),
         require=new.require if new.hub_requires_proof else old.require,
         bullets=old.bullets,
         approved=old.approved,

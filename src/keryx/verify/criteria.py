@@ -53,6 +53,22 @@ class ProjectFile(Requirements):
         )
         return super().within(folder).changed(share=globs_within(folder, self.share), services=tuple(moved))
 
+    def with_demands_of(self, other: Self) -> Self:
+        """Add another version's checks, with what they need and hide."""
+        joined = {
+            name: (*getattr(self, name), *(each for each in getattr(other, name) if each not in getattr(self, name)))
+            for name in ("checks", "setup", "hidden_files")
+        }
+        if not joined["checks"]:  # or a file that names none would seem to ask for none
+            del joined["checks"]
+        return self.changed(
+            **joined,
+            env=other.env | self.env,
+            network=self.network or other.network,
+            services=self.services or other.services,
+            require="proof" if other.require == "proof" else self.require,
+        )
+
 
 def fix_criteria(
     store: SnapshotStore,
@@ -63,13 +79,16 @@ def fix_criteria(
     hubs: Require | None = None,
     path: str | None = None,
     commit: str | None = "HEAD",
+    also: ProjectFile | None = None,
 ) -> tuple[Base, Criteria]:
     """Return the base without the hidden files, as the agent may see it, and the criteria.
 
     `named` and `hubs` are the checks and the `require` of the hub's config. Given the submitter's `path`, a task
     without a check gets the project's own tests. `commit` is the one whose history the base gets, if any.
+    `also` is another version of the project's file, whose checks count too.
     """
     project_path, project = project_file(store, base)
+    project = project.with_demands_of(also) if also else project
     task = task.within(base.folder)
     parts: list[Requirements] = [*named.values(), project, task]
     bullets = acceptance_bullets(goal)
