@@ -1,12 +1,13 @@
-"""The command that adds Keryx to an MCP client."""
+"""The command that adds Keryx to an MCP client, or installs the guard in an agent."""
 
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from keryx.app.connect.clients import ClientName
-from keryx.cli.output import AsJson, note, print_json, print_text, unlocked
+from keryx.cli.output import AsJson, note, print_answer, print_json, print_text, unlocked
 from keryx.core.display import inert
+from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
 
 _ORIGINS = {"new": "a new token", "replaced": "a new token", "kept": "the token that it had", "given": "KERYX_TOKEN"}
@@ -21,6 +22,8 @@ def connect(
     name: str | None = None,
     profile: str | None = None,
     no_gate: bool = False,
+    guard: bool = False,
+    remove_guard: bool = False,
     only_print: Annotated[bool, Parameter(name="--print")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -33,8 +36,15 @@ def connect(
         name: The token's name. The default is the client's, with `-http` after it for a URL.
         profile: Only this Hermes profile. The default is all.
         no_gate: Leave out the plugin that holds Hermes's dangerous commands for approval.
+        guard: Install a stop hook in place of the tools, which judges the agent's own sessions. It needs no hub.
+        remove_guard: Remove that hook.
         only_print: Show what would be added. Nothing is written, and no token is made.
     """
+    if guard or remove_guard:
+        if (guard and remove_guard) or url or project or name or no_gate or (remove_guard and only_print):
+            raise InvalidInput("--guard goes only with --profile and --print, and --remove-guard only with --profile")
+        _guard(client, profile, remove=remove_guard, only_print=only_print, as_json=as_json)
+        return
     from keryx.app.connect.connect import ConnectRequest, connect, preview
 
     request = ConnectRequest(client=client, url=url, name=name, project=project, profile=profile, gate=not no_gate)
@@ -52,3 +62,17 @@ def connect(
     else:
         note(f"This would add {what} to {files}:")
         print_text(connection.config)
+
+
+def _guard(client: ClientName, profile: str | None, *, remove: bool, only_print: bool, as_json: bool) -> None:
+    from keryx.app.connect.guard import install_guard, preview_guard, remove_guard
+
+    result = (remove_guard if remove else preview_guard if only_print else install_guard)(client, profile)
+    files = ", ".join(result.files)
+    if remove:
+        print_answer(as_json, result, f"Removed the guard from {files}." if files else "The guard was not installed.")
+    elif as_json or not only_print:
+        print_answer(as_json, result, f"Added the guard to {files}.", *result.notes)
+    else:
+        note(f"This would add the guard to {files}:")
+        print_text(result.config)

@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import shutil
 import sys
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,9 @@ from typing import Literal, NamedTuple
 from keryx.access.queries import untrusted_restore_date
 from keryx.app.client import running_hub
 from keryx.app.config import Config, open_store, read_config
+from keryx.app.connect.guard import installed_guards
 from keryx.app.gate import build_gate, exposures, lacks
+from keryx.app.guard.sessions import Sessions
 from keryx.core.errors import KeryxError
 from keryx.core.home import Home
 from keryx.core.principals import Toolchain
@@ -58,6 +61,7 @@ def examine(home: Home) -> Iterator[Diagnosis]:
     yield _sandbox(sandbox)
     yield from _gate(home, config, sandbox)
     yield from _plugins(home)
+    yield from _guards(home)
     if (git := shutil.which("git")) is None:
         yield Diagnosis("git", "problem", "not on PATH", "Install git.")
         return
@@ -113,6 +117,21 @@ def _gate(home: Home, config: Config, sandbox: Sandbox) -> Iterator[Diagnosis]:
     if config.notify.urls and importlib.util.find_spec("apprise") is None:
         cure = "Install Keryx with its `notify` extra."
         yield Diagnosis("notify", "problem", "Apprise is not installed", cure)
+
+
+def _guards(home: Home) -> Iterator[Diagnosis]:
+    for agent, file, problem in installed_guards():
+        cure = f"Run `keryx connect {agent} --guard` again."
+        yield (
+            Diagnosis(f"guard {agent}", "warning", problem, cure)
+            if problem
+            else Diagnosis(f"guard {agent}", "ok", str(file))
+        )
+    latest = {each.workspace: each for each in Sessions(home).saved_since(time.time() - 86_400)}
+    for session in (each for each in latest.values() if each.failing):
+        yield Diagnosis(
+            f"guard {session.agent}", "warning", f"its last session in {session.workspace}", session.failing
+        )
 
 
 def _plugins(home: Home) -> Iterator[Diagnosis]:

@@ -27,6 +27,7 @@ _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "hub": ("doctor", "serve", "stop", "mcp"),
         "init": ("init",),
         "connect": ("connect",),
+        "hook": ("hook",),
         "console": ("open", "user"),
         "tokens": ("token",),
         "satellites": ("satellite", "satellites"),

@@ -9,6 +9,7 @@ from keryx.core.principals import Toolchain
 from keryx.snapshots.history import with_history
 from keryx.snapshots.records import Base
 from keryx.snapshots.revision import base_from_revision
+from keryx.snapshots.store import SnapshotStore
 from keryx.snapshots.surroundings import repository_above, with_outside_environments
 from keryx.transcripts.records import SUBAGENT_STOPPED, Transcript
 from keryx.verify.checks.registry import KINDS
@@ -17,7 +18,7 @@ from keryx.verify.external_work import distrust_environment
 from keryx.verify.receipts import Signer
 from keryx.verify.records import Judgement, Receipt
 from keryx.verify.request import Consult, VerifierResources, VerifyRequest
-from keryx.verify.requirements import Criteria, Require, Requirements
+from keryx.verify.requirements import Criteria, NamedChecks, Require, Requirements
 from keryx.verify.verifier import Verifier
 
 _NOT_REPEATABLE = {name for name, kind in KINDS.items() if not kind.is_repeatable}
@@ -37,31 +38,43 @@ def judge_working_tree(
 ) -> tuple[Judgement, str]:
     """Return the judgement and the SHA-256 of its signed receipt. The files in `leave_out` are no part of the work."""
     resources.home.check_workspace(workspace)
-    top, path = repository_to_work_in(resources.home, workspace) or workspace, Toolchain.of_this_process().path
+    top = repository_to_work_in(resources.home, workspace) or workspace
     base, result = base_from_revision(resources.store, top, revision, leave_out)
     base = base.changed(folder="/".join(workspace.relative_to(top).parts))
-    base, doubts = distrust_environment(with_outside_environments(base, path))
-    base, criteria = fix_criteria(resources.store, base, asked, goal, hubs=hub_requires, path=path)
-    if criteria.hidden_tree:
-        result = resources.store.edit(result, dict.fromkeys(resources.store.entries(criteria.hidden_tree)))
+    request = outside_request(resources.store, base, result, asked, goal=goal, hub_requires=hub_requires)
     calls = transcript.calls if transcript else ()
-    request = VerifyRequest(
-        base,
-        result,
-        criteria,
-        path,
+    request = replace(
+        request,
         transcript=transcript,
-        checkouts=(workspace,),
-        known=doubts,
         denied_lately=tuple(call.command for call in calls if call.status == "blocked" and call.command),
         not_done=(SUBAGENT_STOPPED,) * any(call.is_a_failed_subagent for call in calls),
-        is_the_owners=True,
-        uncontrolled=True,
     )
-    if any(check.reviewer for check in criteria.all):
+    if any(check.reviewer for check in request.criteria.all):
         request = replace(request, reviewers=reviewers(request))
     judgement = Verifier(resources).judge(request)
-    return judgement, Signer(resources).issue(judgement, base, criteria)
+    return judgement, Signer(resources).issue(judgement, request.base, request.criteria)
+
+
+def outside_request(
+    store: SnapshotStore,
+    base: Base,
+    result: str,
+    asked: Requirements,
+    *,
+    goal: str,
+    hub_requires: Require | None,
+    named: Mapping[str, NamedChecks] = {},
+) -> VerifyRequest:
+    """Fix the criteria for work that was done in the owner's own folder, outside Keryx."""
+    path = Toolchain.of_this_process().path
+    base, doubts = distrust_environment(with_outside_environments(base, path))
+    base, criteria = fix_criteria(store, base, asked, goal, named, hub_requires, path)
+    if criteria.hidden_tree:
+        result = store.edit(result, dict.fromkeys(store.entries(criteria.hidden_tree)))
+    checkouts = (Path(base.workspace or "/", base.folder),)
+    return VerifyRequest(
+        base, result, criteria, path, checkouts=checkouts, known=doubts, is_the_owners=True, uncontrolled=True
+    )
 
 
 def rerun_receipt(

@@ -1,12 +1,15 @@
 """Where each MCP client keeps its servers, and how it spells one."""
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from keryx.core.config_files import Format, Json, Toml, Yaml
+from keryx.core.config_files import Document, Format, Json, Toml, Yaml
+from keryx.core.errors import InvalidInput
 from keryx.core.home import path_in
+from keryx.runners.hermes.profile import Profile
 
 ClientName = Literal["claude", "codex", "cursor", "opencode", "gemini", "hermes"]
 Entry = dict[str, Any]
@@ -122,3 +125,27 @@ CLIENTS: dict[ClientName, McpClient] = {
         rival_keys=("transport", "auth"),
     ),
 }  # fmt: skip
+
+
+def own_program() -> tuple[str, ...]:
+    """Return the words with which a client starts this Keryx."""
+    script = Path(sys.argv[0]).absolute()  # not resolved: a link such as ~/.local/bin/keryx outlasts an upgrade
+    return (str(script),) if script.name == "keryx" else (sys.executable, "-P", "-m", "keryx")
+
+
+def hermes_profiles(name: str | None) -> list[Profile]:
+    """Return the named profile, or else all."""
+    folder = CLIENTS["hermes"].file().parent
+    profiles = Profile.all_in(folder) if name is None else [Profile.find(folder, name)]
+    if not profiles or not profiles[0].folder.is_dir():
+        raise InvalidInput(f"Hermes has no home at {folder}; run `hermes setup`, or set HERMES_HOME")
+    return profiles
+
+
+def table_in(parent: Document, name: str) -> Document:
+    """Return a section of a config, and add it if it is missing."""
+    if parent.get(name) is None:
+        parent[name] = {}
+    if not isinstance(table := parent[name], dict):
+        raise InvalidInput(f"`{name}` should hold keys and values")
+    return table

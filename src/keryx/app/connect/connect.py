@@ -6,7 +6,6 @@ import json
 import os
 import re
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
@@ -18,7 +17,16 @@ from keryx.access.queries import get_principal
 from keryx.access.tokens import authenticate, create_token
 from keryx.app.client import Client
 from keryx.app.config import open_store
-from keryx.app.connect.clients import CLIENTS, ClientName, Http, McpClient, Stdio
+from keryx.app.connect.clients import (
+    CLIENTS,
+    ClientName,
+    Http,
+    McpClient,
+    Stdio,
+    hermes_profiles,
+    own_program,
+    table_in,
+)
 from keryx.app.operations import WHOAMI
 from keryx.core.config_files import ConfigFile, Document
 from keryx.core.errors import Conflict, Forbidden, InvalidInput, NotFound, Unauthenticated
@@ -85,21 +93,13 @@ class Setup:
     def _change(self, document: Document, token: str) -> None:
         for name, value in self.client.startup_settings.items():
             document.setdefault(name, value)
-        servers = _table(document, self.client.section)
-        servers[_SERVER] = self.client.entry(self.transport, token, _table(servers, _SERVER))
+        servers = table_in(document, self.client.section)
+        servers[_SERVER] = self.client.entry(self.transport, token, table_in(servers, _SERVER))
         if self.gate:
             for name in ("enabled", "disabled"):
-                if not isinstance(_table(document, "plugins").get(name), list | None):
+                if not isinstance(table_in(document, "plugins").get(name), list | None):
                     raise InvalidInput(f"`plugins.{name}` should be a list")
             install_gate(self.gate.profile, document, self.gate.program, self.gate.hub, token)
-
-
-def _table(parent: Document, name: str) -> Document:
-    if parent.get(name) is None:
-        parent[name] = {}
-    if not isinstance(table := parent[name], dict):
-        raise InvalidInput(f"`{name}` should hold keys and values")
-    return table
 
 
 def hermes_program() -> str:
@@ -227,10 +227,7 @@ def _setups(request: ConnectRequest) -> list[Setup]:
         if request.profile is not None or not request.gate:
             raise InvalidInput("--profile and --no-gate are only for hermes")
         return [Setup(client, client.file(), transport)]
-    folder = client.file().parent
-    profiles = Profile.all_in(folder) if request.profile is None else [Profile.find(folder, request.profile)]
-    if not profiles or not profiles[0].folder.is_dir():
-        raise InvalidInput(f"Hermes has no home at {folder}; run `hermes setup`, or set HERMES_HOME")
+    profiles = hermes_profiles(request.profile)
     hub = transport.hub if isinstance(transport, Http) else Home.root_from_environment()
     gates = {each: HermesGate(each, hermes_program(), hub) for each in profiles if request.gate}
     return [Setup(client, each.folder / "config.yaml", transport, gates.get(each)) for each in profiles]
@@ -243,14 +240,12 @@ def _transport(request: ConnectRequest) -> Stdio | Http:
         if not re.fullmatch(r"https?://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/[\w.~%/-]*)?", hub, re.ASCII):
             raise InvalidInput(f"the hub's URL must be like https://hub.example:7430, not {given[:200]!r}")
         return Http(hub)
-    script = Path(sys.argv[0]).absolute()  # not resolved: a link such as ~/.local/bin/keryx outlasts an upgrade
-    program = (str(script),) if script.name == "keryx" else (sys.executable, "-P", "-m", "keryx")
     # Codex and Hermes hand a server almost none of their own environment.
     home = Home.root_from_environment()  # which creates nothing, since a preview writes nothing
     variables = {"KERYX_HOME": str(home), "HERMES_HOME": Toolchain.of_this_process().hermes_home}
     if home == Path(_DEFAULT_HOME).expanduser().resolve():
         del variables["KERYX_HOME"]
-    return Stdio(program, {name: value for name, value in variables.items() if value})
+    return Stdio(own_program(), {name: value for name, value in variables.items() if value})
 
 
 def _tokens_of_hermes(request: ConnectRequest) -> set[str]:

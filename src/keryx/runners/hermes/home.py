@@ -28,6 +28,9 @@ GATEWAY_MARK = "gateway.pid"
 _COPIED = ("SOUL.md", "memories", "skills", "models_dev_cache.json", "context_length_cache.yaml")
 _OURS_WHEN_SHARED = {"config.yaml", "plugins", "active_profile", "profiles", GATEWAY_MARK}
 _PLUGIN = Path(__file__).with_name("plugin")
+STOP_HOOK = "keryx-guard"
+"""The plugin of `keryx connect hermes --guard`. A task never gets it, since the hub judges its work."""
+STOP_HOOK_SOURCE = Path(__file__).with_name("stop_hook")
 APPROVAL_MODE = f"${{{VARIABLE}}}"
 NO_TIME_LIMITS = {"sequential_call": 0, "concurrent_batch": 0}
 """For `timeouts.tools`, against which Hermes counts the wait for a person."""
@@ -55,7 +58,7 @@ def derive_home(
     config |= {"web": profile.config().get("web") or {}} if with_web else {}
     (config.get("mcp_servers") or {}).pop("keryx", None)  # its token could start tasks, which a task's own cannot
     _override(config, lent_config)
-    plugins = (config.get("plugins") or {}).get("enabled") or []
+    plugins = [each for each in (config.get("plugins") or {}).get("enabled") or [] if each != STOP_HOOK]
     _override(config, {
         "plugins": {"enabled": list(dict.fromkeys([*plugins, "keryx"])), "hook_callback_timeout": 0},
         "approvals": {"mode": APPROVAL_MODE},
@@ -117,7 +120,7 @@ def _link_profile(profile: Profile, home: Path) -> None:
     for name in ("auth.json", "auth.lock"):
         (home / name).symlink_to(profile.login_file().with_name(name))
     for plugin in profile.folder.glob("plugins/*"):
-        if plugin.name != "keryx":
+        if plugin.name not in ("keryx", STOP_HOOK):
             (home / "plugins" / plugin.name).symlink_to(plugin)
 
 
