@@ -16,7 +16,7 @@ ON_POSTGRES := $(addprefix tests/,cluster db tasks/test_admission.py tasks/test_
 	extras/plugins/test_events.py app/upkeep/test_backup.py)
 ON_NEWER_HERMES := $(addprefix tests/,runners/hermes/test_runner.py runners/hermes/test_gate.py \
 	runners/hermes/test_plugin.py newer_hermes app/connect/test_real_clients.py extras/operator/test_cron.py \
-	extras/operator/test_profile_files.py extras/hermes_turns/test_requests.py)
+	extras/operator/test_profile_files.py extras/hermes_turns/test_requests.py app/guard/test_real_agents.py)
 unexport PYTHONDONTWRITEBYTECODE
 
 # What `make test` covers. `make test-rest` runs all the others that need no second database or Hermes.
@@ -72,6 +72,7 @@ bench: install $(HERMES)
 	$(RUN) -m benchmarks.network
 	$(RUN) -m benchmarks.warm_task
 	$(RUN) -m benchmarks.verifier
+	$(RUN) -m benchmarks.guard
 	$(RUN) -m benchmarks.gate
 	$(RUN) -m benchmarks.mcp_calls
 	$(RUN) -m benchmarks.missions

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from keryx.app.upkeep.prune import prune
+from keryx.cli.doctor import _guards
 from keryx.core.home import Home
 from tests.support.machine import BUGGY, CALC, FIXED, git, repository, write_files
 
@@ -33,6 +34,7 @@ def test_it_gives_up_after_three_times_and_the_person_is_told(session):
     assert session.turn("true") == {}
     status, _, err = session.event("SessionEnd")
     assert status == 1 and "test_add" in err
+    assert [each.cure for each in _guards(Home.from_environment())] == [answers[3]["systemMessage"]]
 
 
 def test_an_agent_that_stands_by_its_change_and_says_so_may_stop(session):
