@@ -117,3 +117,9 @@ def test_a_step_that_cannot_be_applied_is_not_taken_off_its_mission(hub, project
     step = {"id": hub.run("A file", project, tasks=steps, checks=["test -e a"])["tasks"][0]["task_id"]}
     write_files(project, {"a": "users\n"})
     assert (hub.post(step, "apply")[0], hub.post(step, "retry")[0]) == (409, 409)
+
+
+def test_the_checks_of_work_that_was_applied_meanwhile_are_run_too(hub, project):
+    use = work(hub, project, "touch uses/old")
+    rename = work(hub, project, "sed -i s/old/new/ names", checks=["grep -q new names"])
+    assert hub.post(use, "apply")[0] == 200 and "sh check.sh" in hub.post(rename, "apply")[1]["error"]["message"]

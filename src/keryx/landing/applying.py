@@ -13,6 +13,7 @@ from keryx.core.errors import Conflict, KeryxError
 from keryx.core.operations import Reloader, handles
 from keryx.core.principals import Caller
 from keryx.core.records import printable
+from keryx.db.journal import events_after
 from keryx.db.store import Store
 from keryx.landing.files import ONE_WRITE_AT_A_TIME, Intent, recover_writes, require_no_writer, write_files
 from keryx.landing.merged import MergeJudge, on_new_base, require_wanted, snapshot_of_folder
@@ -29,9 +30,10 @@ from keryx.tasks.verification import receipt_for
 from keryx.tasks.writer import charge_review
 from keryx.verify.amendments import whole_base
 from keryx.verify.findings import some
-from keryx.verify.records import Judgement, case_against
+from keryx.verify.records import Judgement, Receipt, case_against
 
 _MAX_JUDGEMENTS = 3
+_MAX_DELIVERIES_READ = 200
 
 
 @dataclass(frozen=True)
@@ -101,11 +103,22 @@ class _Merging:
         moved = on_new_base(self.services, self.state, snapshot)
         tree = store.edit(moved.base.tree, {each.path: each.entry for each in plan.edits})
         moved = judge.with_tree(moved, tree, is_follow_up=self._earlier is not None)
+        moved = judge.with_checks_of(moved, self._delivered_meanwhile())
         judgement = judge.judge(moved)
         receipt = receipt_for(self.services, self.task, moved, judgement)
         if not judge.is_good(judgement):
             self._refuse_merge(moved, judgement)
         return receipt
+
+    def _delivered_meanwhile(self) -> list[Receipt]:
+        """Return the receipts of the folder's other tasks that were applied or landed since this one began."""
+        task, kinds = self.task, ("task.applied", "task.landed")
+        with self.services.store.read() as reader:
+            events = events_after(reader, 0, _MAX_DELIVERIES_READ, project=task.project, kinds=kinds, newest_first=True)
+            ids = dict.fromkeys(each.task_id for each in events if each.at >= task.created_at)
+            others = [get_task(reader, each) for each in ids if each and each != task.id]
+        digests = (each.receipt for each in others if each.receipt and each.workspace == str(self.folder))
+        return list(filter(None, map(self.services.signer.own_receipt, digests)))
 
     def _refuse_merge(self, moved: TaskState, judgement: Judgement) -> NoReturn:
         judge, against = self._merge_judge(), f"{case_against(judgement.findings)} --force applies it anyway."

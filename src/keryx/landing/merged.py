@@ -93,7 +93,7 @@ class MergeJudge:
         return moved.changed(tree=tree, criteria=criteria.changed(approved=approved, require=require))
 
     def with_checks_of(self, moved: TaskState, landed: Sequence[Receipt]) -> TaskState:
-        """Add the commands by which other tasks were landed meanwhile, where they pass on the new base."""
+        """Add the commands by which other tasks were landed or applied meanwhile, where they pass on the new base."""
         criteria = moved.criteria
         commands = {
             fixed.check.model_dump_json(): FixedCheck(check=fixed.check, origin="landed")

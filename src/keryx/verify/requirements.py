@@ -13,7 +13,7 @@ from keryx.verify.checks.registry import AnyCheck, Check
 
 Require = Literal["proof", "no-regression"]
 Origin = Literal["hub", "task", "project", "goal", "found", "landed"]
-"""A `landed` check is that of another task, whose work reached the branch first."""
+"""A `landed` check is that of another task, whose work reached the branch or the folder first."""
 
 
 class Requirements(Record):
