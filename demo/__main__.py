@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.support.machine import KERYX, Machine, repository, terminal
+from tests.support.machine import KERYX, Machine, git, repository, terminal
 from tests.support.scripted_model import ScriptedModel
 
 PROJECT = {
@@ -21,6 +21,7 @@ def test_text_has_a_line_for_each_row():
     assert table.to_text([["a", "b"], ["c"]]) == "a b\\nc"
 """,
 }
+IDENTITY = {"user.name": "Demo", "user.email": "demo@localhost", "commit.gpgSign": "false"}
 STUB = """
 
 def to_csv(rows):
@@ -64,16 +65,18 @@ def main() -> int:
         machine = Machine(Path(folder).resolve())
         ScriptedModel(default=TURNS).in_background().write_hermes_home(machine.hermes_home)
         project = repository(machine.root / "project", PROJECT)
+        git(project, "branch", "--move", "main")
+        for key, value in IDENTITY.items():
+            git(project, "config", key, value)
 
-        def keryx(*arguments: str) -> int:
-            print("\n$ keryx", *(f'"{word}"' if " " in word else word for word in arguments), flush=True)
-            return subprocess.run([KERYX, *arguments], cwd=project, env=machine.env).returncode
+        def run(program: str, *arguments: str) -> int:
+            print("\n$", Path(program).name, *(f'"{word}"' if " " in word else word for word in arguments), flush=True)
+            return subprocess.run([program, *arguments], cwd=project, env=machine.env | {"GIT_PAGER": "cat"}).returncode
 
         try:
-            if status := keryx("run", "Add CSV export to table.py", "--check", "pytest -q"):
+            if status := run(KERYX, "run", "Add CSV export to table.py", "--check", "pytest -q"):
                 return status
-            task_id = machine.json("tasks")[0]["id"]
-            return keryx("diff", task_id) or keryx("apply", task_id)
+            return run(KERYX, "land", machine.json("tasks")[0]["id"]) or run("git", "show")
         finally:
             machine.stop()
 
