@@ -74,6 +74,7 @@ bench: install $(HERMES)
 	$(RUN) -m benchmarks.verifier
 	$(RUN) -m benchmarks.landing
 	$(RUN) -m benchmarks.guard
+	$(RUN) -m benchmarks.examiner time
 	$(RUN) -m benchmarks.gate
 	$(RUN) -m benchmarks.mcp_calls
 	$(RUN) -m benchmarks.missions

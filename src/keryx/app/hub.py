@@ -56,6 +56,7 @@ from keryx.tasks.controls import TaskControls
 from keryx.tasks.crash_recovery import recover
 from keryx.tasks.event_handlers import follow_task_event
 from keryx.tasks.evidence import exact_patch
+from keryx.tasks.exams import follow_exam_event
 from keryx.tasks.holds import watch_renewals
 from keryx.tasks.operations import TASK_APPLY, TASK_EVIDENCE, TaskGet, TaskPatch, TaskRecheck, TaskReply, TaskRun
 from keryx.tasks.reading import TaskReading
@@ -123,6 +124,7 @@ class Hub:
             lambda transaction, event: follow_lease_event(reloader.current, transaction, event),
             requests.follow_event,
             follow_landing_event,
+            partial(follow_exam_event, running.tell_to_stop),
             self._outbox.announce,
         ]
         on_events = partial(_handle_events, handlers, MissionScheduler(reloader))

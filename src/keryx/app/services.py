@@ -42,6 +42,7 @@ from keryx.sandbox.sandbox import Sandbox
 from keryx.satellites.dispatch import SatellitePlacer
 from keryx.satellites.queries import is_guest
 from keryx.snapshots.exchange import SnapshotExchange
+from keryx.tasks.exam_loop import ExamKind, ExamLoop
 from keryx.tasks.gate_facts import TaskJudge
 from keryx.tasks.kinds import TaskKind
 from keryx.tasks.loop import TaskLoop
@@ -59,7 +60,7 @@ if TYPE_CHECKING:
 
 class Services:
     loops: Sequence[type[TaskLoop]] = (
-        LandingLoop, RecheckLoop, MissionLoop, MergeStepLoop, AgentStepLoop, ReviewStepLoop, ApprovalStepLoop,
+        LandingLoop, RecheckLoop, ExamLoop, MissionLoop, MergeStepLoop, AgentStepLoop, ReviewStepLoop, ApprovalStepLoop,
         ActionStepLoop, SingleTurnLoop, RequestLoop, TaskLoop,
     )  # fmt: skip
 
@@ -83,6 +84,7 @@ class Services:
         }
         self.kinds: Mapping[Kind, TaskKind] = {
             "task": TaskKind(self),
+            "exam": ExamKind(self),
             "mission": MissionKind(self),
             "review": StepKind(self),
             "approval": StepKind(self),

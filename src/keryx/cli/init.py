@@ -33,7 +33,8 @@ def init(
     Args:
         folder: The default is the current one.
         checks: The command that runs the tests, in place of the one that Keryx finds. Can be repeated.
-        extras: Take an offer without being asked: `pre-commit` makes the project's hooks a check. Can be repeated.
+        extras: Take an offer without being asked: `pre-commit` makes the project's hooks a check, and
+            `examiner` has each goal tested by a second agent. Can be repeated.
         dry_run: Print the file, and write nothing.
     """
     resources, answers = local_resources(), _Answers(extras or (), folder)
@@ -82,9 +83,9 @@ class _Answers:
         if not (sys.stdin.isatty() and sys.stderr.isatty()):
             note(f"{offer.question} For that, run: {_init_command(self._folder, [name])}")
             return False
-        print(f"{offer.question} [Y/n] ", end="", file=sys.stderr, flush=True)
+        print(f"{offer.question} [{'y/N' if offer.costs_money else 'Y/n'}] ", end="", file=sys.stderr, flush=True)
         answer = sys.stdin.readline()  # empty after Ctrl-D
-        return bool(answer) and answer.strip().lower() in ("", "y", "yes")
+        return bool(answer) and answer.strip().lower() in ("y", "yes", *[""] * (not offer.costs_money))
 
 
 def _why_left_out(name: str, trial: BaseTrial) -> list[Finding]:

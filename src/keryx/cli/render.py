@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -14,8 +15,8 @@ from keryx.core.cost import Cost
 from keryx.core.display import inert, parameter_text, time_left, tone_of, visible
 from keryx.core.records import first_line
 from keryx.tasks.records import Landing, Step, Task
-from keryx.verify.findings import Finding
-from keryx.verify.records import EVIDENCE_WORDS, CheckResult, Judgement, Proof
+from keryx.verify.findings import Finding, some
+from keryx.verify.records import EVIDENCE_WORDS, CheckResult, Judgement, Proof, RequirementResult
 
 if TYPE_CHECKING:  # `keryx verify` prints no action, and need not load them
     from keryx.actions.records import Action
@@ -24,6 +25,7 @@ if TYPE_CHECKING:  # `keryx verify` prints no action, and need not load them
 Row = tuple[Text | str, Text | str]
 _COLOURS = {"good": "bold green", "bad": "bold red", "doubt": "bold yellow"}
 _EFFECT_WORDS = {"refutes": "refutes", "doubts": "unproven", "notes": "note"}
+_REQUIREMENT_WORDS = {"test": "met", "review": "met", "none": "unproven", "failed": "not met", "struck": "struck"}
 _DETAIL_LINES = 20
 
 
@@ -74,7 +76,7 @@ def show_task(task: Task) -> None:
     rows += _proof_rows(task.proof)
     rows += _tree_rows(task)
     rows += [("cause", task.error)] if task.error else []
-    rows += _evidence_rows(task.checks, task.findings)
+    rows += _evidence_rows(task.checks, task.requirements, task.findings)
     if task.evidence:
         rows.append(("rests on", EVIDENCE_WORDS[task.evidence]))
     if task.report and not task.awaits_an_answer:
@@ -86,6 +88,9 @@ def show_task(task: Task) -> None:
         rows.append((task.acceptance.decision, f"by {task.acceptance.by} {task.acceptance.note}"))
     if task.attempts or any(step.attempts for step in task.tasks):
         rows.append(("cost", _describe_cost(task.cost)))
+    if task.exam:
+        cost = f": {_describe_cost(task.exam.cost)}" if task.exam.cost else f" is {task.exam.status}"
+        rows.append(("examiner", f"{task.exam.examiner}{cost}; keryx evidence {task.id} exam"))
     rows += [("budget", task.budget.describe())] if task.budget else []
     rows += [("receipt", task.receipt)] if task.receipt and task.verdict == "verified" else []
     rows += _landing_rows(task.landing) if task.landing else []
@@ -132,6 +137,8 @@ def _next_steps(task: Task) -> list[tuple[str, str]]:
         return [("held", task.hold.message)]
     if task.status == "draft" and not task.step:
         return [("plan", f"keryx evidence {task.id} plan"), ("next", f"keryx start {task.id}")]
+    if task.examines:
+        return [("for", f"keryx task {task.examines[0]}")]
     if task.kind != "task" and task.failure:
         return [*diff, ("next", f"keryx why {task.id}")]
     if task.awaits_acceptance:
@@ -145,6 +152,11 @@ def _next_steps(task: Task) -> list[tuple[str, str]]:
     if task.is_wanted and diff and not task.in_place:
         apply = f"keryx apply {task.id}" + " --to DIR" * (task.workspace is None)
         return [*diff, ("next", f"keryx land {task.id}, or {apply}" if task.branch and not task.step else apply)]
+    if (wrong := _to_strike(task)) and not task.step:
+        return [
+            *diff,
+            ("next", f'keryx reply {task.id} "...", or if the exam is wrong: keryx recheck {task.id} {wrong}'),
+        ]
     if task.to_approve and not task.step:
         return [
             *diff,
@@ -158,12 +170,25 @@ def _next_steps(task: Task) -> list[tuple[str, str]]:
     return diff
 
 
+def _to_strike(task: Task) -> str:
+    """Return the flags that would take out of the exam what stands against the result."""
+    kinds = {each.kind for each in task.findings}
+    if task.verdict != "unproven" or "exam_not_run" in kinds:
+        return ""
+    names = ["all"] * ("examiner_failed" in kinds)
+    for number, each in enumerate(task.requirements, 1):
+        if each.by == "examiner" and each.evidence == "none":
+            names.append(str(number))
+        names += [test.name for test in each.tests if test.outcome == "failed" and each.evidence == "failed"]
+    return " ".join(f"--strike {shlex.quote(name)}" for name in list(dict.fromkeys(names))[:5])
+
+
 def show_judgement(judgement: Judgement, receipt: str) -> None:
     show_heading(judgement.verdict, f"{_files(judgement.files_changed)} changed")
     show_rows(
         [
             *_proof_rows(judgement.proof),
-            *_evidence_rows(judgement.checks, judgement.findings),
+            *_evidence_rows(judgement.checks, judgement.requirements, judgement.findings),
             ("rests on", EVIDENCE_WORDS[judgement.evidence]),
             ("receipt", receipt),
         ]
@@ -174,12 +199,21 @@ def _proof_rows(proof: Proof | None) -> list[Row]:
     return [("proof", proof.summary)] if proof else []
 
 
-def _evidence_rows(checks: Sequence[CheckResult], findings: Sequence[Finding]) -> list[Row]:
+def _evidence_rows(
+    checks: Sequence[CheckResult], requirements: Sequence[RequirementResult], findings: Sequence[Finding]
+) -> list[Row]:
     rows: list[Row] = []
     for check in checks:
         outcome = f": {check.tests.describe()}" if check.tests else ""
         rows.append((word(check.outcome), check.label + " (hidden)" * check.hidden + outcome))
-    return rows + finding_rows(findings)
+    for number, each in enumerate(requirements, 1):
+        tests = some((test.name for test in each.tests if test.outcome != "struck"), 3)
+        behind = {"review": "the review", "none": "nothing", "struck": "struck out"}.get(each.evidence, tests)
+        label = word(_REQUIREMENT_WORDS[each.evidence])
+        rows.append((label, Text.assemble(inert(f"{number}. {each.text}"), (inert(f"  ({behind})"), "dim"))))
+    return rows + finding_rows(
+        [each for each in findings if not (requirements and each.kind == "requirement_unchecked")]
+    )
 
 
 def finding_rows(findings: Sequence[Finding]) -> list[Row]:

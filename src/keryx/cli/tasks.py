@@ -86,6 +86,7 @@ def recheck(
     may_change: Repeated = None,
     require: Require | None = None,
     approve: bool = False,
+    strike: Repeated = None,
     detach: Detach = False,
     wait: Wait = None,
     as_json: AsJson = False,
@@ -98,13 +99,14 @@ def recheck(
         may_change: A glob of the tests and settings that the work may alter. Can be repeated.
         require: What the result must show.
         approve: Show the work's changes to existing tests and their settings, and allow exactly those.
+        strike: A test of the exam, the number of a requirement, or `all`, that is no longer to count. Can be repeated.
     """
     found = client().call(TASK_GET, task_id=task_id)
     if approve and found.to_approve:
         note(client().call(TASK_EVIDENCE, task_id=found.id, part="to_approve", limit=1_000_000).text)
         if sys.stdin.isatty() and not _says_yes("Approve these changes?"):
             raise Conflict("nothing was approved")
-    given = {"checks": checks, "setup": setup, "may_change": may_change, "require": require}
+    given = {"checks": checks, "setup": setup, "may_change": may_change, "require": require, "strike": strike or ()}
     queued = deciding_client().call(
         TASK_RECHECK, task_id=found.id, result=found.result, approve=approve, wait_seconds=0, **given
     )

@@ -20,7 +20,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 _COLOURS = re.compile(r"\x1b\[[0-9;]{0,30}m")
 _FORMULA = re.compile(r"^(?=\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|\t)")
 _TONES = {
-    "good": "verified passed supported ok succeeded approved released green accepted healthy landed applied",
+    "good": "verified passed supported ok succeeded approved released green accepted healthy landed applied met",
     "bad": "refuted failed contradicted refutes problem denied rejected expired red offline resting",
     "doubt": "unproven doubts waiting warning unknown yellow risk failing paused",
     "busy": "queued running verifying",

@@ -49,6 +49,8 @@ class Reach(Record):
     """None for the whole project."""
     principal_id: str | None = None
     """Its own actions are within its reach, whatever the limits."""
+    sees_exams: bool = True
+    """No agent does, since it could tell the worker."""
 
 
 def reaches(level: Level | None, needed: Level) -> bool:
@@ -101,8 +103,8 @@ class Principal(Record):
     def reach(self) -> Reach:
         """The tasks and actions that it may read and steer."""
         if not self.is_limited:
-            return Reach(project=self.scope)
-        return Reach(project=self.project, limits=self.limits, principal_id=self.id)
+            return Reach(project=self.scope, sees_exams=self.role != "agent")
+        return Reach(project=self.project, limits=self.limits, principal_id=self.id, sees_exams=False)
 
 
 class Toolchain(Record):

@@ -12,6 +12,7 @@ from keryx.db.transaction import Transaction
 from keryx.missions.actions import declared_call
 from keryx.missions.services import MissionServices
 from keryx.snapshots.merge import version_of
+from keryx.tasks.exams import with_examiner
 from keryx.tasks.intake import GOAL_SHOWN, prepare_task, require_usable_checks
 from keryx.tasks.kinds import Prepared
 from keryx.tasks.queries import add_task
@@ -154,7 +155,8 @@ class Steps:
             state = state.changed(not_here=not_here, members_only=members_only, placement=None)
         with _about(place[:-1]):
             criteria = step_criteria(self.state.criteria, step, spec.goal, state.base.folder, network=whole.network)
-        return state.changed(criteria=criteria, next_turn=NextTurn(reason="goal"), attempts_left=spec.max_attempts)
+            state = with_examiner(self.services, self.principal, state.changed(criteria=criteria), step.examiner)
+        return state.changed(next_turn=NextTurn(reason="goal"), attempts_left=spec.max_attempts)
 
     def _for_a_reviewer(self, step: StepSpec, state: TaskState) -> TaskState:
         goal, by = step.goal or self.state.spec.goal, step.runner or PERSON

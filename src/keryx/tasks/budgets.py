@@ -57,8 +57,8 @@ def _period(config: TaskSettings, project: str, scope: str) -> Period | None:
 
 def budget_scopes(reader: Reader, config: TaskSettings, task: Task) -> list[BudgetScope]:
     found = [BudgetScope(task.id, task.budget, f"This {task.kind}", task.id)] if task.budget else []
-    if task.mission_id and (budget := get_task(reader, task.mission_id).budget):
-        found.append(BudgetScope(task.mission_id, budget, "Its mission", task.mission_id))
+    for whole in (get_task(reader, each) for each in task.part_of):
+        found += [BudgetScope(whole.id, whole.budget, f"Its {whole.kind}", whole.id)] if whole.budget else []
     if budget := project_budget(reader, config, task.project):
         found.append(BudgetScope(WHOLE_PROJECT, budget, f"The project {task.project}", f"--project {task.project}"))
     return found
@@ -87,7 +87,7 @@ def _overrun_of(reader: Reader, config: TaskSettings, project: str, scope: str, 
     running = sum(
         _seconds_of_last_attempt(reader, task, period)
         for task in (list_tasks(reader, project, ["running", "waiting"]) if budget.minutes is not None else ())
-        if task.has_running_attempt and scope in (WHOLE_PROJECT, task.id, task.mission_id)
+        if task.has_running_attempt and scope in (WHOLE_PROJECT, task.id, *task.part_of)
     )
     why = get_account(reader, project, scope).within(period).overrun(budget, running)
     return f"{why}, which renews at {period.end:%Y-%m-%d %H:%M} UTC" if why and period else why
@@ -121,7 +121,7 @@ def charge_ended_attempt(transaction: Transaction, config: TaskSettings, task: T
 
 def _scopes(config: TaskSettings, task: Task) -> list[str]:
     has_budget = _stated_budget(config, task.project) is not None
-    return [task.id, *filter(None, [task.mission_id]), *[WHOLE_PROJECT] * has_budget]
+    return [task.id, *task.part_of, *[WHOLE_PROJECT] * has_budget]
 
 
 def _seconds_of_last_attempt(reader: Reader, task: Task, period: Period | None) -> float:

@@ -121,7 +121,10 @@ class TaskControls:
                 transaction, task.changed(budget=budget), "task.budgeted", budget.model_dump(), by=who.name
             )
             _forgive_unknowns(transaction, task.project, task.id)
-            self._release(transaction, [task, *steps_standing(transaction, task.id, "held")], who)
+            examiners = [
+                each for each in list_tasks(transaction, task.project, ["waiting"]) if task.id in each.examines
+            ]
+            self._release(transaction, [*examiners, task, *steps_standing(transaction, task.id, "held")], who)
         return self._latest(task)
 
     @handles(PROJECT_BUDGET)

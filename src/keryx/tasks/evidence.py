@@ -8,10 +8,11 @@ from typing import IO
 
 import yaml
 
-from keryx.core.errors import NotFound
+from keryx.core.errors import Forbidden, NotFound
 from keryx.core.events import Event
 from keryx.core.principals import Principal
 from keryx.db.transaction import Reader
+from keryx.snapshots.store import EMPTY_TREE
 from keryx.tasks.operations import VIEW_NOTICE, Part
 from keryx.tasks.queries import get_state, get_tool_call, list_tool_calls
 from keryx.tasks.records import Attempt, Task
@@ -50,6 +51,12 @@ def evidence_text(
             return json.dumps(to_atif(transcript_of(reader, task.id, attempts, state)), indent=2)
     if part == "diff":
         return patch_view(services, task, number)
+    if part == "exam":
+        if not who.reach.sees_exams:
+            raise Forbidden("only people may read an exam")
+        if state.criteria.exam is None or state.criteria.exam.tree is None:
+            raise NotFound(f"task {task.id} has no exam")
+        return services.snapshots.patch(EMPTY_TREE, state.criteria.exam.tree, _MAX_VIEW_BYTES)
     if part == "to_approve":
         return changes_to_approve(services, task, state)
     if part == "checks" and number is None and task.checks:  # unlike a receipt, with the hidden ones

@@ -15,6 +15,7 @@ from keryx.runners.protocol import Assignment
 from keryx.snapshots.capture import capture_base, ignored_matching
 from keryx.snapshots.records import Base
 from keryx.snapshots.surroundings import with_outside_environments
+from keryx.tasks.exams import with_examiner
 from keryx.tasks.issues import named_issue
 from keryx.tasks.queries import list_tasks
 from keryx.tasks.records import ACTIVE, Task
@@ -22,8 +23,15 @@ from keryx.tasks.runner_input import pin
 from keryx.tasks.services import NotHere, TaskServices
 from keryx.tasks.spec import DEFAULT_RUNNER, Destination, TaskSpec
 from keryx.tasks.state import HUB, LandingRequest, NextTurn, RunnerOffer, TaskState
+from keryx.verify.amendments import whole_base
 from keryx.verify.checks.review import PERSON
-from keryx.verify.criteria import fix_criteria, hidden_by_another_project, opening_notes, repository_to_work_in
+from keryx.verify.criteria import (
+    fix_criteria,
+    hidden_by_another_project,
+    opening_notes,
+    project_file,
+    repository_to_work_in,
+)
 from keryx.verify.requirements import Criteria
 
 GOAL_SHOWN = 2_000
@@ -88,7 +96,8 @@ def prepare_task(services: TaskServices, caller: Caller, spec: TaskSpec) -> tupl
         landing=_asked_landing(task.id, spec, base, who),
         issue=issue,
     )
-    return task, state
+    of_project = project_file(services.snapshots, whole_base(services.snapshots, base, criteria))[1].examiner
+    return task, with_examiner(services, who, state, spec.examiner, of_project, services.config.examiner)
 
 
 def landing_request(task_id: str, to: Destination, usual: str | None, who: Principal) -> LandingRequest:
@@ -114,6 +123,8 @@ def authorise_again(services: TaskServices, principal: Principal, task: Task, st
 
     The work then runs with no more authority than they or its submitter have.
     """
+    if task.examines:
+        raise Conflict(f"task {task.id} is an examiner's; reply to task {task.examines[0]}, or retry that")
     if state.single_turn:  # whoever replies may lack the level that the tool took
         raise Conflict(f"task {task.id} was one turn for a `hermes_` tool; call that tool again")
     place = services.placer.why_not_here(principal, task.project, state.spec, None)

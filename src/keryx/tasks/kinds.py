@@ -84,6 +84,8 @@ class TaskKind:
 
 def with_fresh_attempts(task: Task, state: TaskState) -> tuple[Task, TaskState]:
     """Clear what the last round came to, for a reply or a retry."""
+    if state.criteria.exam and state.criteria.exam.problem:  # its examiner gets another try too
+        state = state.changed(criteria=state.criteria.changed(exam=None))
     state = state.changed(attempts_left=state.spec.max_attempts, interruptions=0, retries=0, persons_review=None)
     state = state.changed(
         rework=None, is_rechecking=False, landing=state.landing and state.landing.changed(stage="asked")

@@ -104,9 +104,10 @@ def add_to_listing(transaction: Transaction, task: Task) -> None:
     row = {
         "project": task.project,
         "runner": "" if task.kind == "mission" else task.runner,
-        "is_step": task.step is not None,
+        "is_step": bool(task.part_of),
     }
-    row |= {"workspace": task.workspace, "words": searched_text(task.id, task.goal, task.workspace)}
+    words = "" if task.examines else searched_text(task.id, task.goal, task.workspace)  # only its task leads to it
+    row |= {"workspace": task.workspace, "words": words}
     transaction.connection.execute(listing.insert().values(seq=_seq_of(task.id), **row, **_state(task)))
     if task.step and task.mission_id and task.has_own_agent:
         _credit_mission(transaction, task.mission_id, task.runner, len(task.attempts))

@@ -14,6 +14,7 @@ from keryx.tasks.agent_tokens import attempt_token
 from keryx.tasks.base_trial import BackgroundTrial
 from keryx.tasks.budgets import BudgetWatcher
 from keryx.tasks.crash_recovery import record_owning_task
+from keryx.tasks.exams import exam_or_wait
 from keryx.tasks.intake import capture_base_and_criteria
 from keryx.tasks.observer import AttemptObserver
 from keryx.tasks.queries import get_task
@@ -88,6 +89,7 @@ class TaskLoop:
         services, spec = self._services, state.spec
         if spec.in_place and not task.attempts:  # the writer before it in the queue has changed the folder
             base, criteria = capture_base_and_criteria(services, spec, state.toolchain)
+            criteria = criteria.changed(examiner=state.criteria.examiner)
             state = state.changed(base=base, criteria=criteria, tree=base.tree)
         trial = self._request_for_the_base(task, state)
         # An agent that shares ports or other state with the checks could make the base fail, which would be proof.
@@ -178,7 +180,7 @@ class TaskLoop:
         return self._writer.begin_verifying(state, spends=self.verifying_costs_money)
 
     def _verify(self, state: TaskState) -> None:
-        task = self._begin_verifying(state)
+        task = self._begin_verifying(state := self._with_exam(state))
         if self._trial:
             self._trial.wait()  # the verdict uses its run
         judgement = self._services.verifier.judge(self._request(task, state))
@@ -194,6 +196,18 @@ class TaskLoop:
         else:
             self._conclude(task, state, judgement, receipt)
         return None
+
+    def _with_exam(self, state: TaskState) -> TaskState:
+        """Add the examiner's exam to the criteria, or end the round to wait for it."""
+        if state.criteria.examiner is None or state.criteria.exam:
+            return state
+        if self._trial:
+            self._trial.wait()  # so that its run is kept for the next round
+        with self._writer.changing() as (transaction, task, _):
+            exam = exam_or_wait(transaction, task, state)
+        if exam is None:
+            raise Stopped
+        return state.changed(criteria=state.criteria.changed(exam=exam))
 
     def _may_send_back(self, task: Task, state: TaskState) -> bool:
         return state.attempts_left > 0 and task.has_own_agent

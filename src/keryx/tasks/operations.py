@@ -20,7 +20,7 @@ Wait = Annotated[
     float,
     Field(ge=0, description=f"How long to wait for the end, at most {MAX_WAIT_SECONDS}. The work goes on regardless."),
 ]
-Part = Literal["diff", "log", "claims", "checks", "receipt", "summary", "atif", "plan", "context", "to_approve"]
+Part = Literal["diff", "log", "claims", "checks", "receipt", "summary", "atif", "plan", "context", "to_approve", "exam"]
 VIEW_NOTICE = "# This is a view, not an exact patch"
 """Begins a `diff` that `git apply` would not turn into the result."""
 Colour = Literal["green", "yellow", "red"]
@@ -92,7 +92,7 @@ class TaskPatch(TaskRef):
 class TaskEvidence(TaskRef):
     part: Part = "diff"
     """The change; the tool log; the report's claims, graded; the checks' output; the signed receipt;
-    a Markdown summary; the transcript as ATIF; a mission's file; pinned text; changed tests."""
+    a Markdown summary; the transcript as ATIF; a mission's file; pinned text; changed tests; the exam."""
     attempt: int | None = Field(None, ge=1)
     """The default is the latest; for `log` and `atif`, all."""
     offset: int = Field(0, ge=0)
@@ -155,6 +155,8 @@ class TaskRecheck(TaskRef):
     """`proof` or `no-regression`."""
     approve: bool = False
     """For a person: allow exactly the changes in `to_approve`."""
+    strike: Lines = ()
+    """For a person: tests of the exam, numbers of its requirements, or `all`, which are no longer to count."""
     result: Line | None = None
     """The snapshot that was looked at. Another one is refused."""
     wait_seconds: Wait = 45

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 
 from keryx.access.queries import unrevoked_principal
-from keryx.core.errors import Conflict, NotFound
+from keryx.core.errors import Conflict, Forbidden, NotFound
 from keryx.core.events import EventData, EventKind
 from keryx.core.principals import GRANTS, Permission, Principal, Reach
 from keryx.core.records import now
@@ -45,6 +45,8 @@ def find_task(reader: Reader, prefix: str, reach: Reach | None) -> Task:
     """Find a task by its id or the start of it, or as MISSION:STEP. A `reach` of None searches them all."""
     start, colon, name = prefix.partition(":")
     task = _parsed(by_prefix(reader.connection, tasks.c.task, start, project_of(reach), within_limits(tasks, reach)))
+    if task.kind == "exam" and reach and not reach.sees_exams:
+        raise Forbidden(f"task {task.id} is an examiner's, which only people may read")
     if not colon:
         return task
     if step := step_named(reader, task.id, name):

@@ -20,6 +20,7 @@ from keryx.tasks.transitions import take_recheck
 from keryx.verify.amendments import carried_over, version_of_file, whole_base
 from keryx.verify.claims.facts import OWN_SOURCES
 from keryx.verify.criteria import fix_criteria
+from keryx.verify.exam.grading import with_struck
 from keryx.verify.records import Judgement
 from keryx.verify.request import VerifyRequest
 from keryx.verify.requirements import Amendment
@@ -50,7 +51,7 @@ class Rechecks:
             if get_task(transaction, task.id).updated_at != task.updated_at:
                 raise Conflict(f"task {task.id} has changed meanwhile; look at it again")
             note_steering(transaction, task, who)
-            if request.approve:
+            if request.approve or request.strike:
                 note_decision(transaction, task, "tests", who)
             rejection = task.acceptance if task.acceptance and not task.is_wanted else None
             landing = task.landing if task.delivered == "landed" else None
@@ -67,7 +68,7 @@ def _require_a_result(task: Task, state: TaskState, request: TaskRecheck) -> Non
         raise Conflict(f"task {task.id} is {task.status}; only a finished task has a result to check again")
     if task.step:
         raise Conflict(f"task {task.id} is a step; accept or retry it, or recheck its mission {task.mission_id}")
-    if state.imported or state.single_turn or (state.mission and state.mission.stage != "verdict"):
+    if state.imported or state.single_turn or task.examines or (state.mission and state.mission.stage != "verdict"):
         raise Conflict(
             f"task {task.id} did not end with a result that Keryx can check again; see `keryx why {task.id}`"
         )
@@ -86,8 +87,8 @@ def _require_authority(who: Principal, task: Task, state: TaskState, request: Ta
     """
     if who.may("decide"):
         return
-    if request.approve:
-        raise Forbidden("only a person may approve changes to tests")
+    if request.approve or request.strike:
+        raise Forbidden("only a person may approve changes to tests, or strike from an exam")
     if task.status == "failed":
         raise Forbidden(f"the last recheck of task {task.id} was cut off, so only a person may begin another")
     if against := [each.reviewer for each in task.reviews if each.opinion != "pass"]:
@@ -130,11 +131,14 @@ def _amended(services: TaskServices, who: Principal, task: Task, state: TaskStat
             hides_only_the_askers=state.criteria.hides_only_the_askers and not is_anothers
         )
     approved = task.to_approve if request.approve else ()
-    if not (given or approved):
+    criteria, struck = with_struck(criteria, task.requirements, request.strike) if request.strike else (criteria, ())
+    if not (given or approved or struck):
         return state
     changes = services.snapshots.changes(state.base.tree, state.tree)
     versions = {each.path: version_of_file(each) for each in changes if each.path in approved}
-    amendment = Amendment(by=who.name, by_a_person=is_person, at=now(), replaced=tuple(given), approved=approved)
+    amendment = Amendment(
+        by=who.name, by_a_person=is_person, at=now(), replaced=tuple(given), approved=approved, struck=struck
+    )
     criteria = criteria.changed(approved=criteria.approved | versions, amendments=(*criteria.amendments, amendment))
     return state.changed(criteria=criteria)
 

@@ -29,7 +29,7 @@ Status = Literal["draft", "queued", "running", "waiting", "verifying", "finished
 ENDED: frozenset[Status] = frozenset({"finished", "failed", "cancelled"})
 ACTIVE: frozenset[Status] = frozenset({"queued", "running", "verifying"})
 """The hub has work to do on it, and needs nobody for that."""
-Kind = Literal[StepKind, "mission"]
+Kind = Literal[StepKind, "mission", "exam"]
 Standing = Literal["pending", "active", "held", "done", "stopped"]
 """What a step's status, verdict and acceptance come to for its mission."""
 SEARCHED_CHARACTERS = 300
@@ -50,7 +50,7 @@ class Failure(Record):
 class Hold(Record):
     """Why a task that could go on does not."""
 
-    reason: Literal["paused", "budget", "backoff", "rest", "steps", "place", "question", "usage_limit"]
+    reason: Literal["paused", "budget", "backoff", "rest", "steps", "place", "question", "usage_limit", "exam"]
     message: Excerpt
     until: datetime | None = None
     """When it goes on by itself. Null if it needs a person, a place or a renewed budget."""
@@ -145,7 +145,10 @@ class Examination(Record):
     """Of the examiner's own task, which only people can read."""
     examiner: str
     status: Literal["running", "done", "failed"] = "running"
-    cost: Cost = Field(default_factory=Cost)
+    cost: Cost | None = None
+    """Of all its tries that have ended."""
+    replies: int = 0
+    """The task's count when it began. One that failed is started again after the next reply or retry."""
 
 
 class Step(Record):
@@ -242,6 +245,8 @@ class Task(TaskSummary):
     failure: Failure | None = None
     """Why Keryx gave up on it, and what would help."""
     mission_id: str | None = None
+    examines: tuple[str, ...] = ()
+    """For an examiner's task: the task that it is for, and that one's mission."""
     step: str | None = None
     """Its `id` in that mission's file."""
     needs: tuple[str, ...] = ()
@@ -265,7 +270,12 @@ class Task(TaskSummary):
     @property
     def has_own_agent(self) -> bool:
         """Whether its result comes from its own attempts. A mission's comes from its steps."""
-        return self.kind == "task"
+        return self.kind in ("task", "exam")
+
+    @property
+    def part_of(self) -> tuple[str, ...]:
+        """The tasks whose budgets it draws on too, the outermost last."""
+        return self.examines or ((self.mission_id,) if self.mission_id else ())
 
     @property
     def is_an_answer(self) -> bool:
@@ -321,7 +331,7 @@ class Task(TaskSummary):
 
     @property
     def takes_a_reply(self) -> bool:
-        return self.has_own_agent and self.status not in ("draft", "cancelled")
+        return self.kind == "task" and self.status not in ("draft", "cancelled")
 
     @property
     def awaits_acceptance(self) -> bool:
@@ -332,9 +342,8 @@ class Task(TaskSummary):
     @property
     def is_in_the_inbox(self) -> bool:
         """Whether it has ended, and stays in the inbox until a person accepts, rejects or retries it."""
-        return (
-            self.awaits_acceptance or self.has_stopped_landing or (self.failure is not None and self.acceptance is None)
-        )
+        is_given_up = self.failure is not None and self.acceptance is None and not self.examines
+        return self.awaits_acceptance or self.has_stopped_landing or is_given_up
 
     @property
     def has_stopped_landing(self) -> bool:
@@ -380,8 +389,11 @@ class Task(TaskSummary):
         return self.attempts[-1]
 
     def with_last_attempt(self, attempt: Attempt) -> Self:
-        attempts = (*self.attempts[:-1], attempt)
-        return self.changed(attempts=attempts, cost=total(each.cost for each in attempts))
+        return self.changed(attempts=(*self.attempts[:-1], attempt)).with_total_cost()
+
+    def with_total_cost(self) -> Self:
+        costs = [each.cost for each in self.attempts] + ([self.exam.cost] if self.exam and self.exam.cost else [])
+        return self.changed(cost=total(costs)) if self.has_own_agent or self.attempts else self
 
     def with_attempt_cut_off(
         self, status: Literal["failed", "interrupted", "cancelled"], error: str | None = None

@@ -15,6 +15,7 @@ from keryx.tasks.records import Task
 from keryx.tasks.services import TaskServices
 from keryx.tasks.state import TaskState
 from keryx.verify.correction import briefing
+from keryx.verify.exam.writing import examiners_briefing
 from keryx.verify.history import history_briefing
 
 MAX_TEXT_BYTES = 100_000
@@ -41,17 +42,19 @@ def instructions_for(services: TaskServices, task: Task, state: TaskState) -> In
     setting = f"This is the step `{task.step}` of a mission: {state.step.mission_goal}" if state.step else ""
     step = {"KERYX_STEP": task.step} if task.step else {}
     history = "" if state.spec.in_place else history_briefing(state.base)
+    told = examiners_briefing if task.examines else briefing
     return Instructions(
         goal="\n\n".join(filter(None, [state.spec.goal, *pinned_text(services, task.pinned), state.extra_context])),
         briefing=""
         if state.mission or state.single_turn
-        else "\n\n".join(filter(None, [setting, briefing(state.criteria, state.base), history])),
+        else "\n\n".join(filter(None, [setting, told(state.criteria, state.base), history])),
         follow_up=state.next_turn.follow_up,
         knows_goal=state.knows_goal(task),
         env={"KERYX_TASK_ID": task.id, "KERYX_ATTEMPT": str(len(task.attempts)), **step},
         timeout_seconds=state.spec.timeout_seconds,
         toolsets=state.spec.toolsets,
-        may_ask=state.mission is None and (state.single_turn is None or state.single_turn.session_id is not None),
+        may_ask=not (state.mission or task.examines)
+        and (state.single_turn is None or state.single_turn.session_id is not None),
     )
 
 

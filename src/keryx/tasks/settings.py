@@ -29,6 +29,8 @@ class TaskSettings(ActionSettings, DatabaseSettings, ForgeSettings):
     """Tasks whose agent may wait for a person without counting against any cap. Each keeps its process."""
     require: Require | None = None
     """`proof` holds for every task, whatever it asks. `no-regression` is the default of tasks that do not say."""
+    examiner: Line | None = None
+    """A runner that writes hidden tests from each task's goal. `default` is the task's own."""
     checks: dict[Name, NamedChecks] = {}
     projects: dict[Line, ProjectConfig] = {}
     recovery: Literal["auto", "shadow"] = "auto"

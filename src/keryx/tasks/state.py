@@ -258,6 +258,8 @@ class TaskState(Record):
     conflict: Merge | None = None
     """The merge whose conflicts the agent has yet to resolve."""
     is_rechecking: bool = False
+    examiners_place: tuple[str | None, bool] = (None, False)
+    """The `not_here` and `members_only` of its examiner's task."""
     grades_report: bool = True
     """Whether that recheck compares the report with its runs."""
     against_the_report: tuple[Finding, ...] = ()

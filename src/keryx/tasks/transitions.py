@@ -159,7 +159,23 @@ def cancel(transaction: Transaction, task: Task, by: str, *notes: Finding) -> Ta
     )
 
 
+def send_exam_back(transaction: Transaction, task: Task, state: TaskState, faults: int) -> Task:
+    move = StatusMove(["verifying"], "verifying")
+    return save_task(transaction, task, "exam.sent_back", {"faults": faults}, state, move=move)
+
+
+def finish_exam(transaction: Transaction, task: Task, state: TaskState) -> Task:
+    """End an examiner's task. It has no verdict of its own."""
+    return save_task(transaction, task, "exam.written", {}, state, move=StatusMove(["verifying"], "finished"))
+
+
 # Waiting
+
+
+def await_exam(transaction: Transaction, task: Task, state: TaskState, hold: Hold) -> Task:
+    """Mark a task as queued, without a place in the line. It gets one when its examiner has ended."""
+    move = StatusMove(_BETWEEN_ATTEMPTS, "queued")
+    return save_task(transaction, task.changed(hold=hold), "exam.awaited", {}, state.in_next_round(), move=move)
 
 
 def put_on_hold(transaction: Transaction, task: Task, state: TaskState, hold: Hold) -> Task:

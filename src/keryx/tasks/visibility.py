@@ -35,6 +35,7 @@ def seen_by(who: Principal, reader: Reader, task: Task) -> Task:
     if _has_hidden(task) and not _supplied_all_that_is_hidden(who, reader, task):
         findings, checks, reviews, artifacts = masked_results(task, get_state(reader, task.id).criteria)
         task = task.changed(findings=findings, checks=checks, reviews=reviews, artifacts=artifacts)
+    task = task.changed(findings=tuple(each.without_private() for each in task.findings))
     if not who.is_limited:
         return task
     if task.hold and task.hold.reason == "rest":  # it quotes the failure of another task
@@ -52,7 +53,7 @@ def plan_seen_by(who: Principal, mission: Task, plan: TaskSpec) -> TaskSpec:
 
 
 def _has_hidden(task: Task) -> bool:
-    return any(each.hidden for each in task.checks) or any(each.hidden for each in task.findings)
+    return any(each.hidden for each in task.checks) or any(each.hidden or each.is_private for each in task.findings)
 
 
 def _supplied_all_that_is_hidden(who: Principal, reader: Reader, task: Task) -> bool:

@@ -28,6 +28,8 @@ def carried_over(old: Criteria, new: Criteria, *, keeps_checks: bool = True) -> 
         bullets=old.bullets,
         approved=old.approved,
         amendments=old.amendments,
+        examiner=old.examiner,
+        exam=old.exam,
         notes=found.notes,
         not_run=found.not_run,
         hides_only_the_askers=old.hides_only_the_askers and new.hides_only_the_askers,
@@ -49,4 +51,5 @@ def amendment_notes(criteria: Criteria) -> Iterator[Finding]:
     for each in criteria.amendments:
         deeds = [f"replaced {some(f'`{name}`' for name in each.replaced)}"] * bool(each.replaced)
         deeds += [f"approved the changes to {some(each.approved)}"] * bool(each.approved)
+        deeds += [f"struck {some(each.struck)} from the exam"] * bool(each.struck)
         yield Finding(kind="rechecked", message=f"After the work, {each.by} {' and '.join(deeds)}.", effect="notes")

@@ -16,6 +16,7 @@ from keryx.verify.harness.reach import CheckReach, reach_in_tree, reach_of_check
 from keryx.verify.harness.split import Split, Surroundings, split_change
 from keryx.verify.judge_run import OLD_FAILURES, CheckTrial, refusal_finding
 from keryx.verify.project.installs import Installs
+from keryx.verify.proof.trials import SuiteChecks
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.requirements import FixedCheck
 from keryx.verify.run import CheckRun
@@ -123,6 +124,11 @@ class CommandRuns:
         if any(trial.result.tests for trial, _ in self._outcome.trials):
             self._outcome.findings += _test_aware_source(split, matcher(self._request.criteria.may_change))
         return self._outcome
+
+    def checks_on_base(self) -> SuiteChecks:
+        """Return the visible checks with their runs on the base."""
+        run = self._visible.on_base(self._request.base.tree)
+        return SuiteChecks(self._visible, [trial for trial, _ in self._judge(self._visible, Split(), run, run)])
 
     def _in_view_of_installs(self, trial: CheckTrial, findings: list[Finding]) -> list[Finding]:
         """Adjust a check's findings where an install, or a build that could not be made, may explain its outcome."""

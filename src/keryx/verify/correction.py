@@ -23,7 +23,7 @@ _WHAT_COUNTS = {
 
 
 def briefing(criteria: Criteria, base: Base) -> str:
-    visible = [f"- {check.label}{_place(check, base)}" for check in criteria.all if not check.hidden]
+    visible = [f"- {check.label}{place_of(check, base)}" for check in criteria.all if not check.hidden]
     if not visible:
         return CLAIMS_REQUEST
     allowed = f" You may change: {', '.join(criteria.may_change)}." if criteria.may_change else ""
@@ -38,7 +38,7 @@ def briefing(criteria: Criteria, base: Base) -> str:
     ])  # fmt: skip
 
 
-def _place(check: BaseCheck, base: Base) -> str:
+def place_of(check: BaseCheck, base: Base) -> str:
     if not isinstance(check, ProcessCheck) or check.folder == base.folder:
         return ""
     return f" (in {posixpath.relpath(check.folder or '.', base.folder or '.')})"
@@ -48,7 +48,7 @@ def correction(findings: Sequence[Finding]) -> str:
     parts = ["Keryx checked your work on a clean copy, and cannot accept it yet."]
     for finding in findings:
         if finding.correctable and not finding.hidden:
-            parts.append(f"{finding.correction or finding.message}\n{finding.detail}".strip())
+            parts.append(f"{finding.correction or finding.message}\n{finding.without_private().detail}".strip())
     if any(finding.hidden and finding.effect != "notes" for finding in findings):
         parts.append("A check that you cannot see did not pass. Solve the goal in general, not just the visible cases.")
     closing = (

@@ -11,7 +11,7 @@ from keryx.core.documents import MAX_DOCUMENT_BYTES, ODD_SPACES, name_of, parse_
 from keryx.core.errors import InvalidInput
 from keryx.core.files import globs_within, matcher, read_untrusted
 from keryx.core.home import Home
-from keryx.core.records import Lines
+from keryx.core.records import Line, Lines
 from keryx.sandbox.caches import caches_for
 from keryx.sandbox.services import Services
 from keryx.snapshots.capture import ignored_matching, with_files
@@ -38,6 +38,8 @@ _QUOTED_OR_ODD_SPACE = re.compile(rf"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|#[^\n]*|<<.
 class ProjectFile(Requirements):
     share: Lines = ()
     """Ignored files and folders that Keryx would withhold, such as `.env`, to lend to agents and checks."""
+    examiner: Line | None = None
+    """A runner that writes hidden tests from each task's goal. `default` is the task's own."""
     services: Services = ()
     """Programs to start beside the checks and the agent: `postgres`, `redis`, a URL of either, or a table."""
 

@@ -21,6 +21,11 @@ class Finding(Record):
     """It comes from a hidden check, so the agent is not told what it says."""
     correction: Excerpt = ""
     """What the agent is told in place of `message`, where that speaks to a person."""
+    is_private: bool = False
+    """Its `detail` is for people alone: no agent gets it, and no receipt."""
+
+    def without_private(self) -> "Finding":
+        return self.changed(detail="") if self.is_private else self
 
 
 class Artifact(Record):

@@ -204,6 +204,12 @@ def markdown_summary(receipt: Receipt, digest: str) -> str:
             for each in judgement.checks
         ]
         lines.append("")
+    if judgement.requirements:
+        lines += ["| Requirement | Evidence |", "|---|---|"]
+        lines += [
+            "| {} | {} |".format(_code(each.text).replace("|", "\\|"), each.evidence) for each in judgement.requirements
+        ]
+        lines.append("")
     if judgement.findings:
         lines += [*(f"- **{_MARKS[each.effect]}:** {_code(each.message)}" for each in judgement.findings), ""]
     lines.append(

@@ -23,6 +23,7 @@ EVIDENCE_WORDS: dict[Evidence, str] = {
     "rerun": "Keryx's own run of the checks",
 }
 MAX_NAMES = 50
+RequirementEvidence = Literal["test", "review", "none", "failed", "struck"]
 FunctionOutcome = Literal["noticed", "unnoticed", "reached", "unreached", "untried"]
 
 
@@ -142,7 +143,7 @@ class RequirementResult(Record):
     text: Excerpt
     by: Literal["asker", "examiner"]
     """The asker's are the goal's acceptance bullets."""
-    evidence: Literal["test", "review", "none", "failed", "struck"]
+    evidence: RequirementEvidence
     """`test` if its tests of the exam passed, and `failed` if one did not. A person may have `struck` it."""
     tests: tuple[ExamTest, ...] = ()
 
@@ -206,7 +207,8 @@ def masked_results(
     found = "A hidden check found this."
     return (
         tuple(
-            each.changed(message=found, detail="", correction="") if each.hidden else each for each in judged.findings
+            each.changed(message=found, detail="", correction="") if each.hidden else each.without_private()
+            for each in judged.findings
         ),
         tuple(
             each.changed(label="hidden", tests=None, output=None, failures=None) if each.hidden else each

@@ -68,6 +68,30 @@ class Amendment(Record):
     """The names of the requirements that were replaced."""
     approved: tuple[str, ...] = ()
     """The tests and settings whose changes were approved."""
+    struck: tuple[str, ...] = ()
+    """What was taken out of the exam."""
+
+
+class ExamRequirement(Record):
+    text: str
+    tests: tuple[str, ...] = ()
+    """As the examiner names them."""
+
+
+class Exam(Record):
+    """What an examiner made of the goal."""
+
+    tree: str | None = None
+    """A snapshot of the test files that it added."""
+    requirements: tuple[ExamRequirement, ...] = ()
+    failed_before: tuple[str, ...] = ()
+    """Its tests that failed on the base. Those of a file that does not load there are not known by name."""
+    passed_before: tuple[str, ...] = ()
+    """These show nothing, and do not count."""
+    struck: tuple[str, ...] = ()
+    """The tests and the requirements that a person has taken out."""
+    problem: str = ""
+    """Why there is no exam, as a clause."""
 
 
 class Criteria(Record):
@@ -85,6 +109,9 @@ class Criteria(Record):
     approved: dict[str, str] = {}
     """The changes to tests and settings that a person has approved: each path's blob, or nothing for a deletion."""
     amendments: tuple[Amendment, ...] = ()
+    examiner: str | None = None
+    exam: Exam | None = None
+    """Null until the examiner has ended."""
     known_failures: tuple[str, ...] = ()
     env: dict[str, str] = {}
     hidden_tree: str | None = None

@@ -8,11 +8,13 @@ from keryx.verify.checks.base import InspectedCheck
 from keryx.verify.checks.registry import KINDS
 from keryx.verify.commands import CommandsOutcome
 from keryx.verify.compare import Comparison, is_listed
+from keryx.verify.exam.grading import counted_tests
+from keryx.verify.exam.running import ExamRun, run_exam
 from keryx.verify.findings import Finding, Review, count, some
 from keryx.verify.harness.split import MAX_SOURCE_BYTES
 from keryx.verify.hollow.findings import hollow_work
 from keryx.verify.judge_run import OLD_FAILURES
-from keryx.verify.proof.proof import HIDDEN, Proved, prove
+from keryx.verify.proof.proof import HIDDEN, ExamProof, Proved, prove
 from keryx.verify.proof.trials import SuiteChecks
 from keryx.verify.records import MAX_NAMES, CheckResult, Proof, ProofItem, Verdict
 from keryx.verify.request import VerifierResources, VerifyRequest
@@ -26,15 +28,32 @@ _CAUSES = ("check_changed", "stale_install", "environment_altered")
 _STILL_WORTH_TRYING = (*OLD_FAILURES, "check_changed", "check_cut_short", "tests_gone", "tests_skipped")
 
 
-def examine(resources: VerifierResources, request: VerifyRequest, commands: CommandsOutcome) -> Proved | None:
-    """Look for proof and for hollow work. Return None if failed or incomplete checks settle the verdict already."""
+def is_worth_examining(request: VerifyRequest, commands: CommandsOutcome) -> bool:
+    """Whether more trials could matter. Failed or incomplete checks settle the verdict already."""
     counted = [each for _, findings in commands.trials for each in findings if each.effect != "notes"]
     did_run = len(commands.trials) == sum(len(suite.checks) for suite, _ in commands.suites)
     if request.criteria.require is None or not did_run or any(each.kind not in _STILL_WORTH_TRYING for each in counted):
+        return False
+    # Trials under settings that are in doubt would show nothing.
+    is_in_doubt = any(each.kind == "check_changed" for each in counted)
+    return not (is_in_doubt and set(commands.split.kinds.values()) - {"tests", "other"})
+
+
+def sit_exam(resources: VerifierResources, request: VerifyRequest, commands: CommandsOutcome) -> ExamRun | None:
+    """Run the exam on the work alone, without the worker's tests and settings."""
+    if (exam := request.criteria.exam) is None or exam.tree is None:
         return None
+    suite, split = commands.suites[0][0], commands.split
+    checks = SuiteChecks(suite, [trial for trial, _ in commands.trials if trial.check in suite.checks])
+    restored = split.restored_for(each.reach for each in checks.trials) | split.kept_from_hidden
+    return run_exam(resources.store, checks, resources.store.edit(request.result, restored), exam.tree)
+
+
+def examine(
+    resources: VerifierResources, request: VerifyRequest, commands: CommandsOutcome, exam: ExamRun | None
+) -> Proved:
+    """Look for proof and for hollow work."""
     split = commands.split
-    if any(each.kind == "check_changed" for each in counted) and set(split.kinds.values()) - {"tests", "other"}:
-        return None  # trials under settings that are in doubt would show nothing
     is_skipped = {
         path: is_vendored(path) or (old and _GENERATED.search(path)) for path, (old, _) in split.source.items()
     }
@@ -44,15 +63,23 @@ def examine(resources: VerifierResources, request: VerifyRequest, commands: Comm
         for suite, tree in commands.suites
     ]
     passed = [trial for trial, findings in commands.trials if all(each.kind != "check_changed" for each in findings)]
-    proved = prove(resources, request, split, edits, suites, passed)
+    proved = prove(resources, request, split, edits, suites, passed, _exam_proof(request, exam))
+    tests = split.tests | {path: (b"", text.encode()) for path, text in (exam.sources.items() if exam else ())}
     askers = any(each.by == "asker" for each in proved.items)
     proved.findings += [
-        *hollow_work(resources.store, request.result, edits, split.tests, request.criteria, is_proved=askers),
+        *hollow_work(resources.store, request.result, edits, tests, request.criteria, is_proved=askers),
         *_unread(resources, commands),
     ]
     if proved.items or request.criteria.require == "no-regression":
         _excuse_old_failures(commands)
     return proved
+
+
+def _exam_proof(request: VerifyRequest, run: ExamRun | None) -> ExamProof | None:
+    if run is None or request.criteria.exam is None:
+        return None
+    passed = {name for name, each in counted_tests(request.criteria.exam, run).items() if each.outcome == "passed"}
+    return ExamProof(run.checks, run.tree, passed, run.selection) if passed else None
 
 
 def _unread(resources: VerifierResources, commands: CommandsOutcome) -> Iterator[Finding]:

@@ -16,14 +16,16 @@ from keryx.verify.checks.registry import KINDS
 from keryx.verify.commands import BaseTrial, CommandRuns, CommandsOutcome
 from keryx.verify.compare import Comparison
 from keryx.verify.criteria import has_acceptance_prose, has_stray_checks, no_check
+from keryx.verify.exam.grading import exam_findings, graded
+from keryx.verify.exam.writing import try_exam
 from keryx.verify.external_work import edited_after_install
 from keryx.verify.findings import Artifact, Finding, Review, some
 from keryx.verify.history import history_notes
 from keryx.verify.records import CheckResult, Evidence, Judgement, verdict_of
 from keryx.verify.reports.failures import failure_texts
 from keryx.verify.request import VerifierResources, VerifyRequest
-from keryx.verify.requirements import FixedCheck
-from keryx.verify.standard import Standard, examine
+from keryx.verify.requirements import Exam, FixedCheck
+from keryx.verify.standard import Standard, examine, is_worth_examining, sit_exam
 
 _WORST_FIRST = {"refutes": 0, "doubts": 1, "notes": 2}
 _ABOUT_THE_HARNESS = ("check_changed", "tests_gone", "tests_skipped", "environment_altered")
@@ -68,6 +70,14 @@ class Verifier:
         with runs.installs:
             return runs.try_base()
 
+    def try_exam(self, request: VerifyRequest, report: str) -> tuple[Exam, list[str]]:
+        """Make an exam of the tests that an examiner's result adds. Also returns the faults that it could mend."""
+        base, on_base = request.base.tree, replace(request, result=request.base.tree)
+        runs = CommandRuns(self._resources, on_base, [], "" if request.outside_state else _environment_of(request))
+        with runs.installs:
+            changes = self._store.changes(base, request.result)
+            return try_exam(self._store, runs.checks_on_base(), base, changes, report, request.criteria.bullets)
+
     def without_checks(self, request: VerifyRequest, findings: Sequence[Finding]) -> Judgement:
         """Return `unproven` for these reasons, for a result on which no check is run."""
         return Judgement(
@@ -91,7 +101,10 @@ class Verifier:
         runs = CommandRuns(self._resources, request, changes, "" if request.outside_state else environment)
         with runs.installs:
             commands = runs.run()
-            proved = examine(self._resources, request, commands) if changes or request.outside_state else None
+            exam = proved = None
+            if (changes or request.outside_state) and is_worth_examining(request, commands):
+                exam = sit_exam(self._resources, request, commands)
+                proved = examine(self._resources, request, commands, exam)
             audit, doubts = None, list[Finding]()
             if request.transcript:
                 from keryx.verify.judge_report import judge_report  # its rules are slow to compile
@@ -105,6 +118,9 @@ class Verifier:
         gathered.findings += doubts
         standard = Standard(request, proved, gathered.checks, gathered.reviews)
         findings = [*gathered.findings, *self._gaps(request, changes, gathered, standard)]
+        is_reviewed = any(each.opinion == "pass" for each in gathered.reviews)
+        requirements = graded(request.criteria, exam, is_reviewed=is_reviewed)
+        findings += exam_findings(request.criteria, exam, requirements)
         if request.held_back:  # a check may fail only because Keryx took those changes out
             excused = [each for each in findings if each.effect == "refutes" and each not in gathered.of_guards]
             findings = [each.changed(effect="doubts") if each in excused else each for each in findings]
@@ -115,6 +131,7 @@ class Verifier:
             findings=tuple(findings[:_MAX_FINDINGS]),
             evidence=_strongest_evidence(request, gathered, findings),
             checks=tuple(gathered.checks),
+            requirements=tuple(requirements),
             claims=audit.claims if audit else (),
             reviews=tuple(gathered.reviews),
             artifacts=tuple(gathered.artifacts),
@@ -210,10 +227,6 @@ class Verifier:
         if has_acceptance_prose(request.criteria.goal):
             message = "Text under the goal's `## Acceptance` that is not a bullet is no criterion, and was not checked."
             yield Finding(kind="acceptance_prose", message=message, effect="notes")
-        if not any(opinion.opinion == "pass" for opinion in gathered.reviews):
-            for bullet in request.criteria.bullets:
-                message = f"No check covers this acceptance bullet: {bullet}"
-                yield Finding(kind="bullet_unchecked", message=message, effect="doubts")
         if any(isinstance(check, ProcessCheck) for check in request.criteria.all):
             yield from self._environment_gaps(request, nothing_new and not standard.items)
 

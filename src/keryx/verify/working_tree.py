@@ -91,13 +91,17 @@ def rerun_receipt(
     if not then:
         raise InvalidInput("this receipt has no check that can be run again")
     criteria = criteria.changed(checks=tuple(each for each in criteria.checks if each.check.is_repeatable))
+    has_exam = bool(criteria.exam and criteria.exam.tree and resources.store.has(criteria.exam.tree))
+    criteria = criteria if has_exam else criteria.changed(examiner=None, exam=None)
     base = _base(resources, receipt, checkout, revision, path)
     now = Verifier(resources).judge(VerifyRequest(base, receipt.judgement.result, criteria, path, fresh=True))
     pairs = zip(then, now.checks, strict=True)
     differences = [
         f"`{old.label}` was {old.outcome}, and is now {new.outcome}" for old, new in pairs if old.outcome != new.outcome
     ]
-    was_run = receipt.judgement.proof and any(each.kind != "review" for each in receipt.judgement.proof.items)
+    was_run = receipt.judgement.proof and any(
+        each.kind != "review" and (has_exam or each.by != "examiner") for each in receipt.judgement.proof.items
+    )
     return differences + (
         [f"its proof no longer holds. {now.proof.summary}"] if was_run and now.proof and not now.proof.shown else []
     )

@@ -49,7 +49,7 @@ def survey_tasks(reader: Reader, before: datetime, discard: Collection[str] = ()
         if task.pruned:
             survey.gone.add(task.id)
             continue
-        families[family := task.mission_id or task.id].append(task.changed(report=None, findings=(), attempts=()))
+        families[family := (task.id, *task.part_of)[-1]].append(task.changed(report=None, findings=(), attempts=()))
         names[family].update(NAMES.findall(text))
         is_open = task.status not in (*ENDED, *["draft"] * bool(task.step)) or task.is_in_the_inbox or task.id in wanted
         if is_open or task.updated_at >= before:

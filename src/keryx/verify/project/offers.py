@@ -30,6 +30,8 @@ class Offer:
     question: str
     comment: str
     """Stands above the key, if the file lacks that."""
+    costs_money: bool = False
+    """Then only a yes takes it."""
 
     @property
     def check(self) -> str | None:
@@ -62,5 +64,13 @@ def _pre_commit(situation: Situation) -> Offer | None:
     return Offer("checks", hooks_check(project, folder), question, "Every task's result must pass these.")
 
 
-OFFERS: dict[str, Callable[[Situation], Offer | None]] = {"pre-commit": _pre_commit}
+def _examiner(situation: Situation) -> Offer | None:
+    if "examiner" in situation.keys or not any(reach.runs_tests for reach in situation.reaches):
+        return None
+    question = "An examiner writes hidden tests from each goal, for a second agent's bill. Have one for every task?"
+    comment = "Writes hidden tests from each goal: a runner, or `default` for the task's own."
+    return Offer("examiner", "default", question, comment, costs_money=True)
+
+
+OFFERS: dict[str, Callable[[Situation], Offer | None]] = {"pre-commit": _pre_commit, "examiner": _examiner}
 """By the name that `--with` takes. Each returns None where it does not apply, or the project has it already."""

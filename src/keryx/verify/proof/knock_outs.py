@@ -78,11 +78,11 @@ class KnockOuts:
     def is_out_of_time(self) -> bool:
         return time.monotonic() > self._deadline
 
-    def find_reached(self, checks: SuiteChecks, tree: str) -> None:
+    def find_reached(self, checks: SuiteChecks, tree: str, selection: Selection = EVERY_TEST) -> None:
         """Record which functions the tests reach, without knocking any out."""
         if points := self._open():
             with self._session(checks, tree, points) as session:
-                control = session.control(EVERY_TEST)
+                control = session.control(selection)
                 for point in points if self._works(checks, control) else ():
                     self.outcomes[point].state = "reached" if point.number in control.files else "unreached"
                     if self._is_in_a_browser(checks, point, control):

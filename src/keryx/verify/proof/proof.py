@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from keryx.verify.compare import Comparison
 from keryx.verify.findings import Finding, count, some
@@ -15,6 +15,7 @@ from keryx.verify.proof.own_tests import OwnTests
 from keryx.verify.proof.stale import Staleness
 from keryx.verify.proof.trials import EVERY_TEST, WHOLE_CHECK, SuiteChecks, among, file_of
 from keryx.verify.records import FunctionResult, ProofItem
+from keryx.verify.reports.selection import Selection
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.syntax.edit import ChangedFunction, SourceEdit, edits_of
 from keryx.verify.syntax.mentions import is_code
@@ -42,6 +43,16 @@ class Proved:
     """What the worker can do about that. Empty if it can do nothing."""
 
 
+@dataclass(frozen=True)
+class ExamProof:
+    """The examiner's tests that fail on the base and pass on the result, and where to run them."""
+
+    checks: SuiteChecks
+    tree: str
+    tests: set[str]
+    selection: Selection
+
+
 def prove(
     resources: VerifierResources,
     request: VerifyRequest,
@@ -49,13 +60,14 @@ def prove(
     edits: Sequence[SourceEdit],
     suites: Sequence[tuple[SuiteChecks, str]],
     passed: Sequence[CheckTrial],
+    exam: ExamProof | None,
 ) -> Proved:
     """Run the trials that the task's `require` calls for.
 
     `suites` are the visible checks and any hidden ones, each with its tree. `passed` hold under the asker's harness.
     """
     prover = _Prover(resources, request, split, edits, suites, passed)
-    return prover.prove() if request.criteria.require == "proof" else prover.survey()
+    return prover.prove(exam) if request.criteria.require == "proof" else prover.survey()
 
 
 class _Prover:
@@ -68,7 +80,7 @@ class _Prover:
         suites: Sequence[tuple[SuiteChecks, str]],
         passed: Sequence[CheckTrial],
     ) -> None:
-        self._request, self._checks, self._proved = request, suites[0][0], Proved()
+        self._resources, self._request, self._checks, self._proved = resources, request, suites[0][0], Proved()
         self._base_files = resources.store.entries(request.base.tree)
         self._suites = [(checks, tree) for checks, tree in suites if checks.run_code]
         self._askers = [item for trial in passed for item in _askers_proof(trial, split)]
@@ -91,7 +103,7 @@ class _Prover:
             self._note("not_tried", f"It is not known whether a test reaches {some(untried, 10)}.")
         return self._with_functions()
 
-    def prove(self) -> Proved:
+    def prove(self, exam: ExamProof | None) -> Proved:
         own, proved = self._own, self._proved
         if own.exist and self._checks.run_code:
             own.run_on_the_base()
@@ -102,12 +114,26 @@ class _Prover:
             self._knock_outs.run(checks, tree, own.failing | fixed if is_visible else set(), files)
         self._discount_mere_calls()
         proved.items = self._askers + self._own_proof()
+        if exam:
+            self._knock_outs.run(exam.checks, exam.tree, exam.tests, set(exam.selection.files))
+            if proved.items or self._runs_the_change(exam):
+                names = (name or "the examiner's tests" for name in sorted(exam.tests))
+                proved.items += [ProofItem(kind="test", name=name, by="examiner", trial="base") for name in names]
         if self._find_stand_ins():
             proved.lack, proved.remedy = "the checks do not run this change", ""
         else:
             self._explain_the_lack()
             proved.findings += self._about_functions()
         return self._with_functions()
+
+    def _runs_the_change(self, exam: ExamProof) -> bool:
+        """Whether an exam calls a changed function, if there is one. One that only reads the source proves nothing."""
+        outcomes = self._knock_outs.outcomes
+        if not outcomes or any(among(each.noticed_by, exam.tests) for each in outcomes.values()):
+            return True
+        trial = KnockOuts(self._resources, list(outcomes), 0)
+        trial.find_reached(exam.checks, exam.tree, replace(exam.selection, tests=frozenset(exam.tests - {WHOLE_CHECK})))
+        return any(each.state == "reached" for each in trial.outcomes.values())
 
     def _own_proof(self) -> list[ProofItem]:
         """Return the worker's tests that depend on what the new code does. A missing name alone is not enough."""
