@@ -1,8 +1,11 @@
 """The console after a day's work, with no API key. With a folder as its argument, it saves a picture of each page."""
 
+import itertools
 import sys
 import tempfile
 from pathlib import Path
+
+from playwright.sync_api import expect
 
 from tests.support.browser import WIDTHS, chromium
 from tests.support.machine import Machine
@@ -13,11 +16,15 @@ def photograph(stage: Stage, folder: Path) -> None:
     with chromium() as browser:
         page = browser.new_page()
         page.goto(stage.hub.json("open")["url"])
-        for width, size in WIDTHS.items():
-            page.set_viewport_size(size)
+        for (width, size), scheme in itertools.product(WIDTHS.items(), ("light", "dark")):
+            page.emulate_media(color_scheme=scheme)
             for name, path in stage.pages.items():
+                page.set_viewport_size(size)
                 page.goto(stage.hub.address["url"] + path)
-                page.screenshot(path=folder / f"{width}-{name}.png", full_page=True)
+                # A diff is loaded once it is in view.
+                page.set_viewport_size(size | {"height": page.evaluate("document.documentElement.scrollHeight")})
+                expect(page.locator("details[open] > [data-on-demand]")).to_have_count(0)
+                page.screenshot(path=folder / f"{width}-{scheme}-{name}.png", full_page=True)
 
 
 def main() -> None:

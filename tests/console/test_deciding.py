@@ -46,7 +46,7 @@ def test_a_decision_on_a_stale_page_is_refused(desk, http):
 def test_a_result_is_accepted_only_as_it_was_shown(desk, http):
     task = desk.ended(desk.submit("echo hello > x", checks=["test -f x"], final_approval=True))
     page = http.get(f"/tasks/{task['id']}")
-    assert "+hello" in page.text and submit(http, page, decision="accept", result="other").status_code == 409
+    assert "1 file" in page.text and submit(http, page, decision="accept", result="other").status_code == 409
     desk.hub.post(task, "reply", message="true", wait_seconds=0)  # the same files, under another report
     desk.ended(task)
     assert submit(http, page, decision="accept").status_code == 409

@@ -51,9 +51,9 @@ def test_a_task_is_started_answered_and_accepted(desk, page, calc):
     work = f"{FIX}; echo '# checked' >> tests/test_calc.py"
     sign_in(page, desk)
     page.get_by_role("link", name="New task").click()
-    page.get_by_label("Goal").fill(f"case $KERYX_ATTEMPT in 2) {work};; esac; echo 'All tests pass.'")
+    page.get_by_label("Goal", exact=True).fill(f"case $KERYX_ATTEMPT in 2) {work};; esac; echo 'All tests pass.'")
     page.get_by_label("Workspace").fill(str(calc))
-    page.get_by_label("Checks").fill("pytest -q\n")
+    page.locator("#checks").fill("pytest -q\n")
     page.get_by_label("Runner").select_option("shell")
     page.get_by_label("Attempts").fill("1")
     button(page, "Start the task").click()

@@ -1,5 +1,6 @@
 """A hub after a day's work, for looking at: real Hermes on a scripted model, a mission, and actions that wait."""
 
+from keryx.tasks.views.task_operations import file_key
 from tests.support.fleet import Fleet
 from tests.support.gate import Desk
 from tests.support.machine import repository, terminal, until
@@ -107,6 +108,9 @@ class Stage:
         plain += " admin/users admin/tokens admin/clients"
         others = {
             "log": tasks["verified"] + "/log",
+            "change": tasks["unproven"] + "/change",
+            "file": f"{tasks['verified']}/files/{file_key('dates.py')}",
+            "conversation": tasks["verified"] + "/conversation",
             "action": f"/actions/{self.deploy['id']}",
             "missing": "/tasks/ffff",
         }

@@ -64,11 +64,14 @@ from keryx.tasks.recheck import Rechecks
 from keryx.tasks.records import Task
 from keryx.tasks.revocation import void_revoked
 from keryx.tasks.rounds import Rounds, RunningTasks
+from keryx.tasks.views.change import ChangeViews
+from keryx.tasks.views.conversation import ConversationViews
 from keryx.tasks.views.events import EventReading
 from keryx.tasks.views.inbox import InboxQueries
 from keryx.tasks.views.task import TaskViews, Titles
 from keryx.tasks.views.usage import UsageReports
 from keryx.tasks.views.why import Explanations
+from keryx.tasks.views.workspace import WorkspaceViews
 from keryx.tasks.visibility import withheld_from
 
 if TYPE_CHECKING:
@@ -113,6 +116,7 @@ class Hub:
             Applying(store, reloader), LandingCommands(store, reloader),
             TaskViews(store, reloader, titles), InboxQueries(store, reloader, titles), EventReading(store, waiters),
             UsageReports(store, reloader, titles), Explanations(store, reloader),
+            ChangeViews(store, reloader), ConversationViews(store, reloader), WorkspaceViews(reloader),
             self._actions, Proposals(store, reloader), Decisions(store, reloader),
             MissionCommands(store, reloader, commands), self._satellites, self._leases,
             self._subscriptions, approvals, requests,

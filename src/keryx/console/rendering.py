@@ -3,11 +3,9 @@
 import hashlib
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from graphlib import TopologicalSorter
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -16,7 +14,9 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
+from keryx.console.commands import with_buttons
 from keryx.console.parameters import controls_of
+from keryx.console.tasks.graph import graph_of
 from keryx.core.display import (
     UNUSUAL,
     dollars,
@@ -31,17 +31,14 @@ from keryx.core.display import (
     visible,
 )
 from keryx.core.records import now
-from keryx.tasks.records import Step
 from keryx.tasks.views.operations import DaySpend
+from keryx.tasks.views.task_operations import file_key
 from keryx.verify.records import EVIDENCE_WORDS, Claim
 
 _markdown = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable("table")
 _markdown.disable(["link", "image", "autolink", "reference", "entity"])
 _WORST_FIRST = ("contradicted", "unproven", "supported")
 _LETTER = re.compile(r"[^\W_]")  # claims are quoted without their emphasis, so only letters and digits are compared
-_HAS_A_BUTTON = re.compile(r"keryx (accept|apply|approve|budget (?!--project)|land|recheck|reject|reply|resume|retry)")
-_HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)")
-_NODE_WIDTH, _NODE_HEIGHT, _COLUMN, _ROW, _MARGIN = 152, 52, 196, 68, 4
 
 
 def exact(text: str) -> Markup:
@@ -54,15 +51,17 @@ def exact(text: str) -> Markup:
 
 
 def _prose(text: str) -> Markup:
-    """Format one of Keryx's own messages, with what is in backticks as code."""
-    shown = str(escape(inert(text[:1].upper() + text[1:] if re.match(r"[a-z]+ ", text) else text)))
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", shown))
+    """Format one of Keryx's own messages."""
+    return with_buttons(inert(text[:1].upper() + text[1:] if re.match(r"[a-z]+ ", text) else text))
 
 
-def _without_commands(text: str) -> str:
-    """Leave out each clause of a message that gives a terminal command for what a button does."""
-    clauses = re.split(r"(?<=[.;])(?=\s)", text)
-    return re.sub(r";$", ".", "".join(each for each in clauses if not _HAS_A_BUTTON.search(each)))
+def _quoted(text: str) -> Markup:
+    """Format somebody else's words, with what is in backticks as code."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(inert(text)))))
+
+
+def _fingerprint(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _has_invisible(text: str) -> bool:
@@ -94,28 +93,6 @@ def _plain(value: object) -> object:
 def _assets_version() -> str:
     files = sorted(Path(__file__).with_name("static").iterdir())
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:8]
-
-
-class Diff(NamedTuple):
-    html: Markup
-    added: int
-    removed: int
-
-
-def diff_of(patch: str, as_html: Callable[[str], Markup]) -> Diff:
-    rows, old, new, added, removed = [], 0, 0, 0, 0
-    for line in str(as_html(patch.replace("\r\n", "\n").removesuffix("\n"))).split("\n"):
-        kind, number = "hunk", ""
-        if hunk := _HUNK.match(line):
-            old, new = int(hunk[1]), int(hunk[2])
-        elif line.startswith("+"):
-            kind, number, new, added = "added", str(new), new + 1, added + 1
-        elif line.startswith("-"):
-            kind, number, old, removed = "removed", str(old), old + 1, removed + 1
-        elif line.startswith(" "):
-            kind, number, old, new = "same", str(new), old + 1, new + 1
-        rows.append(f'<span class="{kind}" data-line="{number}">{line}</span>')
-    return Diff(Markup("".join(rows)), added, removed)
 
 
 def report_with_claims(report: str, claims: Sequence[Claim]) -> Markup:
@@ -157,50 +134,6 @@ def _mark(piece: Token, owners: list[int | None], claims: Sequence[Claim]) -> No
     piece.type, piece.content = "html_inline", f"<code>{html}</code>" if piece.type == "code_inline" else html
 
 
-class StepNode(NamedTuple):
-    step: Step
-    x: int
-    y: int
-
-
-class StepGraph(NamedTuple):
-    nodes: list[StepNode]
-    edges: list[str]
-    """SVG paths."""
-    width: int
-    height: int
-    node_width: int = _NODE_WIDTH
-    node_height: int = _NODE_HEIGHT
-
-
-def graph_of(steps: Sequence[Step]) -> StepGraph:
-    """Lay out the steps, each to the right of all that it needs. A need that is not in `steps` is not drawn."""
-    by_id = {step.id: step for step in steps}
-    needs = {step.id: [name for name in step.needs if name in by_id] for step in steps}
-    sorter, columns = TopologicalSorter(needs), []
-    sorter.prepare()
-    while ready := sorter.get_ready():
-        columns.append([name for name in by_id if name in ready])
-        sorter.done(*ready)
-    nodes, rows = dict[str, StepNode](), max(map(len, columns))
-    for number, column in enumerate(columns):
-        column.sort(key=lambda name: fmean([nodes[need].y for need in needs[name]] or [0]))  # fewer lines cross
-        top = _MARGIN + min(rows - len(column), 4) * _ROW // 2
-        nodes |= {
-            name: StepNode(by_id[name], _MARGIN + number * _COLUMN, top + row * _ROW) for row, name in enumerate(column)
-        }
-    edges = [_edge(nodes[need], node) for name, node in nodes.items() for need in needs[name]]
-    width = 2 * _MARGIN + (len(columns) - 1) * _COLUMN + _NODE_WIDTH
-    return StepGraph(list(nodes.values()), edges, width, 2 * _MARGIN + (rows - 1) * _ROW + _NODE_HEIGHT)
-
-
-def _edge(start: StepNode, end: StepNode) -> str:
-    left, right = start.x + _NODE_WIDTH, end.x
-    bend = (right - left) // 2
-    first, last = start.y + _NODE_HEIGHT // 2, end.y + _NODE_HEIGHT // 2
-    return f"M{left} {first}C{left + bend} {first} {right - bend} {last} {right} {last}"
-
-
 class Bar(NamedTuple):
     """One day's bar, measured in percent of the chart."""
 
@@ -238,9 +171,9 @@ templates = jinja2.Environment(
 templates.filters.update(
     ago=_ago, count=_count, dollars=dollars, exact=exact, prose=_prose, parameter_text=parameter_text, span=span,
     time_left=time_left, title_of=title_of, tone=tone_of,
-    diff=lambda patch: diff_of(patch, exact), number="{:,}".format,
+    quoted=_quoted, fingerprint=_fingerprint, file_key=file_key, number="{:,}".format,
 )  # fmt: skip
-templates.filters.update(visible=visible, without_commands=_without_commands)
+templates.filters.update(visible=visible)
 templates.globals.update(controls_of=controls_of)
 templates.tests.update(hiding=_has_invisible)
 templates.globals.update(

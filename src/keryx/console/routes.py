@@ -13,7 +13,7 @@ from keryx.console.actions import action, actions, decide, dismiss_landing, inbo
 from keryx.console.lists import costs, costs_as_csv, journal, live_updates, machines, set_authority, tasks, tasks_as_csv
 from keryx.console.pages import Page, Site, redirect
 from keryx.console.people import SignIn, consent
-from keryx.console.task import act, artifact, evidence, form, log, patch, submit, task
+from keryx.console.tasks.routes import TASK_PAGES
 from keryx.core.errors import NotFound
 
 _STATIC = Path(__file__).with_name("static")
@@ -29,12 +29,7 @@ def console_routes(hub: Hub, guard: HttpGuard) -> APIRouter:
         "/actions/{action_id}": (action, decide),
         "/tasks": (tasks, None),
         "/tasks.csv": (tasks_as_csv, None),
-        "/tasks/new": (form, submit),
-        "/tasks/{task_id}": (task, act),
-        "/tasks/{task_id}/log": (log, None),
-        "/tasks/{task_id}/patch": (patch, None),
-        "/tasks/{task_id}/evidence/{part}": (evidence, None),
-        "/tasks/{task_id}/artifacts/{name}": (artifact, None),
+        **TASK_PAGES,
         "/machines": (machines, set_authority),
         "/journal": (journal, None),
         "/costs": (costs, None),

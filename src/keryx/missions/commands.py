@@ -164,6 +164,9 @@ class MissionKind(TaskKind):
     def whole_request(self, reader: Reader, task: Task, request: VerifyRequest) -> VerifyRequest:
         return request_for_the_whole(reader, request, task.id)
 
+    def can_replan(self, reader: Reader, task: Task, state: TaskState) -> bool:
+        return why_no_replan(reader, task, state) is None
+
     def to_retry(self, reader: Reader, task: Task) -> list[Task]:
         stopped = steps_standing(reader, task.id, "stopped")
         for step in stopped:

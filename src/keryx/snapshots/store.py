@@ -127,6 +127,14 @@ class SnapshotStore:
         names = split_paths(self.git("diff-tree", "-z", "--name-only", *which))
         return {name: patch.decode(errors="replace") for name, patch in zip(names, whole, strict=False)}
 
+    def line_counts(self, old: str, new: str, paths: Sequence[str]) -> dict[str, tuple[int, int]]:
+        """Count the lines that were added to and removed from each of these files, unless it is binary."""
+        if not paths:
+            return {}
+        listed = split_paths(self.git("diff-tree", "-r", "-z", "--numstat", "--no-renames", old, new, "--", *paths))
+        rows = (row.split("\t", 2) for row in listed)
+        return {path: (int(added), int(removed)) for added, removed, path in rows if added != "-"}
+
     def export(self, oid: str, to: IO[bytes]) -> None:
         self.git("cat-file", "blob", oid, stdout=to)
 

@@ -64,17 +64,30 @@ def budget_scopes(reader: Reader, config: TaskSettings, task: Task) -> list[Budg
     return found
 
 
-def overrun(reader: Reader, config: TaskSettings, task: Task, *, reports_nothing: bool = False) -> Hold | None:
-    """Return the hold of a task that may spend no more. `reports_nothing` is for a runner that never says its cost."""
+class Exhaustion(NamedTuple):
+    drawn_on: BudgetScope
+    why: str
+    runner_reports_nothing: bool
+
+
+def exhausted_budget(reader: Reader, config: TaskSettings, task: Task, *, reports_nothing: bool) -> Exhaustion | None:
+    """Find a budget that lets a task spend no more. `reports_nothing` is for a runner that never says its cost."""
     for drawn_on in budget_scopes(reader, config, task):
-        why = _overrun_of(reader, config, task.project, drawn_on.scope, drawn_on.budget)
-        if is_silent := not why and reports_nothing and drawn_on.budget.needs_figures:
+        if why := _overrun_of(reader, config, task.project, drawn_on.scope, drawn_on.budget):
+            return Exhaustion(drawn_on, why, runner_reports_nothing=False)
+        if reports_nothing and drawn_on.budget.needs_figures:
             why = f"has a budget of {drawn_on.budget.describe()}, and the cost of the runner `{task.runner}` is unknown"
-        if why:
-            cure = "--allow-unknown" if "unknown" in why else "with a higher --usd, --tokens or --minutes"
-            message = f"{drawn_on.owner} {why}. To go on: keryx budget {drawn_on.flag} {cure}"
-            return Hold(reason="budget", message=message, runner_reports_nothing=is_silent)
+            return Exhaustion(drawn_on, why, runner_reports_nothing=True)
     return None
+
+
+def overrun(reader: Reader, config: TaskSettings, task: Task, *, reports_nothing: bool = False) -> Hold | None:
+    """Return the hold of a task that may spend no more."""
+    if (found := exhausted_budget(reader, config, task, reports_nothing=reports_nothing)) is None:
+        return None
+    cure = "--allow-unknown" if "unknown" in found.why else "with a higher --usd, --tokens or --minutes"
+    message = f"{found.drawn_on.owner} {found.why}. To go on: keryx budget {found.drawn_on.flag} {cure}"
+    return Hold(reason="budget", message=message, runner_reports_nothing=found.runner_reports_nothing)
 
 
 def project_overrun(reader: Reader, config: TaskSettings, project: str) -> str | None:

@@ -28,7 +28,7 @@ from keryx.tasks.operations import (
 from keryx.tasks.queries import find_task, get_state, get_task, list_tasks, note_steering, save_task
 from keryx.tasks.records import ENDED, Pause, Task
 from keryx.tasks.services import TaskServices
-from keryx.tasks.state import NextTurn
+from keryx.tasks.state import NextTurn, TaskState
 from keryx.tasks.step_queries import steps_standing
 from keryx.tasks.transitions import lift_hold
 
@@ -98,18 +98,9 @@ class TaskControls:
             else:
                 stopped = services.kinds[task.kind].to_retry(transaction, task)
             for each in stopped:
-                self._retry(services, transaction, each, who)
+                require_retryable(each, state := get_state(transaction, each.id))
+                services.kinds[each.kind].retry(transaction, each, state, who)
         return self._latest(task)
-
-    def _retry(self, services: TaskServices, transaction: Transaction, task: Task, who: Principal) -> None:
-        name, state = f"the step `{task.step}`" if task.step else f"task {task.id}", get_state(transaction, task.id)
-        if task.status not in ("finished", "failed") or (
-            task.standing == "done" and (task.step or task.verdict != "unproven") and not state.rework
-        ):
-            raise Conflict(f"{name} is {task.outcome}; only what failed, or is not verified or accepted, is retried")
-        if state.imported or (task.failure and task.failure.kind == "ambiguous"):
-            raise Conflict(f"{name} may have had effects, so it is not dispatched again; look, then reply to it")
-        services.kinds[task.kind].retry(transaction, task, state, who)
 
     @handles(TASK_BUDGET)
     def set_budget(self, caller: Caller, request: TaskBudget) -> Task:
@@ -155,6 +146,16 @@ class TaskControls:
         """Read the task again, with what the commit set going."""
         with self.store.read() as reader:
             return get_task(reader, task.id)
+
+
+def require_retryable(task: Task, state: TaskState) -> None:
+    name = f"the step `{task.step}`" if task.step else f"task {task.id}"
+    if task.status not in ("finished", "failed") or (
+        task.standing == "done" and (task.step or task.verdict != "unproven") and not state.rework
+    ):
+        raise Conflict(f"{name} is {task.outcome}; only what failed, or is not verified or accepted, is retried")
+    if state.imported or (task.failure and task.failure.kind == "ambiguous"):
+        raise Conflict(f"{name} may have had effects, so it is not dispatched again; look, then reply to it")
 
 
 def _with_given(budget: AnyBudget, request: Budget) -> AnyBudget:

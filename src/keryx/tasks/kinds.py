@@ -64,6 +64,9 @@ class TaskKind:
         if task.status != "finished":
             raise Conflict(f"task {task.id} is {task.status}; only a finished task has a result to decide on")
 
+    def can_replan(self, reader: Reader, task: Task, state: TaskState) -> bool:
+        return False
+
     def to_retry(self, reader: Reader, task: Task) -> list[Task]:
         """List what a retry that names no step starts again."""
         return [task]

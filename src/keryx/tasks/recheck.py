@@ -40,7 +40,9 @@ class Rechecks:
         with self.store.read() as reader:
             task = find_task(reader, request.task_id, who.reach)
             state = get_state(reader, task.id)
-        _require_a_result(task, state, request)
+        require_recheckable(task, state)
+        if request.result not in (None, task.result):
+            raise Conflict(f"task {task.id} has another result now; look at it again")
         _require_authority(who, task, state, request)
         require_a_sandbox_for_checks(services, who)
         with services.home.files_in_use():
@@ -62,7 +64,7 @@ class Rechecks:
             )
 
 
-def _require_a_result(task: Task, state: TaskState, request: TaskRecheck) -> None:
+def require_recheckable(task: Task, state: TaskState) -> None:
     task.require_its_files()
     if task.status != "finished" and not (task.status == "failed" and state.is_rechecking):
         raise Conflict(f"task {task.id} is {task.status}; only a finished task has a result to check again")
@@ -72,8 +74,6 @@ def _require_a_result(task: Task, state: TaskState, request: TaskRecheck) -> Non
         raise Conflict(
             f"task {task.id} did not end with a result that Keryx can check again; see `keryx why {task.id}`"
         )
-    if request.result not in (None, task.result):
-        raise Conflict(f"task {task.id} has another result now; look at it again")
 
 
 def _given(request: TaskRecheck) -> dict[str, object]:

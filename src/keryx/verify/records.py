@@ -129,6 +129,11 @@ class Proof(Record):
     functions: tuple[FunctionResult, ...] = ()
     """The first 200, those that no test would miss first."""
 
+    @property
+    def untested(self) -> tuple[FunctionResult, ...]:
+        """The changed functions that no test would miss."""
+        return tuple(each for each in self.functions if each.outcome in ("unnoticed", "unreached"))
+
 
 class ExamTest(Record):
     name: Excerpt

@@ -1,6 +1,6 @@
 """The operations of the views. Those without a path serve the console alone."""
 
-from datetime import date, datetime
+from datetime import date
 from typing import Any, Literal
 
 from pydantic import Field
@@ -14,7 +14,7 @@ from keryx.core.records import Excerpt, Line, Nothing, Record
 from keryx.tasks.operations import ListedTask, TaskRef
 from keryx.tasks.records import Task
 from keryx.transcripts.records import ToolCall
-from keryx.verify.records import CheckResult, Claim, Verdict
+from keryx.verify.records import CheckResult, Verdict
 
 FROM_NOW = -1
 
@@ -221,32 +221,6 @@ class InboxPage(Record):
     total: int
 
 
-class FileChange(Record):
-    path: str
-    is_check: bool
-    """It decides what is run, or what counts as passing."""
-    change: Literal["added", "deleted", "changed"]
-    patch: str | None
-    """Null if it is left out for its size."""
-
-
-class Signature(Record):
-    is_valid: bool
-    issued_at: datetime | None
-
-
-class TaskView(Record):
-    task: Task
-    title: str
-    claims: tuple[Claim, ...]
-    outputs: dict[str, Excerpt]
-    """Of the checks, by their SHA-256."""
-    files: tuple[FileChange, ...]
-    """Changes to the checks come first."""
-    total_files: int
-    signature: Signature | None
-
-
 TASK_LOG = Operation(
     "task_log", "GET", "/v1/tasks/{task_id}/log", TaskLog, LogPage, "read",
     "A task's tool calls, a page at a time.",
@@ -265,7 +239,6 @@ INBOX_COUNT = Operation("needs", "GET", None, Nothing, InboxCount, "read", "How 
 LAST_DAY = Operation("lately", "GET", None, Nothing, LastDay, "read", "What the last day came to.")
 INBOX_PAGE = Operation("questions", "GET", None, InboxPageQuery, InboxPage, "read", "The inbox, ready for deciding.")
 INBOX_ACTION = Operation("question", "GET", None, ActionRef, InboxAction, "read", "One action, ready for deciding.")
-TASK_VIEW = Operation("task_view", "GET", None, TaskRef, TaskView, "read", "A task with its evidence.")
 EVENTS_READ = Operation(
     "events_read", "GET", "/v1/events", EventsRead, EventPage, "read",
     "The project's journal after a cursor, oldest first. Can wait for the next event.",

@@ -4,8 +4,7 @@ A title is a cut of the goal until a model, if there is one, has written a gist.
 """
 
 import contextlib
-import functools
-import itertools
+import json
 import logging
 import os
 import queue
@@ -23,7 +22,6 @@ from keryx.core.records import first_line, now, printable
 from keryx.db.store import Store
 from keryx.db.transaction import Reader
 from keryx.runners.reviewers import ask_model
-from keryx.snapshots.store import SnapshotStore
 from keryx.tasks.kinds import as_shown
 from keryx.tasks.listing import BETWEEN_RUNNERS, Tally, TallyKey, add_to_tally, gist_of, save_gist, work_on_mission
 from keryx.tasks.operations import ListedTask, TaskRef
@@ -31,25 +29,17 @@ from keryx.tasks.queries import count_tool_calls, find_task, get_state, tool_cal
 from keryx.tasks.records import Task, TaskSummary
 from keryx.tasks.runner_input import assignment_of
 from keryx.tasks.services import TaskServices
-from keryx.tasks.views.operations import (
-    TASK_LOG,
-    TASK_VIEW,
-    FileChange,
-    LoggedCall,
-    LogPage,
-    Signature,
-    TaskLog,
-    TaskView,
-)
+from keryx.tasks.views.moves import moves_of
+from keryx.tasks.views.operations import TASK_LOG, LoggedCall, LogPage, TaskLog
+from keryx.tasks.views.task_operations import TASK_FAILURE, TASK_VIEW, FailedTest, FailureQuery, Signature, TaskView
 from keryx.tasks.visibility import seen_by
-from keryx.verify.harness.kinds import kind_by_name
+from keryx.verify.requirements import Requirements
 
 logger = logging.getLogger(__name__)
 _PROMPT = "Give this task a title of at most eight words. Answer with the title alone.\n\n"
 _GOAL_SENT, _GOAL_LISTED = 2_000, 200
 _MOST_WANTED, _REST_SECONDS = 200, 300
-_FILES_LISTED, _PATCH_CHARACTERS, _OUTPUT_BYTES = 200, 60_000, 16_000
-_HEADING = re.compile(r"\A(?:(?:diff|index|new file mode 100644|deleted file|--- |\+\+\+ ).*\n)*")
+_OUTPUT_BYTES = 16_000
 
 
 class Titles:
@@ -131,25 +121,36 @@ class TaskViews:
             task = find_task(reader, request.task_id, caller.principal.reach)
             state, title = get_state(reader, task.id), self.titles.of(reader, task).title
             task = as_shown(services, reader, seen_by(caller.principal, reader, task))
+            moves = moves_of(services, reader, caller.principal, task, state)
         services.runners.learn_secrets(assignment_of(state))
-        receipt = services.signer.own_receipt(task.receipt) if task.receipt else None
-        files, total = _files(
-            services.snapshots,
-            state.base.tree,
-            (not task.pruned and task.latest_result) or state.base.tree,
-            state.check_files,
-        )
+        receipt, key = services.signer.own_receipt(task.receipt) if task.receipt else None, services.signer.public_key
+        signature = Signature(is_valid=bool(receipt), issued_at=receipt and receipt.issued_at, public_key=key.decode())
+        spec = state.spec
         return TaskView(
             task=task,
             title=title,
             claims=(receipt.judgement.claims if receipt else state.claims) if task.report else (),
             outputs=_outputs(services, task),
-            files=files,
-            total_files=total,
-            signature=Signature(is_valid=bool(receipt), issued_at=receipt.issued_at if receipt else None)
-            if task.receipt
-            else None,
+            failures={
+                each.failures: tuple(_failures(services, each.failures)) for each in task.checks if each.failures
+            },
+            asked=Requirements(
+                checks=spec.checks, setup=spec.setup, may_change=spec.may_change, require=state.criteria.require
+            ),
+            moves=moves,
+            signature=signature if task.receipt else None,
         )
+
+    @handles(TASK_FAILURE)
+    def failure(self, caller: Caller, request: FailureQuery) -> FailedTest:
+        with self.store.read() as reader:
+            task = seen_by(caller.principal, reader, find_task(reader, request.task_id, caller.principal.reach))
+        is_its_own = any(each.failures == request.failures for each in task.checks)
+        failures = list(_failures(self.reloader.current, request.failures).items()) if is_its_own else []
+        if request.number >= len(failures):
+            raise NotFound(f"task {task.id} has no such failing test now; open it again")
+        name, output = failures[request.number]
+        return FailedTest(name=name, output=output)
 
     @handles(TASK_LOG)
     def log(self, caller: Caller, request: TaskLog) -> LogPage:
@@ -170,25 +171,7 @@ def _outputs(services: TaskServices, task: Task) -> dict[str, str]:
     return outputs
 
 
-@functools.lru_cache(maxsize=16)  # a live page asks again at every event
-def _files(
-    snapshots: SnapshotStore, base: str, result: str, check_files: tuple[str, ...]
-) -> tuple[tuple[FileChange, ...], int]:
-    """List the changed files with their patches.
-
-    Changes to the checks come first, so that other work cannot crowd them out.
-    """
-    changes = snapshots.changes(base, result)
-    is_check = {each.path: printable(each.path) in check_files or bool(kind_by_name(each.path)) for each in changes}
-    listed = sorted(changes, key=lambda each: not is_check[each.path])[:_FILES_LISTED]
-    patches, room, files = dict[str, str](), _PATCH_CHARACTERS, []
-    for _, group in itertools.groupby((each.path for each in listed), is_check.get):
-        patches |= snapshots.patches(base, result, list(group))
-    for change in listed:
-        patch = _HEADING.sub("", patches[change.path]) if change.path in patches else None
-        if patch is not None and len(patch) > room:
-            patch = None
-        room -= len(patch or "")
-        what = "added" if change.old is None else "deleted" if change.new is None else "changed"
-        files.append(FileChange(path=printable(change.path), is_check=is_check[change.path], change=what, patch=patch))
-    return tuple(files), len(changes)
+def _failures(services: TaskServices, digest: str) -> dict[str, str]:
+    with contextlib.suppress(NotFound):
+        return dict(json.loads(services.blobs.get(digest)))  # stored redacted
+    return {}

@@ -1,0 +1,1 @@
+"""The pages on which a person starts, reviews and lands a task."""

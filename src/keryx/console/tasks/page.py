@@ -1,0 +1,75 @@
+"""The page of a task or a mission, and those of its longer parts."""
+
+import hashlib
+
+from fastapi import Response
+
+from keryx.console.pages import PageContext
+from keryx.console.tasks.criteria import as_fields
+from keryx.core.errors import KeryxError
+from keryx.missions.operations import TASK_STEPS
+from keryx.tasks.operations import TASK_GET, TASK_WHY
+from keryx.tasks.records import ENDED, Task
+from keryx.tasks.views.operations import INBOX_ACTION, TASK_LOG
+from keryx.tasks.views.task_operations import TASK_CHANGE, TASK_CONVERSATION, TASK_FAILURE, TASK_VIEW
+
+_CALLS_SHOWN, _CALLS_A_PAGE, _QUESTIONS_SHOWN, _FILES_SHOWN, _ATTEMPTS_SHOWN = 15, 100, 3, 50, 6
+
+
+async def task(context: PageContext, problem: KeryxError | None = None) -> Response:
+    await context.site.hub.take_in_edits()  # the config says where the person may work
+    view = await context.call(TASK_VIEW, task_id=context.path_parameter("task_id"))
+    task, seen = view.task, decision_digest(view.task)
+    if seen and context.is_stale(seen):
+        return context.stale_notice()
+    steps = await context.call(TASK_STEPS, task_id=task.id, **asked) if (asked := context.query("offset")) else None
+    landing = [task.landing.action_id] if task.landing and task.landing.status == "waiting" else []
+    return context.page(
+        "task.html",
+        problem=problem,
+        view=view,
+        seen=seen,
+        criteria=as_fields(view.asked),
+        steps=steps.steps if steps else task.tasks,
+        why=None if task.status in ENDED else await context.call(TASK_WHY, task_id=task.id),
+        change=None if task.pruned else await context.call(TASK_CHANGE, task_id=task.id, limit=_FILES_SHOWN),
+        conversation=await context.call(TASK_CONVERSATION, task_id=task.id, attempts=_ATTEMPTS_SHOWN),
+        log=await context.call(TASK_LOG, task_id=task.id, limit=_CALLS_SHOWN),
+        questions=[
+            await context.call(INBOX_ACTION, action_id=each)
+            for each in (*task.waiting_for[:_QUESTIONS_SHOWN], *landing)
+        ],
+    )
+
+
+def decision_digest(task: Task) -> str | None:
+    """Return a digest of all that a decision on the task depends on, or None while there is nothing to decide."""
+    if task.status not in ("finished", "failed", "draft") and not task.awaits_review:
+        return None
+    state = (
+        task.status,
+        task.result,
+        task.receipt,
+        len(task.attempts),
+        task.replies,
+        task.total_steps,
+        task.acceptance,
+    )
+    return hashlib.sha256(repr(state).encode()).hexdigest()[:16]
+
+
+async def conversation(context: PageContext) -> Response:
+    task = await context.call(TASK_GET, task_id=context.path_parameter("task_id"))
+    whole = await context.call(TASK_CONVERSATION, task_id=task.id)
+    return context.page("task_conversation.html", task=task, conversation=whole)
+
+
+async def failure(context: PageContext) -> Response:
+    asked = {name: context.path_parameter(name) for name in ("task_id", "failures", "number")}
+    return context.page("task_failure.html", task_id=asked["task_id"], test=await context.call(TASK_FAILURE, **asked))
+
+
+async def log(context: PageContext) -> Response:
+    task = await context.call(TASK_GET, task_id=context.path_parameter("task_id"))
+    page = await context.call(TASK_LOG, task_id=task.id, limit=_CALLS_A_PAGE, **context.query("start"))
+    return context.page("log.html", task=task, log=page, size=_CALLS_A_PAGE)
