@@ -1,6 +1,6 @@
 """How long each page of the console, and `keryx tasks`, take with a few tasks stored and with 100,000.
 
-Both hubs have had the same day's work. One also holds a year's copies of it, and a log of 10,000 calls.
+Both hubs have had the same day's work. One also holds a year's copies of it, 20,000 actions, and a log of 10,000 calls.
 """
 
 import argparse
@@ -16,12 +16,13 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
+from keryx.actions.queries import add_action, get_action, get_terms
 from keryx.tasks.queries import add_task, add_tool_call, get_state, get_task, list_tool_calls
 from tests.support.forms import visitor
 from tests.support.machine import Machine
 from tests.support.stage import Stage
 
-MANY, CALLS = 100_000, 10_000
+MANY, ACTIONS, CALLS = 100_000, 20_000, 10_000
 WORDS = ("fix", "add", "port", "the", "parser", "export", "invoice", "cache", "login", "schema", "tests", "slow")
 
 
@@ -39,9 +40,19 @@ def fill(stage: Stage) -> None:
                 task = model.changed(id=secrets.token_hex(6), goal=" ".join(chance.choices(WORDS, k=30)))
                 add_task(transaction, task.changed(created_at=at, updated_at=at, attempts=attempts), work, None, {})
                 transaction.record("task.finished", task.project, "robot", {"verdict": task.verdict}, task.id)
+    fill_actions(stage)
     with store.write() as transaction:
         for _ in range(CALLS):
             add_tool_call(transaction, long, call.model_dump_json())
+
+
+def fill_actions(stage: Stage) -> None:
+    """One in twenty still waits."""
+    with stage.hub.store.write() as transaction:
+        model, terms = get_action(transaction, stage.deploy["id"]), get_terms(transaction, stage.deploy["id"])
+        for number in range(ACTIONS):
+            action = model.changed(id=secrets.token_hex(6)).moved_to("succeeded" if number % 20 else "waiting")
+            add_action(transaction, action, terms, None)
 
 
 def milliseconds(work) -> float:
@@ -57,6 +68,8 @@ def asks_of(stage: Stage) -> dict:
     pages |= {"log, from call 9,000": pages["log"] + "?start=9000", "costs of a year": "/costs?days=365"}
     pages |= {"search with no hit": "/tasks?search=nowhere", "filter with no hit": "/tasks?state=failed"}
     pages |= {"journal with no hit": "/journal?kind=oauth.*"}
+    pages |= {"inbox, last page": "/inbox?page=999", "actions that succeeded": "/actions?status=succeeded"}
+    pages |= {"runner with no hit": "/tasks?runner=none", "paused, with no hit": "/tasks?state=paused"}
     asks = {name: partial(lambda path: http.get(path).raise_for_status(), path) for name, path in pages.items()}
     return asks | {"keryx tasks": lambda: stage.hub.keryx("tasks").check_returncode()}
 

@@ -6,6 +6,7 @@ totals of attempts by hour, runner and model.
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
+from itertools import groupby
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -212,9 +213,24 @@ def changes_in_tallies(old: tuple[Attempt, ...], task: Task) -> dict[TallyKey, T
 _SUMS = [sa.cast(sa.func.sum(tallies.c[name]), sa.BigInteger) for name in Tally._fields]
 
 
-def tallies_by_hour(reader: Reader, project: str | None, first_hour: int) -> dict[int, Tally]:
-    query = sa.select(tallies.c.hour, *_SUMS).where(tallies.c.hour >= first_hour, within(tallies, project))
-    return {hour: Tally(*sums) for hour, *sums in reader.connection.execute(query.group_by(tallies.c.hour))}
+def tallies_by_day(reader: Reader, project: str | None, first_hours: Sequence[int]) -> list[Tally]:
+    """Sum the tallies for the days that begin at these hours. The last day takes all that follows.
+
+    One query serves each run of days between two changes of the clocks.
+    """
+    days = [Tally()] * len(first_hours)
+    for _, run in groupby(range(len(days)), lambda day: first_hours[day] - 24 * day):
+        first, last = (numbers := list(run))[0], numbers[-1]
+        hours = [
+            tallies.c.hour >= first_hours[first],
+            *(tallies.c.hour < end for end in first_hours[last + 1 : last + 2]),
+        ]
+        later = ((tallies.c.hour - first_hours[first]) // 24).label("later")
+        query = sa.select(later, *_SUMS).where(*hours, within(tallies, project)).group_by(sa.text("later"))
+        for offset, *sums in reader.connection.execute(query):
+            day = min(first + offset, last)
+            days[day] = days[day].plus(Tally(*sums))
+    return days
 
 
 def tallies_by_worker(reader: Reader, project: str | None, first_hour: int = 0) -> dict[tuple[str, str], Tally]:

@@ -1,9 +1,10 @@
 """Usage reports: spend, false claims, outcomes, and the runners' health."""
 
+import math
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
+from functools import reduce
 
 from keryx.actions.queries import count_actions
 from keryx.actions.records import NEEDS_A_PERSON
@@ -17,7 +18,7 @@ from keryx.runners.protocol import Assignment
 from keryx.snapshots.capture import capture_base
 from keryx.tasks.holds import failing_runners
 from keryx.tasks.intake import offer_of
-from keryx.tasks.listing import Tally, count_outcomes, lately_ended, tallies_by_hour, tallies_by_worker
+from keryx.tasks.listing import Tally, count_outcomes, lately_ended, tallies_by_day, tallies_by_worker
 from keryx.tasks.queries import list_tasks
 from keryx.tasks.records import ACTIVE, RunnerHealth
 from keryx.tasks.services import TaskServices
@@ -50,14 +51,12 @@ class UsageReports:
     @handles(COSTS)
     def costs(self, caller: Caller, request: CostsQuery) -> Costs:
         today, scope = datetime.now().astimezone().date(), caller.principal.scope
-        days = {today - timedelta(back): list[Tally]() for back in reversed(range(request.days))}
-        first_hour = -int(-time.mktime(min(days).timetuple()) // _HOUR)
+        days = [today - timedelta(back) for back in reversed(range(request.days))]
+        first_hours = [math.ceil(time.mktime(day.timetuple()) / _HOUR) for day in days]
         with self.store.read() as reader:
-            hours, workers = tallies_by_hour(reader, scope, first_hour), _workers(reader, scope, first_hour)
-        for hour, tally in hours.items():
-            days[min(today, date.fromtimestamp(hour * _HOUR))].append(tally)
-        by_day = tuple(DaySpend(**_spend(tallies).model_dump(), day=day) for day, tallies in days.items())
-        return Costs(total=_spend(hours.values()), days=by_day, workers=workers)
+            tallies, workers = tallies_by_day(reader, scope, first_hours), _workers(reader, scope, first_hours[0])
+        by_day = tuple(DaySpend(**_figures(tally), day=day) for day, tally in zip(days, tallies, strict=True))
+        return Costs(total=Spend(**_figures(reduce(Tally.plus, tallies))), days=by_day, workers=workers)
 
     @handles(LAST_DAY)
     def lately(self, caller: Caller, request: Nothing) -> LastDay:
@@ -66,7 +65,7 @@ class UsageReports:
             active = [task for task in list_tasks(reader, reach, ACTIVE, 10 * _LATELY_LISTED) if not task.step]
             return LastDay(
                 outcomes=count_outcomes(reader, reach, since),
-                spend=_spend(tallies_by_hour(reader, reach.project, int(since // _HOUR)).values()),
+                spend=Spend(**_figures(tallies_by_day(reader, reach.project, [int(since // _HOUR)])[0])),
                 tasks=tuple(
                     self.titles.listed(reader, *each) for each in lately_ended(reader, reach, since, _LATELY_LISTED)
                 ),
@@ -110,12 +109,11 @@ def _runner(services: TaskServices, name: str, health: RunnerHealth | None) -> R
 
 def _workers(reader: Reader, scope: str | None, first_hour: int = 0) -> tuple[WorkerSpend, ...]:
     rows = [
-        WorkerSpend(**_spend([tally]).model_dump(), runner=runner, model=model or None)
+        WorkerSpend(**_figures(tally), runner=runner, model=model or None)
         for (runner, model), tally in tallies_by_worker(reader, scope, first_hour).items()
     ]
     return tuple(sorted(rows, key=lambda row: (-row.known_usd, -row.attempts)))
 
 
-def _spend(tallies: Iterable[Tally]) -> Spend:
-    whole = Tally(*map(sum, zip(*tallies, strict=True)))
-    return Spend(**{name: getattr(whole, name) for name in Spend.model_fields})
+def _figures(tally: Tally) -> dict[str, float]:
+    return {name: getattr(tally, name) for name in Spend.model_fields}
