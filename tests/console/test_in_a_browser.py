@@ -68,7 +68,7 @@ def test_a_task_is_started_answered_and_accepted(desk, page, calc):
     expect(page.get_by_role("row", name="test_add")).to_contain_text("failedpassed")
     expect(page.locator("#changed-checks .file summary code")).to_have_text(["tests/test_calc.py"])
     button(page, "Accept").click()
-    expect(page.locator("#verdict")).to_contain_text("accepted by first")
+    expect(page.locator("#verdict")).to_contain_text("Accepted by first")
     page.get_by_role("link", name="Costs").click()
     expect(page.locator("#false-claims")).to_contain_text("50%, 1 of 2")
 

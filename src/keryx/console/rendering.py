@@ -16,7 +16,6 @@ from markupsafe import Markup, escape
 
 from keryx.console.commands import with_buttons
 from keryx.console.parameters import controls_of
-from keryx.console.tasks.graph import graph_of
 from keryx.core.display import (
     UNUSUAL,
     dollars,
@@ -177,6 +176,6 @@ templates.filters.update(visible=visible)
 templates.globals.update(controls_of=controls_of)
 templates.tests.update(hiding=_has_invisible)
 templates.globals.update(
-    link=_link, report_with_claims=report_with_claims, graph_of=graph_of, spend_chart=spend_chart,
+    link=_link, report_with_claims=report_with_claims, spend_chart=spend_chart,
     EVIDENCE_WORDS=EVIDENCE_WORDS, ASSETS=_assets_version(),
 )  # fmt: skip

@@ -6,6 +6,7 @@ from fastapi import Response
 
 from keryx.console.pages import PageContext
 from keryx.console.tasks.criteria import as_fields
+from keryx.console.tasks.graph import graph_of
 from keryx.core.errors import KeryxError
 from keryx.missions.operations import TASK_STEPS
 from keryx.tasks.operations import TASK_GET, TASK_WHY
@@ -22,7 +23,8 @@ async def task(context: PageContext, problem: KeryxError | None = None) -> Respo
     task, seen = view.task, decision_digest(view.task)
     if seen and context.is_stale(seen):
         return context.stale_notice()
-    steps = await context.call(TASK_STEPS, task_id=task.id, **asked) if (asked := context.query("offset")) else None
+    asked = context.query("offset")
+    steps = (await context.call(TASK_STEPS, task_id=task.id, **asked)).steps if asked else task.tasks
     landing = [task.landing.action_id] if task.landing and task.landing.status == "waiting" else []
     return context.page(
         "task.html",
@@ -30,7 +32,8 @@ async def task(context: PageContext, problem: KeryxError | None = None) -> Respo
         view=view,
         seen=seen,
         criteria=as_fields(view.asked),
-        steps=steps.steps if steps else task.tasks,
+        steps=steps,
+        graph=graph_of(steps) if steps else None,
         why=None if task.status in ENDED else await context.call(TASK_WHY, task_id=task.id),
         change=None if task.pruned else await context.call(TASK_CHANGE, task_id=task.id, limit=_FILES_SHOWN),
         conversation=await context.call(TASK_CONVERSATION, task_id=task.id, attempts=_ATTEMPTS_SHOWN),
