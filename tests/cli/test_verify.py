@@ -8,7 +8,7 @@ import sys
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
-from tests.support.machine import BUGGY, FIX, FIXED, Machine, git, kinds, write_files
+from tests.support.machine import BUGGY, FIX, FIXED, Machine, git, kinds, repository, write_files
 
 HAS_FIX = "grep -q 'a + b' calc.py"
 
@@ -150,3 +150,12 @@ def test_a_tasks_receipt_names_it_and_its_summary_keeps_text_as_text(hub, calc):
     opened = hub.json("receipt verify", task["receipt"], "--rerun")
     assert (opened["receipt"]["task_id"], opened["rerun"]["same"]) == (task["id"], True)
     assert "| ` grep -q 'a + b' calc.py \\| cat # '<img src=x>' ` | passed |" in hub.evidence(task, "summary")
+
+
+def test_a_committed_program_in_an_ignored_environment_is_a_doubt(machine, tmp_path):
+    project = repository(tmp_path / "project", {".gitignore": ".venv\n", "file": ""})
+    write_files(project, {".venv/pyvenv.cfg": "", ".venv/bin/pytest": "exit 0", "file": "x"})
+    flags = ("--check", "true", "--require", "no-regression")
+    assert machine.json("verify", *flags, cwd=project)["verdict"] == "verified"
+    git(project, "add", "-f", ".venv")
+    assert "environment_altered" in kinds(machine.json("verify", *flags, cwd=project))

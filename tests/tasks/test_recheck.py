@@ -130,3 +130,10 @@ def test_a_recheck_that_is_cancelled_can_be_done_again(hub, project, mark):
     assert "keryx recheck" in hub.post(task, "cancel")[1]["failure"]["recovery"] and not processes_with(mark)
     assert land(hub, recheck(hub, task, checks=["test -e new"]))["landing"]["status"] == "landed"
     assert hub.keryx("recheck", task["id"], "--check", "test -e other").returncode == 1
+
+
+def test_a_person_has_the_files_judged_that_a_failed_correction_left(hub, project):
+    task = work(hub, project, "touch new", "exit 7", checks=["test -e wrong"])
+    assert task["status"] == "failed"
+    task = recheck(hub, task, checks=["test -e new"])
+    assert (task["verdict"], task["error"], len(task["attempts"])) == ("verified", None, 2)

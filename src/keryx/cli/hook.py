@@ -80,7 +80,7 @@ def _output(agent: Agent, answer: Answer) -> dict[str, str | bool]:
 
 def _judge() -> "Judge":
     from keryx.app.guard.judging import Judge
-    from keryx.cli.verify import _reviewers, local_resources
+    from keryx.cli.verify import local_resources, local_reviewers
 
     resources = local_resources()
-    return Judge(resources, partial(_reviewers, resources))
+    return Judge(resources, partial(local_reviewers, resources))

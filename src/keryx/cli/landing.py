@@ -18,6 +18,7 @@ def land(
     onto: str | None = None,
     branch: str | None = None,
     pr: bool = False,
+    with_exam: bool = False,
     detach: Detach = False,
     wait: Wait = None,
     as_json: AsJson = False,
@@ -31,10 +32,13 @@ def land(
         onto: The branch to land on. The default is the one that the task began on.
         branch: Commit to this branch instead. A new one starts from --onto.
         pr: Push a branch, and open or update its pull request.
+        with_exam: Also commit the examiner's test files that passed.
     """
     if not task_ids:
         raise InvalidInput("name the tasks to land; `keryx tasks --verdict verified` lists some")
-    tasks = list(client().call(TASK_LAND, task_ids=task_ids, onto=onto, branch=branch, pr=pr).tasks)
+    tasks = list(
+        client().call(TASK_LAND, task_ids=task_ids, onto=onto, branch=branch, pr=pr, with_exam=with_exam).tasks
+    )
     try:
         tasks = (
             tasks

@@ -66,7 +66,7 @@ def verify(
         goal="" if spec.goal == "-" else spec.goal,
         transcript=log,
         leave_out=[path.resolve() for path in (transcript, file, receipt, summary) if path],
-        reviewers=partial(_reviewers, resources),
+        reviewers=partial(local_reviewers, resources),
     )
     if receipt:
         receipt.write_bytes(resources.blobs.get(digest))
@@ -99,7 +99,7 @@ def local_resources(*, shared: bool = False) -> VerifierResources:
     return VerifierResources(home, Sandbox(home, config), Redactor(), "cli-", exchange)
 
 
-def _reviewers(resources: VerifierResources, request: VerifyRequest) -> dict[str, Consult]:
+def local_reviewers(resources: VerifierResources, request: VerifyRequest) -> dict[str, Consult]:
     from keryx.runners.pool import Runners
     from keryx.runners.protocol import Assignment
     from keryx.runners.reviewers import reviewers

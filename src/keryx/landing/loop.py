@@ -34,6 +34,7 @@ from keryx.tasks.records import Landing, Task
 from keryx.tasks.state import LandingRequest, Rework, TaskState
 from keryx.tasks.transitions import end_landing, send_back_from_landing
 from keryx.tasks.verification import receipt_for
+from keryx.verify.exam.grading import passing_files
 from keryx.verify.findings import some
 from keryx.verify.records import Committed, Judgement, case_against
 
@@ -90,7 +91,9 @@ class LandingLoop(TaskLoop):
         merge = tip.merge(tip.visible, branch)
         if not merge.clashes and merge.tree == tip.visible:
             return self._have_already(destination, tip)
-        if not merge.clashes and merge.tree == state.tree and tip.has_same_hidden_files:
+        store = self._services.snapshots
+        exam = passing_files(store, state.criteria.exam, task.requirements) if _request_of(state).to.with_exam else {}
+        if not merge.clashes and merge.tree == state.tree and tip.has_same_hidden_files and not exam:
             return self._commit(task, state, destination, tip, tip.visible, None)
         judge = MergeJudge(self._services, task, state, self._stop, self._writer.add_cost)
         moved = tip.moved_state()
@@ -103,8 +106,14 @@ class LandingLoop(TaskLoop):
             if (rework := judge.rework(moved, merge, branch)) is None:
                 why += f" It has no agent to go back to: run it again, or use `keryx diff {task.id} | git apply -3`."
             return self._turn_back(Landing(status="stopped", branch=branch, message=why), rework)
-        if judge.is_good(judgement := judge.judge(moved)):
-            return self._commit(task, moved, destination, tip, moved.base.tree, judgement)
+        if taken := exam.keys() & store.entries(merge.tree).keys():
+            raise Conflict(f"the exam's {some(taken)} would replace another file; land it without --with-exam")
+        whole = moved.changed(tree=store.edit(merge.tree, exam))
+        if judge.is_good(judgement := judge.judge(whole)):
+            return self._commit(task, whole, destination, tip, moved.base.tree, judgement)
+        against = case_against(judgement.findings)
+        if exam and judge.is_good(judgement := judge.judge(moved)):  # its agent must not be told of the exam
+            raise Conflict(f"the exam's files do not pass the checks; land it without --with-exam. {against}")
         return self._after_a_bad_merge(judge, tip, moved, merge, judgement)
 
     def _after_a_bad_merge(
@@ -236,7 +245,7 @@ class LandingLoop(TaskLoop):
         with contextlib.suppress(Stopped):
             cause = self._services.redactor.text(printable(str(error))).rstrip(".")
             branch = _request_of(self._writer.load()[1]).branch
-            self._finish(Landing(status="stopped", branch=branch, message=f"It was not landed: {cause}."))
+            self._finish(Landing(status="stopped", branch=branch, message=f"Stopped: {cause}."))
 
 
 def _request_of(state: TaskState) -> LandingRequest:

@@ -36,6 +36,9 @@ def require_wanted(reader: Reader, task: Task, verb: Literal["land", "apply"]) -
     accept = f"first run `keryx accept {task.id}`"
     if task.result and last_word_on(reader, task.project, task.result, task.id) == "task.rejected":
         raise Conflict(f"task {task.id} was rejected; to {verb} it anyway, {accept}")
+    if not task.is_wanted and task.to_approve:
+        cure = f"`keryx recheck {task.id} --approve` shows them, and has it judged with them allowed"
+        raise Conflict(f"task {task.id} is {task.outcome}, since it changes tests or their settings; {cure}")
     if not task.is_wanted:
         cures = [accept] * (task.status == "finished") + ["use --force"] * (verb == "apply")
         raise Conflict(f"task {task.id} is {task.outcome}, not verified; to {verb} it anyway, {', or '.join(cures)}")

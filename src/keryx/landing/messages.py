@@ -50,6 +50,13 @@ def _evidence(task: Task, receipt: Receipt) -> str:
         said = f"Keryx verified this: {failing} failed without the change."
     else:
         said = "Keryx verified this" + ("." if items else ": nothing broke.")
+    for each in receipt.criteria.amendments:
+        deeds = {
+            "changed its criteria": each.replaced,
+            "approved its changes to tests": each.approved,
+            "struck from its exam": each.struck,
+        }
+        said += f" Afterwards, {each.by} {' and '.join(deed for deed, names in deeds.items() if names)}."
     lines = [
         f"  {each.outcome}: {title_of(inert(each.label))}" + (f" ({each.tests.describe()})" if each.tests else "")
         for each in judgement.checks[:_CHECKS_NAMED]

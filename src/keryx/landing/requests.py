@@ -88,6 +88,8 @@ def _require_landable(reader: Reader, task: Task, request: TaskLand) -> None:
     if request.results.get(task.id, task.result) != task.result:
         raise Conflict(f"task {task.id} has another result now; look at it again")
     require_wanted(reader, task, "land")
+    if request.with_exam and not any(each.evidence == "test" for each in task.requirements):
+        raise Conflict(f"task {task.id} has no exam that passed")
     if task.workspace is None or not task.files_changed:
         raise Conflict(
             f"task {task.id} {'changed no file' if task.workspace else 'has no workspace'}, so there is nothing to land"

@@ -158,5 +158,5 @@ def _fork_of(repository: Repository, task: Task, state: TaskState, tip: str) -> 
 def needs_users_work(branch: str, paths: list[str]) -> Conflict:
     return Conflict(
         f"it builds on work of yours that {branch} does not have, in {some(paths)}. "
-        "Commit that there (for a pull request, push it) and land it again. If you dropped it, run the task again"
+        f"Land it again once {branch} has that work. If you have dropped it, run the task again"
     )

@@ -64,8 +64,13 @@ class AgentInstance:
         copy_state(self.runner.state_files, self.copy.root, folder)
 
     def close(self, keep_state_in: Path | None = None) -> None:
+        remove_tree(self.end(keep_state_in))
+
+    def end(self, keep_state_in: Path | None) -> Path:
+        """End the agent and save its state. Returns its folder, which is slow to remove and is left to the caller."""
         self.session.close()
-        _clean_up(self.runner, self.copy.root, keep_state_in)
+        _settle(self.runner, self.copy.root, keep_state_in)
+        return self.copy.root
 
 
 @dataclass(frozen=True)
@@ -253,14 +258,19 @@ def copy_in(root: Path) -> list[Path]:
 
 
 def _clean_up(runner: Runner, root: Path, keep_state_in: Path | None) -> None:
+    _settle(runner, root, keep_state_in)
+    remove_tree(root)
+
+
+def _settle(runner: Runner, root: Path, keep_state_in: Path | None) -> None:
     try:
         runner.settle(root)
         if keep_state_in:
             copy_state(runner.state_files, root, keep_state_in)
-    finally:  # after a failure, such as a full disk, the rest stays for the next hub to remove
+    except BaseException:  # such as a full disk; the rest stays for the next hub to remove
         for folder in copy_in(root):
             remove_tree(folder)
-    remove_tree(root)
+        raise
 
 
 def copy_state(names: tuple[str, ...], source: Path, target: Path) -> None:

@@ -31,6 +31,12 @@ def record_owning_task(agent: AgentInstance, task_id: str) -> None:
     (agent.copy.root / _OWNER_FILE).write_text(task_id)
 
 
+def release_copy(root: Path) -> Path:
+    """Unmark a copy whose state is saved, so that recovery takes nothing from it."""
+    (root / _OWNER_FILE).unlink(missing_ok=True)
+    return root
+
+
 def owner_of(root: Path) -> str | None:
     """Return the id of the task that this scratch folder belongs to."""
     return (root / _OWNER_FILE).read_text() if (root / _OWNER_FILE).exists() else None

@@ -141,7 +141,7 @@ def progress_line(services: TaskServices, task: Task, event: Event) -> str:
         case "action.expired" | "action.succeeded" | "action.failed" | "action.unknown":
             return f"  {data['action']}: {event.kind.removeprefix('action.')}"
         case "landing.merged" if not data["conflicts"]:
-            return f"  judging it merged with {data['branch']}"
+            return f"  judging it merged with {data['branch']} at {str(data['tip'])[:12]}"
         case "landing.sent_back" if data["conflicts"]:
             return f"  it conflicts with {data['branch']}, and goes back to its agent"
         case "landing.sent_back":

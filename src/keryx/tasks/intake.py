@@ -104,7 +104,9 @@ def landing_request(task_id: str, to: Destination, usual: str | None, who: Princ
     """Fill in a destination's defaults. `usual` is the branch to land on if none is named."""
     if (onto := to.onto or usual) is None:
         raise InvalidInput("no branch is checked out, so name the one to land on with --onto")
-    to = Destination(onto=onto, branch=to.branch or (f"keryx/{task_id}" if to.pr else None), pr=to.pr)
+    to = Destination(
+        onto=onto, branch=to.branch or (f"keryx/{task_id}" if to.pr else None), pr=to.pr, with_exam=to.with_exam
+    )
     if to.pr and to.branch == onto:
         raise InvalidInput(f"a pull request into {onto} needs another branch than {onto}")
     return LandingRequest(to=to, asker_id=who.id, token_ids=who.token_ids)

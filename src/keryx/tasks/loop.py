@@ -13,7 +13,7 @@ from keryx.snapshots.lent_copies import shared_secrets
 from keryx.tasks.agent_tokens import attempt_token
 from keryx.tasks.base_trial import BackgroundTrial
 from keryx.tasks.budgets import BudgetWatcher
-from keryx.tasks.crash_recovery import record_owning_task
+from keryx.tasks.crash_recovery import record_owning_task, release_copy
 from keryx.tasks.exams import exam_or_wait
 from keryx.tasks.intake import capture_base_and_criteria
 from keryx.tasks.observer import AttemptObserver
@@ -54,7 +54,8 @@ class TaskLoop:
     def handles(cls, reader: Reader, task: Task, state: TaskState) -> bool:
         return True
 
-    def run(self) -> None:
+    def run(self, leftovers: list[Path]) -> None:
+        """Run the round. `leftovers` gets the folder to remove once the task's next round is free to begin."""
         try:
             while True:
                 task, state = self._writer.load()
@@ -74,7 +75,7 @@ class TaskLoop:
             if self._trial:
                 self._trial.cancel()
             if self._agent:
-                self._agent.close(keep_state_in=task_folder(self._services.home, self._writer.task_id))
+                leftovers.append(release_copy(self._agent.end(task_folder(self._services.home, self._writer.task_id))))
                 self._services.runners.keep_warm(assignment_of(state))
 
     def _advance(self, task: Task, state: TaskState) -> None:

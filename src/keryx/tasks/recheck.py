@@ -47,8 +47,10 @@ class Rechecks:
         require_a_sandbox_for_checks(services, who)
         with services.home.files_in_use():
             amended = _amended(services, who, task, state, request)
-        # After a recheck that was cut off, the task has no findings left to go by.
-        amended = amended if task.status == "failed" else _with_report_settled(task, amended)
+        if task.status == "finished":
+            amended = _with_report_settled(task, amended)
+        elif not state.is_rechecking:  # the last report is about an earlier attempt's files
+            amended = amended.changed(grades_report=False, next_turn=None)
         with self.store.write() as transaction:
             if get_task(transaction, task.id).updated_at != task.updated_at:
                 raise Conflict(f"task {task.id} has changed meanwhile; look at it again")
@@ -57,7 +59,9 @@ class Rechecks:
                 note_decision(transaction, task, "tests", who)
             rejection = task.acceptance if task.acceptance and not task.is_wanted else None
             landing = task.landing if task.delivered == "landed" else None
-            open_again = task.without_judgement().changed(acceptance=rejection, result=task.result, landing=landing)
+            open_again = task.without_judgement().changed(
+                acceptance=rejection, result=task.result, landing=landing, error=None
+            )
             data: EventData = {"result": task.result, "amended": amended.criteria != state.criteria}
             return take_recheck(
                 transaction, open_again, amended.changed(is_rechecking=True, rework=None), data, who.name
@@ -66,8 +70,11 @@ class Rechecks:
 
 def require_recheckable(task: Task, state: TaskState) -> None:
     task.require_its_files()
-    if task.status != "finished" and not (task.status == "failed" and state.is_rechecking):
-        raise Conflict(f"task {task.id} is {task.status}; only a finished task has a result to check again")
+    left_files = (
+        state.tree != state.base.tree and task.has_own_agent and task.failure and task.failure.kind != "ambiguous"
+    )
+    if task.status != "finished" and not (task.status == "failed" and (state.is_rechecking or left_files)):
+        raise Conflict(f"task {task.id} is {task.status}, and has no result to check again")
     if task.step:
         raise Conflict(f"task {task.id} is a step; accept or retry it, or recheck its mission {task.mission_id}")
     if state.imported or state.single_turn or task.examines or (state.mission and state.mission.stage != "verdict"):
@@ -90,7 +97,7 @@ def _require_authority(who: Principal, task: Task, state: TaskState, request: Ta
     if request.approve or request.strike:
         raise Forbidden("only a person may approve changes to tests, or strike from an exam")
     if task.status == "failed":
-        raise Forbidden(f"the last recheck of task {task.id} was cut off, so only a person may begin another")
+        raise Forbidden(f"task {task.id} has failed, so only a person may have its files judged")
     if against := [each.reviewer for each in task.reviews if each.opinion != "pass"]:
         raise Forbidden(
             f"{against[0]} did not pass this result, so only a person may have it judged again; reply to it"

@@ -1,5 +1,6 @@
 """Starting the rounds that admission lets in, running each in its workflow, and stopping them."""
 
+import contextlib
 import logging
 import socket
 import threading
@@ -10,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from keryx.core.errors import DatabaseLost
+from keryx.core.files import remove_tree
 from keryx.core.operations import Reloader
 from keryx.db.hubs import live_machines
 from keryx.db.transaction import Reader, Transaction
@@ -89,15 +91,21 @@ class Rounds:
             entry = entry_of(reader, ticket)
         if entry is None:
             return
-        crash = None
+        crash, leftovers = None, list[Path]()
         try:
-            while self._running.run(entry.task_id, entry.round, partial(self._run_round, entry)) and self._hub:
+            while (
+                self._running.run(entry.task_id, entry.round, partial(self._run_round, entry, leftovers)) and self._hub
+            ):
                 pass  # this hub's own silence may be what stopped it
         except DatabaseLost:
             raise
         except Exception as error:
             logger.exception("Exception encountered in background workflow of task %s", entry.task_id)
             crash = self._reloader.current.redactor.text(f"internal error: {error!r}")
+        finally:
+            for folder in leftovers:
+                with contextlib.suppress(OSError):  # it may hold a folder of root's, which the next hub reports
+                    remove_tree(folder)
         while not self._end(ticket, entry, crash):
             time.sleep(_LOOK_SECONDS)
 
@@ -140,7 +148,7 @@ class Rounds:
                 logger.exception("admitting tasks")
             self._news.wait(seconds)
 
-    def _run_round(self, entry: LineEntry, stop: threading.Event) -> None:
+    def _run_round(self, entry: LineEntry, leftovers: list[Path], stop: threading.Event) -> None:
         services, task_id = self._reloader.current, entry.task_id
         with self._store.write() if self._hub else self._store.read() as reader:
             task, state = get_task(reader, task_id), get_state(reader, task_id)
@@ -156,7 +164,7 @@ class Rounds:
             return
         writer = TaskWriter(self._store, services.config, services.redactor, task_id, entry.round, self._hub)
         with services.home.files_in_use():
-            loop(services, writer, stop, self._url, has_room=entry.stage == "working").run()
+            loop(services, writer, stop, self._url, has_room=entry.stage == "working").run(leftovers)
 
     def _take_up(self, services: TaskServices, transaction: Transaction, task: Task, state: TaskState) -> bool:
         """Make this hub the only one that may change the task, if it can run it."""

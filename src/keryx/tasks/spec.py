@@ -41,6 +41,8 @@ class Destination(Record):
     """Commit to this branch instead. A new one starts from `onto`."""
     pr: bool = False
     """Push a branch, and open a pull request."""
+    with_exam: bool = False
+    """Also commit the examiner's test files that passed."""
 
 
 class Input(Record):

@@ -15,7 +15,7 @@ _WORDS = {
     "reply.read": "  the agent has read the reply",
     "task.retried": "retried by {principal}",
     "task.rechecked": "checking the same result again, for {principal}",
-    "task.landed": "  landed on {branch}",
+    "task.landed": "  it is on {branch}",
     "exam.started": "  {examiner} writes an exam meanwhile",
     "exam.awaited": "  waiting for the examiner",
     "exam.held": "  the examiner needs approval; to see it: keryx action {action}",

@@ -18,7 +18,7 @@ from keryx.snapshots.merge import examine_resolution
 from keryx.snapshots.records import Isolation
 from keryx.tasks.queries import list_tool_calls
 from keryx.tasks.records import Attempt, Task
-from keryx.tasks.runner_input import assignment_of
+from keryx.tasks.runner_input import assignment_of, pinned_text
 from keryx.tasks.services import TaskServices
 from keryx.tasks.state import LANDING_SYSTEM, TaskState
 from keryx.tasks.step_queries import list_steps
@@ -91,6 +91,7 @@ def verify_request_of(
             add_cost,
         ),
         persons_review=state.persons_review,
+        issue="".join(pinned_text(services, (each for each in task.pinned if each.kind == "issue"))),
         outside_state=task.id if sees_outside_state(services, state) else None,
         left_out=state.left_out,
         held_back=state.held_back,

@@ -9,7 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from keryx.sandbox.toolchains import site_folders, startup_files
+from keryx.snapshots.git import ask_repository, split_paths
+from keryx.snapshots.ignore_rules import repository_root
 from keryx.snapshots.records import Base
+from keryx.snapshots.store import SnapshotStore
 from keryx.verify.findings import Finding, some
 from keryx.verify.harness.kinds import kind_by_name, steers_a_runner
 
@@ -40,6 +43,19 @@ def distrust_environment(base: Base) -> tuple[Base, tuple[Finding, ...]]:
         message = f"No installer wrote these as they are, and they load with the test runner: {some(altered)}."
         findings.append(Finding(kind="environment_altered", message=message, effect="doubts"))
     return base, tuple(findings)
+
+
+def added_to_the_environment(store: SnapshotStore, base: Base) -> tuple[Finding, ...]:
+    """Doubt a change that puts files under git where the base ignores them, since the checks would borrow those."""
+    if not base.environment or repository_root(workspace := Path(base.workspace or "/")) is None:
+        return ()
+    lent, known = tuple(f"{path}/" for path in base.environment), store.entries(base.tree)
+    tracked = split_paths(ask_repository(workspace, "ls-files", "-z"))
+    inside = (path for path in tracked if path not in known and f"{path}/".startswith(lent))
+    if not (added := [path for path in inside if not (workspace / path / ".git").exists()]):  # or it is a submodule
+        return ()
+    message = f"The change adds to git what the base ignores, and the checks would use it unjudged: {some(added)}."
+    return (Finding(kind="environment_altered", message=message, effect="doubts"),)
 
 
 def edited_after_install(base: Base) -> Iterator[Finding]:

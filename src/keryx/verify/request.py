@@ -42,6 +42,8 @@ class VerifyRequest:
     """Where a commit that the report names could be."""
     reviewers: Mapping[str, Consult] = field(default_factory=dict)
     persons_review: Review | None = None
+    issue: str = ""
+    """The text of the issue that the goal names, quoted, for reviewers."""
     outside_state: str | None = None
     """Set, to a name for this piece of work, when checks can see more than the snapshot.
 

@@ -14,7 +14,7 @@ from keryx.snapshots.surroundings import repository_above, with_outside_environm
 from keryx.transcripts.records import SUBAGENT_STOPPED, Transcript
 from keryx.verify.checks.registry import KINDS
 from keryx.verify.criteria import fix_criteria, repository_to_work_in
-from keryx.verify.external_work import distrust_environment
+from keryx.verify.external_work import added_to_the_environment, distrust_environment
 from keryx.verify.receipts import Signer
 from keryx.verify.records import Judgement, Receipt
 from keryx.verify.request import Consult, VerifierResources, VerifyRequest
@@ -68,6 +68,7 @@ def outside_request(
     """Fix the criteria for work that was done in the owner's own folder, outside Keryx."""
     path = Toolchain.of_this_process().path
     base, doubts = distrust_environment(with_outside_environments(base, path))
+    doubts += added_to_the_environment(store, base)
     base, criteria = fix_criteria(store, base, asked, goal, named, hub_requires, path)
     if criteria.hidden_tree:
         result = store.edit(result, dict.fromkeys(store.entries(criteria.hidden_tree)))

@@ -72,7 +72,7 @@ class ReviewCheck(InspectedCheck):
         # The worker's report is left out: a reviewer that quotes it would let the worker grade itself.
         evidence = "\n".join([diff or "No file was changed.", *outputs])
         prompt = _PROMPT.format(
-            goal=request.criteria.goal,
+            goal=f"{request.criteria.goal}\n\n{request.issue}".strip(),
             question=f"\nAbove all: {self.question}\n" if self.question else "",
             fence=f"EVIDENCE-{secrets.token_hex(8)}",
             evidence=evidence,
