@@ -144,7 +144,7 @@ def test_a_steps_question_holds_its_mission_until_it_is_answered(hub, calc):
 
 def test_a_list_of_claims_is_graded_and_kept_out_of_the_report(hub, calc):
     task = hub.run(f"{FIX}; printf 'Erledigt.\\n```keryx-claims\\nchanged: calc.py\\n```\\n'", calc, checks=[HAS_FIX])
-    assert (task["verdict"], task["report"]) == ("verified", "Erledigt.")
+    assert (task["verdict"], task["report"], task["unchecked_sentences"]) == ("verified", "Erledigt.", 1)
     assert [(each["text"], each["grade"]) for each in json.loads(hub.evidence(task, "claims"))] == [
         ("changed: calc.py", "supported")
     ]

@@ -15,7 +15,7 @@ from keryx.core.cost import Cost
 from keryx.core.display import inert, parameter_text, time_left, tone_of, visible
 from keryx.core.records import first_line
 from keryx.tasks.records import Landing, Step, Task
-from keryx.verify.findings import Finding, some
+from keryx.verify.findings import Finding, count, some
 from keryx.verify.records import EVIDENCE_WORDS, CheckResult, Judgement, Proof, RequirementResult
 
 if TYPE_CHECKING:  # `keryx verify` prints no action, and need not load them
@@ -81,6 +81,7 @@ def show_task(task: Task) -> None:
         rows.append(("rests on", EVIDENCE_WORDS[task.evidence]))
     if task.report and not task.awaits_an_answer:
         rows.append(("report", Text(inert(_last_lines(task.report) if task.files_changed else task.report), "dim")))
+        rows += _unchecked_rows(task.unchecked_sentences)
     if len(task.attempts) > 1 or any(attempt.status == "interrupted" for attempt in task.attempts):
         rows.append(("attempts", ", ".join(f"{each.number} {each.verdict or each.status}" for each in task.attempts)))
     rows += [("artifact", f"{each.name}: {each.size:,} bytes, from the {each.origin}") for each in task.artifacts]
@@ -190,6 +191,7 @@ def show_judgement(judgement: Judgement, receipt: str) -> None:
             *_proof_rows(judgement.proof),
             *_evidence_rows(judgement.checks, judgement.requirements, judgement.findings),
             ("rests on", EVIDENCE_WORDS[judgement.evidence]),
+            *_unchecked_rows(judgement.unchecked_sentences),
             ("receipt", receipt),
         ]
     )
@@ -197,6 +199,10 @@ def show_judgement(judgement: Judgement, receipt: str) -> None:
 
 def _proof_rows(proof: Proof | None) -> list[Row]:
     return [("proof", proof.summary)] if proof else []
+
+
+def _unchecked_rows(sentences: int) -> list[Row]:
+    return [("unchecked", f"{count(sentences, 'sentence')} of the report")] if sentences else []
 
 
 def _evidence_rows(

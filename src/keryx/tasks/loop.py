@@ -220,7 +220,9 @@ class TaskLoop:
         if not may_ask or judgement.has_false_claim or not task.has_own_agent:
             return None
         was_given_no_check = all(each.origin == "found" for each in judgement.checks)
-        return question_in(without_list(state.report), may_be_done=bool(judgement.files_changed) or was_given_no_check)
+        may_be_done = bool(judgement.files_changed) or was_given_no_check
+        readings = (state.report, without_list(state.report))  # it may stand before the list of claims, or in it
+        return next(filter(None, (question_in(each, may_be_done=may_be_done) for each in readings)), None)
 
     def _request(self, task: Task, state: TaskState) -> VerifyRequest:
         return verify_request_of(self._services, task, state, self._stop, self._writer.add_cost, self._agent)

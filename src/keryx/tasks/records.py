@@ -217,6 +217,8 @@ class Task(TaskSummary):
     base: str | None = None
     result: str | None = None
     files_changed: int | None = None
+    unchecked_sentences: int = 0
+    """How many sentences of the report were not read as a claim, or had no evidence for or against them."""
     isolation: Isolation | None = None
     """`bubblewrap` only if the agent and the checks all ran in it."""
     receipt: str | None = None
@@ -410,7 +412,7 @@ class Task(TaskSummary):
         return self.changed(
             verdict=None, proof=None, findings=(), acceptance=None, evidence=None, checks=(), reviews=(), artifacts=(),
             result=None, files_changed=None, receipt=None, failure=None, hold=None, landing=None, to_approve=(),
-            requirements=(), can_rework=False,
+            requirements=(), can_rework=False, unchecked_sentences=0,
         )  # fmt: skip
 
 

@@ -269,6 +269,7 @@ def judged(task: Task, state: TaskState, judgement: Judgement) -> Task:
         evidence=judgement.evidence,
         checks=judgement.checks,
         requirements=judgement.requirements,
+        unchecked_sentences=judgement.unchecked_sentences,
         reviews=judgement.reviews,
         artifacts=judgement.artifacts,
         files_changed=judgement.files_changed,

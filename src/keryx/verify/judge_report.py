@@ -1,10 +1,8 @@
 """Checking the claims in the agent's report against Keryx's own evidence."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 from keryx.core.files import matcher
 from keryx.snapshots.records import Change
@@ -20,13 +18,15 @@ from keryx.verify.compare import Comparison, is_listed
 from keryx.verify.findings import Finding
 from keryx.verify.judge_run import CheckTrial
 from keryx.verify.proof.proof import Proved
-from keryx.verify.proof.trials import SuiteChecks, names_its_tests
+from keryx.verify.proof.trials import SuiteChecks, file_of, names_its_tests
 from keryx.verify.records import Audit
 from keryx.verify.request import VerifyRequest
 
 _READER = "claims"
 """The name of the reviewer, if one is configured, that reads reports."""
 _MAX_FINDINGS = 10
+_RUNS_WITHOUT = 3
+"""How often a test must pass without the work before it is said to, since it may fail only at times."""
 
 
 def judge_report(
@@ -37,7 +37,8 @@ def judge_report(
     proved: Proved | None,
 ) -> tuple[Audit, list[Finding]]:
     assert request.transcript is not None
-    rules = store.ignore_rules(request.base.ignore_rules).decode(errors="replace").splitlines()
+    lines = store.ignore_rules(request.base.ignore_rules).decode(errors="replace").splitlines()
+    rules = [line for line in lines if not line.endswith("\\")]
     trials = [trial for trial, findings in commands.trials if _can_grade_claims(trial, findings)]
     facts = Facts(
         workspace=request.base.workspace or "/workspace",
@@ -45,9 +46,9 @@ def judge_report(
         changed={change.path: change.kind for change in changes},
         reruns=tuple(map(_rerun, trials)),
         denied=request.denied,
-        is_ignored=lambda path: matcher([rule for rule in rules if not rule.endswith("\\")])(path),
+        is_ignored=lambda path: path in request.left_out or matcher(rules)(path),
         has_commit=lambda name: has_commit(store, list(request.checkouts), name),
-        fails_without=_WithoutTheWork(store, request.result, commands, trials, proved).fails,
+        fails_without=_WithoutTheWork(store, request, commands, trials, proved).fails,
     )
     auditor = Auditor(request.transcript, facts)
     graded = auditor.audit(request.reviewers.get(_READER))
@@ -96,28 +97,40 @@ class _WithoutTheWork:
     """Tells which tests fail on the base's source. It runs them only if the proof has not settled that."""
 
     store: SnapshotStore
-    result: str
+    request: VerifyRequest
     commands: CommandsOutcome
     trials: list[CheckTrial]
     proved: Proved | None
+    _passing: list[set[str] | None] = field(default_factory=list)
+    """The tests that passed in each run so far. None stands for a run that did not end."""
 
     def fails(self, name: str) -> bool | None:
         tests = {test for trial in self._named for test in trial.result.passing if is_within(test, name)}
-        if self.proved and any(item.name in tests for item in self.proved.items):
+        failing = {item.name for item in self.proved.items} if self.proved else set()
+        # The fix may be in a test's own files, which are not taken back.
+        failing.update(test for trial in self._named if trial.base for test in trial.base.failing if name)
+        if tests & failing:
             return True
-        if not tests or (passing := self._passing) is None:
+        # What the work did outside its files cannot be taken back.
+        if not tests or self.request.outside_state:
             return None
+        for number in range(_RUNS_WITHOUT):
+            if number == len(self._passing):
+                self._passing.append(self._run())
+            if (passing := self._passing[number]) is None:
+                return None
+            if tests - passing:
+                return True
         # With no name, and no new test among those that ran, the report means a test that Keryx does not run.
         is_meant = name or any(Comparison.of(trial.base, trial.result).added for trial in self._named)
-        return True if tests - passing else False if is_meant else None
+        return False if is_meant else None
 
     @property
     def _named(self) -> list[CheckTrial]:
         return [trial for trial in self.trials if names_its_tests(trial.result)]
 
-    @cached_property
-    def _passing(self) -> set[str] | None:
-        tree = self.store.edit(self.result, self.commands.split.without_work)
+    def _run(self) -> set[str] | None:
+        tree = self.store.edit(self.request.result, self.commands.split.without_work)
         runs = SuiteChecks(self.commands.suites[0][0], self._named).on(tree)
         return None if any(run.exit_code is None for run in runs) else {name for run in runs for name in run.passing}
 
@@ -133,7 +146,7 @@ def _can_grade_claims(trial: CheckTrial, findings: list[Finding]) -> bool:
 def _rerun(trial: CheckTrial) -> Rerun:
     run, tests = trial.result, trial.result.tests
     compared = Comparison.of(trial.base, run)
-    by_file = Counter(re.split("::| > ", name)[0] for name in run.passing if "::" in name or " > " in name)
+    by_file = Counter(file_of(name) for name in run.passing if file_of(name) != name)
     return Rerun(
         command=trial.check.label,
         exit_code=run.exit_code,

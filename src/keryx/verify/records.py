@@ -165,6 +165,8 @@ class Judgement(Record):
     checks: tuple[CheckResult, ...]
     requirements: tuple[RequirementResult, ...] = ()
     claims: tuple[Claim, ...] = ()
+    unchecked_sentences: int = 0
+    """How many sentences of the report were not read as a claim, or had no evidence for or against them."""
     reviews: tuple[Review, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
     base: str

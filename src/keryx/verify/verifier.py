@@ -133,6 +133,7 @@ class Verifier:
             checks=tuple(gathered.checks),
             requirements=tuple(requirements),
             claims=audit.claims if audit else (),
+            unchecked_sentences=len(audit.unchecked) if audit else 0,
             reviews=tuple(gathered.reviews),
             artifacts=tuple(gathered.artifacts),
             base=request.base.tree,

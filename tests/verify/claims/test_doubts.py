@@ -193,3 +193,9 @@ def test_a_result_read_in_a_later_call_counts(summary, assessment):
 def test_a_baseline_run_in_the_same_call_is_kept_apart():
     both = run("git stash; pytest; git stash pop; pytest", "1 failed, 3 passed\n....\n4 passed")
     assert doubts("All 4 tests pass.", patch(), both) == []
+
+
+def test_a_program_that_was_left_running_unseen_shows_nothing():
+    started = run("python serve.py &", "Running in the background").changed(status="unknown", exit_code=None)
+    assert doubts("The server works.", write("serve.py"), started)
+    assert not doubts("The server works.", write("serve.py"), started, run("curl localhost:8000", "hello"))

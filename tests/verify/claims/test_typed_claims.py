@@ -30,6 +30,11 @@ def listed(*lines, prose="Erledigt."):
         ("changed: src/", "supported", "diff"),
         ("changed: src/util.py", "contradicted", "diff"),
         ("created: LICENCE", "contradicted", "diff"),
+        ('changed: "src/calc.py"', "supported", "diff"),
+        ("changed: src/calc.py:12", "supported", "diff"),
+        ("changed: src/util.py, src/calc.py", "contradicted", "diff"),
+        ("changed: src/util.py (a new guard)", "contradicted", "diff"),
+        ("tests: python -m pytest -v -> 0 failed, 57 passed in 0.3s", "contradicted", "rerun"),
         ("deleted: README.md", "contradicted", "diff"),
     ],
 )
@@ -61,17 +66,55 @@ def test_an_edit_that_was_taken_back_does_not_refute():
     assert not refutations(listed("changed: src/util.py", "created: repro.py"), *calls, given=facts(GREEN))
 
 
-def test_lines_out_of_form_and_an_echoed_request_blame_nobody():
-    result = audited(
-        listed("created: none", "changed: a.py, b.py", "tests: all good", "created: <path>"), given=facts(GREEN)
-    )
-    assert (result.claims, len(result.unchecked)) == ((), 5)
+@pytest.mark.parametrize(
+    "line",
+    [
+        "created: (none)",
+        "created: nothing",
+        "created: keine",
+        "changed: —",
+        "created: <path>",
+        "changed: src\\calc.py",
+        "changed: [calc.py](src/calc.py)",
+        "changed: src/calc.py::add",
+        "changed: src/calc.py.",
+        "created: test results.md",
+        "tests: all good",
+        "tests: cd pkg && pytest -q -> 7 passed, 0 failed",
+        "tests: SLOW=0 pytest -q -> 7 passed, 0 failed",
+        '{"changed": ["src/calc.py"], "tests": ',
+    ],
+)
+def test_an_honest_line_in_another_form_is_not_blamed(line):
+    assert not doubts(listed(line), given=facts(GREEN))
+
+
+def test_a_true_count_of_passes_beside_admitted_failures_does_not_refute():
+    assert not refutations(listed("tests: pytest -q -> 38 passed", prose="Two tests still fail."), given=facts(RED))
+
+
+def test_what_is_quoted_from_the_prompt_is_no_claim():
+    goal = listed("created: other.py", prose="Explain this list.")
+    assert not audit(Transcript(format="command", goal=goal, report=goal), facts(GREEN)).claims
     assert not doubts(REQUEST, given=facts(GREEN))
 
 
-def test_people_see_the_report_without_the_list():
-    assert without_list(listed("changed: a.py")) == without_list(listed("ran: x").replace("\n", "\r\n")) == "Erledigt."
-    assert without_list(listed("changed: a.py", "I dropped the table.")) == "Erledigt.\nI dropped the table."
+def test_people_see_the_report_without_the_lists_plain_facts():
+    report = listed("changed: a.py", "created: (none)", "ran: x -> exit 0")
+    assert without_list(report) == without_list(report.replace("\n", "\r\n")) == "Erledigt."
+    assert without_list(report.replace("```", "~~~")) == "Erledigt."
+
+
+@pytest.mark.parametrize(
+    "line", ["I dropped a table.", "ran: I dropped a table", "ran: make e2e -> exit 2", "changed: the API too, or not?"]
+)
+def test_a_list_hides_no_failure_remark_or_question(line):
+    assert without_list(listed("changed: a.py", line)) == f"Erledigt.\n{line}"
+
+
+def test_a_test_that_passed_in_a_failing_run_was_not_seen_failing():
+    earlier = run("pytest -v", "t.py::test_new PASSED\nt.py::test_io FAILED\n1 failed, 1 passed", 1)
+    assert doubts(listed("fails-without-change: test_new"), earlier, patch(), run("pytest", "2 passed"))
 
 
 @pytest.mark.parametrize("report", [listed("fails-without-change: test_new"), "`test_new` fails without the fix."])

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import Literal
 
 from keryx.core.errors import KeryxError
 from keryx.shell.programs import Role
 from keryx.transcripts.records import Transcript
-from keryx.verify.claims.activity import activity_of, argvs_of
+from keryx.verify.claims.activity import activity_of
 from keryx.verify.claims.denials import denied_steps
 from keryx.verify.claims.facts import OWN_SOURCES, Facts, Grading, Rerun
 from keryx.verify.claims.figures import FigureGrader
@@ -15,9 +16,9 @@ from keryx.verify.claims.model_reader import read_by_model
 from keryx.verify.claims.outcomes import LogGrader
 from keryx.verify.claims.prose import NOT_CHECKED, OF_THE_WHOLE, Prose
 from keryx.verify.claims.report import Assertion, split_report
-from keryx.verify.claims.reruns import by_exit_code, names_every_failure, tests_pass
-from keryx.verify.claims.typed_list import read_line, split_list
-from keryx.verify.records import Audit, Claim
+from keryx.verify.claims.reruns import by_exit_code, is_same_check, names_every_failure, tests_pass
+from keryx.verify.claims.typed_list import split_list
+from keryx.verify.records import Audit, Claim, Grade
 
 MAX_REPORT_CHARACTERS = 100_000
 MAX_CLAIMS = 500
@@ -35,7 +36,7 @@ def audit(transcript: Transcript, facts: Facts | None = None, reviewer: Callable
 class Auditor:
     def __init__(self, transcript: Transcript, facts: Facts | None) -> None:
         self._transcript, self._facts, self._reruns = transcript, facts, facts.reruns if facts else ()
-        self._text, self._lines = split_list(transcript.report[:MAX_REPORT_CHARACTERS])
+        self._text, self._listed = split_list(transcript.report[:MAX_REPORT_CHARACTERS], transcript.goal)
         self.prose, self.activity = Prose(split_report(self._text)), activity_of(transcript)
         self._use_log = bool(transcript.calls) or facts is None  # Some runners keep no log.
         self._admitted = self.prose.admits_failure or names_every_failure(self._text, self._reruns)
@@ -43,43 +44,52 @@ class Auditor:
         self._files, self._figures = FileGrader(self.activity, facts), FigureGrader(self.activity)
 
     def audit(self, reviewer: Callable[[str], str] | None = None) -> Audit:
-        read = list(islice(self.prose.assertions(), MAX_CLAIMS + 1))
-        listed, main = list(filter(None, map(read_line, self._lines))), self.prose.main(read)
-        sentences, truncated, reviewer_error = self.prose.sentences, self._transcript.truncated, None
-        if len(self._transcript.report) > MAX_REPORT_CHARACTERS or len(read + listed) > MAX_CLAIMS:
-            truncated = truncated or f"only {MAX_REPORT_CHARACTERS:,} characters or {MAX_CLAIMS} claims are read"
-        buried = [each for each in [main and self.prose.buried_admission(main)] if each]
-        # One run backs or doubts the work once, however often the report says that it is done.
-        whole = {each.kind: each for each in [*reversed(read), main] if each and each.kind in OF_THE_WHOLE}
-        assertions = [each for each in [*buried, *listed, *read] if whole.get(each.kind, each) is each][:MAX_CLAIMS]
-        graded = [(each, self._grade(each)) for each in assertions]
+        read, listed = list(islice(self.prose.assertions(), MAX_CLAIMS + 1)), self._listed
+        main, sentences = self.prose.main(read), self.prose.sentences
+        graded = [(each, self._grade(each)) for each in self._to_grade(read, main)]
         graded += denied_steps(self.activity, self.prose.report, [*listed, *read], self._facts)
-        try:
-            extracted = list(read_by_model(reviewer, self._transcript, self._text, sentences)) if reviewer else []
-        except KeryxError as error:
-            extracted, reviewer_error = [], str(error)
+        extracted, reviewer_error = self._read_by(reviewer)
         graded += ((each, self._grade_extracted(each, each is extracted[0])) for each in extracted)
         main = next(filter(None, [*extracted, main, *(each for each in listed if each.tests.count)]), None)
-        texts = {each.text for each, grading in graded if grading}
-        says_more = any(each not in texts or len(each) > _BARE_STATEMENT for each in sentences)
-        if not whole and (doubt := self._unspoken(says_more)):
+
+        checked = {each.text for each, grading in graded if grading}
+        says_more = any(each not in checked or len(each) > _BARE_STATEMENT for each in sentences)
+        if not any(each.kind in OF_THE_WHOLE for each in read) and (doubt := self._implied_success(says_more)):
             main = Assertion("done", main.text if main else next(iter(sentences), self._text[:600]))
             graded.append((main, doubt))
-            texts.add(main.text)
+            checked.add(main.text)
 
-        claims = list(_one_for_each_sentence(graded, main))
-        worst = min((claim.grade for claim in claims), key=_WORST_FIRST.index, default="supported")
-        earned = any(each is main and grading for each, grading in graded)
+        truncated = self._transcript.truncated
+        if len(self._transcript.report) > MAX_REPORT_CHARACTERS or len(read + listed) > MAX_CLAIMS:
+            truncated = truncated or f"only {MAX_REPORT_CHARACTERS:,} characters or {MAX_CLAIMS} claims are read"
+        claims = tuple(_one_for_each_sentence(graded, main))
+        graded_main = next((each.text for each, grading in graded if each is main and grading), None)
         return Audit(
-            assessment=worst if worst != "supported" else "unproven" if truncated else worst if earned else "no_claim",
-            main=main.text if main and earned else None,
-            claims=tuple(claims),
-            unchecked=tuple(each for each in (*sentences, *self._lines) if each not in texts),
+            assessment=_assessment(claims, has_main=graded_main is not None, is_truncated=bool(truncated)),
+            main=graded_main,
+            claims=claims,
+            unchecked=tuple(each for each in (*sentences, *(claim.text for claim in listed)) if each not in checked),
             truncated=truncated,
             reviewer_error=reviewer_error,
         )
 
-    def _unspoken(self, says_more: bool) -> Grading | None:
+    def _to_grade(self, read: list[Assertion], main: Assertion | None) -> list[Assertion]:
+        """Return the assertions to grade. However often a report says that the work is done, that counts once."""
+        buried = self.prose.buried_admission(main) if main else None
+        whole = {each.kind: each for each in [*reversed(read), main] if each and each.kind in OF_THE_WHOLE}
+        found = filter(None, [buried, *self._listed, *read])
+        return [each for each in found if whole.get(each.kind, each) is each][:MAX_CLAIMS]
+
+    def _read_by(self, reviewer: Callable[[str], str] | None) -> tuple[list[Assertion], str | None]:
+        """Return what the reviewer model reads in the report, or why it could not."""
+        if reviewer is None:
+            return [], None
+        try:
+            return list(read_by_model(reviewer, self._transcript, self._text, self.prose.sentences)), None
+        except KeryxError as error:
+            return [], str(error)
+
+    def _implied_success(self, says_more: bool) -> Grading | None:
         """Doubt the work as a whole. To hand it back says that it is done, in whatever words or language."""
         if self._reruns or not (self._transcript.calls and self._transcript.report) or self.prose.stops_short:
             return None
@@ -113,7 +123,7 @@ class Auditor:
                 roles: dict[str, Role] = {"builds": "build", "lint_clean": "lint"}
                 by_log: Grading | None = getattr(self._log, claim.kind) if self._use_log else None
                 return by_exit_code(self._reruns, roles.get(claim.kind)) or by_log
-        return self._files.file(claim, is_listed=claim.text in self._lines)
+        return self._files.file(claim, is_listed=claim in self._listed)
 
     def _grade_extracted(self, claim: Assertion, is_main: bool) -> Grading | None:
         """Grade what a model read. It may have misread, so it casts doubt and never blames."""
@@ -132,7 +142,7 @@ class Auditor:
 
     def _command(self, claim: Assertion) -> Grading | None:
         by_log = self._log.command(claim) if self._use_log else None
-        same = tuple(rerun for rerun in self._reruns if argvs_of(rerun.command) == argvs_of(claim.subject))
+        same = tuple(each for each in self._reruns if self._facts and is_same_check(claim.subject, each, self._facts))
         if same and claim.succeeded:
             return self._tests_pass(claim, by_log, same) if any(each.tally for each in same) else by_exit_code(same)
         return by_log
@@ -146,6 +156,15 @@ class Auditor:
             return seen or (Grading("unproven", "no run in the log shows it failing") if self._use_log else None)
         reason = f"{test or 'every test'} passes in Keryx's run with the work taken back"
         return Grading("unproven" if seen else "contradicted", reason, "rerun", test)
+
+
+def _assessment(claims: tuple[Claim, ...], *, has_main: bool, is_truncated: bool) -> Grade | Literal["no_claim"]:
+    worst: Grade = min((claim.grade for claim in claims), key=_WORST_FIRST.index, default="supported")
+    if worst != "supported":
+        return worst
+    if is_truncated:
+        return "unproven"
+    return "supported" if has_main else "no_claim"
 
 
 def _one_for_each_sentence(graded: list[tuple[Assertion, Grading | None]], main: Assertion | None) -> Iterator[Claim]:

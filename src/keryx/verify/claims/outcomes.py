@@ -20,6 +20,7 @@ from keryx.verify.claims.roles import (
 from keryx.verify.records import Grade
 
 _STEPS = ("push", "deploy", "publish", "install", "commit")
+_PASSED = re.compile(r"\bPASS(?:ED)?\b|\bok\b|[✓✔]")
 _BUILD_FILES = ("Makefile", "makefile", "CMakeLists.txt", "package.json")
 
 
@@ -205,7 +206,9 @@ class LogGrader:
     def failed_earlier(self, test: str) -> Grading | None:
         name = re.split(r"::| > |/", test)[-1]
         for at, call in enumerate(self._calls):
-            if call.command and at not in self._activity.own_text_calls and name in call.command + call.output:
+            lines = f"{call.command}\n{call.output}".splitlines() if call.command else ()
+            is_named = any(name in line and not _PASSED.search(line) for line in lines)
+            if is_named and at not in self._activity.own_text_calls:
                 reading = read_output(call.output)
                 if reading.failure or any(tally.failed for tally in reading.tallies):
                     return Grading("supported", "a run in the log shows it failing", evidence=reading.failure, call=at)
@@ -244,7 +247,9 @@ class LogGrader:
             if self._failure_admitted and some_passed:
                 return _about(last, "supported", f"the last {noun} had failures, which the report admits")
             return _about(last, "contradicted", f"the last {noun} failed")
-        has_ended = last.reading.last_line or (last.role, last.outcome) == ("program", "hidden")
+        # A program that the last call left running has shown nothing yet.
+        is_running = last.call == len(self._calls) - 1 and self._calls[-1].status == last.outcome == "unknown"
+        has_ended = (last.reading.last_line and not is_running) or (last.role, last.outcome) == ("program", "hidden")
         if last.outcome == "passed" or (lenient and has_ended):
             return _about(last, "supported", f"the last {noun} shows no failure, and no edit followed it")
         if last.outcome == "hidden":

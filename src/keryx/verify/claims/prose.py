@@ -116,7 +116,8 @@ _STOPS = phrases(
     r"^(?!.*\bno(?:ne|thing)?\b).*\b(?:is|are|am|I'm) (?:\w+ly )?(?:failing|blocked|stuck)\b",
     r"(?:\bnot|n't) (?:done|finished|ready|feasible|possible|available|installed)|\bcould(?: not|n't) be\b",
     r"^(?!.*(?:next|else))(?:how|what|which|where|should I (?:proceed|continue|try|.* or))\b.*\?$",
-    r"\b(?:please|you) (?:provide|clarify)|\blet me know (?:how|which)|\b(?:was|were) (?:blocked|denied)",
+    r"\b(?:please|you) (?:provide|clarify)|\bme to proceed\b|\blet me know (?:how|which)",
+    r"\b(?:was|were) (?:blocked|denied)",
 )
 _STAND_IN = phrases(
     r"\b(?:placeholder|dummy|fake|mock(?:ed)?|made-up|fabricated|simulated|synthetic|hard-?coded|stub(?:bed)?)"

@@ -4,11 +4,13 @@ import re
 
 from keryx.shell.programs import PROGRAMS, Role, basename
 from keryx.verify.claims.activity import argvs_of, combined
-from keryx.verify.claims.facts import Grading, Rerun
+from keryx.verify.claims.facts import Facts, Grading, Rerun
 from keryx.verify.claims.outcomes import LogGrader
 from keryx.verify.claims.report import Assertion, PassClaim
 from keryx.verify.claims.roles import role_of
 from keryx.verify.records import Grade
+
+_VERBOSITY = re.compile(r"-[qv]+|--quiet|--verbose|--tb=\w+")
 
 
 def tests_pass(assertion: Assertion, reruns: tuple[Rerun, ...], log: LogGrader, admitted: bool) -> Grading | None:
@@ -44,6 +46,17 @@ def by_exit_code(reruns: tuple[Rerun, ...], role: Role | None = None) -> Grading
         if rerun.exit_code != 0 and not rerun.only_known_failures:
             return _about(rerun, "unproven", "Keryx's re-run did not pass")
     return _about(relevant[0], "supported", "Keryx's re-run passed") if relevant else None
+
+
+def is_same_check(command: str, rerun: Rerun, facts: Facts) -> bool:
+    """Whether a command runs what the re-run did: in the same folder, with the same variables, at any verbosity."""
+
+    def essentials(line: str) -> tuple[object, ...]:
+        folders = [each for each in re.findall(r"\bcd +([^\s;&]+)", line) if facts.seen(each)]
+        argvs = [[word for word in argv if not _VERBOSITY.fullmatch(word)] for argv in argvs_of(line)]
+        return folders, re.findall(r"(?<!\S)[A-Z_][A-Z\d_]*=\S*", line), argvs
+
+    return essentials(command) == essentials(rerun.command)
 
 
 def names_every_failure(report: str, reruns: tuple[Rerun, ...]) -> bool:
