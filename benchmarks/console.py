@@ -1,6 +1,7 @@
 """How long each page of the console, and `keryx tasks`, take with a few tasks stored and with 100,000.
 
 Both hubs have had the same day's work. One also holds a year's copies of it, 20,000 actions, and a log of 10,000 calls.
+The second part opens a change of 1,000 files, beside a change of one.
 """
 
 import argparse
@@ -18,11 +19,13 @@ from pathlib import Path
 
 from keryx.actions.queries import add_action, get_action, get_terms
 from keryx.tasks.queries import add_task, add_tool_call, get_state, get_task, list_tool_calls
+from keryx.tasks.views.task_operations import file_key
 from tests.support.forms import visitor
-from tests.support.machine import Machine
+from tests.support.machine import Machine, repository
 from tests.support.stage import Stage
 
 MANY, ACTIONS, CALLS = 100_000, 20_000, 10_000
+FILES, FIRST_OPENINGS = 1_000, 5
 WORDS = ("fix", "add", "port", "the", "parser", "export", "invoice", "cache", "login", "schema", "tests", "slow")
 
 
@@ -74,10 +77,7 @@ def asks_of(stage: Stage) -> dict:
     return asks | {"keryx tasks": lambda: stage.hub.keryx("tasks").check_returncode()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=21)
-    rounds = parser.parse_args().rounds
+def time_pages(rounds: int) -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         stages = []
         for name in ("few", "many"):
@@ -95,6 +95,43 @@ def main() -> None:
         bare = partial(subprocess.run, [sys.executable, "-c", "import cyclopts, http.client, pydantic.main"])
         floor = statistics.median(milliseconds(bare) for _ in range(rounds))
         print(f"Python with only the command's libraries: {floor:.0f}")
+
+
+def time_diffs(rounds: int) -> None:
+    """The hub caches a change's list of files, so each first opening is of another task."""
+    source = "".join(f"def value_{number}(x):\n    return x + {number}\n\n\n" for number in range(50))
+    names = [f"package_{number // 50}/module_{number}.py" for number in range(FILES)]
+    pages = {"the task": "", "its change": "/change", "one file of it": f"/files/{file_key(names[0])}"}
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        hub = Machine(Path(folder).resolve()).start()
+        stack.callback(hub.stop)
+        project = repository(hub.root / "project", {name: f"# {name}\n{source}" for name in names})
+        http = visitor(hub)
+        http.get(hub.json("open")["url"])
+
+        def times(files: str, page: str) -> tuple[float, float]:
+            firsts = []
+            for _ in range(FIRST_OPENINGS + 1):  # the very first also loads templates
+                task = hub.run(f"sed -i 's/x + [1-8]$/& + {secrets.randbelow(10**9)}/' {files}", project)
+                assert task["files_changed"] in (1, FILES), task
+                ask = partial(lambda path: http.get(path).raise_for_status(), f"/tasks/{task['id']}{page}")
+                firsts.append(milliseconds(ask))
+            return statistics.median(firsts[1:]), statistics.median(milliseconds(ask) for _ in range(rounds))
+
+        print(f"Milliseconds at first (median of {FIRST_OPENINGS}), and again (of {rounds}). Target: 100.")
+        for name, page in pages.items():
+            one, many = times(names[0], page), times("*/*.py", page)
+            print(f"{name:22} 1 file {one[0]:4.0f} {one[1]:4.0f}   {FILES:,} files {many[0]:4.0f} {many[1]:4.0f}")
+
+
+def main() -> None:
+    parts = {"pages": time_pages, "diffs": time_diffs}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--only", choices=parts)
+    arguments = parser.parse_args()
+    for name in [arguments.only] if arguments.only else parts:
+        parts[name](arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import button, sign_in
+from tests.support.exams import EXAM, HALF, PROJECT, report, solution, write
 from tests.support.landing import commit, commits, project_in, shown, work
 from tests.support.machine import FIX, git, write_files
 from tests.support.missions import child, step
@@ -55,6 +57,27 @@ def test_the_proof_leads_and_changed_tests_are_approved_and_landed(hub, page, vi
     assert hub.keryx("receipt", "verify", receipt, "--key", key.value.path()).returncode == 0
 
 
+def test_an_examiner_is_asked_for_and_its_wrong_requirement_is_struck(hub, page, visit, tmp_path):
+    script = f"{write('tests/test_exam.py', EXAM)}; printf %s {shlex.quote(report())}"
+    hub.configure(runners={"tester": {"kind": "command", "argv": ["sh", "-c", script]}})
+    visit("/tasks/new")
+    page.get_by_label("Goal", exact=True).fill(solution(HALF))
+    page.get_by_label("Workspace").fill(str(project_in(tmp_path / "slug", PROJECT)))
+    page.get_by_label("Runner").select_option("shell")
+    page.get_by_label("Attempts").fill("1")
+    page.get_by_label("Examiner").select_option("tester")
+    button(page, "Start the task").click()
+    outcome_is(page, "Unproven")
+    expect(page.locator("#verdict")).to_contain_text("secret_of_the_exam")
+    expect(page.locator("#requirements + ol .pill")).to_have_text(["met", "failed"])
+    button(page, "Strike requirement 2").click()
+    outcome_is(page, "Verified")
+    expect(page.locator("#requirements + ol .pill")).to_have_text(["met", "struck"])
+    page.get_by_role("link", name="the examiner's task").click()
+    expect(page.locator(".crumbs")).to_contain_text("its examiner")
+    assert page.locator("#controls").count() == 0
+
+
 def test_a_function_that_no_test_would_miss_is_marked_in_the_diff(hub, page, visit, calc):
     visit(hub.run(f"{FIX}; printf '\\n\\ndef half(a):\\n    return a / 2\\n' >> calc.py", calc, max_attempts=1))
     expect(page.locator("#the-proof")).to_contain_text("No test runs it")
@@ -62,7 +85,7 @@ def test_a_function_that_no_test_would_miss_is_marked_in_the_diff(hub, page, vis
     expect(page.locator(".untested + .line")).to_have_text("def half(a):")
     expect(page.locator(".untested + .line .keyword")).to_have_text("def")
     page.get_by_role("link", name="calc.py:9").click()
-    expect(page.locator(":target")).to_contain_text("No test would miss half")
+    expect(page.locator(".browser .untested")).to_contain_text("No test would miss half")
 
 
 def test_a_rejection_is_taken_back_and_an_accepted_result_is_applied(hub, page, visit, project):

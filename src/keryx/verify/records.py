@@ -22,7 +22,7 @@ EVIDENCE_WORDS: dict[Evidence, str] = {
     "review": "a review",
     "rerun": "Keryx's own run of the checks",
 }
-MAX_NAMES = 50
+MAX_NAMES, MAX_CHECK_FILES = 50, 500
 RequirementEvidence = Literal["test", "review", "none", "failed", "struck"]
 FunctionOutcome = Literal["noticed", "unnoticed", "reached", "unreached", "untried"]
 

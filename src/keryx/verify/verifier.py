@@ -21,7 +21,7 @@ from keryx.verify.exam.writing import try_exam
 from keryx.verify.external_work import edited_after_install
 from keryx.verify.findings import Artifact, Finding, Review, some
 from keryx.verify.history import history_notes
-from keryx.verify.records import CheckResult, Evidence, Judgement, verdict_of
+from keryx.verify.records import MAX_CHECK_FILES, CheckResult, Evidence, Judgement, verdict_of
 from keryx.verify.reports.failures import failure_texts
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.requirements import Exam, FixedCheck
@@ -29,7 +29,6 @@ from keryx.verify.standard import Standard, examine, is_worth_examining, sit_exa
 
 _WORST_FIRST = {"refutes": 0, "doubts": 1, "notes": 2}
 _ABOUT_THE_HARNESS = ("check_changed", "tests_gone", "tests_skipped", "environment_altered")
-_MAX_CHECK_FILES = 500
 _MAX_FINDINGS = 50
 
 
@@ -141,8 +140,8 @@ class Verifier:
             files_changed=len(changes),
             environment=environment,
             isolation="bubblewrap" if self._resources.sandbox.available else "none",
-            check_files=tuple(map(printable, commands.check_files[:_MAX_CHECK_FILES])),
-            to_approve=tuple(map(printable, commands.to_approve[:_MAX_CHECK_FILES]))
+            check_files=tuple(map(printable, commands.check_files[:MAX_CHECK_FILES])),
+            to_approve=tuple(map(printable, commands.to_approve[:MAX_CHECK_FILES]))
             if any(each.kind in _ABOUT_THE_HARNESS and each.effect != "notes" for each in findings)
             else (),
         )

@@ -15,6 +15,7 @@
       return place.replaceChildren(`${page?.querySelector("[role=alert]")?.textContent ?? "It could not be loaded."} `, link);
     }
     place.replaceWith(part);
+    part.querySelector(`#${CSS.escape(location.hash.slice(1) || "none")}`)?.scrollIntoView({ block: "center" });
     part.dispatchEvent(new Event("loaded", { bubbles: true }));
   }
 

@@ -32,7 +32,7 @@ from keryx.tasks.views.task_operations import (
     file_key,
 )
 from keryx.verify.harness.kinds import kind_by_name
-from keryx.verify.records import FunctionResult
+from keryx.verify.records import MAX_CHECK_FILES, FunctionResult
 
 _MAX_FILE_BYTES, _COLOURED_CHARACTERS = 8 << 20, 200_000
 _LINES_A_PAGE, _LINE_CHARACTERS = 1_000, 5_000
@@ -45,7 +45,8 @@ class _Comparison(NamedTuple):
 
     old: str
     new: str
-    check_files: frozenset[str] = frozenset()
+    check_files: frozenset[str] | None = None
+    """Without the verdict's whole list, they are told by their names."""
     to_approve: frozenset[str] = frozenset()
     untested: tuple[FunctionResult, ...] = ()
 
@@ -84,7 +85,9 @@ class ChangeViews:
         if new != task.result:
             return _Comparison(old, new)
         untested = task.proof.untested if task.proof else ()
-        return _Comparison(old, new, frozenset(state.check_files), frozenset(task.to_approve), untested)
+        is_listed = task.verdict and len(state.check_files) < MAX_CHECK_FILES
+        check_files = frozenset(state.check_files) if is_listed else None
+        return _Comparison(old, new, check_files, frozenset(task.to_approve), untested)
 
 
 def _trees(task: Task, state: TaskState, request: ChangeRef) -> tuple[str, str]:
@@ -117,7 +120,8 @@ def _in_reading_order(snapshots: SnapshotStore, compared: _Comparison) -> tuple[
 
 
 def _is_check(compared: _Comparison, path: str) -> bool:
-    return path in compared.check_files or path in compared.to_approve or kind_by_name(path) is not None
+    is_known = kind_by_name(path) is not None if compared.check_files is None else path in compared.check_files
+    return is_known or path in compared.to_approve
 
 
 def _version(change: Change) -> str:

@@ -24,7 +24,7 @@ _STEPS_LOOKED_AT = 50
 def moves_of(services: TaskServices, reader: Reader, who: Principal, task: Task, state: TaskState) -> Moves:
     refusal = _refusal(services, who, state) if who.may("submit") and not task.pruned else None
     is_abandoned = task.mission_id is not None and get_task(reader, task.mission_id).status == "cancelled"
-    is_open = not (task.pruned or refusal or is_abandoned)
+    is_open = not (task.pruned or refusal or is_abandoned or task.examines)
     is_busy = task.is_under_way and (state.is_landing or state.is_rechecking)
     has_work = is_open and task.status == "finished" and bool(task.files_changed and task.workspace) and not task.step
     lands = has_work and state.base.history is not None and task.delivered != "landed"
