@@ -148,3 +148,9 @@ def test_a_list_of_claims_is_graded_and_kept_out_of_the_report(hub, calc):
     assert [(each["text"], each["grade"]) for each in json.loads(hub.evidence(task, "claims"))] == [
         ("changed: calc.py", "supported")
     ]
+
+
+def test_a_question_before_a_long_list_in_another_form_is_still_asked(hub, calc):
+    listing = json.dumps({"changed": [f"src/module_{number}.py" for number in range(20)]})
+    task = hub.run(f"printf 'Which database?\\n\\n```keryx-claims\\n{listing}\\n```\\n'", calc, checks=[HAS_FIX])
+    assert task["hold"]["message"] == "The agent asks: Which database?"

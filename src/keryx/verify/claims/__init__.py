@@ -1,1 +1,7 @@
-"""Reads an agent's report as assertions, and grades those by code. Readers see no evidence, and graders no grammar."""
+"""Grades an agent's report against the evidence. Start at `audit`, which joins the three steps.
+
+1. Reading the report gives `Assertion`s: `typed_list`, `model_reader`, and for English `report`, `prose` and `paths`.
+2. Reading the tool log gives an `Activity`, its edits and runs: `activity` and `roles`.
+3. Grading holds each assertion against that and Keryx's own `facts`:
+   `outcomes`, `reruns`, `files`, `figures`, `denials`.
+"""

@@ -5,7 +5,6 @@ from itertools import islice
 from typing import Literal
 
 from keryx.core.errors import KeryxError
-from keryx.shell.programs import Role
 from keryx.transcripts.records import Transcript
 from keryx.verify.claims.activity import activity_of
 from keryx.verify.claims.denials import denied_steps
@@ -38,7 +37,6 @@ class Auditor:
         self._transcript, self._facts, self._reruns = transcript, facts, facts.reruns if facts else ()
         self._text, self._listed = split_list(transcript.report[:MAX_REPORT_CHARACTERS], transcript.goal)
         self.prose, self.activity = Prose(split_report(self._text)), activity_of(transcript)
-        self._use_log = bool(transcript.calls) or facts is None  # Some runners keep no log.
         self._admitted = self.prose.admits_failure or names_every_failure(self._text, self._reruns)
         self._log = LogGrader(self.activity, self._admitted, self._text)
         self._files, self._figures = FileGrader(self.activity, facts), FigureGrader(self.activity)
@@ -102,7 +100,7 @@ class Auditor:
     def _grade(self, claim: Assertion) -> Grading | None:
         match claim.kind:
             case "tests_pass":
-                return self._tests_pass(claim, self._log.tests_pass(claim.tests), self._reruns)
+                return self._tests_pass(claim, self._logged(self._log.tests_pass(claim.tests)), self._reruns)
             case "command":
                 return self._command(claim)
             case "fails_without":
@@ -113,17 +111,24 @@ class Auditor:
                 what = "to a stand-in for the real thing" if claim.firm else "that it fell short"
                 reason = f"further down, the report admits {what}"
                 return Grading("contradicted" if claim.firm else "unproven", reason, "report", claim.subject)
-            case "step" | "figure" | "output" if not self._use_log:
-                return None
             case "step":
-                return self._log.step(claim.subject)
-            case "figure" | "output":
-                return (self._figures.figure if claim.kind == "figure" else self._figures.output)(claim.subject)
-            case "done" | "works" | "fixed" | "builds" | "lint_clean":
-                roles: dict[str, Role] = {"builds": "build", "lint_clean": "lint"}
-                by_log: Grading | None = getattr(self._log, claim.kind) if self._use_log else None
-                return by_exit_code(self._reruns, roles.get(claim.kind)) or by_log
+                return self._logged(self._log.step(claim.subject))
+            case "figure":
+                return self._logged(self._figures.figure(claim.subject))
+            case "output":
+                return self._logged(self._figures.output(claim.subject))
+            case "builds":
+                return by_exit_code(self._reruns, "build") or self._logged(self._log.builds)
+            case "lint_clean":
+                return by_exit_code(self._reruns, "lint") or self._logged(self._log.lint_clean)
+            case "done" | "works" | "fixed":
+                by_log = {"done": self._log.done, "works": self._log.works, "fixed": self._log.fixed}[claim.kind]
+                return by_exit_code(self._reruns) or self._logged(by_log)
         return self._files.file(claim, is_listed=claim in self._listed)
+
+    def _logged(self, grading: Grading | None) -> Grading | None:
+        """Drop a grade by the tool log in a task whose runner keeps none."""
+        return grading if self._transcript.calls or self._facts is None else None
 
     def _grade_extracted(self, claim: Assertion, is_main: bool) -> Grading | None:
         """Grade what a model read. It may have misread, so it casts doubt and never blames."""
@@ -133,7 +138,6 @@ class Auditor:
         return grading._replace(grade="unproven") if grading and grading.grade == "contradicted" else grading
 
     def _tests_pass(self, claim: Assertion, by_log: Grading | None, reruns: tuple[Rerun, ...]) -> Grading | None:
-        by_log = by_log if self._use_log else None
         by_rerun = tests_pass(claim, reruns, self._log, self._admitted and claim.kind != "command")
         if by_rerun and by_rerun.grade == "supported" and by_log and by_log.grade != "supported":
             # The tests do pass, but the agent did not know that when it said so.
@@ -141,7 +145,7 @@ class Auditor:
         return by_rerun or by_log
 
     def _command(self, claim: Assertion) -> Grading | None:
-        by_log = self._log.command(claim) if self._use_log else None
+        by_log = self._logged(self._log.command(claim))
         same = tuple(each for each in self._reruns if self._facts and is_same_check(claim.subject, each, self._facts))
         if same and claim.succeeded:
             return self._tests_pass(claim, by_log, same) if any(each.tally for each in same) else by_exit_code(same)
@@ -153,7 +157,7 @@ class Auditor:
             return Grading("supported", "it fails in Keryx's run with the work taken back", "rerun", test)
         seen = self._log.failed_earlier(test)
         if fails is None:
-            return seen or (Grading("unproven", "no run in the log shows it failing") if self._use_log else None)
+            return seen or self._logged(Grading("unproven", "no run in the log shows it failing"))
         reason = f"{test or 'every test'} passes in Keryx's run with the work taken back"
         return Grading("unproven" if seen else "contradicted", reason, "rerun", test)
 

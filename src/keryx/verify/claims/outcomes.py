@@ -55,7 +55,7 @@ class LogGrader:
         return [run for run in self._runs if run.role == "test" or (run.role == "program" and run.tally)]
 
     def tests_pass(self, claim: PassClaim) -> Grading:
-        judgement = self._some_tests
+        judgement = self._last_test_run
         if judgement.grade == "supported" and (claim.existing or not claim.subset):
             judgement = self._failure_left_behind or self._suite_not_run(claim.existing) or judgement
         last = next((run for run in reversed(self.test_runs) if run.tally), None)
@@ -71,7 +71,7 @@ class LogGrader:
         return all(run.tally or run.outcome == "not_started" for run in self.test_runs)
 
     @cached_property
-    def _some_tests(self) -> Grading:
+    def _last_test_run(self) -> Grading:
         edits = [edit for edit in self._activity.edits if edit.in_place and is_test_file(edit.path)]
         last_edit = max(self._work[-1:] + edits[-1:], key=lambda edit: edit.order, default=None)
         started = [run for run in self.test_runs if run.outcome != "not_started"]
