@@ -5,6 +5,9 @@ import uuid
 
 import pytest
 
+from keryx.core.principals import Principal
+from keryx.tasks.records import Task
+from keryx.tasks.visibility import withheld_from
 from tests.support.exams import EXAM, GOAL, HALF, LISTED, PROJECT, WHOLE, evidence, report, solution, write
 from tests.support.machine import kinds, processes_with, repository, until
 
@@ -102,18 +105,47 @@ def test_an_exam_for_a_new_name_counts_once_it_loads(hub, project):
 
 def test_a_check_that_names_no_tests_takes_the_exam_as_a_whole(hub, tmp_path):
     project = repository(tmp_path / "plain", {"tests/old_test.sh": "true", "note": ""})
-    script = f"echo 'grep -q two note' > tests/note_test.sh; printf %s {shlex.quote(report([LISTED[1]]))}"
+    listed = [
+        {"requirement": "It says two", "tests": ["note_test.sh"]},
+        {"requirement": "Made up", "tests": ["absent"]},
+    ]
+    script = f"echo 'grep -q two note' > tests/note_test.sh; printf %s {shlex.quote(report(listed))}"
     hub.configure(runners={"tester": {"kind": "command", "argv": ["sh", "-c", script]}})
     check = 'for each in tests/*; do sh "$each" || exit 1; done'
     task = run(hub, project, "echo one > note", "echo two > note", checks=[check])
-    assert [each["verdict"] for each in task["attempts"]] == ["unproven", "verified"], task["findings"]
+    assert (len(task["attempts"]), evidence(task)) == (2, {"It says two": "test", "Made up": "none"})
+    hub.post(task, "recheck", strike=["2"])
+    assert hub.settled(task)["verdict"] == "verified"
+
+
+def test_a_check_that_stops_at_a_failure_still_runs_the_whole_exam_on_the_base(hub, project):
+    examiner(hub, listed=[*LISTED, {"requirement": "It is fast", "tests": ["test_idle"]}])
+    (project / "pytest.ini").write_text("[pytest]\naddopts = -x\n")
+    task = run(hub, project, solution(WHOLE), checks=["pytest -xq"])
+    assert evidence(task) == {"It lowers": "test", "It joins": "test", "It is fast": "none"}
+
+
+def test_a_skipped_test_is_not_met_though_its_file_did_not_load_on_the_base(hub, project):
+    listed = [{"requirement": "It works", "tests": ["test_lowers", "test_hyphens"]}]
+    examiner(hub, exam=EXAM.replace("import slug", "import slugify as slug"), listed=listed)
+    skips = "text.lower() if ' ' not in text else __import__('unit' + 'test').TestCase().skipTest('no')"
+    task = run(hub, project, f"{solution(skips)}; echo 'slugify = slug' >> slug.py", max_attempts=1)
+    assert evidence(task)["It works"] == "failed"
+
+
+def test_another_check_that_passes_does_not_stand_for_an_exam_that_never_ran(hub, project):
+    examiner(hub, exam=EXAM.replace("import slug", "import slugify as slug"))
+    skips = 'echo \'def __getattr__(name): raise __import__("unittest").SkipTest() if name == "slugify" else '
+    skips += "AttributeError(name)' >> slug.py"
+    task = run(hub, project, f"{solution(HALF)}; {skips}", checks=["pytest -q", "python slug.py"], max_attempts=1)
+    assert (evidence(task)["It lowers"], evidence(task)["It joins"]) == ("failed", "failed")
 
 
 def test_an_examiner_that_fails_leaves_a_doubt_and_is_tried_again_with_its_task(hub, project):
-    examiner(hub, "exit 9")
+    examiner(hub, "echo secret_of_the_exam >&2; exit 9")
     task = run(hub, project, solution(WHOLE))
     assert (task["verdict"], kinds(task), task["exam"]["status"]) == ("unproven", ["examiner_failed"], "failed")
-    assert task["exam"]["task_id"] not in hub.keryx("inbox").stdout
+    assert task["exam"]["task_id"] not in hub.keryx("inbox").stdout and "secret_of_the_exam" not in str(task)
     examiner(hub)
     hub.post(task, "retry")
     assert hub.settled(task)["verdict"] == "verified"
@@ -146,10 +178,29 @@ def test_it_draws_on_the_tasks_budget_and_ends_with_a_cancel(hub, project, mark)
     assert hub.get({"id": task["exam"]["task_id"]})["status"] == "cancelled"
 
 
-def test_a_missions_examiner_judges_the_whole(hub, project):
-    examiner(hub)
+def test_a_pause_holds_the_examiner_too_and_agents_see_nothing_of_it(hub, project, mark):
+    said = [{"requirement": "secret_of_the_exam", "tests": []}]
+    examiner(hub, f'[ "$KERYX_ATTEMPT" != 1 ] || sleep {mark}', listed=said, workspaces=[str(project)])
+    task = hub.submit(solution(WHOLE), project, checks=["pytest -q"], examiner="tester")
+    until(lambda: processes_with(mark) and (hub.get(task)["hold"] or {}).get("reason") == "exam")
+    hub.post(task, "pause")
+    processes_with(mark)[0].kill()
+    assert hub.settled(task)["hold"]["message"].startswith("Its examiner is held")
+    its = Task.model_validate(hub.get({"id": hub.get(task)["exam"]["task_id"]}))
+    agent = Principal(id="bot", name="bot", role="agent", project="default")
+    assert "secret" in its.report and "secret" not in withheld_from(agent, hub.store, its).model_dump_json()
+    hub.post(task, "resume")
+    assert hub.settled(task)["exam"]["status"] == "done"
+
+
+def test_a_missions_examiner_judges_the_whole_and_is_tried_again_with_it(hub, project):
+    examiner(hub, "exit 9")
     step = {"id": "a", "goal": solution(HALF), "checks": ["pytest -q"]}
     mission = hub.run(GOAL, project, tasks=[step], checks=["pytest -q"], examiner="tester")
+    assert mission["exam"]["status"] == "failed"
+    examiner(hub)
+    assert hub.post(mission, "retry")[0] == 200
+    mission = hub.settled(mission)
     assert (mission["verdict"], evidence(mission)) == ("unproven", {"It lowers": "test", "It joins": "failed"})
     assert hub.get({"id": mission["tasks"][0]["task_id"]})["exam"] is None
 

@@ -81,7 +81,7 @@ class TaskControls:
             for each in (task, *steps_standing(transaction, task.id, "active")):
                 if each.hold and each.hold.reason == "usage_limit":
                     lift_hold(transaction, each, get_state(transaction, each.id), who.name)
-            self._release(transaction, [task, *steps_standing(transaction, task.id, "held")], who)
+            self._release(transaction, _with_its_parts(transaction, task), who)
         return self._latest(task)
 
     @handles(TASK_RETRY)
@@ -112,10 +112,7 @@ class TaskControls:
                 transaction, task.changed(budget=budget), "task.budgeted", budget.model_dump(), by=who.name
             )
             _forgive_unknowns(transaction, task.project, task.id)
-            examiners = [
-                each for each in list_tasks(transaction, task.project, ["waiting"]) if task.id in each.examines
-            ]
-            self._release(transaction, [*examiners, task, *steps_standing(transaction, task.id, "held")], who)
+            self._release(transaction, _with_its_parts(transaction, task), who)
         return self._latest(task)
 
     @handles(PROJECT_BUDGET)
@@ -156,6 +153,12 @@ def require_retryable(task: Task, state: TaskState) -> None:
         raise Conflict(f"{name} is {task.outcome}; only what failed, or is not verified or accepted, is retried")
     if state.imported or (task.failure and task.failure.kind == "ambiguous"):
         raise Conflict(f"{name} may have had effects, so it is not dispatched again; look, then reply to it")
+
+
+def _with_its_parts(transaction: Transaction, task: Task) -> list[Task]:
+    """List a task with the examiners and the steps that its pause or its budget may hold."""
+    examiners = [each for each in list_tasks(transaction, task.project, ["waiting"]) if task.id in each.examines]
+    return [*examiners, task, *steps_standing(transaction, task.id, "held")]
 
 
 def _with_given(budget: AnyBudget, request: Budget) -> AnyBudget:

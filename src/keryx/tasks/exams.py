@@ -11,7 +11,7 @@ from keryx.core.principals import Principal
 from keryx.core.records import first_line, now
 from keryx.db.transaction import Transaction
 from keryx.tasks.admission import line_up
-from keryx.tasks.queries import add_task, get_state, get_task, save_task
+from keryx.tasks.queries import add_task, get_state, get_task, save_state, save_task
 from keryx.tasks.records import ENDED, Examination, Hold, Task
 from keryx.tasks.runner_input import assignment_of, quoted
 from keryx.tasks.services import TaskServices
@@ -24,8 +24,11 @@ from keryx.verify.requirements import Exam
 
 NO_EXAMINER = "none"
 _ATTEMPTS = 2
+_IS_HELD = "Its examiner is held. "
 _ENDS = ("exam.written", "task.finished", "task.failed", "task.cancelled")
-_FOLLOWED = (*_ENDS, "attempt.started", "mission.started", "task.waiting", "action.waiting")
+_MISSION_STARTS = ("mission.started", "mission.continued")
+_FOLLOWED = (*_ENDS, *_MISSION_STARTS, "attempt.started", "task.waiting", "task.halted", "action.waiting")
+_LIFTED_BY_A_PERSON = ("budget", "paused")
 
 
 def with_examiner(
@@ -118,12 +121,11 @@ def exam_or_wait(transaction: Transaction, task: Task, state: TaskState) -> Exam
     assert whole.exam is not None
     examiner, task = get_task(transaction, whole.exam.task_id), get_task(transaction, task.id)
     if examiner.status in ENDED:
-        failed = Exam(problem=first_line(examiner.error or "it was cancelled", 500))
-        return get_state(transaction, examiner.id).criteria.exam or failed
-    if examiner.hold and examiner.hold.reason == "budget":
-        put_on_hold(
-            transaction, task, state, examiner.hold.changed(message=f"Its examiner is held. {examiner.hold.message}")
-        )
+        # The cause can quote the examiner, and agents may read this.
+        problem = f"it failed; `keryx task {examiner.id}` says why" if examiner.error else "it was cancelled"
+        return get_state(transaction, examiner.id).criteria.exam or Exam(problem=problem)
+    if examiner.status == "waiting" and examiner.hold and examiner.hold.reason in _LIFTED_BY_A_PERSON:
+        put_on_hold(transaction, task, state, examiner.hold.changed(message=_IS_HELD + examiner.hold.message))
     else:
         message = f"It waits for its examiner, `{examiner.runner}`: keryx task {examiner.id}"
         await_exam(transaction, task, state, Hold(reason="exam", message=message))
@@ -137,9 +139,11 @@ def follow_exam_event(stop: Callable[[str, int], None], transaction: Transaction
     task = get_task(transaction, event.task_id)
     if task.examines:
         _follow_examiner(transaction, event, task, get_task(transaction, task.examines[0]))
-    elif event.kind == "mission.started" or (event.kind == "attempt.started" and task.has_own_agent):
+    elif event.kind in _MISSION_STARTS or (event.kind == "attempt.started" and task.has_own_agent):
         is_due = task.exam is None or (task.exam.status == "failed" and task.replies > task.exam.replies)
-        if is_due and (state := get_state(transaction, task.id)).criteria.examiner and state.criteria.exam is None:
+        if is_due and (state := get_state(transaction, task.id)).criteria.examiner:
+            if state.criteria.exam:  # the failure of the last try
+                save_state(transaction, task.id, state.changed(criteria=state.criteria.changed(exam=None)))
             start_examiner(transaction, task, state)
     elif (
         event.kind in _ENDS and task.exam and (examiner := get_task(transaction, task.exam.task_id)).status not in ENDED
@@ -163,6 +167,10 @@ def _follow_examiner(transaction: Transaction, event: Event, examiner: Task, tas
         task = save_task(
             transaction, task.changed(exam=ended).with_total_cost(), "exam.ended", {"status": ended.status}
         )
-    for waiting in (task, *steps_standing(transaction, task.id, "active")) if event.kind != "attempt.started" else ():
-        if waiting.hold and waiting.hold.reason == "exam" and waiting.status == "queued":
-            lift_hold(transaction, waiting, get_state(transaction, waiting.id))
+    steps = (*steps_standing(transaction, task.id, "active"), *steps_standing(transaction, task.id, "held"))
+    for each in (task, *steps):
+        if each.hold is None or each.status not in ("queued", "waiting"):
+            continue
+        is_news = each.hold.reason == "exam" and event.kind != "attempt.started"
+        if is_news or (each.hold.message.startswith(_IS_HELD) and examiner.status != "waiting"):
+            lift_hold(transaction, each, get_state(transaction, each.id))

@@ -41,7 +41,7 @@ def obstacle(
     runner: RunnerOffer | None = None,
 ) -> Hold | None:
     """Return the pause, budget or resting runner that holds the task. `runner` is that of an attempt about to begin."""
-    for each in (task, *([get_task(transaction, task.mission_id)] if task.mission_id else [])):
+    for each in (task, *(get_task(transaction, whole) for whole in task.part_of)):
         if each.paused:
             return each.paused.hold_on(each.id)
     if not spends:

@@ -1,4 +1,4 @@
-"""What an agent is not shown of a task: others' hidden checks, and text from tasks beyond its reach."""
+"""What an agent is not shown of a task: others' hidden checks, exams, and text from tasks beyond its reach."""
 
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 def withheld_from(who: Principal, store: Store, answer: T) -> T:
     """Return an operation's answer, with each task in it as `who` may see it."""
     if isinstance(answer, Task):
-        if not (_has_hidden(answer) or (who.is_limited and (answer.hold or answer.pinned))):
+        if not (_has_hidden(answer) or answer.examines or (who.is_limited and (answer.hold or answer.pinned))):
             return answer
         with store.read() as reader:
             return seen_by(who, reader, answer)  # type: ignore[return-value]
@@ -32,6 +32,9 @@ def withheld_from(who: Principal, store: Store, answer: T) -> T:
 def seen_by(who: Principal, reader: Reader, task: Task) -> Task:
     if who.role != "agent":
         return task
+    if task.examines:  # it turns up in lists, and its report and its failures can quote the exam
+        hold = task.hold and task.hold.changed(message="An examiner's task, which only people may read.")
+        return task.changed(report=None, error=None, failure=None, attempts=(), pinned=(), hold=hold)
     if _has_hidden(task) and not _supplied_all_that_is_hidden(who, reader, task):
         findings, checks, reviews, artifacts = masked_results(task, get_state(reader, task.id).criteria)
         task = task.changed(findings=findings, checks=checks, reviews=reviews, artifacts=artifacts)

@@ -8,7 +8,7 @@ from keryx.verify.checks.base import InspectedCheck
 from keryx.verify.checks.registry import KINDS
 from keryx.verify.commands import CommandsOutcome
 from keryx.verify.compare import Comparison, is_listed
-from keryx.verify.exam.grading import counted_tests
+from keryx.verify.exam.grading import proving_tests
 from keryx.verify.exam.running import ExamRun, run_exam
 from keryx.verify.findings import Finding, Review, count, some
 from keryx.verify.harness.split import MAX_SOURCE_BYTES
@@ -76,10 +76,8 @@ def examine(
 
 
 def _exam_proof(request: VerifyRequest, run: ExamRun | None) -> ExamProof | None:
-    if run is None or request.criteria.exam is None:
-        return None
-    passed = {name for name, each in counted_tests(request.criteria.exam, run).items() if each.outcome == "passed"}
-    return ExamProof(run.checks, run.tree, passed, run.selection) if passed else None
+    tests = proving_tests(request.criteria, run) if run else set()
+    return ExamProof(run.checks, run.tree, tests, run.selection) if run and tests else None
 
 
 def _unread(resources: VerifierResources, commands: CommandsOutcome) -> Iterator[Finding]:

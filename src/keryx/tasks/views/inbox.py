@@ -196,6 +196,6 @@ def _choices_of(who: Principal, action: Action, terms: Terms) -> tuple[Choice, .
 def _waiting_for_a_person(reader: Reader, reach: Reach) -> list[Task]:
     """List the tasks that cannot go on without a person, oldest first. A mission's budget counts once."""
     waiting = list_tasks(reader, reach, ["waiting"])
-    held = {task.mission_id or task.id: task for task in waiting if task.hold and task.hold.reason == "budget"}
+    held = {(task.id, *task.part_of)[-1]: task for task in waiting if task.hold and task.hold.reason == "budget"}
     asking = (task for task in waiting if task.awaits_review or task.awaits_an_answer)
     return sorted([*asking, *held.values()], key=lambda task: task.created_at)

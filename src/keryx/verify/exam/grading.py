@@ -1,17 +1,18 @@
 """Each requirement with its evidence, and the doubts that follow. An exam alone never refutes."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from keryx.core.errors import InvalidInput
 from keryx.snapshots.records import Entry
 from keryx.snapshots.store import SnapshotStore
 from keryx.verify.compare import is_listed
-from keryx.verify.exam.running import ExamRun, is_named
+from keryx.verify.exam.names import TestIndex, files_with, parents_of
+from keryx.verify.exam.running import WHOLE_COMMAND, ExamRun, sources_of
 from keryx.verify.findings import Finding, count, some
 from keryx.verify.proof.trials import WHOLE_CHECK
 from keryx.verify.records import MAX_NAMES, ExamTest, RequirementEvidence, RequirementResult
 from keryx.verify.reports.failures import short_name
+from keryx.verify.reports.results import WHOLE_RUN
 from keryx.verify.requirements import Criteria, Exam
 from keryx.verify.syntax.nodes import text_of
 from keryx.verify.syntax.source import is_test_named, language_of, parse
@@ -21,56 +22,68 @@ _ALL_TESTS = "the examiner's tests"
 _MAX_FAILURES = 10
 
 
-def counted_tests(exam: Exam, run: ExamRun) -> dict[str, ExamTest]:
-    """Grade the tests that failed without the work. One that is no longer run has not passed."""
-    missing = sorted(set(exam.failed_before) - run.passed - run.failed.keys())
-    tests = {name: ExamTest(name=name or _ALL_TESTS, outcome="passed") for name in sorted(run.passed)}
-    tests |= {
-        name: ExamTest(name=name or _ALL_TESTS, outcome="failed", observed=run.observed(name)) for name in run.failed
-    }
-    if not run.failed:  # otherwise the runner may have stopped at that failure
-        tests |= {
-            name: ExamTest(name=name, outcome="failed", observed="It was skipped, or never reached.")
-            for name in missing
-        }
-    return {
-        name: each.changed(outcome="struck", observed="") if is_listed(each.name, exam.struck) else each
-        for name, each in tests.items()
-        if name not in exam.passed_before
-    }
-
-
 def graded(criteria: Criteria, run: ExamRun | None, *, is_reviewed: bool) -> list[RequirementResult]:
+    """List the acceptance bullets, the examiner's requirements, and one for each test that neither names."""
     exam = criteria.exam or Exam()
-    tests = counted_tests(exam, run) if run else {}
-    unnamed = [tests[name] for name in (run.unnamed | (run.passed & {WHOLE_CHECK}) if run else ()) if name in tests]
-    listed = dict.fromkeys(criteria.bullets, tuple[str, ...]()) | {each.text: each.tests for each in exam.requirements}
-    behind: dict[str, list[ExamTest]] = {}
-    for text, names in listed.items():
-        behind[text] = [each for test, each in tests.items() if test and is_named(test, names)]
-        unseen = [
-            name for name in names if not any(is_named(test, [name]) for test in (*tests, *exam.passed_before) if test)
-        ]
-        for name in unseen if unnamed else ():
-            behind[text].append(
-                unnamed[0].changed(name=name, outcome="struck" if name in exam.struck else unnamed[0].outcome)
-            )
-    covers_the_unnamed = any(each.name not in tests for its in behind.values() for each in its)
-    claimed = [each for its in behind.values() for each in its]
-    for name, test in tests.items():
-        if test not in claimed and not (covers_the_unnamed and test in unnamed):
-            behind.setdefault(short_name(name) or _ALL_TESTS, []).append(test)
-    return [
-        RequirementResult(
+    tests = _counted_tests(exam, run) if run else {}
+    index = TestIndex([*tests, *exam.passed_before])
+    behind: dict[str, list[str]] = {text: [] for text in criteria.bullets}
+    for each in exam.requirements:
+        found = (test for name in each.tests for test in index.find(name))
+        behind[each.text] = [test for test in dict.fromkeys(found) if test in tests]
+    listed = {test for its in behind.values() for test in its}
+    listed |= {each for each in parents_of(listed) if each in tests and tests[each].outcome == "passed"}
+    for test in (each for each in tests if each not in listed):
+        behind.setdefault(short_name(test), []).append(test)
+
+    def result(text: str, its: list[ExamTest]) -> RequirementResult:
+        is_bullet = text in criteria.bullets
+        return RequirementResult(
             text=text,
-            by="asker" if text in criteria.bullets else "examiner",
-            evidence=_evidence(
-                its, is_struck=text in exam.struck, is_bullet=text in criteria.bullets, is_reviewed=is_reviewed
-            ),
+            by="asker" if is_bullet else "examiner",
+            evidence=_evidence(its, is_struck=text in exam.struck, is_bullet=is_bullet, is_reviewed=is_reviewed),
             tests=tuple(sorted(its, key=lambda each: each.outcome != "failed")[:MAX_NAMES]),
         )
-        for text, its in behind.items()
-    ]
+
+    return [result(text, [tests[name] for name in its]) for text, its in behind.items()]
+
+
+def proving_tests(criteria: Criteria, run: ExamRun) -> set[str]:
+    """Return the tests that failed without the work and pass with it, as `run` names them."""
+    standing = (each for each in graded(criteria, run, is_reviewed=False) if each.evidence != "struck")
+    passed = {test.name for each in standing for test in each.tests if test.outcome == "passed"}
+    return {name if name in run.passed else WHOLE_CHECK for name in passed}
+
+
+def _counted_tests(exam: Exam, run: ExamRun) -> dict[str, ExamTest]:
+    """Grade the tests that did not pass on the base. One that the base's run did not get to shows nothing."""
+    named_before = {name for name in exam.failed_before if name != WHOLE_RUN and not name.startswith(WHOLE_COMMAND)}
+    has_unnamed = len(named_before) < len(exam.failed_before)
+    passed = {name for name in run.passed if has_unnamed or name in named_before}
+    failures = dict.fromkeys(run.skipped, "It was skipped.") | run.failed
+    unseen = _unseen(exam, run, named_before, has_unnamed=has_unnamed)
+    if has_unnamed and run.passed_commands.issuperset(exam.failed_before):
+        passed |= unseen or {_ALL_TESTS}
+    elif unseen:
+        failures |= dict.fromkeys(unseen, next(iter(run.unnamed_failures.values()), "It was never reached."))
+    else:
+        failures |= run.unnamed_failures
+    tests = [ExamTest(name=name, outcome="passed") for name in sorted(passed)]
+    tests += (ExamTest(name=name, outcome="failed", observed=run.observed(failures[name])) for name in sorted(failures))
+    return {
+        each.name: each.changed(outcome="struck", observed="") if each.name in exam.struck else each
+        for each in tests
+        if each.name not in exam.passed_before
+    }
+
+
+def _unseen(exam: Exam, run: ExamRun, named_before: set[str], *, has_unnamed: bool) -> set[str]:
+    """Return the tests that the run says nothing of. Those that the base's run did not name are known from the list."""
+    seen = {*run.passed, *run.skipped, *run.failed}
+    unseen = named_before - seen - parents_of(seen)
+    known = TestIndex([*seen, *unseen, *exam.passed_before])
+    listed = (name for each in exam.requirements for name in each.tests if has_unnamed)
+    return unseen | {name for name in listed if not known.find(name) and files_with(name, run.sources)}
 
 
 def _evidence(tests: Sequence[ExamTest], *, is_struck: bool, is_bullet: bool, is_reviewed: bool) -> RequirementEvidence:
@@ -92,9 +105,8 @@ def exam_findings(
             effect="doubts",
         )
     elif exam and exam.tree and run is None:
-        yield Finding(
-            kind="exam_not_run", message="The exam was not run: it comes after the checks have passed.", effect="doubts"
-        )
+        message = "The exam was not run: it needs a change that passes the checks as they were."
+        yield Finding(kind="exam_not_run", message=message, effect="doubts")
     elif run and not any(each.tests for each in requirements):
         yield Finding(
             kind="examiner_failed", message="None of the examiner's tests ran on the result.", effect="doubts"
@@ -131,7 +143,7 @@ def exam_findings(
 
 def _source_of(test: str, run: ExamRun) -> str:
     """Return a test's own lines, or else the file that has its name."""
-    files = {path: text for path, text in run.sources.items() if short_name(test) in text or path.endswith(test)}
+    files = {path: run.sources[path] for path in files_with(test, run.sources)}
     for path, text in files.items():
         for function in parse(path, text.encode()).functions if language_of(path) else ():
             if is_test_named(test, function):
@@ -163,15 +175,12 @@ def with_struck(
 def passing_files(
     store: SnapshotStore, exam: Exam | None, requirements: Sequence[RequirementResult]
 ) -> dict[str, Entry]:
-    """Return the exam's files, but for those with a test that failed or was struck."""
-    files = store.entries(exam.tree) if exam and exam.tree else {}
-    contents = store.read_many(each.oid for each in files.values())
-    bad = [
+    """Return the exam's files, but for those with a test that failed or was struck. None if no test passed."""
+    if exam is None or exam.tree is None or not any(each.evidence == "test" for each in requirements):
+        return {}
+    sources = sources_of(store, exam.tree)
+    bad = (
         test for each in requirements for test in each.tests if test.outcome != "passed" or each.evidence == "struck"
-    ]
-    names = [re.compile(rb"(?<!\w)%b(?!\w)" % re.escape(short_name(each.name).encode())) for each in bad]
-    return {
-        path: entry
-        for path, entry in files.items()
-        if not any(each.search(contents.get(entry.oid, b"")) for each in names)
-    }
+    )
+    left_out = {path for test in bad for path in files_with(test.name, sources) or sources}
+    return {path: entry for path, entry in store.entries(exam.tree).items() if path not in left_out}

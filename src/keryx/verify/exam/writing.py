@@ -11,10 +11,12 @@ from keryx.snapshots.records import Base, Change, Entry
 from keryx.snapshots.store import EMPTY_TREE, SnapshotStore
 from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.correction import place_of
-from keryx.verify.exam.running import ExamRun, is_named, run_exam
+from keryx.verify.exam.names import TestIndex, files_with
+from keryx.verify.exam.running import WHOLE_COMMAND, ExamRun, run_exam
 from keryx.verify.findings import some
 from keryx.verify.harness.kinds import kind_by_name
 from keryx.verify.proof.trials import SuiteChecks
+from keryx.verify.reports.results import WHOLE_RUN
 from keryx.verify.requirements import Criteria, Exam, ExamRequirement
 
 MAX_FILES, MAX_BYTES, MAX_REQUIREMENTS = 100, 4 << 20, 50
@@ -60,19 +62,21 @@ def try_exam(
     if len(files) > MAX_FILES or sum(store.sizes(each.oid for each in files.values()).values()) > MAX_BYTES:
         return _unusable(f"its tests are more than the limit of {MAX_FILES} files and {MAX_BYTES >> 20} MB")
     run = run_exam(store, checks, base, tree := store.edit(EMPTY_TREE, files))
-    if not run.failed:
-        return _unusable(
-            f"its tests pass without the work: {some(run.passed)}" if run.passed else "the checks do not run its tests"
-        )
+    if not (idle := run.passed | run.skipped) and not (run.failed or run.unnamed_failures):
+        return _unusable("the checks do not run its tests, or do not show that one fails")
+    if not (run.failed or run.unnamed_failures):
+        return _unusable(f"its tests pass or are skipped without the work: {some(idle)}")
+    unnamed = {name if name.startswith(WHOLE_COMMAND) else WHOLE_RUN for name in run.unnamed_failures}
     entries, faults = _entries(report)
     requirements = tuple(_requirements(entries, bullets))
     exam = Exam(
         tree=tree,
         requirements=requirements,
-        failed_before=tuple(sorted(run.failed.keys() - run.unnamed)),
-        passed_before=tuple(sorted(run.passed)),
+        failed_before=tuple(sorted(run.failed.keys() | unnamed)),
+        passed_before=tuple(sorted(idle)),
     )
-    if untested := [each.text for each in requirements if not _has_a_test(each, run)]:
+    index = TestIndex([*idle, *run.failed])
+    if untested := [each.text for each in requirements if not any(_fails(name, index, run) for name in each.tests)]:
         faults.append(f"no test fails without the work for these requirements: {some(untested, 10)}")
     return exam, faults
 
@@ -105,10 +109,11 @@ def _requirements(entries: Sequence[_Entry], bullets: Sequence[str]) -> Iterator
     return (ExamRequirement(text=text, tests=tuple(dict.fromkeys(its))) for text, its in tests.items() if text)
 
 
-def _has_a_test(requirement: ExamRequirement, run: ExamRun) -> bool:
-    """Whether one of its tests failed, or may be in a file that does not load without the work."""
-    unseen = [name for name in requirement.tests if not any(is_named(each, [name]) for each in run.passed)]
-    return any(is_named(each, requirement.tests) for each in run.failed) or bool(unseen and run.unnamed)
+def _fails(name: str, index: TestIndex, run: ExamRun) -> bool:
+    """Whether a listed test failed, or is in the exam and may be among the failures that have no name."""
+    if found := index.find(name):
+        return not run.failed.keys().isdisjoint(found)
+    return bool(run.unnamed_failures and files_with(name, run.sources))
 
 
 def examiners_correction(faults: Sequence[str]) -> str:
