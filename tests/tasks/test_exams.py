@@ -34,9 +34,11 @@ def project(tmp_path):
 
 def test_a_dropped_requirement_goes_back_as_what_was_observed_and_never_as_the_test(hub, project):
     examiner(hub, "grep -q lower slug.py && exit 1")
+    (project / "pytest.ini").write_text("[pytest]\naddopts = --color=yes\n")
     task = run(hub, project, solution(HALF), f'echo "$FOLLOW_UP" | sed 1d; ls tests; {solution(WHOLE)}')
     assert [each["verdict"] for each in task["attempts"]] == ["unproven", "verified"]
     assert evidence(task) == {"It lowers": "test", "It joins": "test"}
+    assert "x1B" not in task["report"]
     assert "It joins" in task["report"] and "'one two' == 'one-two'" in task["report"]
     assert "secret_of_the_exam" not in task["report"] and "test_exam" not in task["report"]
     assert "| ` It joins ` | test |" in hub.evidence(task, "summary") and "test_exam" not in hub.evidence(task, "diff")

@@ -6,13 +6,14 @@ from collections import defaultdict
 from keryx.core.records import shorten
 from keryx.verify.reports.results import MAX_FAILURE_CHARACTERS, MAX_FAILURES, TestResults
 
+_COLOURS = re.compile(r"(?:\x1b|#x1B)\[[0-9;]{0,30}m")  # pytest spells out the escape in its XML
+
 
 def short_name(test: str) -> str:
     """Return a test's own name, as its source has it: without its file, class, parameters and subtests."""
     name = re.split("::| > ", re.sub(r"\[.*\]$|\(\w*\)$| \(\d+\)$", "", test))[-1]
-    return (
-        name if " " in name else name.partition("/")[0].rpartition(".")[2] if "::" in test or "/" not in name else name
-    )
+    is_title_or_file = " " in name or ("/" in name and "::" not in test)
+    return name if is_title_or_file else name.partition("/")[0].rpartition(".")[2]
 
 
 def failure_texts(results: TestResults, output: str) -> dict[str, str]:
@@ -21,7 +22,7 @@ def failure_texts(results: TestResults, output: str) -> dict[str, str]:
     unreported = {short_name(each) for each in failing if each not in results.failures}
     parts = _parts(output, unreported, set(map(short_name, results.outcomes))) if unreported else {}
     texts = {each: results.failures.get(each) or parts.get(short_name(each), "") for each in failing}
-    return {name: shorten(text, MAX_FAILURE_CHARACTERS) for name, text in texts.items() if text}
+    return {name: shorten(_COLOURS.sub("", text), MAX_FAILURE_CHARACTERS) for name, text in texts.items() if text}
 
 
 def _parts(output: str, wanted: set[str], names: set[str]) -> dict[str, str]:
