@@ -1,6 +1,7 @@
 import re
 import subprocess
 import uuid
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -75,6 +76,8 @@ def test_a_viewer_sees_and_can_do_nothing(desk, add_user):
     action, http = desk.propose(), visitor(desk.hub, name=add_user("viewer"), password=PASSWORD)
     page = http.get(f"/actions/{action['id']}")
     assert "cannot decide" in words(page)
+    consent = http.get(urlsplit(Connector(desk.hub).authorize().headers["Location"]).path)
+    assert "cannot allow" in words(consent) and 'value="allow"' not in consent.text
     csrf = re.search(r'name="csrf" value="(\w+)"', http.get("/account").text)[1]
     tries = [
         http.post(page.url, data={"csrf": csrf, "decision": "accept", "digest": action["digest"]}),
