@@ -52,8 +52,9 @@ def test_a_wrong_exam_leaves_a_doubt_that_only_a_person_sees_whole_and_strikes(h
     agent = hub.token(f"bot-{uuid.uuid4().hex[:6]}", "agent")
     for path in ("", "/evidence?part=receipt", "/evidence?part=summary", "/evidence?part=checks"):
         assert "secret_of_the_exam" not in str(hub.request("GET", f"/v1/tasks/{task['id']}{path}", token=agent))
-    for path in (f"{task['id']}/evidence?part=exam", f"{task['exam']['task_id']}/evidence"):
-        assert hub.request("GET", f"/v1/tasks/{path}", token=agent)[0] == 403
+    paths = (f"{task['id']}/evidence?part=exam", f"{task['exam']['task_id']}/evidence")
+    for token in (agent, hub.address["tokens"]["agent"]):
+        assert {hub.request("GET", f"/v1/tasks/{path}", token=token)[0] for path in paths} <= {403, 404}
     assert hub.post(task, "recheck", agent, strike=["all"])[0] == 403
     shown = hub.keryx("task", task["id"]).stdout
     assert 'assert slug(secret_of_the_exam) == "one_two"' in shown

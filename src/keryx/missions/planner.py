@@ -104,7 +104,9 @@ def why_no_replan(reader: Reader, mission: Task, state: TaskState) -> str | None
 def replanning(reader: Reader, mission: Task, state: TaskState) -> TaskState:
     failed = next(iter(steps_standing(reader, mission.id, "stopped", 1)), mission)
     findings = [
-        f"{each.message}\n{each.detail}" for each in failed.findings if each.effect != "notes" and not each.hidden
+        f"{each.message}\n{each.without_private().detail}"
+        for each in failed.findings
+        if each.effect != "notes" and not each.hidden
     ]
     is_whole = failed is mission
     request = _REPLAN.format(
