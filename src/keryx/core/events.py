@@ -22,7 +22,7 @@ EventKind = Literal[
     "attempt.started", "attempt.placed", "attempt.session", "attempt.spent", "attempt.cut_short", "attempt.completed",
     "attempt.sent_back", "attempt.interrupted", "attempt.failed", "attempt.salvaged",
     "tool.called", "connection.refused", "review.spent", "reply.sent", "reply.read", "reply.taken_up",
-    "exam.started", "exam.awaited", "exam.held", "exam.sent_back", "exam.written", "exam.ended",
+    "exam.started", "exam.awaited", "exam.sent_back", "exam.written", "exam.ended",
     "mission.drafted", "mission.plan_refused", "mission.started", "mission.running", "mission.waiting",
     "mission.continued", "mission.conflict", "mission.unsandboxed", "mission.replanning", "mission.concluding",
     "mission.ending", "mission.undoing",

@@ -50,7 +50,7 @@ class Reach(Record):
     principal_id: str | None = None
     """Its own actions are within its reach, whatever the limits."""
     sees_exams: bool = True
-    """No client that is an agent does, since it could tell the worker. An agent in a task reaches only that task."""
+    """No agent does, since it could tell the worker."""
 
 
 def reaches(level: Level | None, needed: Level) -> bool:
@@ -103,7 +103,7 @@ class Principal(Record):
     def reach(self) -> Reach:
         """The tasks and actions that it may read and steer."""
         if not self.is_limited:
-            return Reach(project=self.scope, sees_exams=self.role != "agent" or bool(self.task_id))
+            return Reach(project=self.scope, sees_exams=self.role != "agent")
         return Reach(project=self.project, limits=self.limits, principal_id=self.id, sees_exams=False)
 
 

@@ -15,8 +15,6 @@ from keryx.db.transaction import within
 
 Scope = Reach | str | None
 """A caller's reach. The hub's own work passes a project's name, or None for all."""
-FOR_PEOPLE = "person"
-"""The level of an examiner's task in `listing`. No agent has it."""
 _Condition = sa.ColumnElement[bool]
 _TASKS, _LISTING, _ACTIONS = tasks.alias("own_task"), listing.alias("own_listing"), actions.alias("own_action")
 
@@ -32,10 +30,8 @@ def in_reach(table: sa.Table, scope: Scope) -> _Condition:
 
 @functools.lru_cache(maxsize=256)
 def within_limits(table: sa.Table, scope: Scope) -> _Condition:
-    if not isinstance(scope, Reach):
+    if not isinstance(scope, Reach) or (limits := scope.limits) is None:
         return sa.true()
-    if (limits := scope.limits) is None:
-        return sa.true() if scope.sees_exams or table is not actions else ~_is_an_examiners(actions.c.task_id)
     if table is listing:
         return _listed_within(listing, limits)
     if table is actions:
@@ -45,11 +41,6 @@ def within_limits(table: sa.Table, scope: Scope) -> _Condition:
         return of_its_task
     own = sa.exists().where(_ACTIONS.c.id == events.c.action_id, _action_within(_ACTIONS, limits, scope.principal_id))
     return of_its_task & (events.c.action_id.is_(None) | own)
-
-
-def _is_an_examiners(task_id: sa.ColumnElement[str]) -> _Condition:
-    own = sa.exists().where(_TASKS.c.id == task_id, _LISTING.c.seq == _TASKS.c.seq, _LISTING.c.level == FOR_PEOPLE)
-    return own.correlate_except(_TASKS, _LISTING)
 
 
 def task_within(task_id: sa.ColumnElement[str], limits: AgentLimits) -> _Condition:

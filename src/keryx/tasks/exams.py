@@ -27,7 +27,7 @@ _ATTEMPTS = 2
 _IS_HELD = "Its examiner is held. "
 _ENDS = ("exam.written", "task.finished", "task.failed", "task.cancelled")
 _MISSION_STARTS = ("mission.started", "mission.continued")
-_FOLLOWED = (*_ENDS, *_MISSION_STARTS, "attempt.started", "task.waiting", "task.halted", "action.waiting")
+_FOLLOWED = (*_ENDS, *_MISSION_STARTS, "attempt.started", "task.waiting", "task.halted")
 _LIFTED_BY_A_PERSON = ("budget", "paused")
 
 
@@ -154,9 +154,6 @@ def follow_exam_event(stop: Callable[[str, int], None], transaction: Transaction
 
 def _follow_examiner(transaction: Transaction, event: Event, examiner: Task, task: Task) -> None:
     if task.exam is None or task.exam.task_id != examiner.id:
-        return
-    if event.kind == "action.waiting":
-        transaction.record("exam.held", task.project, event.principal, {"action": event.action_id}, task.id)
         return
     if event.kind in _ENDS and task.exam.status == "running":
         exam = get_state(transaction, examiner.id).criteria.exam

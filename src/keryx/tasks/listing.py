@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from keryx.core.cost import Cost
 from keryx.core.principals import Level
-from keryx.db.reach import FOR_PEOPLE, Scope, in_reach
+from keryx.db.reach import Scope, in_reach
 from keryx.db.schema import listing, tallies, tasks
 from keryx.db.transaction import Reader, Transaction, within
 from keryx.tasks.records import Attempt, Status, Task, searched_text
@@ -108,7 +108,7 @@ def add_to_listing(transaction: Transaction, task: Task) -> None:
         "is_step": bool(task.part_of),
     }
     words = "" if task.examines else searched_text(task.id, task.goal, task.workspace)  # only its task leads to it
-    row |= {"workspace": task.workspace, "words": words, "level": FOR_PEOPLE if task.examines else None}
+    row |= {"workspace": task.workspace, "words": words}
     transaction.connection.execute(listing.insert().values(seq=_seq_of(task.id), **row, **_state(task)))
     if task.step and task.mission_id and task.has_own_agent:
         _credit_mission(transaction, task.mission_id, task.runner, len(task.attempts))

@@ -18,7 +18,6 @@ _WORDS = {
     "task.landed": "  it is on {branch}",
     "exam.started": "  {examiner} writes an exam meanwhile",
     "exam.awaited": "  waiting for the examiner",
-    "exam.held": "  the examiner needs approval; to see it: keryx action {action}",
     "exam.sent_back": "  the exam has faults, and goes back",
     "task.budgeted": "{principal} changed the budget",
     "task.deferred": "  waits {seconds} s ({reason})",

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.agents import Steps, requests_with, say
 from tests.support.exams import EXAM, GOAL, PROJECT, WHOLE, evidence, report, solution, write
-from tests.support.machine import repository, script, until
+from tests.support.machine import repository, script
 
 MISREAD = "text.lower().replace(' ', '_')"
 
@@ -28,17 +28,3 @@ def test_a_misread_goal_is_corrected_though_neither_agent_sees_the_others_work(h
     assert task["cost"]["tokens"] == examiners["cost"]["tokens"] + sum(
         each["cost"]["tokens"] for each in task["attempts"]
     )
-
-
-@pytest.mark.needs("claude")
-def test_a_command_of_the_examiners_that_waits_for_a_person_is_shown_to_no_agent(hub, tmp_path):
-    project = repository(tmp_path / "project", PROJECT)
-    hub.configure(workspaces=[str(project)])
-    exam = json.dumps([Steps("claude").run("git push origin the-exam"), say()])
-    task = hub.submit(f"true\n\nEXAMINE {exam}", project, examiner="claude", checks=["true"])
-    held = until(lambda: [each for each in hub.events(task) if each["kind"] == "exam.held"])[0]["data"]["action"]
-    assert "the-exam" in hub.keryx("action", held).stdout
-    for token in (hub.token("reader", "agent"), hub.address["tokens"]["agent"]):
-        assert hub.request("GET", f"/v1/actions/{held}", token=token)[0] == 404
-        assert "the-exam" not in str(hub.request("GET", "/v1/actions", token=token))
-    hub.post(task, "cancel")
