@@ -10,6 +10,8 @@ from tests.support.stage import Stage
 AXE = ROOT / ".tools/node/node_modules/axe-core/axe.min.js"
 _VIOLATIONS = """async () => {
     document.querySelectorAll("details").forEach((each) => (each.open = true));
+    document.querySelectorAll("[data-on-demand] > a").forEach((each) => each.click());
+    while (document.querySelector("[aria-busy=true]")) await new Promise(requestAnimationFrame);
     const { violations } = await axe.run({ preload: false, resultTypes: ["violations"] });
     const found = violations.flatMap((each) => each.nodes.map((node) => `${each.id}: ${node.html.slice(0, 120)}`));
     return document.documentElement.scrollWidth > innerWidth ? [...found, "wider than the window"] : found;

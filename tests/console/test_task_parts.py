@@ -33,6 +33,7 @@ def test_an_edge_that_skips_columns_passes_beside_their_nodes():
         ("first run `keryx accept`, <b>", "first choose <strong>Accept</strong>, &lt;b&gt;"),
         ("`keryx recheck --approve` allows it", "<strong>Approve the changed tests</strong> allows it"),
         ("`keryx apply --force` takes it", "<code>keryx apply --force</code> takes it"),
+        ("use `--check`", "use “Checks” under <strong>Check it again</strong>"),
         ("or run `keryx init <b>`", "or run <code>keryx init &lt;b&gt;</code>"),
     ],
 )  # fmt: skip

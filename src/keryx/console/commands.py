@@ -33,6 +33,12 @@ _BUTTONS: dict[str, tuple[str, str | None]] = {  # by the command's words; a fla
     "watch": ("its page", "/tasks/{id}"),
     "why": ("its page", "/tasks/{id}"),
 }
+_FIELDS = {
+    "--require no-regression": "“Only that nothing breaks”",
+    "--check": "“Checks”",
+    "--may-change": "“Tests that may change”",
+}
+"""The flags that are fields of the form with which a result is checked again."""
 # A message quotes a command in backticks, or ends a line with one after a colon or "See".
 _CODE = re.compile(r"(\brun )?`([^`\n]+)`|(?:(?<=: )|(?<=See ))(keryx [^`\n]+)$", re.MULTILINE)
 _BEYOND_A_BUTTON = re.compile(r" (--force|--to|\|)( |$)")
@@ -54,6 +60,8 @@ def with_buttons(message: str) -> Markup:
 def _button(command: str) -> Markup | None:
     if _BEYOND_A_BUTTON.search(command):
         return None
+    if field := _FIELDS.get(command):
+        return Markup("{} under <strong>Check it again</strong>").format(field)
     for words, (label, path) in _BUTTONS.items():
         verb, _, flag = words.partition(" --")
         if f"{command} ".startswith(f"keryx {verb} ") and (not flag or f" --{flag}" in command):

@@ -1,6 +1,11 @@
 // Replaces a link with the part of its page that matters: when it comes into view, or when it is pressed.
 "use strict";
 {
+  // What loads above a link's target would push it away, so the page follows it until the person moves on.
+  let isAtTarget = true;
+  addEventListener("hashchange", () => (isAtTarget = true));
+  for (const name of ["wheel", "pointerdown", "keydown"]) addEventListener(name, () => (isAtTarget = false), { passive: true });
+
   async function load(place) {
     const link = place.querySelector("a");
     if (place.ariaBusy) return;
@@ -15,7 +20,7 @@
       return place.replaceChildren(`${page?.querySelector("[role=alert]")?.textContent ?? "It could not be loaded."} `, link);
     }
     place.replaceWith(part);
-    part.querySelector(`#${CSS.escape(location.hash.slice(1) || "none")}`)?.scrollIntoView({ block: "center" });
+    if (isAtTarget) document.getElementById(location.hash.slice(1))?.scrollIntoView();
     part.dispatchEvent(new Event("loaded", { bubbles: true }));
   }
 

@@ -14,7 +14,7 @@ from keryx.tasks.records import ENDED, Task
 from keryx.tasks.views.operations import INBOX_ACTION, TASK_LOG
 from keryx.tasks.views.task_operations import TASK_CHANGE, TASK_CONVERSATION, TASK_FAILURE, TASK_VIEW
 
-_CALLS_SHOWN, _CALLS_A_PAGE, _QUESTIONS_SHOWN, _FILES_SHOWN, _ATTEMPTS_SHOWN = 15, 100, 3, 50, 6
+_CALLS_SHOWN, _CALLS_A_PAGE, _QUESTIONS_SHOWN, _FILES_SHOWN, _ATTEMPTS_SHOWN = 15, 100, 3, 25, 6
 
 
 async def task(context: PageContext, problem: KeryxError | None = None) -> Response:
