@@ -105,7 +105,7 @@ def test_a_recheck_amends_only_what_was_edited_and_a_stopped_landing_is_retried(
     checks = ["sh check.sh", {"kind": "command", "run": "test -f lines", "hidden": True}]
     task = work(hub, project, "echo one > note", "echo both > note", require="proof", max_attempts=1, checks=checks)
     visit(task)
-    page.get_by_text("Check it again").click()
+    page.locator("#recheck > summary").click()
     page.get_by_label("Checks").fill("sh check.sh\ntest -s names")
     page.get_by_label("It must show").select_option("no-regression")
     button(page, "Check again").click()

@@ -33,7 +33,7 @@ def test_an_edge_that_skips_columns_passes_beside_their_nodes():
         ("first run `keryx accept`, <b>", "first choose <strong>Accept</strong>, &lt;b&gt;"),
         ("`keryx recheck --approve` allows it", "<strong>Approve the changed tests</strong> allows it"),
         ("`keryx apply --force` takes it", "<code>keryx apply --force</code> takes it"),
-        ("use `--check`", "use “Checks” under <strong>Check it again</strong>"),
+        ('Add one with --check "COMMAND". `x --check`', "Add one with the field “Checks”. <code>x --check</code>"),
         ("or run `keryx init <b>`", "or run <code>keryx init &lt;b&gt;</code>"),
     ],
 )  # fmt: skip
@@ -54,7 +54,8 @@ def test_unusual_files_show_what_changed(desk, tmp_path):
     desk.declare(settings={"workspaces": [str(folder := repository(tmp_path / "files", before))]})
     edits = r"""sed -i s/b/c/ dos; printf 'a\r\n' > ends; chmod +x mode; ln -sf dos link
         sed -i 's/BBBB/CCCC/;s/after/later/' key
-        echo '++ b' > dash; printf '\0' > blob; : > empty; seq 1500 > long; printf x > "$(printf '\377')" """
+        echo '<img src=x>' > page.html; echo '++ b' > dash; printf '\0' > blob; : > empty; seq 1500 > long
+        printf x > "$(printf '\377')" """
     task, http = desk.ended(desk.submit(edits, folder)), visitor(desk.hub, desk.first)
     listed = re.findall(
         r"<summary><code>(.*?)</code>.*?href=\"(.*?)\"", http.get(f"/tasks/{task['id']}/change").text, re.S
@@ -65,6 +66,7 @@ def test_unusual_files_show_what_changed(desk, tmp_path):
     assert "now an executable file" in shown["mode"] and re.search("symbolic link.* a .* dos", shown["link"])
     assert "after later" in shown["key"] and not re.search("AAAA|BBBB", shown["key"])
     assert "binary" in shown["blob"] and "It is empty" in shown["empty"] and "x No newline" in shown["?"]
+    assert "<img src=x" not in pages["page.html"].text and '"keyword">img<' in pages["page.html"].text
     more = html.unescape(re.search(r'href="([^"]*)">Show more', pages["long"].text)[1])
     assert "998 999 Show more" in shown["long"] and re.search("0 1000 1001 .* 1500", words(http.get(more)))
     assert http.get(pages["dos"].url.copy_set_param("version", "other")).status_code == 409

@@ -34,13 +34,19 @@ _BUTTONS: dict[str, tuple[str, str | None]] = {  # by the command's words; a fla
     "why": ("its page", "/tasks/{id}"),
 }
 _FIELDS = {
-    "--require no-regression": "“Only that nothing breaks”",
-    "--check": "“Checks”",
-    "--may-change": "“Tests that may change”",
+    "--branch": "“On a branch of its own”",
+    "--check": "the field “Checks”",
+    "--examiner": "the field “Examiner”",
+    "--onto": "“Onto another branch”",
+    "--require no-regression": "“Only that nothing breaks”, under “Check it again”",
+    "--with-exam": "the examiner's tests",
 }
-"""The flags that are fields of the form with which a result is checked again."""
-# A message quotes a command in backticks, or ends a line with one after a colon or "See".
-_CODE = re.compile(r"(\brun )?`([^`\n]+)`|(?:(?<=: )|(?<=See ))(keryx [^`\n]+)$", re.MULTILINE)
+# A message quotes a command in backticks, ends a line with one after a colon or "See", or advises a flag.
+_CODE = re.compile(
+    r"(\brun )?`([^`\n]+)`|(?:(?<=: )|(?<=See ))(keryx [^`\n]+)$"
+    rf"|(?:(?<=with )|(?<=without )|(?<=use ))({'|'.join(_FIELDS)})(?![\w-])(?: \"COMMAND\")?",
+    re.MULTILINE,
+)
 _BEYOND_A_BUTTON = re.compile(r" (--force|--to|\|)( |$)")
 _ID = re.compile(r"(?<= )[0-9a-f]{12,32}\b")
 
@@ -49,7 +55,7 @@ def with_buttons(message: str) -> Markup:
     """Escape a message. What is in backticks becomes code, and a command becomes the name of its button."""
     parts, end = list[str](), 0
     for found in _CODE.finditer(message):
-        verb, code = found[1] or "", found[2] or found[3]
+        verb, code = found[1] or "", found[2] or found[3] or found[4]
         button = _button(code)
         shown = (verb and "choose ") + button if button else verb + Markup("<code>{}</code>").format(code)
         parts += [escape(message[end : found.start()]), shown]
@@ -61,7 +67,7 @@ def _button(command: str) -> Markup | None:
     if _BEYOND_A_BUTTON.search(command):
         return None
     if field := _FIELDS.get(command):
-        return Markup("{} under <strong>Check it again</strong>").format(field)
+        return escape(field)
     for words, (label, path) in _BUTTONS.items():
         verb, _, flag = words.partition(" --")
         if f"{command} ".startswith(f"keryx {verb} ") and (not flag or f" --{flag}" in command):
