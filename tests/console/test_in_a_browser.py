@@ -65,6 +65,7 @@ def test_a_task_is_started_answered_and_accepted(desk, page, calc):
     page.get_by_label("What it should do next").fill("Look again")
     button(page, "Send").click()
     expect(page.locator("#outcome")).to_have_text("Verified")
+    expect(page.locator("#attempt-1 .notice")).to_contain_text("test_add")
     expect(page.get_by_role("row", name="test_add")).to_contain_text("failedpassed")
     expect(page.locator("#changed-checks .file summary code")).to_have_text(["tests/test_calc.py"])
     button(page, "Accept").click()
