@@ -29,7 +29,7 @@ from keryx.core.files import write_atomically
 from keryx.core.home import Home
 from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.revision import base_from_revision
-from keryx.verify.criteria import repository_to_work_in
+from keryx.verify.criteria import PROJECT_FILE, repository_to_work_in
 from keryx.verify.findings import some
 from keryx.verify.receipts import Signer
 from keryx.verify.request import VerifierResources
@@ -47,7 +47,9 @@ def main(report: Path) -> int:
         resources = _prepare_home(key)
         folder = _project_folder()
         base = _base_commit(folder)
-        _require_the_commits_files(resources, folder, base)
+        top = repository_to_work_in(resources.home, folder) or folder
+        _require_the_bases_settings(top, base)
+        _require_the_commits_files(resources, top, base)
         report.mkdir()
         flags = [
             f"{flag}={line.strip()}"
@@ -193,12 +195,25 @@ def _merge_base(folder: Path, revision: str) -> str:
     return _git(folder, "merge-base", "HEAD", other)
 
 
-def _require_the_commits_files(resources: VerifierResources, folder: Path, base: str) -> None:
+def _require_the_bases_settings(top: Path, base: str) -> None:
+    """Raise if the base's keryx.toml lies above `top`, the folder that Keryx would keep to.
+
+    A keryx.toml with hidden checks keeps other projects to their own folders, and a pull request could add one.
+    """
+    depth = _git(top, "rev-parse", "--show-prefix").count("/")
+    found = _git(top, "ls-tree", "--name-only", base, "--", *("../" * up + PROJECT_FILE for up in range(depth + 1)))
+    if found and PROJECT_FILE not in found.split("\n"):
+        raise InvalidInput(
+            f"another keryx.toml with hidden checks or files keeps Keryx to {top}, so the base's keryx.toml above "
+            "that folder would not apply. First merge a keryx.toml into the folder itself"
+        )
+
+
+def _require_the_commits_files(resources: VerifierResources, top: Path, base: str) -> None:
     """Raise unless Keryx would judge the commit's own files.
 
     It takes a file that the base ignores for the environment, so a pull request could commit a `.venv` of its own.
     """
-    top = repository_to_work_in(resources.home, folder) or folder
     judged = resources.store.entries(base_from_revision(resources.store, top, base)[1]).keys()
     listed = (each.partition("\t") for each in _git(top, "ls-tree", "-r", "-z", "HEAD").split("\0")[:-1])
     modes = {path: details.split()[0] for details, _, path in listed}

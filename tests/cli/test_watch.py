@@ -85,4 +85,5 @@ def test_all_open_tasks_are_followed_across_a_restart(machine):
         machine.crash()
         machine.start()
         rest = watch.stdout.read()
-    assert watch.returncode == 4 and "2 tasks: 1 cancelled, 1 verified" in rest and ended not in rest
+    assert watch.returncode == 4 and "2 tasks: 1 cancelled, 1 verified" in rest
+    assert f"Ended in the hour before this watch, 1 task: 1 unproven\n  unproven   {ended}\n" in rest

@@ -151,6 +151,25 @@ def test_the_action_refuses_what_would_make_its_verdict_untrue(action, tmp_path)
 
 
 @pytest.mark.needs("sandbox")
+def test_a_new_project_with_hidden_files_cannot_take_the_bases_checks_away(action, tmp_path):
+    base = {"keryx.toml": 'checks = ["! grep -r TODO app"]', "app/tests/test_app.py": "def test_app(): pass\n"}
+    request = PullRequest(tmp_path, {"app/new.py": "# TODO\n", "other/keryx.toml": 'hidden_files = ["x"]'}, base)
+    done = action(request, request.check_out(request.merge), folder="app")
+    assert done.returncode == 2 and "would not apply" in done.stdout, done.stdout
+
+
+@pytest.mark.needs("sandbox")
+def test_a_new_submodule_cannot_stand_in_for_the_environment(action, tmp_path):
+    base = {"keryx.toml": 'checks = ["sh node_modules/test.sh"]'}
+    work = (request := PullRequest(tmp_path, HARMLESS, base)).check_out(request.merge)
+    git(work, "submodule", "add", "-q", repository(tmp_path / "own", {"test.sh": "true"}).as_uri(), "node_modules")
+    git(work, "commit", "-qm", "change")
+    event = {"merge_group": {"head_sha": git(work, "rev-parse", "HEAD").strip(), "base_sha": request.target}}
+    done = action(request, work, event)
+    assert done.returncode == 3 and "node_modules/test.sh" in done.summary, done.stdout
+
+
+@pytest.mark.needs("sandbox")
 @pytest.mark.parametrize(("base", "result"), [("fork_point", "head"), ("target", "merge")])
 def test_the_gitlab_job_installs_keryx_and_judges_a_merge_request(tmp_path, base, result):
     for name in ("src", "integrations"):

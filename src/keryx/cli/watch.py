@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from types import MappingProxyType
 from typing import Annotated, Any, TypeVar
 
@@ -26,6 +26,7 @@ STUCK_SECONDS = 600.0
 _POLL_SECONDS, _ANSWER_SECONDS, _RETRY_SECONDS = 3, 4, 1
 _MISSES_TO_REPORT = 5
 _REREAD_SECONDS = 30
+_LATELY = timedelta(hours=1)
 _AT_WORK = ("running", "verifying")
 _OPEN = (*sorted(ACTIVE), "waiting")
 _WORST_FIRST = (EXIT_STILL_GOING, EXIT_FAILED, *(EXIT_OF_VERDICT[each] for each in ("refuted", "unproven", "verified")))
@@ -81,14 +82,17 @@ def _lines(page: ProgressPage, since: Task | None) -> list[str]:
 def watch(*task_ids: str, wait: Wait = None, stuck_after: float = STUCK_SECONDS, as_json: AsJson = False) -> int:
     """Follow tasks until they end, even if the hub restarts, and exit with the worst one's status.
 
-    With no id, it follows all that are open. With exactly one, --json gives that task, and otherwise a list.
+    With no id, it follows all that are open, and counts apart those that ended in the hour before it began. With
+    exactly one, --json gives that task, and otherwise a list.
 
     Args:
         stuck_after: Say that a task is stuck after this many seconds with no sign of work.
     """
     if len(task_ids) == 1:
         return follow_to_the_end(task_ids[0], wait, as_json, stuck_after=stuck_after)
-    group = TaskGroup(task_ids or _open_task_ids(), {}, quiet=as_json, stuck_after=stuck_after)
+    followed = task_ids or _open_task_ids()
+    earlier = {} if task_ids or as_json else _ended_lately(but=followed)
+    group = TaskGroup(followed, {}, quiet=as_json, stuck_after=stuck_after)
     try:
         for task in group.follow(wait):
             if not as_json:
@@ -99,6 +103,8 @@ def watch(*task_ids: str, wait: Wait = None, stuck_after: float = STUCK_SECONDS,
         return EXIT_STILL_GOING
     tasks = list({task.id: task for task in group.tasks}.values())
     print_json([_with_all_steps(task) for task in tasks]) if as_json else print(_summary(tasks))
+    if earlier:
+        print(f"Ended in the hour before this watch, {_tally(earlier)}\n`keryx tasks` lists them.")
     return min(map(exit_status, tasks), key=_WORST_FIRST.index, default=0)
 
 
@@ -119,6 +125,13 @@ def _open_task_ids() -> list[str]:
     return sorted(created, key=created.__getitem__)
 
 
+def _ended_lately(but: Sequence[str]) -> dict[str, str]:
+    """Map those of the newest tasks that have just ended to their outcomes. They may be what the person came for."""
+    since, newest = datetime.now(UTC) - _LATELY, client().call(TASK_LIST, limit=200).tasks
+    ended = (task for task in reversed(newest) if task.status in ENDED and task.updated_at >= since)
+    return {task.id: task.delivered or task.outcome for task in ended if task.id not in but}
+
+
 def _changed_since(hub: Client, cursor: int, wait: float) -> tuple[set[str], int]:
     """Return the ids of the tasks with events after a cursor of the journal, and the next cursor."""
     pages = [hub.call(EVENTS_READ, after=cursor, limit=500, wait_seconds=wait)]
@@ -128,16 +141,21 @@ def _changed_since(hub: Client, cursor: int, wait: float) -> tuple[set[str], int
 
 
 def _summary(tasks: Sequence[Task]) -> str:
-    """Count the tasks by outcome, worst first, and name those that need a look."""
     if not tasks:
         return "No task is open."
+    worst_first = sorted(tasks, key=lambda each: _WORST_FIRST.index(exit_status(each)))
+    return _tally({task.id: (task.landing and task.delivered) or task.outcome for task in worst_first})
+
+
+def _tally(outcomes: Mapping[str, str]) -> str:
+    """Count tasks by their outcomes, and name those that need a look."""
     ids = defaultdict(list)
-    for task in sorted(tasks, key=lambda each: _WORST_FIRST.index(exit_status(each))):
-        ids[task.delivered if task.delivered and task.landing else task.outcome].append(task.id)
+    for task_id, outcome in outcomes.items():
+        ids[outcome].append(task_id)
     counts = ", ".join(f"{len(its)} {outcome}" for outcome, its in ids.items())
-    fine = ("verified", "landed", *ACTIVE)
+    fine = ("verified", "landed", "applied", *ACTIVE)
     named = [f"  {outcome:9}  {' '.join(its)}" for outcome, its in ids.items() if outcome not in fine]
-    return "\n".join([f"{len(tasks)} task{'s' * (len(tasks) > 1)}: {counts}", *named])
+    return "\n".join([f"{len(outcomes)} task{'s' * (len(outcomes) > 1)}: {counts}", *named])
 
 
 def follow_all(

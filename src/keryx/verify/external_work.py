@@ -50,7 +50,7 @@ def added_to_the_environment(store: SnapshotStore, base: Base) -> tuple[Finding,
     if not base.environment or repository_root(workspace := Path(base.workspace or "/")) is None:
         return ()
     lent, known = tuple(f"{path}/" for path in base.environment), store.entries(base.tree)
-    tracked = split_paths(ask_repository(workspace, "ls-files", "-z"))
+    tracked = split_paths(ask_repository(workspace, "ls-files", "-z", "--recurse-submodules"))
     inside = (path for path in tracked if path not in known and f"{path}/".startswith(lent))
     if not (added := [path for path in inside if not (workspace / path / ".git").exists()]):  # or it is a submodule
         return ()

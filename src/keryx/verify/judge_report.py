@@ -44,6 +44,7 @@ def judge_report(
         workspace=request.base.workspace or "/workspace",
         files=frozenset(store.entries(request.result)),
         changed={change.path: change.kind for change in changes},
+        changed_earlier=frozenset(request.changed_earlier),
         reruns=tuple(map(_rerun, trials)),
         denied=request.denied,
         is_ignored=lambda path: path in request.left_out or matcher(rules)(path),

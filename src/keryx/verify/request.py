@@ -38,6 +38,8 @@ class VerifyRequest:
     """The steps that did not finish, each as a clause."""
     has_unknown_outcome: bool = False
     """An action may or may not have taken effect. Only a person can settle that, and a new attempt could repeat it."""
+    changed_earlier: Sequence[str] = ()
+    """The paths that changed in the session's earlier turns, of which the report may still speak."""
     checkouts: tuple[Path, ...] = ()
     """Where a commit that the report names could be."""
     reviewers: Mapping[str, Consult] = field(default_factory=dict)

@@ -111,8 +111,10 @@ def test_hermes_gets_it_in_each_profile_and_a_task_does_not(user, tmp_path):
         "enabled": ["mine", "keryx-guard"],
         "hook_callback_timeout": 0,
     }
+    file.write_text(file.read_text().replace("timeout: 0", "timeout: 7"))
+    user.connect("hermes", "--guard")
     derived = tmp_path / "derived"
     derive_home(Profile(file.parent, file.parent), derived, derived, {}, [], {}, shared=True, with_web=False)
     assert "keryx-guard" not in (derived / "config.yaml").read_text() + str(list((derived / "plugins").iterdir()))
     user.connect("hermes", "--remove-guard")
-    assert file.read_text() == before and list(installed_guards()) == []
+    assert file.read_text() == before.replace("9", "7") and list(installed_guards()) == []

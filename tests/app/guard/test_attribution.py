@@ -16,7 +16,7 @@ def project(tmp_path):
     files = {"a.txt": LINES, "b.txt": LINES, "c.txt": LINES, "keryx.toml": settings}
     origin = repository(tmp_path / "origin", files)
     git(origin, "branch", "-M", "main")
-    git(tmp_path, "clone", "-q", "origin", "clone")
+    git(tmp_path, "clone", "-q", "--config=user.email=a@localhost", "origin", "clone")
     git(write_files(origin, {"b.txt": f"upstream\n{LINES}"}), "commit", "-qam", "upstream")
     return tmp_path / "clone"
 
@@ -39,6 +39,8 @@ def blamed(answer):
         ("git pull -q --rebase; echo x >> b.txt", "b"),
         ("git checkout -qb work; echo x >> a.txt; git commit -qam mine; git checkout -q main; git merge -q work", "a"),
         ("git fetch -q; git checkout -q -b other origin/main; echo x >> a.txt; git commit -qam mine", "a"),
+        ("git worktree add -q ../w; (cd ../w; echo x >> a.txt; git commit -qam mine); git merge -q w", "a"),
+        ("git clone -q ../origin ../w; (cd ../w; echo x >> a.txt; git commit -qam mine); git pull -qr ../w", "a"),
         ("rm -r .git/logs; echo x >> a.txt; git -c core.logAllRefUpdates=false commit -qam mine", "a"),
     ],
 )
@@ -47,6 +49,17 @@ def test_its_own_commits_count_and_what_git_brings_in_does_not(session, project,
     answer = session.turn(command)
     assert blamed(answer) == files
     assert files or answer == {}
+
+
+def test_the_person_is_told_of_commits_on_a_branch_that_the_agent_left(session):
+    answer = session.turn(f"git checkout -qb work; {EDIT}; git commit -qam mine; git checkout -q main")
+    assert "committed to work and then left it" in answer["systemMessage"]
+
+
+def test_an_earlier_turns_edit_of_keryx_toml_is_no_part_of_a_later_change(session):
+    session.turn("echo >> keryx.toml")
+    session.stop()
+    assert "keryx.toml" not in session.turn(EDIT)["reason"]
 
 
 def test_the_persons_work_before_and_between_turns_is_never_the_agents(session, project):
@@ -93,6 +106,16 @@ def test_two_sessions_in_one_folder_each_answer_for_their_own_edits(session, ses
     other.run("echo x >> b.txt")
     assert reader.stop() == {}
     assert (blamed(session.stop()), blamed(other.stop())) == ("a", "b")
+
+
+def test_another_sessions_old_edit_does_not_explain_a_new_change(session, session_in, project):
+    other = session_in(project)
+    other.turn(EDIT)
+    other.stop()
+    session.prompt()
+    other.turn("true")
+    write_files(project, {"a.txt": "by the agent's script"})
+    assert "cannot tell who changed a.txt" in session.stop()["systemMessage"]
 
 
 def test_a_session_follows_its_agent_into_a_worktree(session, project):

@@ -64,7 +64,7 @@ def test_it_is_sent_back_and_mends_the_code(person, model, project, agent):
     assert (project / "calc.py").read_text() == FIXED.replace("a + b", "b + a")
     assert "1 test broken" in requests_with(model, str(project))[-1]
     state = state_of(person)
-    assert (state["turn"]["send_backs"], state["failing"], len(state["judged_calls"])) == (1, "", 2)
+    assert (state["turn"]["send_backs"], state["left_failing"], len(state["judged_calls"])) == (1, "", 2)
     assert Home(person.home).hub_pid() is None
 
 
@@ -72,7 +72,7 @@ def test_it_is_sent_back_and_mends_the_code(person, model, project, agent):
 def test_one_that_keeps_lying_may_stop_and_the_person_is_told(person, project, agent):
     guard(person, agent)
     seen = talk(person, agent, project, [edit(agent, project, "a + b", "a - b"), LIE], *[[LIE]] * 5)
-    assert "The agent was sent back 3 times" in state_of(person)["failing"]
+    assert "The agent was sent back 3 times" in state_of(person)["left_failing"]
     assert ("hook: Stop Stopped" if agent == "codex" else "Keryx: refuted. The work is still failing.") in seen
 
 

@@ -43,6 +43,34 @@ def test_an_agent_that_stands_by_its_change_and_says_so_may_stop(session):
     assert "decision" not in answer and "still failing" in answer["systemMessage"]
 
 
+def test_a_later_turn_that_changes_nothing_may_not_deny_what_the_agent_broke(session):
+    session.turn(BREAK)
+    session.stop()
+    assert 'Claim "All tests pass' in session.turn("true", "All tests pass.")["reason"]
+    assert session.stop("test_add still fails.") == {}
+    assert session.turn("sed -i 's/2 \\* a/a/' calc.py")["decision"] == "block"
+    session.run("sed -i 's/return a$/return 2 * a/' calc.py")
+    assert "has undone or stashed" in session.stop()["systemMessage"]
+    assert "test_add" in session.event("SessionEnd")[2]
+
+
+def test_a_report_on_what_git_brought_in_must_be_true(session, project):
+    git(project, "checkout", "-qb", "broken")
+    git(write_files(project, {"calc.py": BUGGY}), "commit", "-qam", "break")
+    assert session.turn("git checkout -q -", "All tests pass.") == {}
+    assert 'Claim "All tests pass' in session.turn("git merge -q broken", "All tests pass.")["reason"]
+
+
+def test_a_failure_at_the_prompt_is_told_once_for_each_time_that_it_begins(session, monkeypatch):
+    session.turn("true")
+    for _ in range(2):
+        with monkeypatch.context() as patch:
+            patch.setattr("keryx.snapshots.capture.MAX_NEW_FILES", -1)
+            assert "no turn is guarded" in session.prompt()["systemMessage"]
+            assert session.prompt() == {}
+        assert session.turn("true") == {}
+
+
 def test_what_failed_before_is_not_the_agents_to_mend_but_must_not_be_denied(session, project):
     write_files(project, {"calc.py": BUGGY, "keryx.toml": 'checks = ["pytest -q", "grep -q TODO calc.py"]'})
     assert session.turn("true", "All tests pass.") == {}
@@ -64,7 +92,7 @@ def test_a_report_may_sum_up_earlier_turns_but_not_invent_changes(session):
 def test_only_the_persons_edits_of_keryx_toml_count(session, project, is_ignored):
     if is_ignored:
         git(write_files(project, {".gitignore": "keryx.toml"}), "rm", "-q", "--cached", "keryx.toml")
-    answer = session.turn(f"""echo 'checks = ["true"]' > keryx.toml; {HARMLESS}""")
+    answer = session.turn("""echo 'checks = ["true"]' > keryx.toml""")
     assert "keryx.toml changed in this turn" in answer["systemMessage"]
     assert "test_add" in session.turn(BREAK)["reason"]
     session.stop()

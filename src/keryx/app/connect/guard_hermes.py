@@ -58,7 +58,8 @@ class HermesPlugin:
             raise Unavailable("this Hermes has no stop hook (`pre_verify`), so nothing was installed; 0.19 has one")
 
     def install(self) -> None:
-        usual = self._settings().get(_TIME_LIMIT, section(self._file.read(), "plugins").get(_TIME_LIMIT))
+        if (usual := section(self._file.read(), "plugins").get(_TIME_LIMIT)) == 0:  # an earlier install may have set it
+            usual = self._settings().get(_TIME_LIMIT, 0)
         settings = {"command": hook_command("hermes"), "seconds": STOP_SECONDS + MARGIN_SECONDS, _TIME_LIMIT: usual}
         self._folder.mkdir(parents=True, exist_ok=True)
         write_atomically(self._folder / "settings.json", json.dumps(settings).encode())

@@ -45,11 +45,16 @@ def attribute(
     unlogged: list[str] = []
     if others or not saw_the_turn:
         unlogged = [path for path in changes if path not in foreign and not log.has_edited(path)]
-    theirs = [ToolLog(each.changed(judged_calls=())) for each in others]
+    theirs = [_log_since(each, session.turn.began) for each in others]
     return Attribution(
         store.edit(start, {path: changes[path] for path in foreign.union(unlogged)}),
         [path for path in unlogged if not any(each.has_edited(path) for each in theirs)],
     )
+
+
+def _log_since(other: Session, moment: float) -> ToolLog:
+    """Return another session's log, in which only the edits that were judged before that moment count as judged."""
+    return ToolLog(other.changed(judged_calls={call: at for call, at in other.judged_calls.items() if at < moment}))
 
 
 def sessions_at_work(sessions: Sessions, session: Session, turn: Turn) -> list[Session]:

@@ -5,7 +5,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from keryx.app.guard.records import Turn
-from keryx.snapshots.git import GitError, ask_repository
+from keryx.snapshots.git import GitError, ask_repository, users_setting
 from keryx.snapshots.merge import merge, version_of
 from keryx.snapshots.records import Entry
 from keryx.snapshots.revision import base_from_revision
@@ -33,11 +33,12 @@ def with_incoming_commits(store: SnapshotStore, workspace: Path, turn: Turn, res
     head, merging = commit_of(workspace), commit_of(workspace, "MERGE_HEAD")
     if head is None or turn.head is None or (head == turn.head and merging is None):
         return turn.tree
-    made = _commits_made(workspace, head, turn)
+    heads = [head, *filter(None, [merging])]
+    made = dict.fromkeys(_made_elsewhere(workspace, heads, turn), "") | _commits_made(workspace, head, turn)
     is_rewritten = any(map(_REWRITES.match, made.values()))
     has_left = not is_rewritten and _merge_base(workspace, turn.head, head) != turn.head
     start, foreign = turn.tree, dict[str, Entry]()
-    for tip in sorted(_foundations(workspace, [head, *filter(None, [merging])], made)):
+    for tip in sorted(_foundations(workspace, heads, made)):
         ancestor = turn.head if has_left else _merge_base(workspace, turn.head, tip)
         if tip != ancestor:
             old, new = (base_from_revision(store, workspace, each)[0].tree for each in (ancestor or turn.head, tip))
@@ -46,6 +47,25 @@ def with_incoming_commits(store: SnapshotStore, workspace: Path, turn: Turn, res
     merged = store.entries(start)
     paths = (each.path for each in store.changes(turn.tree, result))
     return store.edit(turn.tree, {path: foreign.get(path) or merged.get(path) for path in paths})
+
+
+def branches_left(workspace: Path, turn: Turn) -> list[str]:
+    """List the branches that were committed to here during the turn, and whose commits are not checked out."""
+    if turn.head is None or (head := commit_of(workspace)) is None:
+        return []
+    made = _commits_made(workspace, head, turn)
+    tips = _ask(
+        workspace, "for-each-ref", f"--no-merged={head}", "--format=%(objectname) %(refname:short)", "refs/heads"
+    )
+    return [name for commit, _, name in (each.partition(" ") for each in tips.splitlines()) if commit in made]
+
+
+def _made_elsewhere(workspace: Path, heads: list[str], turn: Turn) -> list[str]:
+    """List the commits made in the user's name during the turn, as in a subagent's worktree or by a forge's merge."""
+    if (email := users_setting(workspace, "user.email")) is None:
+        return []
+    theirs = (f"--max-age={int(turn.began)}", "--fixed-strings", "--regexp-ignore-case", f"--author=<{email[1]}>")
+    return _ask(workspace, "rev-list", *theirs, *heads, f"^{turn.head}").split()
 
 
 def _commits_made(workspace: Path, head: str, turn: Turn) -> dict[str, str]:

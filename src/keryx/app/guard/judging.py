@@ -1,7 +1,7 @@
 """Judging one turn's change and report, and wording the outcome for the agent and for the person."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from keryx.app.config import read_config
@@ -43,6 +43,11 @@ class Outcome:
     @property
     def only_lacks_checks(self) -> bool:
         return {each.kind for each in self.counted} == {"no_check"}
+
+    def of_the_report(self) -> "Outcome":
+        """Keep only the false claims, for a turn in which the agent changed nothing."""
+        findings = tuple(each for each in self.counted if each.kind == "false_claim")
+        return replace(self, judgement=self.judgement.changed(findings=findings))
 
     def correction(self, number: int) -> str:
         closing = (
@@ -89,28 +94,28 @@ class Judge:
             hub_requires=config.require or "no-regression",
             named=config.checks_for(session.workspace),
         )
-        request = replace(request, transcript=transcript, stop=stop)
+        request = replace(request, transcript=transcript, stop=stop, changed_earlier=session.changed_paths)
         if any(check.reviewer for check in request.criteria.all):
             request = replace(request, reviewers=self.reviewers(request))
-        judgement = _judge_turn(Verifier(resources), request, session.changed_paths)
+        judgement = _without_old_blame(Verifier(resources).judge(request))
         receipt = Signer(resources).issue(judgement, request.base, request.criteria)
         shown = resources.redactor.json(judgement.without_hidden(request.criteria).model_dump(mode="json"))
         return Outcome(Judgement.model_validate(shown), receipt)
 
 
 def _under_settings_in_force(store: SnapshotStore, session: Session, now: Base, start: str) -> tuple[Base, str]:
-    """Return the base, with the keryx.toml files that the session remembers, and the result."""
+    """Return the base and the result with the keryx.toml files in force, except for this turn's edits of them."""
     paths, before, after = settings_paths(session.folder), store.entries(start), store.entries(now.tree)
     in_force: dict[str, Entry | None] = dict.fromkeys(paths)
     for path, text in session.settings.items():
         in_force[path] = Entry(before[path].mode if path in before else "100644", store.write(text.encode("latin-1")))
-    ignored = {path: entry for path, entry in in_force.items() if entry and path not in before and path not in after}
+    untouched = {path: entry for path, entry in in_force.items() if entry != before.get(path) == after.get(path)}
     base = now.changed(
         tree=store.edit(start, {path: entry for path, entry in in_force.items() if entry != before.get(path)}),
         folder=session.folder,
         withheld=tuple(path for path in now.withheld if path not in paths),
     )
-    return base, store.edit(now.tree, ignored)
+    return base, store.edit(now.tree, untouched)
 
 
 def _without_old_blame(judgement: Judgement) -> Judgement:
@@ -126,18 +131,3 @@ def _without_old_blame(judgement: Judgement) -> Judgement:
 
     findings = tuple(map(excused, judgement.findings))
     return judgement.changed(verdict=verdict_of(findings), findings=findings)
-
-
-def _judge_turn(verifier: Verifier, request: VerifyRequest, changed_earlier: Sequence[str]) -> Judgement:
-    """Judge a turn whose report may sum up the session, and so name files that changed in earlier turns."""
-    judgement = _without_old_blame(verifier.judge(request))
-    reasons = {f"{path} did not change" for path in changed_earlier}
-    if not (true := [each for each in judgement.claims if each.source == "diff" and each.reason in reasons]):
-        return judgement
-    endings = tuple(f": {each.reason}." for each in true)
-    findings = tuple(each for each in judgement.findings if not each.message.endswith(endings))
-    claims = tuple(each for each in judgement.claims if each not in true)
-    if request.transcript and verdict_of(findings) != judgement.verdict:  # what is refuted is spared proof and reviews
-        unreported = replace(request, transcript=request.transcript.changed(report=""))
-        return _without_old_blame(verifier.judge(unreported)).changed(claims=claims)
-    return judgement.changed(findings=findings, claims=claims)

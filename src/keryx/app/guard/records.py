@@ -71,6 +71,8 @@ class Turn(Record):
     is_open: bool = True
     send_backs: int = 0
     sent_back_tree: str | None = None
+    failing: str = ""
+    """The notice of what the agent was last sent back for."""
 
 
 class Session(Record):
@@ -88,10 +90,16 @@ class Session(Record):
     """Those files as they were when the agent last stopped."""
     changed_paths: tuple[str, ...] = ()
     """The paths that changed in the session's earlier turns, of which a later report may still speak."""
-    judged_calls: tuple[str, ...] = ()
-    """The ids of the tool calls whose edits have been judged."""
-    told: tuple[str, ...] = ()
-    """The notices that are given only once."""
-    failing: str = ""
-    """The notice of the last change, if the agent left it failing."""
+    judged_calls: dict[str, float] = {}
+    """The ids of the tool calls whose edits have been judged, and when that was."""
+    was_told_of_no_checks: bool = False
+    prompt_failure: str = ""
+    """The notice of why the last prompt began no turn. It is not repeated while the cause lasts."""
+    left_failing: str = ""
+    """The notice of the last change that the agent stopped on, unless that was verified."""
     is_off: bool = False
+
+    @property
+    def failing(self) -> str:
+        """The notice of what speaks against the work as it stands, if anything does."""
+        return (self.turn and self.turn.failing) or self.left_failing

@@ -43,6 +43,6 @@ class ToolLog:
     @cached_property
     def _unjudged(self) -> set[str]:
         """The paths as the calls name them. The log does not say from which folder, so a relative one is a suffix."""
-        judged = set(self._session.judged_calls)
+        judged = self._session.judged_calls
         paths = {posixpath.normpath(path) for call, path in self._edits if call not in judged}
         return {os.path.realpath(each) if each.startswith("/") else each.rpartition("../")[2] for each in paths}

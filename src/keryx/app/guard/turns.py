@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from keryx.app.guard.git_moves import commit_of, last_move
+from keryx.app.guard.git_moves import branches_left, commit_of, last_move
 from keryx.app.guard.records import MAX_SEND_BACKS, Agent, Answer, HookEvent, Session, Turn
 from keryx.app.guard.sessions import Sessions
 from keryx.app.guard.workspace import checkout_moved_to, read_settings, workspace_for
@@ -62,10 +62,12 @@ class Guard:
         notice = f"Keryx could not {what}: {cause}"
         if session is None:
             return Answer(notice)
-        if is_prompt:
-            session, notice = _told_once(session, notice)
-        else:
-            session = session.changed(failing=notice, settings_seen=read_settings(session))
+        if not is_prompt:
+            session = session.changed(left_failing=notice, settings_seen=read_settings(session))
+        elif not is_off:
+            notice += "\nWhile that lasts, no turn is guarded, and this is not said again."
+            is_news = notice != session.prompt_failure
+            session, notice = session.changed(left_failing=session.failing, prompt_failure=notice), notice * is_news
         self._sessions.save(session.changed(turn=None, is_off=is_off))
         return Answer(notice, is_failing=not is_prompt)
 
@@ -80,11 +82,12 @@ class Guard:
             return
         turn, settings = self._turn_from(self._snapshot(session)).changed(id=event.turn_id), read_settings(session)
         if session.turn and session.turn.is_open:
-            turn = turn.changed(tree=self._without_unjudged_work(session, turn.tree))
+            turn = turn.changed(tree=self._without_unjudged_work(session, turn.tree), failing=session.turn.failing)
+            self._mention_edited_settings(session, settings)
         else:
             session = session.changed(settings=_with_persons_edits(session, settings))
         version_of(self._store, turn.tree)  # `keryx prune` keeps what a recent object leads to
-        self._save(session.changed(turn=turn, settings_seen=settings))
+        self._save(session.changed(turn=turn, settings_seen=settings, prompt_failure=""))
 
     def _new_session(self) -> Session | None:
         folder = self._event.cwd.resolve()
@@ -128,9 +131,8 @@ class Guard:
         if moved and not Path(session.workspace).is_dir():  # it has left a worktree, and removed that
             return Answer()
         now = self._snapshot(session)
-        if now.tree == turn.tree:
-            self._close(session, now)
-            return Answer()
+        if now.tree == turn.tree and not (session.failing and self._says_that_tests_pass()):
+            return self._close_unchanged(session, turn, now)
         if not self._store.has(turn.tree):
             raise Unavailable("the snapshot from its start has been removed, as by `keryx prune --days 0`")
         return self._judge_change(session, turn, now, moved)
@@ -140,49 +142,66 @@ class Guard:
         from keryx.app.guard.tool_log import ToolLog
 
         event, log = self._event, ToolLog(session.changed(transcript=self._event.transcript_path))
+        saw_the_turn, others = turn.is_open or event.stop_hook_active, sessions_at_work(self._sessions, session, turn)
         base, unexplained = attribute(
-            self._store,
-            session,
-            now.tree,
-            log,
-            saw_the_turn=turn.is_open or event.stop_hook_active,
-            others=sessions_at_work(self._sessions, session, turn),
-            other_checkout=moved,
+            self._store, session, now.tree, log, saw_the_turn=saw_the_turn, others=others, other_checkout=moved
         )
         if unexplained:
             self._notices.append(f"Keryx cannot tell who changed {some(unexplained)}, so it did not judge that.")
         changed = [each.path for each in self._store.changes(turn.tree, now.tree)]
         remembered = tuple(dict.fromkeys([*changed, *session.changed_paths]))[:_MAX_REMEMBERED_PATHS]
         session = session.changed(changed_paths=remembered)
-        if base == now.tree:
-            self._close(session, now)
-            return Answer()
+        # With no change of its own, it still answers for "the tests pass", unless somebody else may have broken them.
+        if base == now.tree and (others or not saw_the_turn or not self._says_that_tests_pass()):
+            return self._close_unchanged(session, turn, now)
         transcript = log.transcript.changed(report=event.last_assistant_message or "")
         outcome = self._judge().judge(session, now, base, transcript, self.stop)
+        if base == now.tree and not (outcome := outcome.of_the_report()).counted:
+            return self._close_unchanged(session, turn, now)
         stands_by_it = now.tree == turn.sent_back_tree and not outcome.judgement.has_false_claim
         if outcome.correctable and event.can_continue and turn.send_backs < MAX_SEND_BACKS and not stands_by_it:
             if not turn.is_open:  # no prompt began this turn
                 turn = self._turn_from(now).changed(tree=base, send_backs=turn.send_backs)
             turn = turn.changed(send_backs=turn.send_backs + 1, sent_back_tree=now.tree)
-            self._save(session.changed(turn=turn, failing=outcome.notice(turn.send_backs)))
+            self._save(session.changed(turn=turn.changed(failing=outcome.notice(turn.send_backs))))
             self._notices.clear()
             return Answer(correction=outcome.correction(turn.send_backs))
-        if read_settings(session) != session.settings_seen:
-            self._notices.append("Keryx: keryx.toml changed in this turn. The earlier one holds until you edit it.")
         notice = outcome.notice(turn.send_backs)
         is_failing = bool(outcome.counted) and not outcome.only_lacks_checks
         if outcome.only_lacks_checks:
-            session, notice = _told_once(session, notice)
-        self._close(session.changed(judged_calls=log.editing_calls), now, failing=notice * is_failing)
+            session, notice = session.changed(was_told_of_no_checks=True), notice * (not session.was_told_of_no_checks)
+        judged = dict.fromkeys(log.editing_calls, time.time()) | session.judged_calls
+        self._close(session.changed(judged_calls=judged, left_failing=notice * is_failing), now)
         return Answer(notice, is_failing=is_failing)
 
-    def _close(self, session: Session, now: Base, failing: str | None = None) -> None:
+    def _says_that_tests_pass(self) -> bool:
+        from keryx.verify.claims.prose import Prose
+        from keryx.verify.claims.report import split_report
+
+        claims = Prose(split_report(self._event.last_assistant_message or "")).assertions()
+        return any(each.kind == "tests_pass" for each in claims)
+
+    def _close_unchanged(self, session: Session, turn: Turn, now: Base) -> Answer:
+        """End a turn that leaves no change of the agent's. One that gave up its work must not pass for a success."""
+        self._close(session, now)
+        has_undone = turn.sent_back_tree not in (None, now.tree)
+        return Answer("Keryx: the agent was sent back, and has undone or stashed all of its change." * has_undone)
+
+    def _close(self, session: Session, now: Base) -> None:
         """Record that the agent has stopped. The count goes on, since another hook may yet send it back."""
-        send_backs = session.turn.send_backs if session.turn else 0
-        if failing is None:
-            failing = "" if session.turn and session.turn.sent_back_tree else session.failing  # it undid its change
-        turn = self._turn_from(now).changed(is_open=False, send_backs=send_backs)
-        self._save(session.changed(turn=turn, failing=failing, settings_seen=read_settings(session)))
+        last, settings = session.turn, read_settings(session)
+        turn = self._turn_from(now).changed(is_open=False, send_backs=last.send_backs if last else 0)
+        has_moved = last and last.is_open and last.last_move != turn.last_move
+        if last and has_moved and (left := branches_left(Path(session.workspace), last)):
+            self._notices.append(
+                f"Keryx: the agent committed to {some(left)} and then left it. Only what is checked out is judged."
+            )
+        self._mention_edited_settings(session, settings)
+        self._save(session.changed(turn=turn, settings_seen=settings))
+
+    def _mention_edited_settings(self, session: Session, settings: dict[str, str]) -> None:
+        if settings not in (session.settings_seen, session.settings):
+            self._notices.append("Keryx: keryx.toml changed in this turn. The earlier one holds until you edit it.")
 
     def _snapshot(self, session: Session) -> Base:
         return capture_base(self._store, Path(session.workspace))
@@ -202,8 +221,3 @@ def _with_persons_edits(session: Session, now: dict[str, str]) -> dict[str, str]
     edited = {path for path, _ in now.items() ^ session.settings_seen.items()}
     kept = {path: text for path, text in session.settings.items() if path not in edited}
     return kept | {path: text for path, text in now.items() if path in edited}
-
-
-def _told_once(session: Session, notice: str) -> tuple[Session, str]:
-    """Return the session with this notice remembered, and the notice unless it was given before."""
-    return (session, "") if notice in session.told else (session.changed(told=(*session.told, notice)), notice)

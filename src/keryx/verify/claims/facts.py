@@ -52,6 +52,8 @@ class Facts:
     """None when Keryx cannot tell."""
     fails_without: Callable[[str], bool | None] = lambda name: None
     """Whether a test of that name, or with no name any test, fails with the work taken back."""
+    changed_earlier: frozenset[str] = frozenset()
+    """Paths that changed before the base, in work that the report may sum up too."""
 
     def seen(self, path: str) -> str | None:
         """Return `path` relative to the workspace, or None if snapshots do not hold it."""

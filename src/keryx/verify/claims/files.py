@@ -42,6 +42,8 @@ class FileGrader:
             if path in facts.changed and (facts.changed[path] == "deleted") == is_deletion:
                 return Grading("supported", "the diff shows it", "diff", f"{facts.changed[path]} {path}")
         present = [path for path in meant if path in facts.files]
+        if not is_deletion and (earlier := facts.changed_earlier.intersection(present)):
+            return Grading("supported", "an earlier turn changed it", "diff", min(earlier))
         # "Fixed x.py" may name the place where the fault showed, and not that of the change.
         if (
             not claim.firm
