@@ -33,8 +33,16 @@ def test_an_edge_that_skips_columns_passes_beside_their_nodes():
         ("first run `keryx accept`, <b>", "first choose <strong>Accept</strong>, &lt;b&gt;"),
         ("`keryx recheck --approve` allows it", "<strong>Approve the changed tests</strong> allows it"),
         ("`keryx apply --force` takes it", "<code>keryx apply --force</code> takes it"),
-        ('Add one with --check "COMMAND". `x --check`', "Add one with the field “Checks”. <code>x --check</code>"),
+        ('Add one with --check "COMMAND". `x --check`', "Add one in the field “Checks”. <code>x --check</code>"),
         ("or run `keryx init <b>`", "or run <code>keryx init &lt;b&gt;</code>"),
+        ("or `keryx retry; rm -r ~`", "or <code>keryx retry; rm -r ~</code>"),
+        ("error: use --branch or with --check", "error: use --branch or with --check"),
+        ('Claim "I ran one with --check, and `keryx accept`": no.',
+         "Claim &#34;I ran one with --check, and <code>keryx accept</code>&#34;: no."),
+        (f'The agent asks: One.\nMay I run `keryx apply`?\nTo answer: keryx reply {ID} "..."',
+         "The agent asks: One.\nMay I run <code>keryx apply</code>?\n"
+         f'To answer: <a href="/tasks/{ID}#controls">Reply</a>'),
+        ("To go on: keryx budget --project p --allow-unknown", "To go on: <strong>Set the budget</strong>"),
     ],
 )  # fmt: skip
 def test_a_command_is_named_by_its_button_if_it_has_one(message, shown):

@@ -1,78 +1,84 @@
-"""Naming a button where one of the hub's messages gives a terminal command that does the same."""
+"""Naming a button where one of the hub's messages gives a terminal command that does the same.
+
+Messages also carry other people's words. So what they quote is left alone, and only a whole command is replaced.
+"""
 
 import re
 
 from markupsafe import Markup, escape
 
 _CONTROLS = "/tasks/{id}#controls"
-_BUTTONS: dict[str, tuple[str, str | None]] = {  # by the command's words; a flag that tells two apart comes last
+_BUDGET_FLAGS = r"( --project \S+)? (--allow-unknown|with a higher --usd, --tokens or --minutes)"
+_BUTTONS: dict[str, tuple[str, str | None]] = {  # by a pattern of all that follows `keryx`, without the id
     "accept": ("Accept", _CONTROLS),
     "action": ("the action", "/actions/{id}"),
     "apply": ("Apply", _CONTROLS),
     "approve": ("Approve", None),
-    "approve|reject": ("Approve or reject it", None),
-    "budget": ("Set the budget", _CONTROLS),
-    "cancel": ("Cancel", _CONTROLS),
+    r"approve\|reject": ("Approve or reject it", None),
+    f"budget{_BUDGET_FLAGS}": ("Set the budget", _CONTROLS),
     "diff": ("the change", "/tasks/{id}/change"),
     "health": ("Machines", "/machines"),
     "inbox": ("the inbox", "/inbox"),
-    "land": ("Land", _CONTROLS),
-    "pause": ("Pause", _CONTROLS),
-    "recheck --approve": ("Approve the changed tests", _CONTROLS),
-    "recheck --strike": ("Strike", "/tasks/{id}#requirements"),
     "recheck": ("Check again", _CONTROLS),
-    "reject": ("Reject", None),
+    "recheck --approve": ("Approve the changed tests", _CONTROLS),
     "replan": ("Plan again", _CONTROLS),
-    "reply": ("Reply", _CONTROLS),
+    r'reply( "\.\.\.")?': ("Reply", _CONTROLS),
     "resume": ("Resume", _CONTROLS),
     "retry": ("Retry", _CONTROLS),
-    "satellites authority": ("Machines", "/machines"),
-    "settle": ("the action's buttons", "/actions/{id}"),
+    r"satellites authority \S+ \w+": ("Machines", "/machines"),
+    r"settle( succeeded\|failed)?": ("the action's buttons", "/actions/{id}"),
     "start": ("Start", _CONTROLS),
+    "task|watch|why": ("its page", "/tasks/{id}"),
     "token list": ("Admin", "/admin/tokens"),
-    "watch": ("its page", "/tasks/{id}"),
-    "why": ("its page", "/tasks/{id}"),
 }
-_FIELDS = {
-    "--branch": "“On a branch of its own”",
-    "--check": "the field “Checks”",
-    "--examiner": "the field “Examiner”",
-    "--onto": "“Onto another branch”",
-    "--require no-regression": "“Only that nothing breaks”, under “Check it again”",
-    "--with-exam": "the examiner's tests",
+_FLAG_ADVICE = {
+    'one with --check "COMMAND"': "one in the field “Checks”",
+    "one with --check": "one in the field “Checks”",
+    "with --examiner": "in the field “Examiner”",
+    "with --onto": "in the field “Onto another branch”",
+    "use --branch alone": "land it “On a branch of its own”",
+    "without --with-exam": "without the examiner's tests",
+    "use `--require no-regression`": "choose “Only that nothing breaks”, under “Check it again”",
 }
-# A message quotes a command in backticks, ends a line with one after a colon or "See", or advises a flag.
-_CODE = re.compile(
-    r"(\brun )?`([^`\n]+)`|(?:(?<=: )|(?<=See ))(keryx [^`\n]+)$"
-    rf"|(?:(?<=with )|(?<=without )|(?<=use ))({'|'.join(_FIELDS)})(?![\w-])(?: \"COMMAND\")?",
+_PARTS = re.compile(
+    r'(?P<quotation>".*"|\AThe agent asks: (?s:.*(?=\nTo answer: )|.*))'
+    rf"|\b(?P<advice>{'|'.join(map(re.escape, _FLAG_ADVICE))})(?![\w-])"
+    r"|(?P<run>\brun )?`(?P<code>[^`\n]+)`"
+    r"|(?:(?<=: )|(?<=See ))(?P<line>keryx [^`\n]+)$",
     re.MULTILINE,
 )
-_BEYOND_A_BUTTON = re.compile(r" (--force|--to|\|)( |$)")
-_ID = re.compile(r"(?<= )[0-9a-f]{12,32}\b")
+_ID = re.compile(r" (?:([0-9a-f]{12,32})|ID)\b")
+
+
+def with_code(text: str) -> Markup:
+    """Escape text, with what is in backticks as code."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def with_buttons(message: str) -> Markup:
     """Escape a message. What is in backticks becomes code, and a command becomes the name of its button."""
     parts, end = list[str](), 0
-    for found in _CODE.finditer(message):
-        verb, code = found[1] or "", found[2] or found[3] or found[4]
-        button = _button(code)
-        shown = (verb and "choose ") + button if button else verb + Markup("<code>{}</code>").format(code)
-        parts += [escape(message[end : found.start()]), shown]
+    for found in _PARTS.finditer(message):
+        parts += [message[end : found.start()], _shown(found)]
         end = found.end()
     return Markup("").join([*parts, message[end:]])
 
 
+def _shown(found: re.Match[str]) -> str:
+    if found["quotation"]:
+        return with_code(found["quotation"])
+    if found["advice"]:
+        return _FLAG_ADVICE[found["advice"]]
+    verb, code = found["run"] or "", found["code"] or found["line"]
+    button = _button(code)
+    return (verb and "choose ") + button if button else verb + Markup("<code>{}</code>").format(code)
+
+
 def _button(command: str) -> Markup | None:
-    if _BEYOND_A_BUTTON.search(command):
-        return None
-    if field := _FIELDS.get(command):
-        return escape(field)
-    for words, (label, path) in _BUTTONS.items():
-        verb, _, flag = words.partition(" --")
-        if f"{command} ".startswith(f"keryx {verb} ") and (not flag or f" --{flag}" in command):
-            subject = _ID.search(command)
+    subject = (found := _ID.search(command)) and found[1]
+    for pattern, (label, path) in _BUTTONS.items():
+        if re.fullmatch(f"keryx (?:{pattern})", _ID.sub("", command, count=1)):
             if path is None or ("{id}" in path and not subject):
                 return Markup("<strong>{}</strong>").format(label)
-            return Markup('<a href="{}">{}</a>').format(path.format(id=subject and subject[0]), label)
+            return Markup('<a href="{}">{}</a>').format(path.format(id=subject), label)
     return None

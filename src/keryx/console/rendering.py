@@ -1,4 +1,4 @@
-"""The Jinja environment, and the helpers with which templates show text, diffs, reports, graphs and charts."""
+"""The Jinja environment, and the helpers with which templates show text, reports and charts."""
 
 import hashlib
 import math
@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from keryx.console.commands import with_buttons
+from keryx.console.commands import with_buttons, with_code
 from keryx.console.parameters import controls_of
 from keryx.core.display import (
     UNUSUAL,
@@ -56,7 +56,7 @@ def _prose(text: str) -> Markup:
 
 def _quoted(text: str) -> Markup:
     """Format somebody else's words, with what is in backticks as code."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(inert(text)))))
+    return with_code(inert(text))
 
 
 def _fingerprint(text: str) -> str:
@@ -170,12 +170,10 @@ templates = jinja2.Environment(
 templates.filters.update(
     ago=_ago, count=_count, dollars=dollars, exact=exact, prose=_prose, parameter_text=parameter_text, span=span,
     time_left=time_left, title_of=title_of, tone=tone_of,
-    quoted=_quoted, fingerprint=_fingerprint, file_key=file_key, number="{:,}".format,
+    quoted=_quoted, fingerprint=_fingerprint, file_key=file_key, number="{:,}".format, visible=visible,
 )  # fmt: skip
-templates.filters.update(visible=visible)
-templates.globals.update(controls_of=controls_of)
 templates.tests.update(hiding=_has_invisible)
 templates.globals.update(
-    link=_link, report_with_claims=report_with_claims, spend_chart=spend_chart,
+    link=_link, report_with_claims=report_with_claims, spend_chart=spend_chart, controls_of=controls_of,
     EVIDENCE_WORDS=EVIDENCE_WORDS, ASSETS=_assets_version(),
 )  # fmt: skip
