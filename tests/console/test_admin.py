@@ -25,6 +25,9 @@ def test_admin_says_once_what_happened_and_a_reload_repeats_nothing(desk, page):
     expect(page.locator("main .notice")).to_contain_text("10 to 1,000 characters")
     button(page.get_by_role("listitem").filter(has_text=name), "Set role").click()
     expect(page.locator("main .notice")).to_contain_text("nothing has changed")
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.locator("#badge").evaluate("(badge) => (badge.textContent = 999)")
+    assert len({each.bounding_box()["y"] for each in page.locator(".top nav a:visible").all()}) == 1
     page.evaluate("document.documentElement.style.fontSize = '200%'")
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 

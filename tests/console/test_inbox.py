@@ -1,7 +1,10 @@
 """The inbox's order and cards, editing parameters, and the list of actions."""
 
+import re
+
 from playwright.sync_api import expect
 
+from keryx.core.redaction import MASK
 from tests.support.browser import button, sign_in
 from tests.support.forms import submit, visitor, words
 from tests.support.landing import project_in
@@ -75,6 +78,24 @@ def test_parameters_are_edited_in_fields_of_their_own_type(desk, page):
     assert desk.runs == [{"version": "5.1", "region": "us", "ticket": "4711", "replicas": 3, "canary": True}]
 
 
+def test_an_edit_cannot_run_the_mask_of_a_secret(desk):
+    status, refusal = desk.send(
+        desk.propose(), "decision", desk.first, decision="edit", parameters={"version": f"{MASK}2"}
+    )
+    assert status >= 400 and "in place of a secret" in refusal["error"]["message"]
+
+
+def test_an_action_links_the_diff_that_it_ships_though_its_task_has_gone_on(desk):
+    task = desk.ended(desk.submit("rm -f *; touch file-$KERYX_ATTEMPT", checks=["ls file-*"]))
+    action, http = desk.propose(receipt=task["receipt"]), visitor(desk.hub, desk.first)
+    desk.hub.post(task, "reply", message="Again.")
+    link = re.search(r'href="([^"]*)">See the diff that this ships', http.get(f"/actions/{action['id']}").text)[1]
+    shipped, latest = words(http.get(link)), words(http.get(link.partition("?")[0]))
+    assert "file-1" in shipped and "file-2" not in shipped and "file-2" in latest
+    other = desk.ended(desk.submit("true"))
+    assert http.get(link.replace(task["id"], other["id"])).status_code == 404
+
+
 def test_an_asker_is_offered_to_withdraw_and_not_to_decide(desk, page):
     action = desk.propose(token=desk.first)
     sign_in(page, desk)
@@ -111,7 +132,10 @@ def test_a_request_to_land_links_its_diff_and_a_stopped_landing_stays_until_dism
     task = desk.submit("echo theirs > new", project, checks=["test -f new"], land=True)
     sign_in(page, desk)
     diff = page.get_by_role("link", name="See the diff that this lands")
-    expect(diff).to_have_attribute("href", f"/tasks/{task['id']}#change")
+    assert (
+        "new"
+        in page.request.get(desk.hub.address["url"] + diff.get_attribute("href")).text().partition("<nav class")[2]
+    )
     (project / "new").write_text("mine\n")
     button(page, "Approve").click()
     expect(page.get_by_role("article")).to_contain_text("your uncommitted changes conflict in")

@@ -10,12 +10,15 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import button, sign_in
-from tests.support.exams import EXAM, HALF, PROJECT, report, solution, write
+from tests.support.exams import EXAM, HALF, PROJECT, WHOLE, report, solution, write
+from tests.support.forms import submit, visitor
 from tests.support.landing import commit, commits, project_in, shown, work
 from tests.support.machine import FIX, git, write_files
 from tests.support.missions import child, step
 
 on_a_phone = pytest.mark.parametrize("width", ["phone"])
+_EXAMINES = f"{write('tests/test_exam.py', EXAM)}; printf %s {shlex.quote(report())}"
+TESTER = {"kind": "command", "argv": ["sh", "-c", _EXAMINES]}
 
 
 @pytest.fixture
@@ -58,8 +61,7 @@ def test_the_proof_leads_and_changed_tests_are_approved_and_landed(hub, page, vi
 
 
 def test_an_examiner_is_asked_for_and_its_wrong_requirement_is_struck(hub, page, visit, tmp_path):
-    script = f"{write('tests/test_exam.py', EXAM)}; printf %s {shlex.quote(report())}"
-    hub.configure(runners={"tester": {"kind": "command", "argv": ["sh", "-c", script]}})
+    hub.configure(runners={"tester": TESTER})
     visit("/tasks/new")
     page.get_by_label("Goal", exact=True).fill(solution(HALF))
     page.get_by_label("Workspace").fill(str(project_in(tmp_path / "slug", PROJECT)))
@@ -73,9 +75,28 @@ def test_an_examiner_is_asked_for_and_its_wrong_requirement_is_struck(hub, page,
     button(page, "Strike requirement 2").click()
     outcome_is(page, "Verified")
     expect(page.locator("#requirements + ol .pill")).to_have_text(["met", "struck"])
+    assert button(page, "Land").count() == 1 and page.locator("#with-exam").count() == 0  # its one file has that test
     page.get_by_role("link", name="the examiner's task").click()
     expect(page.locator(".crumbs")).to_contain_text("its examiner")
     assert page.locator("#controls").count() == 0
+
+
+@on_a_phone
+def test_an_exam_that_passed_is_landed_with_the_work(hub, page, visit, tmp_path):
+    hub.configure(runners={"tester": TESTER})
+    visit(hub.run(solution(WHOLE), project := project_in(tmp_path / "slug", PROJECT), examiner="tester"))
+    page.get_by_label("Commit the examiner's tests too: tests/test_exam.py").check()
+    button(page, "Land").click()
+    expect(page.locator("#landing")).to_contain_text("Landed")
+    assert shown(project, "tests/test_exam.py") == EXAM
+
+
+def test_an_exam_that_was_never_written_is_struck(hub, page, visit, project):
+    hub.configure(runners={"tester": {"kind": "command", "argv": ["true"]}})
+    visit(work(hub, project, "echo one > note", examiner="tester", max_attempts=1))
+    outcome_is(page, "Unproven")
+    button(page, "Strike the exam").click()
+    outcome_is(page, "Verified")
 
 
 def test_a_function_that_no_test_would_miss_is_marked_in_the_diff(hub, page, visit, calc):
@@ -89,16 +110,30 @@ def test_a_function_that_no_test_would_miss_is_marked_in_the_diff(hub, page, vis
 
 
 def test_a_rejection_is_taken_back_and_an_accepted_result_is_applied(hub, page, visit, project):
-    visit(work(hub, project, "echo one > note", require="proof", max_attempts=1))
+    visit(task := work(hub, project, "echo one > note", require="proof", max_attempts=1))
     assert button(page, "Apply to the workspace").count() == 0
     button(page, "Reject").click()
     outcome_is(page, "Rejected")
     expect(page.locator("#verdict")).to_have_class("verdict bad")
+    button(page, "Take the rejection back").click()
+    outcome_is(page, "Unproven")
+    assert hub.request("POST", "/v1/landings", {"task_ids": [task["id"]]})[0] == 409
     expect(page.locator("#controls")).to_contain_text("Once it is accepted, you can land it")
     button(page, "Accept anyway").click()
     button(page, "Apply to the workspace").click()
     expect(page.locator("#applied")).to_be_visible()
     assert (project / "note").read_text() == "one\n"
+
+
+def test_a_step_whose_rejection_is_taken_back_waits_again(hub):
+    mission = hub.run("Two steps", tasks=[step("a", final_approval=True), step("b", ["a"])], checks="test -f b")
+    first, http = child(hub, mission, "a"), visitor(hub)
+    http.get(hub.json("open")["url"])
+    hub.post(first, "acceptance", decision="rejected")
+    assert hub.settled(mission)["verdict"] != "verified"
+    assert submit(http, http.get(f"/tasks/{first['id']}"), decision="unreject").status_code == 200
+    assert (hub.settled(mission)["status"], child(hub, mission, "b")["status"]) == ("waiting", "draft")
+    assert hub.post(first, "acceptance", decision="undecided")[0] == 409
 
 
 def test_a_recheck_amends_only_what_was_edited_and_a_stopped_landing_is_retried(hub, page, visit, project):
@@ -118,6 +153,45 @@ def test_a_recheck_amends_only_what_was_edited_and_a_stopped_landing_is_retried(
     button(page, "Retry").click()
     expect(page.locator("#attempt-2 summary").first).to_contain_text("Attempt 2")
     assert hub.settled(task)["attempts"][1]["status"] == "completed"
+
+
+@on_a_phone
+def test_a_landing_goes_only_to_the_branch_that_is_named_and_can_be_stopped(hub, page, visit, project, mark):
+    git(project, "switch", "-qc", "feature")
+    visit(work(hub, project, "echo one > note", checks=[f"test ! -f slow || sleep {mark}"]))
+    git(project, "switch", "-q", "main"), git(project, "branch", "-qD", "feature"), commit(project, {"slow": ""})
+    expect(page.locator("#destination")).to_contain_text("commits it to feature")
+    button(page, "Land").click()
+    expect(page.get_by_role("alert")).to_contain_text("has no branch feature")
+    page.locator("#destination > summary").click()
+    page.get_by_label("Onto another branch").fill("main")
+    page.keyboard.press("Enter")  # which lands nothing
+    button(page, "Land").click()
+    button(page, "Stop the landing").click()
+    expect(page.locator("#landing")).to_contain_text("cancelled the landing")
+    outcome_is(page, "Verified")
+    assert commits(project) == 2
+
+
+def test_a_refuted_mission_is_planned_again(hub, page, visit):
+    plan = json.dumps({"tasks": [step("b")]})
+    visit(hub.run(f"echo '```yaml\n{plan}\n```'", tasks=[step("a")], checks="test -f b"))
+    outcome_is(page, "Refuted")
+    button(page, "Plan again").click()
+    outcome_is(page, "Verified")
+
+
+def test_the_checks_that_the_form_shows_are_run_beside_others(hub, calc):
+    http = visitor(hub)
+    http.get(hub.json("open")["url"])
+    fields = {"workspace": str(calc), "runner": "shell", "max_attempts": "1", "checks": "false", "found": "false"}
+    for named in (
+        {"document": "{goal: 'true', checks: [ls]}", "format": "YAML"},
+        {"goal": "exit\n## Acceptance\n- check: ls"},
+    ):
+        page = submit(http, http.get("/tasks/new"), **fields, **named)
+        task = hub.settled({"id": page.url.path.rpartition("/")[2]})
+        assert {each["label"] for each in task["checks"]} == {"ls", "false"}
 
 
 @pytest.mark.needs("gitea")

@@ -48,6 +48,7 @@ from keryx.core.home import SCRATCH_PREFIX
 from keryx.core.operations import Reloader, handles
 from keryx.core.principals import GRANTS, Caller, Principal
 from keryx.core.records import Parameters, now, printable, shorten
+from keryx.core.redaction import MASK
 from keryx.db.store import Store
 from keryx.db.transaction import Transaction
 from keryx.db.workflows import Workflows, through_outages
@@ -219,6 +220,8 @@ def edited(action: Action, terms: Terms, changes: Parameters, unset: Collection[
     if fixed := (changes.keys() | removed) - set(action.editable):
         allowed = ", ".join(action.editable) or "none"
         raise InvalidInput(f"`{min(fixed)[:100]}` may not be edited; these may: {allowed}")
+    if masked := [name for name, value in changes.items() if MASK in repr(value)]:
+        raise InvalidInput(f"`{masked[0][:100]}` would be run with {MASK} in place of a secret; give its whole value")
     if removed and terms.editable:  # no declared schema says what its asker can do without
         raise InvalidInput(f"`{min(removed)[:100]}` may be changed, but not removed")
     if wrong := Checker({"properties": terms.editable}).mismatch(changes):

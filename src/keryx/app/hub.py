@@ -114,7 +114,7 @@ class Hub:
         self._handlers = handlers_of(
             self, commands, self._tasks, TaskControls(store, reloader), Rechecks(store, reloader),
             Applying(store, reloader), LandingCommands(store, reloader),
-            TaskViews(store, reloader, titles), InboxQueries(store, reloader, titles), EventReading(store, waiters),
+            TaskViews(store, reloader, titles), InboxQueries(store, reloader), EventReading(store, waiters),
             UsageReports(store, reloader, titles), Explanations(store, reloader),
             ChangeViews(store, reloader), ConversationViews(store, reloader), WorkspaceViews(reloader),
             self._actions, Proposals(store, reloader), Decisions(store, reloader),

@@ -17,6 +17,7 @@ EventKind = Literal[
     "task.finished", "task.failed", "task.cancelled", "task.replied", "task.retried", "task.reviewed", "task.accepted",
     "task.rejected", "task.applied", "task.put_back", "task.asking", "task.asked", "task.unplaced", "task.lined_up",
     "task.called", "task.moved", "task.returned", "task.rechecked", "task.landed", "task.not_applied",
+    "task.unrejected",
     "landing.queued", "landing.held", "landing.merged", "landing.committing", "landing.sent_back", "landing.stopped",
     "landing.dismissed",
     "attempt.started", "attempt.placed", "attempt.session", "attempt.spent", "attempt.cut_short", "attempt.completed",
@@ -49,7 +50,8 @@ PRUNED: EventKind = "journal.pruned"
 RESTORED: EventKind = "home.restored"
 STILL_REJECTED: EventKind = "result.rejected"
 CARRIED_OVER: EventKind = "action.carried_over"
-WORDS_ON_A_RESULT = ("task.accepted", "task.rejected", STILL_REJECTED)
+UNREJECTED: EventKind = "task.unrejected"
+WORDS_ON_A_RESULT = ("task.accepted", "task.rejected", STILL_REJECTED, UNREJECTED)
 _CHAINED = ("seq", "at", "kind", "project", "principal", "task_id", "action_id", "data")
 
 

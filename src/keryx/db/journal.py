@@ -3,13 +3,26 @@
 import json
 from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
+from typing import Protocol, TypeVar
 
 import sqlalchemy as sa
 
-from keryx.core.events import GENESIS, PRUNED, WORDS_ON_A_RESULT, Event, JournalHead, link
+from keryx.core.events import GENESIS, PRUNED, UNREJECTED, WORDS_ON_A_RESULT, Event, JournalHead, link
 from keryx.db.reach import Scope, in_reach
 from keryx.db.schema import events, steps
 from keryx.db.transaction import Reader
+
+
+class _Decision(Protocol):
+    """An event, or a row of the journal."""
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def task_id(self) -> str | None: ...
+
+
+Word = TypeVar("Word", bound=_Decision)
 
 
 def last_pruned_entry(reader: Reader) -> JournalHead:
@@ -68,10 +81,25 @@ def task_of_last(reader: Reader, kind: str, project: Scope) -> str | None:
 
 def last_word_on(reader: Reader, project: str, result: str, task_id: str | None = None) -> str | None:
     """Return the last decision on a snapshot, `task.accepted` or `task.rejected`, in one task or any of the project."""
-    words = sa.select(events.c.seq, events.c.kind).where(events.c.kind.in_(WORDS_ON_A_RESULT))
+    words = sa.select(events.c.seq, events.c.kind, events.c.task_id).where(events.c.kind.in_(WORDS_ON_A_RESULT))
     words = words.filter_by(task_id=task_id) if task_id else words
     found = reader.connection.execute(words.where(events.c.project == project, events.c.data.contains(result))).all()
-    return None if not found else "task.accepted" if max(found).kind == "task.accepted" else "task.rejected"
+    last = standing_word(sorted(found))
+    return None if last is None else "task.accepted" if last.kind == "task.accepted" else "task.rejected"
+
+
+def standing_word(words: Sequence[Word]) -> Word | None:
+    """Return the last of the decisions on one snapshot that has not been taken back.
+
+    Taking a rejection back clears its own task's decisions, and the copies that name no task. Other tasks' stand.
+    """
+    cleared = set[str | None]()
+    for word in reversed(words):
+        if word.kind == UNREJECTED:
+            cleared |= {word.task_id, None}
+        elif word.task_id not in cleared:
+            return word
+    return None
 
 
 def last_accepted_as(reader: Reader, project: str, result: str) -> str | None:

@@ -191,12 +191,20 @@ class TaskCommands:
             if request.result not in (None, task.result):
                 raise Conflict(f"task {task.id} has another result now; look at it again")
             note_decision(transaction, task, "acceptance", caller.principal)
+            if request.decision == "undecided":
+                return _take_rejection_back(transaction, task, caller.principal.name)
             acceptance = Acceptance(decision=request.decision, by=caller.principal.name, at=now(), note=request.note)
             if request.decision == "rejected" and task.status == "finished" and (task.step or task.kind == "mission"):
                 task = task.changed(final_approval=True)  # or an agent's retry would take the place of that no
             kind: EventKind = "task.accepted" if request.decision == "accepted" else "task.rejected"
             task = task.changed(acceptance=acceptance)
             return save_task(transaction, task, kind, {"result": task.result}, by=caller.principal.name)
+
+
+def _take_rejection_back(transaction: Transaction, task: Task, by: str) -> Task:
+    if task.acceptance is None or task.is_wanted:
+        raise Conflict(f"task {task.id} is not rejected, so there is nothing to take back")
+    return save_task(transaction, task.changed(acceptance=None), "task.unrejected", {"result": task.result}, by=by)
 
 
 def _cancel_landing(transaction: Transaction, task: Task, state: TaskState, by: str) -> Task:

@@ -163,7 +163,8 @@ class TaskRecheck(TaskRef):
 
 
 class TaskAccept(TaskRef):
-    decision: Literal["accepted", "rejected"] = "accepted"
+    decision: Literal["accepted", "rejected", "undecided"] = "accepted"
+    """`undecided` takes a rejection back, and accepts nothing."""
     note: str = Field("", max_length=2_000)
     result: Line | None = None
     """The snapshot that was looked at. Another one is refused."""

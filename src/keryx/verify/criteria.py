@@ -94,7 +94,7 @@ def fix_criteria(
     task = task.within(base.folder)
     parts: list[Requirements] = [*named.values(), project, task]
     bullets = acceptance_bullets(goal)
-    commands = [command for bullet in bullets if (command := _command_of(bullet)) is not None]
+    commands = goal_commands(goal)
     sources: dict[Origin, tuple[AnyCheck, ...]] = {
         "hub": tuple(check for each in named.values() for check in each.checks),
         "task": task.checks,
@@ -153,7 +153,7 @@ def _hides_something(part: Requirements) -> bool:
 def step_criteria(mission: Criteria, step: Requirements, goal: str, folder: str, *, network: bool) -> Criteria:
     """Return a step's criteria: the mission's settings, and only its own checks. The project's judge the whole."""
     bullets = acceptance_bullets(goal)
-    commands = [command for bullet in bullets if (command := _command_of(bullet)) is not None]
+    commands = goal_commands(goal)
     step = step.within(folder)
     in_goal: tuple[AnyCheck, ...] = ()
     if commands:
@@ -290,6 +290,11 @@ def with_bullets_of(reply: str, criteria: Criteria) -> Criteria:
 
 def acceptance_bullets(goal: str) -> list[str]:
     return _acceptance_section(goal)[0]
+
+
+def goal_commands(goal: str) -> list[str]:
+    """Return the commands of the goal's `check:` bullets."""
+    return [command for bullet in acceptance_bullets(goal) if (command := _command_of(bullet)) is not None]
 
 
 def has_acceptance_prose(goal: str) -> bool:

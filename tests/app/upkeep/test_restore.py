@@ -146,6 +146,21 @@ def test_a_result_that_was_rejected_since_stays_rejected(on_sqlite, desk):
         assert last_word_on(reader, desk.project, task["result"]) == "task.rejected"
 
 
+def test_a_rejection_that_was_taken_back_leaves_only_those_of_other_tasks(on_sqlite, desk):
+    one, twin = (desk.ended(desk.submit(f"touch a # {number}", checks=["test -f a"])) for number in range(2))
+    file = backup(desk)
+
+    def word_after(task, *decisions):
+        assert all(desk.hub.post(task, "acceptance", desk.first, decision=each)[0] == 200 for each in decisions)
+        with desk.hub.store.read() as reader:
+            return last_word_on(reader, desk.project, task["result"])
+
+    assert word_after(one, "accepted", "rejected") == word_after(twin, "rejected", "undecided") == "task.rejected"
+    assert word_after(one, "undecided") is None
+    replace(desk, file)
+    assert word_after(one) is None
+
+
 def test_a_home_that_was_pruned_past_the_backup_is_still_its_successor(on_sqlite, desk):
     desk.ended(desk.submit("touch a", checks=["test -f a"]))
     file, paid = backup(desk), pay(desk, "paid")

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from keryx.actions.queries import list_actions
 from keryx.actions.records import OPEN
 from keryx.core.events import WORDS_ON_A_RESULT, Event, JournalHead
-from keryx.db.journal import events_after
+from keryx.db.journal import events_after, standing_word
 from keryx.db.schema import actions, events, knowledge_heads, leases, satellite_requests, satellites, tasks, tool_calls
 from keryx.db.transaction import Reader, Transaction
 from keryx.tasks.queries import get_state
@@ -127,9 +127,11 @@ def head_at(reader: Reader, seq: int) -> JournalHead:
 
 
 def last_decisions(reader: Reader) -> list[Event]:
-    """Return the latest decision by a person on each result, in each project."""
-    decisions = events_after(reader, 0, None, kinds=WORDS_ON_A_RESULT)
-    return list({(each.project, each.data["result"]): each for each in decisions}.values())
+    """Return the decision by a person that stands on each result, in each project."""
+    words = defaultdict[object, list[Event]](list)
+    for each in events_after(reader, 0, None, kinds=WORDS_ON_A_RESULT):
+        words[each.project, each.data["result"]].append(each)
+    return list(filter(None, map(standing_word, words.values())))
 
 
 def tasks_with_tool_calls(reader: Reader) -> Sequence[str]:

@@ -9,11 +9,12 @@ from keryx.console.tasks.page import decision_digest
 from keryx.tasks.views.task_operations import TASK_CHANGE, TASK_FILE, TASK_VIEW
 
 _FILES_A_PAGE = 100
+_WHICH_CHANGE = ("attempt", "alone", "receipt")
 
 
 async def change(context: PageContext) -> Response:
     view = await context.call(TASK_VIEW, task_id=context.path_parameter("task_id"))
-    query = context.query("attempt", "alone", "search", "offset")
+    query = context.query(*_WHICH_CHANGE, "search", "offset")
     return context.page(
         "task_change.html",
         view=view,
@@ -28,7 +29,7 @@ async def file(context: PageContext) -> Response:
     """Show one file. The script takes its lines from here, and a browser without scripts is linked here."""
     from keryx.console.tasks.diff import rows_of  # Pygments is loaded only where a diff is read
 
-    task_id, query = context.path_parameter("task_id"), context.query("attempt", "alone", "version", "start")
+    task_id, query = context.path_parameter("task_id"), context.query(*_WHICH_CHANGE, "version", "start")
     diff = await context.call(TASK_FILE, task_id=task_id, key=context.path_parameter("key"), **query)
     rows = await asyncio.to_thread(rows_of, diff)
     return context.page("task_file.html", task_id=task_id, diff=diff, rows=rows, query=query)

@@ -61,6 +61,10 @@ async def _judge(context: PageContext, task: Task, *, is_good: bool) -> None:
         await context.call(TASK_ACCEPT, **about, decision="accepted" if is_good else "rejected", note=note)
 
 
+async def _take_rejection_back(context: PageContext, task: Task) -> None:
+    await context.call(TASK_ACCEPT, task_id=task.id, result=task.result, decision="undecided")
+
+
 async def _reply(context: PageContext, task: Task) -> None:
     message = with_comments(context.form_field("message"), context.form_field("comments"))
     await context.call(TASK_REPLY, task_id=task.id, message=message, wait_seconds=0)
@@ -73,7 +77,8 @@ async def _apply(context: PageContext, task: Task) -> None:
 async def _land(context: PageContext, task: Task, *, pr: bool) -> None:
     names = ("onto", "branch", "with_exam")
     given = {name: value for name in names if (value := context.form_field(name).strip())}
-    await context.call(TASK_LAND, task_ids=[task.id], results={task.id: task.result}, pr=pr, **given)
+    to = {"onto": task.branch} | given  # the page names that branch, so no other may stand in if it is gone
+    await context.call(TASK_LAND, task_ids=[task.id], results={task.id: task.result}, pr=pr, **to)
 
 
 async def _check_again(context: PageContext, task: Task, **changes: object) -> None:
@@ -110,6 +115,7 @@ _DECISIONS: dict[str, Callable[[PageContext, Task], Awaitable[None]]] = {
     "replan": partial(_command, TASK_REPLAN),
     "accept": partial(_judge, is_good=True),
     "reject": partial(_judge, is_good=False),
+    "unreject": _take_rejection_back,
     "reply": _reply,
     "apply": _apply,
     "land": partial(_land, pr=False),

@@ -1,6 +1,7 @@
 """The form that starts a task or a mission."""
 
 import secrets
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from keryx.tasks.operations import TASK_LIST, TASK_RUN
 from keryx.tasks.spec import TaskSpec, waves
 from keryx.tasks.views.operations import RUNNERS
 from keryx.tasks.views.task_operations import WORKSPACE_SURVEY, WorkspaceCheck
+from keryx.verify.criteria import goal_commands
 
 _PLAIN_FIELDS = ("goal", "workspace", "runner", "require", "examiner", "max_attempts", "final_approval")
 
@@ -69,13 +71,20 @@ def _own_checks(context: PageContext) -> list[str]:
     return [] if checks == lines_of(context.form_field("found")) else checks
 
 
+def _checks_to_add(context: PageContext, task: Mapping[str, Any]) -> list[str]:
+    """Return the form's checks. A task that has others finds none by itself, so it is given the found ones too."""
+    named = {*(each.get("run") for each in task.get("checks", ())), *goal_commands(task.get("goal", ""))}
+    shown = lines_of(context.form_field("checks")) if named else _own_checks(context)
+    return [each for each in shown if each not in named]
+
+
 async def _spec(context: PageContext) -> TaskSpec:
     """Merge the form into the file, as the command line does its flags: checks add up, and other fields replace."""
     filled: dict[str, Any] = {name: value for name in _PLAIN_FIELDS if (value := context.form_field(name).strip())}
     stated = _file(context, has_goal="goal" in filled)
     if "runner" in stated and filled.get("runner") == context.form.get("usual_runner"):
         del filled["runner"]  # it was not the person's choice
-    if checks := _own_checks(context):
+    if checks := _checks_to_add(context, stated | filled):
         filled["checks"] = [*stated.get("checks", ()), *checks]
     if usd := context.form_field("usd").strip():
         filled["budget"] = (stated.get("budget") or {}) | {"usd": usd}

@@ -21,7 +21,7 @@ from keryx.extras.knowledge.records import Note, Relation
 from keryx.tasks.queries import get_state, get_task
 from keryx.tasks.records import Task
 
-_ENDINGS = ("task.finished", "task.accepted", "task.rejected")
+_ENDINGS = ("task.finished", "task.accepted", "task.rejected", "task.unrejected")
 _AT_ONCE = 200
 
 

@@ -32,6 +32,7 @@ from keryx.tasks.views.task_operations import (
     file_key,
 )
 from keryx.verify.harness.kinds import kind_by_name
+from keryx.verify.receipts import Signer
 from keryx.verify.records import MAX_CHECK_FILES, FunctionResult
 
 _MAX_FILE_BYTES, _COLOURED_CHARACTERS = 8 << 20, 200_000
@@ -81,7 +82,8 @@ class ChangeViews:
             state = get_state(reader, task.id)
         task.require_its_files()
         self.reloader.current.runners.learn_secrets(assignment_of(state))
-        old, new = _trees(task, state, request)
+        signer = self.reloader.current.signer
+        old, new = _trees_in(signer, task, request.receipt) if request.receipt else _trees(task, state, request)
         if new != task.result:
             return _Comparison(old, new)
         untested = task.proof.untested if task.proof else ()
@@ -98,6 +100,12 @@ def _trees(task: Task, state: TaskState, request: ChangeRef) -> tuple[str, str]:
     attempt = task.attempts[request.attempt - 1]
     old = (request.alone and result_before(task, attempt.number)) or attempt.base or state.base.tree
     return old, attempt.result or old
+
+
+def _trees_in(signer: Signer, task: Task, digest: str) -> tuple[str, str]:
+    if (receipt := signer.own_receipt(digest)) is None or receipt.task_id != task.id:
+        raise NotFound(f"task {task.id} has no such receipt")
+    return receipt.base.tree, receipt.judgement.result
 
 
 def result_before(task: Task, number: int) -> str | None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
+from functools import lru_cache, partial
 from typing import Generic, TypeVar
 
 from keryx.actions.operations import ActionRef
@@ -42,6 +42,7 @@ from keryx.tasks.views.operations import (
     INBOX_ACTION,
     INBOX_COUNT,
     INBOX_PAGE,
+    CheckSummary,
     Inbox,
     InboxAction,
     InboxCount,
@@ -49,9 +50,10 @@ from keryx.tasks.views.operations import (
     InboxPageQuery,
     InboxQuery,
     InboxTask,
+    NamedTask,
     ReceiptSummary,
 )
-from keryx.tasks.views.task import Titles
+from keryx.verify.receipts import Signer
 
 Item_co = TypeVar("Item_co", covariant=True)
 _SOON = timedelta(hours=1)  # no less than an agent's own call waits, so a blocked agent always comes first
@@ -104,7 +106,6 @@ def _read(sections: Iterable[_Section[Item_co]], offset: int, limit: int) -> lis
 class InboxQueries:
     store: Store
     reloader: Reloader[TaskServices]
-    titles: Titles
 
     @handles(INBOX)
     def inbox(self, caller: Caller, request: InboxQuery) -> Inbox:
@@ -167,9 +168,7 @@ class InboxQueries:
     def _action_card(self, reader: Reader, who: Principal, action: Action) -> InboxAction:
         services, task_id = self.reloader.current, action.task_id or action.snapshot_of
         declared, terms = services.gate.declaration_of(action.action), get_terms(reader, action.id)
-        receipt = services.signer.own_receipt(action.receipt) if action.receipt and action.snapshot else None
-        is_reached = task_id and reaches_task(reader, who.reach, task_id)
-        task = self.titles.of(reader, get_task(reader, task_id)) if task_id and is_reached else None
+        task = get_task(reader, task_id) if task_id and reaches_task(reader, who.reach, task_id) else None
         schema = {"properties": terms.editable, "required": list(action.action.parameters)}
         choices = _choices_of(who, action, terms)
         return InboxAction(
@@ -179,11 +178,21 @@ class InboxQueries:
             input_schema={} if "edit" not in choices else schema if terms.editable or not declared else declared.schema,
             may_withdraw=action.status in UNCLAIMED and action.is_from(who) and who.may("submit"),
             awaits_dismissal=action.status not in NEEDS_A_PERSON and awaits_dismissal(reader, action.id),
-            task=task.changed(title=title_of(task.goal)) if task else None,  # a decision rests on no model's gist
-            backing=ReceiptSummary(verdict=receipt.judgement.verdict, checks=receipt.judgement.checks)
-            if receipt
-            else None,
+            task=self._named(task) if task else None,
+            backing=_summary_of(services.signer, action.receipt) if action.receipt and action.snapshot else None,
         )
+
+    def _named(self, task: Task) -> NamedTask:
+        goal = self.reloader.current.redactor.text(task.goal)  # before the cut, which could fall in a secret
+        return NamedTask(id=task.id, title=title_of(goal), kind=task.kind, runner=task.runner, step=task.step)
+
+
+@lru_cache(maxsize=256)  # a live page asks again at every event, and checking a signature is slow
+def _summary_of(signer: Signer, digest: str) -> ReceiptSummary | None:
+    if (receipt := signer.own_receipt(digest)) is None:
+        return None
+    checks = tuple(CheckSummary(label=each.label, outcome=each.outcome) for each in receipt.judgement.checks)
+    return ReceiptSummary(verdict=receipt.judgement.verdict, checks=checks)
 
 
 def _choices_of(who: Principal, action: Action, terms: Terms) -> tuple[Choice, ...]:

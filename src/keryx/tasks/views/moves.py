@@ -4,6 +4,7 @@ from pathlib import Path
 
 from keryx.core.errors import KeryxError
 from keryx.core.principals import Principal
+from keryx.core.records import printable
 from keryx.db.transaction import Reader
 from keryx.snapshots.git import remote_urls, users_environment
 from keryx.tasks.budget_records import Budget
@@ -17,6 +18,7 @@ from keryx.tasks.services import TaskServices
 from keryx.tasks.state import TaskState
 from keryx.tasks.step_queries import steps_standing
 from keryx.tasks.views.task_operations import ExhaustedBudget, Moves
+from keryx.verify.exam.grading import passing_files
 
 _STEPS_LOOKED_AT = 50
 
@@ -28,6 +30,7 @@ def moves_of(services: TaskServices, reader: Reader, who: Principal, task: Task,
     is_busy = task.is_under_way and (state.is_landing or state.is_rechecking)
     has_work = is_open and task.status == "finished" and bool(task.files_changed and task.workspace) and not task.step
     lands = has_work and state.base.history is not None and task.delivered != "landed"
+    exam = passing_files(services.snapshots, state.criteria.exam, task.requirements) if lands and task.is_wanted else {}
     return Moves(
         reply=is_open and task.takes_a_reply and not (is_busy or state.imported or state.single_turn),
         retry=is_open and not state.single_turn and _can_retry(services, reader, task),
@@ -36,6 +39,7 @@ def moves_of(services: TaskServices, reader: Reader, who: Principal, task: Task,
         apply=has_work and not task.in_place and task.result not in (task.applied, task.landed),
         land=lands,
         pull_request=lands and who.may("apply") and _has_a_remote(Path(task.workspace or "")),
+        exam_files=tuple(map(printable, exam)),
         budget=_budget(services, reader, task),
         refusal=refusal,
     )

@@ -12,9 +12,9 @@ from keryx.core.events import Event
 from keryx.core.operations import Operation
 from keryx.core.records import Excerpt, Line, Nothing, Record
 from keryx.tasks.operations import ListedTask, TaskRef
-from keryx.tasks.records import Task
+from keryx.tasks.records import Kind, Task
 from keryx.transcripts.records import ToolCall
-from keryx.verify.records import CheckResult, Verdict
+from keryx.verify.records import Verdict
 
 FROM_NOW = -1
 
@@ -173,11 +173,25 @@ class LastDay(Record):
     under_way: tuple[ListedTask, ...]
 
 
+class CheckSummary(Record):
+    label: str
+    outcome: str
+
+
 class ReceiptSummary(Record):
     """What the receipt behind an action says."""
 
     verdict: Verdict
-    checks: tuple[CheckResult, ...]
+    checks: tuple[CheckSummary, ...]
+
+
+class NamedTask(Record):
+    id: str
+    title: str
+    """From the goal's own words, since a decision rests on no model's gist."""
+    kind: Kind
+    runner: str
+    step: str | None
 
 
 class InboxAction(Record):
@@ -191,7 +205,7 @@ class InboxAction(Record):
     """Of its parameters, if this caller may edit them."""
     may_withdraw: bool
     awaits_dismissal: bool
-    task: ListedTask | None
+    task: NamedTask | None
     """The one that asks, or else the one whose result it is about."""
     backing: ReceiptSummary | None
 

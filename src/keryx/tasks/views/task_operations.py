@@ -50,6 +50,8 @@ class Moves(Record):
     """This and the next two hold once the result is verified or accepted."""
     land: bool
     pull_request: bool
+    exam_files: tuple[str, ...]
+    """Those that a landing can commit too. A file with a failed or struck test is not among them."""
     budget: ExhaustedBudget | None
     refusal: str | None
     """Why the caller may not work in its workspace."""
@@ -85,6 +87,8 @@ class ChangeRef(TaskRef):
     """The default is the latest result."""
     alone: bool = False
     """Compare it with the attempt before, and not with the base."""
+    receipt: Line | None = None
+    """Show the change that this receipt of the task covers, whatever the task has done since."""
 
 
 class ChangeQuery(ChangeRef):
