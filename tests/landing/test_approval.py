@@ -52,6 +52,8 @@ def test_a_rejection_or_a_reply_ends_the_request(hub, agent, project):
     hub.post(task, "reply", agent, message="again")
     task = hub.settled(task)
     assert action_of(hub, first)["status"] == "cancelled" and task["landing"]["action_id"] != first
+    command = hub.keryx("action", first).stdout.partition("snapshot  keryx ")[2].splitlines()[0]
+    assert "+1\n" in hub.keryx(*command.split()).stdout and "+2\n" in hub.keryx("diff", task["id"]).stdout
     task, action = decide(hub, task, "reject")
     assert (task["landing"]["status"], action["status"], commits(project)) == ("stopped", "rejected", 1)
 

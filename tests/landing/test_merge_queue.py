@@ -151,6 +151,7 @@ def test_only_verified_or_accepted_work_lands_and_a_refusal_queues_nothing(hub, 
     assert done.returncode == 4 and f"keryx accept {unproven['id']}" in done.stderr and hub.get(good)["landing"] is None
     hub.post(good, "acceptance", decision="rejected")
     assert "was rejected" in hub.keryx("land", good["id"]).stderr
+    assert hub.json("accept", good["id"], "--undo")["acceptance"] is None
     hub.post(unproven, "acceptance")
     commit(project, {"users": ""})
     assert land(hub, unproven)["landing"]["verdict"] == "unproven"

@@ -34,8 +34,16 @@ def evidence(task_id: str, part: Part = "diff", /, *, attempt: Attempt = None, a
     return print_json(whole) if as_json else print_text(whole.text)
 
 
-def diff(task_id: str, /, *, attempt: Attempt = None, as_json: AsJson = False) -> None:
-    """Print a task's change. If you may apply it, a pipe or a file gets the exact patch for `git apply`."""
+def diff(task_id: str, /, *, attempt: Attempt = None, result: str | None = None, as_json: AsJson = False) -> None:
+    """Print a task's change. If you may apply it, a pipe or a file gets the exact patch for `git apply`.
+
+    Args:
+        result: The snapshot to show, such as the one that an action ships. A reply may have led to another since.
+    """
+    if result is not None and (task := client().call(TASK_GET, task_id=task_id)).result != result:
+        attempt = next((each.number for each in task.attempts if each.result == result and task.has_own_agent), None)
+        if attempt is None:
+            raise NotFound(f"task {task.id} has another result now, and no attempt of it ended with {result[:40]}")
     evidence(task_id, "diff", attempt=attempt, as_json=as_json)
 
 

@@ -285,7 +285,7 @@ def show_action(action: Action) -> None:
     if action.context:
         rows.append(("context", Text(_marked(visible(action.context)), "dim")))
     rows += [("reason", _one_line(reason)) for reason in action.reasons]
-    rows += [("snapshot", f"{action.snapshot}: keryx diff {action.snapshot_of}")] if action.snapshot else []
+    rows += [("snapshot", f"keryx diff {action.snapshot_of} --result {action.snapshot}")] if action.snapshot else []
     if action.result:
         code = "" if action.result.code is None else f"status {action.result.code}"
         settled = f"settled by {action.result.settled_by}" if action.result.settled_by else ""

@@ -51,14 +51,17 @@ def cancel(task_id: str, /, *, as_json: AsJson = False) -> None:
     show(client().call(TASK_CANCEL, task_id=task_id), as_json)
 
 
-def accept(task_id: str, /, *, reject: bool = False, note: str = "", as_json: AsJson = False) -> None:
+def accept(
+    task_id: str, /, *, reject: bool = False, undo: bool = False, note: str = "", as_json: AsJson = False
+) -> None:
     """Record that you accept a result, so that it can be landed or applied. Its verdict stays as it is.
 
     Args:
         reject: Record that you reject it instead.
+        undo: Take your rejection back, and accept nothing.
         note: Your reason.
     """
-    decision = "rejected" if reject else "accepted"
+    decision = "undecided" if undo else "rejected" if reject else "accepted"
     show(deciding_client().call(TASK_ACCEPT, task_id=task_id, decision=decision, note=note), as_json)
 
 

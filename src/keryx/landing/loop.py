@@ -93,6 +93,8 @@ class LandingLoop(TaskLoop):
             return self._have_already(destination, tip)
         store = self._services.snapshots
         exam = passing_files(store, state.criteria.exam, task.requirements) if _request_of(state).to.with_exam else {}
+        if _request_of(state).to.with_exam and not exam:
+            raise Conflict("each of the exam's files has a test that failed or was struck; land it without --with-exam")
         if not merge.clashes and merge.tree == state.tree and tip.has_same_hidden_files and not exam:
             return self._commit(task, state, destination, tip, tip.visible, None)
         judge = MergeJudge(self._services, task, state, self._stop, self._writer.add_cost)
