@@ -62,11 +62,12 @@ def test_init_offers_the_hooks_and_takes_them_only_once_they_pass(files, machine
 
     write_files(project, {"old.py": "a = 1\n"})
     ours, terminal = pty.openpty()
-    os.write(ours, b"y\n")
+    os.write(ours, b"y\n\n")  # yes to the hooks, and the default to the examiner
     done = subprocess.run([KERYX, "init"], cwd=project, env=machine.env, stdin=terminal, stderr=terminal)
     assert done.returncode == 0 and b"[Y/n]" in os.read(ours, 4_096) and "pre-commit run" in checks_of(project)[1]
     os.close(ours), os.close(terminal)
-    assert "--with" not in machine.keryx("init", "--dry-run", cwd=project).stderr
+    assert "examiner" not in tomllib.loads((project / "keryx.toml").read_text())
+    assert "--with pre-commit" not in machine.keryx("init", "--dry-run", cwd=project).stderr
 
     write_files(project, {"old.py": "mine = 2 \n"})  # whoever runs the check by hand loses no edit
     assert subprocess.run(["sh", "-c", checks_of(project)[1]], cwd=project, env=machine.env).returncode == 1
