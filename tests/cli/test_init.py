@@ -44,6 +44,13 @@ def test_it_adds_a_build_that_the_tests_turn_out_to_need(machine, tmp_path):
     assert settings_of(project) == {"checks": ["npm test"], "setup": ["npm run build"]}
 
 
+def test_it_offers_an_examiner_and_adds_one_only_when_asked(machine, calc):
+    assert "--with examiner" in machine.keryx("init", cwd=calc).stderr and "examiner" not in settings_of(calc)
+    assert machine.keryx("init", "--with", "examiner", cwd=calc).returncode == 0
+    assert settings_of(calc)["examiner"] == "default"
+    assert "adds nothing" in machine.keryx("init", "--with", "examiner", cwd=calc).stderr
+
+
 def test_it_says_what_is_missing(machine, tmp_path):
     project = repository(tmp_path / "project", {"README.md": ""})
     assert "--check" in machine.keryx("init", cwd=project).stderr and not (project / "keryx.toml").exists()
