@@ -120,3 +120,13 @@ def test_ubuntus_apparmor_rule_is_named_when_it_is_on(home, tmp_path, monkeypatc
     problem = Sandbox(home, Config()).problem
     assert refusal in problem
     assert ("apparmor_restrict_unprivileged_userns" in problem and "apparmor_parser" in problem) == (setting == "1")
+
+
+@pytest.mark.needs("sandbox")
+def test_a_watched_child_starts_however_soon_its_watch_is_set_up(home, monkeypatch):
+    monkeypatch.setattr("keryx.sandbox.sandbox._watch", lambda process, pid: None)
+    sandbox, codes = Sandbox(home, Config()), set()
+    for _ in range(30):
+        process = sandbox.start(Launch(["true"], Path("/"), PATH, home.folder("run"), True, False, is_watched=True))
+        codes.add(process.communicate(b"", {process.stdout.fileno(): Tail(100)}, 60, threading.Event()).code)
+    assert codes == {0}

@@ -123,7 +123,9 @@ class Sandbox:
                 kept = [*launch.keep_fds, theirs.fileno(), copy.fileno()]
                 process = self._start(replace(launch, keep_fds=kept), merge_output, options)
             try:
-                if pid := next(filter(None, map(_CHILD_PID.search, lines)), None):
+                # It writes this in pieces. If we left before the last, SIGPIPE would end it and orphan its child.
+                info = b"".join(itertools.takewhile(lambda line: not line.startswith(b"}"), lines))
+                if pid := _CHILD_PID.search(info):
                     connect(process, int(pid[1]))
             except BaseException as error:
                 if isinstance(error, OSError) and _has_ended(ours):
