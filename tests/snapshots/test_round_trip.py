@@ -4,15 +4,21 @@ import os
 import subprocess
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from keryx.core.home import Home
+from keryx.snapshots import kept_copies
 from keryx.snapshots.apply import make_edits, plan_edits
 from keryx.snapshots.capture import capture_base
+from keryx.snapshots.inventory import shows_every_write
+from keryx.snapshots.records import Entry
 from keryx.snapshots.store import SnapshotStore
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
+from tests.support.machine import require
 
 pytestmark = pytest.mark.slow
 
@@ -45,6 +51,43 @@ def read(path):
     if path.is_dir():
         return {each.name: read(each) for each in path.iterdir() if each.name != ".git"}
     return "program" if path.stat().st_mode & 0o100 else "file", path.read_bytes()
+
+
+@settings(max_examples=40)
+@given(
+    before=TREES,
+    edits=st.dictionaries(st.lists(NAMES | st.just(".git"), min_size=1, max_size=3).map("/".join), st.booleans()),
+)
+def test_an_edit_of_a_tree_gives_what_an_index_would(before, edits):
+    with tempfile.TemporaryDirectory() as name:
+        store, index = SnapshotStore(Path(name)), Path(name, "index")
+        tree, new = capture_base(store, write(Path(name, "project"), before)).tree, Entry("100755", store.write(b"new"))
+        edits = {path: new if is_added else None for path, is_added in edits.items()}
+        edits |= dict.fromkeys(list(store.entries(tree))[1:])
+        store.git("read-tree", tree, index=index)
+        store.stage(index, edits)
+        assert store.edit(tree, edits) == store.git("write-tree", index=index).decode().strip()
+
+
+@settings(max_examples=25)
+@given(trees=st.lists(TREES, min_size=2, max_size=3), left=TREES)
+def test_a_kept_checkout_becomes_any_tree_whatever_was_left_in_it(trees, left):
+    with tempfile.TemporaryDirectory() as name, mock.patch.object(kept_copies, "MIN_FILES", 1):
+        home = Home(Path(name))
+        store = SnapshotStore(home.folder("snapshots"))
+        require(not shows_every_write(home.root) and "checkouts are not kept on this disk")
+        for number, tree in enumerate(trees):
+            base = capture_base(store, write(home.root / f"project-{number}", tree)).changed(workspace="/project")
+            with home.scratch("test-") as root:
+                copy = WorkingCopy(store, root, base, CopyMode(True, False), kept_copies.KeptCopies(home, "checks"))
+                copy.fill(base.tree)
+                assert read(copy.folder) == tree and copy.capture() == base.tree
+                assert (root / kept_copies.TRASH).exists() == bool(number)  # it was not written anew
+                for each in write(root / "left", left).iterdir():
+                    if os.path.lexists(old := copy.folder / each.name):
+                        old.rename(root / f"old-{each.name}")
+                    each.rename(old)
+                copy.put_back()
 
 
 @settings(max_examples=40)

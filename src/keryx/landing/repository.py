@@ -17,8 +17,8 @@ from keryx.core.records import printable
 from keryx.snapshots.git import GitError, join_paths, path_without_work, run_git, split_paths, users_environment
 from keryx.snapshots.ignore_rules import repository_root
 from keryx.snapshots.merge import merge_trees
-from keryx.snapshots.records import Change, Entry
-from keryx.snapshots.revision import SUBMODULE, converted_on_checkout, import_tree
+from keryx.snapshots.records import SUBMODULE, Change, Entry
+from keryx.snapshots.revision import converted_on_checkout, import_tree
 from keryx.snapshots.store import SnapshotStore, parse_listing
 from keryx.verify.findings import some
 

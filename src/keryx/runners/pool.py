@@ -29,6 +29,7 @@ from keryx.runners.registry import BUILT_IN, RunnerPoolSettings
 from keryx.runners.settings import BuiltInSettings
 from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.environment import fingerprint
+from keryx.snapshots.kept_copies import STAGING, TRASH, KeptCopies
 from keryx.snapshots.repositories import repositories_in
 from keryx.snapshots.store import SnapshotStore
 from keryx.snapshots.surroundings import links_into_copy
@@ -70,6 +71,7 @@ class AgentInstance:
         """End the agent and save its state. Returns its folder, which is slow to remove and is left to the caller."""
         self.session.close()
         _settle(self.runner, self.copy.root, keep_state_in)
+        self.copy.put_back()
         return self.copy.root
 
 
@@ -230,7 +232,7 @@ class Runners:
         try:
             overlays = isolated and assignment.base.borrows and self._sandbox.has_overlays
             placement = CopyMode(isolated, overlays, assignment.in_place, writable=not assignment.read_only)
-            copy = WorkingCopy(self._store, root, assignment.base, placement)
+            copy = WorkingCopy(self._store, root, assignment.base, placement, KeptCopies(self._home, "agent"))
             if resume:
                 copy_state(runner.state_files, resume[1], root)
             return AgentInstance(runner, copy, runner.start(assignment, copy, resume[0] if resume else None, stop))
@@ -254,7 +256,7 @@ def _spare_key(assignment: Assignment) -> tuple[str, str | None, str | None]:
 
 def copy_in(root: Path) -> list[Path]:
     """Return the folders under an agent's root that hold the working copy, and not its conversation or login."""
-    return [folder for folder in (root / "work", root / "layers") if folder.exists()]
+    return [folder for folder in (root / "work", root / "layers", root / STAGING, root / TRASH) if folder.exists()]
 
 
 def _clean_up(runner: Runner, root: Path, keep_state_in: Path | None) -> None:

@@ -3,15 +3,16 @@
 import re
 import shutil
 import tempfile
+from collections import deque
 from functools import lru_cache
 from pathlib import Path
 
 from keryx.sandbox.launch import Mount
-from keryx.snapshots.git import run_git
+from keryx.snapshots.git import GitError, run_git
 from keryx.snapshots.history import why_no_history
 from keryx.snapshots.history_packs import View, borrow_objects, find_view
-from keryx.snapshots.records import Base
-from keryx.snapshots.store import EMPTY_TREE, SnapshotStore, init_repository
+from keryx.snapshots.records import SUBMODULE, Base
+from keryx.snapshots.store import EMPTY_TREE, SnapshotStore, init_repository, parse_changes
 
 _HISTORY_IN_SANDBOX = Path("/run/keryx/history")
 _GIT_CONFIG = """\
@@ -32,6 +33,8 @@ excludeDecoration = refs/replace/
 """
 _MESSAGE = "Snapshot by Keryx"
 _PACK_QUICKLY = ("-c", "core.fsync=none", "pack-objects", "-q", "--window=0", "--compression=0")
+_whole_trees: deque[tuple[str, tuple[str, ...]]] = deque(maxlen=64)
+"""Trees that were found to have all their objects in these packs of a history."""
 
 
 class CopyRepository:
@@ -54,7 +57,7 @@ class CopyRepository:
         init_repository(git_dir, _GIT_CONFIG)
         if (found := find_view(self._store, base.history)) and base.history and base.history.commit:
             self._show_history(*found)
-            self._commit_with_history(base.history.commit, committed, for_checks=head is None)
+            self._commit_with_history(base.history.commit, committed, found[0], for_checks=head is None)
         elif head and (reason := why_no_history(self._store, base)):
             _commit(self._store, committed, git_dir, f"{_MESSAGE}, without the project's history\n\nCause: {reason}.")
         elif committed == EMPTY_TREE:
@@ -79,7 +82,7 @@ class CopyRepository:
         tags = "".join(f"{oid} {tag}\n" for tag, oid in view.tags.items())
         (self._git_dir / "packed-refs").write_bytes(tags.encode())
 
-    def _commit_with_history(self, commit: str, tree: str, *, for_checks: bool) -> None:
+    def _commit_with_history(self, commit: str, tree: str, view: View, *, for_checks: bool) -> None:
         """Make HEAD a commit that has `tree`, given the workspace's `commit`.
 
         An agent gets one on top, so that `log` and `blame` tell the truth. Checks get `commit` itself with its tree
@@ -88,7 +91,7 @@ class CopyRepository:
         original = self._git("cat-file", "commit", commit, objects=self._history)
         first_line, rest = b"tree %b\n" % tree.encode(), original.partition(b"\n")[2]
         self._set_ref("heads/main", commit)
-        self._add_what_history_lacks(tree)
+        self._add_what_history_lacks(tree, original[5:45].decode(), view)
         if original.startswith(first_line):
             return
         date = re.search(rb"(?m)^committer .*> (\d+) ", original)  # an earlier one would end `git log --since` there
@@ -99,11 +102,28 @@ class CopyRepository:
             self._set_ref(f"replace/{commit}", self._write_commit(first_line + rest))
             (self._git_dir / "config").write_text(_GIT_CONFIG + _WITH_A_REPLACED_HEAD)
 
-    def _add_what_history_lacks(self, tree: str) -> None:
-        listed = self._store.git("rev-list", "--objects", "--no-object-names", tree, "--")
+    def _add_what_history_lacks(self, tree: str, committed: str, view: View) -> None:
+        if not self._history_has_all_of(committed, view):  # as in a partial clone
+            listed = self._store.git("rev-list", "--objects", "--no-object-names", tree, "--")
+        elif tree == committed:
+            return
+        else:
+            compare = ("diff-tree", "-r", "-t", "-z", "--no-renames", committed, tree)
+            changes = parse_changes(self._git(*compare, objects=self._history, with_the_stores=True))
+            new = {each.new.oid for each in changes if each.new and each.new.mode != SUBMODULE}
+            listed = "".join(f"{oid}\n" for oid in {tree, *new}).encode()
         found = self._git("cat-file", "--buffer", "--batch-check=%(objectname)", objects=self._history, stdin=listed)
         if lacking := b"".join(line[:40] + b"\n" for line in found.splitlines() if line.endswith(b" missing")):
             self._store.git(*_PACK_QUICKLY, str(self._git_dir / "objects/pack/pack"), stdin=lacking)
+
+    def _history_has_all_of(self, tree: str, view: View) -> bool:
+        if (key := (tree, view.packs)) not in _whole_trees:
+            try:
+                self._git("rev-list", "--quiet", "--objects", tree, "--", objects=self._history)
+            except GitError:
+                return False
+            _whole_trees.append(key)
+        return True
 
     def _write_commit(self, content: bytes) -> str:
         write = ("-c", "core.fsync=none", "hash-object", "-w", "-t", "commit", "--literally", "--stdin")
@@ -113,9 +133,11 @@ class CopyRepository:
         (file := self._git_dir / "refs" / name).parent.mkdir(exist_ok=True)
         file.write_text(f"{oid}\n")
 
-    def _git(self, *arguments: str, objects: Path, stdin: bytes = b"") -> bytes:
+    def _git(self, *arguments: str, objects: Path, stdin: bytes = b"", with_the_stores: bool = False) -> bytes:
         """Run git on these objects alone. The store must get no commit whose parents it lacks."""
         env = {"GIT_DIR": str(self._store.git_dir), "GIT_OBJECT_DIRECTORY": str(objects)}
+        if with_the_stores:
+            env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = "objects"
         return run_git(*arguments, cwd=self._store.git_dir, env=env, stdin=stdin)
 
 

@@ -6,7 +6,8 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Collection, Sequence
+import stat
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from keryx.core.files import has_plain_parents
@@ -53,6 +54,18 @@ def changed_since(base: Base, moment: float) -> str | None:
                     if file.lstat().st_ctime > moment:
                         return f"{each}/{file.relative_to(top)}"
     return None
+
+
+def last_written(lent: Iterable[Path]) -> int:
+    """Return the latest modification time in these lent paths, in nanoseconds. It does not look into each package."""
+    latest, paths = 0, list(map(str, lent))
+    for path in paths:  # grows
+        with contextlib.suppress(OSError):
+            latest = max(latest, (status := os.lstat(path)).st_mtime_ns)
+            if stat.S_ISDIR(status.st_mode) and path.split("/")[-2] not in ("node_modules", "site-packages"):
+                with os.scandir(path) as entries:
+                    paths += (entry.path for entry in entries if entry.name not in CACHES)
+    return latest
 
 
 def link_folder(source: Path, target: Path, without: Collection[Path] = ()) -> None:

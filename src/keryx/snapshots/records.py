@@ -11,6 +11,7 @@ from keryx.sandbox.services import Service
 
 ChangeKind = Literal["added", "modified", "deleted"]
 Isolation = Literal["bubblewrap", "none", "remote"]
+SUBMODULE = "160000"
 
 
 class Entry(NamedTuple):

@@ -11,10 +11,9 @@ from keryx.snapshots.capture import save_rules, scan_result
 from keryx.snapshots.git import GitError, ask_repository, run_git
 from keryx.snapshots.ignore_rules import flatten, is_rule_file, literal, outer_rules, repository_root
 from keryx.snapshots.ignored_files import with_environment
-from keryx.snapshots.records import Base, Change, Entry
+from keryx.snapshots.records import SUBMODULE, Base, Change, Entry
 from keryx.snapshots.store import EMPTY_TREE, SnapshotStore, parse_listing
 
-SUBMODULE = "160000"
 _MANY_OBJECTS = 100
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:([0-9a-f]{64})\n")
 

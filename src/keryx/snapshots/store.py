@@ -17,7 +17,7 @@ from typing import IO
 
 from keryx.core.files import remove_tree
 from keryx.snapshots.git import GitError, join_paths, run_git, split_paths
-from keryx.snapshots.records import Change, Entry
+from keryx.snapshots.records import SUBMODULE, Change, Entry
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 # info/attributes outranks every .gitattributes, so files go in and come out byte for byte.
@@ -37,6 +37,9 @@ fsyncMethod = batch
 auto = 0
 """
 _NO_FILE = "0" * 40
+_FEW_FOLDERS = 32
+"""Their trees are synced one by one, so more are written through an index, in one batch."""
+_ODD_PATH = re.compile(r"(?i)(^|/)(\.{0,2}|\.git(modules)?)(/|$)|\0")
 _SIGNATURE = {"NAME": "Keryx", "EMAIL": "keryx@localhost", "DATE": "946684800 +0000"}
 LOOSE_OBJECTS = "[0-9a-f][0-9a-f]/" + "[0-9a-f]" * 38
 _TEMPORARY = ("tmp*", "store.git/objects/tmp_*", "store.git/objects/pack/tmp_*", "store.git/objects/??/tmp_*")
@@ -174,16 +177,55 @@ class SnapshotStore:
         """Return `tree` with these files added or, for None, removed."""
         if not edits:
             return tree
+        folders = {path[: cut.end()] for path in edits for cut in re.finditer("^|/", path)}
+        if len(folders) <= _FEW_FOLDERS and _are_plain(edits, folders):
+            return self._edit_folders(tree, edits, folders)
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
             index = Path(scratch, "index")
             self.git("read-tree", tree, index=index)
             self.stage(index, edits)
             return self.git("write-tree", index=index).decode().strip()
 
+    def _edit_folders(self, tree: str, edits: Mapping[str, Entry | None], folders: set[str]) -> str:
+        """Write only the trees of these folders, which lie above the edits. An index would hold every file."""
+        rows: dict[str, dict[str, str]] = {folder: {} for folder in folders}
+        for line in split_paths(self.git("ls-tree", "-z", "-t", tree, "--", *(each or "." for each in folders))):
+            summary, path = line.split("\t", 1)
+            rows[_folder_of(path)][path] = summary
+        for path, entry in edits.items():
+            siblings = rows[_folder_of(path)]
+            if entry:
+                siblings[path] = f"{entry.mode} {'commit' if entry.mode == SUBMODULE else 'blob'} {entry.oid}"
+            elif " tree " not in siblings.get(path, " tree "):
+                del siblings[path]
+        for depth in range(max(each.count("/") for each in folders), -1, -1):
+            level = [each for each in folders if each.count("/") == depth]
+            listings = (
+                join_paths([*(f"{summary}\t{path[len(each) :]}" for path, summary in rows[each].items()), ""])
+                for each in level
+            )
+            oids = self.git("mktree", "-z", "--batch", stdin=b"".join(listings)).decode().split()
+            for folder, oid in zip(filter(None, level), oids, strict=bool(depth)):
+                siblings = rows[_folder_of(path := folder[:-1])]
+                if oid != EMPTY_TREE:
+                    siblings[path] = f"040000 tree {oid}"
+                elif " tree " in siblings.get(path, ""):
+                    del siblings[path]
+        return oids[0]
+
     def stage(self, index: Path, edits: Mapping[str, Entry | None]) -> None:
         removals = [f"0 {_NO_FILE}\t{path}" for path, entry in edits.items() if entry is None]
         additions = [f"{entry.mode} {entry.oid}\t{path}" for path, entry in edits.items() if entry]
         self.git("update-index", "-z", "--index-info", index=index, stdin=join_paths(removals + additions))
+
+
+def _are_plain(edits: Mapping[str, Entry | None], folders: set[str]) -> bool:
+    """Whether git takes each path as it is, and no edit is of a folder above another."""
+    return not any(_ODD_PATH.search(path) or f"{path}/" in folders for path in edits)
+
+
+def _folder_of(path: str) -> str:
+    return path[: path.rfind("/") + 1]
 
 
 def blob_id(content: bytes) -> str:

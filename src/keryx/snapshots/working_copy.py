@@ -20,8 +20,9 @@ from keryx.sandbox.services import Service
 from keryx.sandbox.toolchains import is_system
 from keryx.snapshots.capture import capture_result, scan_result
 from keryx.snapshots.copy_repository import CopyRepository
-from keryx.snapshots.environment import copy_folder, editable_roots, link_folder, present, python_prefixes
+from keryx.snapshots.environment import copy_folder, editable_roots, last_written, link_folder, present, python_prefixes
 from keryx.snapshots.ignored_files import is_cache, is_installed
+from keryx.snapshots.kept_copies import KeptCheckout, KeptCopies
 from keryx.snapshots.lent_copies import without_lent_files
 from keryx.snapshots.records import Base
 from keryx.snapshots.repositories import (
@@ -57,7 +58,13 @@ class CopyMode:
 class WorkingCopy:
     """A checkout under `root`. It can be mounted before it is filled, so an agent can be started ahead of need."""
 
-    def __init__(self, store: SnapshotStore, root: Path, base: Base, placement: CopyMode) -> None:
+    def __init__(
+        self, store: SnapshotStore, root: Path, base: Base, placement: CopyMode, kept: KeptCopies | None = None
+    ) -> None:
+        """With `kept`, a large checkout is taken from those, and `put_back` returns it.
+
+        That needs the sandbox. Without one, a process can outlive its copy, and write into the next.
+        """
         self.root = root
         self.base = base
         self.placement = placement
@@ -70,6 +77,8 @@ class WorkingCopy:
         self.folder = self._workspace if placement.in_place else root / "work"
         self.seen_at = self._workspace if placement.isolated else self.folder
         self._repository = CopyRepository(store, root, self.folder, isolated=placement.isolated)
+        is_kept = placement.isolated and not placement.in_place
+        self._checkout = KeptCheckout(kept, store, root, base.workspace) if kept and is_kept else None
         self.start_at = self.seen_at / base.folder
         self.folder.mkdir(parents=True, exist_ok=True)
 
@@ -188,12 +197,30 @@ class WorkingCopy:
             with folder_lock(self._store, self.folder):  # an apply to it may be under way
                 return
         if tree != EMPTY_TREE:  # to git, a missing index is an empty one
-            self.switch(tree)
+            self._check_out(tree)
         mounted = set(self._mounted())
         for path in self._lent:
             if path not in mounted and has_plain_parents(self.folder, path) and not os.path.lexists(self.folder / path):
                 self._borrow(path)
         self._repository.create(self.base, tree, head, self._index)
+
+    def _check_out(self, tree: str) -> None:
+        if self._checkout and self._checkout.take(tree, lambda: last_written(self._sources.values())):
+            return
+        self.switch(tree)
+        if self._checkout:
+            self._checkout.adopt(tree)
+
+    def put_back(self) -> None:
+        """Give up the files, for a later copy to start from. Nothing may run in this one any more."""
+        if self._checkout:
+            self._checkout.put_back()
+
+    def _current_index(self) -> Path | None:
+        """Return the index that tells git what changed in the copy. Work in place has none."""
+        if self._checkout:
+            self._checkout.before_git_looks()
+        return None if self.placement.in_place else self._index
 
     def borrow_again(self, is_wanted: Callable[[str], bool]) -> None:
         """Throw away what was written to some of the borrowed folders of installed packages."""
@@ -207,7 +234,7 @@ class WorkingCopy:
 
     def switch(self, tree: str) -> None:
         """Make the tracked files those of `tree`. Git replaces a link in the way; it never writes through one."""
-        self._store.git("read-tree", "--reset", "-u", tree, work=self.folder, index=self._index)
+        self._store.git("read-tree", "--reset", "-u", tree, work=self.folder, index=self._current_index())
 
     def capture(self) -> str:
         """Snapshot the agent's work, without the files that carry what it was lent. `held_back` then names those."""
@@ -219,14 +246,13 @@ class WorkingCopy:
     def capture_all(self) -> str:
         if self._is_empty():
             return EMPTY_TREE
-        return capture_result(self._store, self.folder, self.base, None if self.placement.in_place else self._index)
+        return capture_result(self._store, self.folder, self.base, self._current_index())
 
     def left_out(self) -> tuple[str, ...]:
         """List the first ignored paths made or changed in this copy, apart from caches and installed packages."""
         if self._is_empty():
             return ()
-        index = None if self.placement.in_place else self._index
-        _, ignored = scan_result(self._store, self.folder, self.base, index, list_ignored=True)
+        _, ignored = scan_result(self._store, self.folder, self.base, self._current_index(), list_ignored=True)
         old = self.base.environment + self.base.withheld * self.placement.in_place
         new = [path for path in ignored if not any(f"{each}/".startswith(f"{path}/") for each in old)]
         paths = [path for path in new if not is_installed(self.folder / path)]

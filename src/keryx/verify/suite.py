@@ -16,6 +16,7 @@ from keryx.sandbox.launch import Mount
 from keryx.sandbox.network.settings import RefusedConnection
 from keryx.snapshots.history import history_shown
 from keryx.snapshots.ignored_files import has_secret_path
+from keryx.snapshots.kept_copies import KeptCopies
 from keryx.snapshots.records import Entry
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
 from keryx.verify.blame import BaseDiagnosis, is_the_hosts
@@ -170,9 +171,13 @@ class Suite:
             installed = self._installs.for_tree(tree).folder
             overlays = (self._base.borrows or installed is not None) and sandbox.has_overlays
             mode = CopyMode(sandbox.available, overlays, installed=installed)
-            copy = WorkingCopy(self._resources.store, root, self._base, mode)
+            store, exam = self._resources.store, self._request.criteria.exam
+            has_exam = exam and exam.tree and store.entries(exam.tree).items() & store.entries(tree).items()
+            kept = KeptCopies(self._resources.home, "hidden checks" if self._hidden or has_exam else "checks")
+            copy = WorkingCopy(store, root, self._base, mode, kept)
             copy.fill(tree)
             yield copy
+            copy.put_back()
 
     def _set_up(self, copy: WorkingCopy, executor: Executor, tree: str) -> ReadyCopy:
         refused: list[RefusedConnection] = []

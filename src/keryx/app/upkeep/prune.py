@@ -42,6 +42,7 @@ from keryx.extras.knowledge.memory import Memory
 from keryx.extras.plugins.subscriptions import list_failed_deliveries, list_subscriptions
 from keryx.runners.pool import copy_in
 from keryx.snapshots.history_packs import unused_history
+from keryx.snapshots.kept_copies import kept_checkouts, remove_checkout
 from keryx.snapshots.store import SnapshotStore, unused_files
 from keryx.tasks.crash_recovery import owner_of
 from keryx.tasks.queries import find_task, get_task, list_tasks
@@ -94,11 +95,15 @@ def _prune(home: Home, before: datetime, discard: Sequence[str], *, apply: bool)
     notes = [held_back, store.postgres and "On PostgreSQL, the snapshots and blobs that hubs share are kept."]
     sizes = [_size(path) for path in home.abandoned_scratch()]
     sizes += [] if home.hub_pid() else map(_size, unused_copies(home))
+    kept = kept_checkouts(home)
+    sizes += map(_size, kept)
     if not apply:
         sizes += map(_size, _files(home, store, survey, before))
     else:
         home.clear_abandoned_scratch()
         clear_copies(home)
+        for checkout in kept:
+            remove_checkout(checkout)
         if not _remove_tasks(home, store, survey.due, before, sizes):
             notes.append(
                 "The hub was busy throughout, so no task's files were removed. Run this again when it is idle."
@@ -266,7 +271,9 @@ def _named_in(receipt: Path) -> list[str]:
 
 
 def _size(path: Path) -> int:
-    return sum(each.lstat().st_size for each in (path.rglob("*") if path.is_dir() else [path]))
+    with contextlib.suppress(FileNotFoundError):  # a task has just taken this kept checkout
+        return sum(each.lstat().st_size for each in (path.rglob("*") if path.is_dir() else [path]))
+    return 0
 
 
 def clear_copies(home: Home) -> None:

@@ -5,18 +5,28 @@ import difflib
 import doctest
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from keryx.core.files import matcher
 
 Kind = Literal["tests", "configuration", "script", "startup", "other"]
 """`other` is whatever is recognised neither as harness nor as the product."""
-is_test_file = matcher((
+
+
+def _by_name(globs: tuple[str, ...]) -> Callable[[str], bool]:
+    """Match globs whose only wildcard is `*`. A search for their fixed parts passes over most of a large tree."""
+    names = (glob.rstrip("/").rpartition("/")[2] for glob in globs)
+    fixed, matches = "|".join(re.escape(max(f"/{name}/".split("*"), key=len)) for name in names), matcher(globs)
+    has_fixed_part = re.compile(fixed).search
+    return lambda path: has_fixed_part(f"/{path}/") is not None and matches(path)
+
+
+is_test_file = _by_name((
     "test_*", "*_test.*", "*_tests.*", "test.*", "tests.*", "test-*", "*-test.*", "*.test.*", "*.spec.*", "*_spec.*",
     "*.test-d.ts", "*Test.java", "*Tests.java", "*Test.kt", "*Tests.cs", "*Test.php", "*.t", "*.bats", "*.feature",
 ))  # fmt: skip
-_is_test_material = matcher((
+_is_test_material = _by_name((
     "test/", "tests/", "Tests/", "testing/", "__tests__/", "testdata/", "testsuite/", "unittests/", "__fixtures__/",
     "__mocks__/", "__snapshots__/", "conftest.py", "testing.py", "testutil*", "testhelper*", "setupTests.*",
     "*.snap", "*.snapshot", "*.golden", "*.ambr", "*.expected", "*.approved.*",
@@ -25,7 +35,7 @@ _is_test_material = matcher((
     # The source sets of Maven and Gradle, beside src/test.
     "**/src/*Test/", "**/src/testFixtures/", "**/src/*-test/", "**/src/it/java/", "**/src/it/resources/",
 ))  # fmt: skip
-_is_configuration = matcher((
+_is_configuration = _by_name((
     "/keryx.toml", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini", "tox.toml", "noxfile.py",
     ".coveragerc", "mypy.ini", ".mypy.ini", "pyrightconfig.json", "ruff.toml", ".ruff.toml", ".flake8", "pylintrc",
     ".pylintrc", "uv.toml", "pip.conf", "hatch.toml", ".pre-commit-config.yaml", "unittest.cfg", "nose2.cfg",
@@ -38,7 +48,7 @@ _is_configuration = matcher((
     ".mvn/", "mvnw", "gradlew", "**/gradle/wrapper/", "gradle.properties", "*.gradle", "*.gradle.kts", "!build.gradle",
     "!build.gradle.kts", "junit-platform.properties", "testng*.xml",
 ))  # fmt: skip
-_is_startup = matcher((
+_is_startup = _by_name((
     "sitecustomize*", "usercustomize*", "*.pth", "*.dist-info/", "*.egg-info/", "pyvenv.cfg", "node_modules",
     "/.venv", "/venv", ".python-version", ".nvmrc", ".node-version", ".tool-versions", "rust-toolchain*", "/.env",
     ".env.test*", "**/META-INF/services/org.junit.*", "**/META-INF/services/org.testng.*",

@@ -280,8 +280,9 @@ class _Roles:
     def _loaded_by_configuration(self) -> set[str]:
         """Return the plugins and setup files that the test runner's configuration names."""
         manifests = ("pyproject.toml", "setup.cfg", "package.json", "conftest.py")
-        shallow = [path for path in self._files if self._surroundings.as_seen(path)[-1][1].count("/") <= 2]
-        sources = [path for path in shallow if path.endswith((*manifests, ".ini")) or re.search("config|mocharc", path)]
+        endings = (*manifests, ".ini")
+        sources = [path for path in self._files if path.endswith(endings) or "config" in path or "mocharc" in path]
+        sources = [path for path in sources if self._surroundings.as_seen(path)[-1][1].count("/") <= 2]
         sources = [path for path in sources if path.endswith(manifests) or kind_by_name(path) == "configuration"]
         texts = self._store.read_many(self._files[path].oid for path in sources)
         loaded = set()
