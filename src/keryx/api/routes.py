@@ -10,7 +10,7 @@ import gc
 import importlib
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import partial
+from functools import cache, partial
 from typing import Annotated, Any
 from urllib.parse import parse_qsl, unquote
 
@@ -76,7 +76,8 @@ class HubApplication:
             await asyncio.Event().wait()
 
 
-def create_app(hub: Hub, guard: HttpGuard) -> FastAPI:
+def create_app(hub: Hub, guard: HttpGuard, *, described: bool = False) -> FastAPI:
+    """Build the routes. Only the OpenAPI document needs them `described`, with schemas that take 13 MB."""
     app = FastAPI(title="Keryx", version=__version__, openapi_url=None, redirect_slashes=False)
 
     def caller_of(request: Request) -> Caller:
@@ -105,19 +106,13 @@ def create_app(hub: Hub, guard: HttpGuard) -> FastAPI:
 
     for operation in OPERATIONS:
         assert operation.path is not None
-        held: dict[int | str, Any] = (
-            {202: {"model": operation.output, "description": "It waits for a person"}} if operation.holds else {}
-        )
         app.add_api_route(
             operation.path,
             endpoint(operation),
             methods=[operation.method],
             name=operation.name,
             operation_id=operation.name,
-            description=operation.description,
-            response_model=operation.output,
-            responses={**held, "default": {"model": ErrorBody, "description": "An error"}},
-            openapi_extra=_inputs(operation),
+            **(_description_of(operation) if described else {}),
         )
 
     @app.get(
@@ -158,9 +153,7 @@ def create_app(hub: Hub, guard: HttpGuard) -> FastAPI:
     @app.get("/v1/openapi.json", include_in_schema=False)
     async def description(request: Request) -> Response:
         caller_of(request)
-        document = app.openapi()
-        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        return JSONResponse(document)
+        return JSONResponse(await asyncio.to_thread(_openapi_document, hub, guard))
 
     _add_snapshot_routes(app, hub, guard)
     _add_event_streams(app, hub, guard)
@@ -168,6 +161,23 @@ def create_app(hub: Hub, guard: HttpGuard) -> FastAPI:
     for kind in (HTTPException, Exception):
         app.add_exception_handler(kind, partial(refuse_with_a_page, hub, guard))
     return app
+
+
+@cache
+def _openapi_document(hub: Hub, guard: HttpGuard) -> dict[str, Any]:
+    document = create_app(hub, guard, described=True).openapi()
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    return document
+
+
+def _description_of(operation: Operation[Any]) -> dict[str, Any]:
+    held = {202: {"model": operation.output, "description": "It waits for a person"}} if operation.holds else {}
+    return {
+        "description": operation.description,
+        "response_model": operation.output,
+        "responses": {**held, "default": {"model": ErrorBody, "description": "An error"}},
+        "openapi_extra": _inputs(operation),
+    }
 
 
 def _inputs(operation: Operation[Any]) -> dict[str, Any]:

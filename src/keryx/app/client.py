@@ -15,8 +15,6 @@ from collections.abc import Iterator, Mapping
 from typing import IO, Any, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
-from keryx.app.config import read_config
-from keryx.compat.hermes_satellite.records import VARIABLE_PREFIX
 from keryx.core.documents import validate
 from keryx.core.errors import HubLost, InvalidInput, TooLarge, Unavailable, error_from
 from keryx.core.files import is_locked, take_lock
@@ -146,6 +144,8 @@ def running_hub(home: Home) -> Address | None:
 def ensure_hub(home: Home) -> Address:
     if address := running_hub(home):
         return address
+    from keryx.app.config import read_config  # every feature's settings, which only starting a hub needs
+
     read_config(home)  # its error is clearer from here than from a log
     require_room(home)  # a hub would wait for room, and could not say so
     deadline, started = time.monotonic() + _START_SECONDS, None
@@ -163,6 +163,8 @@ def ensure_hub(home: Home) -> Address:
 
 
 def _spawn(home: Home) -> subprocess.Popen[bytes]:
+    from keryx.compat.hermes_satellite.records import VARIABLE_PREFIX
+
     # Only a deliberate `keryx serve` takes the place of Hermes Satellite's bridge.
     env = {name: value for name, value in os.environ.items() if not name.startswith(VARIABLE_PREFIX)}
     with home.hub_log.open("ab") as log:

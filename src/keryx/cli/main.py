@@ -20,7 +20,9 @@ _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "tasks": ("task", "reply", "cancel", "recheck", "accept", "review"),
         "landing": ("land", "apply"),
         "watch": ("watch",),
-        "listing": ("tasks", "events", "costs"),
+        "listing": ("tasks",),
+        "events": ("events",),
+        "costs": ("costs",),
         "evidence": ("diff", "transcript", "logs", "evidence", "artifact"),
     },
     "Setting up": {

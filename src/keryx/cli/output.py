@@ -3,23 +3,31 @@
 import getpass
 import json
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from keryx.app.client import Client
 from keryx.core.display import inert
 from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
 from keryx.core.records import printable
-from keryx.verify.records import Verdict
 
-EXIT_OF_VERDICT: dict[Verdict, int] = {"verified": 0, "refuted": 1, "unproven": 3}
+if TYPE_CHECKING:  # every command loads this module, and some need neither
+    from keryx.app.client import Client
+    from keryx.verify.records import Verdict
+
+EXIT_OF_VERDICT: dict["Verdict", int] = {"verified": 0, "refuted": 1, "unproven": 3}
 EXIT_USAGE, EXIT_FAILED, EXIT_STILL_GOING = 2, 4, 5
 AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON, and nothing else, on standard output.")]
 AsCsv = Annotated[bool, Parameter(name="--csv", help="Print CSV, with spreadsheet formulas escaped.")]
 Repeated = Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, json_list=False)]
 Follow = Annotated[bool, Parameter(alias="-f", help="Keep printing new entries, even if the hub restarts.")]
+Limit = Annotated[int, Parameter(alias="-n", help="How many to show.")]
+
+
+def require_one_format(as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise InvalidInput("give --csv or --json, not both")
 
 
 def print_json(value: object) -> None:
@@ -48,8 +56,10 @@ def fail(code: str, message: str, status: int, as_json: bool) -> int:
     return status
 
 
-def client() -> Client:
-    return Client("admin")
+def client(passphrase: str | None = None) -> "Client":
+    from keryx.app.client import Client
+
+    return Client("admin", passphrase)
 
 
 def own_home() -> Home:
@@ -58,8 +68,8 @@ def own_home() -> Home:
     return Home.from_environment()
 
 
-def deciding_client() -> Client:
-    return client() if client().token else Client("admin", ask_passphrase(Home.from_environment()))
+def deciding_client() -> "Client":
+    return client() if client().token else client(ask_passphrase(Home.from_environment()))
 
 
 def ask_passphrase(home: Home) -> str | None:

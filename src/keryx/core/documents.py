@@ -4,13 +4,11 @@ import contextlib
 import difflib
 import json
 import re
-import tomllib
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
@@ -134,6 +132,8 @@ def _json(text: str) -> Any:
 
 
 def _toml(text: str) -> Any:
+    import tomllib  # slow to load
+
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:  # before Python 3.14, only its message has the place
@@ -145,6 +145,7 @@ def _toml(text: str) -> Any:
 
 
 def _yaml(text: str) -> Any:
+    import yaml  # slow to load
 
     class Loader(yaml.BaseLoader):
         """Leaves scalars as text, so `no` and `1.10` stay as written; each field converts its own."""

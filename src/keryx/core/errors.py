@@ -1,9 +1,11 @@
 """Errors that a caller can act on. Each interface turns `code` into its own kind of status."""
 
-import http.client
 import json
 from datetime import datetime
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from http.client import HTTPResponse
 
 FailureClass = Literal[
     "transient", "waiting", "semantic", "authority", "capability", "environment", "ambiguous", "cancelled"
@@ -103,7 +105,7 @@ class HubLost(Unavailable):
     """The connection broke. The request may or may not have been carried out."""
 
 
-def error_from(response: http.client.HTTPResponse) -> KeryxError:
+def error_from(response: "HTTPResponse") -> KeryxError:
     try:
         problem = json.loads(response.read())["error"]
         code, message = problem["code"], problem["message"]

@@ -71,7 +71,7 @@ class Principal(Record):
     """Its authority over the Hermes install."""
     token_ids: tuple[str, ...] = ()
     """The tokens that this call rests on. What it proposes or approves is void once one of them is revoked."""
-    limits: SkipJsonSchema[AgentLimits] = Field(AgentLimits(), exclude=True)
+    limits: SkipJsonSchema[AgentLimits] = Field(default_factory=AgentLimits, exclude=True)
     """The hub fills these in for each call of an agent. Without that it reaches no folder."""
 
     @classmethod

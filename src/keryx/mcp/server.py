@@ -11,7 +11,8 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from keryx import __version__
 from keryx.core.errors import KeryxError, NotFound
 from keryx.mcp.tools import CallerOf, Context, call_tool, list_tools, serve_task_handles
-from keryx.tasks.operations import TASK_EVIDENCE, TASK_LIST, EvidencePage, Part, TaskPage
+from keryx.tasks.operations import TASK_EVIDENCE, TASK_LIST, EvidencePage, Part
+from keryx.tasks.summaries import TaskPage
 
 _INSTRUCTIONS = (
     "Keryx runs a coding agent on a copy of a folder and checks the result itself. Give task_run a narrow goal, an "

@@ -8,12 +8,12 @@ from keryx.core.errors import FailureClass
 from keryx.core.events import Event
 from keryx.core.operations import MAX_WAIT_SECONDS, Operation
 from keryx.core.records import ONE_OR_MANY, Excerpt, Line, Lines, Nothing, Prose, Record
+from keryx.tasks import summaries
 from keryx.tasks.budget_records import Budget, RenewingBudget
-from keryx.tasks.records import Acceptance, Status, Task, TaskSummary
+from keryx.tasks.records import Status, Task
 from keryx.tasks.spec import TaskSpec
 from keryx.tasks.state import Placement
 from keryx.verify.checks.registry import Check
-from keryx.verify.records import Verdict
 from keryx.verify.requirements import Require
 
 Wait = Annotated[
@@ -44,44 +44,6 @@ class TaskGet(TaskRef):
 class TaskReply(TaskRef):
     message: Prose
     wait_seconds: Wait = 45
-
-
-class TaskList(Record):
-    status: Status | None = None
-    limit: int = Field(20, ge=1, le=200)
-    before: Line | None = None
-    """The `next` of the previous page."""
-    idempotency_key: Line | None = None
-    """Only the task that was submitted with it."""
-    verdict: Verdict | None = None
-    runner: Line | None = None
-    search: str = Field("", max_length=200, pattern=r"^[^\x00]*$")
-    """Words of the id, the workspace or the goal's start. Finds steps too."""
-    paused: bool | None = None
-
-
-class ListedTask(TaskSummary):
-    """A mission's `runner` names all that work on it, and its `attempts` and `cost` include its steps'."""
-
-    title: str
-    project: str
-    step: str | None
-    attempts: int
-    acceptance: Acceptance | None
-    delivered: Literal["landed", "applied", "not landed"] | None = None
-    paused: bool = False
-    mission_id: str | None = None
-    counted_in_mission: bool = False
-    """Its mission is in the same list, so a sum must leave this step out."""
-
-    @property
-    def state(self) -> str:
-        return "paused" if self.paused else self.outcome
-
-
-class TaskPage(Record):
-    tasks: tuple[ListedTask, ...]
-    next: str | None
 
 
 class TaskPatch(TaskRef):
@@ -189,11 +151,7 @@ TASK_GET = Operation(
     "A task as it stands: status, verdict, findings, attempts and cost. Can wait for it to end.",
     toolset="tasks",
 )  # fmt: skip
-TASK_LIST = Operation(
-    "task_list", "GET", "/v1/tasks", TaskList, TaskPage, "read",
-    "The project's tasks and missions, newest first.",
-    toolset="tasks",
-)  # fmt: skip
+TASK_LIST = summaries.TASK_LIST
 TASK_REPLY = Operation(
     "task_reply", "POST", "/v1/tasks/{task_id}/reply", TaskReply, Task, "submit",
     "Answer, steer or continue a task's agent. The result meets the same checks.",

@@ -23,14 +23,13 @@ from keryx.tasks.operations import (
     TaskEvents,
     TaskEvidence,
     TaskGet,
-    TaskList,
-    TaskPage,
 )
 from keryx.tasks.queries import find_task, get_state, get_task, reaches_task, task_by_key
 from keryx.tasks.records import ACTIVE, Task, searched_text
 from keryx.tasks.runner_input import assignment_of
 from keryx.tasks.services import TaskServices
 from keryx.tasks.step_queries import steps_standing
+from keryx.tasks.summaries import TaskList, TaskPage
 from keryx.tasks.views.task import Titles
 from keryx.tasks.visibility import seen_by
 

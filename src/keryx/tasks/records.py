@@ -11,7 +11,10 @@ from keryx.core.records import Excerpt, Record, now
 from keryx.runners.instructions import Pin
 from keryx.snapshots.records import Isolation
 from keryx.tasks.budget_records import Budget
-from keryx.tasks.spec import StepKind
+from keryx.tasks.summaries import Acceptance as Acceptance
+from keryx.tasks.summaries import Kind as Kind
+from keryx.tasks.summaries import Status as Status
+from keryx.tasks.summaries import TaskSummary, outcome_of
 from keryx.verify.findings import Artifact, Finding, Review
 from keryx.verify.records import CheckResult, Evidence, Proof, RequirementResult, Verdict
 
@@ -25,11 +28,9 @@ RECOVERY: dict[FailureClass, str] = {
     "ambiguous": "It may have had effects, so it is never dispatched again. See what it did, then use `keryx reply`.",
     "cancelled": "It was stopped on purpose.",
 }
-Status = Literal["draft", "queued", "running", "waiting", "verifying", "finished", "failed", "cancelled"]
 ENDED: frozenset[Status] = frozenset({"finished", "failed", "cancelled"})
 ACTIVE: frozenset[Status] = frozenset({"queued", "running", "verifying"})
 """The hub has work to do on it, and needs nobody for that."""
-Kind = Literal[StepKind, "mission", "exam"]
 Standing = Literal["pending", "active", "held", "done", "stopped"]
 """What a step's status, verdict and acceptance come to for its mission."""
 SEARCHED_CHARACTERS = 300
@@ -105,15 +106,6 @@ class Attempt(Record):
     """Its report claimed something that Keryx's own evidence contradicts. Null until it is judged."""
 
 
-class Acceptance(Record):
-    """A person's decision on a result. It stands beside the verdict and does not alter it."""
-
-    decision: Literal["accepted", "rejected"]
-    by: str
-    at: datetime
-    note: str = ""
-
-
 class Landing(Record):
     """How far a result has come on its way to a branch."""
 
@@ -169,25 +161,7 @@ class Step(Record):
 
     @property
     def outcome(self) -> str:
-        return self.acceptance.decision if self.acceptance else _outcome(self.kind, self.status, self.verdict)
-
-
-class TaskSummary(Record):
-    id: str
-    status: Status
-    verdict: Verdict | None = None
-    goal: str
-    workspace: str | None
-    runner: str
-    kind: Kind = "task"
-    cost: Cost = Field(default_factory=Cost)
-    created_at: datetime
-    updated_at: datetime
-
-    @property
-    def outcome(self) -> str:
-        """Its verdict, or else its status."""
-        return _outcome(self.kind, self.status, self.verdict)
+        return self.acceptance.decision if self.acceptance else outcome_of(self.kind, self.status, self.verdict)
 
 
 class Task(TaskSummary):
@@ -414,11 +388,6 @@ class Task(TaskSummary):
             result=None, files_changed=None, receipt=None, failure=None, hold=None, landing=None, to_approve=(),
             requirements=(), can_rework=False, unchecked_sentences=0,
         )  # fmt: skip
-
-
-def _outcome(kind: str, status: str, verdict: str | None) -> str:
-    """Return the verdict or else the status, but `succeeded` for an action's step, which has no check of its own."""
-    return "succeeded" if (kind, status) == ("action", "finished") else verdict or status
 
 
 def searched_text(task_id: str, goal: str, workspace: str | None) -> str:

@@ -13,11 +13,11 @@ from keryx.core.errors import InvalidInput
 from keryx.core.records import ONE_OR_MANY, Line, Parameters, Prose, Record, RelativePath, short_for
 from keryx.runners.instructions import Context, Labels, ModelName, ProfileName, SatelliteName, Skills, Toolsets
 from keryx.tasks.budget_records import Budget
+from keryx.tasks.summaries import StepKind
 from keryx.verify.requirements import Requirements
 
 MAX_STEPS = 2_000
 StepId = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
-StepKind = Literal["task", "review", "approval", "action"]
 _REQUIRED = {"task": "goal", "review": "runner", "action": "action", "tool": "tool"}
 Recovery = Literal["auto", "shadow"]
 DEFAULT_RUNNER = "default"

@@ -1,7 +1,7 @@
 """What the hub keeps about a task in order to run it. Callers never see it."""
 
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -9,14 +9,16 @@ from keryx.actions.records import Effect
 from keryx.core.principals import Toolchain
 from keryx.core.records import Record, now, shorten
 from keryx.runners.instructions import ProfileName
-from keryx.runners.settings import RunnerSettings
 from keryx.snapshots.records import Base, Clash, Isolation, Merge, Version
 from keryx.tasks.records import Failure, Task
-from keryx.tasks.settings import TaskSettings
 from keryx.tasks.spec import ActionCall, Destination, Inputs, TaskSpec
 from keryx.verify.findings import Finding, Review
 from keryx.verify.records import Claim
 from keryx.verify.requirements import Criteria
+
+if TYPE_CHECKING:  # the command line loads these records, and mostly reads no settings
+    from keryx.runners.settings import RunnerSettings
+    from keryx.tasks.settings import TaskSettings
 
 Stage = Literal["plan", "draft", "baseline", "steps", "verdict", "undo"]
 LANDING_SYSTEM = "keryx:git"
@@ -157,7 +159,7 @@ class RunnerOffer(Record):
     profiles: tuple[ProfileName, ...] = Field((), max_length=256)
 
     @classmethod
-    def of(cls, config: RunnerSettings, *, isolated: bool) -> Self:
+    def of(cls, config: "RunnerSettings", *, isolated: bool) -> Self:
         copied = ("kind", "is_observed", "is_remote", "rest_after", "rest_seconds")
         settings = {name: getattr(config, name) for name in copied}
         return cls(isolated=isolated, acts_outside=config.isolation == "none", **settings)
@@ -301,7 +303,7 @@ class TaskState(Record):
         """Whether an earlier turn of its conversation was completed."""
         return any(attempt.status == "completed" for attempt in task.attempts[self.earlier_attempts :])
 
-    def runner_in(self, config: TaskSettings) -> RunnerOffer | None:
+    def runner_in(self, config: "TaskSettings") -> RunnerOffer | None:
         """Return the runner of its last attempt, or None if config.toml has it no longer."""
         if self.placement and self.placement.satellite:
             return self.placement.runner

@@ -20,9 +20,10 @@ from keryx.core.operations import Operation
 from keryx.core.records import Record, now, printable, shorten
 from keryx.missions.operations import TASK_PREVIEW
 from keryx.runners.registry import RunnerPoolSettings
-from keryx.tasks.operations import TASK_EVENTS, TASK_GET, TASK_LIST, TASK_RUN, ProgressPage, TaskPage
+from keryx.tasks.operations import TASK_EVENTS, TASK_GET, TASK_LIST, TASK_RUN, ProgressPage
 from keryx.tasks.records import ENDED, Task
 from keryx.tasks.spec import TaskSpec
+from keryx.tasks.summaries import TaskPage
 from keryx.verify.checks.file import FileCheck
 
 _TOOLSET = "hermes-gpt"

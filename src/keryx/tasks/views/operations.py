@@ -11,8 +11,9 @@ from keryx.core.cost import Cost
 from keryx.core.events import Event
 from keryx.core.operations import Operation
 from keryx.core.records import Excerpt, Line, Nothing, Record
-from keryx.tasks.operations import ListedTask, TaskRef
+from keryx.tasks.operations import TaskRef
 from keryx.tasks.records import Kind, Task
+from keryx.tasks.summaries import ListedTask
 from keryx.transcripts.records import ToolCall
 from keryx.verify.records import Verdict
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from keryx.core.display import as_csv
-from keryx.tasks.operations import ListedTask
+from keryx.tasks.summaries import ListedTask
 from keryx.tasks.views.operations import Costs, Spend
 
 _TASK_COLUMNS = ("id", "project", "status", "verdict", "runner", "attempts", "title", "workspace")

@@ -24,11 +24,12 @@ from keryx.db.transaction import Reader
 from keryx.runners.reviewers import ask_model
 from keryx.tasks.kinds import as_shown
 from keryx.tasks.listing import BETWEEN_RUNNERS, Tally, TallyKey, add_to_tally, gist_of, save_gist, work_on_mission
-from keryx.tasks.operations import ListedTask, TaskRef
+from keryx.tasks.operations import TaskRef
 from keryx.tasks.queries import count_tool_calls, find_task, get_state, tool_calls_from
-from keryx.tasks.records import Task, TaskSummary
+from keryx.tasks.records import Task
 from keryx.tasks.runner_input import assignment_of
 from keryx.tasks.services import TaskServices
+from keryx.tasks.summaries import ListedTask, TaskSummary
 from keryx.tasks.views.moves import moves_of
 from keryx.tasks.views.operations import TASK_LOG, LoggedCall, LogPage, TaskLog
 from keryx.tasks.views.task_operations import TASK_FAILURE, TASK_VIEW, FailedTest, FailureQuery, Signature, TaskView
