@@ -5,12 +5,12 @@ import inspect
 import ipaddress
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -50,6 +50,15 @@ class Record(BaseModel):
         return copy
 
     @classmethod
+    def model_rebuild(cls, **options: Any) -> bool | None:
+        """Build the records in its fields first. Pydantic shares a built one, and builds any other for each holder."""
+        if not cls.__pydantic_complete__ and cls not in _begun:
+            _begun.add(cls)
+            for inner in _records_in(field.annotation for field in cls.model_fields.values()):
+                inner.model_rebuild(raise_errors=False)
+        return super().model_rebuild(**options)
+
+    @classmethod
     def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         """Use each field's docstring as its description. Pydantic would read them at import, which is slow."""
         schema = handler(core_schema)
@@ -58,6 +67,17 @@ class Record(BaseModel):
             if (text := field_docstring(cls, name)) and (key := field.alias or name) in properties:
                 properties[key]["description"] = text
         return schema
+
+
+_begun: set[type[Record]] = set()
+
+
+def _records_in(annotations: Iterable[Any]) -> Iterator[type[Record]]:
+    for each in annotations:
+        if parts := get_args(each):
+            yield from _records_in(parts)
+        elif isinstance(each, type) and issubclass(each, Record):
+            yield each
 
 
 def field_docstring(shape: type[Record], name: str) -> str:

@@ -25,7 +25,7 @@ LANDING_SYSTEM = "keryx:git"
 HUB = "hub"
 """As a task's `satellite`, and in a placement: the hub's own machine."""
 _MESSAGE_CHARACTERS = 20_000
-ShortName = Annotated[str, Field(pattern=r"^[\w .+@-]{1,64}$")]
+ShortName = Annotated[str, Field(max_length=64, pattern=r"^[\w .+@-]+$")]  # as `{1,64}`, it takes 6 MB
 
 
 class NextTurn(Record):
