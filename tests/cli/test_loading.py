@@ -29,6 +29,13 @@ def test_commands_that_call_a_hub_load_no_database_or_server(hub, calc):
     assert packages_in(hub.keryx("mcp", env=PROFILE).stderr) & SLOW == {"mcp"}
 
 
+def test_listing_tasks_loads_no_settings_and_no_record_of_a_whole_task(hub):
+    done = hub.start().keryx("tasks", env=PROFILE)
+    loaded = set(re.findall(r"(?m)^import time:.*\| +([\w.]+)", done.stderr))
+    assert done.returncode == 0 and "keryx.tasks.summaries" in loaded
+    assert not loaded & {"keryx.app.config", "keryx.tasks.records", "keryx.verify", "rich", "yaml"}
+
+
 def test_a_hub_loads_mcp_and_the_templates_only_when_they_are_first_asked_for(machine):
     def loaded():
         return packages_in((machine.home / "hub.log").read_text()) & {"mcp", "jinja2", "markdown_it"}

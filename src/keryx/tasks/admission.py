@@ -5,6 +5,7 @@ its mission, its project, its runner, and the hub. Until then it holds nothing, 
 A landing counts only against its repository, which takes one at a time: that is the merge queue.
 """
 
+import functools
 import secrets
 import socket
 import time
@@ -55,6 +56,14 @@ class Cap(NamedTuple):
 
 
 _ENTRIES = sa.select(*(_line[name] for name in LineEntry._fields))
+_ADMITTED = _ENTRIES.where(_line.stage.in_(["placing", "working", "away"]))
+_WITH_TICKET = _ENTRIES.filter_by(ticket=sa.bindparam("ticket"))
+_AWAY = _ENTRIES.filter_by(task_id=sa.bindparam("task_id"), stage="away")
+_IDLE = sa.select(_line.task_id).where(_line.stage != "waiting", _line.is_idle)
+_LINE_UP = admissions.insert()
+_ADMIT = admissions.update().filter_by(task_id=sa.bindparam("of_task"), round=sa.bindparam("of_round"))
+_RELEASE = admissions.delete().filter_by(ticket=sa.bindparam("ticket"))
+_LEAVE = admissions.delete().filter_by(task_id=sa.bindparam("task_id"), stage="waiting")
 
 
 def caps_held_by(entry: LineEntry, config: TaskSettings, hub: str | None) -> Iterator[Cap]:
@@ -77,13 +86,21 @@ def caps_held_by(entry: LineEntry, config: TaskSettings, hub: str | None) -> Ite
 
 def next_to_admit(reader: Reader, config: TaskSettings, hub: str | None, placed: Collection[str]) -> LineEntry | None:
     """Find the oldest round that is due and under no full cap. `placed` names the projects that have satellites."""
-    admitted = reader.connection.execute(_ENTRIES.where(_line.stage.in_(["placing", "working", "away"])))
+    admitted = reader.connection.execute(_ADMITTED)
     usage = Counter(cap for row in admitted for cap in caps_held_by(LineEntry(*row), config, hub))
-    full = [cap for cap, number in usage.items() if number >= cap.limit]
-    next_stage = sa.case((_line.may_leave & _line.project.in_(placed), "placing"), else_="working")
+    full = frozenset(cap for cap, number in usage.items() if number >= cap.limit)
+    values = {"now": time.time(), "here": socket.gethostname()}
+    row = reader.connection.execute(_first_with_room(full, frozenset(placed)), values).first()
+    return LineEntry(*row[:-1])._replace(stage=row[-1], hub=hub) if row else None
+
+
+@functools.lru_cache(maxsize=32)
+def _first_with_room(full: frozenset[Cap], placed: frozenset[str]) -> sa.Executable:
+    """Build the query for these full caps. That costs more than running it, and they seldom change."""
+    next_stage = sa.case((_line.may_leave & _line.project.in_(sorted(placed)), "placing"), else_="working")
     is_landing = _line.runner == _NO_RUNNER
     has_room = [_line.folder.is_distinct_from(cap.value) for cap in full if cap.column == "folder"]
-    if not placed and Cap("stage", "working", config.max_running) in full:
+    if not placed and any(cap[:2] == ("stage", "working") for cap in full):
         has_room.append(is_landing)
     else:
         has_room += [
@@ -91,16 +108,15 @@ def next_to_admit(reader: Reader, config: TaskSettings, hub: str | None, placed:
             for cap in full
             if cap.column != "folder"
         ]
-    query = _ENTRIES.add_columns(next_stage).where(_line.stage == "waiting", _line.not_before <= time.time(), *has_room)
-    query = query.where(_line.machine.is_(None) | (_line.machine == socket.gethostname()))
-    row = reader.connection.execute(query.order_by(_line.position).limit(1)).first()
-    return LineEntry(*row[:-1])._replace(stage=row[-1], hub=hub) if row else None
+    query = _ENTRIES.add_columns(next_stage).where(_line.stage == "waiting", _line.not_before <= sa.bindparam("now"))
+    query = query.where(*has_room, _line.machine.is_(None) | (_line.machine == sa.bindparam("here")))
+    return query.order_by(_line.position).limit(1)
 
 
 def admit(transaction: Transaction, entry: LineEntry) -> str:
     """Give a round its room, and return the ticket by which its workflow finds it."""
     values = {"stage": entry.stage, "hub": entry.hub, "ticket": (ticket := secrets.token_hex(12))}
-    transaction.connection.execute(admissions.update().filter_by(task_id=entry.task_id, round=entry.round), values)
+    transaction.connection.execute(_ADMIT, {"of_task": entry.task_id, "of_round": entry.round, **values})
     return ticket
 
 
@@ -122,7 +138,7 @@ def line_up(
         entry = entry._replace(runner=_NO_RUNNER, folder=f"{state.base.main_checkout or state.base.workspace}/.git")
     leave_line(transaction, task.id)
     row = entry._asdict() | {"position": transaction.head().seq, "not_before": not_before}
-    transaction.connection.execute(admissions.insert(), row)
+    transaction.connection.execute(_LINE_UP, row)
 
 
 def keep_for_machine(transaction: Transaction, task_id: str, machine: str) -> None:
@@ -138,7 +154,7 @@ def is_in_line(reader: Reader, task_id: str, round_: int) -> bool:
 
 def leave_line(transaction: Transaction, task_id: str) -> None:
     """Stop a task's waiting, for room or for a satellite. A round that is admitted keeps its room until it ends."""
-    transaction.connection.execute(admissions.delete().filter_by(task_id=task_id, stage="waiting"))
+    transaction.connection.execute(_LEAVE, {"task_id": task_id})
     remove_unplaced(transaction, task_id)
 
 
@@ -153,12 +169,12 @@ def first_due(reader: Reader, after: float = 0) -> float | None:
 
 
 def entry_of(reader: Reader, ticket: str) -> LineEntry | None:
-    row = reader.connection.execute(_ENTRIES.where(_line.ticket == ticket)).first()
+    row = reader.connection.execute(_WITH_TICKET, {"ticket": ticket}).first()
     return LineEntry(*row) if row else None
 
 
 def release(transaction: Transaction, ticket: str) -> None:
-    transaction.connection.execute(admissions.delete().filter_by(ticket=ticket))
+    transaction.connection.execute(_RELEASE, {"ticket": ticket})
 
 
 def put_back_in_line(transaction: Transaction, hub: str | None) -> int:
@@ -180,11 +196,11 @@ def release_away(transaction: Transaction, task_id: str) -> None:
 
 
 def is_away(reader: Reader, task_id: str) -> bool:
-    return reader.connection.execute(_ENTRIES.filter_by(task_id=task_id, stage="away")).first() is not None
+    return bool(fetch(reader.connection, _AWAY, task_id=task_id))
 
 
 def idle_tasks(reader: Reader) -> set[str]:
-    return set(reader.connection.scalars(sa.select(_line.task_id).where(_line.stage != "waiting", _line.is_idle)))
+    return {task_id for (task_id,) in fetch(reader.connection, _IDLE)}
 
 
 def update_idle(transaction: Transaction, max_waiting: int) -> None:

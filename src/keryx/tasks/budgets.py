@@ -24,6 +24,8 @@ _LOOK_SECONDS = 0.2
 _ACCOUNT = sa.select(accounts.c.account).where(
     accounts.c.project == sa.bindparam("project"), accounts.c.scope == sa.bindparam("scope")
 )
+_ADD_ACCOUNT = accounts.insert()
+_UPDATE_ACCOUNT = accounts.update().filter_by(project=sa.bindparam("of_project"), scope=sa.bindparam("of_scope"))
 
 
 class BudgetScope(NamedTuple):
@@ -187,5 +189,5 @@ def get_account(reader: Reader, project: str, scope: str) -> Account:
 
 def save_account(transaction: Transaction, project: str, scope: str, account: Account) -> None:
     row = {"account": account.model_dump_json()}
-    if not transaction.connection.execute(accounts.update().filter_by(project=project, scope=scope), row).rowcount:
-        transaction.connection.execute(accounts.insert(), {"project": project, "scope": scope, **row})
+    if not transaction.connection.execute(_UPDATE_ACCOUNT, {"of_project": project, "of_scope": scope, **row}).rowcount:
+        transaction.connection.execute(_ADD_ACCOUNT, {"project": project, "scope": scope, **row})

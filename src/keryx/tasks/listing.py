@@ -15,12 +15,15 @@ from keryx.core.cost import Cost
 from keryx.core.principals import Level
 from keryx.db.reach import Scope, in_reach
 from keryx.db.schema import listing, tallies, tasks
-from keryx.db.transaction import Reader, Transaction, within
+from keryx.db.transaction import Reader, Transaction, fetch, within
 from keryx.tasks.records import Attempt, Status, Task, searched_text
 from keryx.verify.records import Verdict
 
 _UNITS_A_DOLLAR = 10**8  # whole numbers, so that many small changes add up exactly
 BETWEEN_RUNNERS = ", "
+_SEQ = sa.select(tasks.c.seq).where(tasks.c.id == sa.bindparam("task_id")).scalar_subquery()
+_ADD, _UPDATE = listing.insert().values(seq=_SEQ), listing.update().where(listing.c.seq == _SEQ)
+_WORK = sa.select(listing.c.runner, listing.c.step_attempts).where(listing.c.seq == _SEQ)
 
 
 class TaskFilter(NamedTuple):
@@ -70,8 +73,7 @@ def _matching(wanted: TaskFilter) -> list[sa.ColumnElement[bool]]:
 
 
 def work_on_mission(reader: Reader, mission_id: str) -> MissionWork:
-    query = sa.select(listing.c.runner, listing.c.step_attempts).where(listing.c.seq == _seq_of(mission_id))
-    runners, attempts = reader.connection.execute(query).one()
+    ((runners, attempts),) = fetch(reader.connection, _WORK, task_id=mission_id)
     return MissionWork(tuple(filter(None, runners.split(BETWEEN_RUNNERS))), attempts)
 
 
@@ -109,14 +111,14 @@ def add_to_listing(transaction: Transaction, task: Task) -> None:
     }
     words = "" if task.examines else searched_text(task.id, task.goal, task.workspace)  # only its task leads to it
     row |= {"workspace": task.workspace, "words": words}
-    transaction.connection.execute(listing.insert().values(seq=_seq_of(task.id), **row, **_state(task)))
+    transaction.connection.execute(_ADD, {"task_id": task.id, **row, **_state(task)})
     if task.step and task.mission_id and task.has_own_agent:
         _credit_mission(transaction, task.mission_id, task.runner, len(task.attempts))
 
 
 def update_listing(transaction: Transaction, old: Task, task: Task) -> None:
     if (task.status, task.verdict, task.is_paused) != (old.status, old.verdict, old.is_paused):
-        transaction.connection.execute(listing.update().where(listing.c.seq == _seq_of(task.id)).values(_state(task)))
+        transaction.connection.execute(_UPDATE, {"task_id": task.id, **_state(task)})
     if added := len(task.attempts) - len(old.attempts):
         if task.kind == "mission":
             _credit_mission(transaction, task.id, task.runner, 0)
@@ -131,16 +133,16 @@ def _credit_mission(transaction: Transaction, mission_id: str, runner: str, atte
             "runner": BETWEEN_RUNNERS.join(sorted({*work.runners, runner})),
             "step_attempts": work.step_attempts + attempts,
         }
-        transaction.connection.execute(listing.update().where(listing.c.seq == _seq_of(mission_id)).values(row))
+        transaction.connection.execute(_UPDATE, {"task_id": mission_id, **row})
 
 
 def save_level(transaction: Transaction, task_id: str, level: Level) -> None:
     """Keep a task from the agents that lack this level."""
-    transaction.connection.execute(listing.update().where(listing.c.seq == _seq_of(task_id)).values(level=level))
+    transaction.connection.execute(_UPDATE, {"task_id": task_id, "level": level})
 
 
 def save_gist(transaction: Transaction, task_id: str, gist: str) -> None:
-    transaction.connection.execute(listing.update().where(listing.c.seq == _seq_of(task_id)).values(gist=gist))
+    transaction.connection.execute(_UPDATE, {"task_id": task_id, "gist": gist})
 
 
 def _state(task: Task) -> dict[str, str | float | None]:
@@ -211,6 +213,11 @@ def changes_in_tallies(old: tuple[Attempt, ...], task: Task) -> dict[TallyKey, T
 
 
 _SUMS = [sa.cast(sa.func.sum(tallies.c[name]), sa.BigInteger) for name in Tally._fields]
+_ADD_TO_TALLY = (
+    tallies.update()
+    .where(*(tallies.c[name] == sa.bindparam(f"given_{name}") for name in ("project", *TallyKey._fields)))
+    .values({name: tallies.c[name] + sa.bindparam(f"given_{name}") for name in Tally._fields})
+)
 
 
 def tallies_by_day(reader: Reader, project: str | None, first_hours: Sequence[int]) -> list[Tally]:
@@ -242,7 +249,6 @@ def tallies_by_worker(reader: Reader, project: str | None, first_hour: int = 0) 
 
 
 def add_to_tally(transaction: Transaction, project: str, key: TallyKey, change: Tally) -> None:
-    place, amounts = {"project": project, **key._asdict()}, change._asdict()
-    added = {name: tallies.c[name] + amount for name, amount in amounts.items()}
-    if not transaction.connection.execute(tallies.update().filter_by(**place).values(added)).rowcount:
-        transaction.connection.execute(tallies.insert(), place | amounts)
+    row = {"project": project, **key._asdict(), **change._asdict()}
+    if not transaction.connection.execute(_ADD_TO_TALLY, {f"given_{name}": row[name] for name in row}).rowcount:
+        transaction.connection.execute(tallies.insert(), row)

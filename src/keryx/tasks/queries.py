@@ -20,7 +20,12 @@ from keryx.tasks.state import TaskState
 from keryx.tasks.step_queries import step_named
 from keryx.transcripts.records import ToolCall
 
-_parsed = functools.lru_cache(maxsize=32)(Task.model_validate_json)  # clients poll, and mostly find the same row
+# Clients poll, and a round reads its task dozens of times: both mostly find the same row.
+_parsed = functools.lru_cache(maxsize=32)(Task.model_validate_json)
+_parsed_state = functools.lru_cache(maxsize=16)(TaskState.model_validate_json)
+_IS_THE_TASK = tasks.c.id == sa.bindparam("task_id")
+_TASK, _STATE = (sa.select(column).where(_IS_THE_TASK) for column in (tasks.c.task, tasks.c.work))
+_ADD_TASK, _UPDATE_TASK = tasks.insert(), tasks.update().where(_IS_THE_TASK)
 _WITH_A_QUESTION = (
     sa.select(tasks.c.task)
     .where(tasks.c.id.in_(sa.select(actions.c.task_id).where(actions.c.status == sa.literal_column("'waiting'"))))
@@ -30,15 +35,13 @@ _PAGE = 200
 
 
 def get_task(reader: Reader, task_id: str) -> Task:
-    return Task.model_validate_json(
-        reader.connection.scalars(sa.select(tasks.c.task).where(tasks.c.id == task_id)).one()
-    )
+    ((task,),) = fetch(reader.connection, _TASK, task_id=task_id)
+    return _parsed(task)
 
 
 def get_state(reader: Reader, task_id: str) -> TaskState:
-    return TaskState.model_validate_json(
-        reader.connection.scalars(sa.select(tasks.c.work).where(tasks.c.id == task_id)).one()
-    )
+    ((state,),) = fetch(reader.connection, _STATE, task_id=task_id)
+    return _parsed_state(state)
 
 
 def find_task(reader: Reader, prefix: str, reach: Reach | None) -> Task:
@@ -104,7 +107,7 @@ def _newest_tasks(reader: Reader, conditions: list[sa.ColumnElement[bool]], limi
 def add_task(transaction: Transaction, task: Task, state: TaskState, key: str | None, data: EventData) -> None:
     row = {"id": task.id, "project": task.project, "principal": task.submitted_by, "status": task.status}
     row |= {"task": task.model_dump_json(), "work": state.model_dump_json()}
-    transaction.connection.execute(tasks.insert().values(**row, idempotency_key=key))
+    transaction.connection.execute(_ADD_TASK, {**row, "idempotency_key": key})
     add_to_listing(transaction, task)
     _update_tallies(transaction, (), task)
     transaction.record("task.submitted", task.project, task.submitted_by, data, task.id)
@@ -138,7 +141,7 @@ def save_task(
     row = {"status": task.status, "task": task.model_dump_json(), "awaits_acceptance": task.is_in_the_inbox}
     if state:
         row["work"] = state.model_dump_json()
-    transaction.connection.execute(tasks.update().where(tasks.c.id == task.id).values(**row))
+    transaction.connection.execute(_UPDATE_TASK, {**row, "task_id": task.id})
     transaction.record(kind, task.project, by or task.submitted_by, data, task.id)
     if task.is_at_rest and (task.status != old.status or not old.is_at_rest):
         close_mcp_calls(transaction, task)
@@ -147,7 +150,7 @@ def save_task(
 
 def save_state(transaction: Transaction, task_id: str, state: TaskState) -> None:
     """Store a task's state alone, for bookkeeping that needs no event."""
-    transaction.connection.execute(tasks.update().filter_by(id=task_id), {"work": state.model_dump_json()})
+    transaction.connection.execute(_UPDATE_TASK, {"work": state.model_dump_json(), "task_id": task_id})
 
 
 def _update_tallies(transaction: Transaction, old: tuple[Attempt, ...], task: Task) -> None:
@@ -248,10 +251,15 @@ def open_mcp_call(transaction: Transaction, digest: str, task: Task, *, made_the
 
 def close_mcp_calls(transaction: Transaction, task: Task) -> None:
     """Close the calls that steered a task or its mission, and the one that made the task if it has ended."""
-    steered = mcp_calls.c.task_id.in_([task.id, task.mission_id or task.id]) & ~mcp_calls.c.made_the_task
-    answered = steered | (mcp_calls.c.task_id == task.id) if task.status in ENDED else steered
-    closing = mcp_calls.update().where(answered, mcp_calls.c.closed_at.is_(None))
-    transaction.connection.execute(closing, {"closed_at": transaction.head().seq})
+    values = {"own": task.id, "whole": task.mission_id or task.id, "closed_at": transaction.head().seq}
+    transaction.connection.execute(_closing(has_ended=task.status in ENDED), values)
+
+
+@functools.cache
+def _closing(*, has_ended: bool) -> sa.Update:
+    is_own = mcp_calls.c.task_id == (own := sa.bindparam("own", type_=sa.String))
+    steered = mcp_calls.c.task_id.in_([own, sa.bindparam("whole")]) & ~mcp_calls.c.made_the_task
+    return mcp_calls.update().where(steered | is_own if has_ended else steered, mcp_calls.c.closed_at.is_(None))
 
 
 def submitter_of(reader: Reader, task: Task) -> Principal | None:

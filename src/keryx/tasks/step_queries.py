@@ -10,6 +10,10 @@ from keryx.db.transaction import Reader, Transaction, fetch
 from keryx.tasks.records import Standing, Task
 
 _PLACE = sa.select(steps.c.mission_id, steps.c.standing).where(steps.c.task_id == sa.bindparam("id"))
+_ONE_STANDING = (
+    sa.select(steps.c.task_id).filter_by(mission_id=sa.bindparam("id"), standing=sa.bindparam("standing")).limit(1)
+)
+_SET_STANDING = steps.update().filter_by(task_id=sa.bindparam("id"))
 
 
 class StepPlace(NamedTuple):
@@ -37,8 +41,7 @@ def ready_steps(reader: Reader, mission_id: str) -> list[Task]:
 
 
 def has_step(reader: Reader, mission_id: str, standing: Standing) -> bool:
-    found = sa.select(steps.c.task_id).where(steps.c.mission_id == mission_id, steps.c.standing == standing)
-    return reader.connection.scalar(found.limit(1)) is not None
+    return bool(fetch(reader.connection, _ONE_STANDING, id=mission_id, standing=standing))
 
 
 def count_steps(reader: Reader, mission_id: str) -> dict[Standing, int]:
@@ -98,7 +101,7 @@ def add_needs(transaction: Transaction, step: Task, needed_ids: Collection[str])
 
 
 def set_standing(transaction: Transaction, task_id: str, old: Standing, new: Standing) -> None:
-    transaction.connection.execute(steps.update().where(steps.c.task_id == task_id).values(standing=new))
+    transaction.connection.execute(_SET_STANDING, {"id": task_id, "standing": new})
     if change := (old == "done") - (new == "done"):
         _add_unmet(transaction, steps.c.task_id.in_(_dependents(task_id)), change)
 
