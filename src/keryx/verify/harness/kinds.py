@@ -2,7 +2,6 @@
 
 import ast
 import difflib
-import doctest
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -176,4 +175,6 @@ def _documented(node: _Documented, name: str) -> Iterator[tuple[str, _Documented
 
 
 def _examples(node: _Documented) -> list[tuple[str, str]]:
+    import doctest  # slow to load, and seldom needed
+
     return [(each.source, each.want) for each in doctest.DocTestParser().get_examples(ast.get_docstring(node) or "")]

@@ -3,7 +3,6 @@
 import shlex
 from typing import TypeVar
 
-import yaml
 from pydantic import BaseModel
 
 from keryx.core.documents import refuse_crowded
@@ -49,6 +48,8 @@ def read_manifest(text: str) -> dict[str, Hook]:
 
 
 def _parse(shape: type[Shape], text: str, under: str | None = None) -> Shape:
+    import yaml  # slow to load, and seldom needed
+
     try:
         refuse_crowded(document := yaml.safe_load(text))  # as pre-commit reads it, with merge keys
         return shape.model_validate({under: document} if under else document)
