@@ -17,6 +17,7 @@ The numbers are those of linux/netlink.h, linux/rtnetlink.h and linux/netfilter/
 """
 
 import array
+import contextlib
 import errno
 import json
 import os
@@ -85,15 +86,38 @@ class Namespace:
             self.close()
             raise OSError(errno.EINVAL, "the process shares the host's network")
 
+    def entered(self) -> "contextlib.closing[Inside]":
+        return contextlib.closing(Inside(self._descriptor))
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+class Inside:
+    """A helper inside a namespace, from the first request until it is closed. Each costs a fork, so share one."""
+
+    def __init__(self, namespace: int) -> None:
+        self._namespace = namespace
+        self._connection: socket.socket | None = None
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
     def sockets(self, *kinds: Kind) -> list[socket.socket]:
-        """Open non-blocking sockets inside the namespace."""
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with ours:
+        """Open non-blocking sockets there."""
+        if self._connection is None:
+            self._connection, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
-                _MAKER.send(json.dumps(kinds).encode(), [self._descriptor, theirs.fileno()])
-            ours.settimeout(_ANSWER_SECONDS)
-            # socket.recv_fds ignores its flags, and the descriptors must not pass to a child.
-            answer, rights, _, _ = ours.recvmsg(16, socket.CMSG_LEN(4 * len(kinds)), socket.MSG_CMSG_CLOEXEC)
+                _MAKER.send(b"enter", [self._namespace, theirs.fileno()])
+            self._connection.settimeout(_ANSWER_SECONDS)
+        self._connection.send(json.dumps(kinds).encode())
+        room = socket.CMSG_LEN(4 * len(kinds))
+        try:  # socket.recv_fds ignores its flags, and the descriptors must not pass to a child
+            answer, rights, _, _ = self._connection.recvmsg(16, room, socket.MSG_CMSG_CLOEXEC)
+        except TimeoutError:
+            self.close()  # or its late answer would pass for that of the next request
+            raise
         made = [socket.socket(fileno=each) for _, _, data in rights for each in array.array("i", data)]
         for each in made:
             each.setblocking(False)
@@ -103,9 +127,6 @@ class Namespace:
             each.close()
         number = (int(answer) or errno.EMFILE) if answer else errno.ECHILD
         raise OSError(number, os.strerror(number))
-
-    def close(self) -> None:
-        os.close(self._descriptor)
 
 
 @dataclass(frozen=True)

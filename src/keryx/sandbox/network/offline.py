@@ -27,13 +27,13 @@ class OfflineWatch:
         with contextlib.ExitStack() as self._resources:
             namespace = self._resources.enter_context(contextlib.closing(Namespace(pid)))
             self._counters = self._resources.enter_context(Path(f"/proc/{pid}/net/snmp").open())
-            for family in (socket.AF_INET, socket.AF_INET6):
-                with contextlib.suppress(OSError):  # a kernel without IPv6
-                    tap = self._resources.enter_context(
-                        *namespace.sockets((family, socket.SOCK_RAW, socket.IPPROTO_TCP))
-                    )
-                    tap.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
-                    self._refusals.watch(tap)
+            with namespace.entered() as inside:
+                for family in (socket.AF_INET, socket.AF_INET6):
+                    with contextlib.suppress(OSError):  # a kernel without IPv6
+                        (tap,) = inside.sockets((family, socket.SOCK_RAW, socket.IPPROTO_TCP))
+                        self._resources.enter_context(tap)
+                        tap.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
+                        self._refusals.watch(tap)
             self._resources = self._resources.pop_all()
 
     def attempts(self) -> Attempts:

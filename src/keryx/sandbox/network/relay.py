@@ -25,6 +25,7 @@ from keryx.sandbox.network.namespace import (
     NETLINK_ROUTE,
     RELAY_PORT,
     Family,
+    Inside,
     Namespace,
     add_route,
     add_rules,
@@ -65,10 +66,11 @@ class NetworkRelay:
         with contextlib.ExitStack() as self._resources:
             self._namespace = self._resources.enter_context(contextlib.closing(Namespace(pid)))
             self._loop = self._resources.enter_context(contextlib.closing(asyncio.new_event_loop()))
-            self._connect_family(IPV4)
-            with contextlib.suppress(OSError):  # a kernel without IPv6
-                self._connect_family(IPV6)
-            self._forward_loopback()
+            with self._namespace.entered() as inside:
+                self._connect_family(inside, IPV4)
+                with contextlib.suppress(OSError):  # a kernel without IPv6
+                    self._connect_family(inside, IPV6)
+                self._forward_loopback(inside)
             self._thread = threading.Thread(target=self._run, name="keryx-relay", daemon=True)
             self._thread.start()
             self._resources = self._resources.pop_all()
@@ -88,7 +90,9 @@ class NetworkRelay:
         def add() -> None:
             if destination not in self._allowed:
                 self._allowed.add(destination)
-                if destination.port in self._forward_loopback():
+                with self._namespace.entered() as inside:
+                    taken = self._forward_loopback(inside)
+                if destination.port in taken:
                     self._allowed.remove(destination)
                     raise Conflict(f"port {destination.port} is in use inside the sandbox, so the host's is hidden")
 
@@ -139,10 +143,10 @@ class NetworkRelay:
             self._loop.call_soon_threadsafe(run)
             return outcome.result()
 
-    def _connect_family(self, family: Family) -> None:
+    def _connect_family(self, inside: Inside, family: Family) -> None:
         netfilter, routing, streams, datagrams, tap = map(
             self._resources.enter_context,
-            self._namespace.sockets(
+            inside.sockets(
                 (socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_NETFILTER),
                 (socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_ROUTE),
                 (family.number, socket.SOCK_STREAM, 0),
@@ -161,7 +165,7 @@ class NetworkRelay:
         self._serve(streams, self._pass_redirected)
         self._loop.add_reader(datagrams, self._take_query, datagrams)
 
-    def _forward_loopback(self) -> set[int]:
+    def _forward_loopback(self, inside: Inside) -> set[int]:
         """Listen inside at each port of the host's loopback that is let through. Returns those that are taken."""
         addresses = self._names.on_loopback()
         addresses |= {each.host[0] for each in self._allowed if each.is_loopback and not isinstance(each.host, str)}
@@ -174,7 +178,7 @@ class NetworkRelay:
         }
         taken = set()
         for address, port in list(wanted - self._forwarded)[: _MAX_LOOPBACK_PORTS - len(self._forwarded)]:
-            (listener,) = self._namespace.sockets((self._families[address.version].number, socket.SOCK_STREAM, 0))
+            (listener,) = inside.sockets((self._families[address.version].number, socket.SOCK_STREAM, 0))
             try:
                 listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
                 listener.bind((str(address), port))
@@ -250,7 +254,9 @@ class NetworkRelay:
 
     async def _pass_inward(self, port: int, client: socket.socket, sent: asyncio.Event) -> None:
         sent.set()
-        with self._namespace.sockets((socket.AF_INET, socket.SOCK_STREAM, 0))[0] as server:
+        with self._namespace.entered() as inside:
+            (server,) = inside.sockets((socket.AF_INET, socket.SOCK_STREAM, 0))
+        with server:
             await self._loop.sock_connect(server, (str(IPV4.loopback), port))
             await join(client, server, sent)
 
@@ -269,7 +275,8 @@ class NetworkRelay:
     async def _look_up(self, query: bytes, kind: socket.SocketKind) -> bytes | None:
         if answer := await look_up(query, kind):
             self._names.learn(answer)
-            self._forward_loopback()  # a listed name may have turned out to mean the loopback
+            with self._namespace.entered() as inside:
+                self._forward_loopback(inside)  # a listed name may have turned out to mean the loopback
         return answer
 
     async def _finish(self) -> None:

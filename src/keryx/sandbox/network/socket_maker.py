@@ -1,12 +1,13 @@
 """Makes sockets inside network namespaces, for the process at the other end of its standard input. Run as a script.
 
 An ordinary user's process can enter a sandbox's namespaces only if it has one thread, and can never leave them.
-So this one forks for each request, which takes a tenth of the time of a new interpreter. It ends with its parent.
+So this one forks for each visit, which takes a tenth of the time of a new interpreter. It ends with its parent.
 
-A request is a JSON list of `[family, type, protocol]`, with two descriptors: the namespace, and where to answer.
-The answer is an error number, with the sockets if that is 0.
+A visit begins with two descriptors: the namespace, and a connection. It ends when that is closed. Each request on the
+connection is a JSON list of `[family, type, protocol]`. The answer is an error number, with the sockets if that is 0.
 """
 
+import contextlib
 import ctypes
 import fcntl
 import json
@@ -27,23 +28,32 @@ def main() -> None:
             return
         if os.fork() == 0:
             try:
-                _answer(request, *descriptors)
+                _serve(descriptors[0], socket.socket(fileno=descriptors[1]))
             finally:
                 os._exit(0)
         for descriptor in descriptors:
             os.close(descriptor)
 
 
-def _answer(request: bytes, namespace: int, requester: int) -> None:
-    reply = socket.socket(fileno=requester)
+def _serve(namespace: int, requester: socket.socket) -> None:
+    refusal = _enter(namespace)
+    while request := requester.recv(4_096):
+        try:
+            if refusal:
+                raise refusal
+            with contextlib.ExitStack() as own:  # a copy that stayed here would keep its port bound
+                made = [own.enter_context(socket.socket(*kind)).fileno() for kind in json.loads(request)]
+                socket.send_fds(requester, [b"0"], made)
+        except OSError as error:
+            requester.send(str(error.errno).encode())
+
+
+def _enter(namespace: int) -> OSError | None:
     try:
         _SETNS(fcntl.ioctl(namespace, _NS_GET_USERNS), 0)  # fails, harmlessly, if we are in that one already
-        if _SETNS(namespace, 0):
-            raise OSError(ctypes.get_errno(), "setns")
-        sockets = [socket.socket(*kind) for kind in json.loads(request)]
-        socket.send_fds(reply, [b"0"], [each.fileno() for each in sockets])
     except OSError as error:
-        reply.send(str(error.errno).encode())
+        return error
+    return OSError(ctypes.get_errno(), "setns") if _SETNS(namespace, 0) else None
 
 
 if __name__ == "__main__":
