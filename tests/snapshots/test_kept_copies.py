@@ -107,7 +107,9 @@ def test_a_kept_checkout_holds_nothing_that_was_added_and_is_checked_again_when_
         assert copy.capture() == base.tree and (copy.folder / "src/a.c").read_text() == "aaa\n"
 
 
-def test_git_in_the_copy_has_all_of_another_tree(copy_of, base, store):
+@pytest.mark.parametrize("has_history", [True, False])
+def test_git_in_the_copy_has_all_of_another_tree(copy_of, base, store, has_history):
+    base = base if has_history else base.changed(history=None)
     new = Entry("100755", store.write(b"new\n"))
     other = store.edit(base.tree, {"src/a.c": new, "src/deep/c.c": None, "new/er/file": new, "first": new})
     for tree in (base.tree, other, base.tree):
@@ -115,6 +117,17 @@ def test_git_in_the_copy_has_all_of_another_tree(copy_of, base, store):
             assert copy.capture() == tree == git(copy.folder, "rev-parse", "HEAD^{tree}").strip()
             assert (copy.folder / "src/deep").exists() == (tree != other) and not git(copy.folder, "status", "-s")
             git(copy.folder, "rev-list", "--objects", tree)
+
+
+def test_copies_without_history_share_one_pack_which_has_nothing_of_an_earlier_base(copy_of, base, store, home):
+    secret = store.write(b"hidden since")
+    earlier = base.changed(history=None, tree=store.edit(base.tree, {"hidden": Entry("100644", secret)}))
+    with copy_of(earlier) as one, copy_of(earlier) as other:
+        (pack,) = one.root.glob("history/pack/*.pack")
+        assert pack.samefile(other.root / pack.relative_to(one.root))
+    with copy_of(base.changed(history=None)) as copy:
+        assert secret not in git(copy.folder, "cat-file", "--batch-all-objects", "--batch-check")
+    assert len(list(home.root.glob("copies/*/*.pack"))) == 1
 
 
 def test_a_change_that_keeps_size_and_time_is_captured_in_the_second_of_the_copy(copy_of, base, store):
@@ -156,11 +169,11 @@ def test_a_copy_that_was_mounted_early_keeps_its_folders_and_passes_on_no_mount_
 
 
 def test_a_checkout_serves_one_workspace_and_purpose_and_only_in_the_sandbox(copy_of, base, home, tmp_path):
-    with copy_of(base, purpose="hidden checks"):
+    with copy_of(base, purpose="hidden"):
         pass
     kept = kept_checkouts(home)
     elsewhere = base.changed(workspace=str(tmp_path))
-    with copy_of(base), copy_of(elsewhere, purpose="hidden checks"), copy_of(base, None, "hidden checks", False):
+    with copy_of(base), copy_of(elsewhere, purpose="hidden"), copy_of(base, None, "hidden", False):
         assert kept_checkouts(home) == kept
     assert len(kept_checkouts(home)) == 3
 
@@ -197,7 +210,7 @@ def test_a_checkout_of_a_tree_that_was_pruned_gives_way_to_a_new_one(copy_of, ba
 def test_those_used_longest_ago_or_before_the_last_boot_go(copy_of, base, home, monkeypatch):
     monkeypatch.setattr(kept_copies, "MAX_COPIES", 2)
     seen = []
-    for purpose in ("agent", "checks", "hidden checks"):
+    for purpose in ("agent", "checks", "hidden"):
         with copy_of(base, purpose=purpose):
             pass
         seen += set(kept_checkouts(home)) - set(seen)

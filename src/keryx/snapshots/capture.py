@@ -61,7 +61,7 @@ def scan_result(
     store: SnapshotStore, folder: Path, base: Base, index: Path | None, *, list_ignored: bool
 ) -> tuple[str, list[str]]:
     with contextlib.ExitStack() as stack:
-        rules = stack.enter_context(_rule_file(store, [os.fsdecode(store.ignore_rules(base.ignore_rules))]))
+        rules = stack.enter_context(_rules_of(store, base))
         if index is None:
             index = stack.enter_context(_cached_index(store, folder, "result"))
             store.git("read-tree", "--reset", base.tree, index=index)  # keeps what it knows of equal files
@@ -70,14 +70,17 @@ def scan_result(
         return tree, scan.ignored() if list_ignored else []
 
 
+def ignored_in_copy(store: SnapshotStore, folder: Path, base: Base, index: Path) -> list[str]:
+    """List the ignored paths of a copy that `index` has just captured."""
+    with _rules_of(store, base) as rules:
+        return _Scan(store, folder, index, [f"--exclude-from={rules}"]).ignored()
+
+
 def ignored_among(store: SnapshotStore, base: Base, paths: set[str]) -> set[str]:
     """Return the paths that the base's rules ignore."""
     if not paths:
         return set()
-    with (
-        _rule_file(store, [os.fsdecode(store.ignore_rules(base.ignore_rules))]) as rules,
-        tempfile.TemporaryDirectory(dir=store.folder) as nowhere,
-    ):
+    with _rules_of(store, base) as rules, tempfile.TemporaryDirectory(dir=store.folder) as nowhere:
         return _Scan(store, Path(nowhere), Path(nowhere, "index"), [f"--exclude-from={rules}"]).ignored_among(paths)
 
 
@@ -237,6 +240,10 @@ def _rule_file(store: SnapshotStore, rules: Sequence[str]) -> Iterator[str]:
         file.write(os.fsencode("\n".join(rules) + "\n"))
         file.flush()
         yield file.name
+
+
+def _rules_of(store: SnapshotStore, base: Base) -> contextlib.AbstractContextManager[str]:
+    return _rule_file(store, [os.fsdecode(store.ignore_rules(base.ignore_rules))])
 
 
 def ignored_matching(base: Base, globs: Sequence[str]) -> tuple[str, ...]:

@@ -11,8 +11,9 @@ from keryx.sandbox.launch import Mount
 from keryx.snapshots.git import GitError, run_git
 from keryx.snapshots.history import why_no_history
 from keryx.snapshots.history_packs import View, borrow_objects, find_view
+from keryx.snapshots.kept_copies import KeptCheckout
 from keryx.snapshots.records import SUBMODULE, Base
-from keryx.snapshots.store import EMPTY_TREE, SnapshotStore, init_repository, parse_changes
+from keryx.snapshots.store import EMPTY_TREE, PACK_QUICKLY, SnapshotStore, init_repository, parse_changes
 
 _HISTORY_IN_SANDBOX = Path("/run/keryx/history")
 _GIT_CONFIG = """\
@@ -32,7 +33,7 @@ hideRefs = refs/heads/main
 excludeDecoration = refs/replace/
 """
 _MESSAGE = "Snapshot by Keryx"
-_PACK_QUICKLY = ("-c", "core.fsync=none", "pack-objects", "-q", "--window=0", "--compression=0")
+_COMPARE = ("diff-tree", "-r", "-t", "-z", "--no-renames")
 _whole_trees: deque[tuple[str, tuple[str, ...]]] = deque(maxlen=64)
 """Trees that were found to have all their objects in these packs of a history."""
 
@@ -51,7 +52,7 @@ class CopyRepository:
         self._history.mkdir(exist_ok=True)
         return [Mount(self._history, _HISTORY_IN_SANDBOX)]
 
-    def create(self, base: Base, tree: str, head: str | None, index: Path) -> None:
+    def create(self, base: Base, tree: str, head: str | None, index: Path, kept: KeptCheckout | None) -> None:
         """Make the repository for a checkout of `tree` that was made with `index`. HEAD has `head`, or else `tree`."""
         git_dir, committed = self._git_dir, head or tree
         init_repository(git_dir, _GIT_CONFIG)
@@ -59,17 +60,27 @@ class CopyRepository:
             self._show_history(*found)
             self._commit_with_history(base.history.commit, committed, found[0], for_checks=head is None)
         elif head and (reason := why_no_history(self._store, base)):
-            _commit(self._store, committed, git_dir, f"{_MESSAGE}, without the project's history\n\nCause: {reason}.")
+            self._commit_alone(base, committed, kept, f"{_MESSAGE}, without the project's history\n\nCause: {reason}.")
         elif committed == EMPTY_TREE:
             for name, content in _empty_commit(self._store).items():
                 (git_dir / name).write_bytes(content)
         else:
-            _commit(self._store, committed, git_dir)
+            self._commit_alone(base, committed, kept, _MESSAGE)
         (git_dir / "info/exclude").write_bytes(self._store.ignore_rules(base.ignore_rules) + b"__pycache__\n")
         if committed != EMPTY_TREE and committed == tree:
             shutil.copy2(index, git_dir / "index")
         elif committed != EMPTY_TREE:
             self._store.git("read-tree", committed, index=git_dir / "index")
+
+    def _commit_alone(self, base: Base, tree: str, kept: KeptCheckout | None, message: str) -> None:
+        """Make HEAD a first commit. A large tree's objects are mostly in a pack that the base's copies share."""
+        if not (kept and kept.share_pack(base.tree, self._history / "pack")):
+            return _commit(self._store, tree, self._git_dir, message)
+        borrow_objects(self._git_dir, _HISTORY_IN_SANDBOX, ())
+        commit = self._store.git("commit-tree", "-m", message, tree)
+        own = commit + _new_objects(tree, self._store.git(*_COMPARE, base.tree, tree))
+        self._store.git(*PACK_QUICKLY, str(self._git_dir / "objects/pack/pack"), stdin=own)
+        return self._set_ref("heads/main", commit.decode().strip())
 
     def _show_history(self, view: View, packs: list[Path]) -> None:
         (folder := self._history / "pack").mkdir(parents=True, exist_ok=True)
@@ -108,13 +119,12 @@ class CopyRepository:
         elif tree == committed:
             return
         else:
-            compare = ("diff-tree", "-r", "-t", "-z", "--no-renames", committed, tree)
-            changes = parse_changes(self._git(*compare, objects=self._history, with_the_stores=True))
-            new = {each.new.oid for each in changes if each.new and each.new.mode != SUBMODULE}
-            listed = "".join(f"{oid}\n" for oid in {tree, *new}).encode()
+            listed = _new_objects(
+                tree, self._git(*_COMPARE, committed, tree, objects=self._history, with_the_stores=True)
+            )
         found = self._git("cat-file", "--buffer", "--batch-check=%(objectname)", objects=self._history, stdin=listed)
         if lacking := b"".join(line[:40] + b"\n" for line in found.splitlines() if line.endswith(b" missing")):
-            self._store.git(*_PACK_QUICKLY, str(self._git_dir / "objects/pack/pack"), stdin=lacking)
+            self._store.git(*PACK_QUICKLY, str(self._git_dir / "objects/pack/pack"), stdin=lacking)
 
     def _history_has_all_of(self, tree: str, view: View) -> bool:
         if (key := (tree, view.packs)) not in _whole_trees:
@@ -141,9 +151,15 @@ class CopyRepository:
         return run_git(*arguments, cwd=self._store.git_dir, env=env, stdin=stdin)
 
 
+def _new_objects(tree: str, compared: bytes) -> bytes:
+    """List a tree and those of its objects that a comparison shows as new, one on each line."""
+    new = {each.new.oid for each in parse_changes(compared) if each.new and each.new.mode != SUBMODULE}
+    return "".join(f"{oid}\n" for oid in {tree, *new}).encode()
+
+
 def _commit(store: SnapshotStore, tree: str, git_dir: Path, message: str = _MESSAGE) -> None:
     commit = store.git("commit-tree", "-m", message, tree)
-    store.git(*_PACK_QUICKLY, "--revs", str(git_dir / "objects/pack/pack"), stdin=commit)
+    store.git(*PACK_QUICKLY, "--revs", str(git_dir / "objects/pack/pack"), stdin=commit)
     (git_dir / "refs/heads/main").write_bytes(commit)
 
 

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from keryx.core.files import matcher, read_untrusted
@@ -41,6 +42,7 @@ _PROGRAM = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _HEAD_BYTES, _MAX_SOURCE_BYTES = 1 << 10, 16 << 20
 _MAX_ENTRIES, _MAX_ENTRIES_OF_A_FOLDER = 20_000, 2_000
 is_cache = matcher(LAST_RULES)
+_is_secret_folder = lru_cache(maxsize=256)(is_secret_name)
 SOURCE = re.compile(
     r"\.(pyi?|[cm]?[jt]sx?|c|cc|cpp|cxx|h|hpp|go|rs|java|kt|scala|cs|swift|rb|php|exs?|erl|dart|lua|css|vue|svelte)$"
 )
@@ -242,8 +244,8 @@ def _head(file: Path) -> bytes:
 
 def has_secret_path(path: str) -> bool:
     """Whether a file's name, or that of a folder above it, is one for secrets. Source in `secrets/` is only source."""
-    *folders, name = PurePosixPath(path).parts
-    return is_secret_name(name) or (not SOURCE.search(name) and any(map(is_secret_name, folders)))
+    *folders, name = path.rstrip("/").split("/")
+    return is_secret_name(name) or (not SOURCE.search(name) and any(map(_is_secret_folder, folders)))
 
 
 def looks_secret(root: Path, path: str, *, by_content: bool = True) -> bool:

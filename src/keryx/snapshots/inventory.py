@@ -85,7 +85,7 @@ class Inventory:
                     _discard(here + name, trash)
             elif not everywhere:
                 continue
-            for name in [name for name, stamp in known.files.items() if _stamp_of(here + name) != stamp]:
+            for name in _altered(here, known.files):
                 _discard(here + name, trash)
                 missing.append(prefix + name)
         return missing
@@ -215,13 +215,21 @@ def _await_next_tick(new_file: int) -> None:
         time.sleep(0.001)
 
 
+def _altered(folder: str, files: dict[str, Stamp]) -> list[str]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        return [name for name, stamp in files.items() if _stamp_of(name, descriptor) != stamp]
+    finally:
+        os.close(descriptor)
+
+
 def _stamp(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_ctime_ns, status.st_mtime_ns
 
 
-def _stamp_of(path: str) -> Stamp | None:
+def _stamp_of(path: str, folder: int | None = None) -> Stamp | None:
     try:
-        status = os.lstat(path)
+        status = os.lstat(path, dir_fd=folder)
     except (FileNotFoundError, NotADirectoryError):
         return None
     return status.st_ino, status.st_ctime_ns, status.st_mtime_ns

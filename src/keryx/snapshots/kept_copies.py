@@ -7,6 +7,7 @@ time, and a process that is killed leaves it in its own scratch folder, which is
 import contextlib
 import hashlib
 import logging
+import os
 import pickle
 import secrets
 import shutil
@@ -21,10 +22,10 @@ from keryx.core.files import remove_tree
 from keryx.core.home import Home
 from keryx.snapshots.git import join_paths
 from keryx.snapshots.inventory import Inventory, Stamp, show_changes_to_git, shows_every_write
-from keryx.snapshots.store import SnapshotStore
+from keryx.snapshots.store import PACK_QUICKLY, SnapshotStore
 
 logger = logging.getLogger(__name__)
-Purpose = Literal["agent", "checks", "hidden checks"]
+Purpose = Literal["agent", "checks", "hidden"]
 """A checkout serves only one, since access times and inodes show which of its files were read or replaced."""
 MIN_FILES = 1_000
 """Fewer are written as quickly as they are checked."""
@@ -32,6 +33,7 @@ MAX_COPIES, MAX_BYTES = 16, 4 << 30
 STAGING, TRASH = "checkout", "trash"
 """The folders in a copy's root for a kept checkout while it comes and goes, and for what is taken out of it."""
 _INVENTORY = "inventory"
+_PACK_FILES = (".pack", ".idx")
 
 
 class KeptCopies(NamedTuple):
@@ -46,7 +48,8 @@ class KeptCheckout:
         self._home, self._store = kept.home, store
         self._staging, self._work, self._index = root / STAGING, root / "work", root / "index"
         self._trash = root / TRASH
-        self._kind = hashlib.sha256(ascii((workspace, kept.purpose)).encode()).hexdigest()[:16]
+        self._workspace = hashlib.sha256(ascii(workspace).encode()).hexdigest()[:16]
+        self._kind = f"{self._workspace}-{kept.purpose}"
         self._inventory: Inventory | None = None
         self._recent: dict[str, Stamp] = {}
 
@@ -77,6 +80,30 @@ class KeptCheckout:
                 self._staging.mkdir()
                 (self._staging / "index").hardlink_to(self._index)  # git replaces an index, and never writes into one
                 self._inventory = inventory
+
+    def share_pack(self, tree: str, folder: Path) -> bool:
+        """Link a pack of a base's tree into a read-only `folder`, if this checkout is kept. It is made only once."""
+        if self._inventory is None:
+            return False
+        prefix = f"{_era()}-{self._workspace}-pack-"
+        older = [each for each in kept_checkouts(self._home) if each.name.startswith(prefix)]
+        for kept in (each for each in older if each.name.startswith(prefix + tree)):
+            with contextlib.suppress(OSError):  # it is being removed
+                _link_pack(kept, folder)
+                os.utime(kept)
+                return True
+        remove_tree(folder)
+        (draft := self._staging / "pack").mkdir()
+        name = self._store.git(*PACK_QUICKLY, "--revs", str(draft / "pack"), stdin=f"{tree}\n".encode())
+        for suffix in _PACK_FILES:
+            (draft / f"pack-{name.decode().strip()}{suffix}").rename(draft / f"pack-base{suffix}")
+        _link_pack(draft, folder)
+        with contextlib.suppress(OSError):  # another copy was quicker
+            draft.rename(self._home.folder("copies") / f"{prefix}{tree}-{(draft / 'pack-base.pack').stat().st_size}")
+        remove_tree(draft)
+        for kept in older:
+            remove_checkout(kept)
+        return True
 
     def before_git_looks(self) -> None:
         show_changes_to_git(self._work, self._recent)
@@ -134,8 +161,14 @@ class KeptCheckout:
         return inventory
 
 
+def _link_pack(source: Path, target: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    for name in (f"pack-base{suffix}" for suffix in _PACK_FILES):
+        (target / name).hardlink_to(source / name)
+
+
 def kept_checkouts(home: Home) -> list[Path]:
-    """List the home's kept checkouts, the one used last first."""
+    """List the home's kept checkouts and packs, the one used last first."""
     used = {}
     for kept in home.root.glob("copies/*"):
         with contextlib.suppress(FileNotFoundError):  # it was taken just now

@@ -36,6 +36,7 @@ fsyncMethod = batch
 [gc]
 auto = 0
 """
+PACK_QUICKLY = ("-c", "core.fsync=none", "pack-objects", "-q", "--window=0", "--compression=0")
 _NO_FILE = "0" * 40
 _FEW_FOLDERS = 32
 """Their trees are synced one by one, so more are written through an index, in one batch."""

@@ -18,7 +18,7 @@ from keryx.sandbox.caches import CACHES
 from keryx.sandbox.launch import Mount
 from keryx.sandbox.services import Service
 from keryx.sandbox.toolchains import is_system
-from keryx.snapshots.capture import capture_result, scan_result
+from keryx.snapshots.capture import capture_result, ignored_in_copy, scan_result
 from keryx.snapshots.copy_repository import CopyRepository
 from keryx.snapshots.environment import copy_folder, editable_roots, last_written, link_folder, present, python_prefixes
 from keryx.snapshots.ignored_files import is_cache, is_installed
@@ -202,7 +202,7 @@ class WorkingCopy:
         for path in self._lent:
             if path not in mounted and has_plain_parents(self.folder, path) and not os.path.lexists(self.folder / path):
                 self._borrow(path)
-        self._repository.create(self.base, tree, head, self._index)
+        self._repository.create(self.base, tree, head, self._index, self._checkout)
 
     def _check_out(self, tree: str) -> None:
         if self._checkout and self._checkout.take(tree, lambda: last_written(self._sources.values())):
@@ -249,10 +249,16 @@ class WorkingCopy:
         return capture_result(self._store, self.folder, self.base, self._current_index())
 
     def left_out(self) -> tuple[str, ...]:
-        """List the first ignored paths made or changed in this copy, apart from caches and installed packages."""
+        """List the first ignored paths made or changed in this copy, apart from caches and installed packages.
+
+        Call it after `capture`.
+        """
         if self._is_empty():
             return ()
-        _, ignored = scan_result(self._store, self.folder, self.base, self._current_index(), list_ignored=True)
+        if self.placement.in_place:
+            _, ignored = scan_result(self._store, self.folder, self.base, None, list_ignored=True)
+        else:
+            ignored = ignored_in_copy(self._store, self.folder, self.base, self._index)
         old = self.base.environment + self.base.withheld * self.placement.in_place
         new = [path for path in ignored if not any(f"{each}/".startswith(f"{path}/") for each in old)]
         paths = [path for path in new if not is_installed(self.folder / path)]

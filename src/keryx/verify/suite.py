@@ -173,11 +173,13 @@ class Suite:
             mode = CopyMode(sandbox.available, overlays, installed=installed)
             store, exam = self._resources.store, self._request.criteria.exam
             has_exam = exam and exam.tree and store.entries(exam.tree).items() & store.entries(tree).items()
-            kept = KeptCopies(self._resources.home, "hidden checks" if self._hidden or has_exam else "checks")
+            kept = KeptCopies(self._resources.home, "hidden" if self._hidden or has_exam else "checks")
             copy = WorkingCopy(store, root, self._base, mode, kept)
             copy.fill(tree)
-            yield copy
-            copy.put_back()
+            try:
+                yield copy
+            finally:
+                copy.put_back()
 
     def _set_up(self, copy: WorkingCopy, executor: Executor, tree: str) -> ReadyCopy:
         refused: list[RefusedConnection] = []
