@@ -32,6 +32,7 @@ from keryx.core.display import (
 from keryx.core.records import now
 from keryx.tasks.views.operations import DaySpend
 from keryx.tasks.views.task_operations import file_key
+from keryx.verify.findings import count
 from keryx.verify.records import EVIDENCE_WORDS, Claim
 
 _markdown = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable("table")
@@ -73,10 +74,6 @@ def _ago(moment: datetime) -> Markup:
     return Markup('<time datetime="{0}" title="{1:%Y-%m-%d %H:%M} UTC">{2}</time>').format(
         moment.isoformat(), moment, words
     )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _link(path: str, query: Mapping[str, object], **changes: object) -> str:
@@ -168,7 +165,7 @@ templates = jinja2.Environment(
     finalize=_plain,
 )
 templates.filters.update(
-    ago=_ago, count=_count, dollars=dollars, exact=exact, prose=_prose, parameter_text=parameter_text, span=span,
+    ago=_ago, count=count, dollars=dollars, exact=exact, prose=_prose, parameter_text=parameter_text, span=span,
     time_left=time_left, title_of=title_of, tone=tone_of,
     quoted=_quoted, fingerprint=_fingerprint, file_key=file_key, number="{:,}".format, visible=visible,
 )  # fmt: skip

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Collection, Coroutine
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol
 from urllib.parse import quote
 
 from keryx.access.limits import CallerLimits
@@ -20,14 +19,12 @@ from keryx.core.operations import Reloader
 from keryx.core.principals import Caller, reaches
 from keryx.core.records import Parameters, Record, printable
 from keryx.extras.browser import tools as browser
-from keryx.extras.browser.sessions import BrowserServices
 from keryx.extras.declarations import CHANGES
 from keryx.extras.desktop import tools as desktop
 from keryx.extras.hermes_turns import messages, turns
 from keryx.extras.hermes_turns.messages import PendingMessage, send, turn_of
 from keryx.extras.hermes_turns.turns import Started, TurnAnswer, action_of
 from keryx.extras.knowledge import tools as knowledge
-from keryx.extras.knowledge.tools import KnowledgeServices
 from keryx.extras.operations import (
     PICTURE_URI,
     TOOLSETS,
@@ -104,10 +101,6 @@ def _among(toolsets: Collection[str]) -> list[Tool]:
     return [each for each in TOOLS if not toolsets or each.toolset in toolsets]
 
 
-class ToolServices(BrowserServices, KnowledgeServices, Protocol):
-    """What all the toolsets together need of the hub."""
-
-
 class ConcurrentCalls:
     """Merges identical calls that overlap.
 
@@ -129,7 +122,7 @@ class ConcurrentCalls:
 
 @dataclass(frozen=True)
 class ToolCalls:
-    reloader: Reloader[ToolServices]
+    reloader: Reloader[ExtrasServices]
     tasks: TaskReading
     actions: ActionReading
     limits: CallerLimits

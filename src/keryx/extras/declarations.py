@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from keryx.actions.declarations import DAY_SECONDS, Declaration, text_schema
-from keryx.actions.settings import closed
+from keryx.actions.settings import ActionConfig, closed
 from keryx.core.principals import OPERATOR_SYSTEM
-from keryx.extras.desktop.records import DESKTOP_SYSTEM, INPUTS, DesktopAction
+from keryx.extras.desktop.records import DESKTOP_SYSTEM, INPUTS
 from keryx.extras.settings import DesktopConfig, ExtrasSettings
 
 CHANGES = (
@@ -31,7 +31,7 @@ def _desktop_declarations(desktop: DesktopConfig) -> Iterator[Declaration]:
     for name, shape in INPUTS.items() if desktop.display else ():
         schema = closed(shape.model_json_schema())
         schema["properties"]["pacing"] = {"type": "string", "enum": list(desktop.profiles)}
-        action = DesktopAction.model_construct(
+        action = ActionConfig.model_construct(
             description=f"Input on the display {desktop.display}.", projects=desktop.projects
         )
         yield Declaration(f"{DESKTOP_SYSTEM}.{name}", schema, desktop.expires_seconds, action, "hub")

@@ -237,7 +237,8 @@ class Runners:
                 copy_state(runner.state_files, resume[1], root)
             return AgentInstance(runner, copy, runner.start(assignment, copy, resume[0] if resume else None, stop))
         except BaseException:
-            _clean_up(runner, root, None)
+            _settle(runner, root, None)
+            remove_tree(root)
             raise
 
 
@@ -257,11 +258,6 @@ def _spare_key(assignment: Assignment) -> tuple[str, str | None, str | None]:
 def copy_in(root: Path) -> list[Path]:
     """Return the folders under an agent's root that hold the working copy, and not its conversation or login."""
     return [folder for folder in (root / "work", root / "layers", root / STAGING, root / TRASH) if folder.exists()]
-
-
-def _clean_up(runner: Runner, root: Path, keep_state_in: Path | None) -> None:
-    _settle(runner, root, keep_state_in)
-    remove_tree(root)
 
 
 def _settle(runner: Runner, root: Path, keep_state_in: Path | None) -> None:

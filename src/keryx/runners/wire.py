@@ -37,14 +37,28 @@ class _BoundedReader(asyncio.StreamReader):
             raise LineTooLong from None
 
 
-class _Pipes:
+class RpcError(AttemptFailed):
+    def __init__(self, name: str, error: Object) -> None:
+        details = json.dumps(error["data"]) if error.get("data") else ""
+        self.cause = f"{as_text(error.get('message'))} {details}".strip()[:1_000]
+        super().__init__(f"{name} answered with an error: {self.cause}")
+
+
+class Wire:
     """A process's pipes, on an event loop that runs only inside `wait`, on the caller's thread."""
 
-    def __init__(self, name: str, process: Process) -> None:
+    def __init__(self, name: str, process: Process, max_bytes: int | None) -> None:
+        """`max_bytes` bounds a turn's output. It is None if the agent's log comes by another way, as Hermes's does."""
         self.name, self.process = name, process
         self.loop = asyncio.new_event_loop()
         self._errors = Tail(2_000)
         self._transports: list[asyncio.BaseTransport] = []
+        self._max_bytes, self._bytes_read = max_bytes, 0
+        self._numbers = itertools.count(1)
+        self._responses: dict[int, asyncio.Future[Object]] = {}
+        self._listener: asyncio.Task[None] | None = None
+        self._answering: dict[str, asyncio.Task[None]] = {}
+        self._fault: BaseException | None = None
         self.reader, self.writer = self.loop.run_until_complete(self._open_pipes())
 
     async def _open_pipes(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
@@ -117,25 +131,6 @@ class _Pipes:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
         await asyncio.sleep(0)  # the transports close in a callback
-
-
-class RpcError(AttemptFailed):
-    def __init__(self, name: str, error: Object) -> None:
-        details = json.dumps(error["data"]) if error.get("data") else ""
-        self.cause = f"{as_text(error.get('message'))} {details}".strip()[:1_000]
-        super().__init__(f"{name} answered with an error: {self.cause}")
-
-
-class Wire(_Pipes):
-    def __init__(self, name: str, process: Process, max_bytes: int | None) -> None:
-        """`max_bytes` bounds a turn's output. It is None if the agent's log comes by another way, as Hermes's does."""
-        super().__init__(name, process)
-        self._max_bytes, self._bytes_read = max_bytes, 0
-        self._numbers = itertools.count(1)
-        self._responses: dict[int, asyncio.Future[Object]] = {}
-        self._listener: asyncio.Task[None] | None = None
-        self._answering: dict[str, asyncio.Task[None]] = {}
-        self._fault: BaseException | None = None
 
     def begin_turn(self) -> None:
         self._bytes_read = 0

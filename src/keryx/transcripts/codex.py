@@ -18,13 +18,13 @@ from keryx.transcripts.parsing import (
     tool_call,
 )
 from keryx.transcripts.records import ToolCall, Transcript
+from keryx.transcripts.streams import CODEX_STATUS
 
 _CALLS = ("function_call", "custom_tool_call", "local_shell_call")
 _ADDED_BY_CODEX = re.compile(r"\s*(?:<\w+[ >].*</\w+>\s*\Z|# AGENTS\.md instructions)", re.DOTALL)
 _EXITED = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d{1,4})$", re.MULTILINE)
 _RUNNING = re.compile(r"^Process running with session ID (\d{1,12})$", re.MULTILINE)
 _REJECTED = re.compile(r"rejected by user|Rejected\(|^(?:exec command|patch) rejected")
-_ITEM_STATUS: dict[str, Status] = {"completed": "ok", "failed": "error", "declined": "blocked"}
 
 
 def is_rollout(record: Object) -> bool:
@@ -100,7 +100,7 @@ class _Rollout:
 
     def _read_item(self, item: Object, subagent: bool) -> None:
         """Read Codex's own record of a command or an edit, which is there even if the model never asked for it."""
-        call_id, status = as_text(item.get("id")), _ITEM_STATUS.get(as_text(item.get("status")), "unknown")
+        call_id, status = as_text(item.get("id")), CODEX_STATUS.get(as_text(item.get("status")), "unknown")
         if item.get("type") == "FileChange":
             name, arguments = (
                 "file_change",

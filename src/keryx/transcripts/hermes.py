@@ -39,13 +39,21 @@ def read_export(records: list[Object], session: str | None) -> Transcript:
 
 def read_database(path: Path, session: str | None) -> Transcript:
     with _opened(path) as database:
-        return database.read(session)
+        return _read(database.rows("sessions", _SESSION_COLUMNS), session, database.messages_of)
 
 
 def sessions_in(path: Path, folder: Path) -> list[tuple[str, float]]:
     """Return the id of each session that ran in `folder`, with the time of its last message."""
+    found = []
     with _opened(path) as database:
-        return database.sessions_in(str(folder))
+        for row in database.rows("sessions", ("id", "source", "cwd", "model_config")):
+            cwd = row.get("cwd") or as_arguments(row.get("model_config")).get("cwd")
+            if cwd == str(folder) and row.get("source") != "subagent":
+                last = database.rows(
+                    "messages", ("timestamp",), "WHERE session_id = ? ORDER BY id DESC LIMIT 1", row["id"]
+                )
+                found += [(as_text(row["id"]), _time(message.get("timestamp"))) for message in last]
+    return found
 
 
 @contextmanager
@@ -64,24 +72,10 @@ class _Database:
         connection.text_factory = partial(str, errors="replace")
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_BYTES)
 
-    def read(self, session: str | None) -> Transcript:
-        return _read(self._rows("sessions", _SESSION_COLUMNS), session, self._messages)
+    def messages_of(self, session: Object) -> list[Object]:
+        return self.rows("messages", _MESSAGE_COLUMNS, "WHERE session_id = ? ORDER BY id", session.get("id"))
 
-    def sessions_in(self, folder: str) -> list[tuple[str, float]]:
-        found = []
-        for row in self._rows("sessions", ("id", "source", "cwd", "model_config")):
-            cwd = row.get("cwd") or as_arguments(row.get("model_config")).get("cwd")
-            if cwd == folder and row.get("source") != "subagent":
-                last = self._rows(
-                    "messages", ("timestamp",), "WHERE session_id = ? ORDER BY id DESC LIMIT 1", row["id"]
-                )
-                found += [(as_text(row["id"]), _time(message.get("timestamp"))) for message in last]
-        return found
-
-    def _messages(self, session: Object) -> list[Object]:
-        return self._rows("messages", _MESSAGE_COLUMNS, "WHERE session_id = ? ORDER BY id", session.get("id"))
-
-    def _rows(self, table: str, wanted: tuple[str, ...], clause: str = "", *values: JsonValue) -> list[Object]:
+    def rows(self, table: str, wanted: tuple[str, ...], clause: str = "", *values: JsonValue) -> list[Object]:
         # An agent can write this file, and a view by the same name could compute for ever.
         kind = self._connection.execute("SELECT type FROM sqlite_master WHERE name = ?", (table,)).fetchone()
         present = {column[1] for column in self._connection.execute(f"PRAGMA table_info({table})")}

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keryx.core.errors import InvalidInput, NotFound
+from keryx.core.home import path_in
 from keryx.transcripts.hermes import sessions_in
 from keryx.transcripts.parsing import Object, as_object, as_text
 from keryx.transcripts.read import read_transcript
@@ -43,10 +44,6 @@ def latest_session(folder: Path, session: str | None = None) -> tuple[Path, Tran
     )
 
 
-def _home(variable: str, default: str) -> Path:
-    return Path(os.environ.get(variable) or default).expanduser()
-
-
 def _first_records(path: Path) -> Iterator[Object]:
     with suppress(OSError), path.open("rb") as file:
         for line in islice(iter(lambda: file.readline(_LINE_BYTES), b""), _FIRST_LINES):
@@ -58,14 +55,14 @@ def _claude(folder: Path) -> Iterator[_Saved]:
     name = re.sub(r"[^A-Za-z0-9]", "-", str(folder))
     # A long name is cut and given a hash, and two folders can share a name.
     pattern = f"{name[:200]}*" if len(name) > 200 else name
-    for path in _home("CLAUDE_CONFIG_DIR", "~/.claude").glob(f"projects/{pattern}/*.jsonl"):
+    for path in path_in("CLAUDE_CONFIG_DIR", "~/.claude").glob(f"projects/{pattern}/*.jsonl"):
         first = next((record for record in _first_records(path) if "cwd" in record), {})
         if first.get("cwd") == str(folder) and not first.get("isSidechain"):
             yield _Saved(path.stat().st_mtime, path)
 
 
 def _codex(folder: Path) -> Iterator[_Saved]:
-    for path in _home("CODEX_HOME", "~/.codex").glob("sessions/*/*/*/rollout-*.jsonl"):
+    for path in path_in("CODEX_HOME", "~/.codex").glob("sessions/*/*/*/rollout-*.jsonl"):
         meta = as_object(next(_first_records(path), {}).get("payload"))
         if as_text(meta.get("cwd")) == str(folder) and "subagent" not in as_object(meta.get("source")):
             yield _Saved(path.stat().st_mtime, path)
@@ -73,14 +70,14 @@ def _codex(folder: Path) -> Iterator[_Saved]:
 
 def _gemini(folder: Path) -> Iterator[_Saved]:
     older_name = hashlib.sha256(os.fsencode(folder)).hexdigest()
-    for project in _home("GEMINI_CLI_HOME", "~").glob(".gemini/tmp/*"):
+    for project in path_in("GEMINI_CLI_HOME", "~").glob(".gemini/tmp/*"):
         owner = project / ".project_root"
         if project.name == older_name or (owner.is_file() and owner.read_bytes().strip() == os.fsencode(folder)):
             yield from (_Saved(path.stat().st_mtime, path) for path in project.glob("chats/session-*.json*"))
 
 
 def _hermes(folder: Path) -> Iterator[_Saved]:
-    home = _home("HERMES_HOME", "~/.hermes")
+    home = path_in("HERMES_HOME", "~/.hermes")
     for path in (*home.glob("state.db"), *home.glob("profiles/*/state.db")):
         try:
             yield from (_Saved(time, path, session) for session, time in sessions_in(path, folder))

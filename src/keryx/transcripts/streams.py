@@ -18,7 +18,7 @@ from keryx.transcripts.parsing import (
 )
 from keryx.transcripts.records import ToolCall, Transcript
 
-_CODEX_STATUS: dict[str, Status] = {"completed": "ok", "failed": "error", "declined": "blocked"}
+CODEX_STATUS: dict[str, Status] = {"completed": "ok", "failed": "error", "declined": "blocked"}
 _CODEX_ARGUMENT = {"command_execution": "command", "file_change": "changes", "web_search": "query"}
 
 
@@ -167,7 +167,7 @@ def _completed_item(item: Object, call: ToolCall) -> ToolCall:
         or content_text(as_object(item.get("result")).get("content"))
         or as_text(as_object(item.get("error")).get("message"))
     )
-    status = _CODEX_STATUS.get(as_text(item.get("status")), "unknown")
+    status = CODEX_STATUS.get(as_text(item.get("status")), "unknown")
     return tool_call(call.id, call.name, call.arguments, output, status, as_integer(item.get("exit_code")))
 
 

@@ -3,7 +3,9 @@ import json
 import pytest
 
 from keryx.core.errors import InvalidInput
-from keryx.runners.hermes.profile import HermesLoginKeeper, Profile
+from keryx.runners.hermes.lending import HERMES_LOGINS
+from keryx.runners.hermes.profile import Profile
+from keryx.runners.logins.keeper import LoginKeeper
 from tests.support.machine import write_files
 
 
@@ -20,7 +22,7 @@ def logins(token, url="https://model.example"):
 def sides(tmp_path):
     user = write_files(tmp_path / "user", {"auth.json": json.dumps(logins(1))}) / "auth.json"
     (tmp_path / "task").mkdir()
-    keeper = HermesLoginKeeper(tmp_path / "task", tmp_path / "ledger")
+    keeper = LoginKeeper(tmp_path / "task", tmp_path / "ledger", HERMES_LOGINS)
     keeper.lend(user)
     return keeper, user, tmp_path / "task/auth.json"
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, JsonValue
 
+from keryx.core.display import parameter_text
 from keryx.core.documents import validate
 from keryx.core.errors import InvalidInput, TooLarge
 from keryx.core.records import printable, shorten
@@ -111,7 +112,7 @@ def _manual(claim_id: str, kind: Literal["user_requirement", "assistant_assertio
 
 
 def _text(value: JsonValue) -> str:
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+    return "" if value is None else parameter_text(value)
 
 
 def _cut(text: str) -> str:

@@ -90,11 +90,18 @@ class CostRow(_Lenient):
     captured_at: Epoch = 0
 
 
+class Imported(NamedTuple):
+    task: Task
+    state: TaskState
+    request: Request
+    was_unfinished: bool
+
+
 @dataclass
-class Contents:
-    tasks: list[BridgeTaskRow] = field(default_factory=list)
-    """Oldest first."""
-    costs: dict[str, list[CostRow]] = field(default_factory=lambda: defaultdict(list))
+class History:
+    """The tasks of one file, oldest first, and what could not be taken from it."""
+
+    tasks: list[Imported] = field(default_factory=list)
     orphans: dict[str, int] = field(default_factory=dict)
     """By table: the rows about a task that the file no longer has."""
     missing: list[str] = field(default_factory=list)
@@ -102,7 +109,7 @@ class Contents:
     unreadable: list[str] = field(default_factory=list)
 
 
-def read_database(path: Path) -> Contents:
+def read_history(path: Path) -> History:
     if not path.is_file():
         raise InvalidInput(f"{path} is not a file")
     # Even read-only, SQLite would make a write-ahead log beside a file that has none.
@@ -116,28 +123,31 @@ def read_database(path: Path) -> Contents:
         raise InvalidInput(f"{path} is not a readable async_bridge.db ({error})") from None
 
 
-def _read(database: sqlite3.Connection, path: Path) -> Contents:
+def _read(database: sqlite3.Connection, path: Path) -> History:
     if not {"task_id", "status", "prompt"} <= _columns(database, "tasks"):
         raise InvalidInput(f"{path} is not an async_bridge.db: it has no table `tasks` with task_id, status and prompt")
-    found = Contents()
-    tasks = _rows(database, "tasks", list(BridgeTaskRow.model_fields), found)
-    costs = _rows(database, "task_costs", [*CostRow.model_fields, "snapshot_json"], found)
-    known = {row.get("task_id") for row in tasks}
+    found, tasks, costs = History(), list[BridgeTaskRow](), defaultdict[str, list[CostRow]](list)
+    task_rows = _rows(database, "tasks", list(BridgeTaskRow.model_fields), found)
+    cost_rows = _rows(database, "task_costs", [*CostRow.model_fields, "snapshot_json"], found)
+    known = {row.get("task_id") for row in task_rows}
     others = {table: _rows(database, table, ["task_id"], found) for table in ("task_runs", "mcp_events")}
-    for table, rows in {"task_costs": costs, **others}.items():
+    for table, rows in {"task_costs": cost_rows, **others}.items():
         found.orphans[table] = sum("task_id" in row and row["task_id"] not in known for row in rows)
-    for row in tasks:
+    for row in task_rows:
         try:
-            found.tasks.append(validate(BridgeTaskRow, row, f"task {str(row.get('task_id'))[:64]!r}"))
+            tasks.append(validate(BridgeTaskRow, row, f"task {str(row.get('task_id'))[:64]!r}"))
         except InvalidInput as error:
             found.unreadable.append(str(error))
-    for row in (each for each in costs if each.get("task_id") in known):
+    for row in (each for each in cost_rows if each.get("task_id") in known):
         try:
             cost = validate(CostRow, _with_snapshot(row), f"a cost of task {str(row.get('task_id'))[:64]!r}")
-            found.costs[cost.task_id].append(cost)
+            costs[cost.task_id].append(cost)
         except InvalidInput as error:
             found.unreadable.append(str(error))
-    found.tasks.sort(key=lambda task: task.created_at)
+    found.tasks = list(_translated(sorted(tasks, key=lambda task: task.created_at), costs))
+    readable = {row.task_id for row in tasks}
+    parentless = sum((each.request.parent_task_id or each.task.id) not in readable for each in found.tasks)
+    found.orphans = {"follow_ups": parentless, **found.orphans}
     return found
 
 
@@ -147,7 +157,7 @@ def _columns(database: sqlite3.Connection, table: str) -> set[str]:
     return {name for (name,) in database.execute(query, [table])}
 
 
-def _rows(database: sqlite3.Connection, table: str, wanted: list[str], found: Contents) -> list[Row]:
+def _rows(database: sqlite3.Connection, table: str, wanted: list[str], found: History) -> list[Row]:
     """Read a table's rows without their empty values, so that those and absent columns both take the default."""
     present = _columns(database, table)
     found.missing += [f"{table}.{name}" for name in wanted if name not in present] if present else [table]
@@ -170,13 +180,6 @@ def json_in(text: Any) -> Any:
     return None
 
 
-class Imported(NamedTuple):
-    task: Task
-    state: TaskState
-    request: Request
-    was_unfinished: bool
-
-
 class ImportSummary(Record):
     imported: int
     unfinished: int
@@ -185,21 +188,6 @@ class ImportSummary(Record):
     orphans: dict[str, int]
     missing: list[str]
     unreadable: list[str]
-
-
-@dataclass(frozen=True)
-class History:
-    tasks: list[Imported]
-    orphans: dict[str, int]
-    missing: list[str]
-    unreadable: list[str]
-
-
-def read_history(path: Path) -> History:
-    found = read_database(path)
-    tasks, known = list(_translated(found)), {row.task_id for row in found.tasks}
-    parentless = sum((each.request.parent_task_id or each.task.id) not in known for each in tasks)
-    return History(tasks, {"follow_ups": parentless, **found.orphans}, found.missing, found.unreadable)
 
 
 def import_history(store: Store, history: History) -> ImportSummary:
@@ -222,12 +210,12 @@ def import_history(store: Store, history: History) -> ImportSummary:
     )
 
 
-def _translated(found: Contents) -> Iterator[Imported]:
-    parents = {child: row.task_id for row in found.tasks for child in _follow_ups(row)}
+def _translated(tasks: list[BridgeTaskRow], costs: dict[str, list[CostRow]]) -> Iterator[Imported]:
+    parents = {child: row.task_id for row in tasks for child in _follow_ups(row)}
     spent: dict[str | None, CostSnapshot] = {}
     toolchain = Toolchain.of_this_process()
-    for row in found.tasks:
-        rows = sorted(found.costs[row.task_id], key=lambda cost: (cost.loop_index, cost.captured_at))
+    for row in tasks:
+        rows = sorted(costs.get(row.task_id, []), key=lambda cost: (cost.loop_index, cost.captured_at))
         request = _request(row, row.parent_task_id or parents.get(row.task_id), tuple(map(_snapshot, rows)))
         cost = _own_cost(request.costs[-1], spent.get(request.session_id)) if request.costs else Cost()
         if request.costs and request.session_id:

@@ -139,7 +139,7 @@ class RequestHandlers:
 
     @handles(SATELLITE_TRANSCRIPT)
     def transcript(self, caller: Caller, asked: SessionRef) -> SessionExport:
-        return export_session(self.reloader.current, self.store, asked.session_id, caller.principal.reach)
+        return export_session(self.reloader.current, asked.session_id, caller.principal.reach)
 
     def follow_event(self, transaction: Transaction, event: Event) -> None:
         """Keep a request in step with its task, and call its client back when it ends."""
@@ -148,7 +148,30 @@ class RequestHandlers:
             enqueue_message(self.workflows, transaction, message)
 
     def send_stop_event(self, request_id: str) -> None:
-        send_stop_event(self.reloader.current, self.store, request_id)
+        services = self.reloader.current
+        with self.store.read() as reader:
+            request, url = get_request(reader, request_id, None), callback_url_of(reader, request_id)
+            project = get_task(reader, request.keryx_task_id).project
+        export = None
+        with contextlib.suppress(KeryxError, OSError):  # the news of the end must go out all the same
+            export = (
+                export_session(services, request.session_id, Reach(project=project)) if request.session_id else None
+            )
+        event: Message = {
+            "type": "event",
+            "name": "stop",
+            "taskId": request.task_id,
+            "hermesSessionId": request.session_id,
+            "status": request.status,
+            "timestamp": int((request.completed_at or 0) * 1_000),
+            "resultSummary": services.redactor.text(request.result or "")[:_SUMMARY_CHARACTERS],
+            "transcriptPath": export.path if export else None,
+            "evidenceTierAvailable": export.evidence_tier if export else "T0",
+            "cost": request.latest_cost,
+            "verdict": request.verdict,
+            "confidence": request.confidence,
+        }
+        post_callback(url or "", services.config.callback_urls, json.dumps(services.redactor.json(event)))
 
 
 class RequestLoop(TaskLoop):
@@ -230,8 +253,8 @@ def _snapshot(request: Request, task: Task, loop_index: int) -> CostSnapshot:
     )
 
 
-def export_session(services: CompatServices, store: Store, session_id: str, reach: Reach) -> SessionExport:
-    with store.read() as reader:
+def export_session(services: CompatServices, session_id: str, reach: Reach) -> SessionExport:
+    with services.store.read() as reader:
         if not (found := list_requests(reader, reach, 1, session_id=session_id)):
             raise NotFound(f"no task has the session {session_id[:100]!r}")
         task, state = get_task(reader, found[0].keryx_task_id), get_state(reader, found[0].keryx_task_id)
@@ -253,32 +276,6 @@ def export_session(services: CompatServices, store: Store, session_id: str, reac
         jsonl=text,
         truncated=truncated,
     )
-
-
-def send_stop_event(services: CompatServices, store: Store, request_id: str) -> None:
-    with store.read() as reader:
-        request, url = get_request(reader, request_id, None), callback_url_of(reader, request_id)
-        project = get_task(reader, request.keryx_task_id).project
-    export = None
-    with contextlib.suppress(KeryxError, OSError):  # the news of the end must go out all the same
-        export = (
-            export_session(services, store, request.session_id, Reach(project=project)) if request.session_id else None
-        )
-    event: Message = {
-        "type": "event",
-        "name": "stop",
-        "taskId": request.task_id,
-        "hermesSessionId": request.session_id,
-        "status": request.status,
-        "timestamp": int((request.completed_at or 0) * 1_000),
-        "resultSummary": services.redactor.text(request.result or "")[:_SUMMARY_CHARACTERS],
-        "transcriptPath": export.path if export else None,
-        "evidenceTierAvailable": export.evidence_tier if export else "T0",
-        "cost": request.latest_cost,
-        "verdict": request.verdict,
-        "confidence": request.confidence,
-    }
-    post_callback(url or "", services.config.callback_urls, json.dumps(services.redactor.json(event)))
 
 
 def _from_tool_logs(services: CompatServices, task: Task, conversation: list[Request]) -> Iterator[Step]:

@@ -7,11 +7,9 @@ import threading
 import time
 import uuid
 from pathlib import Path
-from typing import Protocol
 
 from keryx.core.errors import NotFound, TooMany, Unavailable
 from keryx.core.home import SCRATCH_PREFIX, Home
-from keryx.extras.services import ExtrasServices
 from keryx.sandbox.browser.program import program
 from keryx.sandbox.browser.records import BrowserConfig, BrowserRequest, PageState
 from keryx.sandbox.launch import Launch
@@ -92,7 +90,3 @@ class Browsers:
             with session.turn:
                 for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
                     pipe.close()
-
-
-class BrowserServices(ExtrasServices, Protocol):
-    browsers: Browsers

@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from keryx.actions.settings import ActionConfig
 from keryx.core.records import Name, Record
 
 DESKTOP_SYSTEM = "keryx:desktop"
@@ -47,7 +46,3 @@ class Type(_Input):
 
 Input = MovePointer | Click | Scroll | Key | Type
 INPUTS: dict[str, type[Input]] = {"move": MovePointer, "click": Click, "scroll": Scroll, "key": Key, "type": Type}
-
-
-class DesktopAction(ActionConfig):
-    pass

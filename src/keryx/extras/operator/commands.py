@@ -21,6 +21,7 @@ from keryx.extras.tools.install import CommandResult, Install, OutcomeUnknown
 from keryx.sandbox.launch import Launch
 from keryx.snapshots.capture import capture_base
 from keryx.snapshots.git import GitError, ask_repository, split_paths
+from keryx.snapshots.ignore_rules import repository_root
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
 
 _TESTS = (
@@ -159,7 +160,7 @@ def hermes_git_diff(
 
 def _top(folder: Path) -> Path:
     """Find the repository's root without git, since its config could name any folder as the work tree."""
-    if (top := next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)) is None:
+    if (top := repository_root(folder)) is None:
         raise InvalidInput(f"{folder} is not in a git repository")
     return top
 

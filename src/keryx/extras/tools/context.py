@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, create_model
 
@@ -30,7 +30,6 @@ from keryx.snapshots.store import EMPTY_TREE
 
 Function = Callable[..., Any]
 Out = TypeVar("Out", bound=Record)
-Services_co = TypeVar("Services_co", bound=ExtrasServices, covariant=True)
 Handlers = Mapping[Operation[Any], Callable[..., Any]]
 
 
@@ -101,10 +100,10 @@ def tools_in(*modules: object) -> tuple[Tool, ...]:
 
 
 @dataclass(frozen=True)
-class ContextWith(Install, Generic[Services_co]):
-    """What a tool is given. The type parameter names the services that its toolset needs."""
+class ToolContext(Install):
+    """What a tool is given: the Hermes install, and the hub's services and operations."""
 
-    services: Services_co
+    services: ExtrasServices
     handlers: Handlers
     project: str
     over_mcp: bool = False
@@ -129,9 +128,6 @@ class ContextWith(Install, Generic[Services_co]):
         operation.require(self.who)
         answer: Out = self.handlers[operation](self.caller, validate(operation.input, arguments), *more)
         return answer
-
-
-ToolContext = ContextWith[ExtrasServices]
 
 
 def tool_context(

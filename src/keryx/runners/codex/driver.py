@@ -15,7 +15,6 @@ from keryx.runners.protocol import after_subagents
 from keryx.runners.wire import RpcError
 from keryx.transcripts.parsing import (
     Object,
-    Status,
     as_integer,
     as_object,
     as_objects,
@@ -24,6 +23,7 @@ from keryx.transcripts.parsing import (
     tool_call,
 )
 from keryx.transcripts.records import ToolCall
+from keryx.transcripts.streams import CODEX_STATUS
 
 # Its own sandbox cannot start inside ours. `untrusted` makes it ask about every command and edit all the same.
 _TERMS: Object = {"sandbox": "danger-full-access", "approvalPolicy": "untrusted", "approvalsReviewer": "user"}
@@ -33,7 +33,6 @@ _FEATURES_OFF = (
     "hooks", "plugins", "apps", "skill_mcp_dependency_install", "browser_use", "computer_use", "memories",
     "shell_snapshot",
 )  # fmt: skip
-_STATUS: dict[str, Status] = {"completed": "ok", "failed": "error", "declined": "blocked"}
 _SYSTEM_SHELL = re.compile(r"(/usr(/local)?|/opt/homebrew)?/bin/(ba|z|da)?sh")
 _COUNTS = ("inputTokens", "cachedInputTokens", "outputTokens")
 
@@ -210,7 +209,7 @@ class CodexDriver(Driver):
         return not refusal
 
     def _call(self, item: Object, thread: str) -> ToolCall | None:
-        output, status = "", _STATUS.get(as_text(item.get("status")), "unknown")
+        output, status = "", CODEX_STATUS.get(as_text(item.get("status")), "unknown")
         arguments: Object
         match item.get("type"):
             case "commandExecution":

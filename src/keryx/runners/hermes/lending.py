@@ -14,7 +14,7 @@ from keryx.core.documents import section, with_text
 from keryx.core.errors import InvalidInput
 from keryx.core.redaction import Redactor
 from keryx.runners.hermes import HermesRunnerConfig
-from keryx.runners.hermes.profile import HermesLoginKeeper, Profile
+from keryx.runners.hermes.profile import Profile
 from keryx.runners.hermes.user_sessions import opened
 from keryx.runners.logins.clouds import aws_loan, google_loan
 from keryx.runners.logins.keeper import CLAUDE_ENTRY, CLAUDE_LOGIN, LoginForm, LoginKeeper, is_in_keychain
@@ -37,6 +37,12 @@ from keryx.snapshots.working_copy import WorkingCopy
 
 _USER_HOME = "home"
 """The folder, under a launch's scratch folder, that the sandbox shows as $HOME."""
+_TOKEN_FIELDS = frozenset({
+    "access_token", "refresh_token", "id_token", "expires_at", "expires_at_ms", "expires_in", "obtained_at",
+    "last_refresh", "agent_key", "agent_key_id", "agent_key_expires_at", "agent_key_expires_in",
+    "agent_key_obtained_at",
+})  # fmt: skip
+HERMES_LOGINS = LoginForm("auth.json", _TOKEN_FIELDS, withheld_providers=("spotify",))
 _OWN_CLAUDE = LoginForm(".anthropic_oauth.json", CLAUDE_LOGIN.token_fields)
 _CLAUDE_CODE = LoginForm(f".claude/{CLAUDE_LOGIN.file}", CLAUDE_LOGIN.token_fields)
 _QWEN = LoginForm(".qwen/oauth_creds.json", frozenset({"access_token", "refresh_token", "expiry_date"}))
@@ -177,8 +183,8 @@ def _continue_with(model: str, state: Path) -> None:
             database.execute("UPDATE sessions SET model = ? WHERE source = 'acp'", (model,))
 
 
-def _main_keeper(root: Path, home: Path) -> HermesLoginKeeper:
-    return HermesLoginKeeper(home, root / "logins.json")
+def _main_keeper(root: Path, home: Path) -> LoginKeeper:
+    return LoginKeeper(home, root / "logins.json", HERMES_LOGINS)
 
 
 def _keeper(root: Path, home: Path, form: LoginForm) -> LoginKeeper:
@@ -308,7 +314,7 @@ def missing_login(settings: Mapping[str, Any], variables: Mapping[str, str], sto
     logged_in = {
         each for part in ("providers", "credential_pool") for each, login in section(stored, part).items() if login
     }
-    if name == "auto" and (logged_in - {"spotify"} or model.get("base_url")):
+    if name == "auto" and (logged_in - {*HERMES_LOGINS.withheld_providers} or model.get("base_url")):
         return None
     if name not in _KEYS or name in logged_in or variables_named(_KEYS[name], variables):
         return None

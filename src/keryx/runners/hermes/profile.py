@@ -20,7 +20,6 @@ import yaml
 from dotenv import dotenv_values
 
 from keryx.core.errors import InvalidInput, Unavailable
-from keryx.runners.logins.keeper import LoginForm, LoginKeeper
 from keryx.sandbox.launch import Mount
 from keryx.sandbox.toolchains import program_mounts
 
@@ -43,13 +42,6 @@ _WEB_VARIABLE = re.compile(r"(BRAVE_SEARCH|EXA|FIRECRAWL|PARALLEL|SEARXNG|TAVILY
 # These open more than a model, so they go along only when the profile uses that provider.
 _WIDER_VARIABLES = {"copilot": r"GH_TOKEN|GITHUB_TOKEN", "huggingface": r"HF_\w+", "bedrock": r"AWS_\w+|BEDROCK_\w+"}
 _SECRET_NAME = re.compile(r"key$|token$|secret|password", re.IGNORECASE)
-_TOKEN_FIELDS = frozenset({
-    "access_token", "refresh_token", "id_token", "expires_at", "expires_at_ms", "expires_in", "obtained_at",
-    "last_refresh", "agent_key", "agent_key_id", "agent_key_expires_at", "agent_key_expires_in",
-    "agent_key_obtained_at",
-})  # fmt: skip
-_FORM = LoginForm("auth.json", _TOKEN_FIELDS)
-_NOT_MODEL_PROVIDERS = ("spotify",)
 _CHECKOUT = re.compile(r"""sys\.path\.insert\(0, ('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\)""")
 
 
@@ -156,16 +148,6 @@ class Profile:
 def _yaml_as_json(content: bytes) -> str:
     """Convert YAML to JSON, with a cache: a full config takes tens of milliseconds, and each task asks often."""
     return json.dumps(yaml.safe_load(content), default=str)
-
-
-class HermesLoginKeeper(LoginKeeper):
-    def __init__(self, home: Path, record: Path) -> None:
-        super().__init__(home, record, _FORM)
-
-    def _part_to_lend(self, document: dict[str, Any]) -> dict[str, Any]:
-        for provider in _NOT_MODEL_PROVIDERS:
-            document.get("providers", {}).pop(provider, None)
-        return document
 
 
 @dataclass(frozen=True)

@@ -30,9 +30,11 @@ class LoginForm:
     """How one agent keeps its logins."""
 
     file: str
-    """Under its home."""
+    """Its path under the agent's home."""
     token_fields: frozenset[str]
-    """Those that a refresh changes."""
+    """The fields that a refresh changes."""
+    withheld_providers: tuple[str, ...] = ()
+    """The entries under `providers` that are no model's, and so are never lent."""
 
     def logins(self, node: Any, place: str = "", depth: int = 0) -> Iterator[tuple[str, dict[str, Any]]]:
         """Yield each object that holds a refresh token, with a name for where it is."""
@@ -72,13 +74,12 @@ class LoginKeeper:
 
     def lend(self, source: Path, only: Collection[str] | None = None) -> None:
         """Copy the logins in `source` to the task. `only` names the top-level entries that it needs."""
-        entries = {name: each for name, each in _read(source.resolve()).items() if only is None or name in only}
-        if logins := self._part_to_lend(entries):
+        logins = {name: each for name, each in _read(source.resolve()).items() if only is None or name in only}
+        for provider in self._form.withheld_providers:
+            logins.get("providers", {}).pop(provider, None)
+        if logins:
             write_untrusted(self._home, self._form.file, _encoded(logins))
             _write(self._record, {"source": str(source), "tokens": self._form.tokens(logins)})
-
-    def _part_to_lend(self, document: dict[str, Any]) -> dict[str, Any]:
-        return document
 
     def reconcile(self) -> list[str]:
         """Carry refreshed tokens in either direction. Return the new values, which are secrets."""
