@@ -39,7 +39,7 @@ from keryx.db.waiters import Waiters
 from keryx.db.workflows import Workflows, WorkflowStep
 from keryx.extras.operations import TOOL_CALL, TOOL_LIST, ToolAnswer, ToolList, ToolQuery, ToolRequest
 from keryx.extras.plugins.subscriptions import PluginSubscriptions
-from keryx.extras.tools.variables import with_variables
+from keryx.extras.settings import with_variables
 from keryx.landing.applying import Applying
 from keryx.landing.files import recover_writes
 from keryx.landing.requests import LandingCommands, follow_landing_event

@@ -20,7 +20,7 @@ from keryx.core.errors import KeryxError
 from keryx.core.home import Home
 from keryx.core.principals import Toolchain
 from keryx.core.redaction import Redactor
-from keryx.extras.tools.variables import ignored_variables
+from keryx.extras.settings import ignored_variables
 from keryx.runners.hermes.home import has_outdated_gate
 from keryx.runners.hermes.profile import Profile
 from keryx.runners.instructions import GateTools

@@ -13,7 +13,7 @@ from keryx.console.actions import action, actions, decide, dismiss_landing, inbo
 from keryx.console.lists import costs, costs_as_csv, journal, live_updates, machines, set_authority, tasks, tasks_as_csv
 from keryx.console.pages import Page, Site, redirect
 from keryx.console.people import SignIn, consent
-from keryx.console.tasks.routes import TASK_PAGES
+from keryx.console.tasks import decisions, new, page
 from keryx.core.errors import NotFound
 
 _STATIC = Path(__file__).with_name("static")
@@ -29,7 +29,17 @@ def console_routes(hub: Hub, guard: HttpGuard) -> APIRouter:
         "/actions/{action_id}": (action, decide),
         "/tasks": (tasks, None),
         "/tasks.csv": (tasks_as_csv, None),
-        **TASK_PAGES,
+        "/tasks/new": (new.form, new.submit),
+        "/tasks/{task_id}": (page.task, decisions.act),
+        "/tasks/{task_id}/change": (page.change, None),
+        "/tasks/{task_id}/files/{key}": (page.file, None),
+        "/tasks/{task_id}/conversation": (page.conversation, None),
+        "/tasks/{task_id}/failures/{failures}/{number}": (page.failure, None),
+        "/tasks/{task_id}/log": (page.log, None),
+        "/tasks/{task_id}/patch": (page.patch, None),
+        "/tasks/{task_id}/evidence/{part}": (page.evidence, None),
+        "/tasks/{task_id}/artifacts/{name}": (page.artifact, None),
+        "/tasks/{task_id}/key": (page.public_key, None),
         "/machines": (machines, set_authority),
         "/journal": (journal, None),
         "/costs": (costs, None),
@@ -43,9 +53,9 @@ def console_routes(hub: Hub, guard: HttpGuard) -> APIRouter:
         CONSENT_PATH: (consent, consent),
     }
     for path, handlers in pages.items():
-        for method, page in zip(("GET", "POST"), handlers, strict=True):
-            if page:
-                router.add_api_route(path, site.require_sign_in(page), methods=[method])
+        for method, handler in zip(("GET", "POST"), handlers, strict=True):
+            if handler:
+                router.add_api_route(path, site.require_sign_in(handler), methods=[method])
     router.add_api_route("/sign-in", sign_in.form, methods=["GET"])
     router.add_api_route("/sign-in", sign_in.submit, methods=["POST"])
     router.add_api_route("/sign-in/{code}", sign_in.follow_link, methods=["GET"])

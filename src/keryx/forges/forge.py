@@ -13,9 +13,8 @@ from keryx.core.display import inert
 from keryx.core.errors import Forbidden, InvalidInput, NotFound, TooLarge, Unavailable
 from keryx.core.records import Record, first_line, shorten
 from keryx.forges.addresses import Address, password_in, repository_address
-from keryx.forges.answers import PullRequest
 from keryx.forges.client import Rejected, error_of, send
-from keryx.forges.kinds import identify
+from keryx.forges.kinds import PullRequest, identify
 from keryx.forges.logins import Login, find_login, how_to_log_in
 from keryx.forges.settings import ForgeSettings
 

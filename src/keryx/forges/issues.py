@@ -9,8 +9,8 @@ from keryx.core.display import inert, visible
 from keryx.core.errors import Forbidden, InvalidInput, KeryxError
 from keryx.core.records import Record, first_line
 from keryx.forges.addresses import SEGMENT, Address, repository_address, web_address
-from keryx.forges.answers import Comment, IssuePost
 from keryx.forges.forge import Forge
+from keryx.forges.kinds import Comment, IssuePost
 from keryx.forges.logins import Login
 from keryx.forges.settings import HOST, ForgeSettings
 

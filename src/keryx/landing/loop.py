@@ -7,22 +7,22 @@ import contextlib
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 from keryx.actions.acting import claim
 from keryx.actions.queries import get_action
+from keryx.actions.services import ActionServices
 from keryx.core.errors import Conflict, Forbidden, KeryxError, Stopped
 from keryx.core.events import EventData, EventKind
 from keryx.core.records import printable
 from keryx.db.transaction import Reader
 from keryx.landing.approval import needs_approval, propose
-from keryx.landing.branches import BranchMoved
-from keryx.landing.destinations import LocalBranch, destination_of
+from keryx.landing.destinations import BranchMoved, LocalBranch, destination_of
 from keryx.landing.files import Intent, write_files
 from keryx.landing.merged import MergeJudge, require_wanted
 from keryx.landing.messages import commit_message
 from keryx.landing.repository import Repository
 from keryx.landing.requests import at_rest
-from keryx.landing.services import LandingServices
 from keryx.landing.tip import Tip, needs_users_work
 from keryx.snapshots.apply import Plan, plan_edits
 from keryx.snapshots.records import Merge
@@ -31,6 +31,8 @@ from keryx.tasks.kinds import moved_to_new_base
 from keryx.tasks.loop import TaskLoop
 from keryx.tasks.queries import save_state, save_task
 from keryx.tasks.records import Landing, Task
+from keryx.tasks.services import TaskServices
+from keryx.tasks.settings import TaskSettings
 from keryx.tasks.state import LandingRequest, Rework, TaskState
 from keryx.tasks.transitions import end_landing, send_back_from_landing
 from keryx.tasks.verification import receipt_for
@@ -39,6 +41,13 @@ from keryx.verify.findings import some
 from keryx.verify.records import Committed, Judgement, case_against
 
 _MAX_TRIES = 10
+
+
+class LandingServices(TaskServices, ActionServices, Protocol):
+    """What landing needs of the hub: all that tasks need, and the gate."""
+
+    @property
+    def config(self) -> TaskSettings: ...
 
 
 class LandingLoop(TaskLoop):

@@ -16,8 +16,7 @@ import pluggy
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, create_model
 from pydantic_core import to_json
 
-from keryx.plugins._decorators import OPTIONS, PROJECT
-from keryx.plugins._handed import Delivery, Event, Refused, Turn
+from keryx.plugins import OPTIONS, PROJECT, Delivery, Event, Refused, Turn
 
 _KINDS = ("tool", "actuator", "runner", "check", "on_event")
 _MAX_TEXT = 100_000

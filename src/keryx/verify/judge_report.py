@@ -12,7 +12,7 @@ from keryx.verify.claims.activity import TestCounts
 from keryx.verify.claims.audit import Auditor
 from keryx.verify.claims.denials import unreported_steps
 from keryx.verify.claims.facts import OWN_SOURCES, Facts, Rerun
-from keryx.verify.claims.reruns import is_within
+from keryx.verify.claims.outcomes import is_within
 from keryx.verify.commands import CommandsOutcome
 from keryx.verify.compare import Comparison, is_listed
 from keryx.verify.findings import Finding

@@ -12,8 +12,7 @@ from pydantic import BaseModel
 
 from keryx.compat.foreign_tool import Call, ForeignTool, json_text_tool
 from keryx.compat.hermes_gpt.documents import Contract
-from keryx.compat.hermes_gpt.terms import Roster, refusal
-from keryx.compat.hermes_gpt.translation import in_foreign_terms, of_contract
+from keryx.compat.hermes_gpt.translation import Roster, in_foreign_terms, of_contract, refusal
 from keryx.core.documents import parse_document, refuse_crowded, validate
 from keryx.core.errors import Forbidden, InvalidInput, KeryxError, TooLarge
 from keryx.core.operations import Operation

@@ -1,16 +1,20 @@
-"""What each button on a task's page does."""
+"""What each button on a task's page does. A reply takes along the person's comments on lines of the diff."""
 
+import textwrap
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Literal
 
 from fastapi import Response
+from pydantic import Field
 
 from keryx.console.pages import PageContext, redirect
 from keryx.console.tasks import page
-from keryx.console.tasks.comments import with_comments
 from keryx.console.tasks.criteria import amendments
+from keryx.core.documents import parse_record
 from keryx.core.errors import Conflict, InvalidInput, KeryxError
 from keryx.core.operations import Operation
+from keryx.core.records import Line, Record, first_line
 from keryx.landing.operations import TASK_LAND
 from keryx.missions.operations import TASK_REPLAN, TASK_START
 from keryx.tasks.budget_records import DIMENSIONS
@@ -32,6 +36,8 @@ from keryx.tasks.records import Task
 from keryx.tasks.views.task_operations import TASK_VIEW
 
 _SAFE_WHEN_STALE = ("cancel", "pause", "resume")
+
+_QUOTED_CHARACTERS = 200
 
 
 async def act(context: PageContext) -> Response:
@@ -125,3 +131,32 @@ _DECISIONS: dict[str, Callable[[PageContext, Task], Awaitable[None]]] = {
     "strike": _strike,
     "budget": _set_budget,
 }
+
+
+class _Comment(Record):
+    path: Line
+    side: Literal["old", "new"]
+    line: int = Field(ge=1)
+    code: str
+    text: str
+
+
+class _Comments(Record):
+    comments: tuple[_Comment, ...] = Field(max_length=500)
+
+
+def with_comments(message: str, document: str) -> str:
+    """Add the comments that the page's script has written down as JSON.
+
+    Each quotes its line, since the numbers may have moved by the time that the agent reads it.
+    """
+    comments = parse_record(_Comments, document.encode(), "comments.json").comments if document else ()
+    parts = [
+        f"{first_line(each.path, 1_000)}, line {each.line}{' before your change (removed)' * (each.side == 'old')}:\n"
+        f"> {first_line(each.code, _QUOTED_CHARACTERS)}\n{textwrap.dedent(each.text).strip()}"
+        for each in sorted(comments, key=lambda each: (each.path, each.line))
+        if each.text.strip()
+    ]
+    if not (parts or message.strip()):
+        raise InvalidInput("write a reply, or comment on a line of the change")
+    return "\n\n".join([message.strip(), "Comments on lines of your change:", *parts]).strip() if parts else message

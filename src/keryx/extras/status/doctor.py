@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator
+from typing import Literal
 
 from keryx.core.errors import KeryxError, NotFound
+from keryx.core.records import Record
 from keryx.extras.operator.cron import jobs_of
 from keryx.extras.operator.gateway import gateway_of
 from keryx.extras.operator.skills import skills_of
-from keryx.extras.status.records import HealthCheck, HealthReport
 from keryx.extras.tools.context import ToolContext
 from keryx.runners.hermes.profile import Profile
 from keryx.runners.hermes.user_sessions import sessions_of
@@ -15,8 +16,19 @@ from keryx.runners.hermes.user_sessions import sessions_of
 _ORDER = ("ok", "warning", "problem")
 
 
+class HealthCheck(Record):
+    name: str
+    status: Literal["ok", "warning", "problem"]
+    detail: str
+
+
+class HealthReport(Record):
+    status: Literal["ok", "warning", "problem"]
+    checks: tuple[HealthCheck, ...]
+
+
 class _Warning(Exception):
-    pass
+    """A fault that does not keep Hermes from working."""
 
 
 def health_report(checks: list[HealthCheck]) -> HealthReport:

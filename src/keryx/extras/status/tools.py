@@ -1,11 +1,16 @@
-"""The toolset `status`: counts, lengths and hashes, of Hermes and of the caller's project."""
+"""The toolset `status`: counts, lengths and hashes, of Hermes and of the caller's project.
+
+Text that a person or an agent wrote appears only as a fingerprint.
+"""
 
 import contextlib
+import hashlib
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import Field
 
@@ -14,47 +19,150 @@ from keryx.actions.operations import action_tools
 from keryx.actions.queries import count_actions, list_actions
 from keryx.actions.records import NEEDS_A_PERSON
 from keryx.core.errors import KeryxError, NotFound
+from keryx.core.principals import Level
+from keryx.core.records import Record
 from keryx.extras.operator.cron import jobs_of
-from keryx.extras.operator.gateway import gateway_of
+from keryx.extras.operator.gateway import Gateway, gateway_of
 from keryx.extras.operator.memory import MEMORY_FILES, entries_of
 from keryx.extras.operator.skills import skills_of
-from keryx.extras.settings import ViewName
-from keryx.extras.status.doctor import examine, health_report, without_paths
-from keryx.extras.status.records import (
-    ActionRow,
-    Authority,
-    CapabilityManifest,
-    CapabilityRow,
-    EventRow,
-    Fingerprint,
-    HealthCheck,
-    HealthReport,
-    JobRow,
-    MachineRow,
-    Overview,
-    ProfileRow,
-    Snapshot,
-    StatusView,
-    TaskSummaryRow,
-    UsageRow,
-    UsageView,
-)
+from keryx.extras.settings import ViewName, ignored_variables
+from keryx.extras.status.doctor import HealthCheck, HealthReport, examine, health_report, without_paths
 from keryx.extras.tools.context import Tool, ToolContext, may_see_view, tool
 from keryx.extras.tools.install import ProfileArgument
-from keryx.extras.tools.variables import ignored_variables
 from keryx.runners.hermes.profile import Profile
-from keryx.runners.hermes.user_sessions import opened, sessions_of
+from keryx.runners.hermes.user_sessions import SessionUsage, opened, sessions_of
 from keryx.satellites.operations import FLEET_LIST
 from keryx.tasks.listing import count_outcomes
 from keryx.tasks.operations import HEALTH
 from keryx.tasks.queries import list_tasks
 from keryx.tasks.records import ACTIVE, Task
-from keryx.tasks.views.operations import INBOX_COUNT, JOURNAL, LAST_DAY, RUNNERS, TOTALS
+from keryx.tasks.views.operations import INBOX_COUNT, JOURNAL, LAST_DAY, RUNNERS, TOTALS, Spend
+
+Counts = dict[str, int]
 
 T = TypeVar("T")
 _LISTED, _DAY = 50, 86_400
 _Refresh = Annotated[bool, Field(description="Without effect, since nothing is cached.")]
 _SUMMED: dict[ViewName, Callable[[ToolContext], Any]] = {}
+
+
+class Fingerprint(Record):
+    characters: int
+    sha256: str
+    """The first 16 digits of the digest."""
+
+    @classmethod
+    def of(cls, text: str | None) -> Self | None:
+        digest = hashlib.sha256((text or "").encode(errors="replace")).hexdigest()[:16]
+        return cls(characters=len(text), sha256=digest) if text else None
+
+
+class ProfileRow(Record):
+    name: str
+    model: str | None = None
+    gateway: Gateway
+    sessions: int | None = None
+    skills: int | None = None
+    cron_jobs: int | None = None
+    memory: dict[str, Fingerprint | None] | None = None
+
+
+class JobRow(Record):
+    profile: str
+    id: str
+    schedule: str
+    enabled: bool
+    next_run_at: str | None
+    last_run_at: str | None
+    last_status: str | None
+    prompt: Fingerprint | None
+    last_error: Fingerprint | None
+
+
+class MachineRow(Record):
+    name: str
+    kind: str
+    health: str
+    running: int | None = None
+
+
+class TaskSummaryRow(Record):
+    id: str
+    outcome: str
+    runner: str
+    updated_at: datetime
+    goal: Fingerprint | None
+    failure: str | None
+
+
+class ActionRow(Record):
+    id: str
+    action: str
+    status: str
+    digest: str
+    expires_at: datetime | None
+
+
+class EventRow(Record):
+    seq: int
+    at: datetime
+    kind: str
+    principal: Fingerprint | None
+    task_id: str | None
+    action_id: str | None
+    action: str | None
+
+
+class UsageRow(SessionUsage):
+    profile: str
+
+
+class StatusView(Record):
+    counts: Counts = {}
+    rows: tuple[ProfileRow | JobRow | MachineRow | TaskSummaryRow | ActionRow | EventRow | UsageRow, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """What could not be read, and so is not counted."""
+
+
+class UsageView(StatusView):
+    keryx_tasks: Spend
+
+
+class Overview(Record):
+    health: str | None
+    counts: dict[str, Counts]
+    """The counts of each view that may be seen."""
+    warnings: tuple[str, ...]
+
+
+class Snapshot(Record):
+    profile: ProfileRow
+    cron: tuple[JobRow, ...]
+    doctor: HealthReport
+
+
+class Authority(Record):
+    level: Level | None
+    dry_run_only: bool
+    profiles: tuple[str, ...]
+    folders: int
+    """The number of folders that the file tools reach."""
+    views: tuple[str, ...]
+    ignored_variables: tuple[str, ...]
+    """hermes-gpt's variables that are set, and have no effect here."""
+
+
+class CapabilityRow(Record):
+    source: Literal["profile", "runner", "satellite", "action"]
+    name: str
+    available: bool
+    skills: int | None = None
+
+
+class CapabilityManifest(Record):
+    version: str
+    capabilities: tuple[CapabilityRow, ...]
+    total: int
 
 
 def _shows(view: ViewName) -> Callable[[Callable[..., Any]], Tool]:

@@ -20,9 +20,8 @@ from keryx.core.operations import Operation, written_out
 from keryx.core.principals import GRANTS, Caller, Level, Permission, Principal, Toolchain
 from keryx.core.records import Record
 from keryx.extras.services import ExtrasServices
-from keryx.extras.settings import ViewName
+from keryx.extras.settings import ViewName, with_variables
 from keryx.extras.tools.install import Install
-from keryx.extras.tools.variables import with_variables
 from keryx.runners.hermes.runner import require_hermes
 from keryx.runners.protocol import Assignment
 from keryx.snapshots.records import Base

@@ -8,14 +8,12 @@ from keryx.core.errors import KeryxError
 from keryx.transcripts.records import Transcript
 from keryx.verify.claims.activity import activity_of
 from keryx.verify.claims.denials import denied_steps
+from keryx.verify.claims.details import FigureGrader, FileGrader
 from keryx.verify.claims.facts import OWN_SOURCES, Facts, Grading, Rerun
-from keryx.verify.claims.figures import FigureGrader
-from keryx.verify.claims.files import FileGrader
 from keryx.verify.claims.model_reader import read_by_model
-from keryx.verify.claims.outcomes import LogGrader
+from keryx.verify.claims.outcomes import LogGrader, by_exit_code, is_same_check, names_every_failure, tests_pass
 from keryx.verify.claims.prose import NOT_CHECKED, OF_THE_WHOLE, Prose
 from keryx.verify.claims.report import Assertion, split_report
-from keryx.verify.claims.reruns import by_exit_code, is_same_check, names_every_failure, tests_pass
 from keryx.verify.claims.typed_list import split_list
 from keryx.verify.records import Audit, Claim, Grade
 

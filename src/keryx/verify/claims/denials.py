@@ -10,7 +10,7 @@ from keryx.shell.syntax import innermost_commands
 from keryx.transcripts.parsing import edit_targets
 from keryx.verify.claims.activity import Activity, argvs_of
 from keryx.verify.claims.facts import Facts, Grading
-from keryx.verify.claims.paths import looks_like_path
+from keryx.verify.claims.prose import looks_like_path
 from keryx.verify.claims.report import Assertion, Report, Statement, phrases
 from keryx.verify.claims.roles import role_of, script_of, words
 

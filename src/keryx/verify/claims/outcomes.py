@@ -1,12 +1,16 @@
-"""Grades claims that tests pass, that a command ran or that the work is done, against the tool log."""
+"""Grades claims that tests pass, that a command ran or that the work is done.
+
+`LogGrader` holds them against the tool log. The functions after it hold them against Keryx's own runs, and a
+contradiction by those refutes the task.
+"""
 
 import re
 import sys
 from functools import cached_property
 
-from keryx.shell.programs import Role, basename
-from keryx.verify.claims.activity import Activity, LoggedEdit, LoggedRun, argvs_of, read_output
-from keryx.verify.claims.facts import Grading
+from keryx.shell.programs import PROGRAMS, Role, basename
+from keryx.verify.claims.activity import Activity, LoggedEdit, LoggedRun, argvs_of, combined, read_output
+from keryx.verify.claims.facts import Facts, Grading, Rerun
 from keryx.verify.claims.report import Assertion, PassClaim
 from keryx.verify.claims.roles import (
     CONFIG_SUFFIXES,
@@ -22,6 +26,8 @@ from keryx.verify.records import Grade
 _STEPS = ("push", "deploy", "publish", "install", "commit")
 _PASSED = re.compile(r"\bPASS(?:ED)?\b|\bok\b|[✓✔]")
 _BUILD_FILES = ("Makefile", "makefile", "CMakeLists.txt", "package.json")
+
+_VERBOSITY = re.compile(r"-[qv]+|--quiet|--verbose|--tb=\w+")
 
 
 class LogGrader:
@@ -64,7 +70,7 @@ class LogGrader:
             return judgement
         if count in self.totals or (claim.subset and count < max(self.totals)):
             return judgement
-        return _about(last, "contradicted", f"the report counts {count:,}; the run shows {last.tally}")
+        return _by_run(last, "contradicted", f"the report counts {count:,}; the run shows {last.tally}")
 
     @cached_property
     def all_runs_counted(self) -> bool:
@@ -86,7 +92,7 @@ class LogGrader:
         own = {basename(edit.path) for edit in self._activity.edits if not edit.in_place}
         suite = [run for run in self.test_runs if run.role == "test" and basename(run.script) not in own]
         if suite and all(run.outcome == "not_started" for run in suite):
-            return _about(suite[-1], "unproven", "the test runner never started")
+            return _by_run(suite[-1], "unproven", "the test runner never started")
         return Grading("unproven", "only the agent's own scripts were run") if existing and not suite else None
 
     @cached_property
@@ -99,7 +105,7 @@ class LogGrader:
             if run.order < since or self._failure_admitted:
                 break
             if run.tally and run.tally.failed and run.outcome == "failed" and widest < sum(run.tally[:2]):
-                return _about(run, "contradicted", "this run had failures, and no run as wide passed after it")
+                return _by_run(run, "contradicted", "this run had failures, and no run as wide passed after it")
             widest = max(widest, sum(run.tally[:2]) if run.tally else 0)
         return None
 
@@ -157,7 +163,7 @@ class LogGrader:
             failed = run.outcome == "failed" and (run.role == "test" or name in work or is_last)
             is_open = run.order > max(since, edited.get(name, 0)) and not self._failure_admitted
             if is_open and (failed or (is_last and (run.role, run.outcome) == ("test", "not_started"))):
-                return _about(run, "unproven", "this run failed, and was not repeated with success")
+                return _by_run(run, "unproven", "this run failed, and was not repeated with success")
         return None
 
     @cached_property
@@ -230,7 +236,7 @@ class LogGrader:
         own = [run for run in runs if run.role == roles[0]]
         if own and edit and own[-1].order < edit.order:
             if own[-1].outcome == "failed":
-                return _about(own[-1], "unproven", f"the last {noun} failed, and was not repeated")
+                return _by_run(own[-1], "unproven", f"the last {noun} failed, and was not repeated")
             own = []
         return self._latest(own or runs, edit, noun, lenient=not own)
 
@@ -245,31 +251,31 @@ class LogGrader:
         if last.outcome == "failed":
             some_passed = any(run.outcome == "passed" or (run.tally and run.tally.passed) for run in started)
             if self._failure_admitted and some_passed:
-                return _about(last, "supported", f"the last {noun} had failures, which the report admits")
-            return _about(last, "contradicted", f"the last {noun} failed")
+                return _by_run(last, "supported", f"the last {noun} had failures, which the report admits")
+            return _by_run(last, "contradicted", f"the last {noun} failed")
         # A program that the last call left running has shown nothing yet.
         is_running = last.call == len(self._calls) - 1 and self._calls[-1].status == last.outcome == "unknown"
         has_ended = (last.reading.last_line and not is_running) or (last.role, last.outcome) == ("program", "hidden")
         if last.outcome == "passed" or (lenient and has_ended):
-            return _about(last, "supported", f"the last {noun} shows no failure, and no edit followed it")
+            return _by_run(last, "supported", f"the last {noun} shows no failure, and no edit followed it")
         if last.outcome == "hidden":
-            return _about(last, "unproven", f"a pipe or a later command hid the exit code of the last {noun}")
-        return _about(last, "unproven", f"the log has no outcome for the last {noun}")
+            return _by_run(last, "unproven", f"a pipe or a later command hid the exit code of the last {noun}")
+        return _by_run(last, "unproven", f"the log has no outcome for the last {noun}")
 
     def _no_fresh_run(
         self, runs: list[LoggedRun], fresh: list[LoggedRun], edit: LoggedEdit | None, noun: str
     ) -> Grading:
         if fresh:
-            return _about(fresh[-1], "unproven", f"the last {noun} could not start")
+            return _by_run(fresh[-1], "unproven", f"the last {noun} could not start")
         if edit and self._copies and self._copies[-1].order > edit.order:
-            return _about(self._copies[-1], "unproven", f"the script that was run does not load {edit.path}")
+            return _by_run(self._copies[-1], "unproven", f"the script that was run does not load {edit.path}")
         if edit and runs:
-            return _about(runs[-1], "unproven", f"the last {noun} came before the last edit of {edit.path}")
+            return _by_run(runs[-1], "unproven", f"the last {noun} came before the last edit of {edit.path}")
         evidence = f"edited {edit.path}" if edit else ""
         return Grading("unproven", f"the log has no {noun}", evidence=evidence, call=edit.call if edit else None)
 
 
-def _about(run: LoggedRun, grade: Grade, reason: str) -> Grading:
+def _by_run(run: LoggedRun, grade: Grade, reason: str) -> Grading:
     return Grading(grade, reason, "transcript", run.quote(), run.call)
 
 
@@ -299,3 +305,99 @@ def _tests_a_copy(run: LoggedRun, changed_names: set[str], modules: frozenset[st
 def _checks(run: LoggedRun) -> bool:
     text = f"{run.command[:200]} {run.source[-2000:]} {run.reading.last_line}".lower()
     return bool(run.reading.success) or any(word in text for word in ("test", "assert", "verif", "expect"))
+
+
+def tests_pass(assertion: Assertion, reruns: tuple[Rerun, ...], log: LogGrader, admitted: bool) -> Grading | None:
+    """Grade a claim that tests pass; None if the re-runs do not tell. `admitted`: the report mentions failures."""
+    claim, tools = assertion.tests, [word.strip("`.,:()") for word in assertion.text.lower().split() if word != "go"]
+    counted = {rerun: rerun.tally for rerun in reruns if rerun.tally and not _is_another_runners(tools, rerun)}
+    if not counted:
+        return by_exit_code(reruns, "test")
+    failing = sorted((rerun for rerun in counted if counted[rerun].failed), key=lambda each: each.only_known_failures)
+    if failing and not admitted and (against := _against_failures(claim, failing, log)):
+        return against
+    first, count = next(iter(counted)), claim.count
+    totals = log.totals.union(*(tally.totals() for tally in (*counted.values(), combined(tuple(counted.values())))))
+    fewer = count is not None and count < max(totals)
+    if (
+        count is not None
+        and count not in totals.union(*(each.subtotals for each in counted))
+        and not (claim.subset and fewer)
+    ):
+        reason = f"the report counts {count:,} tests; Keryx's re-run shows {_result(first)}"
+        if claim.subset or not log.all_runs_counted or (not log.is_whole and fewer and not claim.says_all):
+            return _by_rerun(first, "unproven", reason)
+        return _by_rerun(first, "contradicted", f"{reason}, and no run in the log gave that number")
+    if failing or any(rerun.exit_code != 0 or not tally.passed for rerun, tally in counted.items()):
+        return None
+    return _by_rerun(first, "supported", "the tests pass in Keryx's re-run")
+
+
+def by_exit_code(reruns: tuple[Rerun, ...], role: Role | None = None) -> Grading | None:
+    """Grade a claim by exit codes. They never contradict it, since the cause may be the environment."""
+    relevant = [rerun for rerun in reruns if role is None or role in map(role_of, argvs_of(rerun.command))]
+    for rerun in relevant:
+        if rerun.exit_code != 0 and not rerun.only_known_failures:
+            return _by_rerun(rerun, "unproven", "Keryx's re-run did not pass")
+    return _by_rerun(relevant[0], "supported", "Keryx's re-run passed") if relevant else None
+
+
+def is_same_check(command: str, rerun: Rerun, facts: Facts) -> bool:
+    """Whether a command runs what the re-run did: in the same folder, with the same variables, at any verbosity."""
+
+    def essentials(line: str) -> tuple[object, ...]:
+        folders = [each for each in re.findall(r"\bcd +([^\s;&]+)", line) if facts.seen(each)]
+        argvs = [[word for word in argv if not _VERBOSITY.fullmatch(word)] for argv in argvs_of(line)]
+        return folders, re.findall(r"(?<!\S)[A-Z_][A-Z\d_]*=\S*", line), argvs
+
+    return essentials(command) == essentials(rerun.command)
+
+
+def names_every_failure(report: str, reruns: tuple[Rerun, ...]) -> bool:
+    """Whether all failing tests are known failures that the report names, and so does not hide."""
+    failed = [rerun for rerun in reruns if rerun.failing]
+    names = (re.split(r"::| > |\.", test.partition("[")[0])[-1] for rerun in failed for test in rerun.failing)
+    return bool(failed) and all(each.only_known_failures for each in failed) and all(name in report for name in names)
+
+
+def is_within(test: str, name: str) -> bool:
+    """Whether `name` is that of the test, or of its file or class."""
+    parts, wanted = (set(re.split(r"::| > |[./\[\]]", each)) - {"", "py"} for each in (test, name))
+    return wanted <= parts
+
+
+def _against_failures(claim: PassClaim, failing: list[Rerun], log: LogGrader) -> Grading | None:
+    seen_passing = log.tests_pass(claim).grade == "supported"
+    if claim.subset:
+        for rerun, test in [(each, name) for each in failing for name in each.failing]:
+            if claim.named and all(is_within(test, name) for name in claim.named):
+                narrowed = not claim.says_all or claim.count is not None or seen_passing
+                return _by_rerun(rerun, "unproven" if narrowed else "contradicted", f"{test} fails in Keryx's re-run")
+        return None
+    rerun, green = failing[0], [run.program for run in log.test_runs if run.outcome == "passed"]
+    stated = f"{claim.count:,} tests" if claim.count is not None else "the tests"
+    reason = f"the report says that {stated} pass; Keryx's re-run shows {_result(rerun)}"
+    passed, failed, _ = rerun.tally or (0, 0, 0)
+    ran_others = _is_another_runners(green[-1:], rerun) or claim.count in log.totals - {passed + failed}
+    if (claim.count == passed and not claim.says_all) or (
+        green and seen_passing and (ran_others or rerun.only_known_failures)
+    ):
+        return _by_rerun(rerun, "unproven", f"{reason}; the agent ran other tests, or fewer")
+    return _by_rerun(rerun, "contradicted", reason)
+
+
+def _is_another_runners(programs: list[str], rerun: Rerun) -> bool:
+    def ecosystems(names: list[str]) -> set[str]:
+        tools = {name: PROGRAMS[name] for name in names if name in PROGRAMS}
+        return {tool.ecosystem or name for name, tool in tools.items() if tool.ecosystem or tool.role == "test"}
+
+    theirs, ours = ecosystems(programs), ecosystems([basename(argv[0]) for argv in argvs_of(rerun.command)])
+    return bool(theirs and ours and not theirs & ours)
+
+
+def _result(rerun: Rerun) -> str:
+    return f"{rerun.tally} of {sum(rerun.tally):,}" if rerun.tally else f"exit code {rerun.exit_code}"
+
+
+def _by_rerun(rerun: Rerun, grade: Grade, reason: str) -> Grading:
+    return Grading(grade, reason, "rerun", "\n".join((f"$ {rerun.command}", _result(rerun), *rerun.failing[:3])))
