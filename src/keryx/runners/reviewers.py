@@ -1,5 +1,6 @@
 """Reviewers: another runner, read-only, or a model behind an OpenAI-compatible endpoint."""
 
+import http.client
 import json
 import os
 import threading
@@ -11,6 +12,7 @@ from typing import Any
 
 from keryx.core.cost import Cost
 from keryx.core.errors import Unavailable
+from keryx.core.records import first_line
 from keryx.runners.pool import Runners
 from keryx.runners.protocol import AgentTurn, Assignment, SilentObserver
 from keryx.runners.registry import RunnerPoolSettings
@@ -69,8 +71,8 @@ def ask_model(config: ReviewerConfig, spent: Spent, prompt: str) -> str:
             answer = json.loads(response.read(4 << 20))
         text = str(answer["choices"][0]["message"]["content"])
         spent(Cost(tokens=(answer.get("usage") or {}).get("total_tokens")))
-    except OSError as error:
-        raise Unavailable(f"the model did not answer ({error})") from None
-    except (ValueError, LookupError, TypeError):
+    except (OSError, http.client.HTTPException) as error:
+        raise Unavailable(f"the model did not answer ({first_line(str(error), 300)})") from None
+    except (ValueError, LookupError, TypeError, AttributeError):
         raise Unavailable("the endpoint's answer is not a chat completion") from None
     return text

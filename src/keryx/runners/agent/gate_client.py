@@ -77,7 +77,7 @@ async def _send(hub: httpx2.AsyncClient, method: str, path: str, body: Object | 
     try:
         response = await hub.request(method, path, json=body)
     except httpx2.HTTPError as error:
-        raise GateUnreachable(f"The Keryx hub does not answer ({error or type(error).__name__}).") from None
+        raise GateUnreachable(f"The Keryx hub does not answer ({str(error) or type(error).__name__}).") from None
     answer = as_object(embedded(response.text)[0])
     if response.status_code in (200, 202):
         return answer
