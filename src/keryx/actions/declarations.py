@@ -25,7 +25,7 @@ class Declaration:
     covers_its_system: bool = False
     """It stands for every operation of its target system, and a policy sees only the operation's name."""
     description: str = ""
-    """For the person who decides."""
+    """What the action does, for the person who decides."""
 
     @property
     def is_read_only(self) -> bool:

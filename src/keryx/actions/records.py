@@ -21,9 +21,9 @@ REFUSED: frozenset[ActionStatus] = frozenset({"denied", "rejected", "expired", "
 UNCLAIMED: frozenset[ActionStatus] = frozenset({"waiting", "approved"})
 OPEN: frozenset[ActionStatus] = frozenset({"waiting", "approved", "running", "unknown"})
 ACTED: frozenset[ActionStatus] = frozenset({"running", "succeeded", "failed", "unknown"})
-"""It has had its effect, or may have."""
+"""The statuses of an action that has had its effect, or may have."""
 UNRELEASED: frozenset[ActionStatus] = REFUSED | OPEN | {"succeeded", "failed"}
-"""All but the approvals that were handed to an agent, of which routine work makes any number."""
+"""Every status but `released`, of which an agent's routine work makes any number."""
 NEEDS_A_PERSON: frozenset[ActionStatus] = frozenset({"waiting", "unknown"})
 NEVER_AGAIN = "It is not tried again: find out whether it took effect, and record that with `keryx settle`."
 """The last of an action's reasons while its outcome is unknown."""
@@ -62,12 +62,12 @@ class Answer(Record):
     by_id: str
     """The id of that principal."""
     token_ids: tuple[str, ...] = ()
-    """Of the token that it was given with."""
+    """The ids of the token with which the answer was given."""
     decision: Choice
     at: datetime
     note: str = ""
     digest: str
-    """Of the arguments that the answer is about."""
+    """The digest of the arguments that the answer is about."""
     void: bool = False
     """Its giver, or their token or role, was revoked before it was used."""
 
@@ -93,7 +93,7 @@ class Action(Record):
     asker_id: str
     """The id of that principal."""
     token_ids: tuple[str, ...] = ()
-    """Of the token that it was proposed with."""
+    """The ids of the token with which the action was proposed."""
     actor: Actor = Field(default_factory=Actor)
     task_id: str | None = None
     """The task whose agent asks."""

@@ -99,7 +99,7 @@ class KnowledgeConfig(Record):
     embeddings: bool = True
     """False keeps search to full text, although the `knowledge` extra is installed."""
     model: Line = "Xenova/all-MiniLM-L6-v2"
-    """Or another that fastembed lists. It is downloaded from Hugging Face at its first use."""
+    """The embedding model: any that fastembed lists. It is downloaded from Hugging Face at its first use."""
     model_folder: AbsolutePath | None = None
     """A copy of that model's files, to use in place of a download."""
     index: Literal["auto", "numpy", "faiss"] = "auto"

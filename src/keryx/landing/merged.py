@@ -1,4 +1,4 @@
-"""A result together with newer work: the base and the criteria that it then has, and whether it is still good."""
+"""Judging a result that is merged with newer work, under the base and the criteria that it then has."""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence

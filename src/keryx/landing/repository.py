@@ -34,7 +34,7 @@ class Commit(NamedTuple):
     tree: str
     subject: str
     receipt: str
-    """Its trailer, or nothing."""
+    """The SHA-256 in its `Keryx-Receipt` trailer. Empty if it has none."""
 
 
 class Repository:

@@ -117,7 +117,7 @@ def _queue(
 
 
 def at_rest(state: TaskState) -> TaskState:
-    """End a landing. A request for one result ends with it, and that of a task stands for its later results."""
+    """Return the state after a landing. A request for one result is dropped; a task's own stays for later ones."""
     request = state.landing
     stands = request is not None and request.result is None
     return state.changed(landing=request.changed(stage="asked", action_id=None) if request and stands else None)

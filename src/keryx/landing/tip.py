@@ -40,7 +40,7 @@ def landed_among(services: TaskServices, commits: list[Commit]) -> list[Landed]:
 
 
 class Tip:
-    """A branch's last commit, as one task meets it. The branch's own trailers say what has been landed."""
+    """A branch's last commit, and how one task's result merges with it. Trailers say what has been landed."""
 
     def __init__(
         self, services: TaskServices, repository: Repository, task: Task, state: TaskState, commit: str
@@ -83,7 +83,7 @@ class Tip:
 
     @cached_property
     def visible(self) -> str:
-        """Its files, without those that are hidden from the task."""
+        """The tree of the commit's files, without those that are hidden from the task."""
         return self._store.edit(self._whole, dict.fromkeys(self._hidden))
 
     @property

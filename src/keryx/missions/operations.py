@@ -40,7 +40,7 @@ class PlannedStep(Record):
     id: str
     kind: Kind
     wave: int
-    """It needs only steps of earlier waves."""
+    """Its place in the order: a step needs only steps of earlier waves."""
     needs: tuple[str, ...]
     runner: str
     placement: str

@@ -36,7 +36,7 @@ class SkillRef(Record):
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
     """A skill of the Hermes profile."""
     sha256: Sha256 | None = None
-    """Of its SKILL.md. Other content is refused."""
+    """The hash of its SKILL.md. Other content is refused."""
 
 
 Context = Annotated[
@@ -77,7 +77,7 @@ class Instructions(Record):
     """The default is the runner's."""
     toolsets: tuple[Toolset, ...] | None
     may_ask: bool
-    """It gets a token for the gate."""
+    """The agent gets a token for the gate, and so may ask for actions."""
 
 
 class ActionTool(Record):

@@ -59,7 +59,7 @@ class CallRisk:
 @dataclass(frozen=True)
 class Rules:
     workspace: Path
-    """Its path as the agent sees it."""
+    """The workspace's path as the agent sees it."""
     place: Place
     writable: bool = True
     holds_all_on_host: bool = True

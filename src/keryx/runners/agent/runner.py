@@ -55,7 +55,7 @@ class AgentRunner(Runner):
 
     config: AgentSettings
     settings: OwnSettings | None = None
-    """In place of the user's own."""
+    """Settings to use in place of the user's own, as `keryx doctor` does."""
 
     @staticmethod
     @abstractmethod

@@ -57,7 +57,7 @@ class ClaudeDriver(Driver):
         super().__init__(place)
         self._id = self.conversation.own_id or str(uuid.uuid4())
         self._counted: dict[str, _Spend] | None = None if self.conversation.own_id else {}
-        """By model. Its totals include earlier turns. None if it will not say what they came to."""
+        """The spend already recorded, by model. None if Claude Code will not say what earlier turns cost."""
         self._delegated = self._is_counting = False
         self._subagents: list[str] = []
         self._calls: dict[str, ToolCall] = {}

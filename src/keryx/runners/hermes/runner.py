@@ -67,7 +67,7 @@ exec "$0" acp
 class HermesRunner(Runner):
     config: HermesRunnerConfig
     settings: Lending | None = None
-    """In place of the user's own."""
+    """Settings to use in place of the user's own, as `keryx doctor` does."""
     with_gateway: set[str] = field(default_factory=set)
     """The stamps of the installations that were seen to run their tools in a gateway."""
     loaded_late: dict[str, tuple[str, ...]] = field(default_factory=dict)

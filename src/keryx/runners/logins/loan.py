@@ -48,17 +48,17 @@ class Loan:
     variables: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     path_variables: dict[str, str] = field(default_factory=dict)
-    """Each is set to the path of the file that it names."""
+    """Variables that are set to the path of one of the loan's files, each with that file's name."""
     renewed_files: dict[str, CredentialSource] = field(default_factory=dict)
-    """Each holds a credential that the hub fetches and keeps fresh."""
+    """Files, by name, that each hold a credential which the hub fetches and keeps fresh."""
     google: CredentialSource | None = None
-    """Of access tokens, which Google's libraries accept only from a server."""
+    """The source of access tokens, which Google's libraries accept only from a server."""
     programs: tuple[str, ...] = ()
     """The commands of the kept MCP servers."""
     readable: tuple[Path, ...] = ()
     instructions: str = ""
     endpoints: tuple[str, ...] = ()
-    """Of the models and the kept MCP servers, each as scheme://host:port."""
+    """The addresses of the models and the kept MCP servers, each as scheme://host:port."""
     proxies: dict[str, str] = field(default_factory=dict, repr=False)
     """The proxy variables that the agent's own settings name. They are among `variables` too."""
     secrets: tuple[str, ...] = ()
@@ -247,17 +247,19 @@ class Login:
     form: LoginForm
     source: Path
     entries: dict[str, Any] | None = None
-    """Those of the file that the model needs. None for all."""
+    """The entries of the file that the model needs. None for all."""
 
 
 @dataclass(frozen=True)
 class OwnSettings:
+    """What a task takes over from the user's own settings for an agent."""
+
     settings: dict[str, Any] = field(default_factory=dict)
-    """Those about the model, in the agent's own shape."""
+    """The settings about the model, in the agent's own shape."""
     variables: dict[str, str] = field(default_factory=dict)
-    """With the runner's `env` and `pass_env`."""
+    """The agent's variables, including those of the runner's `env` and `pass_env`."""
     files: dict[str, bytes] = field(default_factory=dict)
-    """By their path under the home."""
+    """Files to copy, by their path under the agent's home."""
     logins: tuple[Login, ...] = ()
     is_subscription: bool = False
     catalogue: Path | None = None

@@ -87,7 +87,7 @@ class Helper(CredentialSource):
 
     argv: tuple[str, ...]
     env: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    """Beside the hub's own."""
+    """Variables that it gets in addition to the hub's own."""
     folder: Path | None = None
 
     def fetch(self) -> Credential:

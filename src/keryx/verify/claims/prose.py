@@ -295,7 +295,7 @@ def _narrows(words: str) -> bool:
 class _Said(NamedTuple):
     change: str
     firm: bool
-    """As "added a check for keys in config.yaml" is not."""
+    """The words plainly say that the file changed. "Added a check for keys in config.yaml" does not."""
 
 
 def looks_like_path(token: str) -> bool:

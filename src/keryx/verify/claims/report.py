@@ -112,7 +112,7 @@ class Assertion:
     """The words can mean nothing else. Only then can Keryx's own evidence refute them."""
     tests: PassClaim = PassClaim()
     succeeded: bool = True
-    """Of a command: it is said to have passed."""
+    """For a command: the report says that it passed."""
     call: int | None = None
 
 

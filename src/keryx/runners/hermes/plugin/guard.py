@@ -35,7 +35,7 @@ class TurnTerms:
     hub: PluginHubClient | None
     """Without it, as for a reviewer, whatever would wait for a person is denied."""
     ask: str = "risky"
-    """Or `always`, or `never`."""
+    """Which calls go to the gate: `risky`, `always` or `never`."""
     tools: list[str] | None = None
     """Globs for the only tools that may be used."""
 
