@@ -10,6 +10,7 @@ from keryx.snapshots.capture import capture_base, capture_result
 from keryx.verify.criteria import fix_criteria
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.requirements import Requirements
+from keryx.verify.run import Executor
 from keryx.verify.verifier import Verifier
 from tests.support.machine import PROGRAMS, write_files
 
@@ -41,3 +42,17 @@ def decisive(judgement):
 
 def finding(judgement, kind):
     return next(each for each in judgement.findings if each.kind == kind)
+
+
+def record_runs(monkeypatch, before=lambda executor: None, after=lambda executor, run: run):
+    """Return a list that gets, for each command that the verifier runs, its tree's name and its number of tests."""
+    runs, real = [], Executor.run
+
+    def run(executor, *arguments, **options):
+        before(executor)
+        outcome = after(executor, real(executor, *arguments, **options))
+        runs.append((executor.about, len(outcome.tests.outcomes) if outcome.tests else 0))
+        return outcome
+
+    monkeypatch.setattr(Executor, "run", run)
+    return runs

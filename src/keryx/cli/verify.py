@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from keryx.app.config import open_store, read_config
-from keryx.cli.output import EXIT_OF_VERDICT, AsJson, print_json
+from keryx.cli.output import EXIT_OF_VERDICT, AsJson, note, print_json
 from keryx.cli.task_file import combine
 from keryx.cli.task_flags import fields_from, with_flags_of
 from keryx.core.errors import InvalidInput
@@ -67,6 +67,7 @@ def verify(
         transcript=log,
         leave_out=[path.resolve() for path in (transcript, file, receipt, summary) if path],
         reviewers=partial(local_reviewers, resources),
+        report_progress=None if as_json else lambda text: note(f"checking {text}"),
     )
     if receipt:
         receipt.write_bytes(resources.blobs.get(digest))

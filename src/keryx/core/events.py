@@ -17,7 +17,7 @@ EventKind = Literal[
     "task.finished", "task.failed", "task.cancelled", "task.replied", "task.retried", "task.reviewed", "task.accepted",
     "task.rejected", "task.applied", "task.put_back", "task.asking", "task.asked", "task.unplaced", "task.lined_up",
     "task.called", "task.moved", "task.returned", "task.rechecked", "task.landed", "task.not_applied",
-    "task.unrejected",
+    "task.unrejected", "task.checking",
     "landing.queued", "landing.held", "landing.merged", "landing.committing", "landing.sent_back", "landing.stopped",
     "landing.dismissed",
     "attempt.started", "attempt.placed", "attempt.session", "attempt.spent", "attempt.cut_short", "attempt.completed",

@@ -106,7 +106,7 @@ class LandingLoop(TaskLoop):
             raise Conflict("each of the exam's files has a test that failed or was struck; land it without --with-exam")
         if not merge.clashes and merge.tree == state.tree and tip.has_same_hidden_files and not exam:
             return self._commit(task, state, destination, tip, tip.visible, None)
-        judge = MergeJudge(self._services, task, state, self._stop, self._writer.add_cost)
+        judge = MergeJudge(self._services, task, state, self._stop, self._writer.add_cost, self._writer.note_progress)
         moved = tip.moved_state()
         merge = tip.merge(moved.base.tree, branch)
         moved = judge.with_tree(moved, merge.tree, is_follow_up=tip.earlier_work is not None)

@@ -79,6 +79,7 @@ class MergeJudge:
     state: TaskState
     stop: threading.Event
     add_cost: Callable[[Cost], None]
+    report_progress: Callable[[str], None] | None = None
 
     def with_tree(self, moved: TaskState, tree: str, *, is_follow_up: bool = False) -> TaskState:
         """Put a merged tree on a new base. A person's approval of a test goes with it, if that merged cleanly.
@@ -121,7 +122,7 @@ class MergeJudge:
         request = verify_request_of(self.services, self.task, moved.changed(conflict=None), self.stop, self.add_cost)
         with self.services.store.read() as reader:
             request = self.services.kinds[self.task.kind].whole_request(reader, self.task, request)
-        return replace(request.without_report(), in_place=False)
+        return replace(request.without_report(), in_place=False, report_progress=self.report_progress)
 
     def is_good(self, judgement: Judgement) -> bool:
         """Whether a merged tree is verified, or no worse than the result that a person accepted."""

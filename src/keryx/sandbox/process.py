@@ -49,6 +49,17 @@ class Deadline:
         return moment >= due
 
 
+class EitherSignal(threading.Event):
+    """A stop signal that is also set when another one is."""
+
+    def __init__(self, other: threading.Event) -> None:
+        super().__init__()
+        self._other = other
+
+    def is_set(self) -> bool:
+        return super().is_set() or self._other.is_set()
+
+
 class Tail:
     """A sink that keeps only the last bytes."""
 

@@ -124,7 +124,7 @@ class Sandbox:
                 process = self._start(replace(launch, keep_fds=kept), merge_output, options)
             try:
                 # It writes this in pieces. If we left before the last, SIGPIPE would end it and orphan its child.
-                info = b"".join(itertools.takewhile(lambda line: not line.startswith(b"}"), lines))
+                info = b"".join(itertools.takewhile(lambda line: line != b"}\n", lines))
                 if pid := _CHILD_PID.search(info):
                     connect(process, int(pid[1]))
             except BaseException as error:

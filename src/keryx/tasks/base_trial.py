@@ -6,22 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from keryx.core.errors import KeryxError, Stopped
+from keryx.sandbox.process import EitherSignal
 from keryx.verify.findings import Finding
 from keryx.verify.request import VerifyRequest
 from keryx.verify.verifier import Verifier
 
 logger = logging.getLogger(__name__)
-
-
-class EitherSignal(threading.Event):
-    """A stop signal that is also set when another one is."""
-
-    def __init__(self, other: threading.Event) -> None:
-        super().__init__()
-        self._other = other
-
-    def is_set(self) -> bool:
-        return super().is_set() or self._other.is_set()
 
 
 class BackgroundTrial:

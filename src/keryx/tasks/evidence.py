@@ -124,6 +124,8 @@ def progress_line(services: TaskServices, task: Task, event: Event) -> str:
             return f"  {' '.join(subject.split())[:160]}" + ("" if call.status == "ok" else f"  [{call.outcome}]")
         case "attempt.completed":
             return "  the agent has finished; checking its work"
+        case "task.checking" if task.checking and event.at >= task.updated_at:
+            return f"  {task.checking}"
         case "attempt.sent_back":
             _, receipt = _receipt(services, task, task.attempts[: int(data["attempt"] or 0)])
             findings = [each for each in receipt.judgement.findings if each.effect != "notes"]

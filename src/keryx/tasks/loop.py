@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from keryx.core.errors import DatabaseLost, KeryxError, Stopped
@@ -225,7 +226,8 @@ class TaskLoop:
         return next(filter(None, (question_in(each, may_be_done=may_be_done) for each in readings)), None)
 
     def _request(self, task: Task, state: TaskState) -> VerifyRequest:
-        return verify_request_of(self._services, task, state, self._stop, self._writer.add_cost, self._agent)
+        request = verify_request_of(self._services, task, state, self._stop, self._writer.add_cost, self._agent)
+        return replace(request, report_progress=self._writer.note_progress)
 
     def _conclude(self, task: Task, state: TaskState, judgement: Judgement, receipt: str) -> None:
         self._writer.finish(judgement, receipt)

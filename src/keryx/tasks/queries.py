@@ -136,6 +136,8 @@ def save_task(
     if move and move.to != old.status:
         old.require_its_files()
     task = task.changed(status=move.to if move else old.status, updated_at=now())
+    if task.checking and kind != "task.checking":
+        task = task.changed(checking=None)
     update_listing(transaction, old, task)
     _update_tallies(transaction, old.attempts, task)
     row = {"status": task.status, "task": task.model_dump_json(), "awaits_acceptance": task.is_in_the_inbox}

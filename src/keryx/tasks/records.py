@@ -179,6 +179,8 @@ class Task(TaskSummary):
     """The agent's own account. It is a claim, not evidence."""
     error: Excerpt | None = None
     """Why the task is `failed`."""
+    checking: str | None = None
+    """What a long verdict is running: the tree, the check, and how many tests of how many."""
     evidence: Evidence | None = None
     checks: tuple[CheckResult, ...] = ()
     requirements: tuple[RequirementResult, ...] = ()

@@ -101,6 +101,11 @@ class TaskWriter:
         with self.changing() as (transaction, task, _):
             charge_review(transaction, self.config, task, cost)
 
+    def note_progress(self, text: str) -> None:
+        with self.changing() as (transaction, task, _):
+            if task.status == "verifying":
+                save_task(transaction, task.changed(checking=printable(text)), "task.checking", {})
+
     def interrupt(self, hold: Hold) -> None:
         """End the running attempt because of a hold. It goes on when the hold is lifted."""
         with self.changing() as (transaction, task, state):

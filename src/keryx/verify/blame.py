@@ -112,9 +112,8 @@ class BaseDiagnosis:
 
     def _again(self, executor: Executor) -> CheckRun:
         """Run the check once more, with only the failing tests where its runner can select them."""
-        files = frozenset(re.split("::| > ", name)[0] for name in self.run.failing)
         can_select = all(re.search("::| > ", name) for name in self.run.failing)
-        selection = Selection(frozenset(self.run.failing), files) if self.run.failing and can_select else None
+        selection = Selection.of(self.run.failing) if self.run.failing and can_select else None
         return self.check.execute(replace(executor, selection=selection, is_watched=True))
 
     def _service(self) -> Lack | None:

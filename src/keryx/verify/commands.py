@@ -1,30 +1,36 @@
 """Running the process checks on the base, on the result and under the asker's harness, and judging those runs."""
 
+import contextlib
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from keryx.core.files import matcher
-from keryx.snapshots.records import Change
+from keryx.sandbox.process import EitherSignal
+from keryx.snapshots.records import Change, Entry
 from keryx.verify.blame import Scope, names_a_file, unshared_settings
 from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.compare import changed_expectations
-from keryx.verify.findings import Finding, some
+from keryx.verify.findings import Finding, count, some
 from keryx.verify.harness.reach import CheckReach, reach_in_tree, reach_of_check
 from keryx.verify.harness.split import Split, Surroundings, split_change
 from keryx.verify.judge_run import OLD_FAILURES, CheckTrial, refusal_finding
+from keryx.verify.progress import Progress
 from keryx.verify.project.installs import Installs
 from keryx.verify.proof.trials import SuiteChecks
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.requirements import FixedCheck
 from keryx.verify.run import CheckRun
-from keryx.verify.suite import StoredArtifact, Suite, SuiteRun
+from keryx.verify.run_cache import StoredArtifact, SuiteRun
+from keryx.verify.suite import SharedByRuns, Suite
 from keryx.verify.syntax.mentions import is_code
 from keryx.verify.withheld import WithheldFiles, withheld_files
 
 _REPEATS = 2
+_WORTH_SKIPPING_SECONDS = 10
+"""Quicker checks run even after a refutation, so that one correction names all that fails."""
 _BLOCKING = ("broken_environment", "connection_refused")
 _MANIFEST = re.compile(r"(^|/)(pyproject\.toml|setup\.(py|cfg)|package\.json|[^/]*requirements[^/]*\.txt)$")
 _TOOLING = re.compile(r"^(scripts|tools|docs|benchmarks|examples)/|^(tasks|dodo|fabfile)\.py$")
@@ -58,6 +64,7 @@ class CommandsOutcome:
     """The visible checks and the hidden ones, each with the tree that they judged."""
     base_artifacts: set[str] = field(default_factory=set)
     """The names of the artifacts that the run on the base made too."""
+    has_inherited_base: bool = False
 
     @property
     def check_files(self) -> tuple[str, ...]:
@@ -70,20 +77,28 @@ class CommandsOutcome:
         return tuple(path for path, old in self.split.restored.items() if old or self.split.kinds[path] != "tests")
 
 
-class CommandRuns:
-    """The runs of one verdict. Close `installs` once no more trees are tried."""
+class CommandRuns(contextlib.ExitStack):
+    """The runs of one verdict. Close it once no more trees are tried."""
 
     def __init__(
         self, resources: VerifierResources, request: VerifyRequest, changes: Sequence[Change], environment: str
     ) -> None:
+        super().__init__()
+        request = replace(request, stop=EitherSignal(request.stop))
         self._store, self._request, self._changes = resources.store, request, changes
+        self._is_unchanged = request.base.tree == request.result and not request.outside_state
         self._shared_settings = resources.sandbox.config.share_with_setup if resources.sandbox.available else None
         reaches = [self._reach(each) for each in request.criteria.all if isinstance(each, ProcessCheck)]
-        self.installs = Installs(resources, request, changes, reaches, environment)
-        self._visible, self._hidden = (
-            Suite(resources, request, environment, self.installs, hidden=hidden) for hidden in (False, True)
-        )
+        self.installs = self.enter_context(Installs(resources, request, changes, reaches, environment))
+        is_online = any(isinstance(each, ProcessCheck) and each.network for each in request.criteria.all)
+        are_apart = resources.sandbox.available and not (request.outside_state or is_online)
+        self._shared = SharedByRuns(environment, self.installs, Progress(request.report_progress), are_apart)
+        for end in (self._shared.progress.close, self._shared.side_runs.close, request.stop.set):
+            self.callback(end)
+        self._visible, self._hidden = (Suite(resources, request, self._shared, hidden=each) for each in (False, True))
         self._outcome = CommandsOutcome()
+        self._unfinished: Callable[[], None] | None = None
+        self._splits: dict[frozenset[str], Split] = {}
 
     def try_base(self) -> BaseTrial:
         """Run the checks on the base, and find what would keep any result from being verified."""
@@ -104,26 +119,76 @@ class CommandRuns:
         return BaseTrial(blockers, [trial for trial, _ in trials], run.failed_setup)
 
     def run(self) -> CommandsOutcome:
-        base, result = self._request.base.tree, self._request.result
-        unchanged = base == result and not self._request.outside_state
-        before = self._visible.on(base, repeats=_REPEATS, diagnose=True) if unchanged else self._visible.on_base(base)
-        after = before if unchanged else self._visible.on(result, repeats=_REPEATS)
+        """Run and judge the checks. `finish` may add findings, and the caller looks for proof in between."""
+        before, after = self._before_and_after()
         if before.failed_setup and after.failed_setup and before.failed_setup[0] in self.installs.builds:
             self.installs.give_up_builds(*before.failed_setup)
-            before, after = self._visible.on_base(base), self._visible.on(result, repeats=_REPEATS)
-        split = self._split(before) if self._visible.checks or self._hidden.checks else Split()
+            before, after = self._before_and_after()
+        result, split = self._request.result, self._split(before)
         self._outcome.split, self._outcome.suites = split, [(self._visible, result)]
         trials = self._judge(self._visible, split, before, after)
+        skipped = [] if after.failed_setup else self._visible.checks[len(trials) :]
         if restored := split.restored_for(map(self._reach, self._visible.checks)):
-            self._judge_under_askers_harness(trials, split, self._store.edit(result, restored))
-        if self._hidden.is_needed:
-            self._judge_hidden(split, unchanged)
+            self._unfinished = partial(self._judge_under_askers_harness, trials, split, restored)
+            # Otherwise its outcome decides what is proof, or whether to look for any.
+            if not (before.is_green and after.is_green and set(split.kinds.values()) <= {"tests", "other"}):
+                self.finish()
+        if _is_refuted(trials) and _seconds(self._hidden.kept_run(self._request.base.tree)) > _WORTH_SKIPPING_SECONDS:
+            skipped += self._hidden.checks
+        elif self._hidden.is_needed:
+            self._judge_hidden(split)
+        if skipped:
+            message = f"Keryx stopped at that failure, and did not run {count(len(skipped), 'slower check')}."
+            self._outcome.findings.append(Finding(kind="checks_skipped", message=message, effect="notes"))
         self._outcome.findings += self.installs.findings()
         for trial, findings in self._outcome.trials:
             findings[:] = self._in_view_of_installs(trial, findings)
         if any(trial.result.tests for trial, _ in self._outcome.trials):
             self._outcome.findings += _test_aware_source(split, matcher(self._request.criteria.may_change))
         return self._outcome
+
+    def finish(self) -> None:
+        """Judge the result under the asker's harness, if that is still to be done."""
+        unfinished, self._unfinished = self._unfinished, None
+        if unfinished:
+            unfinished()
+
+    def _before_and_after(self) -> tuple[SuiteRun, SuiteRun]:
+        visible, base, result = self._visible, self._request.base.tree, self._request.result
+        if self._is_unchanged:
+            return (run := visible.on(base, repeats=_REPEATS, diagnose=True)), run
+        if not self._shared.are_apart:
+            visible.on_base(base)  # first, since the result's run could leave something that makes the base fail
+        self._offer_side_runs()
+        after = visible.on(result, repeats=_REPEATS, is_enough=self._is_certainly_refuted)
+        visible.pass_on(result, after)
+        return visible.on_base(base), after
+
+    def _offer_side_runs(self) -> None:
+        """Offer the other trees that the verdict will need. Until the base has run, the split is a guess."""
+        base, result, visible, hidden = self._request.base.tree, self._request.result, self._visible, self._hidden
+        kept = visible.kept_run(base)
+        for check, run in zip(visible.checks, kept.runs if kept else (), strict=False):
+            self._shared.count_tests(check, run)
+        self.installs.for_tree(result)
+        visible.offer(base, repeats=1)
+        split = self._split(kept or SuiteRun())
+        if restored := split.restored_for(map(self._reach, visible.checks)):
+            visible.offer(self._store.edit(result, restored), repeats=1)
+        if hidden.checks and (tree := self._for_hidden_checks(split)) != base:
+            hidden.offer(tree, repeats=_REPEATS)
+        hidden.offer(base, repeats=1)
+
+    def _is_certainly_refuted(self, runs: Sequence[CheckRun]) -> bool:
+        """Whether the last of these runs refutes the result, and the checks after it take long enough to skip."""
+        if runs[-1].green or self._request.held_back or self.installs.has_stale_builds:
+            return False
+        before = self._visible.on_base(self._request.base.tree)
+        if _seconds(before.changed(runs=before.runs[len(runs) :])) <= _WORTH_SKIPPING_SECONDS:
+            return False
+        trial = self._trials(self._visible, Split(), before, before, SuiteRun(runs=tuple(runs)))[-1]
+        findings = WithheldFiles(self._visible, self._request, self._withheld).explain_check(trial, [*trial.findings()])
+        return _is_refuted([(trial, self._in_view_of_installs(trial, findings))])
 
     def checks_on_base(self) -> SuiteChecks:
         """Return the visible checks with their runs on the base."""
@@ -155,20 +220,23 @@ class CommandRuns:
             return [Finding(kind="stale_install", message=message, effect="doubts", hidden=hidden), *findings]
         return findings
 
-    def _judge_hidden(self, split: Split, unchanged: bool) -> None:
-        """Judge the hidden checks, only under the asker's harness, since the agent had no say in them."""
+    def _for_hidden_checks(self, split: Split) -> str:
         restored = split.restored_for(map(self._reach, self._hidden.checks))
-        tree = self._store.edit(self._request.result, restored | split.kept_from_hidden)
-        after = self._hidden.on(tree, repeats=_REPEATS)
+        return self._store.edit(self._request.result, restored | split.kept_from_hidden)
+
+    def _judge_hidden(self, split: Split) -> None:
+        """Judge the hidden checks, only under the asker's harness, since the agent had no say in them."""
+        after = self._hidden.on(tree := self._for_hidden_checks(split), repeats=_REPEATS)
         self._outcome.suites.append((self._hidden, tree))
         allowed = {path: entry for path, entry in split.allowed.items() if path not in split.kept_from_hidden}
-        before = after if unchanged else self._hidden.on_base(self._request.base.tree)
+        before = after if self._is_unchanged else self._hidden.on_base(self._request.base.tree)
         self._judge(self._hidden, Split(allowed=allowed, source=split.source), before, after)
 
     def _judge(
         self, suite: Suite, split: Split, before: SuiteRun, after: SuiteRun
     ) -> list[tuple[CheckTrial, list[Finding]]]:
         self._outcome.artifacts |= after.artifacts
+        self._outcome.has_inherited_base |= before.is_inherited
         self._outcome.base_artifacts.update(before.artifacts)
         withheld = WithheldFiles(suite, self._request, self._withheld)
         of_setup = withheld.explain_setup(before, after, list(self._setup_findings(before, after)))
@@ -177,7 +245,15 @@ class CommandRuns:
             return []
         allowed = self._store.edit(self._request.base.tree, split.allowed)
         expected = suite.on_base(allowed) if split.allowed else before
-        trials = [
+        trials = self._trials(suite, split, before, expected, after)
+        judged = [(trial, withheld.explain_check(trial, list(trial.findings()))) for trial in trials]
+        self._outcome.trials += judged
+        return judged
+
+    def _trials(
+        self, suite: Suite, split: Split, before: SuiteRun, expected: SuiteRun, after: SuiteRun
+    ) -> list[CheckTrial]:
+        return [
             CheckTrial(
                 check=check,
                 reach=self._reach(check),
@@ -187,13 +263,10 @@ class CommandRuns:
                 is_found=FixedCheck(check=check, origin="found") in self._request.criteria.checks,
                 base=_nth(before, number),
                 expected=_nth(expected, number),
-                result=after.runs[number],
+                result=run,
             )
-            for number, check in enumerate(suite.checks)
+            for number, (check, run) in enumerate(zip(suite.checks, after.runs, strict=False))
         ]
-        judged = [(trial, withheld.explain_check(trial, list(trial.findings()))) for trial in trials]
-        self._outcome.trials += judged
-        return judged
 
     def _setup_findings(self, before: SuiteRun, after: SuiteRun) -> Iterator[Finding]:
         failed = after.failed_setup or before.failed_setup
@@ -225,13 +298,12 @@ class CommandRuns:
         return withheld_files(self._request.base, hidden)
 
     def _judge_under_askers_harness(
-        self, trials: list[tuple[CheckTrial, list[Finding]]], split: Split, tree: str
+        self, trials: list[tuple[CheckTrial, list[Finding]]], split: Split, restored: Mapping[str, Entry | None]
     ) -> None:
-        """Run the checks on `tree`, which lacks the agent's harness changes, and add to each trial's findings."""
-        found = [finding for _, findings in trials for finding in findings]
-        # Failures that the base has too may yet turn out not to be the work's.
-        if not trials or any(each.effect == "refutes" and each.kind != "tests_failing" for each in found):
+        """Run the checks without the agent's changes to the harness, and add to each trial's findings."""
+        if not trials or _is_refuted(trials):
             return
+        tree = self._store.edit(self._request.result, restored)
         diff = self._store.patch(tree, self._request.result, limit=64 << 10)
         harness = {path: kind for path, kind in split.kinds.items() if kind != "other"}
         only_tests = set(harness.values()) == {"tests"}
@@ -258,6 +330,12 @@ class CommandRuns:
             self._outcome.findings.append(Finding(kind="harness_changed", message=message, effect="notes", detail=diff))
 
     def _split(self, before: SuiteRun) -> Split:
+        tests = frozenset(name for run in before.runs if run.tests for name in run.tests.outcomes)
+        if tests not in self._splits:
+            self._splits[tests] = self._split_by(tests) if self._visible.checks or self._hidden.checks else Split()
+        return self._splits[tests]
+
+    def _split_by(self, tests: frozenset[str]) -> Split:
         base = self._request.base
         reaches = [self._reach(check) for check in self._visible.checks + self._hidden.checks]
         # A setup script is the asker's too, but the project's code that it runs is not.
@@ -271,7 +349,6 @@ class CommandRuns:
         ]
         started += map(self._reach_of, self.installs.builds)  # nor are the scripts of a build that Keryx chose to run
         reaches += [CheckReach(deciders=each.deciders | each.run) for each in started]
-        tests = [name for run in before.runs if run.tests for name in run.tests.outcomes]
         surroundings = Surroundings.of(
             base, self._request.path, [each.folder for each in self._visible.checks + self._hidden.checks]
         )
@@ -291,6 +368,16 @@ class CommandRuns:
         in_goal = re.search(rf"\b{re.escape(top)}\b", self._request.criteria.goal) is not None
         is_runner = any(top in self._reach(check).programs for check in self._visible.checks)
         return not is_runner and (in_goal or any(map(own.search, paths)))
+
+
+def _is_refuted(trials: Sequence[tuple[CheckTrial, list[Finding]]]) -> bool:
+    """Whether a failure is certain. Those that the base has too may yet turn out not to be the work's."""
+    found = (each for _, findings in trials for each in findings)
+    return any(each.effect == "refutes" and each.kind != "tests_failing" for each in found)
+
+
+def _seconds(suite: SuiteRun | None) -> float:
+    return sum(run.seconds for run in suite.runs) if suite else 0
 
 
 def _nth(suite: SuiteRun, number: int) -> CheckRun | None:

@@ -18,8 +18,9 @@ from keryx.verify.compare import Comparison, is_listed
 from keryx.verify.findings import Finding
 from keryx.verify.judge_run import CheckTrial
 from keryx.verify.proof.proof import Proved
-from keryx.verify.proof.trials import SuiteChecks, file_of, names_its_tests
+from keryx.verify.proof.trials import SuiteChecks, names_its_tests
 from keryx.verify.records import Audit
+from keryx.verify.reports.selection import file_of
 from keryx.verify.request import VerifyRequest
 
 _READER = "claims"

@@ -66,6 +66,10 @@ class VerifyRequest:
     """The worker never saw the files, so checks that passed before show nothing of its work."""
     fresh: bool = False
     """Use no cached run."""
+    inherits_runs: bool = True
+    """The run that passed on an earlier verdict's result may stand for the base's, if that is the same tree."""
+    report_progress: Callable[[str], None] | None = None
+    """Told now and then, from another thread, what a long verdict is running."""
 
     def without_report(self) -> "VerifyRequest":
         """Leave out the agent's report, which was graded already and says nothing of other files or other checks."""

@@ -6,11 +6,11 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from keryx.core.records import Record, printable, shorten
+from keryx.core.records import Record, first_line, printable, shorten
 from keryx.sandbox.launch import Launch, Mount, OwnNetwork
 from keryx.sandbox.network.host import listening
 from keryx.sandbox.network.settings import RefusedConnection
@@ -20,15 +20,18 @@ from keryx.sandbox.services import USUAL_PORTS
 from keryx.sandbox.toolchains import toolchain_mounts
 from keryx.snapshots.working_copy import WorkingCopy
 from keryx.verify.checks.base import ProcessCheck
+from keryx.verify.progress import Progress, Step
 from keryx.verify.reports.collector import PROBES, Collector
 from keryx.verify.reports.jvm import remove_old_reports
 from keryx.verify.reports.results import TestResults
 from keryx.verify.reports.selection import Selection
 from keryx.verify.request import VerifierResources, VerifyRequest
+from keryx.verify.side_runs import Turns
 
 _KEPT_OUTPUT_BYTES = 256 << 10
 _SETUP_SECONDS = 1_800
 _SLOW_SECONDS = 60
+_PASSED_FOR_EACH_FAILURE = 4
 # So that package tools use their caches, and do not wait for a network that is not there.
 _OFFLINE = {"CARGO_NET_OFFLINE": "true", "UV_OFFLINE": "1", "PIP_RETRIES": "0", "npm_config_fetch_retries": "0"}
 
@@ -94,6 +97,12 @@ class Executor:
     selection: Selection | None = None
     """Set for a trial of altered source, in which linters are skipped too: they would only object to that."""
     is_watched: bool = False
+    turns: Turns = field(default_factory=Turns)
+    progress: Progress = field(default_factory=Progress)
+    about: str = ""
+    """What its tree is, for a person who follows the progress."""
+    test_counts: Mapping[str, int] = field(default_factory=dict)
+    """How many tests each check, by its label, has run before."""
     shell: str = shutil.which("bash", path="/usr/bin:/bin") or "/bin/sh"
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
@@ -105,12 +114,32 @@ class Executor:
     def run_check(self, check: ProcessCheck, repeats: int) -> CheckRun:
         """Run a check, and repeat a failure up to `repeats` times, to find flaky tests and what it tries to reach."""
         first = check.execute(self)
-        if first.green or first.limit:
+        if first.green or first.limit or not repeats:
             return first
+        with self.turns.alone():
+            repeater = replace(self, is_watched=True, about=f"{self.about}, again")
+            return repeater._repeat_failed_tests(check, first, repeats) or repeater._repeat_all(check, first, repeats)
+
+    def _repeat_failed_tests(self, check: ProcessCheck, first: CheckRun, repeats: int) -> CheckRun | None:
+        """Repeat only the tests that failed. Return None if one never fails alike without the others."""
+        if not first.failing or len(first.passing) < _PASSED_FOR_EACH_FAILURE * len(first.failing):
+            return None
+        selecting = replace(self, selection=Selection.of(first.failing))
+        runs = [check.execute(selecting)]
+        if len(runs[0].passing) > len(first.passing) / 2:  # its runner cannot select
+            return self._repeat_all(check, first, repeats, runs[0])
+        is_cheap = runs[0].seconds < first.seconds / 4
+        runs += (check.execute(selecting) for _ in range(_affordable(repeats + is_cheap, runs[0]) - 1))
+        if not all(any(_error_of(name, each) == _error_of(name, first) for each in runs) for name in first.failing):
+            return None
+        flaky = sorted({name for each in runs for name in first.failing & each.passing})
+        return _with_attempts(first, runs[-1]).changed(flaky=tuple(flaky))
+
+    def _repeat_all(self, check: ProcessCheck, first: CheckRun, repeats: int, done: CheckRun | None = None) -> CheckRun:
         flaky: set[str] = set()
-        for _ in range(min(repeats, 1) if first.seconds > _SLOW_SECONDS else repeats):
-            again = check.execute(replace(self, is_watched=True))
-            first = first.changed(closed_ports=again.closed_ports, went_outside=again.went_outside)
+        for number in range(_affordable(repeats, first)):
+            again = done if done and not number else check.execute(self)
+            first = _with_attempts(first, again)
             flaky |= first.failing & again.passing | again.failing & first.passing
             if again.green:
                 flaky = flaky or first.failing or {check.label}
@@ -159,7 +188,13 @@ class Executor:
         copy, network = self.copy, network or (check is not None and check.network)
         if reads_tests:
             remove_old_reports(copy.folder)
-        collector = Collector(copy.root / f"reports-{next(self._numbers)}", report)
+        is_hidden = check is not None and check.hidden
+        label = first_line(self.resources.redactor.text(check.label if check else argv[-1]), 80)
+        step = Step(self.about, "a hidden check" if is_hidden else f"`{label}`")
+        step.expected = self.test_counts.get(check.label, 0) if check and not self.selection else 0
+        collector = Collector(
+            copy.root / f"reports-{next(self._numbers)}", report, len if is_hidden else step.read_probe
+        )
         pipes, probes = self.path_inside(collector.folder, "reports"), self.path_inside(PROBES, "probes")
         reporting = collector.environment(pipes, probes) if reads_tests and asks_for_report else {}
         path = copy.search_path(self.request.path)
@@ -187,11 +222,18 @@ class Executor:
             contextlib.closing(collector),
             tempfile.TemporaryFile(dir=copy.root) as spool,
             contextlib.ExitStack() as stack,
+            self.turns.together(),
+            self.progress.showing(step),
         ):
+
+            def keep(chunk: bytes) -> None:
+                spool.write(chunk)
+                step.read_output(b"" if is_hidden else chunk)
+
             process = self.resources.sandbox.start(launch, merge_output=stdout is None)
             watch = process.watch and stack.enter_context(contextlib.closing(process.watch))
-            sinks: dict[int, Sink] = {(process.stderr or process.stdout).fileno(): spool.write}
-            sinks[process.stdout.fileno()] = stdout or spool.write
+            sinks: dict[int, Sink] = {(process.stderr or process.stdout).fileno(): keep}
+            sinks[process.stdout.fileno()] = stdout or keep
             ended = process.communicate(stdin, sinks | collector.sinks, timeout, self.request.stop)
             tried = watch and watch.attempts()
             spool.seek(max(0, spool.tell() - _KEPT_OUTPUT_BYTES))
@@ -230,3 +272,18 @@ class Executor:
                 continue  # -v would add to their output
             env[name] = (os.pathsep if name == "PYTHONPATH" else " ").join(filter(None, [value, env.get(name)]))
         return env
+
+
+def _affordable(repeats: int, run: CheckRun) -> int:
+    return 1 if run.seconds > _SLOW_SECONDS else repeats
+
+
+def _with_attempts(first: CheckRun, watched: CheckRun) -> CheckRun:
+    return first.changed(closed_ports=watched.closed_ports, went_outside=watched.went_outside)
+
+
+def _error_of(test: str, run: CheckRun) -> str | None:
+    """Return the first word of a test's failure, which is usually the error's type. None if it did not fail."""
+    if run.tests is None or run.tests.outcomes.get(test) not in ("failed", "unloadable"):
+        return None
+    return "".join(run.tests.failures.get(test, "").split(maxsplit=1)[:1])

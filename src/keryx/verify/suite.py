@@ -1,49 +1,56 @@
 """Running a list of checks, in order, on a clean copy of one tree."""
 
 import contextlib
-import hashlib
-import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from keryx import __version__
-from keryx.core.files import has_plain_parents, read_untrusted, write_atomically
-from keryx.core.records import Record
+from keryx.core.files import has_plain_parents, read_untrusted
 from keryx.sandbox.launch import Mount
 from keryx.sandbox.network.settings import RefusedConnection
-from keryx.snapshots.history import history_shown
 from keryx.snapshots.ignored_files import has_secret_path
 from keryx.snapshots.kept_copies import KeptCopies
 from keryx.snapshots.records import Entry
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
-from keryx.verify.blame import BaseDiagnosis, is_the_hosts
+from keryx.verify.blame import BaseDiagnosis
 from keryx.verify.checks.artifact import MAX_ARTIFACT_BYTES
 from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.harness.kinds import kind_by_name, steers_a_runner
 from keryx.verify.harness.reach import reach_of_check
+from keryx.verify.progress import Progress
 from keryx.verify.project.installs import Installs
 from keryx.verify.reports.jvm import is_build_output
 from keryx.verify.reports.selection import Selection
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.run import CheckRun, Executor
+from keryx.verify.run_cache import RunCache, StoredArtifact, SuiteRun
+from keryx.verify.side_runs import SideRuns, Turns
 
 _MAX_FILE_BYTES = 1 << 20
+_SLOWED = 1.25
 
 
-class StoredArtifact(Record):
-    sha256: str
-    size: int
+IsEnough = Callable[[Sequence[CheckRun]], bool]
+"""Whether the runs so far settle the verdict, so that the other checks need not run."""
 
 
-class SuiteRun(Record):
-    failed_setup: tuple[str, CheckRun] | None = None
-    runs: tuple[CheckRun, ...] = ()
-    artifacts: dict[str, StoredArtifact] = {}
-    refused: tuple[RefusedConnection, ...] = ()
-    """The connections that the setup was refused."""
+@dataclass
+class SharedByRuns:
+    """What all the runs of one verdict have in common."""
+
+    environment: str
+    installs: Installs
+    progress: Progress
+    are_apart: bool
+    """Nothing that one run does can reach another, so they may run at once."""
+    turns: Turns = field(default_factory=Turns)
+    side_runs: SideRuns[SuiteRun] = field(default_factory=SideRuns)
+    test_counts: dict[str, int] = field(default_factory=dict)
+
+    def count_tests(self, check: ProcessCheck, run: CheckRun) -> None:
+        self.test_counts[check.label] = run.tests.executed + run.tests.skipped if run.tests else 0
 
 
 @dataclass(frozen=True)
@@ -64,16 +71,10 @@ class Suite:
     """The checks that share a copy: all the visible ones, or all the hidden ones."""
 
     def __init__(
-        self,
-        resources: VerifierResources,
-        request: VerifyRequest,
-        environment: str,
-        installs: Installs,
-        *,
-        hidden: bool,
+        self, resources: VerifierResources, request: VerifyRequest, shared: SharedByRuns, *, hidden: bool
     ) -> None:
-        self._installs = installs
-        self._resources, self._request, self._environment, self._hidden = resources, request, environment, hidden
+        self._shared, self._installs = shared, shared.installs
+        self._resources, self._request, self._hidden = resources, request, hidden
         own = [check for check in request.criteria.all if check.hidden == hidden]
         self.checks = [check for check in own if isinstance(check, ProcessCheck)]
         self._artifacts = [check for check in own if check.kept_files]
@@ -83,6 +84,8 @@ class Suite:
         ]
         lent = [path for path in lent if not is_build_output(Path(request.base.workspace or "/"), path)]
         self._base = request.base.changed(environment=tuple(lent))
+        lending = replace(request, base=self._base)
+        self._cache = RunCache(resources, lending, shared.environment, shared.installs, self.checks, self._artifacts)
 
     @property
     def is_needed(self) -> bool:
@@ -91,57 +94,77 @@ class Suite:
     def without(self, lent: Sequence[str]) -> "Suite":
         environment = tuple(path for path in self._base.environment if path not in lent)
         request = replace(self._request, base=self._base.changed(environment=environment))
-        return Suite(self._resources, request, self._environment, self._installs, hidden=self._hidden)
+        return Suite(self._resources, request, self._shared, hidden=self._hidden)
 
     def on_base(self, tree: str) -> SuiteRun:
-        """Run the checks on a base tree, or return the cached run for this tree, these checks and this environment."""
+        """Run the checks on a base tree, or return the run that is kept for it."""
         if not self.checks and not (self._artifacts and self._request.criteria.setup):
             return SuiteRun()
-        criteria = self._request.criteria
-        base, request, resources = self._base, self._request, self._resources
-        identity: list[object] = [__version__, tree, base.workspace, base.environment, base.shared, self._environment]
-        identity += [base.caches, base.folder, [each.model_dump_json() for each in base.services]]
-        identity += [criteria.setup, criteria.hidden_tree, request.outside_state, request.is_the_owners]
-        identity += [self._installs.identity(tree), resources.sandbox.fingerprint]
-        identity += [] if self._request.outside_state else history_shown(self._resources.store, self._base)
-        identity += [check.model_dump_json() for check in [*self.checks, *self._artifacts]]
-        identity += [part for check in self.checks for part in check.cache_key(self._resources.sandbox.config)]
-        file = self._resources.home.folder("cache") / hashlib.sha256(json.dumps(identity).encode()).hexdigest()
-        shared = self._resources.shared if self._request.outside_state else None  # no other hub could run it again
-        if (file.exists() or (shared and shared.get(f"cache/{file.name}", file))) and not self._request.fresh:
-            return SuiteRun.model_validate_json(file.read_bytes())
-        outcome = self.on(tree, repeats=1, diagnose=tree == self._base.tree)
-        is_lasting = not (
-            outcome.failed_setup or any(run.limit or run.lack or is_the_hosts(run) for run in outcome.runs)
-        )
-        if self._request.outside_state or is_lasting:
-            write_atomically(file, outcome.model_dump_json().encode())
-            if shared:
-                shared.put(f"cache/{file.name}", file)
+        if (outcome := self._cache.get(tree)) is None:
+            outcome = self.on(tree, repeats=1, diagnose=tree == self._base.tree)
+            self._cache.put(tree, outcome)
         return outcome
 
-    def on(self, tree: str, *, repeats: int = 0, diagnose: bool = False) -> SuiteRun:
+    def kept_run(self, tree: str) -> SuiteRun | None:
+        """Return the run on this base tree, if it has been made."""
+        return self._cache.get(tree) if self.checks else None
+
+    def pass_on(self, tree: str, outcome: SuiteRun) -> None:
+        """Keep a result's run, for the verdicts whose base this tree will be once it has landed."""
+        if self.checks:
+            self._cache.pass_on(tree, outcome)
+
+    def offer(self, tree: str, *, repeats: int) -> None:
+        """Have `on` done beforehand if a core is idle. A base tree's run is not made twice."""
+        is_base = tree == self._base.tree
+        if self.checks and self._shared.are_apart and not (is_base and self._cache.get(tree)):
+            self._installs.for_tree(tree)  # in this thread, since the others would each install it
+            key = (self._hidden, tree, repeats, is_base, *self._installs.builds)
+            self._shared.side_runs.offer(key, lambda: self._run_beside_others(tree, repeats, is_base, None))
+
+    def on(self, tree: str, *, repeats: int = 0, diagnose: bool = False, is_enough: IsEnough | None = None) -> SuiteRun:
         """Run the setup and the checks on a new copy of `tree`. `diagnose` looks for what a failure lacked."""
         if not self.is_needed:
             return SuiteRun()
-        with self.ready(tree) as ready:
+        early = self._shared.side_runs.take((self._hidden, tree, repeats, diagnose, *self._installs.builds))
+        return early or self._run_beside_others(tree, repeats, diagnose, is_enough)
+
+    def _run_beside_others(self, tree: str, repeats: int, diagnose: bool, is_enough: IsEnough | None) -> SuiteRun:
+        """Run the checks, and run them again alone if another tree's run may have made them late or flaky."""
+        turns = self._shared.turns
+        overlaps, outcome = turns.overlaps, self._run(tree, repeats, diagnose, is_enough)
+        if turns.overlaps == overlaps or not (outcome.is_cut_short or outcome.is_flaky):
+            return outcome
+        with turns.alone():
+            alone = self._run(tree, repeats, diagnose, None)
+        pairs = zip(outcome.runs, alone.runs, strict=False)
+        was_slowed = all(first.seconds > _SLOWED * again.seconds for first, again in pairs if first.flaky)
+        return alone if was_slowed else outcome
+
+    def _run(self, tree: str, repeats: int, diagnose: bool, is_enough: IsEnough | None) -> SuiteRun:
+        names = {self._request.result: "the result", self._base.tree: "the base"}
+        with self.ready(tree, names.get(tree, "the result with the base's tests")) as ready:
             if ready.failed_setup:
                 return SuiteRun(failed_setup=ready.failed_setup, refused=ready.refused)
-            runs = [ready.executor.run_check(check, repeats) for check in self.checks]
+            runs: list[CheckRun] = []
+            while len(runs) < len(self.checks) and not (runs and is_enough and is_enough(runs)):
+                runs.append(ready.executor.run_check(check := self.checks[len(runs)], repeats))
+                self._shared.count_tests(check, runs[-1])
             artifacts = self._keep_artifacts(ready.copy)
-            for number, (check, run) in enumerate(zip(self.checks, runs, strict=True)):
+            for number, (check, run) in enumerate(zip(self.checks, runs, strict=False)):
                 if not diagnose or run.green or run.limit:
                     continue
                 reach = reach_of_check(self._resources.store, self._base.tree, check)
                 if not reach.only_reads:
-                    runs[number] = run.changed(lack=BaseDiagnosis(ready.executor, check, reach, run).lack())
+                    with self._shared.turns.alone():
+                        runs[number] = run.changed(lack=BaseDiagnosis(ready.executor, check, reach, run).lack())
             return SuiteRun(runs=tuple(runs), artifacts=artifacts, refused=ready.refused)
 
     def on_base_with(self, check: ProcessCheck, withheld: Sequence[str]) -> WithWithheld | None:
         """Run a check on the base with these withheld files in place. Return None where that could leak one."""
         if not (self._request.is_the_owners and self._resources.sandbox.available) or check.network:
             return None
-        with self.ready(self._base.tree) as ready:
+        with self.ready(self._base.tree, "the base, with what was withheld") as ready:
             if ready.failed_setup:
                 return None
             watched = WatchedFiles(ready.copy.folder, withheld, Path(self._base.workspace or "/"))
@@ -151,18 +174,25 @@ class Suite:
         """Return which of these absent files a check, or else the setup, reads when blank ones stand in for them."""
         with self._copy_of(tree) as copy:
             watched = WatchedFiles(copy.folder, among)
-            executor = Executor(self._resources, self._request, copy, self._installs.variables)
+            executor = self._executor(copy, "a copy with blank files for those withheld")
             if not self._set_up(copy, executor, tree).failed_setup and check:
                 watched.take_read()
                 executor.run_check(check, repeats=0)
             return watched.take_read()
 
     @contextlib.contextmanager
-    def ready(self, tree: str, mounts: Sequence[Mount] = (), selection: Selection | None = None) -> Iterator[ReadyCopy]:
-        """Yield a copy of `tree` after its setup, in which checks can be run."""
+    def ready(
+        self, tree: str, about: str, mounts: Sequence[Mount] = (), selection: Selection | None = None
+    ) -> Iterator[ReadyCopy]:
+        """Yield a copy of `tree` after its setup, in which checks can be run. `about` names it in the progress."""
         with self._copy_of(tree) as copy:
-            executor = Executor(self._resources, self._request, copy, self._installs.variables, mounts, selection)
-            yield self._set_up(copy, executor, tree)
+            yield self._set_up(copy, replace(self._executor(copy, about), mounts=mounts, selection=selection), tree)
+
+    def _executor(self, copy: WorkingCopy, about: str) -> Executor:
+        shared, executor = self._shared, Executor(self._resources, self._request, copy, self._installs.variables)
+        return replace(
+            executor, turns=shared.turns, progress=shared.progress, about=about, test_counts=shared.test_counts
+        )
 
     @contextlib.contextmanager
     def _copy_of(self, tree: str) -> Iterator[WorkingCopy]:

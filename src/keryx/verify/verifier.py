@@ -21,6 +21,7 @@ from keryx.verify.exam.writing import try_exam
 from keryx.verify.external_work import edited_after_install
 from keryx.verify.findings import Artifact, Finding, Review, some
 from keryx.verify.history import history_notes
+from keryx.verify.proof.proof import Proved
 from keryx.verify.records import MAX_CHECK_FILES, CheckResult, Evidence, Judgement, verdict_of
 from keryx.verify.reports.failures import failure_texts
 from keryx.verify.request import VerifierResources, VerifyRequest
@@ -66,14 +67,14 @@ class Verifier:
     def try_base(self, request: VerifyRequest) -> BaseTrial:
         """Run the checks on the base, and keep that run. With `outside_state`, it must come before the work."""
         runs = CommandRuns(self._resources, request, [], "" if request.outside_state else _environment_of(request))
-        with runs.installs:
+        with runs:
             return runs.try_base()
 
     def try_exam(self, request: VerifyRequest, report: str) -> tuple[Exam, list[str]]:
         """Make an exam of the tests that an examiner's result adds. Also returns the faults that it could mend."""
         base, on_base = request.base.tree, replace(request, result=request.base.tree)
         runs = CommandRuns(self._resources, on_base, [], "" if request.outside_state else _environment_of(request))
-        with runs.installs:
+        with runs:
             changes = self._store.changes(base, request.result)
             return try_exam(self._store, runs.checks_on_base(), base, changes, report, request.criteria.bullets)
 
@@ -97,13 +98,16 @@ class Verifier:
         if not changes and request.criteria.asks_a_question:  # the project's tests say nothing about an answer
             request = replace(request, criteria=request.criteria.changed(checks=(), notes=()))
         environment = _environment_of(request)
-        runs = CommandRuns(self._resources, request, changes, "" if request.outside_state else environment)
-        with runs.installs:
+        with CommandRuns(self._resources, request, changes, "" if request.outside_state else environment) as runs:
             commands = runs.run()
             exam = proved = None
             if (changes or request.outside_state) and is_worth_examining(request, commands):
                 exam = sit_exam(self._resources, request, commands)
                 proved = examine(self._resources, request, commands, exam)
+            runs.finish()
+            if _rests_on_an_inherited_run(request, commands, proved) and self._base_differs(request, commands):
+                runs.close()
+                return self.judge(replace(request, inherits_runs=False))
             audit, doubts = None, list[Finding]()
             if request.transcript:
                 from keryx.verify.judge_report import judge_report  # its rules are slow to compile
@@ -145,6 +149,13 @@ class Verifier:
             if any(each.kind in _ABOUT_THE_HARNESS and each.effect != "notes" for each in findings)
             else (),
         )
+
+    def _base_differs(self, request: VerifyRequest, commands: CommandsOutcome) -> bool:
+        """Run the base itself, and return whether it does otherwise than the inherited run."""
+        own = self.try_base(replace(request, inherits_runs=False))
+        pairs = zip(own.trials, (trial.base for trial, _ in commands.trials), strict=False)
+        is_same = all(each.result.green and other and each.result.passing == other.passing for each, other in pairs)
+        return bool(own.failed_setup) or not is_same
 
     def _judge_check(self, fixed: FixedCheck, subject: Subject, gathered: _Gathered) -> None:
         """Add one check's result and findings. A check that was not judged stays `unproven`."""
@@ -242,6 +253,13 @@ class Verifier:
             yield Finding(
                 kind="no_sandbox", message=f"The checks ran without a sandbox: {sandbox.problem}.", effect="notes"
             )
+
+
+def _rests_on_an_inherited_run(request: VerifyRequest, commands: CommandsOutcome, proved: Proved | None) -> bool:
+    """Whether the work would be blamed for a failure or a lack of proof, by a run that was not made on its base."""
+    has_failed = any(each.effect != "notes" for _, findings in commands.trials for each in findings)
+    lacks_proof = request.criteria.require == "proof" and proved is not None and not proved.items
+    return commands.has_inherited_base and (has_failed or lacks_proof or not commands.trials)
 
 
 def _environment_of(request: VerifyRequest) -> str:

@@ -16,7 +16,8 @@ from keryx.verify.blame import fail_alike
 from keryx.verify.findings import Finding, some
 from keryx.verify.judge_run import CheckTrial
 from keryx.verify.request import VerifyRequest
-from keryx.verify.suite import Suite, SuiteRun, WithWithheld
+from keryx.verify.run_cache import SuiteRun
+from keryx.verify.suite import Suite, WithWithheld
 
 _MAX_FILES, _MAX_FILES_OF_A_FOLDER = 500, 50
 _OUTPUT_OF_TOOLS = re.compile(

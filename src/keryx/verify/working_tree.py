@@ -35,6 +35,7 @@ def judge_working_tree(
     transcript: Transcript | None,
     leave_out: Sequence[Path],
     reviewers: Callable[[VerifyRequest], Mapping[str, Consult]],
+    report_progress: Callable[[str], None] | None = None,
 ) -> tuple[Judgement, str]:
     """Return the judgement and the SHA-256 of its signed receipt. The files in `leave_out` are no part of the work."""
     resources.home.check_workspace(workspace)
@@ -45,6 +46,7 @@ def judge_working_tree(
     calls = transcript.calls if transcript else ()
     request = replace(
         request,
+        report_progress=report_progress,
         transcript=transcript,
         denied_lately=tuple(call.command for call in calls if call.status == "blocked" and call.command),
         not_done=(SUBAGENT_STOPPED,) * any(call.is_a_failed_subagent for call in calls),

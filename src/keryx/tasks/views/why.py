@@ -130,6 +130,8 @@ def _on_its_way(services: TaskServices, reader: Reader, task: Task) -> str:
         }
         listed = ", ".join(f"{cap} for {name}" for name, cap in caps.items() if cap)
         return f"It waits for a free place. Tasks at once: {listed}.{paused}"
+    if task.checking:
+        return f"Keryx is checking {task.checking}.{paused}"
     if progress := services.kinds[task.kind].progress(reader, task, state):
         return progress
     if task.status == "verifying":

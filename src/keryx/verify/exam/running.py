@@ -9,9 +9,9 @@ from keryx.snapshots.store import SnapshotStore
 from keryx.verify.checks.command import CommandCheck
 from keryx.verify.exam.names import files_with, parents_of
 from keryx.verify.judge_run import CheckTrial
-from keryx.verify.proof.trials import SuiteChecks, file_of
+from keryx.verify.proof.trials import SuiteChecks
 from keryx.verify.reports.failures import failure_texts
-from keryx.verify.reports.selection import Selection
+from keryx.verify.reports.selection import Selection, file_of
 from keryx.verify.run import CheckRun
 
 WHOLE_COMMAND = "all of: "
@@ -100,7 +100,7 @@ def _for_an_exam(trial: CheckTrial) -> CheckTrial:
 
 
 def _run(checks: SuiteChecks, tree: str, selection: Selection, sources: Mapping[str, str]) -> ExamRun:
-    runs = list(zip(checks.trials, checks.on(tree, selection), strict=True))
+    runs = list(zip(checks.trials, checks.on(tree, selection, "the exam"), strict=True))
     with_runs = SuiteChecks(checks.suite, [replace(trial, result=run) for trial, run in runs])
     exam = ExamRun(with_runs, tree, selection, sources)
     for trial, run in runs:

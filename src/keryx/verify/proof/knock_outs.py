@@ -1,7 +1,8 @@
 """Knocking out each changed function, and seeing whether a test notices.
 
-A control run of the instrumented tree shows which functions are reached, by which test files, and what they return.
-The tests that the change brought go first. Only for a function that they miss are the others run.
+A control run of the instrumented tree shows which functions are reached, by which tests, and what they return.
+The tests that the change brought go first. Only for a function that they miss are the others run: those in the same
+files, and then the rest.
 """
 
 import contextlib
@@ -23,13 +24,12 @@ from keryx.verify.proof.trials import (
     Runs,
     SuiteChecks,
     among,
-    file_of,
     names_its_tests,
     newly_failing,
     ran,
 )
 from keryx.verify.records import FunctionOutcome
-from keryx.verify.reports.selection import Selection
+from keryx.verify.reports.selection import Selection, file_of
 from keryx.verify.request import VerifierResources
 from keryx.verify.suite import ReadyCopy
 
@@ -58,8 +58,8 @@ class _Control:
 
     selection: Selection
     runs: Runs
-    files: dict[int, set[str]]
-    """For each function that was reached, the test files that did so. An empty name stands for any."""
+    places: dict[int, set[str]]
+    """For each function that was reached, the tests or the test files that did so. An empty name stands for any."""
     values: dict[int, list[str]]
 
 
@@ -78,13 +78,21 @@ class KnockOuts:
     def is_out_of_time(self) -> bool:
         return time.monotonic() > self._deadline
 
-    def find_reached(self, checks: SuiteChecks, tree: str, selection: Selection = EVERY_TEST) -> None:
-        """Record which functions the tests reach, without knocking any out."""
+    def anew(self) -> "KnockOuts":
+        """Return the same knock-outs with nothing tried yet."""
+        return KnockOuts(self._resources, list(self.outcomes), self.budget_seconds / _TIMES_THE_CHECKS)
+
+    def find_reached(
+        self, checks: SuiteChecks, tree: str, selection: Selection = EVERY_TEST, likely: Selection = EVERY_TEST
+    ) -> None:
+        """Record which functions the tests reach, without knocking any out. The `likely` tests may reach them all."""
         if points := self._open():
             with self._session(checks, tree, points) as session:
-                control = session.control(selection)
+                control = session.control(likely) if _is_a_small_part(likely, checks) else None
+                if not (control and ran(control.runs) and all(point.number in control.places for point in points)):
+                    control = session.control(selection)
                 for point in points if self._works(checks, control) else ():
-                    self.outcomes[point].state = "reached" if point.number in control.files else "unreached"
+                    self.outcomes[point].state = "reached" if point.number in control.places else "unreached"
                     if self._is_in_a_browser(checks, point, control):
                         self.outcomes[point].state = "untried"
 
@@ -101,14 +109,18 @@ class KnockOuts:
                 return
             self.first = self.first or (first.selection, first.runs)
             for point in points:
-                self.outcomes[point].reached_by_new_tests |= bool(tests) and point.number in first.files
+                self.outcomes[point].reached_by_new_tests |= bool(tests) and point.number in first.places
                 self._try(session, point, first, first.selection, tests)
             ran_all = _count(first.runs) >= _count(checks.on_result) or not first.selection
+            if self._open() and not ran_all and _is_a_small_part(beside := Selection(files=frozenset(files)), checks):
+                near = session.control(beside)
+                for point in self._open() if ran(near.runs) else ():
+                    self._try_on_old_tests(session, point, near, _reaching(point, near)[0] or beside)
             if self._open() and not ran_all and not self.is_out_of_time:
                 whole = session.control(EVERY_TEST)
                 for point in self._open() if self._works(checks, whole) else ():
                     self._try_on_the_rest(session, point, whole)
-            self._discount_unsteady_tests(session, first, whole)
+            self._discount_unsteady_tests(session)
         for point in self._open():
             if self._is_in_a_browser(checks, point, whole or first) and not self.is_out_of_time:
                 runs = checks.on(self._instrumented(tree, [point], Path("/"), fixed=point), EVERY_TEST)
@@ -137,35 +149,41 @@ class KnockOuts:
     def _try(self, session: "_Session", point: Point, control: _Control, selection: Selection, new: set[str]) -> None:
         """Try each wrong value until a test notices. For a new function it must be one of `new`, if there are any."""
         outcome = self.outcomes[point]
-        if point.number not in control.files:
+        if point.number not in control.places:
             outcome.state = "unreached" if outcome.state == "untried" else outcome.state
             return
         for value in point.values(control.values.get(point.number, [])):
             if self.is_out_of_time:
                 outcome.state = "noticed" if outcome.noticed_by else "untried"
                 return
-            runs = session.knock_out(point, value, selection, control.runs)
+            runs = session.knock_out(point, value, selection, control)
             self._record(point, newly_failing(_limited_to(control, selection), runs))
             if among(outcome.noticed_by, new) if new and not point.function.before else outcome.noticed_by:
                 return
 
     def _try_on_the_rest(self, session: "_Session", point: Point, whole: _Control) -> None:
-        files = whole.files.get(point.number, {""})
-        if "" not in files:
-            self._try(session, point, whole, Selection(files=frozenset(files)), set())
-        # A cache or a shared fixture can carry its result to a test that never calls it.
-        if "" in files or (point.function.before is None and not self.outcomes[point].noticed_by):
-            self._try(session, point, whole, EVERY_TEST, set())
+        # A cache or a shared fixture can carry a new function's result to a test that never calls it.
+        selections = [*_reaching(point, whole), *[EVERY_TEST] * (point.function.before is None)]
+        for selection in dict.fromkeys(selections):
+            if not self.outcomes[point].noticed_by:
+                self._try_on_old_tests(session, point, whole, selection)
+
+    def _try_on_old_tests(self, session: "_Session", point: Point, control: _Control, selection: Selection) -> None:
+        """Try a knock-out. A test that fails just for being picked out says nothing, of this function or of others."""
+        outcome, noticed = self.outcomes[point], dict(session.selections_noticed)
+        self._try(session, point, control, selection, set())
+        if selection.tests and outcome.noticed_by:
+            session.selections_noticed = noticed
+            outcome.record(outcome.noticed_by - session.unsteady(selection, control))
 
     def _record(self, point: Point, failing_now: set[str]) -> None:
         outcome = self.outcomes[point]
         outcome.record(outcome.noticed_by | failing_now)
 
-    def _discount_unsteady_tests(self, session: "_Session", first: _Control, whole: _Control | None) -> None:
+    def _discount_unsteady_tests(self, session: "_Session") -> None:
         """Forget the tests that also fail with nothing knocked out, by chance or for what ran before them."""
-        for selection in session.selections_noticed:
-            control = whole if whole and selection != first.selection else first
-            unsteady = newly_failing(_limited_to(control, selection), session.control(selection).runs)
+        for selection, control in session.selections_noticed.items():
+            unsteady = session.unsteady(selection, control)
             for outcome in self.outcomes.values():
                 if outcome.noticed_by & unsteady:
                     outcome.record(outcome.noticed_by - unsteady)
@@ -173,7 +191,7 @@ class KnockOuts:
     def _is_in_a_browser(self, checks: SuiteChecks, point: Point, control: _Control) -> bool:
         """Whether the function may run only in a browser, where it can read no switch and write no log."""
         has_one = any(each.check.uses_browser or _DRIVES_A_BROWSER.search(each.reach.text) for each in checks.trials)
-        return has_one and point.language == "javascript" and point.number not in control.files
+        return has_one and point.language == "javascript" and point.number not in control.places
 
     @contextlib.contextmanager
     def _session(self, checks: SuiteChecks, tree: str, points: Sequence[Point]) -> Iterator["_Session"]:
@@ -183,7 +201,7 @@ class KnockOuts:
             for name in ("switch", "reached"):
                 (folder / name).touch()
             tree = self._instrumented(tree, points, seen_at)
-            with checks.suite.ready(tree, [Mount(folder, seen_at, "write")], EVERY_TEST) as ready:
+            with checks.suite.ready(tree, "the knock-outs", [Mount(folder, seen_at, "write")], EVERY_TEST) as ready:
                 yield _Session(checks, ready, folder)
 
     def _instrumented(self, tree: str, points: Sequence[Point], folder: Path, fixed: Point | None = None) -> str:
@@ -200,37 +218,57 @@ class _Session:
 
     def __init__(self, checks: SuiteChecks, ready: ReadyCopy, folder: Path) -> None:
         self._checks, self._ready, self._folder = checks, ready, folder
-        self.selections_noticed: list[Selection] = []
-        """Those under which a knock-out made something fail."""
+        self.selections_noticed: dict[Selection, _Control] = {}
+        """Those under which a knock-out made something fail, each with the run that it was compared with."""
 
     def control(self, selection: Selection) -> _Control:
         for name in ("switch", "reached"):
             write_untrusted(self._folder, name, b"")
         control = _Control(selection, self._checks.again(self._ready, selection), {}, {})
         log = (read_untrusted(self._folder, "reached", _MAX_LOG_BYTES) or b"").decode(errors="replace")
-        for number, file, value in re.findall(r"^(\d{1,9})\t(.*)\t(.{0,20000})$", log, re.MULTILINE):
+        for number, place, value in re.findall(r"^(\d{1,9})\t(.*)\t(.{0,20000})$", log, re.MULTILINE):
             if not value:
-                control.files.setdefault(int(number), set()).add(file.removeprefix(f"{self._ready.copy.seen_at}/"))
+                control.places.setdefault(int(number), set()).add(place.removeprefix(f"{self._ready.copy.seen_at}/"))
             elif value not in (values := control.values.setdefault(int(number), [])):
                 values.append(value)
         return control
 
-    def knock_out(self, point: Point, value: str, selection: Selection, like: Runs) -> Runs:
+    def unsteady(self, selection: Selection, control: _Control) -> set[str]:
+        """Return the selected tests that passed in `control`, and fail now with nothing knocked out."""
+        return newly_failing(_limited_to(control, selection), self.control(selection).runs)
+
+    def knock_out(self, point: Point, value: str, selection: Selection, control: _Control) -> Runs:
         write_untrusted(self._folder, "switch", f"{point.number} {value}".encode())
-        runs = self._checks.again(self._ready, selection, like)
-        if selection not in self.selections_noticed and not all(run.green for run in runs):
-            self.selections_noticed.append(selection)
+        runs = self._checks.again(self._ready, selection, control.runs)
+        if not all(run.green for run in runs):
+            self.selections_noticed[selection] = control
         return runs
 
 
+def _reaching(point: Point, control: _Control) -> list[Selection]:
+    """Return ever wider selections, of which the last has all the tests that reach a function."""
+    places = control.places.get(point.number, {""})
+    tests = {each for each in places if file_of(each) != each}
+    files = EVERY_TEST if "" in places else Selection(files=frozenset(map(file_of, places)))
+    # The report may name a test otherwise than its runner does.
+    named = tests & {name.partition("[")[0] for run in control.runs for name in run.passing}
+    return [Selection.of(named)] * bool(named) + [files] * (named != places)
+
+
+def _is_a_small_part(selection: Selection, checks: SuiteChecks) -> bool:
+    """Whether the selected files hold some of the tests, and at most a third."""
+    files = [file_of(name) for run in checks.on_result for name in run.passing]
+    return 0 < 3 * sum(each in selection.files for each in files) <= len(files)
+
+
 def _limited_to(control: _Control, selection: Selection) -> Runs:
-    """Return the control's runs, as if only the selected files had run."""
+    """Return the control's runs, as if only the selected tests had run."""
     if selection == control.selection or not selection:
         return control.runs
     runs = []
     for run in control.runs:
         if run.tests and names_its_tests(run):
-            own = {name for name in run.passing if file_of(name) in selection.files}
+            own = set(filter(selection.has, run.passing))
             kept = {name: each for name, each in run.tests.outcomes.items() if name in own or each != "passed"}
             run = run.changed(tests=type(run.tests)(kept), exit_code=run.exit_code if own else None)
         runs.append(run)

@@ -9,12 +9,14 @@ from keryx.snapshots.store import SnapshotStore
 from keryx.verify.compare import Comparison
 from keryx.verify.harness.kinds import kind_by_name
 from keryx.verify.harness.split import Split
-from keryx.verify.proof.trials import Runs, SuiteChecks, among, names_its_tests, newly_failing
+from keryx.verify.proof.trials import EVERY_TEST, Runs, SuiteChecks, among, names_its_tests, newly_failing
 from keryx.verify.reports.selection import Selection
 from keryx.verify.run import CheckRun
 from keryx.verify.syntax.edit import SourceEdit, edits_of
 from keryx.verify.syntax.mentions import Mentions, is_code, is_prose, is_vendored
 from keryx.verify.syntax.source import Function, is_test_named
+
+_ON_THE_OLD_SOURCE = "the new tests on the old source"
 
 
 @dataclass
@@ -28,6 +30,8 @@ class OwnTests:
     """The tests that pass on the result, and not on the base's source."""
     idle: set[str] = field(default_factory=set)
     """The new tests that pass on both."""
+    ran_only_changed: bool = False
+    """Then `failing` may lack a test whose data changed, or have one that only needs another to run first."""
     _on_base: tuple[str, Runs] | None = None
 
     @property
@@ -45,10 +49,15 @@ class OwnTests:
         texts = [each.statement.text or b"" for each in self._changed]
         return any(b"assert" in text for text in texts) or any("should_panic" in each.header for each in self._changed)
 
-    def run_on_the_base(self) -> None:
-        tree = self.store.edit(self.result, self.split.without_work)
-        runs = self.checks.on_result if tree == self.result else self.checks.on(tree)
-        self._on_base = (tree, runs)
+    def run_on_the_base(self, *, only_changed: bool = False) -> None:
+        """Run the tests on the base's source. `only_changed` leaves out the others, if they are many and have names."""
+        tree, on_result = self.store.edit(self.result, self.split.without_work), self.checks.on_result
+        are_named = all(run.tests is None or names_its_tests(run) for run in on_result)
+        are_few = 0 < 2 * len(self._brought) < sum(len(run.passing) for run in on_result)
+        self.ran_only_changed = only_changed and are_named and are_few and tree != self.result
+        selection = Selection.of(self._brought, self.files) if self.ran_only_changed else EVERY_TEST
+        runs = on_result if tree == self.result else self.checks.on(tree, selection, _ON_THE_OLD_SOURCE)
+        self._on_base, self.failing, self.idle = (tree, runs), set(), set()
         for trial, run in zip(self.checks.trials, runs, strict=True):
             if trial.reach.only_reads:
                 continue
@@ -56,8 +65,7 @@ class OwnTests:
                 self.failing |= newly_failing([trial.result], [run]) - (trial.base.failing if trial.base else set())
                 continue
             # A file that does not load takes its old tests down too, and those are not the worker's.
-            lost = trial.result.passing - run.passing - run.failing
-            self.failing |= {name for name in lost if name in self._added or self._was_edited(name)}
+            self.failing |= (trial.result.passing - run.passing - run.failing) & self._brought
             self.failing |= trial.result.passing & run.failing - (trial.base.failing if trial.base else set())
             self.idle |= self._added & run.passing
 
@@ -81,7 +89,7 @@ class OwnTests:
     def _run_with(self, edits: dict[str, Entry | None], selection: Selection) -> Runs:
         tree = self.store.edit(self.result, edits)
         assert self._on_base is not None
-        return self._on_base[1] if tree == self._on_base[0] else self.checks.on(tree, selection)
+        return self._on_base[1] if tree == self._on_base[0] else self.checks.on(tree, selection, _ON_THE_OLD_SOURCE)
 
     def _entries(self, versions: dict[str, bytes]) -> dict[str, Entry | None]:
         present = ((path, self.split.work[path].new, text) for path, text in versions.items())
@@ -93,8 +101,12 @@ class OwnTests:
         users = [path for path in mentions.of(name) if path not in self.split.tests and kind_by_name(path) is None]
         return any(mentions.is_used_in(path, name) for path in users)
 
-    def _was_edited(self, name: str) -> bool:
-        return any(is_test_named(name, function) for function in self._changed)
+    @cached_property
+    def _brought(self) -> set[str]:
+        """The tests that the worker added or edited, and that pass."""
+        passing = {name for run in self.checks.on_result for name in run.passing}
+        pairs = ((name, each) for each in self._changed for name in passing if each.short_name in name)
+        return self._added | {name for name, function in pairs if is_test_named(name, function)}
 
     @cached_property
     def _added(self) -> set[str]:

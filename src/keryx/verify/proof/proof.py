@@ -13,9 +13,9 @@ from keryx.verify.proof.instrument import Point, can_be_knocked_out
 from keryx.verify.proof.knock_outs import KnockOutResult, KnockOuts
 from keryx.verify.proof.own_tests import OwnTests
 from keryx.verify.proof.stale import Staleness
-from keryx.verify.proof.trials import EVERY_TEST, WHOLE_CHECK, SuiteChecks, among, file_of
+from keryx.verify.proof.trials import EVERY_TEST, WHOLE_CHECK, SuiteChecks, among
 from keryx.verify.records import FunctionResult, ProofItem
-from keryx.verify.reports.selection import Selection
+from keryx.verify.reports.selection import Selection, file_of
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.syntax.edit import ChangedFunction, SourceEdit, edits_of
 from keryx.verify.syntax.mentions import is_code
@@ -96,7 +96,8 @@ class _Prover:
     def survey(self) -> Proved:
         """List the changed code that no test reaches, for `no-regression`."""
         for checks, tree in self._suites:
-            self._knock_outs.find_reached(checks, tree)
+            likely = Selection(files=frozenset(self._own.files if checks is self._checks else ()))
+            self._knock_outs.find_reached(checks, tree, likely=likely)
         if not self._find_stand_ins() and (unreached := self._places("unreached")):
             self._note("not_reached", f"No test reaches this changed code: {some(unreached, 10)}.")
         if untried := self._places("untried"):
@@ -106,14 +107,17 @@ class _Prover:
     def prove(self, exam: ExamProof | None) -> Proved:
         own, proved = self._own, self._proved
         if own.exist and self._checks.run_code:
+            own.run_on_the_base(only_changed=bool(self._knock_outs.outcomes))
+        if own.ran_only_changed and not (own.failing or self._askers):
             own.run_on_the_base()
-        fixed = {item.name for item in self._askers if item.kind == "test"}
-        files = own.files | {file_of(name) for name in fixed}
-        for checks, tree in self._suites:
-            is_visible = checks is self._checks
-            self._knock_outs.run(checks, tree, own.failing | fixed if is_visible else set(), files)
-        self._discount_mere_calls()
-        proved.items = self._askers + self._own_proof()
+        proved.items = self._knock_out()
+        pass_alone = self._knock_outs.first is not None and bool(self._knock_outs.first[0])
+        if own.ran_only_changed and own.failing and not (proved.items and pass_alone):
+            failed_alone = own.failing
+            own.run_on_the_base()
+            if own.failing != failed_alone:
+                self._knock_outs = self._knock_outs.anew()
+                proved.items = self._knock_out()
         if exam:
             self._knock_outs.run(exam.checks, exam.tree, exam.tests, set(exam.selection.files))
             if proved.items or self._runs_the_change(exam):
@@ -125,6 +129,15 @@ class _Prover:
             self._explain_the_lack()
             proved.findings += self._about_functions()
         return self._with_functions()
+
+    def _knock_out(self) -> list[ProofItem]:
+        """Knock out the changed functions, and return the asker's proof and the worker's."""
+        fixed = {item.name for item in self._askers if item.kind == "test"}
+        files = self._own.files | {file_of(name) for name in fixed}
+        for checks, tree in self._suites:
+            self._knock_outs.run(checks, tree, self._own.failing | fixed if checks is self._checks else set(), files)
+        self._discount_mere_calls()
+        return self._askers + self._own_proof()
 
     def _runs_the_change(self, exam: ExamProof) -> bool:
         """Whether an exam calls a changed function, if there is one. One that only reads the source proves nothing."""

@@ -1,6 +1,5 @@
 """Running the checks on altered trees, and finding which tests then fail."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -35,9 +34,9 @@ class SuiteChecks:
     def run_code(self) -> bool:
         return any(not trial.reach.only_reads for trial in self.trials)
 
-    def on(self, tree: str, selection: Selection = EVERY_TEST) -> Runs:
+    def on(self, tree: str, selection: Selection = EVERY_TEST, about: str = "an altered copy") -> Runs:
         """Run the checks in a new copy of `tree`, without their linters."""
-        with self.suite.ready(tree, selection=selection) as ready:
+        with self.suite.ready(tree, about, selection=selection) as ready:
             return self.again(ready, selection)
 
     def again(self, ready: ReadyCopy, selection: Selection, like: Runs | None = None) -> Runs:
@@ -93,8 +92,3 @@ def ran(runs: Runs) -> bool:
 
 def _passed(run: CheckRun) -> int:
     return run.tests.passed if run.tests else 0
-
-
-def file_of(test: str) -> str:
-    """Return the file part of a test's name, as pytest and the JavaScript runners write it."""
-    return re.split("::| > ", test)[0]

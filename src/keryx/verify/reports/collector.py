@@ -37,15 +37,16 @@ class Collector:
     test cannot take back what was reported.
     """
 
-    def __init__(self, folder: Path, report_glob: str | None) -> None:
+    def __init__(self, folder: Path, report_glob: str | None, progress: Sink = len) -> None:
         self.folder = folder
         self._glob = report_glob
         self._received = {"junit.xml": bytearray(), "results.json": bytearray()}
         self.sinks: dict[int, Sink] = {}
         folder.mkdir()
-        for name, buffer in self._received.items():
+        sinks: dict[str, Sink] = {name: buffer.extend for name, buffer in self._received.items()}
+        for name, sink in (sinks | {"progress": progress}).items():
             os.mkfifo(folder / name)
-            self.sinks[os.open(folder / name, os.O_RDWR | os.O_NONBLOCK)] = buffer.extend
+            self.sinks[os.open(folder / name, os.O_RDWR | os.O_NONBLOCK)] = sink
             (folder / name).chmod(0o200)  # code under test must not read a report out of the pipe
         # File times come from a coarse clock. After its next tick, every write is later than this.
         self._started = folder.stat().st_ctime_ns

@@ -6,8 +6,10 @@ A runner that cannot be told runs all its tests, which is slower but gives the s
 import json
 import re
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 _MAX_CHARACTERS = 60_000  # a variable holds 128 kB
 _CARGO_NAME = re.compile(r"::(?:\S+ - )?(\S+)")
@@ -32,8 +34,17 @@ class Selection:
     linters: frozenset[str] = frozenset()
     """The programs to skip."""
 
+    @classmethod
+    def of(cls, tests: Iterable[str], more_files: Iterable[str] = ()) -> Self:
+        """Select these tests, and the files that their names begin with."""
+        names = frozenset(tests)
+        return cls(names, frozenset({*more_files, *(file_of(name) for name in names if file_of(name) != name)}))
+
     def __bool__(self) -> bool:
         return bool(self.tests or self.files)
+
+    def has(self, test: str) -> bool:
+        return test.partition("[")[0] in self.tests if self.tests else file_of(test) in self.files
 
     def environment(self) -> dict[str, str]:
         """Return the variables to add to those that ask for a report."""
@@ -58,3 +69,8 @@ class Selection:
         for name, script in scripts.items():
             (folder / name).write_text(script)
             (folder / name).chmod(0o755)
+
+
+def file_of(test: str) -> str:
+    """Return the file part of a test's name, as pytest and the JavaScript runners write it."""
+    return re.split("::| > ", test)[0]

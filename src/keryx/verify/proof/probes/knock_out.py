@@ -34,12 +34,20 @@ class Probe:
             number, _, self._value = switch.read().partition(" ")
         self._number, self._log = int(number or -1), folder + "/reached"
         self._seen: set[object] = set()
+        self._last: dict[int, str] = {}
+        self._tests: dict[int, set[str]] = {}
         self._os = (os.open, os.write, os.close, os.environ)  # before a test mocks them
 
     def enter(self, number: int) -> bool:
         """Whether this function is the one that is knocked out."""
         if self._number < 0:
-            self._note(number, self._os[3].get("PYTEST_CURRENT_TEST", "").partition("::")[0], "")
+            current = self._os[3].get("PYTEST_CURRENT_TEST", "")
+            if self._last.get(number) != current:
+                self._last[number], tests = current, self._tests.setdefault(number, set())
+                test = current.rpartition(" (")[0].partition("[")[0]
+                if len(tests) < _MAX_TESTS:
+                    tests.add(test)
+                self._note(number, test if test in tests else test.partition("::")[0], "")
         return number == self._number
 
     def value(self, made: "Callable[[], type] | None" = None) -> object:
@@ -69,6 +77,8 @@ class Probe:
             close(descriptor)
 
 
+_MAX_TESTS = 30
+"""Past this many tests that reach a function, only their files are noted."""
 _PLAIN = (int, float, str, bytes, tuple, list, dict, set, type(None))
 if "FOLDER" in globals():
     vars(builtins).setdefault("__keryx__", Probe(globals()["FOLDER"]))

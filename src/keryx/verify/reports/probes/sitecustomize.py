@@ -25,6 +25,29 @@ def _silence_children() -> None:
         del os.environ["PYTEST_ADDOPTS"]
 
 
+class _Progress:
+    """Tells Keryx how many tests are to run, and of each that ends. It is also a plugin of pytest's."""
+
+    def __init__(self, report: str) -> None:
+        self._pipe = report.rpartition("/")[0] + "/progress"
+        self._os = (os.open, os.write, os.close)  # before a test mocks them
+
+    def send(self, marks: bytes) -> None:
+        opened, write, close = self._os
+        try:
+            descriptor = opened(self._pipe, os.O_WRONLY)
+        except OSError:
+            return
+        write(descriptor, marks)
+        close(descriptor)
+
+    def pytest_collection_finish(self, session: Any) -> None:
+        self.send(b"+" * len(session.items))
+
+    def pytest_runtest_logfinish(self) -> None:
+        self.send(b".")
+
+
 def _outcomes(started: list[Any], result: Any) -> dict[str, str]:
     outcomes = {test.id(): "passed" for test in started}
     outcomes.update({test.id(): "skipped" for test, _ in result.skipped + result.expectedFailures})
@@ -61,15 +84,17 @@ def _report_from_unittest(module: Any) -> None:
             _keep_only(args[0], set(names))
         started: list[Any] = []
         result, before = self._makeResult(), dict(os.environ)
-        start = result.startTest
+        start, progress = result.startTest, _Progress(pipe)
 
         def note_and_start(test: Any) -> None:
+            progress.send(b"." * bool(started))
             started.append(test)
             start(test)
 
         result.startTest = note_and_start
         self._makeResult = lambda: result
         _silence_children()
+        progress.send(b"+" * (args[0].countTestCases() if args and hasattr(args[0], "_tests") else 0))
         run(self, *args, **kwargs)
         del self._makeResult
         os.environ.update(before)
@@ -106,6 +131,7 @@ def _report_from_pytest(junitxml: Any) -> None:
             if ours and not hasattr(config, "workerinput") and "PYTEST_CURRENT_TEST" not in os.environ:
                 pipe = shlex.split(ours[0])[0].partition("=")[2]
                 config.pluginmanager.register(junitxml.LogXML(pipe, None, family="xunit1"))
+                config.pluginmanager.register(_Progress(pipe))
 
     junitxml.pytest_addoption, junitxml.pytest_configure = pytest_addoption, pytest_configure
 
