@@ -72,6 +72,7 @@ bench: install $(HERMES)
 	$(RUN) -m benchmarks.network
 	$(RUN) -m benchmarks.warm_task
 	$(RUN) -m benchmarks.verifier
+	$(RUN) -m benchmarks.verdicts
 	$(RUN) -m benchmarks.trees
 	$(RUN) -m benchmarks.landing
 	$(RUN) -m benchmarks.guard

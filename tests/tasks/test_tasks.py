@@ -211,7 +211,7 @@ def test_secrets_are_taken_out_of_all_that_leaves_the_hub(machine):
 def test_the_journal_has_every_step_and_none_of_the_words(hub, calc):
     task = hub.run(f"{FIX}; echo marmalade", calc, checks=[HAS_FIX])
     events = hub.events(task)
-    assert [each["kind"] for each in events] == [
+    assert [each["kind"] for each in events if each["kind"] != "task.checking"] == [
         "task.submitted",
         "attempt.started",
         "attempt.completed",

@@ -1,37 +1,50 @@
 """What a long verdict says of itself."""
 
+import threading
+
 import pytest
+from keryx.core.errors import Stopped
+from tests.support.machine import until, write_files
 
 from keryx.verify.progress import Step
 from tests.support.judging import judge
-from tests.support.machine import CALC, FIXED
+from tests.support.machine import CALC, FIX, FIXED
 
 SLOW = """\
 import time, unittest
 class Tests(unittest.TestCase):
     def test_a(self): pass
     def test_b(self): pass
-    def test_c(self): time.sleep(1.5)
+    def test_c(self): time.sleep(60)
 """
 
 
-def reported(tmp_path, monkeypatch, check):
-    monkeypatch.setattr("keryx.verify.progress.FIRST_SECONDS", 0.05)
-    lines, project = [], {"calc.py": CALC["calc.py"], "test_slow.py": SLOW}
-    judge(tmp_path, project, {"calc.py": FIXED}, check, case={"report_progress": lines.append})
-    return [part for line in lines for part in line.split("; ")]
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("command", ["pytest -q", "python -m unittest"])
-def test_it_names_the_tree_and_the_check_and_counts_the_tests(tmp_path, monkeypatch, command):
-    assert f"the result: `{command}`, 2 of 3 tests" in reported(tmp_path, monkeypatch, command)
+@pytest.mark.needs("sandbox")
+@pytest.mark.parametrize(
+    ("check", "expected"),
+    [
+        ("pytest -q", "the result: `pytest -q`, 2 of 3 tests"),
+        ("python -m unittest", "the result: `python -m unittest`, 2 of 3 tests"),
+        ({"kind": "command", "run": "echo ok 1; sleep 60", "hidden": True}, "the result: a hidden check"),
+    ],
+)
+def test_it_names_the_tree_and_the_check_and_counts_the_tests(tmp_path, monkeypatch, check, expected):
+    monkeypatch.setattr("keryx.verify.progress.FIRST_SECONDS", 0.3)
+    seen = threading.Event()
+    case = {"report_progress": lambda line: expected in line.split("; ") and seen.set(), "stop": seen}
+    with pytest.raises(Stopped):
+        judge(tmp_path, {"calc.py": CALC["calc.py"], "test_slow.py": SLOW}, {"calc.py": FIXED}, check, case=case)
 
 
-@pytest.mark.slow
-def test_a_hidden_check_is_neither_named_nor_counted(tmp_path, monkeypatch):
-    lines = reported(tmp_path, monkeypatch, {"kind": "command", "run": "pytest -v", "hidden": True})
-    assert set(lines) == {"the base: a hidden check", "the result: a hidden check"}
+def test_a_task_shows_it_until_it_ends(hub, calc):
+    write_files(calc, {"check.sh": "if grep -q 'a + b' calc.py; then echo 'ok 1'; sleep 600; fi; exit 1"})
+    task = hub.submit(FIX, calc, checks=["sh check.sh"])
+    line = "the result: `sh check.sh`, 1 test"
+    until(lambda: hub.get(task)["checking"] == line)
+    assert f"Keryx is checking {line}." in hub.keryx("why", task["id"]).stdout
+    assert line in hub.keryx("watch", task["id"], "--wait", "1").stderr
+    assert hub.post(task, "cancel")[1]["checking"] is None
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from keryx.core.errors import KeryxError, Stopped
+from keryx.verify.findings import count
 
 FIRST_SECONDS = 5.0
 _ENDED_TEST = re.compile(
@@ -42,24 +43,22 @@ class Step:
 
     def __str__(self) -> str:
         done, total = self.ended or self.printed, self.announced or self.expected
-        count = f", {done:,} of {total:,} tests" if 0 < done <= total else f", {done:,} tests" if done else ""
-        return f"{self.tree}: {self.command}{count}"
+        tests = f"{done:,} of {count(total, 'test')}" if done <= total else count(done, "test")
+        return f"{self.tree}: {self.command}" + f", {tests}" * bool(done)
 
 
 class Progress:
     """Reports the running commands whose counts have moved, less often the longer the verdict takes."""
 
     def __init__(self, report: Callable[[str], None] | None = None) -> None:
-        self._report, self._steps, self._ended = report, list[Step](), threading.Event()
-        self._began = time.monotonic()
-        self._thread: threading.Thread | None = None
+        self._steps, self._ended, self._began = list[Step](), threading.Event(), time.monotonic()
+        self._thread = report and threading.Thread(target=self._run, args=[report], name="keryx-progress", daemon=True)
+        if self._thread:
+            self._thread.start()
 
     @contextlib.contextmanager
     def showing(self, step: Step) -> Iterator[None]:
         self._steps.append(step)
-        if self._report and self._thread is None:
-            self._thread = thread = threading.Thread(target=self._run, args=[self._report], daemon=True)
-            thread.start()
         try:
             yield
         finally:
