@@ -113,7 +113,7 @@ def main() -> None:
     parser.add_argument("path", type=Path, nargs="?", help="a clean git repository, with what its check needs")
     parser.add_argument("--check", default="pytest -q")
     parser.add_argument("--last", type=int, default=10, help="how many commits (default 10)")
-    parser.add_argument("--tests", type=int, action="append", help="a made-up project's size (default 2,000 and 20,000)")
+    parser.add_argument("--tests", type=int, action="append", help="how many to make up (default 2,000 and 20,000)")
     options = parser.parse_args()
     try:
         if options.path:

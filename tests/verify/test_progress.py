@@ -3,12 +3,11 @@
 import threading
 
 import pytest
-from keryx.core.errors import Stopped
-from tests.support.machine import until, write_files
 
+from keryx.core.errors import Stopped
 from keryx.verify.progress import Step
 from tests.support.judging import judge
-from tests.support.machine import CALC, FIX, FIXED
+from tests.support.machine import CALC, FIX, FIXED, until, write_files
 
 SLOW = """\
 import time, unittest
