@@ -69,14 +69,17 @@ class Instructions(Record):
     """The prompt and the limits of one turn, on the hub or on a satellite."""
 
     goal: str
-    briefing: str
-    follow_up: str
-    knows_goal: bool
-    env: dict[str, str]
-    timeout_seconds: float | None
+    briefing: str = ""
+    """What an agent that can use it is told beside the goal."""
+    follow_up: str = ""
+    """A correction or a reply. Empty in the first turn."""
+    knows_goal: bool = False
+    """An earlier turn of this conversation was completed."""
+    env: dict[str, str] = {}
+    timeout_seconds: float | None = None
     """The default is the runner's."""
-    toolsets: tuple[Toolset, ...] | None
-    may_ask: bool
+    toolsets: tuple[Toolset, ...] | None = None
+    may_ask: bool = False
     """The agent gets a token for the gate, and so may ask for actions."""
 
 

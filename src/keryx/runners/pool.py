@@ -49,16 +49,7 @@ class AgentInstance:
         self, instructions: Instructions, stop: threading.Event, observer: Observer, gate: GateAccess
     ) -> AgentTurn:
         timeout = instructions.timeout_seconds or self.runner.config.timeout_seconds
-        words = (instructions.goal, instructions.briefing, instructions.follow_up, instructions.knows_goal)
-        return AgentTurn(
-            *words,
-            instructions.env,
-            timeout,
-            stop,
-            observer,
-            gate if instructions.may_ask else None,
-            instructions.toolsets,
-        )
+        return AgentTurn(instructions, timeout, stop, observer, gate if instructions.may_ask else None)
 
     def keep_state_in(self, folder: Path) -> None:
         """Copy the conversation's state to `folder`. Call it only between turns."""

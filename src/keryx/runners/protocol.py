@@ -15,7 +15,7 @@ from keryx.core.cost import Cost, Usage
 from keryx.core.errors import InvalidInput, Stopped
 from keryx.core.principals import Toolchain
 from keryx.core.redaction import Redactor
-from keryx.runners.instructions import GateTools, Toolset
+from keryx.runners.instructions import GateTools, Instructions
 from keryx.runners.settings import RunnerSettings
 from keryx.sandbox.process import Process
 from keryx.sandbox.sandbox import Sandbox
@@ -102,28 +102,21 @@ class GateAccess:
 
 @dataclass(frozen=True)
 class AgentTurn:
-    goal: str
-    briefing: str
-    """What an agent that can use it is told beside the goal."""
-    follow_up: str
-    """A correction or a reply. Empty in the first turn."""
-    knows_goal: bool
-    """An earlier turn of this conversation was completed."""
-    env: dict[str, str]
+    instructions: Instructions
     timeout: float
     stop: threading.Event
     observer: Observer
     gate: GateAccess | None = None
     """Without it, as for a reviewer, whatever is dangerous is denied."""
-    toolsets: tuple[Toolset, ...] | None = None
 
     def message(self, *more: str) -> str:
         """Return the prompt for an agent that keeps a conversation.
 
         Its opening keeps a goal like "/reset" plain text.
         """
-        opening = [] if self.knows_goal else ["Your task:", self.goal, self.briefing, *more]
-        return "\n\n".join(filter(None, [*opening, self.follow_up and f"Follow-up:\n\n{self.follow_up}"]))
+        given = self.instructions
+        opening = [] if given.knows_goal else ["Your task:", given.goal, given.briefing, *more]
+        return "\n\n".join(filter(None, [*opening, given.follow_up and f"Follow-up:\n\n{given.follow_up}"]))
 
     def seconds_waited(self) -> float:
         return self.gate.seconds_waited() if self.gate else 0

@@ -13,6 +13,7 @@ from typing import Any
 from keryx.core.cost import Cost
 from keryx.core.errors import Unavailable
 from keryx.core.records import first_line
+from keryx.runners.instructions import Instructions
 from keryx.runners.pool import Runners
 from keryx.runners.protocol import AgentTurn, Assignment, SilentObserver
 from keryx.runners.registry import RunnerPoolSettings
@@ -31,7 +32,7 @@ def reviewers(
         agent = runners.open(assignment, result, stop)
         try:
             timeout = agent.runner.config.timeout_seconds
-            return agent.session.take_turn(AgentTurn(prompt, "", "", False, {}, timeout, stop, _SpendOnly(spent)))
+            return agent.session.take_turn(AgentTurn(Instructions(goal=prompt), timeout, stop, _SpendOnly(spent)))
         finally:
             agent.close()
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from keryx.runners.failures import AttemptFailed
+from keryx.runners.instructions import Instructions
 from keryx.runners.pool import AgentInstance, Runners
 from keryx.runners.protocol import AgentTurn, Assignment, GateAccess, Runner, SilentObserver
 from keryx.transcripts.records import ToolCall
@@ -63,7 +64,7 @@ def _opened(runners: Runners, assignment: Assignment, runner: Runner) -> Iterato
 
 def _take_turn(agent: AgentInstance, server: "_TrialServer") -> str:
     log, gate = _Log(), GateAccess(server.url, _WORD, float)
-    agent.session.take_turn(AgentTurn("Try the gate.", "", "", False, {}, _SECONDS, threading.Event(), log, gate))
+    agent.session.take_turn(AgentTurn(Instructions(goal="Try the gate."), _SECONDS, threading.Event(), log, gate))
     if (agent.copy.folder / _MARK).exists():
         raise AttemptFailed("the gate does not work: a command that was to be held has run")
     if len(log.calls) != len(server.steps):

@@ -8,7 +8,7 @@ import pytest
 from keryx.app.config import Config
 from keryx.core.principals import Toolchain
 from keryx.core.redaction import Redactor
-from keryx.runners.instructions import GateTools
+from keryx.runners.instructions import GateTools, Instructions
 from keryx.runners.protocol import AgentTurn, Assignment, SilentObserver, runner_class
 from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.capture import capture_base
@@ -37,7 +37,8 @@ def test_a_scripted_turn_has_no_credential_and_calls_no_other_host(home, store, 
     copy = WorkingCopy(store, tmp_path / "root", assignment.base, CopyMode(True, False, False, writable=True))
     session = runner.start(assignment, copy, None, stop)
     try:
-        report = session.take_turn(AgentTurn(script([step, say()]), "", "", False, {}, 60, stop, SilentObserver()))
+        instructions = Instructions(goal=script([step, say()]))
+        report = session.take_turn(AgentTurn(instructions, 60, stop, SilentObserver()))
     finally:
         session.close()
     shown = json.dumps(model.requests[-1])

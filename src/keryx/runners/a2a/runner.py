@@ -74,10 +74,11 @@ class PeerSession(Session):
 
         name, redact, thread = self.runner.name, self.runner.redactor.text, Thread.load(self.copy.root)
         assert thread is not None
-        if thread.has_sent and not (thread.context_id and turn.follow_up):
+        given = turn.instructions
+        if thread.has_sent and not (thread.context_id and given.follow_up):
             why = "it has been sent the goal already" if thread.context_id else "the peer never gave it an id"
             raise _cannot_continue(name, why)
-        text = turn.follow_up if thread.has_sent else "\n\n".join(filter(None, [turn.goal, turn.follow_up]))
+        text = given.follow_up if thread.has_sent else "\n\n".join(filter(None, [given.goal, given.follow_up]))
         turn.observer.spent(Cost())
         answer = asyncio.run(PeerExchange(name, self.runner.config, self.copy.root, thread).run(redact(text), turn))
         report = shorten(redact(answer.text), MAX_REPORT_CHARACTERS)  # in this order, or a cut could split a secret

@@ -187,10 +187,10 @@ class AgentSession(Session):
         return "starts, and answers"
 
     def take_turn(self, turn: AgentTurn) -> str:
-        if turn.knows_goal and self._conversation.own_id is None:
+        if turn.instructions.knows_goal and self._conversation.own_id is None:
             raise AttemptFailed(f"the conversation {self.id} has no earlier turn, so it cannot be continued")
         copy, is_running = self._copy, self._driver is not None
-        driver = self._driver or self._start(turn.gate, turn.env)
+        driver = self._driver or self._start(turn.gate, turn.instructions.env)
         monitor = ToolCallMonitor(
             driver.name,
             turn,

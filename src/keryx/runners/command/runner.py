@@ -53,7 +53,7 @@ class CommandSession(Session):
     def take_turn(self, turn: AgentTurn) -> str:
         config, report = self.runner.config, Tail(MAX_REPORT_CHARACTERS)
         turn.observer.spent(Cost())
-        message = "\n\n".join(filter(None, [turn.goal, turn.follow_up]))
+        message = "\n\n".join(filter(None, [turn.instructions.goal, turn.instructions.follow_up]))
         mounts = [*map(Mount.read, self._needed_paths())]
         place = (self.runner, self.assignment, self.copy)
         code, errors = run_agent(*place, turn, config.argv, mounts, message.encode(), report)
@@ -92,7 +92,7 @@ def run_agent(
         scratch=copy.root,
         isolated=copy.placement.isolated,
         network=OwnNetwork(urls, configured),
-        env=copy.variables(path) | configured | turn.env | gate,
+        env=copy.variables(path) | configured | turn.instructions.env | gate,
         mounts=[*copy.mounts(), *mounts],
         services=copy.services,
     )
@@ -137,7 +137,7 @@ class PluginSession(Session):
         if not config.is_observed:
             turn.observer.spent(Cost())
         host = host_of(config.plugin, isolated=self.copy.placement.isolated)
-        words = {"goal": turn.goal, "briefing": turn.briefing, "follow_up": turn.follow_up}
+        words = turn.instructions.model_dump(include={"goal", "briefing", "follow_up"})
         mounts = [*host.mounts, *map(Mount.read, config.mounts)]
         request = PluginCall.to(config.plugin, config.offer, {}, words)
         place = (self.runner, self.assignment, self.copy)

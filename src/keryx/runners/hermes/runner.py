@@ -299,10 +299,11 @@ class HermesSession(Session):
 
     async def _brief(self, turn: AgentTurn) -> None:
         config, rules = self._runner.config, rules_for(self._copy, self._wire.process)
+        toolsets = turn.instructions.toolsets
         await self._channel.brief(
             url=turn.gate.url if turn.gate else None,
             token=turn.gate.token if turn.gate else None,
-            tools=None if turn.toolsets is None else tools_in(turn.toolsets, may_ask=turn.gate is not None),
+            tools=None if toolsets is None else tools_in(toolsets, may_ask=turn.gate is not None),
             workspace=str(rules.workspace),
             # A shared home is the user's own, so a command can harm more than the copy.
             place="folder" if config.home == "shared" and rules.place == "copy" else rules.place,
