@@ -42,6 +42,7 @@ def test_a_hub_loads_mcp_and_the_templates_only_when_they_are_first_asked_for(ma
 
     machine.env |= PROFILE
     assert machine.start().run("true")["status"] == "finished" and not loaded()
+    assert not re.search(r"\| +(keryx\.console|pydantic\.v1)\b", (machine.home / "hub.log").read_text())
     body = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
     assert machine.request("POST", "/mcp", body, headers={"Accept": "application/json"})[0] == 200
     assert "mcp" in loaded()

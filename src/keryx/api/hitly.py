@@ -67,8 +67,8 @@ def hitly_routes(hub: Hub, guard: HttpGuard) -> APIRouter:
         return await call(APPROVAL_GET, caller, action_id=action_id, after_callback=after_callback)
 
     @router.get("/health")
-    async def health() -> dict[str, object]:
-        return {"ok": True, "status": "ok"}
+    async def health() -> Response:
+        return JSONResponse({"ok": True, "status": "ok"})
 
     @route("POST", "/approvals")
     async def create(request: Request, caller: Caller) -> dict[str, Any]:

@@ -28,7 +28,6 @@ from keryx.app.operations import OPERATIONS
 from keryx.app.web import MCP_PATHS, ErrorBody, HttpGuard, json_body, streamed
 from keryx.compat.hermes_satellite.tools import TOOLSET
 from keryx.compat.hermes_satellite.variables import Bridge
-from keryx.console.routes import console_routes, refuse_with_a_page
 from keryx.core.documents import parse_document, validate
 from keryx.core.errors import InvalidInput, KeryxError
 from keryx.core.operations import GIT_HEADER, MCP_HEADER, PASSPHRASE_HEADER, TOOLCHAIN_HEADER, Operation
@@ -37,13 +36,14 @@ from keryx.satellites.operations import SNAPSHOT_PATH
 from keryx.tasks.views.operations import EVENTS_READ
 
 _OAUTH_PATHS = ("/.well-known/", "/authorize", "/token", "/register", "/revoke")
+_WITHOUT_PAGES = ("/v1/", "/healthz", "/metrics", *MCP_PATHS)
 _SECURED: dict[str, Any] = {"security": [{"token": []}]}
 _QUIET_SECONDS = 15
 _POLICY_VIOLATION = 1008
 
 
 class HubApplication:
-    """Routes requests. MCP and OAuth load at their first request: their library takes 25 MB and half a second."""
+    """Routes requests. The console, MCP and OAuth load at their first request: MCP's library alone takes 18 MB."""
 
     def __init__(self, hub: Hub, guard: HttpGuard, bridge: Bridge | None) -> None:
         self._hub, self._guard, self._bridge = hub, guard, bridge
@@ -51,11 +51,16 @@ class HubApplication:
         if bridge:
             app.router.routes.insert(0, bridge.health_route)
         app.include_router(hitly_routes(hub, guard))
-        app.include_router(console_routes(hub, guard))
+        self._has_console = False
         self._mcp: asyncio.Future[ASGIApp] = asyncio.get_running_loop().create_future()
         self._mcp_task: asyncio.Task[None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not self._has_console and not scope["path"].startswith(_WITHOUT_PAGES):
+            from keryx.console.routes import console_routes
+
+            self._app.include_router(console_routes(self._hub, self._guard))
+            self._has_console = True
         is_mcp = scope["type"] == "http" and scope["path"] in MCP_PATHS
         if (is_mcp or scope["path"].startswith(_OAUTH_PATHS)) and not self._mcp.done():
             self._mcp_task = self._mcp_task or asyncio.create_task(self._run_mcp())
@@ -119,27 +124,31 @@ def create_app(hub: Hub, guard: HttpGuard, *, described: bool = False) -> FastAP
         "/v1/tasks/{task_id}/artifacts/{name}",
         operation_id="task_artifact",
         response_class=FileResponse,
-        openapi_extra=_SECURED,
+        openapi_extra=_secured("task_id", "name"),
     )
-    async def artifact(request: Request, task_id: str, name: str) -> Response:
+    async def artifact(request: Request) -> Response:
         """Download a named artifact, byte for byte."""
         await hub.take_in_edits()
+        task_id, name = request.path_params["task_id"], request.path_params["name"]
         file = hub.artifact(caller_of(request), task_id, name)
         return FileResponse(
             file, filename=name, media_type="application/octet-stream", headers={"X-Content-Type-Options": "nosniff"}
         )
 
     @app.get(
-        "/v1/tasks/{task_id}/patch", operation_id="task_patch", response_class=StreamingResponse, openapi_extra=_SECURED
+        "/v1/tasks/{task_id}/patch",
+        operation_id="task_patch",
+        response_class=StreamingResponse,
+        openapi_extra=_secured("task_id"),
     )
-    async def patch(request: Request, task_id: str) -> Response:
+    async def patch(request: Request) -> Response:
         """Download the exact patch of the latest result, or of `attempt`. It takes the permission to apply."""
-        return streamed(await hub.patch(caller_of(request), {**request.query_params, "task_id": task_id}))
+        return streamed(await hub.patch(caller_of(request), {**request.query_params, **request.path_params}))
 
-    @app.get("/healthz", operation_id="health")
-    async def health() -> dict[str, str]:
+    @app.get("/healthz", operation_id="health", response_model=dict[str, str] if described else None)
+    async def health() -> Response:
         """Report that the hub is up. It needs no credential."""
-        return {"status": "ok"}
+        return JSONResponse({"status": "ok"})
 
     @app.get("/metrics", operation_id="metrics", response_class=PlainTextResponse, openapi_extra=_SECURED)
     async def metrics(request: Request) -> Response:
@@ -159,8 +168,25 @@ def create_app(hub: Hub, guard: HttpGuard, *, described: bool = False) -> FastAP
     _add_event_streams(app, hub, guard)
     app.add_exception_handler(KeryxError, guard.refuse)
     for kind in (HTTPException, Exception):
-        app.add_exception_handler(kind, partial(refuse_with_a_page, hub, guard))
+        app.add_exception_handler(kind, partial(_refuse, hub, guard))
     return app
+
+
+async def _refuse(hub: Hub, guard: HttpGuard, request: Request, error: Exception) -> Response:
+    from keryx.console.routes import refuse_with_a_page
+
+    return await refuse_with_a_page(hub, guard, request, error)
+
+
+def _secured(*in_path: str) -> dict[str, Any]:
+    """Describe a route whose handler reads its own parameters. For declared ones FastAPI loads Pydantic 1 too."""
+    parameters = [{"name": name, "in": "path", "required": True, "schema": {"type": "string"}} for name in in_path]
+    body = {"application/json": {"schema": {"$ref": f"#/components/schemas/{ErrorBody.__name__}"}}}
+    return {
+        **_SECURED,
+        "parameters": parameters,
+        "responses": {"default": {"description": "An error", "content": body}},
+    }
 
 
 @cache
@@ -184,7 +210,7 @@ def _inputs(operation: Operation[Any]) -> dict[str, Any]:
     schema = operation.input_schema
     in_path = [name for name in schema["properties"] if f"{{{name}}}" in (operation.path or "")]
     rest = {name: field for name, field in schema["properties"].items() if name not in in_path}
-    parameters = [{"name": name, "in": "path", "required": True, "schema": {"type": "string"}} for name in in_path]
+    parameters = _secured(*in_path)["parameters"]
     if operation.method == "GET":
         parameters += [{"name": name, "in": "query", "schema": field} for name, field in rest.items()]
         return {**_SECURED, "parameters": parameters}
@@ -193,18 +219,20 @@ def _inputs(operation: Operation[Any]) -> dict[str, Any]:
 
 
 def _add_snapshot_routes(app: FastAPI, hub: Hub, guard: HttpGuard) -> None:
-    @app.get(SNAPSHOT_PATH, operation_id="lease_snapshot", response_class=StreamingResponse, openapi_extra=_SECURED)
-    async def download(request: Request, fence: str) -> Response:
+    @app.get(
+        SNAPSHOT_PATH, operation_id="lease_snapshot", response_class=StreamingResponse, openapi_extra=_secured("fence")
+    )
+    async def download(request: Request) -> Response:
         """Download the increment from the snapshot `old` to `new`, for an attempt that the satellite holds."""
         caller = Caller(principal=guard.authenticate(request))
-        return streamed(await hub.increment(caller, {**request.query_params, "fence": fence}))
+        return streamed(await hub.increment(caller, {**request.query_params, **request.path_params}))
 
-    @app.put(SNAPSHOT_PATH, operation_id="lease_result", openapi_extra=_SECURED)
-    async def upload(request: Request, fence: str) -> Response:
+    @app.put(SNAPSHOT_PATH, operation_id="lease_result", openapi_extra=_secured("fence"))
+    async def upload(request: Request) -> Response:
         """Upload the increment to a satellite's result `tree`, with the body's `sha256` and `size`."""
         caller = Caller(principal=guard.authenticate(request))
         try:
-            await hub.take_result(caller, {**request.query_params, "fence": fence}, request.stream())
+            await hub.take_result(caller, {**request.query_params, **request.path_params}, request.stream())
         except (ClientDisconnect, TimeoutError):
             raise InvalidInput("the request's body did not arrive whole") from None
         return JSONResponse({})

@@ -168,14 +168,11 @@ def _spawn(home: Home) -> subprocess.Popen[bytes]:
     # Only a deliberate `keryx serve` takes the place of Hermes Satellite's bridge.
     env = {name: value for name, value in os.environ.items() if not name.startswith(VARIABLE_PREFIX)}
     with home.hub_log.open("ab") as log:
+        # To save memory: Python would keep the columns of all code for tracebacks, and glibc a heap for each thread.
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "keryx", "serve", "--port", "0"],
+            [sys.executable, "-P", "-X", "no_debug_ranges", "-m", "keryx", "serve", "--port", "0"],
             cwd=home.root,
-            env={
-                "MALLOC_ARENA_MAX": "1",
-                **env,
-                "KERYX_HOME": str(home.root),
-            },  # glibc would keep a heap for each thread
+            env={"MALLOC_ARENA_MAX": "1", **env, "KERYX_HOME": str(home.root)},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
