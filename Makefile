@@ -69,6 +69,7 @@ docs: install
 
 bench: install $(HERMES)
 	$(RUN) -m benchmarks.hub
+	$(RUN) -m benchmarks.start_up
 	$(RUN) -m benchmarks.network
 	$(RUN) -m benchmarks.warm_task
 	$(RUN) -m benchmarks.verifier

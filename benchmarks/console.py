@@ -9,8 +9,6 @@ import contextlib
 import random
 import secrets
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from datetime import timedelta
@@ -87,14 +85,11 @@ def time_pages(rounds: int) -> None:
             stage.play()
         fill(stages[1])
         few, many = map(asks_of, stages)
-        print(f"Milliseconds, median (and slowest) of {rounds}. Targets: 100 for a page, 300 for keryx tasks.")
+        print(f"Milliseconds, median (and slowest) of {rounds}. Targets: 100 for a page, 200 for keryx tasks.")
         for name in few:
             times = [(milliseconds(few[name]), milliseconds(many[name])) for _ in range(rounds + 1)][1:]
             small, large = map(statistics.median, zip(*times, strict=True))
             print(f"{name:22} few {small:4.0f}   {MANY:,} {large:4.0f} ({max(each for _, each in times):.0f})")
-        bare = partial(subprocess.run, [sys.executable, "-c", "import cyclopts, http.client, pydantic.main"])
-        floor = statistics.median(milliseconds(bare) for _ in range(rounds))
-        print(f"Python with only the command's libraries: {floor:.0f}")
 
 
 def time_diffs(rounds: int) -> None:

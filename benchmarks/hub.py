@@ -1,5 +1,6 @@
 """What the hub itself costs: a task that does nothing, and standing idle."""
 
+import argparse
 import statistics
 import subprocess
 import tempfile
@@ -12,7 +13,7 @@ from tests.support.machine import Machine, script, terminal
 from tests.support.mcp_wire import Wire
 from tests.support.scripted_model import ScriptedModel
 
-ROUNDS, IDLE_SECONDS = 51, 30
+ROUNDS = 51
 BARE_SANDBOX = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]
 
 
@@ -27,19 +28,23 @@ def no_op(hub: Machine) -> None:
     assert hub.submit("Do nothing.", runner="nothing", wait_seconds=30)["status"] == "finished"
 
 
-def idle(hub: Machine, when: str) -> None:
+def idle(hub: Machine, when: str, seconds: float) -> None:
     time.sleep(5)
     process = psutil.Process(hub.address["pid"])
-    share = process.cpu_percent(IDLE_SECONDS)
+    share = process.cpu_percent(seconds)
     print(f"idle, {when}: {process.memory_info().rss / 1e6:.0f} MB, {share:.1f}% of a core", flush=True)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--idle-seconds", type=float, default=30)
+    seconds = parser.parse_args().idle_seconds
     with tempfile.TemporaryDirectory() as folder:
         hub = Machine(Path(folder))
+        del hub.env["PYTHONPATH"]  # the tests' watch on the write lock
         hub.configure(runners={"nothing": {"kind": "command", "argv": ["true"]}})
         try:
-            idle(hub.start(), "new")
+            idle(hub.start(), "new", seconds)
             works = {
                 "a no-op task": lambda: no_op(hub),
                 "`true` in bubblewrap": lambda: subprocess.run(BARE_SANDBOX, check=True),
@@ -51,9 +56,9 @@ def main() -> None:
             assert (
                 hub.run(script([terminal("touch a")]), runner="hermes", checks=["test -f a"])["verdict"] == "verified"
             )
-            idle(hub, "after those and a task on Hermes")
+            idle(hub, "after those and a task on Hermes", seconds)
             assert Wire(hub, hub.token("client", "agent")).ask("tools/list")["tools"]
-            idle(hub, "after an MCP client too")
+            idle(hub, "after an MCP client too", seconds)
         finally:
             hub.stop()
 

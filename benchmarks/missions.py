@@ -1,5 +1,6 @@
 """How soon a step starts once it is ready, and the hub's time for each step of a small and of a large mission."""
 
+import argparse
 import statistics
 import tempfile
 import time
@@ -11,7 +12,7 @@ import psutil
 from tests.support.machine import Machine
 from tests.support.missions import events
 
-CHAIN, SIZES, WIDTH = 30, (100, 1_000), 10
+CHAIN, WIDTH = 30, 10
 FILE_IS_THERE = {"kind": "file", "path": "done"}
 
 
@@ -61,12 +62,15 @@ def per_step(machine: Machine, steps: list[dict]) -> float:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, nargs=2, default=(100, 1_000), metavar=("FEW", "MANY"))
+    sizes = parser.parse_args().steps
     with tempfile.TemporaryDirectory() as folder:
         machine = Machine(Path(folder).resolve())
         try:
             start_up(machine.start())
             for shape in (chains, fan):
-                small, large = (per_step(machine, shape(size)) for size in SIZES)
+                small, large = (per_step(machine, shape(size)) for size in sizes)
                 print(f"{shape.__name__}: ratio {large / small:.2f}, target at most 1.3")
         finally:
             machine.stop()
