@@ -12,6 +12,7 @@ RUN := .venv/bin/python
 ON_POSTGRES := $(addprefix tests/,cluster db tasks/test_admission.py tasks/test_budgets.py tasks/test_faults.py \
 	tasks/test_retries.py tasks/test_tasks.py tasks/test_waiting.py actions/test_actions.py actions/test_receipts.py \
 	missions/test_actions.py missions/test_planner.py satellites/test_work.py satellites/test_placement.py \
+	satellites/test_polls.py satellites/test_shortlist.py \
 	api/test_events.py api/test_http.py api/oauth/test_tokens.py api/oauth/test_bad_input.py extras/knowledge \
 	extras/plugins/test_events.py app/upkeep/test_backup.py)
 ON_NEWER_HERMES := $(addprefix tests/,runners/hermes/test_runner.py runners/hermes/test_gate.py \
@@ -82,6 +83,7 @@ bench: install $(HERMES)
 	$(RUN) -m benchmarks.mcp_calls
 	$(RUN) -m benchmarks.missions
 	$(RUN) -m benchmarks.satellites
+	$(RUN) -m benchmarks.cluster
 	$(RUN) -m benchmarks.console
 	$(RUN) -m benchmarks.sessions
 	$(RUN) -m benchmarks.knowledge

@@ -44,8 +44,9 @@ class Line:
         self._writer.write(
             f"POST /v1/leases{route} HTTP/1.1\r\nHost: {self._hub.netloc}\r\nAccept-Encoding: identity\r\n"
             f"Content-Length: {len(body)}\r\nAuthorization: Bearer {self._token}\r\n"
-            f"Content-Type: application/json\r\n\r\n{body}".encode()
+            f"Content-Type: application/json\r\n\r\n".encode()
         )
+        self._writer.write(body.encode())  # apart from the headers, as a satellite sends it
         head = await self._reader.readuntil(b"\r\n\r\n")
         answer = await self._reader.readexactly(int(head.partition(b"content-length: ")[2].split()[0]))
         assert head.split()[1] == b"200", answer
@@ -156,7 +157,7 @@ class Cluster:
             list(pool.map(lambda number: self._desks[number % 2].submit("sleep", runner="far"), range(count)))
         until(lambda: self.crowd.check() or self.crowd.sleeping == count, 600)
         cpu, wall = sum(self._cpu_seconds()) - sum(before), time.perf_counter() - began
-        print(f"{count:,} attempts were started, {count / wall:.1f} a second, for {cpu / count * 1e3:.0f} ms of CPU each")
+        print(f"{count:,} attempts started, {count / wall:.1f} a second, for {cpu / count * 1e3:.0f} ms of CPU each")
 
     def check(self) -> None:
         rows = self._hubs[0].request("GET", "/v1/satellites", token=self._desks[0].first)[1]["satellites"]

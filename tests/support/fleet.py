@@ -11,6 +11,7 @@ import threading
 import uuid
 from urllib.parse import urlencode, urlsplit
 
+from keryx.db.schema import leases
 from tests.support.machine import KERYX, Machine, until
 
 
@@ -122,6 +123,13 @@ class Player:
 
     def end(self, fence, result, **changes):
         return self.send(f"/{fence}/end", **{"outcome": "completed", "result": result, "notes": 0, **changes})
+
+
+def expiry_of(hub, *fences):
+    """When each lease runs out, or None if it is over."""
+    with hub.store.read() as reader:
+        found = {row.fence: row.expires_at for row in reader.connection.execute(leases.select())}
+    return [found.get(each) for each in fences]
 
 
 def sha256(content):

@@ -7,7 +7,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from keryx.core.principals import Principal, Token
-from keryx.db.schema import leases, oauth_grants, principals, satellites, tokens, untrusted_restore, users
+from keryx.db.schema import leases, oauth_grants, places, principals, satellites, tokens, untrusted_restore, users
 from keryx.db.transaction import Reader, Transaction, fetch, has_row, within
 
 CredentialKind = Literal["bearer", "session", "link"]
@@ -16,10 +16,12 @@ _CREDENTIALS = (
     .join(tokens, (tokens.c.project == principals.c.project) & (tokens.c.principal == principals.c.name))
     .where(tokens.c.kind == sa.bindparam("kind"))
 )
-_HOLDER = _CREDENTIALS.where(
-    tokens.c.sha256 == sa.bindparam("sha256"),
-    tokens.c.distrusted == sa.false(),
-    tokens.c.expires_at.is_(None) | (tokens.c.expires_at > sa.bindparam("now")),
+_IS_USABLE = (tokens.c.distrusted == sa.false()) & (
+    tokens.c.expires_at.is_(None) | (tokens.c.expires_at > sa.bindparam("now"))
+)
+_HOLDER = _CREDENTIALS.where(tokens.c.sha256 == sa.bindparam("sha256"), _IS_USABLE)
+_USABLE_IDS = sa.select(tokens.c.token_ids).where(
+    tokens.c.token_ids.in_(sa.bindparam("ids", expanding=True)), tokens.c.kind == "bearer", _IS_USABLE
 )
 _USERS = sa.select(principals, users.c.password).join(
     users, (users.c.project == principals.c.project) & (users.c.name == principals.c.name)
@@ -57,6 +59,11 @@ def unrevoked_principal(reader: Reader, principal_id: str, token_ids: Collection
     if token_ids and set(token_ids) != set(reader.connection.scalars(known)):
         return None
     return next(iter(_principals_where(reader, principals.c.id == principal_id)), None)
+
+
+def usable_token_ids(reader: Reader, token_ids: Collection[str]) -> set[str]:
+    """Return those of these bearer tokens that would be let in now."""
+    return set(reader.connection.scalars(_USABLE_IDS, {"ids": list(token_ids), "now": time.time()}))
 
 
 def expiry_of(reader: Reader, sha256: str) -> float | None:
@@ -207,4 +214,5 @@ def _mark_credentials(transaction: Transaction, *, distrusted: bool) -> None:
 def remove_satellite(transaction: Transaction, project: str, name: str) -> None:
     """Remove a satellite and expire its leases, so that they cannot pass to a new satellite of that name."""
     transaction.connection.execute(satellites.delete().filter_by(project=project, name=name))
+    transaction.connection.execute(places.delete().filter_by(project=project, satellite=name))
     transaction.connection.execute(leases.update().filter_by(project=project, satellite=name), {"expires_at": 0})

@@ -24,6 +24,7 @@ from keryx.db.transaction import Reader, Transaction
 
 LOCAL_NAMES: dict[Role, str] = {"admin": "local", "agent": "local-agent"}
 DISTRUSTED = "this hub was restored, and takes no earlier credential until its owner runs `keryx trust-restore`"
+UNUSABLE = "the token is unknown, expired or revoked"
 _NAME = re.compile(r"[A-Za-z0-9][\w.@-]{0,63}", re.ASCII)
 
 
@@ -123,7 +124,7 @@ def authenticate(
             return principal
         if is_distrusted_token(reader, digest(token.strip())):
             raise Unauthenticated(DISTRUSTED)
-    raise Unauthenticated("the token is unknown, expired or revoked")
+    raise Unauthenticated(UNUSABLE)
 
 
 def _new_token() -> str:

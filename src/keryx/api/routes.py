@@ -32,7 +32,7 @@ from keryx.core.documents import parse_document, validate
 from keryx.core.errors import InvalidInput, KeryxError
 from keryx.core.operations import GIT_HEADER, MCP_HEADER, PASSPHRASE_HEADER, TOOLCHAIN_HEADER, Operation
 from keryx.core.principals import Caller, Toolchain
-from keryx.satellites.operations import SNAPSHOT_PATH
+from keryx.satellites.operations import FLEET_POLL, SNAPSHOT_PATH
 from keryx.tasks.views.operations import EVENTS_READ
 
 _OAUTH_PATHS = ("/.well-known/", "/authorize", "/token", "/register", "/revoke")
@@ -107,7 +107,11 @@ def create_app(hub: Hub, guard: HttpGuard, *, described: bool = False) -> FastAP
             is_held = operation.holds and isinstance(answer, dict) and answer["status"] == "waiting"
             return JSONResponse(answer, 202 if is_held else 200)
 
-        return handle
+        async def handle_poll(request: Request) -> Response:
+            with guard.sender_of_poll(request) as who:
+                return JSONResponse(await hub.call(operation, Caller(principal=who), await json_body(request)))
+
+        return handle_poll if operation is FLEET_POLL else handle
 
     for operation in OPERATIONS:
         assert operation.path is not None

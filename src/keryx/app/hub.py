@@ -48,7 +48,8 @@ from keryx.missions.scheduler import MissionScheduler
 from keryx.notify.outbox import Outbox
 from keryx.satellites.dispatch import follow_lease_event
 from keryx.satellites.leases import Leases
-from keryx.satellites.operations import LEASE_END, LEASE_START, Poll, ResultQuery, SnapshotQuery
+from keryx.satellites.operations import FLEET_POLL, LEASE_END, LEASE_START, ResultQuery, SnapshotQuery
+from keryx.satellites.polls import Polls
 from keryx.satellites.registry import SatelliteRegistry
 from keryx.tasks.agent_tokens import agent_of_attempt
 from keryx.tasks.commands import TaskCommands
@@ -104,7 +105,7 @@ class Hub:
         commands, titles = TaskCommands(store, reloader, running), Titles(reloader)
         self._tasks = TaskReading(store, reloader, waiters, titles)
         self._actions = ActionReading(store, reloader, waiters)
-        self._satellites, self._leases = SatelliteRegistry(store, reloader, waiters), Leases(store, reloader)
+        self._leases = Leases(store, reloader)
         self._subscriptions = PluginSubscriptions(store, reloader, workflows)
         approvals = ApprovalHandlers(store, reloader, waiters, workflows)
         requests = RequestHandlers(store, reloader, commands, workflows)
@@ -118,7 +119,8 @@ class Hub:
             UsageReports(store, reloader, titles), Explanations(store, reloader),
             ChangeViews(store, reloader), ConversationViews(store, reloader), WorkspaceViews(reloader),
             self._actions, Proposals(store, reloader), Decisions(store, reloader),
-            MissionCommands(store, reloader, commands), self._satellites, self._leases,
+            MissionCommands(store, reloader, commands),
+            SatelliteRegistry(store, reloader), Polls(store, reloader, waiters, self._limits), self._leases,
             self._subscriptions, approvals, requests,
         )  # fmt: skip
         handlers: list[Handler] = [
@@ -184,7 +186,7 @@ class Hub:
 
     async def call(self, operation: Operation[Any], caller: Caller, arguments: object) -> JsonValue:
         """Check the permission and the arguments, do it, and redact the answer."""
-        if caller.principal.is_limited:
+        if caller.principal.is_limited or operation is FLEET_POLL:
             await self.take_in_edits()  # a folder that is taken away counts at once, in an open stream too
         began, caller = time.monotonic(), self._limited(caller)
         who = caller.principal
@@ -198,7 +200,7 @@ class Hub:
                 answer = await handler(caller, request)
             else:
                 answer = await self._limits.in_thread(who, handler, caller, request)
-                answer = await self._settled(who, request, answer, began)
+                answer = await self._settled(request, answer, began)
         answer = self._tasks.shown(answer) if isinstance(answer, Task) else answer
         if isinstance(answer, ToolAnswer):  # it has masked all but an attachment, which a mask would spoil
             return answer.model_dump(mode="json")
@@ -266,7 +268,7 @@ class Hub:
         max_level = with_variables(self.config.operator).max_level if who.level else "owner"
         return caller.changed(principal=with_limits(who, self.config.workspaces, max_level))
 
-    async def _settled(self, who: Principal, request: Record, answer: Any, began: float) -> Any:
+    async def _settled(self, request: Record, answer: Any, began: float) -> Any:
         """Wait for the work that a call has started, for as long as the call asks."""
 
         def left(seconds: float) -> float:
@@ -275,8 +277,6 @@ class Hub:
         if isinstance(request, TaskRun | TaskReply | TaskRecheck):
             task = await self._tasks.until_settled(answer, left(request.wait_seconds))
             return task.changed(repeated=answer.repeated)
-        if isinstance(request, Poll):
-            return await self._satellites.news(who, request, answer)
         if isinstance(request, ActionPropose):
             unasked = OUTCOME_WAIT_SECONDS * (answer.status != "waiting")
             seconds = unasked if request.wait_seconds is None else request.wait_seconds

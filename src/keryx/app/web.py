@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from keryx.access.limits import RateLimit
+from keryx.access.tokens import digest
 from keryx.app.hub import Hub
 from keryx.core.documents import parse_document, refuse_crowded
 from keryx.core.errors import Forbidden, InvalidInput, KeryxError, Misdirected, TooLarge, TooMany, Unauthenticated
@@ -43,6 +44,7 @@ class HttpGuard:
         self._hub, self._own_hosts, self._any_host = hub, own_hosts, any_host
         self._failures = RateLimit("requests without a valid token", 200, seconds=10)
         self._streams: Counter[str] = Counter()
+        self._polling: dict[str, Principal] = {}
 
     def authenticate(self, connection: HTTPConnection, *, for_mcp: bool = False) -> Principal:
         """Find who sent a request.
@@ -54,6 +56,18 @@ class HttpGuard:
         except Unauthenticated:
             self._failures.take(address_of(connection))
             raise
+
+    @contextlib.contextmanager
+    def sender_of_poll(self, connection: HTTPConnection) -> Iterator[Principal]:
+        """Give who sent a poll, with no query if that token's last poll was answered.
+
+        Only for polls, whose handler checks many tokens at once before it does anything.
+        """
+        key = digest(connection.headers.get("Authorization", ""))
+        who = self._polling.pop(key, None) or self.authenticate(connection)
+        yield who
+        if who.role == "satellite" and who.token_ids:
+            self._polling[key] = who
 
     async def check_address(self, connection: HTTPConnection) -> None:
         """Refuse a foreign Host or Origin, as from a web page that has pointed a name of its own at this machine."""

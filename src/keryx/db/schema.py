@@ -217,6 +217,22 @@ satellites = Table(
     Column("name", String, primary_key=True),
     Column("seen_at", Float, nullable=False),
     Column("satellite", Text, nullable=False),
+    Column("kind", String, nullable=False, server_default=""),  # the same for those that can take the same tasks
+    Column("session", String),  # that a poll must show to be taken without the journal's lock
+    Index("satellites_by_kind", "project", "kind", "name"),
+    Index("satellites_by_session", "session"),
+)
+
+places = Table(
+    "places",  # an index of the connected satellites by load: a row for each, and one for each workspace that it has
+    metadata,
+    Column("project", String, primary_key=True),
+    Column("satellite", String, primary_key=True),
+    Column("workspace", String, primary_key=True),  # a digest of its path, or empty
+    Column("kind", String, nullable=False),
+    Column("capacity", Float, nullable=False),
+    Column("load", Float, nullable=False),  # the share of its capacity that is in use
+    Index("places_by_load", "project", "workspace", "kind", "load", "satellite"),
 )
 
 leases = Table(
@@ -252,6 +268,8 @@ admissions = Table(
     Column("is_idle", Boolean, nullable=False),  # its agent waits for a person
     Index("admissions_in_line", "stage", "position"),
     Index("admissions_by_ticket", "ticket"),
+    Index("admissions_by_cap", "stage", "mission_cap"),
+    Index("admissions_by_idleness", "is_idle"),
 )
 contributors = Table(
     "contributors",
@@ -272,6 +290,7 @@ unplaced = Table(
     Column("project", String, nullable=False),
     Column("demand", String, nullable=False),  # a digest of what it needs of a place
     Column("since", BigInteger, nullable=False),
+    Column("satellite", String),  # the only place that may take it
     Index("unplaced_by_demand", "project", "demand", "since"),
 )
 

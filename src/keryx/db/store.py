@@ -94,6 +94,20 @@ class Store:
         for follow_up in transaction.after_commit:
             follow_up()
 
+    @contextlib.contextmanager
+    def beside_the_journal(self) -> Iterator[Reader]:
+        """Give a connection for changes that record no event, and each of which is right whatever else is written.
+
+        On PostgreSQL each commits by itself, and takes no turn among the writers. SQLite has only one writer.
+        """
+        if self.postgres:
+            with self._connection() as connection:
+                yield Reader(connection)
+        else:
+            with self._write_lock, self._connection() as connection, connection.begin():
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield Reader(connection)
+
     def follow_other_hubs(self, on_gap: Callable[[], None]) -> None:
         """Pass the other hubs' events to the `on_event` hooks too, and call `on_gap` when some may have been missed."""
 

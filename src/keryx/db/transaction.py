@@ -15,6 +15,7 @@ from keryx.core.records import now
 from keryx.db.schema import events, journal_head
 
 _SHORTEST_PREFIX = 4
+_POSTGRES_CLOCK = sa.literal_column("date_part('epoch', clock_timestamp())", sa.Float[float]())
 
 
 class Reader:
@@ -30,6 +31,10 @@ class Reader:
         if self.is_sqlite:
             return time.time()
         return float(self.connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
+
+    def clock_in_sql(self) -> sa.ColumnElement[float]:
+        """Return the time at which a statement runs, so that a hub that stalls before it cannot write an old one."""
+        return sa.literal(time.time()) if self.is_sqlite else _POSTGRES_CLOCK
 
     def head(self) -> JournalHead:
         """Return the number and hash of the journal's last entry."""
@@ -66,16 +71,26 @@ def within(table: sa.Table, project: str | None) -> sa.ColumnElement[bool]:
     return sa.true() if project is None else table.c.project == project
 
 
-def fetch(connection: sa.Connection, query: sa.ClauseElement, **parameters: str | float) -> list[Any]:
+def fetch(connection: sa.Connection, query: sa.ClauseElement, **parameters: str | float | None) -> list[Any]:
     """Run a standing query on the driver's cursor.
 
     For the few that every request makes, SQLAlchemy costs ten times as much.
     """
-    text, names, fixed = _compiled(query, connection.dialect)
-    parameters = {**fixed, **parameters}
     with contextlib.closing(connection.connection.cursor()) as cursor:
-        cursor.execute(text, [parameters[name] for name in names] if names else parameters)
+        cursor.execute(*_bound(query, connection.dialect, parameters))
         return list(cursor.fetchall())
+
+
+def run(connection: sa.Connection, change: sa.ClauseElement, **parameters: str | float | None) -> None:
+    """Run a standing change, as `fetch` does a query."""
+    with contextlib.closing(connection.connection.cursor()) as cursor:
+        cursor.execute(*_bound(change, connection.dialect, parameters))
+
+
+def _bound(query: sa.ClauseElement, dialect: sa.Dialect, given: Mapping[str, Any]) -> tuple[str, Any]:
+    text, names, fixed = _compiled(query, dialect)
+    parameters = {**fixed, **given}
+    return text, [parameters[name] for name in names] if names else parameters
 
 
 @functools.lru_cache(maxsize=512)

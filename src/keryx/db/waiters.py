@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from keryx.core.events import Event
@@ -44,16 +44,21 @@ class Waiters:
 
         The waiter is in place first, so none is missed.
         """
+        with self.watching(subject) as news, contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(min(seconds, MAX_WAIT_SECONDS)):
+                while not enough(seen := look()):
+                    await news.wait()
+                    news.clear()
+        return seen
+
+    @contextlib.contextmanager
+    def watching(self, subject: str) -> Iterator[asyncio.Event]:
+        """Give a flag that each event of the subject sets."""
         news = asyncio.Event()
         waiters = self._waiting.setdefault(subject, set())
         waiters.add(news)
         try:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(seconds, MAX_WAIT_SECONDS)):
-                    while not enough(seen := look()):
-                        await news.wait()
-                        news.clear()
-            return seen
+            yield news
         finally:
             waiters.discard(news)
             if not waiters:

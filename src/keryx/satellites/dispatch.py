@@ -1,12 +1,8 @@
-"""Choosing where an attempt runs, and then beginning it here, sending it away or leaving it to wait for a place.
-
-The choice filters, then prefers low load, then a workspace that is already there.
-"""
+"""Beginning an attempt here, sending it away or leaving it to wait for a place, and calling for those that wait."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import NamedTuple
 
 from keryx.core.errors import InvalidInput, KeryxError, Stopped
 from keryx.core.events import Event, EventData, EventKind
@@ -14,34 +10,34 @@ from keryx.core.principals import Principal
 from keryx.core.records import now
 from keryx.db.transaction import Reader, Transaction
 from keryx.runners.protocol import Assignment
+from keryx.satellites.placement import FleetStatus, choose_placement, has_a_choice, placement_of
 from keryx.satellites.queries import (
-    SatelliteStatus,
     add_lease,
     add_unplaced,
+    first_satellites,
     get_lease,
+    get_satellite,
     has_satellites,
     idle_leases,
     lease_of,
-    list_satellites,
     oldest_unplaced,
     projects_with_satellites,
     remove_lease,
+    satellite_kinds,
     save_lease,
+    update_load,
 )
-from keryx.satellites.records import Demand, Lease
+from keryx.satellites.records import Demand, Lease, Satellite
 from keryx.tasks.admission import hub_load, remove_unplaced, send_away
 from keryx.tasks.event_handlers import ENDS_AN_ATTEMPT, MAY_CHANGE_WHO_WAITS
-from keryx.tasks.holds import failing_runners, health_key
 from keryx.tasks.intake import may_leave_sandbox, offer_of, require_a_sandbox_for_checks, require_runnable_here
 from keryx.tasks.queries import get_state, get_task
 from keryx.tasks.records import Hold, Task
 from keryx.tasks.services import NotHere, TaskServices
 from keryx.tasks.spec import TaskSpec
-from keryx.tasks.state import HUB, PassedOver, Placement, RunnerOffer, TaskState
+from keryx.tasks.state import HUB, Placement, RunnerOffer, TaskState
 from keryx.tasks.transitions import put_on_hold, queue_for_a_satellite, requeue
 from keryx.tasks.writer import TaskWriter
-
-_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -101,7 +97,7 @@ class Dispatch:
         assert satellite is not None
         fence = transaction.head().seq + 1
         lease = Lease(fence=fence, task_id=task.id, project=task.project, satellite=satellite, round=state.round)
-        add_lease(transaction, lease, transaction.clock() + self.services.config.lease_seconds)
+        add_lease(transaction, lease, self.services.config.lease_seconds)
         send_away(transaction, task.id, state.round)
         record_lease(transaction, lease, "lease.granted")
 
@@ -117,26 +113,24 @@ class Dispatch:
         _list_as_unplaced(transaction, task, state)
 
 
-def call_for_work(services: TaskServices, transaction: Transaction, seen: SatelliteStatus) -> None:
+def call_for_work(services: TaskServices, transaction: Transaction, project: str, name: str) -> None:
     """Queue as many waiting tasks as the satellite has room for, oldest first. Each is then placed afresh."""
-    satellite = seen.satellite
-    if not (waiting := oldest_unplaced(transaction, satellite.project)) or satellite.offer is None:
+    if not (waiting := oldest_unplaced(transaction, project, [name])):
         return
-    status = FleetStatus.of(services, transaction, satellite.project)
-    fleet = list_satellites(transaction, satellite.project)
-    unfit: set[str] = set()
-    room = satellite.offer.capacity - seen.running
+    if (seen := get_satellite(transaction, project, name)) is None:
+        return
+    status, unfit, room = FleetStatus.of(services, transaction, project), set[str](), seen.room
     while room > 0 and (first := next((each for each in waiting if each[0] not in unfit), None)):
         task, state = get_task(transaction, first[1]), get_state(transaction, first[1])
         demand = Demand.of(task, state)
-        if status.objection(demand, seen) or status.keeper(demand, fleet) not in (None, satellite.name):
+        if status.objection(demand, seen) or status.keeper(transaction, project, demand) not in (None, name):
             unfit.add(first[0])
             continue
         remove_unplaced(transaction, task.id)
         if task.status == "queued" and state.next_turn:
-            requeue(transaction, task, state, "task.called", {"by": satellite.name})
+            requeue(transaction, task, state, "task.called", {"by": name})
             room -= 1
-        waiting = oldest_unplaced(transaction, satellite.project)
+        waiting = oldest_unplaced(transaction, project, [name])
 
 
 def follow_lease_event(services: TaskServices, transaction: Transaction, event: Event) -> None:
@@ -145,23 +139,27 @@ def follow_lease_event(services: TaskServices, transaction: Transaction, event: 
         return
     if event.kind == "attempt.started":
         remove_unplaced(transaction, event.task_id)
-    if event.kind in ENDS_AN_ATTEMPT and (lease := lease_of(transaction, event.task_id)):
-        if event.kind == "task.cancelled" and lease.holder:  # its files are still awaited
-            save_lease(transaction, lease.changed(halt=Hold(reason="paused", message="It was cancelled.")))
-            record_lease(transaction, lease, "lease.halted")
-        else:
-            end_lease(services, transaction, lease)
-    if event.kind in MAY_CHANGE_WHO_WAITS and has_satellites(transaction, event.project):
-        for project, name in {(each.project, each.satellite) for each in idle_leases(transaction)}:
-            for seen in list_satellites(transaction, project, name):
-                call_for_work(services, transaction, seen)
+    if event.kind not in MAY_CHANGE_WHO_WAITS:
+        return
+    lease = lease_of(transaction, event.task_id)
+    if lease and event.kind == "task.cancelled" and lease.holder:  # its files are still awaited
+        save_lease(transaction, lease.changed(halt=Hold(reason="paused", message="It was cancelled.")))
+        record_lease(transaction, lease, "lease.halted")
+        update_load(transaction, lease.project, lease.satellite)
+    elif lease and event.kind in ENDS_AN_ATTEMPT:
+        end_lease(services, transaction, lease)
+    elif lease:
+        update_load(transaction, lease.project, lease.satellite)
+    idle = idle_leases(transaction) if lease or has_satellites(transaction, event.project) else []
+    for project, name in {(each.project, each.satellite) for each in idle}:
+        update_load(transaction, project, name)
+        call_for_work(services, transaction, project, name)
 
 
 def end_lease(services: TaskServices, transaction: Transaction, lease: Lease) -> None:
     remove_lease(transaction, lease)
     record_lease(transaction, lease, "lease.ended")
-    for seen in list_satellites(transaction, lease.project, lease.satellite):
-        call_for_work(services, transaction, seen)
+    call_for_work(services, transaction, lease.project, lease.satellite)
 
 
 def record_lease(transaction: Transaction, lease: Lease, kind: EventKind) -> None:
@@ -172,7 +170,7 @@ def record_lease(transaction: Transaction, lease: Lease, kind: EventKind) -> Non
 
 def _list_as_unplaced(transaction: Transaction, task: Task, state: TaskState) -> None:
     assert state.unplaced_since is not None
-    add_unplaced(transaction, task.id, task.project, Demand.of(task, state).digest, state.unplaced_since)
+    add_unplaced(transaction, task.id, task.project, Demand.of(task, state), state.unplaced_since)
 
 
 def _placed(transaction: Transaction, task: Task, state: TaskState, placement: Placement | None) -> TaskState:
@@ -201,11 +199,7 @@ class SatellitePlacer:
         except KeryxError as refusal:
             members_only = spec.runner in services.config.runners and not _lacks_profile(services, worker)
             with services.store.read() as reader:
-                able = [
-                    seen.satellite
-                    for seen in list_satellites(reader, project)
-                    if demand.lack_of(seen.satellite) is None
-                ]
+                able = _able(reader, project, demand)
             if not able:
                 raise
             if members_only and all(each.authority == "guest" for each in able):
@@ -220,7 +214,7 @@ class SatellitePlacer:
     def known_runner(self, project: str, name: str) -> RunnerOffer:
         if name not in self.services.config.runners:
             with self.services.store.read() as reader:
-                offers = [seen.satellite.offer for seen in list_satellites(reader, project)]
+                offers = [each.offer for each in _one_of_each_kind(reader, project)]
             for offer in (each for each in offers if each and name in each.runners):
                 return offer.runners[name]
         return offer_of(self.services.runners, name)
@@ -252,143 +246,25 @@ def _lacks_profile(services: TaskServices, worker: Assignment | None) -> bool:
 def _require_a_satellite(services: TaskServices, principal: Principal, project: str, demand: Demand) -> None:
     require_a_sandbox_for_checks(services, principal)
     with services.store.read() as reader:
-        lacks = {seen.satellite.name: demand.lack_of(seen.satellite) for seen in list_satellites(reader, project)}
-    if demand.satellite and demand.satellite not in lacks:
-        known = f"these have: {', '.join(list(lacks)[:10])}" if lacks else "`keryx satellite` starts one"
+        if _able(reader, project, demand):
+            return
+        named = get_satellite(reader, project, demand.satellite) if demand.satellite else None
+        shown = [named] if named else first_satellites(reader, project, 10)
+    lacks = {seen.satellite.name: demand.lack_of(seen.satellite) for seen in shown}
+    if demand.satellite and not named:
+        known = f"these have: {', '.join(lacks)}" if lacks else "`keryx satellite` starts one"
         raise InvalidInput(f"`satellite`: none named {demand.satellite} has connected to this project; {known}")
-    if None not in lacks.values():
-        reasons = [f"{name}: {lack}" for name, lack in lacks.items() if demand.satellite in (None, name)]
-        raise InvalidInput(f"no satellite can run this ({'; '.join(reasons[:5]) or 'none has connected'})")
+    reasons = [f"{name}: {lack}" for name, lack in lacks.items()]
+    raise InvalidInput(f"no satellite can run this ({'; '.join(reasons[:5]) or 'none has connected'})")
 
 
-class _Place(NamedTuple):
-    name: str
-    running: int
-    capacity: int
-    has_workspace: bool
-    runner: RunnerOffer
-
-    @property
-    def rank(self) -> tuple[float, bool, bool]:
-        return self.running / self.capacity, not self.has_workspace, self.name != HUB
+def _able(reader: Reader, project: str, demand: Demand) -> list[Satellite]:
+    """List one satellite of each kind whose offer meets the demand, connected or not."""
+    if demand.satellite is None:
+        return [each for each in _one_of_each_kind(reader, project) if demand.lack_of(each) is None]
+    named = get_satellite(reader, project, demand.satellite)
+    return [named.satellite] if named and demand.lack_of(named.satellite) is None else []
 
 
-@dataclass(frozen=True)
-class FleetStatus:
-    """A project's satellites at one moment."""
-
-    lease_seconds: float
-    moment: float
-    resting: frozenset[str]
-    """The `health_key` of each runner that rests. Its last failure is not quoted, since that is another task's."""
-
-    @classmethod
-    def of(cls, services: TaskServices, reader: Reader, project: str | None) -> "FleetStatus":
-        failing = failing_runners(reader, project)
-        resting = frozenset(key for _, key, each in failing if each.rests_until and each.rests_until > now())
-        return cls(services.config.lease_seconds, reader.clock(), resting)
-
-    def is_healthy(self, seen: SatelliteStatus) -> bool:
-        return self.moment - seen.seen_at < self.lease_seconds / 2
-
-    def is_gone(self, seen: SatelliteStatus) -> bool:
-        return self.moment - seen.seen_at > self.lease_seconds
-
-    def objection(self, demand: Demand, seen: SatelliteStatus) -> str | None:
-        satellite = seen.satellite
-        if lack := demand.lack_of(satellite) or demand.authority_lacked_by(satellite):
-            return lack
-        assert satellite.offer is not None
-        if not self.is_healthy(seen):
-            return f"it has been silent for {self.moment - seen.seen_at:,.0f} s"
-        if health_key(demand.runner, satellite.name) in self.resting:
-            return f"its `{demand.runner}` rests after failing; `keryx health` has the cause"
-        if seen.running >= satellite.offer.capacity:
-            return f"it is full ({seen.running} of {satellite.offer.capacity})"
-        return None
-
-    def keeper(self, demand: Demand, fleet: list[SatelliteStatus]) -> str | None:
-        """Name the place in which the task must stay for its conversation.
-
-        Only a reply waits for a satellite that is gone.
-        """
-        if demand.conversation in (None, HUB) or demand.is_reply:
-            return demand.conversation
-        for seen in (each for each in fleet if each.satellite.name == demand.conversation):
-            if not (self.is_gone(seen) or demand.lack_of(seen.satellite) or demand.authority_lacked_by(seen.satellite)):
-                return demand.conversation
-        return None
-
-
-def choose_placement(
-    services: TaskServices, reader: Reader, task: Task, state: TaskState, hub_running: int
-) -> Placement:
-    """Choose the best place for an attempt. The hub has a line, so it is never too full to be chosen."""
-    demand = Demand.of(task, state)
-    status = FleetStatus.of(services, reader, task.project)
-    fleet = list_satellites(reader, task.project)
-    keeper, places, objections = status.keeper(demand, fleet), list[_Place](), dict[str, str]()
-    elsewhere = f"the task's conversation is on {'the hub' if keeper == HUB else keeper}"
-    for seen in fleet:
-        name, offer = seen.satellite.name, seen.satellite.offer
-        if objection := elsewhere if keeper not in (None, name) else status.objection(demand, seen):
-            objections[name] = objection
-        elif offer:
-            is_there = (state.base.workspace or "") in seen.satellite.workspaces
-            places.append(_Place(name, seen.running, offer.capacity, is_there, offer.runners[demand.runner]))
-    if objection := elsewhere if keeper not in (None, HUB) else _objection_to_the_hub(services, demand, state):
-        objections = {HUB: objection, **objections}
-    elif places and demand.runner in status.resting:
-        objections = {HUB: f"its `{demand.runner}` rests after failing; `keryx health` has the cause", **objections}
-    else:
-        places.append(
-            _Place(HUB, hub_running, services.config.max_running, True, offer_of(services.runners, demand.runner))
-        )
-    places.sort(key=lambda place: place.rank)
-    best = places[0] if places else None
-    passed = {each.name: _why_second(each, places[0]) for each in places[1:]} | objections
-    named_first = sorted(passed.items(), key=lambda each: each[0] not in (demand.satellite, keeper))
-    return Placement(
-        chosen=best.name if best else None,
-        reason=_why_first(best, demand, keeper, len(places)) if best else "no place can take it now",
-        passed_over=tuple(PassedOver(name=name, reason=reason) for name, reason in named_first[:_LISTED]),
-        runner=best.runner if best else None,
-    )
-
-
-def placement_of(services: TaskServices, reader: Reader, task: Task, state: TaskState) -> Placement | None:
-    """Return where the task would run now if it has yet to begin an attempt, or else where it ran."""
-    if state.next_turn is None or task.status not in ("draft", "queued"):
-        return state.placement
-    return choose_placement(services, reader, task, state, 0) if has_a_choice(reader, task, state) else None
-
-
-def has_a_choice(reader: Reader, task: Task, state: TaskState) -> bool:
-    demand = Demand.of(task, state)
-    return demand.asks_for_a_satellite or demand.conversation not in (None, HUB) or has_satellites(reader, task.project)
-
-
-def _objection_to_the_hub(services: TaskServices, demand: Demand, state: TaskState) -> str | None:
-    if demand.satellite not in (None, HUB):
-        return f"the task names {demand.satellite}"
-    if demand.labels:
-        return "the task asks for labels, which only satellites have"
-    return state.not_here or (
-        None if demand.runner in services.config.runners else f"it has no runner `{demand.runner}`"
-    )
-
-
-def _why_first(best: _Place, demand: Demand, keeper: str | None, rivals: int) -> str:
-    if demand.satellite:
-        return "the task asks for it"
-    if keeper:
-        return "the task's conversation is there"
-    if rivals == 1:
-        return "it is the only place that can take it"
-    return f"it has the lowest load ({best.running} of {best.capacity})" + ", and the workspace" * best.has_workspace
-
-
-def _why_second(place: _Place, best: _Place) -> str:
-    if place.rank[0] > best.rank[0]:
-        return f"it has more load ({place.running} of {place.capacity})"
-    return "it does not have the workspace yet" if place.rank[1] > best.rank[1] else "it is no better"
+def _one_of_each_kind(reader: Reader, project: str) -> list[Satellite]:
+    return sorted(satellite_kinds(reader, project).values(), key=lambda each: each.name)

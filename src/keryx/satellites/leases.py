@@ -36,7 +36,7 @@ from keryx.satellites.operations import (
     ResultQuery,
     SnapshotQuery,
 )
-from keryx.satellites.queries import get_lease, list_satellites, renew_leases, save_lease, save_satellite
+from keryx.satellites.queries import get_lease, get_satellite, renew_leases, save_lease, save_satellite
 from keryx.satellites.records import Lease
 from keryx.snapshots.history import for_a_satellite
 from keryx.snapshots.store import EMPTY_TREE
@@ -64,17 +64,18 @@ class Leases:
     def start(self, caller: Caller, request: LeaseStart) -> Order:
         services = self.reloader.current
         with self._holding(caller, request, has_started=False) as (transaction, writer, lease):
-            [seen], (task, state) = list_satellites(transaction, lease.project, lease.satellite), writer.load()
+            seen, (task, state) = get_satellite(transaction, lease.project, lease.satellite), writer.load()
+            if seen is None or not renew_leases(transaction, [lease.fence], services.config.lease_seconds):
+                raise _not_held(lease.fence)  # its satellite's token was revoked
             if request.instance != seen.satellite.instance or lease.holder not in (None, request.instance):
                 raise Conflict(f"the lease {lease.fence} is for another run of this satellite")
             if lease.holder is None:
                 workspace, known = state.base.workspace or "", dict(seen.satellite.workspaces)
                 lease = lease.changed(holder=request.instance, sent_before=known.pop(workspace, None))
                 known = dict([*known.items(), (workspace, state.base.tree)][-_WORKSPACES_REMEMBERED:])
-                save_satellite(transaction, seen.satellite.changed(workspaces=known), seen.seen_at)
+                save_satellite(transaction, seen.satellite.changed(workspaces=known), was=seen.satellite)
                 save_lease(transaction, lease)
                 save_state(transaction, task.id, state.changed(token_sha256=request.token_sha256.lower()))
-            renew_leases(transaction, [lease.fence], transaction.clock() + services.config.lease_seconds)
         worker, is_guest = assignment_of(state), seen.satellite.authority == "guest"
         return Order(
             **{name: getattr(worker, name) for name in ("runner", "profile", "read_only", "never_ask", "model")},

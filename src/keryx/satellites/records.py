@@ -50,6 +50,12 @@ class Satellite(Record):
     workspaces: dict[str, str] = {}
     """The base that it was last sent of each, oldest first."""
 
+    @property
+    def kind(self) -> str:
+        """A digest of all that decides which tasks it can take, but for its name."""
+        offered = self.offer.model_dump_json(include={"runners", "labels"}) if self.offer else ""
+        return hashlib.sha256(f"{self.authority} {offered}".encode()).hexdigest()[:32]
+
 
 class Lease(Record):
     """A satellite's right to one attempt. It holds for as long as its row is there."""
@@ -110,6 +116,11 @@ class Demand(Record):
     @property
     def digest(self) -> str:
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16]
+
+    @property
+    def only_place(self) -> str | None:
+        """The one place that may take it, whatever becomes of that."""
+        return self.satellite or (self.conversation if self.is_reply or self.conversation == HUB else None)
 
     def lack_of(self, satellite: Satellite) -> str | None:
         """Say what a satellite's offer lacks for this demand. Only a change on that machine would help."""

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 
 from keryx.db.schema import admissions, unplaced
-from keryx.db.transaction import Reader, Transaction, fetch
+from keryx.db.transaction import Reader, Transaction, fetch, run
 from keryx.tasks.queries import agents_waiting
 from keryx.tasks.records import Task
 from keryx.tasks.settings import TaskSettings
@@ -56,14 +56,19 @@ class Cap(NamedTuple):
 
 
 _ENTRIES = sa.select(*(_line[name] for name in LineEntry._fields))
-_ADMITTED = _ENTRIES.where(_line.stage.in_(["placing", "working", "away"]))
 _WITH_TICKET = _ENTRIES.filter_by(ticket=sa.bindparam("ticket"))
 _AWAY = _ENTRIES.filter_by(task_id=sa.bindparam("task_id"), stage="away")
-_IDLE = sa.select(_line.task_id).where(_line.stage != "waiting", _line.is_idle)
+_IDLE = sa.select(_line.task_id).where(_line.stage != "waiting", _line.is_idle == sa.true())
 _LINE_UP = admissions.insert()
 _ADMIT = admissions.update().filter_by(task_id=sa.bindparam("of_task"), round=sa.bindparam("of_round"))
 _RELEASE = admissions.delete().filter_by(ticket=sa.bindparam("ticket"))
 _LEAVE = admissions.delete().filter_by(task_id=sa.bindparam("task_id"), stage="waiting")
+_RELEASE_AWAY = admissions.delete().filter_by(task_id=sa.bindparam("task_id"), stage="away")
+_REMOVE_UNPLACED = unplaced.delete().filter_by(task_id=sa.bindparam("task_id"))
+_WORKING = (_line.stage == "working") & _line.hub.is_not_distinct_from(sa.bindparam("hub")) & ~_line.is_idle
+_WORKING &= _line.runner != _NO_RUNNER
+_DUE_AT_A_HUB = (_line.stage == "waiting") & ~_line.may_leave & (_line.not_before <= sa.bindparam("now"))
+_LOAD, _LOAD_WITH_WAITING = (sa.select(sa.func.count()).where(each) for each in (_WORKING, _WORKING | _DUE_AT_A_HUB))
 
 
 def caps_held_by(entry: LineEntry, config: TaskSettings, hub: str | None) -> Iterator[Cap]:
@@ -86,12 +91,23 @@ def caps_held_by(entry: LineEntry, config: TaskSettings, hub: str | None) -> Ite
 
 def next_to_admit(reader: Reader, config: TaskSettings, hub: str | None, placed: Collection[str]) -> LineEntry | None:
     """Find the oldest round that is due and under no full cap. `placed` names the projects that have satellites."""
-    admitted = reader.connection.execute(_ADMITTED)
+    projects = tuple(name for name, each in config.projects.items() if each.max_running)
+    runners = tuple(name for name, each in config.runners.items() if each.max_running)
+    admitted = fetch(reader.connection, _under_a_cap(projects, runners))
     usage = Counter(cap for row in admitted for cap in caps_held_by(LineEntry(*row), config, hub))
     full = frozenset(cap for cap, number in usage.items() if number >= cap.limit)
     values = {"now": time.time(), "here": socket.gethostname()}
     row = reader.connection.execute(_first_with_room(full, frozenset(placed)), values).first()
     return LineEntry(*row[:-1])._replace(stage=row[-1], hub=hub) if row else None
+
+
+@functools.lru_cache(maxsize=8)
+def _under_a_cap(projects: tuple[str, ...], runners: tuple[str, ...]) -> sa.ClauseElement:
+    """Select the admitted rounds that count against a cap. Of the thousands on satellites, most count against none."""
+    named = [*(_line.project == each for each in projects), *(_line.runner == each for each in runners)]
+    is_capped = sa.or_(_line.mission_cap > sa.literal_column("0"), *named)
+    placing, working, away = (_line.stage == sa.literal_column(f"'{each}'") for each in ("placing", "working", "away"))
+    return sa.union_all(_ENTRIES.where(placing), _ENTRIES.where(working), _ENTRIES.where(away, is_capped))
 
 
 @functools.lru_cache(maxsize=32)
@@ -159,7 +175,7 @@ def leave_line(transaction: Transaction, task_id: str) -> None:
 
 
 def remove_unplaced(transaction: Transaction, task_id: str) -> None:
-    transaction.connection.execute(unplaced.delete().filter_by(task_id=task_id))
+    run(transaction.connection, _REMOVE_UNPLACED, task_id=task_id)
 
 
 def first_due(reader: Reader, after: float = 0) -> float | None:
@@ -187,12 +203,12 @@ def put_back_in_line(transaction: Transaction, hub: str | None) -> int:
 
 def send_away(transaction: Transaction, task_id: str, round_: int) -> None:
     """Free a round's room on the hub. It counts against its other caps until `release_away`."""
-    update = admissions.update().filter_by(task_id=task_id, round=round_)
-    transaction.connection.execute(update, {"stage": "away", "hub": None, "ticket": None})
+    values = {"of_task": task_id, "of_round": round_, "stage": "away", "hub": None, "ticket": None}
+    transaction.connection.execute(_ADMIT, values)
 
 
 def release_away(transaction: Transaction, task_id: str) -> None:
-    transaction.connection.execute(admissions.delete().filter_by(task_id=task_id, stage="away"))
+    run(transaction.connection, _RELEASE_AWAY, task_id=task_id)
 
 
 def is_away(reader: Reader, task_id: str) -> bool:
@@ -209,14 +225,11 @@ def update_idle(transaction: Transaction, max_waiting: int) -> None:
     idle = [each for each in waiting if each in before]
     idle += [each for each in waiting if each not in before][: max(0, max_waiting - len(idle))]
     if set(idle) != before:
-        update = admissions.update().where(_line.stage != "waiting")
+        update = admissions.update().where(_line.stage != "waiting", _line.task_id.in_({*idle, *before}))
         transaction.connection.execute(update.values(is_idle=_line.task_id.in_(idle)))
 
 
 def hub_load(reader: Reader, hub: str | None, *, with_waiting: bool) -> int:
     """Count the rounds that work on this hub and, `with_waiting`, those that wait for room on any."""
-    working = (_line.stage == "working") & _line.hub.is_not_distinct_from(hub) & ~_line.is_idle
-    working &= _line.runner != _NO_RUNNER
-    waiting = (_line.stage == "waiting") & ~_line.may_leave & (_line.not_before <= time.time())
-    query = sa.select(sa.func.count()).where(working | waiting if with_waiting else working)
-    return reader.connection.scalars(query).one()
+    load: int = fetch(reader.connection, _LOAD_WITH_WAITING if with_waiting else _LOAD, hub=hub, now=time.time())[0][0]
+    return load

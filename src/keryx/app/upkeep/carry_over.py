@@ -44,7 +44,7 @@ from keryx.db.schema import actions, events, oauth_grants, oauth_tokens, spent_k
 from keryx.db.store import Store
 from keryx.db.transaction import Reader, Transaction, has_row
 from keryx.db.workflows import Workflows
-from keryx.satellites.queries import list_satellites, save_satellite
+from keryx.satellites.queries import get_satellite, save_satellite
 from keryx.satellites.records import AUTHORITY
 from keryx.tasks.queries import get_task, has_task, list_tasks, save_task
 from keryx.tasks.records import ACTIVE, Pause
@@ -227,11 +227,9 @@ def _narrow(restored: Transaction, newer: Reader, then: Principal, now: Principa
     if (old := password_of(restored, then)) and (new := password_of(newer, now)) and new != old:
         save_password(restored, then, new)
         restored.record("user.password_changed", project, _BY, {"name": name})
-    for seen, later in zip(
-        list_satellites(restored, project, name), list_satellites(newer, project, name), strict=False
-    ):
+    if (seen := get_satellite(restored, project, name)) and (later := get_satellite(newer, project, name)):
         authority = min(seen.satellite.authority, later.satellite.authority, key=list(AUTHORITY).index)
-        save_satellite(restored, seen.satellite.changed(authority=authority), seen.seen_at)
+        save_satellite(restored, seen.satellite.changed(authority=authority))
 
 
 def trust_restore(store: Store) -> list[str] | None:

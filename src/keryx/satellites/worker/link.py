@@ -43,12 +43,16 @@ class Link:
         self.token, self.url = token, self._urls[0]
         self.lease_seconds = 60.0
         """The hub's, once it has said."""
+        self._kept: tuple[str, http.client.HTTPConnection] | None = None
 
-    def call(self, operation: Operation[Out], request: Record, seconds: float = 0) -> Out:
-        """Call an operation. `seconds` is how long the hub may rightly take."""
+    def call(self, operation: Operation[Out], request: Record, seconds: float = 0, *, keep: bool = False) -> Out:
+        """Call an operation. `seconds` is how long the hub may rightly take.
+
+        `keep` is for one thread's calls that follow each other at once and may be repeated. They share a connection.
+        """
         body = request.model_dump(mode="json", exclude_defaults=True)
         path = (operation.path or "").format(fence=body.pop("fence", ""))
-        with self._own("POST", path, json.dumps(body).encode(), seconds) as response:
+        with self._own("POST", path, json.dumps(body).encode(), seconds, keep=keep) as response:
             try:
                 return operation.output.model_validate_json(response.read())
             except ValueError:
@@ -70,10 +74,17 @@ class Link:
 
     @contextlib.contextmanager
     def _own(
-        self, method: str, path: str, body: bytes | IO[bytes] | None, seconds: float, more: Mapping[str, str] = {}
+        self,
+        method: str,
+        path: str,
+        body: bytes | IO[bytes] | None,
+        seconds: float,
+        more: Mapping[str, str] = {},
+        *,
+        keep: bool = False,
     ) -> Iterator[http.client.HTTPResponse]:
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json", **more}
-        with self.request(method, path, body, headers, seconds) as response:
+        with self.request(method, path, body, headers, seconds, keep=keep) as response:
             if response.status >= 300:
                 error = error_from(response)
                 raise HubLost(str(error)) if response.status in (429, 503) else error
@@ -81,26 +92,29 @@ class Link:
 
     @contextlib.contextmanager
     def request(
-        self, method: str, path: str, body: bytes | IO[bytes] | None, headers: Mapping[str, str], seconds: float
+        self,
+        method: str,
+        path: str,
+        body: bytes | IO[bytes] | None,
+        headers: Mapping[str, str],
+        seconds: float,
+        *,
+        keep: bool = False,
     ) -> Iterator[http.client.HTTPResponse]:
         """Send a request. After a failure, the next request goes to the next hub."""
         url, allowance = self.url, max(2.0, self.lease_seconds / 6)
-        hub = urlsplit(url)
-        options: dict[str, Any] = {"timeout": allowance, "blocksize": 1 << 16}
-        if hub.scheme == "https":
-            connection: http.client.HTTPConnection = http.client.HTTPSConnection(
-                hub.netloc, context=self._tls, **options
-            )
-        else:
-            connection = http.client.HTTPConnection(hub.netloc, **options)
+        connection = (self._take_kept(url) if keep else None) or self._new_connection(url, allowance)
         failure: type[KeryxError] = NotSent
         try:
-            connection.connect()
+            if connection.sock is None:
+                connection.connect()
             failure = HubLost
             _notice_cuts(connection.sock, allowance)
             connection.sock.settimeout(seconds + max(allowance, self.lease_seconds / 3))
-            connection.request(method, hub.path + path, body, dict(headers))
+            connection.request(method, urlsplit(url).path + path, body, dict(headers))
             yield connection.getresponse()
+            if keep:
+                self._kept = url, connection
         except ssl.SSLCertVerificationError as error:
             self._pass_over(url)
             raise Untrusted(
@@ -113,7 +127,20 @@ class Link:
             self._pass_over(url)
             raise
         finally:
-            connection.close()
+            if self._kept != (url, connection):
+                connection.close()
+
+    def _new_connection(self, url: str, seconds: float) -> http.client.HTTPConnection:
+        hub = urlsplit(url)
+        if hub.scheme == "https":
+            return http.client.HTTPSConnection(hub.netloc, timeout=seconds, context=self._tls, blocksize=1 << 16)
+        return http.client.HTTPConnection(hub.netloc, timeout=seconds, blocksize=1 << 16)
+
+    def _take_kept(self, url: str) -> http.client.HTTPConnection | None:
+        kept, self._kept = self._kept, None
+        if kept and kept[0] != url:
+            kept[1].close()
+        return kept[1] if kept and kept[0] == url else None
 
     def _pass_over(self, url: str) -> None:
         if self.url == url:

@@ -83,7 +83,7 @@ class _Satellite:
             kept=self._runners_here.kept,
             wait=wait,
         )
-        news = self._link.call(FLEET_POLL, poll, self._link.lease_seconds / 6 * wait)
+        news = self._link.call(FLEET_POLL, poll, self._link.lease_seconds / 6 * wait, keep=True)
         self._link.lease_seconds = news.lease_seconds
         runners = ", ".join(self._offer.runners)
         standing = f"`{news.name}` offers {runners}, {self._offer.capacity} at once"
