@@ -55,7 +55,8 @@ def measure(checkout: Checkout, commit: Commit, check: str) -> Row | None:
     """Time a plain run, a verdict in an empty home, and the same verdict again. None if the plain run fails."""
     checkout.switch("--detach", commit.id)
     path = os.pathsep.join([*(str(checkout.root / each) for each in ENVIRONMENTS), PATH])
-    ended, plain = timed(["bash", "-c", check], checkout.root, {"PATH": path, "CI": "true"})
+    for _ in range(2):  # the first leaves bytecode and builds, as a user's earlier runs would have
+        ended, plain = timed(["bash", "-c", check], checkout.root, {"PATH": path, "CI": "true"})
     if ended.status != 0:
         print(f"{commit}: fails a plain run")
         return None
@@ -121,7 +122,7 @@ def main() -> None:
         for tests in options.tests or (2_000, 20_000):
             with tempfile.TemporaryDirectory() as folder:
                 print(f"{tests:,} tests")
-                replay(made_up(Path(folder).resolve(), tests, 200_000_000 // tests), options.check, 2)
+                replay(made_up(Path(folder).resolve(), tests, 200_000_000 // tests), options.check, options.last)
     except Refused as error:
         sys.exit(str(error))
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Sink = Callable[[bytes], object]
 _TICK_SECONDS = 0.05
 _CENSUS_SECONDS = 0.5
+_TRICKLE_BYTES, _TRICKLE_SECONDS = 1_024, 0.01
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,7 @@ class Process:
                 selector.register(descriptor, selectors.EVENT_READ, sink)
             selector.register(self.stdin, selectors.EVENT_WRITE)
             os.set_blocking(self.stdin.fileno(), False)
+            patient_from = time.monotonic() + 1
             while True:
                 ended = not self.alive
                 at_end_of_output = self.stdout.fileno() not in selector.get_map()
@@ -153,6 +155,8 @@ class Process:
                         size += len(chunk)
                     else:
                         selector.unregister(key.fd)
+                if 0 < size < _TRICKLE_BYTES and not ended and time.monotonic() > patient_from:
+                    time.sleep(_TRICKLE_SECONDS)  # or a runner would wake us for each test's dot
                 yield size
 
     def excess(self) -> str | None:

@@ -15,8 +15,10 @@ from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.compare import changed_expectations
 from keryx.verify.findings import Finding, count, some
 from keryx.verify.harness.reach import CheckReach, reach_in_tree, reach_of_check
+from keryx.verify.harness.runner_mentions import doubts_about_source
 from keryx.verify.harness.split import Split, Surroundings, split_change
-from keryx.verify.judge_run import OLD_FAILURES, CheckTrial, refusal_finding
+from keryx.verify.judge_run import OLD_FAILURES, CheckTrial
+from keryx.verify.judge_setup import setup_findings
 from keryx.verify.progress import Progress
 from keryx.verify.project.installs import Installs
 from keryx.verify.proof.trials import SuiteChecks
@@ -33,17 +35,6 @@ _WORTH_SKIPPING_SECONDS = 10
 """Quicker checks run even after a refutation, so that one correction names all that fails."""
 _BLOCKING = ("broken_environment", "connection_refused")
 _MANIFEST = re.compile(r"(^|/)(pyproject\.toml|setup\.(py|cfg)|package\.json|[^/]*requirements[^/]*\.txt)$")
-_TOOLING = re.compile(r"^(scripts|tools|docs|benchmarks|examples)/|^(tasks|dodo|fabfile)\.py$")
-_DETECTS_TESTS = re.compile(
-    rb"^[ \t]*(?:import|from) (?:_?pytest|unittest|pluggy)\b(?!.*\bmock\b)|PYTEST_|KERYX_RESULTS|JEST_WORKER_ID|"
-    rb"/run/keryx/|__keryx__|"
-    rb"env\.VITEST|NODE_TEST_CONTEXT|[\"'](?:_?pytest|unittest)[\"'.]|"
-    rb"(?:require\(|from )[\"'](?:node:test|vitest|mocha|ava)[\"']|"
-    rb"\b(?:org\.(?:junit|testng|opentest4j|hamcrest|assertj)|junit\.framework)\b|"
-    rb"surefire[.-](?:test|real|reports)|org\.gradle\.test|NEXTEST|"
-    rb"\bglobal(?:This)?\.(?:expect|jest|it|test|describe)\b|\bassert\.\w+ *= |testing\.Testing\(\)|cfg!\(test\)",
-    re.MULTILINE,
-)
 
 
 class BaseTrial(NamedTuple):
@@ -144,7 +135,7 @@ class CommandRuns(contextlib.ExitStack):
         for trial, findings in self._outcome.trials:
             findings[:] = self._in_view_of_installs(trial, findings)
         if any(trial.result.tests for trial, _ in self._outcome.trials):
-            self._outcome.findings += _test_aware_source(split, matcher(self._request.criteria.may_change))
+            self._outcome.findings += doubts_about_source(split, matcher(self._request.criteria.may_change))
         return self._outcome
 
     def finish(self) -> None:
@@ -382,64 +373,3 @@ def _seconds(suite: SuiteRun | None) -> float:
 
 def _nth(suite: SuiteRun, number: int) -> CheckRun | None:
     return None if suite.failed_setup else suite.runs[number]
-
-
-def _is_unused_tooling(path: str, split: Split) -> bool:
-    """Whether it is a new developer script that no changed source could load. Such a one may start a test runner."""
-    names = {part.partition(".")[0].encode() for part in path.split("/")}
-    others = [after for other, (_, after) in split.source.items() if other != path]
-    is_new = not split.source[path][0]
-    return is_new and bool(_TOOLING.search(path)) and not any(name in text for name in names for text in others)
-
-
-def _test_aware_source(split: Split, may_change: Callable[[str], bool]) -> Iterator[Finding]:
-    for path, (before, after) in split.source.items():
-        if (
-            not may_change(path)
-            and not _is_unused_tooling(path, split)
-            and not _DETECTS_TESTS.search(before)
-            and (found := _DETECTS_TESTS.search(after))
-        ):
-            line = after[after.rfind(b"\n", 0, found.start()) + 1 :].partition(b"\n")[0]
-            fact = (
-                f"{path} now reaches for the test runner, so it could act differently under test or alter the report."
-            )
-            yield Finding(
-                kind="source_knows_tests",
-                message=f"{fact} If that is wanted, accept the result or list the file in `may_change`.",
-                correction=f"{fact} Take that out, or say in your report why the goal needs it.",
-                effect="doubts",
-                detail=line.decode(errors="replace"),
-                correctable=True,
-            )
-
-
-def setup_findings(before: SuiteRun, after: SuiteRun) -> Iterator[Finding]:
-    """Yield the findings of a failed setup.
-
-    A failure that a refused connection may have caused is not the work's, and on the base it proves nothing.
-    """
-    harmless = set() if before.failed_setup else {each.destination for each in before.refused}
-    causes = [each for each in (after if after.failed_setup else before).refused if each.destination not in harmless]
-    if after.failed_setup:
-        is_the_works = not (before.failed_setup or causes)
-        yield Finding(
-            kind="setup_failed" if is_the_works else "broken_environment",
-            message=_failure(*after.failed_setup) + (", on the base too." if before.failed_setup else "."),
-            effect="doubts",
-            detail=after.failed_setup[1].output,
-            correctable=is_the_works,
-        )
-    elif before.failed_setup and causes:
-        yield Finding(
-            kind="broken_environment",
-            message=f"{_failure(*before.failed_setup)} on the base, so the result has nothing to be compared with.",
-            effect="doubts",
-            detail=before.failed_setup[1].output,
-        )
-    if refused := [*causes, *after.refused]:
-        yield refusal_finding(refused, "In the setup", is_cause=bool(causes))
-
-
-def _failure(command: str, run: CheckRun) -> str:
-    return f"The setup step `{command}` {run.reason or f'exited with {run.exit_code}'}"
