@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from tests.support.machine import CALC, FIXED, Machine, repository, write_files
+from tests.support.machine import CALC, Machine, repository, write_files
 
 ROUNDS, TASKS = 11, 20
-CHECK = "sleep 0.5 && grep -q 'a + b' calc.py"
-"""It always takes the same time, so the difference is Keryx's alone."""
+CHECK = "sleep 0.5 && grep -q True package/module_0.py"
+"""It always takes the same time. No function changes, so it is not run again for a knock-out."""
 LIBRARIES = "import gc; gc.disable(); import cyclopts, http.client, pydantic.main; gc.freeze()"
 
 
@@ -36,7 +36,7 @@ def measure(machine: Machine) -> None:
     }
     rounds = []
     for number in range(ROUNDS + 1):  # the first, which also runs the check on the base, is not counted
-        write_files(project, {"calc.py": f"{FIXED}# {number}\n"})
+        write_files(project, {"package/module_0.py": f"VALUE = True  # {number}\n"})
         rounds.append({name: wall_and_cpu(work) for name, work in works.items()})
     walls = {}
     for name in works:

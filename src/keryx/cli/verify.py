@@ -1,6 +1,7 @@
 """Commands that judge a working tree or a transcript. They need no hub."""
 
 import importlib
+import sys
 import threading
 from functools import partial
 from pathlib import Path
@@ -17,11 +18,13 @@ from keryx.core.redaction import Redactor
 from keryx.runners.instructions import GateTools
 from keryx.sandbox.sandbox import Sandbox
 from keryx.snapshots.exchange import SnapshotExchange
-from keryx.verify.receipts import Signer, markdown_summary, open_receipt
 from keryx.verify.records import Judgement, Receipt
 from keryx.verify.request import Consult, VerifierResources, VerifyRequest
 from keryx.verify.requirements import Requirements
 from keryx.verify.working_tree import judge_working_tree
+
+_SWITCH_SECONDS = 0.0002
+"""How long loading may hold up the thread that runs git. Python's 5 ms would be lost at each read and wait."""
 
 
 @with_flags_of(Requirements)
@@ -51,7 +54,8 @@ def verify(
     if spec.tasks:
         raise InvalidInput(f"{file} is a mission, which `keryx run --file` runs")
     workspace, resources = Path(folder or spec.workspace or ".").resolve(), local_resources()
-    threading.Thread(target=_load_ahead, args=(as_json,), daemon=True).start()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    threading.Thread(target=_load_ahead, args=(as_json,)).start()
     log = None
     if transcript:
         from keryx.transcripts.read import read_transcript
@@ -71,8 +75,11 @@ def verify(
     )
     if receipt:
         receipt.write_bytes(resources.blobs.get(digest))
-    if summary and (issued := open_receipt(resources.blobs.get(digest), Signer(resources).public_key)):
-        summary.write_text(markdown_summary(issued, digest))
+    if summary:
+        from keryx.verify.receipts import Signer, markdown_summary, open_receipt
+
+        if issued := open_receipt(resources.blobs.get(digest), Signer(resources).public_key):
+            summary.write_text(markdown_summary(issued, digest))
     judgement = Judgement.model_validate(resources.redactor.json(judgement.model_dump(mode="json")))
     if as_json:
         print_json(judgement.model_dump(mode="json") | {"receipt": digest})
@@ -84,7 +91,9 @@ def verify(
 
 
 def _load_ahead(as_json: bool) -> None:
-    """Load what is needed to print the verdict, while git and the checks run."""
+    """Load what is needed to judge, sign and print, in that order, while git and the checks run."""
+    for module in ("verifier", "standard", "exam.grading", "receipts"):
+        importlib.import_module(f"keryx.verify.{module}")
     for shape in (Judgement, Receipt):
         shape.model_rebuild()
     if not as_json:

@@ -1,9 +1,12 @@
 """The verifier's entry point: from a request to a judgement."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from keryx.core.files import matcher
 from keryx.core.records import printable
@@ -16,17 +19,17 @@ from keryx.verify.checks.registry import KINDS
 from keryx.verify.commands import BaseTrial, CommandRuns, CommandsOutcome
 from keryx.verify.compare import Comparison
 from keryx.verify.criteria import has_acceptance_prose, has_stray_checks, no_check
-from keryx.verify.exam.grading import exam_findings, graded
-from keryx.verify.exam.writing import try_exam
 from keryx.verify.external_work import edited_after_install
 from keryx.verify.findings import Artifact, Finding, Review, some
 from keryx.verify.history import history_notes
-from keryx.verify.proof.proof import Proved
 from keryx.verify.records import MAX_CHECK_FILES, CheckResult, Evidence, Judgement, verdict_of
 from keryx.verify.reports.failures import failure_texts
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.requirements import Exam, FixedCheck
-from keryx.verify.standard import Standard, examine, is_worth_examining, sit_exam
+
+if TYPE_CHECKING:
+    from keryx.verify.proof.proof import Proved
+    from keryx.verify.standard import Standard
 
 _WORST_FIRST = {"refutes": 0, "doubts": 1, "notes": 2}
 _ABOUT_THE_HARNESS = ("check_changed", "tests_gone", "tests_skipped", "environment_altered")
@@ -72,6 +75,8 @@ class Verifier:
 
     def try_exam(self, request: VerifyRequest, report: str) -> tuple[Exam, list[str]]:
         """Make an exam of the tests that an examiner's result adds. Also returns the faults that it could mend."""
+        from keryx.verify.exam.writing import try_exam  # slow to load
+
         base, on_base = request.base.tree, replace(request, result=request.base.tree)
         runs = CommandRuns(self._resources, on_base, [], "" if request.outside_state else _environment_of(request))
         with runs:
@@ -100,6 +105,10 @@ class Verifier:
         environment = _environment_of(request)
         with CommandRuns(self._resources, request, changes, "" if request.outside_state else environment) as runs:
             commands = runs.run()
+            # `keryx verify` loads these while the checks run.
+            from keryx.verify.exam.grading import exam_findings, graded
+            from keryx.verify.standard import Standard, examine, is_worth_examining, sit_exam
+
             exam = proved = None
             if (changes or request.outside_state) and is_worth_examining(request, commands):
                 exam = sit_exam(self._resources, request, commands)

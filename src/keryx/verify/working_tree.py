@@ -15,11 +15,9 @@ from keryx.transcripts.records import SUBAGENT_STOPPED, Transcript
 from keryx.verify.checks.registry import KINDS
 from keryx.verify.criteria import fix_criteria, repository_to_work_in
 from keryx.verify.external_work import added_to_the_environment, distrust_environment
-from keryx.verify.receipts import Signer
 from keryx.verify.records import Judgement, Receipt
 from keryx.verify.request import Consult, VerifierResources, VerifyRequest
 from keryx.verify.requirements import Criteria, NamedChecks, Require, Requirements
-from keryx.verify.verifier import Verifier
 
 _NOT_REPEATABLE = {name for name, kind in KINDS.items() if not kind.is_repeatable}
 
@@ -53,7 +51,11 @@ def judge_working_tree(
     )
     if any(check.reviewer for check in request.criteria.all):
         request = replace(request, reviewers=reviewers(request))
+    from keryx.verify.verifier import Verifier  # `keryx verify` loads it while git takes the snapshots
+
     judgement = Verifier(resources).judge(request)
+    from keryx.verify.receipts import Signer  # and this while the checks run
+
     return judgement, Signer(resources).issue(judgement, request.base, request.criteria)
 
 
@@ -84,6 +86,8 @@ def rerun_receipt(
     resources: VerifierResources, receipt: Receipt, path: str, checkout: Path | None, revision: str
 ) -> list[str]:
     """Run a receipt's checks again, and return how their outcomes differ from what it says."""
+    from keryx.verify.verifier import Verifier
+
     criteria = receipt.criteria
     if receipt.hidden_criteria:
         try:
