@@ -84,6 +84,38 @@ def test_a_failed_test_that_passes_alone_is_repeated_with_the_others(tmp_path, r
     assert decisive(judge(tmp_path, PROJECT, {"tests/test_new.py": tests}, "pytest"))[:2] == expected
 
 
+@pytest.mark.parametrize(("unlucky", "require"), [("the base", "proof"), ("the result", "no-regression")])
+def test_an_unlucky_order_of_tests_is_neither_proof_nor_blame(tmp_path, monkeypatch, runs, unlucky, require):
+    shuffle = "import os\ndef pytest_collection_modifyitems(items):\n    if os.path.exists('unlucky'):\n"
+    shuffle += "        os.remove('unlucky')\n        items.reverse()\n"
+    tests = "SEEN = []\ndef test_a():\n    SEEN.append(1)\ndef test_b():\n    assert SEEN\n"
+    left = [unlucky]
+    record_runs(monkeypatch, lambda each: each.about in left and left.pop() and (each.copy.folder / "unlucky").touch())
+    before, change = PROJECT | {"conftest.py": shuffle, "tests/test_order.py": tests}, {"calc.py": f"{FIXED}\n"}
+    assert decisive(judge(tmp_path, before, change, "pytest", require=require))[:2] == ("unproven", "flaky")
+
+
+def test_a_later_check_reads_what_the_whole_run_wrote(tmp_path, runs):
+    before = PROJECT | {"tests/test_bad.py": "def test_bad():\n    assert 1 == 2\n"}
+    checks = ("pytest -v > log.txt", "grep -q test_many log.txt")
+    judgement = judge(tmp_path, before, {"a.md": "a"}, *checks, require="no-regression", known_failures=["test_bad"])
+    assert decisive(judgement) == ("verified",)
+
+
+def test_a_new_test_that_another_new_one_makes_fail_is_no_proof(tmp_path, runs):
+    head, reset = "import calc\nSEEN = []\n", "def test_reset():\n    SEEN.clear()\n"
+    first, last = "def test_a():\n    SEEN.append(1)\n", "def test_b():\n    assert calc.double(2) == 4 + len(SEEN)\n"
+    change = {"calc.py": FIXED.replace("2 * a", "a + a"), "tests/test_order.py": head + first + reset + last}
+    judgement = judge(tmp_path, PROJECT | {"tests/test_order.py": head + reset}, change, "pytest")
+    assert decisive(judgement) == ("unproven", "no_proof")
+
+
+def test_a_check_that_builds_an_artifact_is_not_skipped(tmp_path, monkeypatch, runs):
+    monkeypatch.setattr("keryx.verify.commands._WORTH_SKIPPING_SECONDS", 0)
+    checks = ("pytest", "echo x > out.bin", {"kind": "artifact", "name": "out.bin", "path": "out.bin"})
+    assert decisive(judge(tmp_path, PROJECT, {"calc.py": BUGGY}, *checks)) == ("refuted", "tests_broken")
+
+
 @pytest.mark.parametrize(("seconds", "later"), [(0, "unproven"), (600, "passed")], ids=["slow", "quick"])
 def test_slow_checks_do_not_run_after_a_certain_refutation(tmp_path, monkeypatch, runs, seconds, later):
     monkeypatch.setattr("keryx.verify.commands._WORTH_SKIPPING_SECONDS", seconds)

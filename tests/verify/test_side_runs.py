@@ -1,13 +1,15 @@
 """Trees run side by side only where that can change no outcome."""
 
+import itertools
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
-from keryx.verify.side_runs import SideRuns, Turns
+from keryx.verify.side_runs import SideRuns, Turns, has_room
 from tests.support.judging import decisive, judge, record_runs
-from tests.support.machine import CALC, FIXED, TESTS
+from tests.support.machine import CALC, FIXED, TESTS, write_files
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("sandbox")]
 
@@ -63,27 +65,57 @@ def test_runs_that_could_reach_each_other_take_turns_with_the_base_first(tmp_pat
     assert runs[0][0] == "the base" and len(threads) == 1
 
 
-def spoiling_the_first_result(**changes):
-    left = [changes]
+@pytest.mark.parametrize("outcome", [{"exit_code": None, "limit": "time"}, {"exit_code": 1}], ids=["late", "flaky"])
+@pytest.mark.parametrize(("first", "later", "is_verified"), [(1_000, 0, True), (0, 0, False)])
+def test_a_failure_beside_another_run_is_excused_only_if_that_kept_it_from_a_core(
+    tmp_path, monkeypatch, outcome, first, later, is_verified
+):
+    waits = []
 
-    def spoil(executor, run):
-        return run.changed(**left.pop()) if left and executor.about == "the result" else run
+    def spoil_the_first(executor, run):
+        if executor.about != "the result":
+            return run
+        waits.append(later if waits else first)
+        return run if len(waits) > 1 else run.changed(**outcome)
 
-    return spoil
+    monkeypatch.setattr("keryx.verify.side_runs._seconds_waited", lambda: sum(waits))
+    meeting(monkeypatch, "the base", "the result", after=spoil_the_first)
+    assert judge(tmp_path, CALC, FIX, "pytest").verdict == ("verified" if is_verified else "unproven")
+
+
+def test_a_failure_is_not_excused_on_a_machine_that_is_just_as_busy_without_the_other_run(tmp_path, monkeypatch):
+    left = ["the result"]
+    monkeypatch.setattr("keryx.verify.side_runs._seconds_waited", time.monotonic)
+
+    def spoil_the_first(executor, run):
+        return run.changed(exit_code=1) if executor.about in left and left.pop() else run
+
+    meeting(monkeypatch, "the base", "the result", after=spoil_the_first)
+    assert decisive(judge(tmp_path, CALC, FIX, "pytest")) == ("unproven", "flaky")
+
+
+def test_with_a_setup_the_base_runs_before_any_code_of_the_result(tmp_path, monkeypatch):
+    started = []
+    record_runs(monkeypatch, lambda executor: started.append(executor.about))
+    assert decisive(judge(tmp_path, CALC, FIX, "pytest", setup=["true"])) == ("verified",)
+    assert started.index("the result") == started.count("the base") + started.count("the base, again")
 
 
 @pytest.mark.parametrize(
-    ("outcome", "expected"),
+    ("files", "expected"),
     [
-        ({"exit_code": None, "limit": "time"}, ("verified",)),
-        ({"exit_code": 1, "seconds": 50}, ("verified",)),
-        ({"exit_code": 1, "seconds": 0.001}, ("unproven", "flaky")),
+        ({"cpu.max": "max 100000", "memory.max": "max"}, True),
+        ({"cpu.max": "200000 100000"}, True),
+        ({"cpu.max": "50000 100000"}, False),
+        ({"memory.max": "1000", "memory.stat": "anon 900\nfile 50"}, False),
     ],
-    ids=["late", "slowed and failed", "failed by itself"],
 )
-def test_a_run_that_another_slowed_is_made_again_alone(tmp_path, monkeypatch, outcome, expected):
-    meeting(monkeypatch, "the base", "the result", after=spoiling_the_first_result(**outcome))
-    assert decisive(judge(tmp_path, CALC, FIX, "pytest")) == expected
+def test_a_containers_limits_count_on_an_idle_machine(tmp_path, monkeypatch, files, expected):
+    clock = itertools.count()
+    monkeypatch.setattr("psutil.cpu_times", lambda percpu: [SimpleNamespace(idle=next(clock))] * 1_024)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(percent=10))
+    monkeypatch.setattr("keryx.verify.side_runs.CGROUP", write_files(tmp_path, files))
+    assert has_room(threading.Event()) == expected
 
 
 def test_a_refutation_ends_the_runs_that_are_no_longer_needed(tmp_path, monkeypatch):

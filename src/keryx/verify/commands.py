@@ -124,7 +124,7 @@ class CommandRuns(contextlib.ExitStack):
             # Otherwise its outcome decides what is proof, or whether to look for any.
             if not (before.is_green and after.is_green and set(split.kinds.values()) <= {"tests", "other"}):
                 self.finish()
-        if _is_refuted(trials) and _seconds(self._hidden.kept_run(self._request.base.tree)) > _WORTH_SKIPPING_SECONDS:
+        if self._may_skip(self._hidden.kept_run(self._request.base.tree), trials):
             skipped += self._hidden.checks
         elif self._hidden.is_needed:
             self._judge_hidden(split)
@@ -148,12 +148,12 @@ class CommandRuns(contextlib.ExitStack):
         visible, base, result = self._visible, self._request.base.tree, self._request.result
         if self._is_unchanged:
             return (run := visible.on(base, repeats=_REPEATS, diagnose=True)), run
-        if not self._shared.are_apart:
-            visible.on_base(base)  # first, since the result's run could leave something that makes the base fail
+        if not self._shared.are_apart or self._request.criteria.setup:
+            visible.on_base(base)  # first, since with the network the result's code could make the base fail
         self._offer_side_runs()
         after = visible.on(result, repeats=_REPEATS, is_enough=self._is_certainly_refuted)
         visible.pass_on(result, after)
-        return visible.on_base(base), after
+        return visible.confirm(visible.on_base(base), after, result, repeats=_REPEATS)
 
     def _offer_side_runs(self) -> None:
         """Offer the other trees that the verdict will need. Until the base has run, the split is a guess."""
@@ -166,20 +166,29 @@ class CommandRuns(contextlib.ExitStack):
         split = self._split(kept or SuiteRun())
         if restored := split.restored_for(map(self._reach, visible.checks)):
             visible.offer(self._store.edit(result, restored), repeats=1)
-        if hidden.checks and (tree := self._for_hidden_checks(split)) != base:
-            hidden.offer(tree, repeats=_REPEATS)
-        hidden.offer(base, repeats=1)
+        if hidden.checks and not self._request.criteria.setup:
+            hidden.offer(self._for_hidden_checks(split), repeats=_REPEATS)
+            hidden.offer(base, repeats=1)
 
     def _is_certainly_refuted(self, runs: Sequence[CheckRun]) -> bool:
         """Whether the last of these runs refutes the result, and the checks after it take long enough to skip."""
-        if runs[-1].green or self._request.held_back or self.installs.has_stale_builds:
+        if runs[-1].green or len(runs) == len(self._visible.checks):
             return False
         before = self._visible.on_base(self._request.base.tree)
-        if _seconds(before.changed(runs=before.runs[len(runs) :])) <= _WORTH_SKIPPING_SECONDS:
-            return False
         trial = self._trials(self._visible, Split(), before, before, SuiteRun(runs=tuple(runs)))[-1]
-        findings = WithheldFiles(self._visible, self._request, self._withheld).explain_check(trial, [*trial.findings()])
-        return _is_refuted([(trial, self._in_view_of_installs(trial, findings))])
+        rest, findings = before.changed(runs=before.runs[len(runs) :]), list(trial.findings())
+        withheld = WithheldFiles(self._visible, self._request, self._withheld)
+        return self._may_skip(rest, [(trial, findings)]) and _is_refuted(
+            [(trial, withheld.explain_check(trial, findings))]
+        )
+
+    def _may_skip(self, on_base: SuiteRun | None, trials: Sequence[tuple[CheckTrial, list[Finding]]]) -> bool:
+        """Whether checks that ran like this on the base are slow, and the trials leave them nothing to decide."""
+        seconds = sum(run.seconds for run in on_base.runs) if on_base else 0
+        makes_artifacts = any(check.kept_files for check in self._request.criteria.all)
+        if seconds <= _WORTH_SKIPPING_SECONDS or makes_artifacts or self._request.held_back:
+            return False
+        return _is_refuted([(trial, self._in_view_of_installs(trial, findings)) for trial, findings in trials])
 
     def checks_on_base(self) -> SuiteChecks:
         """Return the visible checks with their runs on the base."""
@@ -221,6 +230,7 @@ class CommandRuns(contextlib.ExitStack):
         self._outcome.suites.append((self._hidden, tree))
         allowed = {path: entry for path, entry in split.allowed.items() if path not in split.kept_from_hidden}
         before = after if self._is_unchanged else self._hidden.on_base(self._request.base.tree)
+        before, after = self._hidden.confirm(before, after, tree, repeats=_REPEATS)
         self._judge(self._hidden, Split(allowed=allowed, source=split.source), before, after)
 
     def _judge(
@@ -365,10 +375,6 @@ def _is_refuted(trials: Sequence[tuple[CheckTrial, list[Finding]]]) -> bool:
     """Whether a failure is certain. Those that the base has too may yet turn out not to be the work's."""
     found = (each for _, findings in trials for each in findings)
     return any(each.effect == "refutes" and each.kind != "tests_failing" for each in found)
-
-
-def _seconds(suite: SuiteRun | None) -> float:
-    return sum(run.seconds for run in suite.runs) if suite else 0
 
 
 def _nth(suite: SuiteRun, number: int) -> CheckRun | None:

@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from keryx.core.records import Record, first_line, printable, shorten
@@ -30,8 +30,6 @@ from keryx.verify.side_runs import Turns
 
 _KEPT_OUTPUT_BYTES = 256 << 10
 _SETUP_SECONDS = 1_800
-_SLOW_SECONDS = 60
-_PASSED_FOR_EACH_FAILURE = 4
 # So that package tools use their caches, and do not wait for a network that is not there.
 _OFFLINE = {"CARGO_NET_OFFLINE": "true", "UV_OFFLINE": "1", "PIP_RETRIES": "0", "npm_config_fetch_retries": "0"}
 
@@ -63,6 +61,8 @@ class CheckRun(Record):
     """The SHA-256 of a PNG file among the blobs."""
     flaky: tuple[str, ...] = ()
     """Tests that both failed and passed here; the check's label if it has no tests."""
+    is_repeated_in_part: bool = False
+    """Only its failed tests were run again. They would fail then too if they needed others to run first."""
     refused: tuple[RefusedConnection, ...] = ()
     closed_ports: tuple[int, ...] = ()
     """Where it called localhost in vain, and the host has a server or a database usually is. Only seen in a repeat."""
@@ -110,41 +110,6 @@ class Executor:
         shared = self.resources.sandbox.config.share_with_setup if network else ()
         mounts = [Mount.read(each) for each in shared if each.exists()]
         return self.run([self.shell, "-c", command], None, _SETUP_SECONDS, mounts=mounts, network=network)
-
-    def run_check(self, check: ProcessCheck, repeats: int) -> CheckRun:
-        """Run a check, and repeat a failure up to `repeats` times, to find flaky tests and what it tries to reach."""
-        first = check.execute(self)
-        if first.green or first.limit or not repeats:
-            return first
-        with self.turns.alone():
-            repeater = replace(self, is_watched=True, about=f"{self.about}, again")
-            return repeater._repeat_failed_tests(check, first, repeats) or repeater._repeat_all(check, first, repeats)
-
-    def _repeat_failed_tests(self, check: ProcessCheck, first: CheckRun, repeats: int) -> CheckRun | None:
-        """Repeat only the tests that failed. Return None if one never fails alike without the others."""
-        if not first.failing or len(first.passing) < _PASSED_FOR_EACH_FAILURE * len(first.failing):
-            return None
-        selecting = replace(self, selection=Selection.of(first.failing))
-        runs = [check.execute(selecting)]
-        if len(runs[0].passing) > len(first.passing) / 2:  # its runner cannot select
-            return self._repeat_all(check, first, repeats, runs[0])
-        is_cheap = runs[0].seconds < first.seconds / 4
-        runs += (check.execute(selecting) for _ in range(_affordable(repeats + is_cheap, runs[0]) - 1))
-        if not all(any(_error_of(name, each) == _error_of(name, first) for each in runs) for name in first.failing):
-            return None
-        flaky = sorted({name for each in runs for name in first.failing & each.passing})
-        return _with_attempts(first, runs[-1]).changed(flaky=tuple(flaky))
-
-    def _repeat_all(self, check: ProcessCheck, first: CheckRun, repeats: int, done: CheckRun | None = None) -> CheckRun:
-        flaky: set[str] = set()
-        for number in range(_affordable(repeats, first)):
-            again = done if done and not number else check.execute(self)
-            first = _with_attempts(first, again)
-            flaky |= first.failing & again.passing | again.failing & first.passing
-            if again.green:
-                flaky = flaky or first.failing or {check.label}
-                break
-        return first.changed(flaky=tuple(sorted(flaky)))
 
     @property
     def is_isolated(self) -> bool:
@@ -272,18 +237,3 @@ class Executor:
                 continue  # -v would add to their output
             env[name] = (os.pathsep if name == "PYTHONPATH" else " ").join(filter(None, [value, env.get(name)]))
         return env
-
-
-def _affordable(repeats: int, run: CheckRun) -> int:
-    return 1 if run.seconds > _SLOW_SECONDS else repeats
-
-
-def _with_attempts(first: CheckRun, watched: CheckRun) -> CheckRun:
-    return first.changed(closed_ports=watched.closed_ports, went_outside=watched.went_outside)
-
-
-def _error_of(test: str, run: CheckRun) -> str | None:
-    """Return the first word of a test's failure, which is usually the error's type. None if it did not fail."""
-    if run.tests is None or run.tests.outcomes.get(test) not in ("failed", "unloadable"):
-        return None
-    return "".join(run.tests.failures.get(test, "").split(maxsplit=1)[:1])

@@ -36,14 +36,6 @@ class SuiteRun(Record):
     def is_green(self) -> bool:
         return not self.failed_setup and all(run.green for run in self.runs)
 
-    @property
-    def is_cut_short(self) -> bool:
-        return bool(self.failed_setup) or any(run.limit for run in self.runs)
-
-    @property
-    def is_flaky(self) -> bool:
-        return any(run.flaky for run in self.runs)
-
 
 @dataclass(frozen=True)
 class RunCache:
@@ -71,7 +63,7 @@ class RunCache:
     def put(self, tree: str, outcome: SuiteRun) -> None:
         """Keep a run for this verdict, and for later ones unless its failure may pass."""
         self._of_this_verdict[file := self._file(tree)] = outcome
-        may_pass = outcome.is_cut_short or any(run.lack or is_the_hosts(run) for run in outcome.runs)
+        may_pass = outcome.failed_setup or any(run.limit or run.lack or is_the_hosts(run) for run in outcome.runs)
         if self.request.outside_state or not may_pass:
             write_atomically(file, outcome.model_dump_json().encode())
         if self.request.outside_state and self.resources.shared:

@@ -2,14 +2,18 @@
 
 import contextlib
 import os
+import re
 import threading
+import time
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Generic, TypeVar
 
 import psutil
 
 T = TypeVar("T")
+CGROUP = Path("/sys/fs/cgroup")
 _LOOK_SECONDS = 0.4  # long enough for a runner to start its workers
 _POLL_SECONDS = 0.05
 _IDLE_CORES = 0.7
@@ -20,12 +24,39 @@ _ONE_AT_A_TIME = threading.Lock()
 
 def has_room(interrupt: threading.Event) -> bool:
     """Watch the machine for a moment, and return whether a core was idle and memory is to spare."""
-    before = psutil.cpu_times(percpu=True)
+    before, used = psutil.cpu_times(percpu=True), _of_the_container("cpu.stat", "usage_usec ")
     if interrupt.wait(_LOOK_SECONDS):
         return False
     after = psutil.cpu_times(percpu=True)
     idle = sum(after[core].idle - before[core].idle for core in os.sched_getaffinity(0) if core < len(after))
-    return idle >= _IDLE_CORES * _LOOK_SECONDS and psutil.virtual_memory().percent < _MEMORY_IN_USE
+    if quota := _of_the_container("cpu.max"):
+        allowed = _LOOK_SECONDS * quota / _of_the_container("cpu.max", " ")
+        idle = min(idle, allowed - (_of_the_container("cpu.stat", "usage_usec ") - used) / 1e6)
+    memory = psutil.virtual_memory().percent
+    if limit := _of_the_container("memory.max"):
+        memory = max(memory, 100 * _of_the_container("memory.stat", "anon ") / limit)
+    return idle >= _IDLE_CORES * _LOOK_SECONDS and memory < _MEMORY_IN_USE
+
+
+def with_share_of_waiting(work: Callable[[], T]) -> tuple[T, float]:
+    """Do the work. Also return the share of its time in which some process was ready to run and had no core."""
+    began, waited, outcome = time.monotonic(), _seconds_waited(), work()
+    return outcome, (_seconds_waited() - waited) / (time.monotonic() - began)
+
+
+def _seconds_waited() -> float:
+    return _number_in(Path("/proc/pressure/cpu"), "total=") / 1e6
+
+
+def _of_the_container(file: str, after: str = "^") -> int:
+    return _number_in(CGROUP / file, after)
+
+
+def _number_in(file: Path, after: str) -> int:
+    """Read a number from a file of the kernel's. It is 0 where there is no such file, or no limit."""
+    with contextlib.suppress(OSError):
+        return int(found[1]) if (found := re.search(rf"{after}(\d+)", file.read_text())) else 0
+    return 0
 
 
 class Turns:

@@ -1,16 +1,14 @@
 """Running a list of checks, in order, on a clean copy of one tree."""
 
 import contextlib
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
-from keryx.core.files import has_plain_parents, read_untrusted
+from keryx.core.files import read_untrusted
 from keryx.sandbox.launch import Mount
 from keryx.sandbox.network.settings import RefusedConnection
-from keryx.snapshots.ignored_files import has_secret_path
 from keryx.snapshots.kept_copies import KeptCopies
 from keryx.snapshots.records import Entry
 from keryx.snapshots.working_copy import CopyMode, WorkingCopy
@@ -21,15 +19,16 @@ from keryx.verify.harness.kinds import kind_by_name, steers_a_runner
 from keryx.verify.harness.reach import reach_of_check
 from keryx.verify.progress import Progress
 from keryx.verify.project.installs import Installs
+from keryx.verify.repeats import has_few_failures, repeat_all, repeat_failed_tests
 from keryx.verify.reports.jvm import is_build_output
 from keryx.verify.reports.selection import Selection
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.run import CheckRun, Executor
 from keryx.verify.run_cache import RunCache, StoredArtifact, SuiteRun
-from keryx.verify.side_runs import SideRuns, Turns
+from keryx.verify.side_runs import SideRuns, Turns, with_share_of_waiting
+from keryx.verify.watched_files import WatchedFiles
 
-_MAX_FILE_BYTES = 1 << 20
-_SLOWED = 1.25
+_NOTICEABLE_WAIT = 0.05
 
 
 IsEnough = Callable[[Sequence[CheckRun]], bool]
@@ -91,6 +90,11 @@ class Suite:
     def is_needed(self) -> bool:
         return bool(self.checks or self._artifacts)
 
+    @property
+    def overlaps(self) -> int:
+        """A number that changes whenever one of the verdict's commands runs beside another."""
+        return self._shared.turns.overlaps
+
     def without(self, lent: Sequence[str]) -> "Suite":
         environment = tuple(path for path in self._base.environment if path not in lent)
         request = replace(self._request, base=self._base.changed(environment=environment))
@@ -116,7 +120,7 @@ class Suite:
 
     def offer(self, tree: str, *, repeats: int) -> None:
         """Have `on` done beforehand if a core is idle. A base tree's run is not made twice."""
-        is_base = tree == self._base.tree
+        is_base = tree == self._base.tree and repeats == 1
         if self.checks and self._shared.are_apart and not (is_base and self._cache.get(tree)):
             self._installs.for_tree(tree)  # in this thread, since the others would each install it
             key = (self._hidden, tree, repeats, is_base, *self._installs.builds)
@@ -129,36 +133,89 @@ class Suite:
         early = self._shared.side_runs.take((self._hidden, tree, repeats, diagnose, *self._installs.builds))
         return early or self._run_beside_others(tree, repeats, diagnose, is_enough)
 
-    def _run_beside_others(self, tree: str, repeats: int, diagnose: bool, is_enough: IsEnough | None) -> SuiteRun:
-        """Run the checks, and run them again alone if another tree's run may have made them late or flaky."""
-        turns = self._shared.turns
-        overlaps, outcome = turns.overlaps, self._run(tree, repeats, diagnose, is_enough)
-        if turns.overlaps == overlaps or not (outcome.is_cut_short or outcome.is_flaky):
-            return outcome
-        with turns.alone():
-            alone = self._run(tree, repeats, diagnose, None)
-        pairs = zip(outcome.runs, alone.runs, strict=False)
-        was_slowed = all(first.seconds > _SLOWED * again.seconds for first, again in pairs if first.flaky)
-        return alone if was_slowed else outcome
+    def confirm(self, before: SuiteRun, after: SuiteRun, tree: str, *, repeats: int) -> tuple[SuiteRun, SuiteRun]:
+        """Make sure that no test differs between the base and `tree` just by the order that it was run in.
 
-    def _run(self, tree: str, repeats: int, diagnose: bool, is_enough: IsEnough | None) -> SuiteRun:
-        names = {self._request.result: "the result", self._base.tree: "the base"}
-        with self.ready(tree, names.get(tree, "the result with the base's tests")) as ready:
+        A test that failed again alone must pass alone on the other tree. If not, its whole check is repeated.
+        """
+        if not self._pass_alone(tree, after, before):
+            before = self._repeated_in_full(self._base.tree, before, 1)
+            self._cache.put(self._base.tree, before)
+        if not self._pass_alone(self._base.tree, before, after):
+            after = self._repeated_in_full(tree, after, repeats)
+        return before, after
+
+    def _pass_alone(self, tree: str, own: SuiteRun, other: SuiteRun) -> bool:
+        for check, run, others in zip(self.checks, own.runs, other.runs, strict=False):
+            if others.is_repeated_in_part and (tests := others.failing & run.passing):
+                with self.ready(tree, self._name_of(tree), selection=Selection.of(tests)) as ready:
+                    if ready.failed_setup or not tests <= check.execute(ready.executor).passing:
+                        return False
+        return True
+
+    def _repeated_in_full(self, tree: str, outcome: SuiteRun, repeats: int) -> SuiteRun:
+        """Repeat the whole of each check that was repeated in part, in a new copy and after the checks before it."""
+        runs = list(outcome.runs)
+        with self.ready(tree, self._name_of(tree)) as ready:
             if ready.failed_setup:
                 return SuiteRun(failed_setup=ready.failed_setup, refused=ready.refused)
-            runs: list[CheckRun] = []
-            while len(runs) < len(self.checks) and not (runs and is_enough and is_enough(runs)):
-                runs.append(ready.executor.run_check(check := self.checks[len(runs)], repeats))
-                self._shared.count_tests(check, runs[-1])
-            artifacts = self._keep_artifacts(ready.copy)
+            for number, (check, run) in enumerate(zip(self.checks, outcome.runs, strict=False)):
+                if run.is_repeated_in_part:
+                    runs[number] = repeat_all(ready.executor, check, run, repeats)
+                elif any(each.is_repeated_in_part for each in runs):
+                    check.execute(ready.executor)
+        return outcome.changed(runs=tuple(runs))
+
+    def _run_beside_others(self, tree: str, repeats: int, diagnose: bool, is_enough: IsEnough | None) -> SuiteRun:
+        """Run the checks. If they were late or flaky while they waited for a core, let a run alone count instead."""
+        turns = self._shared.turns
+        overlaps = turns.overlaps
+        outcome, waited = with_share_of_waiting(lambda: self._run(tree, repeats, diagnose, is_enough))
+        is_suspect = waited > _NOTICEABLE_WAIT and any(run.flaky or run.limit == "time" for run in outcome.runs)
+        if turns.overlaps == overlaps or not (is_suspect or outcome.failed_setup):
+            return outcome
+        with turns.alone():
+            alone, waited_alone = with_share_of_waiting(lambda: self._run(tree, repeats, diagnose, None))
+        return alone if waited > 2 * waited_alone or outcome.failed_setup else outcome
+
+    def _run(self, tree: str, repeats: int, diagnose: bool, is_enough: IsEnough | None) -> SuiteRun:
+        with self.ready(tree, self._name_of(tree)) as ready:
+            if ready.failed_setup:
+                return SuiteRun(failed_setup=ready.failed_setup, refused=ready.refused)
+            executor, runs = ready.executor, list[CheckRun]()
+            for check in self.checks:
+                self._shared.count_tests(check, run := check.execute(executor))
+                runs.append(run if has_few_failures(run) else repeat_all(executor, check, run, repeats))
+                if is_enough and is_enough(runs):
+                    break
+            artifacts, has_to_start_over = self._keep_artifacts(ready.copy), False
             for number, (check, run) in enumerate(zip(self.checks, runs, strict=False)):
-                if not diagnose or run.green or run.limit:
-                    continue
-                reach = reach_of_check(self._resources.store, self._base.tree, check)
-                if not reach.only_reads:
-                    with self._shared.turns.alone():
-                        runs[number] = run.changed(lack=BaseDiagnosis(ready.executor, check, reach, run).lack())
-            return SuiteRun(runs=tuple(runs), artifacts=artifacts, refused=ready.refused)
+                if repeats and has_few_failures(run):
+                    repeated = repeat_failed_tests(executor, check, run, repeats)
+                    if repeated is None and number == len(runs) - 1:
+                        repeated = repeat_all(executor, check, run, repeats)
+                    runs[number] = repeated or run.changed(is_repeated_in_part=True)
+                    has_to_start_over |= repeated is None  # the later checks may have changed the copy
+            outcome = SuiteRun(runs=tuple(runs), artifacts=artifacts, refused=ready.refused)
+            outcome = self._repeated_in_full(tree, outcome, repeats) if has_to_start_over else outcome
+            if diagnose:
+                pairs = zip(self.checks, outcome.runs, strict=False)
+                outcome = outcome.changed(runs=tuple(self._diagnosed(executor, *each) for each in pairs))
+            return outcome
+
+    def _diagnosed(self, executor: Executor, check: ProcessCheck, run: CheckRun) -> CheckRun:
+        if (
+            run.green
+            or run.limit
+            or (reach := reach_of_check(self._resources.store, self._base.tree, check)).only_reads
+        ):
+            return run
+        with self._shared.turns.alone():
+            return run.changed(lack=BaseDiagnosis(executor, check, reach, run).lack())
+
+    def _name_of(self, tree: str) -> str:
+        names = {self._request.result: "the result", self._base.tree: "the base"}
+        return names.get(tree, "the result with the base's tests")
 
     def on_base_with(self, check: ProcessCheck, withheld: Sequence[str]) -> WithWithheld | None:
         """Run a check on the base with these withheld files in place. Return None where that could leak one."""
@@ -168,7 +225,7 @@ class Suite:
             if ready.failed_setup:
                 return None
             watched = WatchedFiles(ready.copy.folder, withheld, Path(self._base.workspace or "/"))
-            return WithWithheld(ready.executor.run_check(check, repeats=0), watched.take_read())
+            return WithWithheld(check.execute(ready.executor), watched.take_read())
 
     def files_read(self, tree: str, check: ProcessCheck | None, among: Sequence[str]) -> list[str]:
         """Return which of these absent files a check, or else the setup, reads when blank ones stand in for them."""
@@ -177,7 +234,7 @@ class Suite:
             executor = self._executor(copy, "a copy with blank files for those withheld")
             if not self._set_up(copy, executor, tree).failed_setup and check:
                 watched.take_read()
-                executor.run_check(check, repeats=0)
+                check.execute(executor)
             return watched.take_read()
 
     @contextlib.contextmanager
@@ -252,42 +309,3 @@ class Suite:
             name: StoredArtifact(sha256=self._resources.blobs.put(content), size=len(content))
             for name, content in found.items()
         }
-
-
-class WatchedFiles:
-    """Files put into a copy, whose access times show what a command read. They are blank unless `source` has them."""
-
-    def __init__(self, folder: Path, paths: Iterable[str], source: Path | None = None) -> None:
-        self._folder, self._source = folder, source
-        # A command that also reads a file of a made-up name reads everything, as a linter does.
-        self._decoys = {path: _with_another_name(path) for path in paths if self._make(path)}
-        self._made = [*self._decoys, *filter(self._make, self._decoys.values())]
-        self._has_times = bool(self._made) and (folder / self._made[0]).read_bytes() and self._was_read(self._made[0])
-        self.take_read()
-
-    def take_read(self) -> list[str]:
-        """Return the files read since the last call; on a disk without access times, all that look secret."""
-        read = set(filter(self._was_read, self._made))
-        for path in read:
-            os.utime(self._folder / path, (0, 1), follow_symlinks=False)
-        if not self._has_times:
-            return list(filter(has_secret_path, self._decoys))
-        return [path for path, decoy in self._decoys.items() if path in read and decoy not in read]
-
-    def _make(self, path: str) -> bool:
-        if not has_plain_parents(self._folder, path) or os.path.lexists(file := self._folder / path):
-            return False
-        real = read_untrusted(self._source, path, _MAX_FILE_BYTES) if self._source else None
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(real or (b"{}\n" if file.suffix == ".json" else b"\n"))
-        os.utime(file, (0, 1))
-        return True
-
-    def _was_read(self, path: str) -> bool:
-        file = self._folder / path
-        return has_plain_parents(self._folder, path) and os.path.lexists(file) and file.lstat().st_atime > 0
-
-
-def _with_another_name(path: str) -> str:
-    file = PurePosixPath(path)
-    return str(file.with_name(f"{file.stem[:200]}0{file.suffix[:20]}"))

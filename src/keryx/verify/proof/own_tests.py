@@ -55,9 +55,18 @@ class OwnTests:
         are_named = all(run.tests is None or names_its_tests(run) for run in on_result)
         are_few = 0 < 2 * len(self._brought) < sum(len(run.passing) for run in on_result)
         self.ran_only_changed = only_changed and are_named and are_few and tree != self.result
-        selection = Selection.of(self._brought, self.files) if self.ran_only_changed else EVERY_TEST
-        runs = on_result if tree == self.result else self.checks.on(tree, selection, _ON_THE_OLD_SOURCE)
-        self._on_base, self.failing, self.idle = (tree, runs), set(), set()
+        self.idle = set()
+        self._run_on(tree, self._brought if self.ran_only_changed else set())
+        if self.ran_only_changed and (seen := self.failing) and not self._brought <= seen:
+            self._run_on(tree, seen)  # as they will run on the result, since another new test may have made them fail
+            if self.failing != seen:
+                self.run_on_the_base()
+
+    def _run_on(self, tree: str, only: set[str]) -> None:
+        selection, overlaps = Selection.of(only, self.files) if only else EVERY_TEST, self.checks.suite.overlaps
+        runs = self.checks.on_result if tree == self.result else self.checks.on(tree, selection, _ON_THE_OLD_SOURCE)
+        # Beside another run a test may fail for want of a core, so that must not be the only evidence.
+        self._on_base, self.failing = (tree, runs) if self.checks.suite.overlaps == overlaps else None, set()
         for trial, run in zip(self.checks.trials, runs, strict=True):
             if trial.reach.only_reads:
                 continue
@@ -65,7 +74,7 @@ class OwnTests:
                 self.failing |= newly_failing([trial.result], [run]) - (trial.base.failing if trial.base else set())
                 continue
             # A file that does not load takes its old tests down too, and those are not the worker's.
-            self.failing |= (trial.result.passing - run.passing - run.failing) & self._brought
+            self.failing |= (trial.result.passing - run.passing - run.failing) & (only or self._brought)
             self.failing |= trial.result.passing & run.failing - (trial.base.failing if trial.base else set())
             self.idle |= self._added & run.passing
 
@@ -88,8 +97,9 @@ class OwnTests:
 
     def _run_with(self, edits: dict[str, Entry | None], selection: Selection) -> Runs:
         tree = self.store.edit(self.result, edits)
-        assert self._on_base is not None
-        return self._on_base[1] if tree == self._on_base[0] else self.checks.on(tree, selection, _ON_THE_OLD_SOURCE)
+        if self._on_base and tree == self._on_base[0]:
+            return self._on_base[1]
+        return self.checks.on(tree, selection, _ON_THE_OLD_SOURCE)
 
     def _entries(self, versions: dict[str, bytes]) -> dict[str, Entry | None]:
         present = ((path, self.split.work[path].new, text) for path, text in versions.items())

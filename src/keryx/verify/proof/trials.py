@@ -49,7 +49,7 @@ class SuiteChecks:
             if trial.reach.only_reads and trial.reach.lints:
                 runs.append(trial.result)
             else:
-                runs.append(ready.executor.run_check(_with_shorter_timeout(trial.check, earlier, bool(like)), 0))
+                runs.append(_with_shorter_timeout(trial.check, earlier, bool(like)).execute(ready.executor))
         return runs
 
 
