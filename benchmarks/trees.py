@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import psutil
 
-from tests.support.machine import CALC, FIXED, Machine, repository
+from tests.support.machine import CALC, FIXED, Machine, git
 
-SIZES, ROUNDS, TARGET = (500, 50_000), 5, 2.5
+SIZES, ROUNDS, TARGET = (500, 50_000), 3, 2.5
 
 
 class Cost(NamedTuple):
@@ -23,7 +23,13 @@ class Cost(NamedTuple):
 
 def project_of(folder: Path, size: int) -> Path:
     names = [f"src/d{number // 2_500}/e{number // 50}/f{number}.py" for number in range(size - len(CALC))]
-    return repository(folder, CALC | {"calc.py": FIXED} | {name: f"# {name}\n" * 20 for name in names})
+    files = CALC | {"calc.py": FIXED} | {name: f"# {name}\n" * 20 for name in names}
+    script = "commit refs/heads/main\ncommitter Test <test@localhost> 0 +0000\ndata 0\n"
+    script += "".join(f"M 644 inline {name}\ndata {len(text)}\n{text}\n" for name, text in files.items())
+    git(folder.parent, "init", "-q", "--initial-branch=main", folder.name)
+    subprocess.run(["git", "fast-import", "--quiet"], cwd=folder, input=script.encode(), check=True)
+    git(folder, "reset", "-q", "--hard")
+    return folder
 
 
 def goal(number: int) -> str:

@@ -33,6 +33,8 @@ _MANY_FILES = 100
 # Git streams a "big" file into a pack, which for many files is far faster than one object each. In a batch of syncs,
 # git 2.39 loses that pack if a loose object, such as an empty file or a link, came before it.
 _PACKED = ("-c", "core.bigFileThreshold=1", "-c", "pack.compression=1", "-c", "core.fsyncMethod=fsync")
+_FILES_IN_A_PACK = 10_000
+"""Git compares each file that it streams with all those before it in the pack."""
 _PLACEHOLDER = ".keryx-placeholder"
 
 
@@ -185,7 +187,9 @@ class _Scan:
         if sizes:
             packed = _PACKED if len(sizes) > _MANY_FILES or max(sizes.values()) > BIG_FILE_BYTES else ()
             update = ("update-index", "--add", "--replace", "--remove", "-z", "--stdin")
-            self._git(*packed, *update, stdin=join_paths(sorted(sizes)))
+            paths = sorted(sizes)
+            for start in range(0, len(paths), _FILES_IN_A_PACK):
+                self._git(*packed, *update, stdin=join_paths(paths[start : start + _FILES_IN_A_PACK]))
         # Every blob was just written or was there before, so git need not look each one up.
         return self._git("write-tree", "--missing-ok").decode().strip()
 
