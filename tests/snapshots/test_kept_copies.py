@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -95,6 +96,16 @@ def test_nothing_that_was_done_in_a_copy_reaches_the_next(copy_of, base, script)
         assert identity_of(copy) == identity and state_of(copy.folder) == new
         assert not git(copy.folder, "diff-index", "HEAD") and git(copy.folder, "log") == head
         assert copy.capture() == base.tree
+
+
+def test_a_checkout_whose_top_got_a_default_acl_is_not_kept(copy_of, base):
+    owner_group_others = (struct.pack("<HHi", tag, 0, -1) for tag in (1, 4, 32))
+    with copy_of(base) as copy:
+        mode = (copy.folder / "top").stat().st_mode
+        os.setxattr(copy.folder, "system.posix_acl_default", struct.pack("<I", 2) + b"".join(owner_group_others))
+        (copy.folder / "top").unlink()
+    with copy_of(base) as copy:
+        assert (copy.folder / "top").stat().st_mode == mode
 
 
 def test_a_kept_checkout_holds_nothing_that_was_added_and_is_checked_again_when_taken(copy_of, base, home):

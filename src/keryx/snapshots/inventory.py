@@ -66,6 +66,10 @@ class Inventory:
         inventory.record(top, ())
         return inventory
 
+    def has_its_top(self, top: Path) -> bool:
+        """Whether the top folder is as recorded, but for its mode. A default ACL there would alter rewritten files."""
+        return _attributes(f"{top}")[1:] == self._folders[""].attributes[1:]
+
     def sweep(self, top: Path, trash: Path, *, everywhere: bool) -> list[str]:
         """Move all that is not as recorded to `trash`, and return the files that are missing then.
 

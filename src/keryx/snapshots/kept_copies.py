@@ -116,6 +116,8 @@ class KeptCheckout:
                 return
             self._trash.mkdir(exist_ok=True)
             self._work.chmod(0o700)
+            if not inventory.has_its_top(self._work):
+                return
             inventory.sweep(self._work.rename(self._staging / "work"), self._trash, everywhere=False)
             (self._staging / _INVENTORY).write_bytes(pickle.dumps(inventory))
             name = f"{_era()}-{self._kind}-{secrets.token_hex(8)}-{inventory.disk_bytes}"

@@ -124,9 +124,10 @@ def _unchanged_places(work: ChangedSource) -> Iterator[str]:
     """Yield the source files and functions that the goal names, and that did not change."""
     text = " ".join(each for each in re.split(r"(?<=[.;!?])\s+|\n", work.goal) if not _ONLY_AN_EXAMPLE.search(each))
     changed = {edit.path for edit in work.edits if edit.changed or edit.changed_declarations()}
-    product = [path for path in work.store.entries(work.result) if is_code(path) and not work.is_test(path)]
     for name in {*_FILE.findall(text), *map(str.lower, _ENTRY_POINT.findall(text))}:
-        named = [path for path in product if re.search(rf"(^|/){re.escape(name)}(\.\w+|/main\.\w+)?$", path)]
+        is_named = re.compile(rf"(^|/){re.escape(name)}(\.\w+|/main\.\w+)?$").search
+        paths = (path for path in work.store.entries(work.result) if name in path and is_named(path))
+        named = [path for path in paths if is_code(path) and not work.is_test(path)]
         yield from named[:1] if changed.isdisjoint(named) else ()
     if any(work.goal_names(each) for each in {each.now.short_name for each in work.functions} - _options_in(text)):
         return  # then the other functions that it names may be mere context
