@@ -6,6 +6,7 @@ import contextlib
 import json
 import resource
 import secrets
+import signal
 import statistics
 import tempfile
 import threading
@@ -189,6 +190,7 @@ def main() -> None:
     parser.add_argument("--attempts", type=int, default=1_000)
     parser.add_argument("--seconds", type=float, default=20, help="at rest; a satellite polls every 10")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the hubs and the database are stopped too
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, options.satellites + 1_000), hard))
     with new_cluster() as cluster:

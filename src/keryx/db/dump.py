@@ -74,6 +74,7 @@ def copy_rows(source: Reader, target: Transaction) -> dict[str, int]:
         for rows in source.connection.execute(sa.select(table)).mappings().partitions(_ROWS_AT_ONCE):
             target.connection.execute(table.insert(), [dict(row) for row in rows])
         counts[table.name] = target.connection.scalars(sa.select(sa.func.count()).select_from(table)).one()
+    target.forget_head()
     for table in (tasks, actions, events):
         next_number = sa.select(sa.func.coalesce(sa.func.max(table.c.seq), 0) + 1).scalar_subquery()
         sequence = sa.func.pg_get_serial_sequence(table.name, "seq")

@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from keryx.core.errors import DatabaseLost, InvalidInput, Unavailable
 from keryx.db.hubs import live_machines
 from keryx.db.schema import metadata, shared_files
-from keryx.db.transaction import Transaction
+from keryx.db.transaction import MOVE_HEAD, Transaction, run
 
 _CHANNEL = "keryx"
 _LOCKS = 0x6B657279
@@ -25,6 +25,7 @@ _WITH_A_LOCALE = """\
 SELECT table_name, column_name FROM information_schema.columns
 WHERE table_schema = current_schema() AND data_type = 'character varying' AND collation_name IS NULL"""
 _PART_BYTES = 4 << 20
+_ANNOUNCE = MOVE_HEAD.returning(sa.func.pg_notify(_CHANNEL, sa.bindparam("notice")))
 _file = shared_files.c
 
 
@@ -86,9 +87,11 @@ class Postgres:
                 change = f'ALTER TABLE "{table}" ALTER COLUMN "{column}" TYPE varchar COLLATE "C"'
                 transaction.connection.exec_driver_sql(change)
 
-    def announce(self, connection: sa.Connection, first: int, last: int) -> None:
-        """Tell the other hubs of new entries. The notice goes out with the commit."""
-        connection.execute(sa.select(sa.func.pg_notify(_CHANNEL, f"{self._origin} {first} {last}")))
+    def announce(self, transaction: Transaction) -> None:
+        """Move the journal's head, and tell the other hubs of the new entries. The notice goes out with the commit."""
+        head = transaction.head()
+        notice = f"{self._origin} {transaction.events[0].seq} {head.seq}"
+        run(transaction.connection, _ANNOUNCE, seq=head.seq, hash=head.hash, notice=notice)
 
     def listen(self, on_entries: Callable[[int, int], None], on_gap: Callable[[], None]) -> None:
         """Listen for ever.

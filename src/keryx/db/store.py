@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ from keryx.db.blobs import SharedFiles
 from keryx.db.dump import dump_postgres, dump_sqlite
 from keryx.db.journal import events_after
 from keryx.db.settings import DatabaseSettings
-from keryx.db.transaction import Reader, Transaction
+from keryx.db.transaction import MOVE_HEAD, Reader, Transaction, run
 
 if TYPE_CHECKING:
     from keryx.db.postgres import Postgres
@@ -59,7 +60,7 @@ class Store:
         home.database.touch(mode=0o600)
         self._engine = sa.create_engine(self.url, max_overflow=-1, connect_args={"timeout": 30})
         sa.event.listen(self._engine, "connect", _configure)
-        sa.event.listen(self._engine, "handle_error", _name_a_full_disk)
+        sa.event.listen(self._engine, "handle_error", lambda context: _name_a_full_disk(context.original_exception))
         with (home.root / "migration.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             self._migrate(home, str(home.database))
@@ -88,7 +89,9 @@ class Store:
             _call(self.hooks.before_commit, transaction)
             _call(self.hooks.before_write)
             if self.postgres and transaction.events:
-                self.postgres.announce(connection, transaction.events[0].seq, transaction.events[-1].seq)
+                self.postgres.announce(transaction)
+            elif transaction.events:
+                run(connection, MOVE_HEAD, **transaction.head()._asdict())
         for event in transaction.events:
             _call(self.hooks.on_event, event)
         for follow_up in transaction.after_commit:
@@ -135,7 +138,7 @@ class Store:
     def _connection(self) -> contextlib.AbstractContextManager[sa.Connection]:
         if self.postgres:
             return self.postgres.connection(self._engine, may_wait=not _is_main_thread())
-        return self._engine.connect()
+        return _sqlite_connection(self._engine)
 
     def _migrate(self, home: Home, name: str, *, left_behind: bool = False) -> None:
         *earlier, newest = revisions()
@@ -165,11 +168,19 @@ def is_full_disk(error: BaseException) -> bool:
     return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR"))
 
 
-def _name_a_full_disk(context: sa.engine.ExceptionContext) -> None:
-    if is_full_disk(context.original_exception):
-        raise DatabaseLost(
-            f"cannot write to the database ({context.original_exception}); is the home's disk full? {CURE}"
-        )
+def _name_a_full_disk(error: BaseException) -> None:
+    if is_full_disk(error):
+        raise DatabaseLost(f"cannot write to the database ({error}); is the home's disk full? {CURE}")
+
+
+@contextlib.contextmanager
+def _sqlite_connection(engine: sa.Engine) -> Iterator[sa.Connection]:
+    try:
+        with engine.connect() as connection:
+            yield connection
+    except sqlite3.Error as error:  # from a statement that went straight to the driver
+        _name_a_full_disk(error)
+        raise sa.exc.DatabaseError(None, None, error) from error
 
 
 def _holds_history(home: Home) -> bool:

@@ -16,6 +16,9 @@ from keryx.db.schema import events, journal_head
 
 _SHORTEST_PREFIX = 4
 _POSTGRES_CLOCK = sa.literal_column("date_part('epoch', clock_timestamp())", sa.Float[float]())
+_CLOCK, _HEAD = sa.select(_POSTGRES_CLOCK), sa.select(journal_head)
+_ADD_EVENT = events.insert().values({column: sa.bindparam(column.name) for column in events.c}).inline()
+MOVE_HEAD = journal_head.update().values(seq=sa.bindparam("seq"), hash=sa.bindparam("hash"))
 
 
 class Reader:
@@ -30,7 +33,7 @@ class Reader:
         """Return the database's time, since the clocks of several hubs may differ."""
         if self.is_sqlite:
             return time.time()
-        return float(self.connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
+        return float(fetch(self.connection, _CLOCK)[0][0])
 
     def clock_in_sql(self) -> sa.ColumnElement[float]:
         """Return the time at which a statement runs, so that a hub that stalls before it cannot write an old one."""
@@ -38,7 +41,7 @@ class Reader:
 
     def head(self) -> JournalHead:
         """Return the number and hash of the journal's last entry."""
-        return JournalHead(*self.connection.execute(sa.select(journal_head)).one())
+        return JournalHead(*self.connection.execute(_HEAD).one())
 
 
 class Transaction(Reader):
@@ -46,6 +49,16 @@ class Transaction(Reader):
         super().__init__(connection)
         self.events: list[Event] = []
         self.after_commit: list[Callable[[], None]] = []
+        self._head: JournalHead | None = None
+
+    def head(self) -> JournalHead:
+        """Return the journal's last entry, this transaction's own included. Its row is written with the commit."""
+        self._head = self._head or super().head()
+        return self._head
+
+    def forget_head(self) -> None:
+        """Read the head again at its next use, since the whole journal has been replaced."""
+        self._head = None
 
     def record(
         self,
@@ -59,10 +72,10 @@ class Transaction(Reader):
         """Add an event to the journal."""
         at, head = now(), self.head()
         about = {"kind": kind, "project": project, "principal": principal, "task_id": task_id, "action_id": action_id}
-        row = {**about, "seq": head.seq + 1, "at": at.timestamp(), "data": json.dumps(data)}
+        row: dict[str, Any] = {**about, "seq": head.seq + 1, "at": at.timestamp(), "data": json.dumps(data)}
         chained = link(head.hash, row)
-        self.connection.execute(events.insert(), {**row, "hash": chained})
-        self.connection.execute(journal_head.update(), {"seq": row["seq"], "hash": chained})
+        run(self.connection, _ADD_EVENT, **row, hash=chained)
+        self._head = JournalHead(head.seq + 1, chained)
         self.events.append(Event.model_validate({**row, "at": at, "data": data}))
 
 

@@ -138,6 +138,8 @@ def lock_satellite(transaction: Transaction, project: str, name: str) -> Satelli
 
 def save_satellite(transaction: Transaction, satellite: Satellite, was: Satellite | None = None) -> None:
     """Store a satellite with its places. Those are left alone if they are the same for `was`, which is stored now."""
+    if was and was.model_dump_json() == satellite.model_dump_json():  # unlike ==, this sees the workspaces' order
+        return
     key = {"project": satellite.project, "name": satellite.name}
     row = {"satellite": satellite.model_dump_json(), "kind": satellite.kind}
     if not transaction.connection.execute(satellites.update().filter_by(**key), row).rowcount:
