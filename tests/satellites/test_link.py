@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from keryx.core.errors import InvalidInput
 from keryx.satellites.worker.link import Link
 from tests.support.fleet import Cable
+from tests.support.machine import until
 
 
 def link(url, private_network=False):
@@ -88,3 +89,19 @@ def test_a_wrong_token_or_one_in_use_ends_it_with_the_cause(fleet, desk):
     assert "token" in refusal(box, "--hub", url, KERYX_TOKEN="kx_wrong")
     twin = fleet.play("twin")
     assert "a token of its own" in refusal(box, "--hub", url, KERYX_TOKEN=twin.token)
+
+
+def test_its_polls_share_one_connection(fleet, desk):
+    def ports():
+        return {each.laddr.port for each in psutil.Process(box.process.pid).net_connections() if each.raddr}
+
+    def last_seen():
+        return fleet.listing()["satellites"][0]["seen_at"]
+
+    desk.declare(settings={"lease_seconds": 9})
+    box = fleet.add("box")
+    first = until(ports)
+    for _ in range(2):
+        before = last_seen()
+        until(lambda before=before: last_seen() != before)
+    assert ports() == first

@@ -93,8 +93,11 @@ def test_a_silent_satellite_is_passed_over_and_called_on_when_it_is_back(fleet, 
     assert finish(box) == task["id"]
 
 
-def test_a_cap_on_the_project_counts_attempts_on_satellites(fleet, desk):
-    desk.declare(settings={"projects": {desk.project: {"max_running": 1}}})
+@pytest.mark.parametrize("capped", ["projects", "runners"])
+def test_a_cap_counts_attempts_on_satellites(fleet, desk, capped):
+    caps = {"projects": {desk.project: {"max_running": 1}}}
+    caps["runners"] = {"shell": {"kind": "command", "argv": ["true"], "max_running": 1}}
+    desk.declare(settings={capped: caps[capped]})
     box = fleet.play("box", capacity=5)
     first = desk.submit("x", satellite="box")
     fence, order = box.take()
@@ -102,6 +105,16 @@ def test_a_cap_on_the_project_counts_attempts_on_satellites(fleet, desk):
     assert fleet.hub.get(second, wait=2)["status"] == "queued" and box.poll()["offered"] == []
     box.end(fence, order["tree"])
     assert (order["task_id"], finish(box)) == (first["id"], second["id"])
+
+
+def test_a_missions_cap_counts_its_steps_on_satellites(fleet, desk):
+    box = fleet.play("box", capacity=5)
+    steps = [{"id": name, "goal": "x", "runner": "shell", "satellite": "box"} for name in "ab"]
+    mission = desk.submit("Two", max_parallel=1, tasks=steps)
+    fence, order = box.take()
+    assert fleet.hub.get(mission, wait=2) and box.poll()["offered"] == []
+    box.end(fence, order["tree"])
+    assert finish(box) != order["task_id"]
 
 
 def test_a_spent_budget_halts_the_agent_there_and_keeps_its_work_for_a_person(fleet, desk):

@@ -29,7 +29,8 @@ from keryx.tasks.budgets import project_overrun
 from keryx.tasks.records import Task
 from keryx.tasks.services import TaskServices
 
-_POLLS_AT_ONCE, _LEASES_AT_ONCE = 500, 10_000
+_POLLS_AT_ONCE, _LEASES_AT_ONCE = 100, 500
+"""A write's answer must fit in a socket's buffer, or a hub that is cut off could leave its rows locked."""
 _LISTED_LOAD = sa.select(places.c.load).where(
     places.c.project == satellites.c.project,
     places.c.satellite == satellites.c.name,
