@@ -15,7 +15,7 @@ Toolset = Literal[
 ]  # fmt: skip
 Toolsets = Annotated[tuple[Toolset, ...], ONE_OR_MANY]
 PROFILE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
-ModelName = Annotated[str, Field(pattern=r"^\w[^\s$]{0,199}$")]
+ModelName = Annotated[str, Field(pattern=r"^\w[^\s$]*$", max_length=200)]
 ProfileName = Annotated[str, Field(pattern=PROFILE_NAME)]
 Labels = Annotated[
     tuple[Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:=/-]{0,63}$")], ...],

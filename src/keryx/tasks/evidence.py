@@ -125,7 +125,7 @@ def progress_line(services: TaskServices, task: Task, event: Event) -> str:
         case "attempt.completed":
             return "  the agent has finished; checking its work"
         case "task.checking" if task.checking and event.at >= task.updated_at:
-            return f"  {task.checking}"
+            return f"  checking {task.checking}"
         case "attempt.sent_back":
             _, receipt = _receipt(services, task, task.attempts[: int(data["attempt"] or 0)])
             findings = [each for each in receipt.judgement.findings if each.effect != "notes"]
