@@ -83,8 +83,8 @@ def test_a_writer_that_holds_one_satellites_lease_holds_up_no_other(fleet, box, 
         held_up = pool.submit(box.poll)
         until_one_waits(box.hub)
         assert pool.submit(other.poll).result(60)["name"] == "other" and not held_up.done()
-        assert all(
-            new["seen_at"] > old["seen_at"] for old, new in zip(before, fleet.listing()["satellites"], strict=True)
+        until(
+            lambda: all(a["seen_at"] > b["seen_at"] for a, b in zip(fleet.listing()["satellites"], before, strict=True))
         )
         expiry = expiry_of(box.hub, box.fence)
     assert held_up.result()["gone"] == [] and expiry_of(box.hub, box.fence) > expiry

@@ -103,6 +103,7 @@ class Inside:
     def close(self) -> None:
         if self._connection:
             self._connection.close()
+        self._connection = None
 
     def sockets(self, *kinds: Kind) -> list[socket.socket]:
         """Open non-blocking sockets there."""
