@@ -17,6 +17,7 @@ OLD_SOURCE, KNOCK_OUTS = "the new tests on the old source", "the knock-outs"
 @pytest.fixture
 def runs(monkeypatch):
     monkeypatch.setattr("keryx.verify.side_runs.has_room", lambda interrupt: interrupt.wait() and False)
+    monkeypatch.setattr("keryx.verify.repeats._QUICK_SECONDS", 0)
     return record_runs(monkeypatch)
 
 

@@ -6,12 +6,14 @@ from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.reports.selection import Selection
 from keryx.verify.run import CheckRun, Executor
 
-_SLOW_SECONDS = 60
+_QUICK_SECONDS, _SLOW_SECONDS = 1, 60
 _PASSED_FOR_EACH_FAILURE = 4
 
 
 def has_few_failures(run: CheckRun) -> bool:
-    return not run.limit and 0 < _PASSED_FOR_EACH_FAILURE * len(run.failing) <= len(run.passing)
+    """Whether repeating only its failed tests would save time."""
+    is_long = run.seconds > _QUICK_SECONDS and not run.limit
+    return is_long and 0 < _PASSED_FOR_EACH_FAILURE * len(run.failing) <= len(run.passing)
 
 
 def repeat_all(executor: Executor, check: ProcessCheck, first: CheckRun, repeats: int) -> CheckRun:
