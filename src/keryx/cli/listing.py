@@ -9,7 +9,8 @@ from cyclopts import Parameter
 from keryx.cli.output import AsCsv, AsJson, Limit, client, print_json, require_one_format
 from keryx.cli.table import Column, show_table
 from keryx.core.display import inert
-from keryx.tasks.summaries import TASK_LIST, ListedTask, Status, Verdict
+from keryx.core.records import Verdict
+from keryx.tasks.summaries import TASK_LIST, ListedTask, Status
 
 
 def tasks(

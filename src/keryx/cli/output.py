@@ -10,13 +10,12 @@ from cyclopts import Parameter
 from keryx.core.display import inert
 from keryx.core.errors import InvalidInput
 from keryx.core.home import Home
-from keryx.core.records import printable
+from keryx.core.records import Verdict, printable
 
-if TYPE_CHECKING:  # every command loads this module, and some need neither
+if TYPE_CHECKING:  # every command loads this module, and some need no client
     from keryx.app.client import Client
-    from keryx.verify.records import Verdict
 
-EXIT_OF_VERDICT: dict["Verdict", int] = {"verified": 0, "refuted": 1, "unproven": 3}
+EXIT_OF_VERDICT: dict[Verdict, int] = {"verified": 0, "refuted": 1, "unproven": 3}
 EXIT_USAGE, EXIT_FAILED, EXIT_STILL_GOING = 2, 4, 5
 AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON, and nothing else, on standard output.")]
 AsCsv = Annotated[bool, Parameter(name="--csv", help="Print CSV, with spreadsheet formulas escaped.")]

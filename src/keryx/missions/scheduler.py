@@ -7,6 +7,7 @@ from keryx.actions.records import NEEDS_A_PERSON, REFUSED, UNCLAIMED, Action
 from keryx.core.errors import Conflict, FailureClass
 from keryx.core.events import Event, EventData, EventKind
 from keryx.core.operations import Reloader
+from keryx.core.records import Verdict
 from keryx.db.transaction import Transaction
 from keryx.missions.actions import undo_next
 from keryx.missions.services import MissionServices
@@ -26,7 +27,6 @@ from keryx.tasks.transitions import (
     set_awaited_actions,
 )
 from keryx.verify.findings import Finding
-from keryx.verify.records import Verdict
 
 _CALLS_FOR_A_LOOK = (
     "mission.started",

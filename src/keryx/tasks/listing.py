@@ -13,11 +13,11 @@ import sqlalchemy as sa
 
 from keryx.core.cost import Cost
 from keryx.core.principals import Level
+from keryx.core.records import Verdict
 from keryx.db.reach import Scope, in_reach
 from keryx.db.schema import listing, tallies, tasks
 from keryx.db.transaction import Reader, Transaction, fetch, within
 from keryx.tasks.records import Attempt, Status, Task, searched_text
-from keryx.verify.records import Verdict
 
 _UNITS_A_DOLLAR = 10**8  # whole numbers, so that many small changes add up exactly
 BETWEEN_RUNNERS = ", "

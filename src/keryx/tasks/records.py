@@ -7,7 +7,7 @@ from pydantic import Field
 
 from keryx.core.cost import Cost, Usage, total
 from keryx.core.errors import Conflict, FailureClass
-from keryx.core.records import Excerpt, Record, now
+from keryx.core.records import Excerpt, Record, Verdict, now
 from keryx.runners.instructions import Pin
 from keryx.snapshots.records import Isolation
 from keryx.tasks.budget_records import Budget
@@ -16,7 +16,7 @@ from keryx.tasks.summaries import Kind as Kind
 from keryx.tasks.summaries import Status as Status
 from keryx.tasks.summaries import TaskSummary, outcome_of
 from keryx.verify.findings import Artifact, Finding, Review
-from keryx.verify.records import CheckResult, Evidence, Proof, RequirementResult, Verdict
+from keryx.verify.records import CheckResult, Evidence, Proof, RequirementResult
 
 RECOVERY: dict[FailureClass, str] = {
     "transient": "Use `keryx retry` once the fault has passed.",

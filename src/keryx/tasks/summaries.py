@@ -7,13 +7,11 @@ from pydantic import Field
 
 from keryx.core.cost import Cost
 from keryx.core.operations import Operation
-from keryx.core.records import Line, Record
+from keryx.core.records import Line, Record, Verdict
 
 Status = Literal["draft", "queued", "running", "waiting", "verifying", "finished", "failed", "cancelled"]
 StepKind = Literal["task", "review", "approval", "action"]
 Kind = Literal[StepKind, "mission", "exam"]
-Verdict = Literal["verified", "refuted", "unproven"]
-"""The verifier's own type would load its records. Mypy holds the two equal, where a task gets its verdict."""
 
 
 class Acceptance(Record):

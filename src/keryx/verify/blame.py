@@ -26,7 +26,7 @@ from keryx.verify.findings import some
 from keryx.verify.harness.kinds import is_test_file, kind_by_name, steers_a_runner
 from keryx.verify.harness.manifests import is_manifest
 from keryx.verify.harness.reach import CheckReach
-from keryx.verify.reports.selection import Selection
+from keryx.verify.reports.selection import Selection, file_of
 from keryx.verify.run import CheckRun, Executor, Lack
 from keryx.verify.syntax.mentions import Mentions, is_code, tokens_of
 
@@ -112,7 +112,7 @@ class BaseDiagnosis:
 
     def _again(self, executor: Executor) -> CheckRun:
         """Run the check once more, with only the failing tests where its runner can select them."""
-        can_select = all(re.search("::| > ", name) for name in self.run.failing)
+        can_select = all(file_of(name) != name for name in self.run.failing)
         selection = Selection.of(self.run.failing) if self.run.failing and can_select else None
         return self.check.execute(replace(executor, selection=selection, is_watched=True))
 

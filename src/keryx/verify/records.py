@@ -6,13 +6,12 @@ from typing import Literal, Protocol, get_args
 
 from pydantic import Field
 
-from keryx.core.records import Excerpt, Record
+from keryx.core.records import Excerpt, Record, Verdict
 from keryx.snapshots.records import Base, Isolation
 from keryx.verify.findings import Artifact, Finding, Review
 from keryx.verify.requirements import Criteria, Origin, Require
 
 Grade = Literal["supported", "unproven", "contradicted"]
-Verdict = Literal["verified", "refuted", "unproven"]
 Evidence = Literal["none", "report", "transcript", "review", "rerun"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 EVIDENCE_WORDS: dict[Evidence, str] = {

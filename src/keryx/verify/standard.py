@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from keryx.core.records import Verdict
 from keryx.verify.checks.base import InspectedCheck
 from keryx.verify.checks.registry import KINDS
 from keryx.verify.commands import CommandsOutcome
@@ -16,7 +17,7 @@ from keryx.verify.hollow.findings import hollow_work
 from keryx.verify.judge_run import OLD_FAILURES
 from keryx.verify.proof.proof import HIDDEN, ExamProof, Proved, prove
 from keryx.verify.proof.trials import SuiteChecks
-from keryx.verify.records import MAX_NAMES, CheckResult, Proof, ProofItem, Verdict
+from keryx.verify.records import MAX_NAMES, CheckResult, Proof, ProofItem
 from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.syntax.edit import edits_of
 from keryx.verify.syntax.mentions import is_vendored

@@ -5,8 +5,8 @@ from typing import get_args
 import yaml
 
 from keryx.app.operations import OPERATIONS
+from keryx.core.records import Verdict
 from keryx.tasks.records import Status
-from keryx.verify.records import Verdict
 from tests.support import ROOT
 from tests.support.machine import FIX
 

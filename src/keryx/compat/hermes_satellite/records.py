@@ -10,9 +10,9 @@ from pydantic import JsonValue
 from pydantic.alias_generators import to_camel
 
 from keryx.core.cost import Basis
-from keryx.core.records import Record
+from keryx.core.records import Record, Verdict
 from keryx.verify.findings import Finding
-from keryx.verify.records import Evidence, Verdict
+from keryx.verify.records import Evidence
 
 VARIABLE_PREFIX = "HERMES_ASYNC_BRIDGE_"
 BRIDGE_PRINCIPAL = "satellite:bridge"

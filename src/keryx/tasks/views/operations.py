@@ -10,12 +10,11 @@ from keryx.actions.records import Action
 from keryx.core.cost import Cost
 from keryx.core.events import Event
 from keryx.core.operations import Operation
-from keryx.core.records import Excerpt, Line, Nothing, Record
+from keryx.core.records import Excerpt, Line, Nothing, Record, Verdict
 from keryx.tasks.operations import TaskRef
 from keryx.tasks.records import Kind, Task
 from keryx.tasks.summaries import ListedTask
 from keryx.transcripts.records import ToolCall
-from keryx.verify.records import Verdict
 
 FROM_NOW = -1
 

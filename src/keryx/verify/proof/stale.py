@@ -16,6 +16,7 @@ from keryx.verify.findings import Finding, some
 from keryx.verify.harness.kinds import kind_by_name
 from keryx.verify.harness.split import MAX_SOURCE_BYTES, Split
 from keryx.verify.proof.trials import SuiteChecks, newly_failing
+from keryx.verify.reports.selection import file_of
 from keryx.verify.request import VerifyRequest
 from keryx.verify.syntax.mentions import Mentions, is_prose, tokens_of
 from keryx.verify.syntax.source import language_of, parse
@@ -145,7 +146,7 @@ class Staleness:
         imports = re.compile(
             rf"""(?:^\s*|[;'"] ?)(?:from|import) {word}\b|-m {word}\b|(?:from |require\()["']{word}["'/]""", re.M
         )
-        ran = {re.split("::| > ", test)[0] for trial in self.checks.trials for test in trial.result.passing}
+        ran = {file_of(test) for trial in self.checks.trials for test in trial.result.passing}
         found = Mentions(self.store, self.request.result, [name]).contents
         is_known = not ran.isdisjoint(self.store.entries(self.request.result))
         tests = [text for path, text in found.items() if (path in ran if is_known else kind_by_name(path) == "tests")]
