@@ -11,6 +11,7 @@ import pytest
 from keryx.core.errors import InvalidInput
 from keryx.transcripts.atif import to_atif
 from keryx.transcripts.read import read_transcript
+from tests.support.killed_writer import interrupt_write
 
 RECORDED = Path(__file__).parent / "recorded"
 REPORT = "I created hello.py. All tests pass."
@@ -137,6 +138,14 @@ def test_state_db_gives_the_newest_session_with_its_subagents_and_is_not_written
     assert [call.command for call in transcript.calls if call.subagent] == ["echo child"]
     assert read_transcript(path, "old").calls == ()
     assert path.read_bytes() == before
+
+
+def test_a_state_db_that_was_left_in_mid_write_is_not_read_or_repaired_and_the_cure_is_named(tmp_path):
+    path = state_db(tmp_path / "state.db", hermes_sessions())
+    journal = interrupt_write(path)
+    with pytest.raises(InvalidInput, match=r"stopped while it wrote.*start Hermes once"):
+        read_transcript(path)
+    assert journal.exists()
 
 
 def test_a_compressed_conversation_is_read_whole_and_once(read):

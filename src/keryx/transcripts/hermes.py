@@ -62,7 +62,14 @@ def _opened(path: Path) -> Iterator["_Database"]:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
             yield _Database(database)
     except sqlite3.Error as error:
-        raise InvalidInput(f"not a readable Hermes state.db ({error})") from error
+        raise InvalidInput(f"not a readable Hermes state.db ({cause_of(error)})") from error
+
+
+def cause_of(error: sqlite3.Error) -> str:
+    """Say why one of Hermes's databases cannot be read. Only a writer may undo a write that was cut off."""
+    if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_READONLY_ROLLBACK:
+        return "Hermes was stopped while it wrote to it; start Hermes once, which repairs that"
+    return str(error)
 
 
 class _Database:

@@ -1,13 +1,18 @@
 """Real Hermes Agent. Only the model is scripted."""
 
 import json
+import sqlite3
+import struct
 import time
 import uuid
+from contextlib import closing
 from datetime import datetime
 
 import pytest
+import yaml
 
 from tests.support.gate import Receiver
+from tests.support.killed_writer import interrupt_write
 from tests.support.machine import FIX, IS_NEWER_HERMES, git, kinds, processes_with, script, terminal, until, write_files
 
 pytestmark = pytest.mark.needs("hermes")
@@ -48,11 +53,37 @@ def test_a_false_report_is_refuted_and_corrected_in_the_same_conversation(hub, c
     assert contents(hub.hermes_home) == before
 
 
+def saved_state(hub, task):
+    state = hub.home / "tasks" / task["id"] / "hermes"
+    until(lambda: (state / "state.db-journal").exists())
+    return state
+
+
+def test_a_conversation_that_was_saved_in_mid_write_goes_on(hub, model, mark):
+    task = hub.run(script([say(f"One {mark}.")], [say("Two.")]), runner="hermes")
+    interrupt_write(saved_state(hub, task) / "state.db")
+    hub.post(task, "reply", message=f"Next {mark}.")
+    assert hub.settled(task)["report"] == "Two."
+    assert "half written" not in last_request_with(model, f"Next {mark}.")
+
+
+def test_a_saved_journal_cannot_have_a_file_of_the_users_deleted(hub, tmp_path):
+    task = hub.run(
+        script([say("One.")], [say("Two.")]), runner="hermes", model="another"
+    )  # the hub then edits the state
+    journal = interrupt_write(saved_state(hub, task) / "state.db")
+    (victim := tmp_path / "notes.txt").write_text("mine")
+    name, magic = bytes(victim), journal.read_bytes()[:8]
+    with journal.open("ab") as file:  # the record that names a super-journal, by SQLite's file format
+        file.write(bytes(4) + name + struct.pack(">II", len(name), sum(name)) + magic)
+    hub.post(task, "reply", message="Next.")
+    assert hub.settled(task)["report"] == "Two."
+    assert victim.read_text() == "mine"
+
+
 def test_a_reply_to_a_lost_conversation_fails_and_does_not_start_another(hub):
     task = hub.run(script([say()]), runner="hermes")
-    state = hub.home / "tasks" / task["id"] / "hermes"
-    until(lambda: (state / "state.db-wal").exists())
-    for file in state.iterdir():
+    for file in saved_state(hub, task).iterdir():
         file.unlink()
     hub.post(task, "reply", message="Go on.")
     task = hub.settled(task)
@@ -128,6 +159,38 @@ def test_a_shared_home_keeps_the_conversation_in_the_users_own_hermes(hub, model
     assert (task["report"], task["cost"]["tokens"]) == ("Two.", 220)
     assert hub.json("audit", folder / "state.db")["assessment"] == "no_claim"
     assert (folder / "config.yaml").read_bytes() == config and not (folder / "plugins/keryx").exists()
+
+
+# A plugin that has Hermes in mid-write as it ends its turn. Hermes 0.22 often is, by a thread of its own.
+LATE_WRITER = """
+import os, pathlib, sqlite3, threading
+from acp.schema import PromptResponse
+
+def write_and_answer(self, _answer=PromptResponse.__init__, **fields):
+    database = sqlite3.connect(os.environ["HERMES_HOME"] + "/state.db", 30, check_same_thread=False)
+    database.executescript("PRAGMA cache_size = 1; BEGIN IMMEDIATE; CREATE TABLE late AS SELECT zeroblob(100000)")
+    pathlib.Path(__file__).with_name("wrote").touch()
+    threading.Timer(1, database.rollback).start()
+    _answer(self, **fields)
+
+def register(ctx):
+    PromptResponse.__init__ = write_and_answer
+"""
+
+
+def test_a_hermes_that_writes_after_its_turn_never_leaves_the_users_database_locked(hub, calc, model, tmp_path):
+    folder = model.write_hermes_home(tmp_path / "own-hermes")
+    write_files(folder, {"plugins/late/plugin.yaml": "name: late\n", "plugins/late/__init__.py": LATE_WRITER})
+    config = yaml.safe_load((folder / "config.yaml").read_text())
+    (folder / "config.yaml").write_text(yaml.safe_dump(config | {"plugins": {"enabled": ["late"]}}))
+    hub.configure(runners={"own": {"kind": "hermes", "home": "shared", "hermes_home": str(folder)}})
+    task = hub.submit(script([terminal(FIX), say()]), calc, runner="own", checks=[f"{HAS_FIX} && sleep 3"])
+    until(lambda: hub.get(task)["status"] not in ("queued", "running"))
+    with closing(sqlite3.connect(folder / "state.db", timeout=1)) as database:
+        database.execute("BEGIN IMMEDIATE")
+    assert hub.settled(task)["verdict"] == "verified"
+    assert (folder / "plugins/late/wrote").exists()
+    assert "assessment" in hub.json("audit", folder / "state.db")
 
 
 def test_a_warm_agent_serves_the_next_task_with_the_files_as_they_are_then(hub, calc, model):

@@ -21,8 +21,8 @@ from keryx.runners.hermes.profile import Profile
 from keryx.runners.instructions import GateTools, Toolset
 from keryx.runners.logins.loan import direct_loan
 
-STATE_FILES = ("state.db", "state.db-wal")
-"""What a later process needs in order to continue the conversation."""
+STATE_FILES = ("state.db", "state.db-wal", "state.db-journal")
+"""What a later process needs in order to continue the conversation. Without its journal, a cut-off write spoils it."""
 GATEWAY_MARK = "gateway.pid"
 """The file that a running gateway keeps in its home."""
 _COPIED = ("SOUL.md", "memories", "skills", "models_dev_cache.json", "context_length_cache.yaml")

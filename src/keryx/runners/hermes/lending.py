@@ -179,6 +179,9 @@ def sync_logins(root: Path, home: Path) -> list[str]:
 def _continue_with(model: str, state: Path) -> None:
     """Set a saved session's model, or it would keep that of its last turn. A link is the user's own database."""
     if state.is_file() and not state.is_symlink():
+        # SQLite deletes any file that the last bytes of a journal name as its super-journal, and the agent wrote it.
+        with state.with_name(f"{state.name}-journal").open("ab") as journal:
+            journal.write(bytes(16))
         with opened(state, "the conversation's state", "rw") as database, database:
             database.execute("UPDATE sessions SET model = ? WHERE source = 'acp'", (model,))
 

@@ -25,7 +25,7 @@ from keryx.runners.hermes.home import (
 )
 from keryx.runners.hermes.lending import Lending, sync_logins
 from keryx.runners.hermes.profile import Installation, Profile
-from keryx.runners.hermes.user_sessions import lend_session
+from keryx.runners.hermes.user_sessions import between_writes, lend_session
 from keryx.runners.instructions import PROFILE_NAME
 from keryx.runners.logins.lender import Lender
 from keryx.runners.logins.loan import endpoints_in
@@ -192,6 +192,7 @@ class HermesSession(Session):
     def __init__(self, runner: HermesRunner, assignment: Assignment, copy: WorkingCopy) -> None:
         self._runner, self._assignment, self._copy = runner, assignment, copy
         self._stamp = runner.installation(assignment).stamp()
+        self._shared_profile = runner.profile(assignment) if runner.config.home == "shared" else None
         self._last_text = ""
         """The latest piece of text that Hermes sent. It explains a turn that went wrong."""
         self._launch, self._lender = runner.launch(assignment, copy)
@@ -271,7 +272,8 @@ class HermesSession(Session):
         process.resume()
         try:
             stop_reason = self._wire.wait(self._converse(turn), deadline, turn.stop, self._tick)
-            process.pause()
+            with self._between_writes():
+                process.pause()
         finally:
             report_refusals(process, turn.observer)
         self._tick()
@@ -349,8 +351,13 @@ class HermesSession(Session):
         self._channel.raise_fault()
         self._runner.settle(self._copy.root)
 
+    def _between_writes(self) -> contextlib.AbstractContextManager[None]:
+        """Protect the user's own database. A task's own is saved with its journal, and may be cut off at any time."""
+        return between_writes(self._shared_profile) if self._shared_profile else contextlib.nullcontext()
+
     def _stop(self) -> None:
-        self._wire.close()
+        with self._between_writes():
+            self._wire.close()
         self._channel.close()
 
     def close(self) -> None:

@@ -18,9 +18,11 @@ from typing import Any, Literal
 from keryx.core.errors import InvalidInput, NotFound, Unavailable
 from keryx.core.records import Record
 from keryx.runners.hermes.profile import Profile
+from keryx.transcripts.hermes import cause_of
 
 NEWEST_SCHEMA = 33
 _LOCK_SECONDS, _QUERY_SECONDS = 2, 20
+_WAIT_TO_WRITE = "PRAGMA busy_timeout = 15000"
 _STRUCTURED = "\0json:"
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 """Scripts in which the index cannot tell where a word ends."""
@@ -73,7 +75,7 @@ def opened(file: Path, name: str, mode: Literal["ro", "rw"] = "ro") -> Iterator[
     except sqlite3.Error as error:
         if "locked" in str(error):
             raise Unavailable(f"{name} is locked by another process; try again") from None
-        cause = f"no answer within {_QUERY_SECONDS} s" if str(error) == "interrupted" else error
+        cause = f"no answer within {_QUERY_SECONDS} s" if str(error) == "interrupted" else cause_of(error)
         raise Unavailable(f"{name} cannot be used: {cause}") from None
 
 
@@ -87,6 +89,22 @@ def sessions_of(profile: Profile, mode: Literal["ro", "rw"] = "ro") -> Iterator[
         if version > NEWEST_SCHEMA:
             raise Unavailable(f"{name} has schema {version}, newer than the {NEWEST_SCHEMA} that Keryx reads")
         yield Sessions(database, version)
+
+
+@contextlib.contextmanager
+def between_writes(profile: Profile) -> Iterator[None]:
+    """Keep every Hermes from writing to the profile's state.db, so that one can be paused or killed meanwhile.
+
+    Paused in mid-write, it would lock the user's own Hermes out. Opening the database also undoes what a killed one
+    left half written. If the lock cannot be had, the caller goes on without it.
+    """
+    with contextlib.ExitStack() as lock:
+        with contextlib.suppress(Unavailable), contextlib.ExitStack() as attempt:
+            database = attempt.enter_context(opened(profile.folder / "state.db", "state.db", "rw"))
+            database.execute(_WAIT_TO_WRITE)
+            database.execute("BEGIN EXCLUSIVE")
+            lock.push(attempt.pop_all())
+        yield
 
 
 class Sessions:
@@ -243,7 +261,7 @@ def add_turn(profile: Profile, session_id: str, task_id: str, prompt: str, answe
     """Append a task's prompt and answer to a session, at most once. Triggers update the search index."""
     mark = f"keryx:{task_id}"
     with sessions_of(profile, "rw") as sessions, (database := sessions.database):
-        database.execute("PRAGMA busy_timeout = 15000")
+        database.execute(_WAIT_TO_WRITE)
         database.execute("BEGIN IMMEDIATE")
         if database.execute(
             "SELECT 1 FROM messages WHERE session_id = ? AND platform_message_id = ?", (session_id, mark)
