@@ -11,6 +11,7 @@ from keryx.core.files import matcher
 from keryx.sandbox.process import EitherSignal
 from keryx.snapshots.records import Change, Entry
 from keryx.verify.blame import Scope, names_a_file, unshared_settings
+from keryx.verify.check_copies import SharedByRuns
 from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.compare import changed_expectations
 from keryx.verify.findings import Finding, count, some
@@ -26,7 +27,7 @@ from keryx.verify.request import VerifierResources, VerifyRequest
 from keryx.verify.requirements import FixedCheck
 from keryx.verify.run import CheckRun
 from keryx.verify.run_cache import StoredArtifact, SuiteRun
-from keryx.verify.suite import SharedByRuns, Suite
+from keryx.verify.suite import Suite
 from keryx.verify.syntax.mentions import is_code
 from keryx.verify.withheld import WithheldFiles, withheld_files
 
@@ -177,7 +178,7 @@ class CommandRuns(contextlib.ExitStack):
         before = self._visible.on_base(self._request.base.tree)
         trial = self._trials(self._visible, Split(), before, before, SuiteRun(runs=tuple(runs)))[-1]
         rest, findings = before.changed(runs=before.runs[len(runs) :]), list(trial.findings())
-        withheld = WithheldFiles(self._visible, self._request, self._withheld)
+        withheld = WithheldFiles(self._visible.copies, self._request, self._withheld)
         return self._may_skip(rest, [(trial, findings)]) and _is_refuted(
             [(trial, withheld.explain_check(trial, findings))]
         )
@@ -239,7 +240,7 @@ class CommandRuns(contextlib.ExitStack):
         self._outcome.artifacts |= after.artifacts
         self._outcome.has_inherited_base |= before.is_inherited
         self._outcome.base_artifacts.update(before.artifacts)
-        withheld = WithheldFiles(suite, self._request, self._withheld)
+        withheld = WithheldFiles(suite.copies, self._request, self._withheld)
         of_setup = withheld.explain_setup(before, after, list(self._setup_findings(before, after)))
         self._outcome.findings += [each for each in of_setup if each not in self._outcome.findings]
         if after.failed_setup:

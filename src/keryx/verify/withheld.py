@@ -13,11 +13,11 @@ from pathlib import Path, PurePosixPath
 from keryx.snapshots.ignored_files import files_below, has_secret_path
 from keryx.snapshots.records import Base
 from keryx.verify.blame import fail_alike
+from keryx.verify.check_copies import CheckCopies, WithWithheld
 from keryx.verify.findings import Finding, some
 from keryx.verify.judge_run import CheckTrial
 from keryx.verify.request import VerifyRequest
 from keryx.verify.run_cache import SuiteRun
-from keryx.verify.suite import Suite, WithWithheld
 
 _MAX_FILES, _MAX_FILES_OF_A_FOLDER = 500, 50
 _OUTPUT_OF_TOOLS = re.compile(
@@ -39,8 +39,8 @@ def withheld_files(base: Base, hidden: Collection[str]) -> list[str]:
 class WithheldFiles:
     """Adjusts the findings of one suite's runs where a withheld file explains a failure."""
 
-    def __init__(self, suite: Suite, request: VerifyRequest, files: Sequence[str]) -> None:
-        self._suite, self._request, self._files = suite, request, files
+    def __init__(self, copies: CheckCopies, request: VerifyRequest, files: Sequence[str]) -> None:
+        self._copies, self._request, self._files = copies, request, files
 
     def explain_setup(self, before: SuiteRun, after: SuiteRun, findings: list[Finding]) -> list[Finding]:
         """Name the files that a failed setup wanted. One that failed on the base alone leaves nothing to compare."""
@@ -51,7 +51,7 @@ class WithheldFiles:
         wanted = named_in(run.output, self._files)
         if before.failed_setup and not wanted:
             tree = self._request.result if after.failed_setup else self._request.base.tree
-            wanted = self._suite.files_read(tree, None, self._files)
+            wanted = self._copies.files_read(tree, None, self._files)
         if wanted and after.failed_setup:
             return with_the_cause(findings, wanted, is_blocked=before.failed_setup is not None)
         return [no_proof_without(command, wanted, hidden=False), *findings] if wanted else findings
@@ -65,7 +65,7 @@ class WithheldFiles:
         is_old = not trial.passed_on_base and all(each.kind != "tests_broken" for each in findings)
         if fails and (named := named_in(run.output, self._files)):
             return with_the_cause(findings, named, is_blocked=is_old and not run.passing)
-        tried = self._suite.on_base_with(trial.check, self._files) if base and is_old else None
+        tried = self._copies.on_base_with(trial.check, self._files) if base and is_old else None
         if wanted := self._wanted_on_the_base_alone(trial, tried):
             return [no_proof_without(trial.check.label, wanted, hidden=trial.check.hidden), *findings]
         if fails and base and tried:
@@ -74,7 +74,7 @@ class WithheldFiles:
                 return with_the_cause(findings, wanted, is_blocked=True)
         # An agent in a task lacked those files too, so only work from elsewhere can newly depend on one.
         elif fails and (is_old or self._request.uncontrolled):
-            wanted = self._suite.files_read(self._request.result, trial.check, self._files)
+            wanted = self._copies.files_read(self._request.result, trial.check, self._files)
         if not wanted:
             return findings
         findings = with_the_cause(findings, wanted, is_blocked=False)

@@ -17,6 +17,7 @@ from pathlib import Path
 from keryx.core.files import read_untrusted, write_untrusted
 from keryx.sandbox.launch import Mount
 from keryx.snapshots.records import Entry
+from keryx.verify.check_copies import ReadyCopy
 from keryx.verify.proof.instrument import PROBES, Point, instrumented
 from keryx.verify.proof.trials import (
     EVERY_TEST,
@@ -31,7 +32,6 @@ from keryx.verify.proof.trials import (
 from keryx.verify.records import FunctionOutcome
 from keryx.verify.reports.selection import Selection, file_of
 from keryx.verify.request import VerifierResources
-from keryx.verify.suite import ReadyCopy
 
 _MAX_LOG_BYTES = 16 << 20
 _TIMES_THE_CHECKS = 20
@@ -201,7 +201,8 @@ class KnockOuts:
             for name in ("switch", "reached"):
                 (folder / name).touch()
             tree = self._instrumented(tree, points, seen_at)
-            with checks.suite.ready(tree, "the knock-outs", [Mount(folder, seen_at, "write")], EVERY_TEST) as ready:
+            mounts = [Mount(folder, seen_at, "write")]
+            with checks.suite.copies.ready(tree, "the knock-outs", mounts, EVERY_TEST) as ready:
                 yield _Session(checks, ready, folder)
 
     def _instrumented(self, tree: str, points: Sequence[Point], folder: Path, fixed: Point | None = None) -> str:

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from keryx.verify.check_copies import ReadyCopy
 from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.judge_run import CheckTrial
 from keryx.verify.reports.selection import Selection
 from keryx.verify.run import CheckRun
-from keryx.verify.suite import ReadyCopy, Suite
+from keryx.verify.suite import Suite
 
 WHOLE_CHECK = ""
 """Stands for the tests of a check that does not name them."""
@@ -36,7 +37,7 @@ class SuiteChecks:
 
     def on(self, tree: str, selection: Selection = EVERY_TEST, about: str = "an altered copy") -> Runs:
         """Run the checks in a new copy of `tree`, without their linters."""
-        with self.suite.ready(tree, about, selection=selection) as ready:
+        with self.suite.copies.ready(tree, about, selection=selection) as ready:
             return self.again(ready, selection)
 
     def again(self, ready: ReadyCopy, selection: Selection, like: Runs | None = None) -> Runs:
