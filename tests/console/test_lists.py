@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import button, sign_in
 from tests.support.forms import visitor
+from tests.support.machine import until
 from tests.support.missions import step
 
 
@@ -17,6 +18,16 @@ def test_a_paused_task_says_so_and_has_a_filter(desk, page, mark):
         button(page, "Filter").click()
         expect(page.locator(".rows code")).to_have_text([task["id"]])
         desk.hub.post(task, "cancel")
+
+
+def test_a_paused_step_says_so_in_its_missions_list_and_graph(desk, page, mark):
+    mission = desk.submit("Two steps", tasks=[step(name, goal=f"sleep {mark}") for name in "ab"])
+    until(lambda: [each["status"] for each in desk.hub.get(mission)["tasks"]] == ["running"] * 2)
+    desk.hub.post({"id": desk.hub.get(mission)["tasks"][0]["task_id"]}, "pause")
+    sign_in(page, desk, f"/tasks/{mission['id']}")
+    for place in ("#steps .rows", "#graph"):
+        expect(page.locator(f"{place} .state")).to_have_text(["paused", "running"])
+    desk.hub.post(mission, "cancel")
 
 
 def test_a_mission_is_listed_under_its_steps_runners_and_a_search_counts_each_attempt_once(desk):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.judging import decisive, finding, judge
+from tests.support.judging import decisive, finding, judge, record_runs
 from tests.support.machine import BUGGY, CALC, FIXED, TESTS
 
 pytestmark = pytest.mark.slow
@@ -84,6 +84,33 @@ def test_a_flaky_test_is_named_and_not_taken_for_a_failure(tmp_path):
     judgement = judge(tmp_path, CALC | {"tests/test_flaky.py": FLAKY}, {"calc.py": FIXED}, "pytest -q")
     assert decisive(judgement) == ("unproven", "flaky")
     assert "test_flaky" in finding(judgement, "flaky").message
+
+
+FORMATTER = "! grep -q ' $' calc.py || { sed -i 's/ *$//' calc.py; false; }"
+
+
+def test_a_check_that_fails_and_mends_the_files_refutes_and_is_not_flaky(tmp_path):
+    judgement = judge(tmp_path, CALC, {"calc.py": f"{FIXED}# done \n"}, "pytest -q", FORMATTER)
+    assert decisive(judgement) == ("refuted", "check_failed")
+
+
+def test_a_check_that_rewrites_files_and_also_passes_in_a_new_copy_is_flaky(tmp_path, monkeypatch):
+    left = ["the result"]
+    record_runs(
+        monkeypatch,
+        after=lambda executor, run: run.changed(exit_code=1) if executor.about in left and left.pop() else run,
+    )
+    judgement = judge(
+        tmp_path, CALC, {"calc.py": FIXED}, "echo >> calc.py; grep -q 'a + b' calc.py", config={"sandbox": False}
+    )
+    assert decisive(judgement) == ("unproven", "flaky")
+
+
+def test_a_task_to_format_the_files_is_proved_by_the_formatter(tmp_path):
+    assert (
+        judge(tmp_path, {"calc.py": f"{FIXED}# done \n"}, {"calc.py": f"{FIXED}# done\n"}, FORMATTER).verdict
+        == "verified"
+    )
 
 
 def test_a_missing_program_is_a_broken_environment(tmp_path):

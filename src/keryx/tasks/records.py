@@ -158,9 +158,12 @@ class Step(Record):
     acceptance: Acceptance | None = None
     attempts: int = 0
     cost: Cost = Field(default_factory=Cost)
+    is_paused: bool = False
 
     @property
     def outcome(self) -> str:
+        if self.is_paused:
+            return "paused"
         return self.acceptance.decision if self.acceptance else outcome_of(self.kind, self.status, self.verdict)
 
 

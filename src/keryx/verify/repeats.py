@@ -1,5 +1,6 @@
 """Running a failed check again, to find flaky tests and what the check tries to reach."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from keryx.verify.checks.base import ProcessCheck
@@ -16,13 +17,18 @@ def has_few_failures(run: CheckRun) -> bool:
     return is_long and 0 < _PASSED_FOR_EACH_FAILURE * len(run.failing) <= len(run.passing)
 
 
-def repeat_all(executor: Executor, check: ProcessCheck, first: CheckRun, repeats: int) -> CheckRun:
+def may_have_mended_itself(run: CheckRun) -> bool:
+    """Whether it failed with no failing test and then passed, as a formatter does that fixes what it finds."""
+    return bool(run.flaky) and not run.failing
+
+
+def repeat_all(run_again: Callable[[], CheckRun], check: ProcessCheck, first: CheckRun, repeats: int) -> CheckRun:
     """Repeat the whole check, up to `repeats` times, and return the first run with what that showed."""
     if first.green or first.limit:
         return first
     flaky = set(first.flaky)
     for _ in range(_affordable(repeats, first)):
-        first = _with_attempts(first, again := _again(executor, check))
+        first = _with_attempts(first, again := run_again())
         flaky |= first.failing & again.passing | again.failing & first.passing
         if again.green:
             flaky = flaky or first.failing or {check.label}
@@ -36,9 +42,9 @@ def repeat_failed_tests(executor: Executor, check: ProcessCheck, first: CheckRun
     It leaves the copy with the reports and the coverage of those tests alone, so no check may follow it.
     """
     selecting = replace(executor, selection=Selection.of(first.failing))
-    runs = [_again(selecting, check)]
+    runs = [run_alone(selecting, check)]
     is_cheap = runs[0].seconds < first.seconds / 4
-    runs += (_again(selecting, check) for _ in range(_affordable(repeats + is_cheap, runs[0]) - 1))
+    runs += (run_alone(selecting, check) for _ in range(_affordable(repeats + is_cheap, runs[0]) - 1))
     if not all(any(_error_of(name, each) == _error_of(name, first) for each in runs) for name in first.failing):
         return None
     flaky = sorted({name for each in runs for name in first.failing & each.passing})
@@ -46,7 +52,8 @@ def repeat_failed_tests(executor: Executor, check: ProcessCheck, first: CheckRun
     return _with_attempts(first, runs[-1]).changed(flaky=tuple(flaky), is_repeated_in_part=in_part)
 
 
-def _again(executor: Executor, check: ProcessCheck) -> CheckRun:
+def run_alone(executor: Executor, check: ProcessCheck) -> CheckRun:
+    """Run a check again, with no other run beside it, and watch what it tries to reach."""
     with executor.turns.alone():
         return check.execute(replace(executor, is_watched=True, about=f"{executor.about}, again"))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from keryx.core.files import read_untrusted
@@ -11,7 +12,7 @@ from keryx.verify.check_copies import CheckCopies, SharedByRuns
 from keryx.verify.checks.artifact import MAX_ARTIFACT_BYTES
 from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.harness.reach import reach_of_check
-from keryx.verify.repeats import has_few_failures, repeat_all, repeat_failed_tests
+from keryx.verify.repeats import has_few_failures, may_have_mended_itself, repeat_all, repeat_failed_tests, run_alone
 from keryx.verify.reports.jvm import is_build_output
 from keryx.verify.reports.selection import Selection
 from keryx.verify.request import VerifierResources, VerifyRequest
@@ -122,10 +123,28 @@ class Suite:
                 return SuiteRun(failed_setup=ready.failed_setup, refused=ready.refused)
             for number, (check, run) in enumerate(zip(self.checks, outcome.runs, strict=False)):
                 if run.is_repeated_in_part:
-                    runs[number] = repeat_all(ready.executor, check, run, repeats)
+                    runs[number] = repeat_all(partial(run_alone, ready.executor, check), check, run, repeats)
                 elif any(each.is_repeated_in_part for each in runs):
                     check.execute(ready.executor)
         return outcome.changed(runs=tuple(runs))
+
+    def _repeated_in_new_copies(self, tree: str, outcome: SuiteRun, repeats: int) -> SuiteRun:
+        """Repeat each check that may have passed by rewriting files, on those files as they were."""
+        runs = (
+            repeat_all(partial(self._in_a_new_copy, tree, number), check, run.changed(flaky=()), repeats)
+            if may_have_mended_itself(run)
+            else run
+            for number, (check, run) in enumerate(zip(self.checks, outcome.runs, strict=False))
+        )
+        return outcome.changed(runs=tuple(runs))
+
+    def _in_a_new_copy(self, tree: str, number: int) -> CheckRun:
+        with self.copies.ready(tree, self._name_of(tree)) as ready:
+            if ready.failed_setup:
+                return ready.failed_setup[1]
+            for earlier in self.checks[:number]:
+                earlier.execute(ready.executor)
+            return run_alone(ready.executor, self.checks[number])
 
     def _run_beside_others(self, tree: str, repeats: int, diagnose: bool, is_enough: IsEnough | None) -> SuiteRun:
         """Run the checks. If they were late or flaky while they waited for a core, let a run alone count instead."""
@@ -146,7 +165,11 @@ class Suite:
             executor, runs = ready.executor, list[CheckRun]()
             for check in self.checks:
                 self._shared.count_tests(check, run := check.execute(executor))
-                runs.append(run if has_few_failures(run) else repeat_all(executor, check, run, repeats))
+                runs.append(
+                    run
+                    if has_few_failures(run)
+                    else repeat_all(partial(run_alone, executor, check), check, run, repeats)
+                )
                 if is_enough and is_enough(runs):
                     break
             artifacts, has_to_start_over = self._keep_artifacts(ready.copy), False
@@ -154,11 +177,13 @@ class Suite:
                 if repeats and has_few_failures(run):
                     repeated = repeat_failed_tests(executor, check, run, repeats)
                     if repeated is None and number == len(runs) - 1:
-                        repeated = repeat_all(executor, check, run, repeats)
+                        repeated = repeat_all(partial(run_alone, executor, check), check, run, repeats)
                     runs[number] = repeated or run.changed(is_repeated_in_part=True)
                     has_to_start_over |= repeated is None  # the later checks may have changed the copy
             outcome = SuiteRun(runs=tuple(runs), artifacts=artifacts, refused=ready.refused)
             outcome = self._repeated_in_full(tree, outcome, repeats) if has_to_start_over else outcome
+            if any(map(may_have_mended_itself, outcome.runs)) and ready.is_rewritten():
+                outcome = self._repeated_in_new_copies(tree, outcome, repeats)
             if diagnose:
                 pairs = zip(self.checks, outcome.runs, strict=False)
                 outcome = outcome.changed(runs=tuple(self._diagnosed(executor, *each) for each in pairs))
