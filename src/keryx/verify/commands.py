@@ -16,7 +16,7 @@ from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.compare import changed_expectations
 from keryx.verify.findings import Finding, count, some
 from keryx.verify.harness.reach import CheckReach, reach_in_tree, reach_of_check
-from keryx.verify.harness.runner_mentions import doubts_about_source
+from keryx.verify.harness.source_doubts import doubts_about_source
 from keryx.verify.harness.split import Split, Surroundings, split_change
 from keryx.verify.judge_run import OLD_FAILURES, CheckTrial
 from keryx.verify.judge_setup import setup_findings
@@ -135,8 +135,10 @@ class CommandRuns(contextlib.ExitStack):
         self._outcome.findings += self.installs.findings()
         for trial, findings in self._outcome.trials:
             findings[:] = self._in_view_of_installs(trial, findings)
-        if any(trial.result.tests for trial, _ in self._outcome.trials):
-            self._outcome.findings += doubts_about_source(split, matcher(self._request.criteria.may_change))
+        if self._outcome.trials:
+            ran_tests = any(trial.result.tests for trial, _ in self._outcome.trials)
+            may_change = matcher(self._request.criteria.may_change)
+            self._outcome.findings += doubts_about_source(split, may_change, ran_tests=ran_tests)
         return self._outcome
 
     def finish(self) -> None:
