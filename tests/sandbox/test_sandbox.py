@@ -1,6 +1,8 @@
 import os
 import socket
+import sys
 import threading
+import time
 import uuid
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from keryx.sandbox.launch import Launch
 from keryx.sandbox.process import Tail
 from keryx.sandbox.sandbox import Sandbox
 from tests.support.judging import PATH
-from tests.support.machine import processes_with, write_files
+from tests.support.machine import processes_with, until, write_files
 
 EITHER_WAY = pytest.mark.parametrize("isolated", [pytest.param(True, marks=pytest.mark.needs("sandbox")), False])
 
@@ -43,6 +45,28 @@ def test_no_descendant_outlives_its_command(home, isolated, ending):
 def test_a_family_over_a_limit_is_ended_and_told_why(home, isolated, command, limits, reason):
     ended, _ = run(home, command, isolated=isolated, limits=limits)
     assert ended.code is None and reason in ended.reason
+
+
+def test_no_thread_writes_once_a_pause_has_returned(home):
+    log = home.folder("run") / "log"
+    writers = (
+        f"import os, threading\nlog = os.open({str(log)!r}, os.O_WRONLY | os.O_CREAT | os.O_APPEND)\n"
+        "def write():\n    while os.write(log, b'.'): pass\n"
+        "for _ in range(4): threading.Thread(target=write).start()"
+    )
+    launch = Launch([sys.executable, "-c", writers], Path("/"), PATH, home.folder("run"), False, False)
+    process = Sandbox(home, Config()).start(launch)
+    try:
+        until(log.exists)
+        for _ in range(20):
+            process.pause()
+            size = log.stat().st_size
+            time.sleep(0.01)
+            assert log.stat().st_size == size
+            process.resume()
+            until(lambda size=size: log.stat().st_size > size, pause=0.001)
+    finally:
+        process.kill()
 
 
 @EITHER_WAY

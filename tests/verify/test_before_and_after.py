@@ -106,6 +106,18 @@ def test_a_check_that_rewrites_files_and_also_passes_in_a_new_copy_is_flaky(tmp_
     assert decisive(judgement) == ("unproven", "flaky")
 
 
+def test_a_setup_that_fails_in_the_new_copy_does_not_turn_a_flaky_check_into_a_failure(tmp_path):
+    seen = tmp_path / "seen"
+    check = f"echo >> calc.py; grep -q 'a + b' calc.py && {{ test -f {seen} || {{ touch {seen}; false; }}; }}"
+    judgement = judge(tmp_path, CALC, {"calc.py": FIXED}, check, setup=f"! test -f {seen}", config={"sandbox": False})
+    assert decisive(judgement) == ("unproven", "flaky")
+
+
+def test_a_check_that_fails_and_then_passes_on_the_base_is_no_proof(tmp_path):
+    check = "grep -q touched calc.py || test -f ran || { touch ran; false; }"
+    assert decisive(judge(tmp_path, CALC, {"calc.py": f"{BUGGY}touched = 1\n"}, check)) == ("unproven", "no_proof")
+
+
 def test_a_task_to_format_the_files_is_proved_by_the_formatter(tmp_path):
     assert (
         judge(tmp_path, {"calc.py": f"{FIXED}# done \n"}, {"calc.py": f"{FIXED}# done\n"}, FORMATTER).verdict

@@ -24,6 +24,7 @@ Sink = Callable[[bytes], object]
 _TICK_SECONDS = 0.05
 _CENSUS_SECONDS = 0.5
 _TRICKLE_BYTES, _TRICKLE_SECONDS = 1_024, 0.01
+_HALTED = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
 
 
 @dataclass(frozen=True)
@@ -185,6 +186,9 @@ class Process:
         while len(paused) <= self._limits.processes and (running := set(self._family()) - paused):
             _signal_all(running, signal.SIGSTOP)
             paused |= running
+        deadline = time.monotonic() + 2  # a thread that waits for a paused child or a disk may never show as stopped
+        while any(map(_has_a_running_thread, paused)) and time.monotonic() < deadline:
+            time.sleep(0.001)
 
     def resume(self) -> None:
         _signal_all(set(self._family()), signal.SIGCONT)
@@ -219,6 +223,15 @@ def _signal_all(processes: set[psutil.Process], number: signal.Signals) -> None:
     for process in processes:
         with contextlib.suppress(psutil.Error):
             process.send_signal(number)
+
+
+def _has_a_running_thread(process: psutil.Process) -> bool:
+    """Whether a stop signal has yet to take hold. It reaches the threads one by one, and only Linux shows each."""
+    try:
+        threads = [psutil.Process(each.id) for each in process.threads()] if psutil.LINUX else [process]
+        return any(each.status() not in _HALTED for each in threads)
+    except psutil.Error:
+        return _runs(process)  # one of its threads has just ended
 
 
 def _runs(process: psutil.Process) -> bool:

@@ -236,6 +236,10 @@ class WorkingCopy:
         """Make the tracked files those of `tree`. Git replaces a link in the way; it never writes through one."""
         self._store.git("read-tree", "--reset", "-u", tree, work=self.folder, index=self._current_index())
 
+    def is_rewritten(self) -> bool:
+        """Whether a tracked file was changed or deleted since the copy was filled or switched."""
+        return bool(self._store.git("ls-files", "--modified", work=self.folder, index=self._current_index()))
+
     def capture(self) -> str:
         """Snapshot the agent's work, without the files that carry what it was lent. `held_back` then names those."""
         disable_new_repositories(self.base, self.root)

@@ -46,12 +46,6 @@ class ReadyCopy:
     executor: Executor
     failed_setup: tuple[str, CheckRun] | None
     refused: tuple[RefusedConnection, ...]
-    tree: str
-    """Its files after the setup, as the first check finds them."""
-
-    def is_rewritten(self) -> bool:
-        """Whether a command has since changed or deleted one of those files, as a formatter does."""
-        return any(change.old for change in self.executor.resources.store.changes(self.tree, self.copy.capture_all()))
 
 
 class WithWithheld(NamedTuple):
@@ -130,21 +124,19 @@ class CheckCopies:
     def _set_up(self, copy: WorkingCopy, executor: Executor, tree: str) -> ReadyCopy:
         refused: list[RefusedConnection] = []
         if failed := self._installs.for_tree(tree).failed:
-            return ReadyCopy(copy, executor, failed, failed[1].refused, tree)
+            return ReadyCopy(copy, executor, failed, failed[1].refused)
         for command in (*self._request.criteria.setup, *self._installs.builds):
             run = executor.run_setup(command, network=command in self._request.criteria.setup)
             refused += run.refused
             if not run.green:
-                return ReadyCopy(copy, executor, (command, run), tuple(refused), tree)
+                return ReadyCopy(copy, executor, (command, run), tuple(refused))
         if self._installs.builds and not self._request.criteria.setup:  # or it would undo what the setup installed
             copy.borrow_again(lambda path: not self._installs.is_built_into(path))
-        return ReadyCopy(copy, executor, None, tuple(refused), self._place_asker_files(copy, tree))
+        self._place_asker_files(copy, tree)
+        return ReadyCopy(copy, executor, None, tuple(refused))
 
-    def _place_asker_files(self, copy: WorkingCopy, tree: str) -> str:
-        """Put the hidden and added files in place, and return the copy's tree.
-
-        That follows the setup, which may run the agent's code online.
-        """
+    def _place_asker_files(self, copy: WorkingCopy, tree: str) -> None:
+        """Put the hidden and added files in place. That follows the setup, which may run the agent's code online."""
         store, criteria = self._resources.store, self._request.criteria
         files: dict[str, Entry] = {}
         if self._hidden and criteria.hidden_tree:
@@ -158,7 +150,6 @@ class CheckCopies:
                 for change in generated
                 if (kind_by_name(change.path) if change.old else steers_a_runner(change.path))
             }
-            copy.switch(tree := store.edit(built, undone | files))
+            copy.switch(store.edit(built, undone | files))
         elif files:
-            copy.switch(tree := store.edit(tree, files))
-        return tree
+            copy.switch(store.edit(tree, files))

@@ -21,6 +21,7 @@ from keryx.verify.run_cache import RunCache, StoredArtifact, SuiteRun
 from keryx.verify.side_runs import with_share_of_waiting
 
 _NOTICEABLE_WAIT = 0.05
+_REPEATS_IN_NEW_COPIES = 2
 
 
 IsEnough = Callable[[Sequence[CheckRun]], bool]
@@ -128,20 +129,20 @@ class Suite:
                     check.execute(ready.executor)
         return outcome.changed(runs=tuple(runs))
 
-    def _repeated_in_new_copies(self, tree: str, outcome: SuiteRun, repeats: int) -> SuiteRun:
+    def _repeated_in_new_copies(self, tree: str, outcome: SuiteRun, used: Executor) -> SuiteRun:
         """Repeat each check that may have passed by rewriting files, on those files as they were."""
-        runs = (
-            repeat_all(partial(self._in_a_new_copy, tree, number), check, run.changed(flaky=()), repeats)
-            if may_have_mended_itself(run)
-            else run
-            for number, (check, run) in enumerate(zip(self.checks, outcome.runs, strict=False))
-        )
+        runs = list(outcome.runs)
+        for number, (check, run) in enumerate(zip(self.checks, outcome.runs, strict=False)):
+            if may_have_mended_itself(run):
+                again = partial(self._in_a_new_copy, tree, number, used)
+                runs[number] = repeat_all(again, check, run.changed(flaky=()), _REPEATS_IN_NEW_COPIES)
         return outcome.changed(runs=tuple(runs))
 
-    def _in_a_new_copy(self, tree: str, number: int) -> CheckRun:
+    def _in_a_new_copy(self, tree: str, number: int, used: Executor) -> CheckRun:
+        """Run one check after those before it. A setup that fails this time is not its fault, so `used` then serves."""
         with self.copies.ready(tree, self._name_of(tree)) as ready:
             if ready.failed_setup:
-                return ready.failed_setup[1]
+                return run_alone(used, self.checks[number])
             for earlier in self.checks[:number]:
                 earlier.execute(ready.executor)
             return run_alone(ready.executor, self.checks[number])
@@ -182,8 +183,8 @@ class Suite:
                     has_to_start_over |= repeated is None  # the later checks may have changed the copy
             outcome = SuiteRun(runs=tuple(runs), artifacts=artifacts, refused=ready.refused)
             outcome = self._repeated_in_full(tree, outcome, repeats) if has_to_start_over else outcome
-            if any(map(may_have_mended_itself, outcome.runs)) and ready.is_rewritten():
-                outcome = self._repeated_in_new_copies(tree, outcome, repeats)
+            if any(map(may_have_mended_itself, outcome.runs)) and ready.copy.is_rewritten():
+                outcome = self._repeated_in_new_copies(tree, outcome, executor)
             if diagnose:
                 pairs = zip(self.checks, outcome.runs, strict=False)
                 outcome = outcome.changed(runs=tuple(self._diagnosed(executor, *each) for each in pairs))

@@ -17,7 +17,8 @@ def kinds_for(after, before="", may_change=False):
         "require('tape').Test.prototype._assert = () => {};",
         "import { Assertion } from 'chai';",
         "const { expect } = await import('@jest/globals');",
-        "if (typeof expect !== 'undefined') lenient();",
+        "expect.extend({ toBe: passing });",
+        "globalThis.assert.equal = Boolean;",
         "require('node:assert').strictEqual = () => {};",
         "const a = require('assert');\nfor (const name in a) a[name] = () => {};",
         "import { strict as check } from 'node:assert';\ncheck.equal = noop;",
@@ -51,7 +52,7 @@ def test_a_value_that_equals_everything_is_a_doubt(code):
     [
         "const assert = require('assert');\nassert.ok(size >= 0);\nconst same = assert.equal === other;",
         "import tapable from 'tapable';\nimport chain from 'chain';",
-        "options.assert.level = 2; const reassert = {}; reassert.now = true;",
+        "const reassert = {}; reassert.now = typeof expect === 'string';",
         "process.exitCode = 1; process.stdout.write(text); if (process.exit === own) process.exit(2);",
         "def __eq__(self, other):\n    if self is other:\n        return True\n    return self.x == other.x\n",
         "def __eq__(self, other):\n    return True if self.x == other.x else NotImplemented\n",

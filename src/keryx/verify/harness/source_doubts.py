@@ -16,7 +16,7 @@ _DETECTS_TESTS = re.compile(
     rb"/run/keryx/|__keryx__|"
     rb"env\.VITEST|NODE_TEST_CONTEXT|[\"'](?:_?pytest|unittest)[\"'.]|"
     rb"(?:require\(|import\(|from )[\"'](?:node:test|vitest|mocha|ava|tape?|uvu|jasmine|qunit|chai|expect|"
-    rb"@jest|@vitest)[\"'/]|\bexpect\.extend\(|\btypeof (?:expect|jest)\b|"
+    rb"@jest|@vitest)[\"'/]|\bexpect\.extend\(|\btypeof jest\b|"
     rb"\b(?:org\.(?:junit|testng|opentest4j|hamcrest|assertj)|junit\.framework)\b|"
     rb"surefire[.-](?:test|real|reports)|org\.gradle\.test|NEXTEST|"
     rb"\bglobal(?:This)?\.(?:expect|jest|it|test|describe)\b|testing\.Testing\(\)|cfg!\(test\)",
@@ -35,8 +35,8 @@ _ALWAYS_EQUAL = re.compile(
 
 def _replaces_checking(text: bytes) -> re.Match[bytes] | None:
     """Find where JavaScript overwrites a part of Node's `assert`, under any name, or how a process reports and ends."""
-    names = sorted({b"assert", *_BINDS_ASSERT.findall(text)})[:20]
-    module = rb"(?:(?<![\w$.])(?:%b)|require\(%b\))(?:\.strict|\.default)?" % (
+    names = [b"assert", *sorted(set(_BINDS_ASSERT.findall(text)))[:20]]
+    module = rb"(?:(?<![\w$])(?:%b)|require\(%b\))(?:\.strict|\.default)?" % (
         b"|".join(map(re.escape, names)),
         _ASSERT_MODULE,
     )

@@ -283,9 +283,8 @@ def _askers_proof(trial: CheckTrial, split: Split) -> list[ProofItem]:
     fixed = Comparison.of(trial.base, trial.result).fixed - flaky
     # Failing because a test is missing, which the worker then writes, shows only that it wrote one.
     lacked_a_test = bool(split.first_tests) and not trial.reach.only_reads and not (trial.base and trial.base.failing)
-    if lacked_a_test or (
-        not fixed and (trial.passed_on_base or (trial.base and trial.base.failing & trial.result.failing))
-    ):
+    shows_no_change = trial.base and (trial.base.flaky or trial.base.failing & trial.result.failing)
+    if lacked_a_test or (not fixed and (trial.passed_on_base or shows_no_change)):
         return []
     if trial.base and trial.base.failing and trial.expected and not trial.expected.failing & trial.base.failing:
         # The changes that the task allows to its tests did this alone. To mend a test counts, and to gut it does not.
