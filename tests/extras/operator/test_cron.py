@@ -86,6 +86,8 @@ def test_the_gateway_is_started_and_then_replaced(op):
         for level in ("workspace", "owner"):
             op.do("gateway_restart", level=level)
             pids.append(op("gateway_status")["pid"])
+            # Once its start is over it stops quickly, which is when Hermes 0.22's own restart leaves none running.
+            until(lambda: (op.home / "logs/gateway.log").read_text().count("Press Ctrl+C to stop") == len(pids))
         assert len(set(pids)) == 2 and op("cron_status")["gateway_running"]
     finally:
         if pid := op("gateway_status")["pid"]:

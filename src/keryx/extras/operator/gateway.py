@@ -5,6 +5,7 @@ import os
 import subprocess
 import threading
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -17,7 +18,9 @@ from keryx.extras.tools.context import tool
 from keryx.extras.tools.install import Install, OutcomeUnknown, ProfileArgument
 from keryx.runners.hermes.profile import Profile
 
-_START_SECONDS = 240
+_START_SECONDS, _ABSENT_SECONDS = 240, 5
+_UP = ("running", "degraded")
+"""A degraded gateway serves, but lacks one of its platforms."""
 
 
 class Gateway(Record):
@@ -77,33 +80,44 @@ def hermes_gateway_restart(install: Install, profile: ProfileArgument = "default
 
     def act(_: RecordUndoStep) -> Outcome:
         old, log = gateway_of(chosen).pid, chosen.folder / "logs/gateway-restart.log"
-        log.parent.mkdir(exist_ok=True)
-        usual = {name: os.environ[name] for name in ("USER", "LOGNAME", "LANG", "TZ") if name in os.environ}
-        # Without a service manager this command becomes the gateway, so it must outlive the hub.
-        with log.open("wb") as file:
-            process = subprocess.Popen(
-                argv,
-                cwd=chosen.folder,
-                env={**usual, "HOME": str(Path.home()), **env},
-                stdin=subprocess.DEVNULL,
-                stdout=file,
-                stderr=file,
-                start_new_session=True,
-            )
-        threading.Thread(target=process.wait, daemon=True).start()
-        deadline = time.monotonic() + _START_SECONDS
-        while (new := gateway_of(chosen)).pid in (None, old) or new.state != "running":
+        process, started = _start(argv, env, chosen, log), time.monotonic()
+        last_seen, may_repeat = started, old is not None
+        while (new := gateway_of(chosen)).pid in (None, old) or new.state not in _UP:
             if process.returncode:
-                return Outcome(
-                    status="failed", output=log.read_text(errors="replace")[-2_000:], code=process.returncode
-                )
-            if time.monotonic() > deadline:
-                raise OutcomeUnknown(
-                    f"No new gateway was up after {_START_SECONDS} s. {log.read_text(errors='replace')[-2_000:]}"
-                )
+                return Outcome(status="failed", output=_end_of(log), code=process.returncode)
+            if time.monotonic() > started + _START_SECONDS:
+                raise OutcomeUnknown(f"No new gateway was up after {_START_SECONDS} s. {_end_of(log)}")
+            if new.running or process.returncode is None:
+                last_seen = time.monotonic()
+            elif may_repeat and time.monotonic() > last_seen + _ABSENT_SECONDS:
+                # If the old one stops quickly, Hermes 0.22 takes it to be serving still, and starts none.
+                process, may_repeat = _start(argv, env, chosen, log), False
             time.sleep(0.25)
-        return Outcome(status="succeeded", output=f"The gateway is running, as process {new.pid}.")
+        return Outcome(status="succeeded", output=f"The gateway is {new.state}, as process {new.pid}.")
 
     return PlannedChange(
         "Restart the gateway", profile, act=act, command=f"hermes -p {profile} gateway restart", is_repeatable=True
     )
+
+
+def _start(argv: Sequence[str], env: Mapping[str, str], profile: Profile, log: Path) -> "subprocess.Popen[bytes]":
+    """Run the restart. Without a service manager that command becomes the gateway, so it must outlive the hub."""
+    log.parent.mkdir(exist_ok=True)
+    log.unlink(missing_ok=True)  # the old gateway may still write to it
+    usual = {name: os.environ[name] for name in ("USER", "LOGNAME", "LANG", "TZ") if name in os.environ}
+    with log.open("wb") as file:
+        process = subprocess.Popen(
+            argv,
+            cwd=profile.folder,
+            env={**usual, "HOME": str(Path.home()), **env},
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
+    threading.Thread(target=process.wait, daemon=True).start()
+    return process
+
+
+def _end_of(log: Path) -> str:
+    return log.read_text(errors="replace")[-2_000:]

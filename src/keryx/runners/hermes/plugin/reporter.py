@@ -59,6 +59,7 @@ class _Spend:
     def _added(self, sessions: set[str]) -> list[dict[str, Any]]:
         added = []
         with contextlib.closing(sqlite3.connect(Path(os.environ["HERMES_HOME"], "state.db"), timeout=10)) as db:
+            db.execute("BEGIN")  # Hermes writes from a thread, and a call must not show in one table only
             for session in sessions:
                 for route, tokens, usd, status, read, written, *names in self._totals(db, session):
                     old_tokens, old_usd, old_read, old_written = self._reported.get((session, route), (0, 0.0, 0, 0))
@@ -78,10 +79,9 @@ class _Spend:
     def _totals(db: sqlite3.Connection, session: str) -> list[Any]:
         """Return a session's totals, by model where Hermes has that table, which includes calls such as compression."""
         route = "model || '/' || billing_provider || billing_base_url || billing_mode || '/' || task"
-        with contextlib.suppress(sqlite3.OperationalError):
-            if rows := db.execute(
-                f"SELECT {route}, {_COLUMNS} FROM session_model_usage WHERE session_id = ?", [session]
-            ).fetchall():
+        if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'session_model_usage'").fetchall():
+            by_model = f"SELECT {route}, {_COLUMNS} FROM session_model_usage WHERE session_id = ?"
+            if rows := db.execute(by_model, [session]).fetchall():
                 return rows
         return db.execute(f"SELECT '', {_COLUMNS} FROM sessions WHERE id = ?", [session]).fetchall()
 
