@@ -71,9 +71,11 @@ class CheckTrial:
         broken = run.failing - self.result.failing if run else set()
         if broken and set(kinds.values()) - {"other"} == {"tests"} and not self.base_failed(broken):
             files = some(path for path, kind in kinds.items() if kind == "tests" and self.split.restored[path])
+            unloadable = run.tests.named("unloadable") if run and run.tests else set()
+            named = [f"{name} (no longer builds or loads)" if name in unloadable else name for name in broken]
             fact = (
                 f"{label} passes only with the changes to {files or 'its tests'}: the work breaks "
-                f"{count(len(broken), 'test')} as the base has {'it' if len(broken) == 1 else 'them'}: {some(broken)}."
+                f"{count(len(broken), 'test')} as the base has {'it' if len(broken) == 1 else 'them'}: {some(named)}."
             )
         else:
             named = [path for path, kind in kinds.items() if kind != "other"] or list(kinds)

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from keryx import __version__
@@ -78,7 +79,7 @@ class RunCache:
     def _file(self, tree: str, *, is_inherited: bool = False) -> Path:
         base, request, sandbox = self.request.base, self.request, self.resources.sandbox
         identity: list[object] = [__version__, tree, base.workspace, base.environment, base.shared, self.environment]
-        identity += [base.caches, base.folder, [each.model_dump_json() for each in base.services]]
+        identity += [_readers(), base.caches, base.folder, [each.model_dump_json() for each in base.services]]
         identity += [request.criteria.setup, request.criteria.hidden_tree, request.outside_state, request.is_the_owners]
         identity += [self.installs.identity(tree), sandbox.fingerprint]
         if not request.outside_state:
@@ -86,3 +87,10 @@ class RunCache:
         identity += [check.model_dump_json() for check in [*self.checks, *self.artifacts]]
         identity += [part for check in self.checks for part in check.cache_key(sandbox.config)]
         return self.resources.home.folder("cache") / hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+
+
+@cache
+def _readers() -> str:
+    """Digest the code that names tests. An install from git changes it without changing Keryx's version."""
+    files = sorted(Path(__file__).with_name("reports").glob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()

@@ -151,3 +151,15 @@ def test_an_assertion_added_to_an_inline_rust_test_is_proof(tmp_path):
         tmp_path, {"Cargo.toml": CARGO, "src/lib.rs": before}, {"src/lib.rs": after}, "cargo test --offline --lib"
     )
     assert (decisive(judgement), [each.trial for each in judgement.proof.items]) == (("verified",), ["old_functions"])
+
+
+@pytest.mark.needs("node")
+def test_a_module_with_its_own_names_for_built_ins_can_be_knocked_out(tmp_path):
+    own = "const { Set, Object, JSON } = globalThis;\nexports.one = () => 1;\n"
+    test = 'require("node:test")("NAME", () => require("assert").equal(require("./lib").NAME, VALUE));\n'
+    before = {"lib.js": own, "one.test.js": test.replace("NAME,", "one(),").replace("VALUE", "1")}
+    change = {
+        "lib.js": f"function two() {{ return 2; }}\nexports.TWO = two();\n{own}",
+        "two.test.js": test.replace("NAME", "TWO").replace("VALUE", "2"),
+    }
+    assert decisive(judge(tmp_path, before, change, "node --test")) == ("verified",)

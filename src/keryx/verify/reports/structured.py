@@ -124,6 +124,8 @@ class Tap:
         self._bailed = False
         self._diagnostics_at: int | None = None
         self._last: tuple[str, Outcome] | None = None
+        self._heading: str | None = None
+        """tape names a test in a comment, and its assertions often all alike. None unless a comment comes first."""
         # A parent's line follows its children's, so they wait here, by indentation, for its name.
         self._levels: dict[int, list[tuple[str, Outcome]]] = {}
 
@@ -140,12 +142,19 @@ class Tap:
             self._planned = (self._planned or 0) + int(plan[1][:9])
         elif line.startswith("Bail out!"):
             self._bailed = True
+        elif line.startswith("# ") and (self._heading is not None or self._is_at_the_start):
+            self._heading = "" if line.startswith("# Subtest") else f"{line[2:].strip()} > "
         elif point := _POINT.fullmatch(text):
             self._read_point(indent, point[2], failed=bool(point[1]))
+
+    @property
+    def _is_at_the_start(self) -> bool:
+        return self._announced and self._planned is None and not self._levels
 
     def _read_point(self, indent: int, description: str, *, failed: bool) -> None:
         name, *directive = _DIRECTIVE.split(description, maxsplit=1)
         name = re.sub(r" # time=.*", "", name).strip().removeprefix(f"{self._root}/") or "test"
+        name = name if indent else f"{self._heading or ''}{name}"
         outcome: Outcome = "skipped" if directive else "failed" if failed else "passed"
         children = [child for level in sorted(self._levels) if level > indent for child in self._levels.pop(level)]
         tests = self._levels.setdefault(indent, [])

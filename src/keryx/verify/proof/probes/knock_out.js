@@ -1,7 +1,7 @@
 // Added to each instrumented file. A declaration is hoisted, so it works while the module still loads.
 function KERYX() {
   if (KERYX.probe) return KERYX.probe;
-  const node = globalThis.process;
+  const { Array, JSON, Object, Promise, Set, String, process: node } = globalThis; // the module may have its own
   const fs = node && (node.getBuiltinModule ? node.getBuiltinModule("fs") : node.mainModule && node.mainModule.require("fs"));
   const [, chosen, value] = /^(\d*) ?(.*)/.exec(fs ? fs.readFileSync("FOLDER/switch", "utf8") : "FIXED");
   const append = fs && !chosen && fs.appendFileSync;
