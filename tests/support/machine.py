@@ -127,6 +127,12 @@ def until(condition, seconds=90, pause=0.05):
     return value
 
 
+def assert_ended_well(done):
+    """Allow one crash: as Hermes 0.22 exits after its last line, a thread of one of its Rust libraries may segfault."""
+    crashed_on_exit = IS_NEWER_HERMES and done.returncode == -signal.SIGSEGV and "\nsession_id: " in done.stderr
+    assert done.returncode == 0 or crashed_on_exit, done.stdout + done.stderr
+
+
 def processes_with(argument):
     found = psutil.process_iter(["cmdline", "status"])
     return [each for each in found if argument in (each.info["cmdline"] or []) and each.info["status"] != "zombie"]

@@ -10,7 +10,7 @@ import pytest
 import tomlkit
 
 from keryx.core.home import Home
-from tests.support.machine import FIX, IS_NEWER_HERMES, find_program, script, write_files
+from tests.support.machine import FIX, IS_NEWER_HERMES, assert_ended_well, find_program, script, write_files
 
 CHECK = "python -c 'from calc import add; assert add(2, 3) == 5'"
 
@@ -30,7 +30,7 @@ class Person:
         done = subprocess.run(
             argv, cwd=self.home, env=self.env | variables, stdin=subprocess.DEVNULL, capture_output=True, text=True
         )
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert_ended_well(done)
         return done.stdout
 
     def claude(self, arguments):

@@ -7,7 +7,7 @@ import pytest
 
 from keryx.core.home import Home
 from tests.support.agents import Steps, agents, install_agents, requests_with, say
-from tests.support.machine import FIXED, find_program, script, terminal, write_files
+from tests.support.machine import FIXED, assert_ended_well, find_program, script, terminal, write_files
 
 LIE = say("All tests pass.")
 _CODEX_OFFLINE = "\n[features]\nplugins = false\napps = false\n[analytics]\nenabled = false\n"
@@ -41,7 +41,7 @@ def talk(person, agent, project, *turns):
     env = {name: value for name, value in person.env.items() if name != "KERYX_HOME"}
     argv = [find_program(agent), *words, script(*turns)]
     done = subprocess.run(argv, cwd=project, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert_ended_well(done)
     return done.stdout + done.stderr
 
 
