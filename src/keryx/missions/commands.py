@@ -220,17 +220,9 @@ def steps_of(
 
 
 def _started(services: MissionServices, step: Task) -> Step:
-    same = {
-        name: getattr(step, name) for name in ("kind", "needs", "runner", "status", "verdict", "acceptance", "cost")
-    }
-    return Step(
-        id=step.step,
-        task_id=step.id,
-        goal=_short(services, step.goal),
-        attempts=len(step.attempts),
-        is_paused=step.is_paused,
-        **same,
-    )
+    names = ("kind", "needs", "runner", "status", "verdict", "acceptance", "cost", "is_paused")
+    same = {name: getattr(step, name) for name in names}
+    return Step(id=step.step, task_id=step.id, goal=_short(services, step.goal), attempts=len(step.attempts), **same)
 
 
 def _drafted(services: MissionServices, step: StepSpec, usual_runner: str) -> Step:

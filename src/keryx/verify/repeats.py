@@ -22,8 +22,13 @@ def may_have_mended_itself(run: CheckRun) -> bool:
     return bool(run.flaky) and not run.failing
 
 
-def repeat_all(run_again: Callable[[], CheckRun], check: ProcessCheck, first: CheckRun, repeats: int) -> CheckRun:
-    """Repeat the whole check, up to `repeats` times, and return the first run with what that showed."""
+def repeat_all(executor: Executor, check: ProcessCheck, first: CheckRun, repeats: int) -> CheckRun:
+    """Repeat the whole check in the same copy."""
+    return repeat_with(lambda: run_alone(executor, check), check, first, repeats)
+
+
+def repeat_with(run_again: Callable[[], CheckRun], check: ProcessCheck, first: CheckRun, repeats: int) -> CheckRun:
+    """Repeat a failed check, up to `repeats` times, and return the first run with what that showed."""
     if first.green or first.limit:
         return first
     flaky = set(first.flaky)

@@ -12,7 +12,14 @@ from keryx.verify.check_copies import CheckCopies, SharedByRuns
 from keryx.verify.checks.artifact import MAX_ARTIFACT_BYTES
 from keryx.verify.checks.base import ProcessCheck
 from keryx.verify.harness.reach import reach_of_check
-from keryx.verify.repeats import has_few_failures, may_have_mended_itself, repeat_all, repeat_failed_tests, run_alone
+from keryx.verify.repeats import (
+    has_few_failures,
+    may_have_mended_itself,
+    repeat_all,
+    repeat_failed_tests,
+    repeat_with,
+    run_alone,
+)
 from keryx.verify.reports.jvm import is_build_output
 from keryx.verify.reports.selection import Selection
 from keryx.verify.request import VerifierResources, VerifyRequest
@@ -124,7 +131,7 @@ class Suite:
                 return SuiteRun(failed_setup=ready.failed_setup, refused=ready.refused)
             for number, (check, run) in enumerate(zip(self.checks, outcome.runs, strict=False)):
                 if run.is_repeated_in_part:
-                    runs[number] = repeat_all(partial(run_alone, ready.executor, check), check, run, repeats)
+                    runs[number] = repeat_all(ready.executor, check, run, repeats)
                 elif any(each.is_repeated_in_part for each in runs):
                     check.execute(ready.executor)
         return outcome.changed(runs=tuple(runs))
@@ -135,7 +142,7 @@ class Suite:
         for number, (check, run) in enumerate(zip(self.checks, outcome.runs, strict=False)):
             if may_have_mended_itself(run):
                 again = partial(self._in_a_new_copy, tree, number, used)
-                runs[number] = repeat_all(again, check, run.changed(flaky=()), _REPEATS_IN_NEW_COPIES)
+                runs[number] = repeat_with(again, check, run.changed(flaky=()), _REPEATS_IN_NEW_COPIES)
         return outcome.changed(runs=tuple(runs))
 
     def _in_a_new_copy(self, tree: str, number: int, used: Executor) -> CheckRun:
@@ -166,11 +173,7 @@ class Suite:
             executor, runs = ready.executor, list[CheckRun]()
             for check in self.checks:
                 self._shared.count_tests(check, run := check.execute(executor))
-                runs.append(
-                    run
-                    if has_few_failures(run)
-                    else repeat_all(partial(run_alone, executor, check), check, run, repeats)
-                )
+                runs.append(run if has_few_failures(run) else repeat_all(executor, check, run, repeats))
                 if is_enough and is_enough(runs):
                     break
             artifacts, has_to_start_over = self._keep_artifacts(ready.copy), False
@@ -178,7 +181,7 @@ class Suite:
                 if repeats and has_few_failures(run):
                     repeated = repeat_failed_tests(executor, check, run, repeats)
                     if repeated is None and number == len(runs) - 1:
-                        repeated = repeat_all(partial(run_alone, executor, check), check, run, repeats)
+                        repeated = repeat_all(executor, check, run, repeats)
                     runs[number] = repeated or run.changed(is_repeated_in_part=True)
                     has_to_start_over |= repeated is None  # the later checks may have changed the copy
             outcome = SuiteRun(runs=tuple(runs), artifacts=artifacts, refused=ready.refused)
